@@ -1,0 +1,1 @@
+"""Executable in, results out: devices, streams, memory and native code. Never sees a graph."""

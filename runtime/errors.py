@@ -1,0 +1,105 @@
+"""Every error that npujit raises. Each is an `NpujitError` and also the fitting built-in."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def quote(self) -> str:
+        code = linecache.getline(self.file, self.line).strip()
+        return f"{self}: {code}" if code else str(self)
+
+
+class NpujitError(Exception):
+    """The base of all npujit errors. `source` is the user's line, where one is known."""
+
+    source: Source | None = None
+
+    def __str__(self) -> str:
+        message = " ".join(map(str, self.args))
+        return f"{message}\n  at {self.source.quote()}" if self.source else message
+
+
+class NpujitWarning(UserWarning):
+    """The category of all npujit warnings."""
+
+
+class ArgumentError(NpujitError, ValueError):
+    """An argument or setting has the right type and an unusable value."""
+
+
+class ArgumentTypeError(NpujitError, TypeError):
+    """An argument or setting has the wrong type."""
+
+
+class ShapeError(NpujitError, ValueError):
+    """Operand shapes do not fit the op or each other."""
+
+
+class AxisError(NpujitError, ValueError, IndexError):
+    """An axis that the array does not have."""
+
+
+class DTypeError(NpujitError, TypeError):
+    """A dtype that the op, or npujit, does not take."""
+
+
+class IntegerOverflowError(NpujitError, OverflowError):
+    """A Python integer does not fit the dtype that it has to take."""
+
+
+class IndexingError(NpujitError, IndexError):
+    """An index is out of range or malformed."""
+
+
+class ConcretizationError(NpujitError, TypeError):
+    """Python asked for the value of a traced array, which has none until the program runs."""
+
+
+class LeakedTracerError(NpujitError, RuntimeError):
+    """A traced value was used after, or outside of, the trace that made it."""
+
+
+class UnsupportedError(NpujitError, NotImplementedError, TypeError):
+    """A function, argument or feature that npujit cannot compile."""
+
+
+class CompileError(NpujitError, RuntimeError):
+    """Generated code could not be built or loaded."""
+
+
+class DeviceError(NpujitError, RuntimeError):
+    """A failure of an emulated device. `code` is the number that ACL gives it."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        message = f"{self.args[0]} (ACL error {self.code})"
+        return f"{message}\n  at {self.source.quote()}" if self.source else message
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """The device has no room for an allocation."""
+
+
+class ExecutionTimeoutError(DeviceError, TimeoutError):
+    """An op ran for longer than the execute timeout."""
+
+
+ACL_INVALID_PARAMETER = 107000
+ACL_INVALID_DEVICE = 107001
+ACL_OUT_OF_MEMORY = 207001
+ACL_NO_DEVICE = 207004
+ACL_AICORE_TIMEOUT = 507014

@@ -1,0 +1,97 @@
+"""The records that Python and native code share. Every field is one 64-bit word."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+
+import numpy as np
+
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.memory import aligned_empty
+
+# Each thread that runs kernels has this much room for packed blocks and cached rows.
+SCRATCH_BYTES = 4 * 2**20
+ARENA = -1  # in a launch table, in place of a position in the buffer table
+
+FUNCTIONS = """\
+declare i64 @npujit_launch(ptr, ptr, ptr, ptr, ptr)
+declare i64 @npujit_poll(ptr, i64, i64)
+declare void @npujit_fail(ptr, i64, i64, i64, i64)
+"""
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    BAD_INDEX = 1
+    TIMED_OUT = 2
+    INTERRUPTED = 3
+    # Reported by checked kernels with the argument (-1 for scratch memory), the offset of the
+    # access in that buffer, and the buffer's size. Both are in bytes.
+    OUT_OF_BOUNDS = 4
+
+
+class Record:
+    FIELDS: tuple[str, ...]
+
+    def __init__(self) -> None:
+        self.words = aligned_empty((len(self.FIELDS),), np.dtype(np.int64))
+        self.words[:] = 0
+        self.address: int = self.words.ctypes.data
+
+    def __getitem__(self, field: str) -> int:
+        return int(self.words[self.FIELDS.index(field)])
+
+    def __setitem__(self, field: str, value: int) -> None:
+        self.words[self.FIELDS.index(field)] = value
+
+    @classmethod
+    def field_pointers(cls, register: str) -> str:
+        """LLVM text that defines `%register.field` for each field."""
+        return "\n  ".join(
+            f"%{register}.{field} = getelementptr i64, ptr %{register}, i64 {position}"
+            for position, field in enumerate(cls.FIELDS)
+            if field
+        )
+
+
+class Context(Record):
+    """The state of one call."""
+
+    FIELDS = (
+        *("pool", "scratch", "status"),
+        *("failed_step", "failed_check", "bad_index", "extent"),
+        *("timeout_ns", "op_started", "now"),
+        *("thread_state", "next_signal_check"),
+        # A profiler's buffer of (step, start, end) triples; `stamp_count` may pass its capacity.
+        *("stamps", "stamp_capacity", "stamp_count"),
+    )
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__()
+        self._scratch = aligned_empty((SCRATCH_BYTES,), np.dtype(np.uint8))
+        self["scratch"] = self._scratch.ctypes.data
+        self["pool"] = pool.address
+
+
+class Pool(Record):
+    """The worker pool. Unnamed words keep what threads fight over on separate cache lines."""
+
+    FIELDS = (
+        *("threads", "spins", "main_thread", "sleepers", "", "", "", ""),
+        *("callers", "is_taken", "", "", "", "", "", ""),
+        *("unclaimed", "kernel", "arguments", "context", "", "", "", ""),
+        *("finished", "", "", "", "", "", "", ""),
+        *("mutex", "", "", "", "", "", "", ""),
+        *("wakeup", "", "", "", "", "", "", ""),
+    )
+
+
+class Worker(Record):
+    FIELDS = ("pool", "number", "scratch")
+
+
+def plan(entry: int, constants: Sequence[NDArray], *, holds_gil: bool) -> NDArray:
+    """What `npujit_call` needs to know of a program."""
+    addresses = [constant.ctypes.data for constant in constants]
+    return np.array([entry, holds_gil, len(addresses), *addresses], np.int64)

@@ -1,0 +1,99 @@
+"""LLVM text to object code. No IR pipeline runs: the text is already vectorised SSA."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import threading
+from typing import Any, NamedTuple
+
+from npujit.runtime.errors import CompileError, UnsupportedError
+from npujit.runtime.native import object_cache
+
+# LLVM's state is process-wide, and a child must not inherit it in the middle of a compile.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+_ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_PORTABLE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
+
+
+class Target(NamedTuple):
+    architecture: str
+    cpu: str
+    features: str  # LLVM's spelling: "+avx2,-avx512f"
+
+
+class ObjectCode(NamedTuple):
+    code: bytes
+    was_compiled: bool  # rather than found in a cache
+
+
+@functools.cache
+def llvm() -> Any:
+    import llvmlite.binding  # on first use, to keep `import npujit` quick
+
+    llvmlite.binding.initialize_all_targets()
+    llvmlite.binding.initialize_all_asmprinters()
+    return llvmlite.binding
+
+
+def host_architecture() -> str:
+    if platform.machine() not in _ARCHITECTURES:
+        raise UnsupportedError(f"npujit runs on x86-64 and AArch64, not on {platform.machine()}.")
+    return _ARCHITECTURES[platform.machine()]
+
+
+@functools.cache
+def host_target() -> Target:
+    features = llvm().get_host_cpu_features().flatten()
+    return Target(host_architecture(), llvm().get_host_cpu_name(), features)
+
+
+def portable_target() -> Target:
+    return Target(host_architecture(), _PORTABLE_CPUS[host_architecture()], "")
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    is_native = target.architecture == host_architecture()
+    triple = (
+        llvm().get_process_triple() if is_native else f"{target.architecture}-unknown-linux-gnu"
+    )
+    return (
+        llvm()
+        .Target.from_triple(triple)
+        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    )
+
+
+def _emit(text: str, target: Target, method: str) -> Any:
+    with lock, llvm().create_context() as context:
+        machine = _machine(target)
+        header = (
+            f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        )
+        try:
+            with llvm().parse_assembly(header + text, context) as module:
+                module.verify()  # code generation aborts the process on malformed IR
+                return getattr(machine, method)(module)
+        except RuntimeError as error:
+            raise CompileError(
+                f"npujit generated invalid code; please report it. {error}"
+            ) from None
+
+
+def assembly(text: str, target: Target) -> str:
+    return str(_emit(text, target, "emit_assembly"))
+
+
+def object_code(text: str, target: Target) -> ObjectCode:
+    key = object_cache.key(text, repr(target), platform.system(), repr(llvm().llvm_version_info))
+    with lock:
+        code = object_cache.read(key)
+        if code is not None:
+            return ObjectCode(code, was_compiled=False)
+        code = _emit(text, target, "emit_object")
+        object_cache.write(key, code)
+        return ObjectCode(code, was_compiled=True)

@@ -1,0 +1,69 @@
+"""The process-wide pool of native threads that serves every emulated device."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import pathlib
+import threading
+
+import numpy as np
+
+from npujit.runtime import environment
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.memory import aligned_empty
+from npujit.runtime.native import abi
+
+MOST_THREADS = 1024
+# About 100 microseconds: bridges the gap between kernels and between back-to-back calls.
+_SPINS = 4000
+
+
+def usable_cores() -> int:
+    """The cores that the affinity mask and a container's CPU quota leave to this process."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    try:
+        quota, period = pathlib.Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores, math.ceil(int(quota) / int(period)))
+    except (OSError, ValueError):  # no such controller, or a quota of "max"
+        return cores
+
+
+class Workers:
+    """`threads` counts the calling thread, which works too."""
+
+    def __init__(self, work_function: int) -> None:
+        self._work_function = work_function
+        self._libc = ctypes.CDLL(None)
+        self.pool = abi.Pool()
+        self.threads = environment.integer("NPUJIT_NUM_THREADS", usable_cores(), 1, MOST_THREADS)
+        self.restart()
+
+    def restart(self) -> None:
+        """Starts from no threads, as a forked child must."""
+        self._started: list[tuple[abi.Worker, NDArray]] = []
+        self.pool.words[:] = 0
+        self.pool["main_thread"] = threading.main_thread().ident or 0
+        for field, initialise in [("mutex", "pthread_mutex_init"), ("wakeup", "pthread_cond_init")]:
+            address = self.pool.address + 8 * abi.Pool.FIELDS.index(field)
+            getattr(self._libc, initialise)(ctypes.c_void_p(address), None)
+        self.resize(self.threads)
+
+    def resize(self, threads: int) -> None:
+        """Surplus workers stay asleep. If the system refuses a thread, the others do its share."""
+        self.threads = self.pool["threads"] = threads
+        self.pool["spins"] = _SPINS if threads <= usable_cores() else 0
+        for number in range(len(self._started), threads - 1):
+            worker, scratch = abi.Worker(), aligned_empty((abi.SCRATCH_BYTES,), np.dtype(np.uint8))
+            worker["pool"], worker["number"] = self.pool.address, number
+            worker["scratch"] = scratch.ctypes.data
+            self._started.append((worker, scratch))
+            self._libc.pthread_create(
+                ctypes.byref(ctypes.c_void_p()),
+                None,
+                ctypes.c_void_p(self._work_function),
+                ctypes.c_void_p(worker.address),
+            )
