@@ -1,0 +1,1 @@
+"""Graph in, executable out. `pipeline` lists the stages."""

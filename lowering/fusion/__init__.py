@@ -1,0 +1,1 @@
+"""Fusion: which values are stored, and the formula of each kernel that stores them."""

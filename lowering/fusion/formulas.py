@@ -1,0 +1,115 @@
+"""Writes down each fused group as work for a kernel template."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from npujit.lowering import ops
+from npujit.lowering.fusion import access
+from npujit.lowering.fusion.plan import Group, is_literal
+from npujit.lowering.graph.nodes import Kind, Node
+from npujit.lowering.kernels import formula
+from npujit.lowering.kernels.formula import Apply, Expr, Literal, Read, Write
+from npujit.lowering.loops.code import bits_of
+from npujit.lowering.loops.index import Coordinates, Index, flatten
+from npujit.lowering.ops.reductions import COMBINER
+from npujit.runtime.dtypes import INT64
+
+
+class Operand(NamedTuple):
+    """A kernel argument. Offsets stay out of the code, so that `x[0]` and `x[1]` share a kernel."""
+
+    node: Node
+    offset: int  # in elements
+
+
+@dataclass(frozen=True)
+class Fused:
+    work: formula.Work
+    operands: tuple[Operand, ...]
+    nodes: tuple[Node, ...]  # all that it computes
+    index_checks: tuple[Node, ...]
+
+
+def describe(group: Group, stored: set[Node]) -> Fused:
+    return _Describer(group, stored).describe()
+
+
+class _Describer:
+    def __init__(self, group: Group, stored: set[Node]) -> None:
+        self._group, self._stored = group, stored
+        self._own = (
+            {*group.also_stores} if group.piece.reads_back else {group.target, *group.also_stores}
+        )
+        self._slots: dict[Operand, int] = {}
+        self._checks: dict[Node, int] = {}
+        self._nodes: dict[Node, None] = {}
+        self._known: dict[tuple[Node, Coordinates], Expr] = {}
+
+    def describe(self) -> Fused:
+        group, piece = self._group, self._group.piece
+        value = self._element(piece.source, piece.read)
+        writes = [
+            Write(*self._address(group.target, piece.place(self._resolve)), value, piece.combine)
+        ]
+        for node, point in group.also_stores.items():
+            writes.append(Write(*self._address(node, point), self._element(node, point)))
+        if group.product:
+            axes, *points = access.product_operands(group.product)
+            left, right = map(self._element, group.product.args, points)
+
+        slots = tuple(operand.node.dtype for operand in self._slots)
+        work: formula.Work = formula.Nest(slots, piece.variables, tuple(writes), piece.serial)
+        if group.product:
+            assert isinstance(work, formula.Nest)
+            work = formula.Gemm(work, self._product(), left, right, *axes)
+        return Fused(work, tuple(self._slots), (*self._nodes, group.target), tuple(self._checks))
+
+    def _product(self) -> formula.Product:
+        assert self._group.product
+        return formula.Product(self._group.piece.position, self._group.product.dtype)
+
+    def _address(self, node: Node, point: Coordinates) -> tuple[int, Index]:
+        index = flatten(point, node.shape)
+        slot = self._slots.setdefault(Operand(node, index.constant), len(self._slots))
+        return slot, index - index.constant
+
+    def _element(self, node: Node, point: Coordinates) -> Expr:
+        if (node, point) not in self._known:
+            self._known[node, point] = self._compute(node, point)
+        return self._known[node, point]
+
+    def _compute(self, node: Node, point: Coordinates) -> Expr:
+        if node.op is ops.iota:
+            return formula.Position(point[0])
+        if is_literal(node):
+            return Literal(bits_of(node.attrs["value"].value(), node.dtype), node.dtype)
+        if node in self._stored and node not in self._own:
+            return Read(*self._address(node, point), node.dtype)
+        expr: Expr
+        if access.is_renumbering(node):
+            expr = self._element(node.args[0], access.source_of(node, point, self._resolve))
+        elif node.op.kind is Kind.REDUCTION:
+            variables, inner = access.swept(node, point)
+            expr = formula.Reduce(
+                COMBINER[node.op].name, variables, self._element(node.args[0], inner)
+            )
+        elif node.op.kind is Kind.CONTRACTION:
+            expr = self._product()
+        else:
+            operands = [self._element(arg, point) for arg in node.args]
+            attrs = {name: value for name, value in node.attrs.items() if name != "dtype"}
+            expr = Apply(node.op.name, operands, node.dtype, node.op.cost, **attrs)
+        self._nodes[node] = None
+        return expr
+
+    def _resolve(self, index: access.DataIndex) -> Index:
+        value = self._element(index.node, index.coordinates)
+        if index.checked_for is None:
+            value = Apply("maximum", [value, Literal(0, INT64)], INT64)
+            value = Apply("minimum", [value, Literal(index.extent - 1, INT64)], INT64)
+        else:
+            check = self._checks.setdefault(index.checked_for, len(self._checks))
+            value = Apply("checked_index", [value], INT64, 4, extent=index.extent, check=check)
+        return formula.Lookup(value, index.extent).index

@@ -1,0 +1,221 @@
+"""Decides which values are stored. All others are computed inside the kernels that read them.
+
+The graph is walked from its outputs back. Each node learns from its users where it is demanded: in
+which kernel, and at which coordinates. From that it either joins those kernels or starts its own.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from npujit.lowering import ops
+from npujit.lowering.fusion import access
+from npujit.lowering.fusion.pieces import Piece, is_assembled, pieces
+from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
+from npujit.lowering.passes.simplify import is_widening
+from npujit.lowering.passes.split_reductions import LONGEST_ROW
+
+_CHEAP = 3  # the cost of a whole expression that is repeated rather than stored
+# These keep compile time linear in the size of the graph.
+_MOST_NODES, _MOST_COST, _MOST_DEMANDS, _LONGEST_INDEX = 80, 400, 8, 1000
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one loop nest."""
+
+    target: Node
+    piece: Piece
+    order: tuple[int, int]
+    also_stores: dict[Node, Coordinates] = field(default_factory=dict)
+    product: Node | None = None
+    row_depth: int | None = None  # how many loops stand outside its reductions
+    nodes: int = 0
+    cost: int = 0
+
+
+class Plan(NamedTuple):
+    stored: set[Node]
+    groups: dict[Node, list[Group]]  # by target
+
+
+class _Demand(NamedTuple):
+    group: Group
+    loops: tuple[Var, ...]  # those that it depends on, and all outside them
+    point: Coordinates
+    is_operand: bool  # of a gemm, which reads it many times
+
+    @property
+    def evaluations(self) -> int:
+        return math.prod(variable.extent for variable in self.loops)
+
+    def visits_in_order(self, node: Node) -> bool:
+        """Whether the nest meets every element of `node` once, in C order."""
+        piece = self.group.piece
+        is_plain = not (self.is_operand or piece.serial) and self.group.row_depth is None
+        return (
+            is_plain
+            and piece.size == node.type.size
+            and flatten(self.point, node.shape) == piece.position
+        )
+
+
+class _Unknown(Atom):
+    """Stands for a coordinate that is data."""
+
+    __slots__ = ()
+
+    def __init__(self, index: access.DataIndex) -> None:
+        self.key = f"[{id(index.node)} {' '.join(c.key for c in index.coordinates)}]"
+        self.low, self.high = 0, index.extent - 1
+        self.variables = frozenset(v for c in index.coordinates for v in c.variables)
+
+
+def is_literal(node: Node) -> bool:
+    return node.op is ops.iota or (node.op is ops.constant and node.type.size == 1)
+
+
+def plan(graph: Graph) -> Plan:
+    return _Planner(graph).plan
+
+
+class _Planner:
+    def __init__(self, graph: Graph) -> None:
+        self.plan = Plan(set(), {})
+        self._demands: dict[Node, dict[_Demand, None]] = collections.defaultdict(dict)
+        self._expression_cost = _expression_costs(graph)
+        self._outputs = set(graph.outputs)
+        self._whole_operands: set[Node] = set()  # of ops that take buffers, not formulas
+        for position in reversed(range(len(graph.nodes))):
+            self._place(graph.nodes[position], position)
+
+    def _place(self, node: Node, position: int) -> None:
+        demands = list(self._demands.pop(node, ()))
+        if node.op.kind is Kind.CONTROL or node.op is ops.argsort:
+            self._whole_operands.update(node.args)
+            self.plan.stored.add(node)
+        elif node.op.kind is Kind.SOURCE and node.op is not ops.iota:
+            self.plan.stored.add(node)
+        elif node in self._whole_operands or is_assembled(node):
+            self._start_groups(node, position)
+        elif node not in self._outputs and self._should_inline(node, demands):
+            for demand in demands:
+                self._inline(node, demand)
+        elif host := self._host(node, demands):
+            self.plan.stored.add(node)
+            host.group.also_stores[node] = host.point
+            self._inline(node, host)
+        else:
+            self._start_groups(node, position)
+
+    def _should_inline(self, node: Node, demands: list[_Demand]) -> bool:
+        if node.op is ops.iota:
+            return True
+        if any(_is_full(demand, slack=2 if _is_free(node) else 1) for demand in demands):
+            return False
+        if _is_free(node):
+            return True
+        if any(demand.is_operand for demand in demands):
+            # Packing rounds what is in memory anyway. Other values are rounded as they are stored.
+            is_rounding = node.op in (ops.cast, ops.round_mantissa)
+            return is_rounding and self._expression_cost[node.args[0]] == 0
+        demand, is_once = demands[0], len(demands) == 1 and demands[0].evaluations <= node.type.size
+        if node.op.kind is Kind.CONTRACTION:
+            return is_once and demand.group.product is None and demand.visits_in_order(node)
+        if node.op.kind is Kind.REDUCTION:
+            return is_once and _can_hold_reduction(demand)
+        return is_once or (self._expression_cost[node] <= _CHEAP and len(demands) <= _MOST_DEMANDS)
+
+    def _host(self, node: Node, demands: list[_Demand]) -> _Demand | None:
+        """The first kernel that reads the node can store it too, and spare a pass over memory."""
+        if node.op.kind is not Kind.ELEMENTWISE or not demands:
+            return None
+        first = min(demands, key=lambda demand: demand.group.order)
+        is_alone = sum(demand.group is first.group for demand in demands) == 1
+        return first if is_alone and not _is_full(first) and first.visits_in_order(node) else None
+
+    def _start_groups(self, node: Node, position: int) -> None:
+        self.plan.stored.add(node)
+        self.plan.groups[node] = []
+        for number, piece in enumerate(pieces(node)):
+            group = Group(node, piece, (position, number))
+            self.plan.groups[node].append(group)
+            demand = _Demand(group, piece.variables, piece.read, is_operand=False)
+            piece.place(self._resolver(demand))
+            if piece.source is not node:
+                self._demand(piece.source, demand)
+            elif not piece.reads_back:
+                self._inline(node, demand)
+
+    def _demand(self, node: Node, demand: _Demand) -> None:
+        loops = demand.loops[: access.loop_depth(demand.point)]
+        self._demands[node][demand._replace(loops=loops)] = None
+
+    def _resolver(self, user: _Demand) -> access.Resolve:
+        def resolve(index: access.DataIndex) -> Index:
+            self._demand(index.node, user._replace(point=index.coordinates, is_operand=False))
+            return _Unknown(index).index
+
+        return resolve
+
+    def _inline(self, node: Node, demand: _Demand) -> None:
+        group = demand.group
+        group.nodes += 1
+        group.cost += node.op.cost
+        if access.is_renumbering(node):
+            point = access.source_of(node, demand.point, self._resolver(demand))
+            self._demand(node.args[0], demand._replace(point=point))
+        elif node.op.kind is Kind.REDUCTION:
+            group.row_depth = max(len(demand.loops), group.row_depth or 0)
+            variables, point = access.swept(node, demand.point)
+            self._demand(node.args[0], demand._replace(loops=demand.loops + variables, point=point))
+        elif node.op.kind is Kind.CONTRACTION:
+            group.product = node
+            axes, *points = access.product_operands(node)
+            for operand, point in zip(node.args, points, strict=True):
+                self._demand(operand, _Demand(group, tuple(axes), point, is_operand=True))
+        else:
+            for operand in node.args:
+                self._demands[operand][demand] = None
+
+
+def _is_free(node: Node) -> bool:
+    """Reading it costs no more than reading its operand. So 16-bit values are stored narrow."""
+    if node.op is ops.cast:
+        return is_widening(node.args[0].dtype, node.dtype)
+    return node.op.kind is Kind.VIEW or node.op is ops.dynamic_slice
+
+
+def _is_full(demand: _Demand, slack: int = 1) -> bool:
+    group, index_length = demand.group, sum(len(c.key) for c in demand.point)
+    is_large = group.nodes >= slack * _MOST_NODES or group.cost >= slack * _MOST_COST
+    return is_large or index_length > _LONGEST_INDEX
+
+
+def _can_hold_reduction(demand: _Demand) -> bool:
+    group, depth = demand.group, len(demand.loops)
+    return (
+        group.product is None
+        and not group.piece.serial
+        and group.piece.variables[:depth] == demand.loops
+        and (group.row_depth is None or depth <= group.row_depth)
+        and group.piece.size // demand.evaluations <= LONGEST_ROW  # a row is one thread's work
+    )
+
+
+def _expression_costs(graph: Graph) -> dict[Node, int]:
+    """What it costs to compute an element from values that are stored in any case."""
+    costs: dict[Node, int] = {}
+    for node in graph.nodes:
+        if node.op.kind in (Kind.REDUCTION, Kind.CONTRACTION):
+            costs[node] = _MOST_COST
+        elif node.op.kind is Kind.ELEMENTWISE or access.is_renumbering(node):
+            own = 0 if _is_free(node) else node.op.cost
+            costs[node] = min(_MOST_COST, own + sum(costs[arg] for arg in node.args))
+        else:
+            costs[node] = 0
+    return costs

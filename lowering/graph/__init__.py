@@ -1,0 +1,1 @@
+"""The op graph: its nodes, constants, printer, verifier and NumPy interpreter."""

@@ -1,0 +1,90 @@
+"""Arrays that are known at compile time.
+
+A constant is named by its content, or by how it derives from others. So the rounded and packed form
+of a weight is computed once, and shared by every program that is alive.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import xxhash
+
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.memory import aligned_empty
+
+_SMALL_BYTES = 4096  # computed at once, and not worth sharing
+_LONGEST_DEFERRAL = 6  # bounds recursion, and recomputation along shared paths
+_resident: weakref.WeakValueDictionary[str, NDArray] = weakref.WeakValueDictionary()
+
+
+class Constant:
+    def __init__(
+        self, key: str, type: TensorType, compute: Callable[[], NDArray], deferrals: int = 0
+    ) -> None:
+        self.key = key
+        self.type = type
+        self._compute = compute
+        self._deferrals = deferrals
+
+    @classmethod
+    def of(cls, array: NDArray) -> Constant:
+        """A snapshot: later writes to `array` do not reach it."""
+        type = TensorType(array.shape, dtypes.canonical(array.dtype))
+        if array.flags.f_contiguous and not array.flags.c_contiguous:
+            return cls.derived("T", [cls.of(array.T)], type, np.transpose)
+        content = np.asarray(array, type.dtype, order="C")
+        key = f"{type}{xxhash.xxh3_128_hexdigest(content.reshape(-1).view(np.uint8).data)}"
+        snapshot = _share(key, type, lambda: content)
+        return cls(key, type, lambda: snapshot)
+
+    @classmethod
+    def derived(
+        cls,
+        how: str,
+        parents: Sequence[Constant],
+        type: TensorType,
+        compute: Callable[..., NDArray],
+    ) -> Constant:
+        """`compute(*parents' values)`, put off while it is large. `how` must identify `compute`."""
+
+        def evaluate() -> NDArray:
+            with np.errstate(all="ignore"):
+                return np.asarray(compute(*(parent.value() for parent in parents)))
+
+        deferrals = 1 + max((parent._deferrals for parent in parents), default=0)
+        if type.nbytes <= _SMALL_BYTES or deferrals > _LONGEST_DEFERRAL:
+            return cls.of(evaluate())
+        key = xxhash.xxh3_128_hexdigest(" ".join([how, *(p.key for p in parents)]).encode())
+        return cls(key, type, evaluate, deferrals)
+
+    def value(self) -> NDArray:
+        """May be a strided view. Never write to it."""
+        return self._compute()
+
+    def resident(self) -> NDArray:
+        """The value as kernels read it: contiguous and aligned."""
+        return _share(self.key, self.type, self._compute)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return str(self.value()) if self.type.shape == () else "..."
+
+
+def _share(key: str, type: TensorType, compute: Callable[[], NDArray]) -> NDArray:
+    if type.nbytes <= _SMALL_BYTES:
+        return np.array(compute(), order="C")
+    array = _resident.get(key)
+    if array is None:
+        array = aligned_empty(*type)
+        array[...] = compute()
+        _resident[key] = array
+    return array

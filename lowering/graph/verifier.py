@@ -1,0 +1,25 @@
+"""Checks what kernels rely on: operands come first, and every node has the type that it claims."""
+
+from __future__ import annotations
+
+from npujit.lowering.graph.nodes import Graph, Node
+from npujit.runtime.errors import CompileError
+
+
+def verify(graph: Graph) -> None:
+    defined: set[Node] = set()
+    for node in graph.nodes:
+        if not defined.issuperset(node.args):
+            raise CompileError(f"{node} reads a value that is not defined before it.")
+        inferred = node.op.infer(*(operand_type(node, arg) for arg in node.args), **node.attrs)
+        if node.types != (tuple(inferred) if isinstance(inferred, list) else (inferred,)):
+            raise CompileError(f"{node} should have type {inferred}.")
+        for body in node.bodies():
+            verify(body)
+        defined.add(node)
+    if not defined.issuperset(graph.outputs):
+        raise CompileError("A graph returns a value that it does not define.")
+
+
+def operand_type(user: Node, arg: Node) -> object:
+    return arg.types if user.op.name == "result" else arg.type

@@ -1,0 +1,1 @@
+"""Kernel templates: each turns a description of the work into the loop IR."""

@@ -1,0 +1,144 @@
+"""The map and rows templates. A rows kernel is a map whose formula holds reductions."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npujit.lowering.cpus import Cpu
+from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, walk
+from npujit.lowering.kernels.scope import Scope, Span, merge_variables
+from npujit.lowering.loops import ir
+from npujit.lowering.loops.code import Block, Code
+from npujit.lowering.loops.index import Index, Var, unflatten
+
+_WORTH_KEEPING = 6  # the cost above which a stored copy of a row beats computing it again
+_SHORTEST_ROW = 8  # shorter rows are folded side by side, one to a lane
+_MOST_CHUNKS = 2**20
+
+
+@dataclass(frozen=True)
+class NestSchedule:
+    map_vectors: int = 2  # a step; independent vectors hide the latency of long formulas
+    sweep_vectors: int = 4  # a reduction's accumulators
+    chunk_cost: int = 2**17  # some 10 microseconds
+
+
+def work(nest: Nest) -> int:
+    """A rough count of scalar operations."""
+
+    def cost(roots: Sequence[Expr]) -> int:
+        return sum(expr.cost for expr in walk(roots, lambda expr: not isinstance(expr, Reduce)))
+
+    total = _points(nest.variables) * (cost(nest.expressions) + 2 * len(nest.writes))
+    for expr in _reductions(nest):
+        total += _points([*expr.variables, *expr.swept]) * (cost(expr.operands) + 1)
+    return total
+
+
+def build(nest: Nest, cpu: Cpu, schedule: NestSchedule) -> ir.Function:
+    spans = _spans(nest)
+    shareable = _shareable(nest, spans)
+    if spans and _can_vectorise(nest, spans[-1]):
+        widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
+        folds_columns = any(spans[-1].variables[-1] in e.variables for e in _reductions(nest))
+        vectors = schedule.sweep_vectors if folds_columns else schedule.map_vectors
+        spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
+
+    wanted = min(work(nest) // schedule.chunk_cost, _MOST_CHUNKS)
+    counts, size = _partition(spans[:shareable], wanted)
+    code = Code(nest.slots, math.prod(counts))
+    scope = Scope(code, schedule.sweep_vectors * cpu.family.vector_bytes, _reused(nest))
+    if counts:
+        *positions, number = unflatten(code.chunk, counts)
+        for position in positions:
+            scope = scope.bind(spans.pop(0).at(position))
+        spans[0] = spans[0]._replace(block=Block(number, size))
+    scope.sweep(spans, nest.expressions, lambda inner, _: inner.write(nest.writes))
+    return code.finish()
+
+
+def _points(variables: Sequence[Var]) -> int:
+    return math.prod(variable.extent for variable in variables)
+
+
+def _reductions(nest: Nest) -> list[Reduce]:
+    return [expr for expr in walk(nest.expressions) if isinstance(expr, Reduce)]
+
+
+def _spans(nest: Nest) -> list[Span]:
+    if nest.serial:
+        return [Span((variable,)) for variable in nest.variables]
+    return merge_variables(nest.variables, nest.expressions, (w.index for w in nest.writes))
+
+
+def _shareable(nest: Nest, spans: Sequence[Span]) -> int:
+    """How many of the outer loops threads can divide without repeating a row's reductions."""
+    reductions = [expr.variables for expr in _reductions(nest)]
+    for count, span in enumerate(spans):
+        variable = span.variables[-1]
+        if variable in nest.serial or (reductions and all(variable not in v for v in reductions)):
+            return count
+    return len(spans)
+
+
+def _can_vectorise(nest: Nest, span: Span) -> bool:
+    """Not if lanes are better spent along rows that each point of this loop reduces."""
+    variable = span.variables[-1]
+    for reduction in _reductions(nest):
+        if variable in reduction.variables and _points(reduction.swept) >= _SHORTEST_ROW:
+            reads = [expr.index for expr in walk(reduction.operands) if isinstance(expr, Read)]
+            if _scattered(reads, reduction.swept[-1]) < _scattered(reads, variable):
+                return False
+    return variable not in nest.serial
+
+
+def _scattered(indices: Sequence[Index], variable: Var) -> int:
+    """How many of the accesses would be gathers if lanes ran along `variable`."""
+
+    def is_scattered(index: Index) -> bool:
+        step = index.stride(variable)
+        return step is None or abs(step) > 1
+
+    return sum(map(is_scattered, indices))
+
+
+def _partition(spans: Sequence[Span], wanted: int) -> tuple[list[int], int]:
+    """Cuts the outer loops into about `wanted` chunks.
+
+    A chunk takes one position of each loop before the last that is cut, and a block of that one.
+    Gives the number of pieces along each, and the block's size.
+    """
+    counts: list[int] = []
+    size = 1
+    for span in spans:
+        pieces = wanted // math.prod(counts)
+        if pieces < 2 or size > 1:
+            break
+        size = -(-span.extent // (pieces * span.lanes)) * span.lanes
+        counts.append(-(-span.extent // size))
+    return counts, size
+
+
+def _reused(nest: Nest) -> frozenset[Expr]:
+    """The largest costly expressions that more than one sweep of a row needs."""
+
+    def in_sweep(expr: Expr) -> bool:
+        return not isinstance(expr, Reduce)
+
+    sweeps = [nest.expressions, *(reduction.operands for reduction in _reductions(nest))]
+    uses = collections.Counter(expr for roots in sweeps for expr in walk(roots, in_sweep))
+    largest = {
+        expr
+        for roots in sweeps
+        for expr in walk(roots, lambda expr: in_sweep(expr) and uses[expr] == 1)
+        if uses[expr] > 1 and in_sweep(expr)
+    }
+    return frozenset(
+        expr
+        for expr in largest
+        if sum(part.cost for part in walk([expr], in_sweep) if part.variables >= expr.variables)
+        >= _WORTH_KEEPING
+    )

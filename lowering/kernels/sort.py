@@ -1,0 +1,83 @@
+"""A stable, bottom-up merge sort of integer keys, with no branch on the data."""
+
+from __future__ import annotations
+
+from npujit.lowering.kernels.formula import Sort
+from npujit.lowering.loops import ir
+from npujit.lowering.loops.code import Block, Code, Values
+from npujit.lowering.loops.index import ZERO, Index
+from npujit.runtime.dtypes import BOOL, INT64
+
+_KEYS, _ORDER, _SPARE_KEYS, _SPARE_ORDER = range(4)
+_CHUNK_ELEMENTS = 1024
+
+
+def work(sort: Sort) -> int:
+    return 64 * sort.rows * sort.length * sort.length.bit_length()
+
+
+def build(sort: Sort) -> ir.Function:
+    length, rows_per_chunk = sort.length, -(-_CHUNK_ELEMENTS // sort.length)
+    passes = (length - 1).bit_length()
+    code = Code([sort.dtype, INT64] * 2, -(-sort.rows // rows_per_chunk))
+
+    def sort_row(row: Index, count: int, _: Values) -> None:
+        halves = row * (2 * length)
+
+        def copy_in(i: Index, _: Values) -> None:
+            code.store(_SPARE_KEYS, halves + i, code.load(_KEYS, row * length + i))
+            code.store(_SPARE_ORDER, halves + i, code.index_value(i))
+
+        def merge_pass(number: Index, _: Values) -> None:
+            source, target = (halves + (number + n) % 2 * length for n in (0, 1))
+            _merge_runs(code, length, code.index_value(number), source, target)
+
+        def copy_out(i: Index, _: Values) -> None:
+            code.store(
+                _ORDER, row * length + i, code.load(_SPARE_ORDER, halves + passes % 2 * length + i)
+            )
+
+        code.loop(ZERO, ZERO + length, copy_in)
+        code.loop(ZERO, ZERO + passes, merge_pass)
+        code.loop(ZERO, ZERO + length, copy_out)
+
+    code.steps(sort.rows, 1, sort_row, block=Block(code.chunk, rows_per_chunk))
+    return code.finish()
+
+
+def _merge_runs(code: Code, length: int, number: ir.Value, source: Index, target: Index) -> None:
+    """Merges each two neighbouring sorted runs of 2**number elements."""
+    apply = code.apply
+    one, end, last = (code.literal(n, INT64) for n in (1, length, length - 1))
+    run = apply("left_shift", one, number)
+    pairs = apply("add", apply("right_shift", last, apply("add", number, one)), one)
+
+    def merge_pair(pair: Index, _: Values) -> None:
+        start = apply("multiply", code.index_value(pair * 2), run)
+        middle = apply("minimum", apply("add", start, run), end)
+        stop = apply("minimum", apply("add", middle, run), end)
+
+        def take_smaller(position: Index, cursors: Values) -> Values:
+            left, right = cursors
+            at_left, at_right = (code.as_index(apply("minimum", c, last), length) for c in cursors)
+            left_key, right_key = (
+                code.load(_SPARE_KEYS, source + at) for at in (at_left, at_right)
+            )
+            prefers_left = apply(
+                "bitwise_or",
+                apply("equal", right, stop, result=BOOL),
+                apply("less_equal", left_key, right_key, result=BOOL),
+            )
+            takes_left = apply(
+                "bitwise_and", apply("less", left, middle, result=BOOL), prefers_left
+            )
+            taken = source + code.as_index(apply("select", takes_left, left, right), length)
+            for slot in (_SPARE_KEYS, _SPARE_ORDER):
+                code.store(slot, target + position, code.load(slot, taken))
+            step = apply("cast", takes_left, result=INT64)
+            return [apply("add", left, step), apply("subtract", apply("add", right, one), step)]
+
+        bounds = (code.as_index(bound, length + 1) for bound in (start, stop))
+        code.loop(next(bounds), next(bounds), take_smaller, [start, middle])
+
+    code.loop(ZERO, code.as_index(pairs, length + 1), merge_pair)

@@ -1,0 +1,136 @@
+"""A program's one native entry: launches and control flow. It holds no addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from npujit.lowering.cpus import Cpu
+from npujit.lowering.llvm.writer import Writer
+from npujit.lowering.program.memory import MemoryPlan
+from npujit.lowering.program.steps import Argument, Block, Launch, Loop, Program, Step, Switch
+from npujit.runtime.executable import ENTRY
+from npujit.runtime.native import abi
+
+
+class Callee(NamedTuple):
+    symbol: str
+    chunks: int
+    is_checked: bool
+
+
+def to_llvm(
+    program: Program,
+    memory: MemoryPlan,
+    callees: Mapping[Launch, Callee],
+    step_numbers: Mapping[Step, int],
+    cpu: Cpu,
+) -> str:
+    emitter = _Emitter(program, memory, callees, step_numbers, Writer(cpu))
+    out = emitter.out
+    out.definitions["runtime"] = abi.FUNCTIONS
+    emitter.block(program.main, is_top_level=True)
+    out.emit("ret i64 0")
+    out.start("failed")
+    out.emit("ret i64 1")
+    return out.text(f"define i64 @{ENTRY}(ptr %buffers, ptr %arena, ptr %context) nounwind")
+
+
+class _Emitter:
+    def __init__(
+        self,
+        program: Program,
+        memory: MemoryPlan,
+        callees: Mapping[Launch, Callee],
+        step_numbers: Mapping[Step, int],
+        out: Writer,
+    ) -> None:
+        table = [*program.constants.values(), *program.inputs, *program.outputs]
+        self._positions = {buffer: position for position, buffer in enumerate(table)}
+        self._offsets, self._callees, self._numbers = memory.offsets, callees, step_numbers
+        self.out = out
+
+    def block(self, block: Block, *, is_top_level: bool = False) -> None:
+        """A timeout is charged to top-level steps, so only they restart the clock."""
+        for step in block.steps:
+            if isinstance(step, Launch):
+                self._launch(step, is_top_level)
+                continue
+            self._poll(step, is_top_level)
+            if isinstance(step, Loop):
+                self._loop(step)
+            else:
+                self._switch(step)
+
+    def _place(self, argument: Argument) -> tuple[int, int]:
+        storage = argument.buffer.storage()
+        if storage in self._positions:
+            return self._positions[storage], argument.offset
+        return abi.ARENA, self._offsets[storage] + argument.offset
+
+    def _address(self, argument: Argument) -> str:
+        (position, offset), base = self._place(argument), "%arena"
+        if position != abi.ARENA:
+            slot = self.out.let(f"getelementptr ptr, ptr %buffers, i64 {position}")
+            base = self.out.let(f"load ptr, ptr {slot}")
+        return self.out.let(f"getelementptr i8, ptr {base}, i64 {offset}")
+
+    def _call(self, function: str, arguments: str) -> None:
+        out, fine = self.out, self.out.fresh("fine")
+        status = out.let(f"call i64 @{function}(ptr %context, {arguments})")
+        out.emit(f"br i1 {out.let(f'icmp eq i64 {status}, 0')}, label %{fine}, label %failed")
+        out.start(fine)
+
+    def _poll(self, step: Step, starts_op: bool = False) -> None:
+        self._call("npujit_poll", f"i64 {self._numbers[step]}, i64 {starts_op:d}")
+
+    def _launch(self, launch: Launch, starts_op: bool) -> None:
+        (symbol, chunks, is_checked), number = self._callees[launch], self._numbers[launch]
+        arguments = [
+            Argument(buffer, place)
+            for buffer, offset in launch.arguments
+            for place in ((offset, 0, buffer.type.nbytes) if is_checked else (offset,))
+        ]
+        words = [number, int(starts_op), chunks, len(arguments)]
+        words += [word for argument in arguments for word in self._place(argument)]
+        table, listed = f"@launch.{number}", ", ".join(f"i64 {word}" for word in words)
+        self.out.definitions[table] = f"{table} = private constant [{len(words)} x i64] [{listed}]"
+        self.out.definitions[symbol] = f"declare void @{symbol}(ptr, i64, ptr, ptr)"
+        self._call("npujit_launch", f"ptr @{symbol}, ptr {table}, ptr %buffers, ptr %arena")
+
+    def _loop(self, loop: Loop) -> None:
+        out = self.out
+        test, body, after = (out.fresh(stem) for stem in ("test", "body", "after"))
+        counter = self._address(Argument(loop.counter))
+        out.emit(f"store i64 0, ptr {counter}")
+        out.emit(f"br label %{test}")
+        out.start(test)
+        number = out.let(f"load i64, ptr {counter}")
+        if loop.condition:
+            flag = out.let(f"load i8, ptr {self._address(Argument(loop.condition))}")
+            goes_on = out.let(f"icmp ne i8 {flag}, 0")
+        else:
+            goes_on = out.let(f"icmp ult i64 {number}, {loop.count}")
+        out.emit(f"br i1 {goes_on}, label %{body}, label %{after}")
+        out.start(body)
+        self.block(loop.body)
+        if not any(isinstance(step, Launch) for step in loop.body.steps):  # a launch polls
+            self._poll(loop)
+        out.emit(f"store i64 {out.let(f'add i64 {number}, 1')}, ptr {counter}")
+        out.emit(f"br label %{test}")
+        out.start(after)
+
+    def _switch(self, switch: Switch) -> None:
+        out, after = self.out, self.out.fresh("after")
+        labels = [out.fresh("branch") for _ in switch.branches]
+        selector = out.let(f"load i64, ptr {self._address(Argument(switch.selector))}, align 1")
+        clamped = out.let(f"call i64 @llvm.smax.i64(i64 {selector}, i64 0)")
+        cases = " ".join(
+            f"i64 {number}, label %{label}" for number, label in enumerate(labels[:-1])
+        )
+        out.emit(f"switch i64 {clamped}, label %{labels[-1]} [{cases}]")
+        for label, branch in zip(labels, switch.branches, strict=True):
+            out.start(label)
+            self.block(branch)
+            out.emit(f"br label %{after}")
+        out.start(after)

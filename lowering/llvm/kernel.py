@@ -1,0 +1,305 @@
+"""One loop-IR function as an LLVM module."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from npujit.lowering.cpus import Cpu
+from npujit.lowering.llvm import arithmetic, conversions
+from npujit.lowering.llvm.writer import Lines, Vec, Writer, element_type, from_lanes, vector_type
+from npujit.lowering.loops import ir
+from npujit.lowering.loops.index import Atom, Division, Index, Quotient, Var
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import BOOL, INT64, DType
+from npujit.runtime.native import abi
+
+NAME = "@KERNEL"  # stands for the symbol, which is a hash of the text
+_BYTE = dtypes.integer(8, signed=False)
+
+
+def to_llvm(function: ir.Function, cpu: Cpu, *, is_checked: bool = False) -> str:
+    """A checked kernel takes three pointers for each argument: itself, and its buffer's ends."""
+    emitter = _Emitter(function, cpu, is_checked)
+    emitter.statements(function.body)
+    emitter.out.emit("ret void")
+    return emitter.out.text(
+        f"define void {NAME}(ptr %arguments, i64 %chunk, ptr %scratch, ptr %context) nounwind"
+    )
+
+
+@dataclass
+class _Level:
+    """An open loop or branch. No IR pass runs, so index arithmetic is hoisted as it is written."""
+
+    before: Lines  # runs once, just before it
+    known: dict[object, Vec] = field(default_factory=dict)
+
+
+class _Emitter:
+    def __init__(self, function: ir.Function, cpu: Cpu, is_checked: bool) -> None:
+        self._is_checked = is_checked
+        self.out = out = Writer(cpu)
+        self._levels = [_Level([])]
+        self._values = {"chunk": Vec(out, "%chunk", INT64, 1)}
+        self._depths = {"chunk": 0, "lane": 0}
+        parts = ("", ".begin", ".end") if is_checked else ("",)
+        for name, _, argument, scratch in function.pointers:
+            for number, part in enumerate(parts):
+                if argument is None:
+                    offset = scratch.stop if part == ".end" else scratch.start
+                    out.emit(f"%{name}{part} = getelementptr i8, ptr %scratch, i64 {offset}")
+                else:
+                    position = argument * len(parts) + number
+                    slot = out.let(f"getelementptr ptr, ptr %arguments, i64 {position}")
+                    out.emit(f"%{name}{part} = load ptr, ptr {slot}")
+
+    def statements(self, statements: Iterable[ir.Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case ir.Let():
+                    self._define(statement.result.name, self._let(statement))
+                case ir.Load(result, pointer, index):
+                    self._define(result.name, self._load(pointer, index, result.lanes))
+                case ir.Store(pointer, index, value):
+                    self._store(pointer, index, self._values[value.name])
+                case ir.Prefetch(pointer, index):
+                    address = self._address(pointer, index)
+                    self.out.emit(
+                        f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)"
+                    )
+                case ir.If():
+                    self._if(statement)
+                case ir.For():
+                    self._for(statement)
+
+    def _define(self, name: str, value: Vec) -> None:
+        self._values[name], self._depths[name] = value, len(self._levels) - 1
+
+    def _let(self, let: ir.Let) -> Vec:
+        args, (_, dtype, lanes) = [self._values[arg.name] for arg in let.args], let.result
+        match let.op:
+            case "literal":
+                return self.out.literal(let.attrs["bits"], dtype, lanes)
+            case "index":
+                return self._index(let.attrs["index"])
+            case "splat":
+                return args[0].splat(lanes)
+            case "lanes":
+                return args[0].pick(args[1], let.attrs["positions"])
+            case "cast":
+                return conversions.cast(args[0], dtype)
+            case "bitcast":
+                return args[0].view(dtype)
+            case "checked_index":
+                return self._checked_index(args[0], **let.attrs)
+        return arithmetic.FUNCTIONS[let.op](*args, **let.attrs)
+
+    def _checked_index(self, index: Vec, extent: int, check: int) -> Vec:
+        """Reports an index that is out of range, and goes on with 0 in its place."""
+        wrapped = (index < 0).select(index + extent, index)
+        is_bad = wrapped.as_integer(signed=False) >= extent
+
+        def report() -> list[Vec]:
+            culprit = index.lane(0)
+            for number in reversed(range(index.lanes)):
+                culprit = is_bad.lane(number).select(index.lane(number), culprit)
+            self._fail(abi.Status.BAD_INDEX, check, culprit, culprit.of(extent))
+            return [is_bad.select(0, wrapped)]
+
+        return self.out.if_any(is_bad, report, [wrapped])[0]
+
+    @contextlib.contextmanager
+    def _inside(self, before: Lines) -> Iterator[None]:
+        self._levels.append(_Level(before))
+        yield
+        self._levels.pop()
+
+    def _if(self, branch: ir.If) -> None:
+        out, before = self.out, self.out.placeholder()
+        then, after = out.fresh("then"), out.fresh("after")
+        out.emit(f"br {self._values[branch.condition.name]}, label %{then}, label %{after}")
+        out.start(then)
+        with self._inside(before):
+            self.statements(branch.body)
+        out.emit(f"br label %{after}")
+        out.start(after)
+
+    def _for(self, loop: ir.For) -> None:
+        out, start, stop = self.out, self._index(loop.start), self._index(loop.stop)
+        initial = [start, *(self._values[carry.initial.name] for carry in loop.carries)]
+        may_be_empty = (loop.stop - loop.start).low <= 0
+        before, skipped_from, after = out.placeholder(), out.block, out.fresh("after")
+        if may_be_empty:
+            enter = out.fresh("enter")
+            out.emit(f"br {start < stop}, label %{enter}, label %{after}")
+            out.start(enter)
+
+        def step(state: list[Vec]) -> tuple[list[Vec], Vec]:
+            with self._inside(before):
+                names = [loop.variable.name, *(carry.current.name for carry in loop.carries)]
+                for name, value in zip(names, state, strict=True):
+                    self._define(name, value)
+                self.statements(loop.body)
+            following = state[0].like(f"add nuw nsw {state[0]}, 1")
+            carried = [self._values[carry.next.name] for carry in loop.carries]
+            return [following, *carried], following.differs(stop)
+
+        final = out.do_while_any(initial, step)[1:]
+        if may_be_empty:
+            out.emit(f"br label %{after}")
+            incoming = [(skipped_from, initial[1:]), (out.block, final)]
+            out.start(after)
+            final = out.phis(incoming)
+        for carry, value in zip(loop.carries, final, strict=True):
+            self._define(carry.final.name, value)
+
+    def _depth(self, atom: Atom) -> int:
+        return max(self._depths[variable.name] for variable in atom.variables)
+
+    def _hoisted(self, key: object, depth: int, compute: Callable[[], Vec]) -> Vec:
+        """Computes a value once, at the outermost level where it can be known."""
+        level, out = self._levels[depth], self.out
+        if key not in level.known:
+            here = out.lines
+            if depth + 1 < len(self._levels):
+                out.lines = self._levels[depth + 1].before
+            inner, self._levels[depth + 1 :] = self._levels[depth + 1 :], []
+            level.known[key] = compute()
+            out.lines = here
+            self._levels += inner
+        return level.known[key]
+
+    def _atom(self, atom: Atom) -> Vec:
+        if isinstance(atom, Division):
+            instruction, dividend = (
+                "udiv" if isinstance(atom, Quotient) else "urem",
+                self._index(atom.dividend),
+            )
+            divisor = dividend.of(atom.divisor).text
+            return self._hoisted(
+                atom,
+                self._depth(atom),
+                lambda: dividend.like(f"{instruction} {dividend}, {divisor}"),
+            )
+        assert isinstance(atom, Var)
+        if atom.name == "lane":
+            return Vec(
+                self.out, f"<{', '.join(f'i64 {n}' for n in range(atom.lanes))}>", INT64, atom.lanes
+            )
+        return self._values[atom.name]
+
+    def _index(self, index: Index) -> Vec:
+        total: Vec | None = None
+        for atom in sorted(index.terms, key=self._depth):
+            total = self._add_term(total, atom, index.terms[atom])
+        if total is None:
+            return self.out.literal(index.constant % 2**64, INT64, 1)
+        depth, terms = max(map(self._depth, index.terms)), total
+        return (
+            self._hoisted(index, depth, lambda: terms + index.constant) if index.constant else total
+        )
+
+    def _add_term(self, total: Vec | None, atom: Atom, factor: int) -> Vec:
+        value = self._atom(atom)
+
+        def add() -> Vec:
+            term = value if factor == 1 else value * factor
+            lanes = max(term.lanes, total.lanes if total is not None else 1)
+            return term if total is None else total.splat(lanes) + term.splat(lanes)
+
+        key = None if total is None else total.text, atom, factor
+        return self._hoisted(key, self._depth(atom), add)
+
+    def _address(self, pointer: ir.Pointer, index: Index) -> str:
+        """The constant is added last, where an addressing mode can take it."""
+        element, address = element_type(_in_memory(pointer.dtype)), f"%{pointer.name}"
+        for offset in (Index(index.terms), Index({}, index.constant)):
+            if offset.terms or offset.constant:
+                address = self.out.let(
+                    f"getelementptr {element}, ptr {address}, {self._index(offset)}"
+                )
+        return address
+
+    def _lane_addresses(self, pointer: ir.Pointer, index: Index, lanes: int) -> list[str]:
+        if spread := _lane_stride(index):
+            first, stride = spread
+            return [self._address(pointer, first + number * stride) for number in range(lanes)]
+        element, offsets = element_type(_in_memory(pointer.dtype)), self._index(index)
+        return [
+            self.out.let(f"getelementptr {element}, ptr %{pointer.name}, {offsets.lane(number)}")
+            for number in range(lanes)
+        ]
+
+    def _load(self, pointer: ir.Pointer, index: Index, lanes: int) -> Vec:
+        dtype = _in_memory(pointer.dtype)
+
+        def load(address: str, lanes: int) -> Vec:
+            self._check_access(pointer, address, lanes)
+            return self.out.vec(
+                f"load {vector_type(element_type(dtype), lanes)}, ptr {address}, align 1",
+                dtype,
+                lanes,
+            )
+
+        match _lane_stride(index):
+            case (first, 0 | 1):
+                value = load(self._address(pointer, first), lanes)
+            case (first, -1):
+                value = load(self._address(pointer, first - (lanes - 1)), lanes)
+                value = value.pick(value, range(lanes)[::-1])
+            case _:
+                value = from_lanes(
+                    [load(a, 1) for a in self._lane_addresses(pointer, index, lanes)]
+                )
+        return conversions.cast(value, pointer.dtype)
+
+    def _store(self, pointer: ir.Pointer, index: Index, value: Vec) -> None:
+        def store(part: Vec, address: str) -> None:
+            self._check_access(pointer, address, part.lanes)
+            self.out.emit(f"store {part}, ptr {address}, align 1")
+
+        value = conversions.cast(value, _in_memory(pointer.dtype))
+        match _lane_stride(index):
+            case (first, 0 | 1):
+                store(value, self._address(pointer, first))
+            case _:
+                for number, address in enumerate(self._lane_addresses(pointer, index, value.lanes)):
+                    store(value.lane(number), address)
+
+    def _check_access(self, pointer: ir.Pointer, address: str, lanes: int) -> None:
+        """In a checked kernel, reports an access outside its buffer and ends the chunk."""
+        if not self._is_checked:
+            return
+        out, outside, inside = self.out, self.out.fresh("outside"), self.out.fresh("inside")
+        at, begin, end = (
+            out.vec(f"ptrtoint ptr {place} to i64", INT64, 1)
+            for place in (address, f"%{pointer.name}.begin", f"%{pointer.name}.end")
+        )
+        is_outside = (at < begin) | (at + lanes * pointer.dtype.itemsize > end)
+        out.emit(f"br {is_outside}, label %{outside}, label %{inside}")
+        out.start(outside)
+        argument = -1 if pointer.argument is None else pointer.argument
+        self._fail(abi.Status.OUT_OF_BOUNDS, argument, at - begin, end - begin)
+        out.emit("ret void")
+        out.start(inside)
+
+    def _fail(self, status: abi.Status, site: int, position: Vec, extent: Vec) -> None:
+        self.out.definitions["runtime"] = abi.FUNCTIONS
+        details = f"i64 {status.value}, i64 {site}, {position}, {extent}"
+        self.out.emit(f"call void @npujit_fail(ptr %context, {details})")
+
+
+def _in_memory(dtype: DType) -> DType:
+    return _BYTE if dtype == BOOL else dtype
+
+
+def _lane_stride(index: Index) -> tuple[Index, int] | None:
+    """The first lane's index and the step between lanes, if they are evenly spaced."""
+    varying = [atom for atom in index.terms if any(v.lanes > 1 for v in atom.variables)]
+    if not varying:
+        return index, 0
+    if len(varying) > 1 or not isinstance(varying[0], Var) or varying[0].name != "lane":
+        return None
+    return Index({**index.terms, varying[0]: 0}, index.constant), index.terms[varying[0]]

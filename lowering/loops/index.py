@@ -1,0 +1,243 @@
+"""Index expressions: canonical sums of terms, simplified with the help of their bounds.
+
+Views compose into these. Splitting a position with // and % and joining it again gives the position
+back, so a chain of reshapes usually leaves a plain linear index.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+
+class _ByKey:
+    """Equal and hashed by a canonical text."""
+
+    __slots__ = ("high", "key", "low", "variables")
+    key: str
+    low: int
+    high: int  # inclusive
+    variables: frozenset[Var]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByKey) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Atom(_ByKey):
+    """What a term multiplies. Never negative."""
+
+    __slots__ = ()
+
+    @property
+    def index(self) -> Index:
+        return Index({self: 1} if self.high else {})
+
+
+class Var(Atom):
+    """A value in `range(extent)`: one for all lanes, or `lanes` of them."""
+
+    __slots__ = ("extent", "lanes", "name")
+
+    def __init__(self, name: str, extent: int, lanes: int = 1) -> None:
+        self.name, self.extent, self.lanes = name, extent, lanes
+        self.key, self.low, self.high = f"{name}<{extent}", 0, extent - 1
+        self.variables = frozenset([self])
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def lane(count: int) -> Var:
+    """Each lane's own number."""
+    return Var("lane", count, count)
+
+
+class Division(Atom):
+    __slots__ = ("dividend", "divisor")
+    SYMBOL: str
+
+    def __init__(self, dividend: Index, divisor: int) -> None:
+        self.dividend, self.divisor, self.variables = dividend, divisor, dividend.variables
+        self.key = f"({dividend.key}){self.SYMBOL}{divisor}"
+        self.low, self.high = 0, self._highest()
+
+    def _highest(self) -> int:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return f"(({self.dividend}) {self.SYMBOL} {self.divisor})"
+
+
+class Quotient(Division):
+    __slots__ = ()
+    SYMBOL = "//"
+
+    def _highest(self) -> int:
+        return self.dividend.high // self.divisor
+
+
+class Remainder(Division):
+    __slots__ = ()
+    SYMBOL = "%"
+
+    def _highest(self) -> int:
+        return self.divisor - 1
+
+
+_key = operator.attrgetter("key")
+
+
+class Index(_ByKey):
+    __slots__ = ("constant", "terms")
+
+    def __init__(self, terms: Mapping[Atom, int], constant: int = 0) -> None:
+        self.terms = {atom: terms[atom] for atom in sorted(terms, key=_key) if terms[atom]}
+        self.constant = self.low = self.high = constant
+        self.variables = frozenset()
+        key = ""
+        for atom, factor in self.terms.items():
+            self.low += min(0, factor * atom.high)
+            self.high += max(0, factor * atom.high)
+            self.variables |= atom.variables
+            key += f"{factor}*{atom.key}+"
+        self.key = key + str(constant)
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other) if other else self
+        return weighted_sum([(self, 1), (other, 1)])
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Index:
+        return self if factor == 1 else weighted_sum([(self, factor)])
+
+    def __floordiv__(self, divisor: int) -> Index:
+        whole, rest = self._split(divisor)
+        if rest.high < divisor:
+            return whole
+        if factored := rest._factor(divisor):
+            unit, coarse, _ = factored
+            return whole + coarse // (divisor // unit)
+        match rest.sole_atom():
+            case Quotient() as inner:
+                return whole + inner.dividend // (inner.divisor * divisor)
+            case Remainder() as inner if inner.divisor % divisor == 0:
+                return whole + inner.dividend // divisor % (inner.divisor // divisor)
+        return whole + Quotient(rest, divisor).index
+
+    def __mod__(self, divisor: int) -> Index:
+        _, rest = self._split(divisor)
+        if rest.high < divisor:
+            return rest
+        if factored := rest._factor(divisor):
+            unit, coarse, fine = factored
+            return coarse % (divisor // unit) * unit + fine
+        match rest.sole_atom():
+            case Remainder() as inner if inner.divisor % divisor == 0:
+                return inner.dividend % divisor
+        return Remainder(rest, divisor).index
+
+    def _split(self, unit: int) -> tuple[Index, Index]:
+        """`whole` and `rest` with self = unit * whole + rest, and rest's lowest in range(unit)."""
+        rest = Index({a: k for a, k in self.terms.items() if k % unit}, self.constant)
+        shift = rest.low // unit
+        whole = Index({a: k // unit for a, k in self.terms.items() if k % unit == 0}, shift)
+        return whole, rest - shift * unit
+
+    def _factor(self, divisor: int) -> tuple[int, Index, Index] | None:
+        """A factor `unit` of the divisor with self = unit * coarse + fine, where fine < unit."""
+        for unit in sorted({math.gcd(k, divisor) for k in self.terms.values()} - {1}, reverse=True):
+            coarse, fine = self._split(unit)
+            if fine.high < unit:
+                return unit, coarse, fine
+        return None
+
+    def sole_atom(self) -> Atom | None:
+        is_bare = self.constant == 0 and [*self.terms.values()] == [1]
+        return next(iter(self.terms)) if is_bare else None
+
+    def atoms(self) -> Iterator[Atom]:
+        """Every atom, those inside divisions too."""
+        for atom in self.terms:
+            yield atom
+            if isinstance(atom, Division):
+                yield from atom.dividend.atoms()
+
+    def stride(self, variable: Var) -> int | None:
+        """How far one step of `variable` moves the index, or None if that varies."""
+        if any(variable in atom.variables and atom != variable for atom in self.terms):
+            return None
+        return self.terms.get(variable, 0)
+
+    def substitute(self, replace: Callable[[Atom], Index]) -> Index:
+        """`replace` is asked about each atom that is not a division."""
+
+        def of(atom: Atom) -> Index:
+            if not isinstance(atom, Division):
+                return replace(atom)
+            dividend = atom.dividend.substitute(replace)
+            return dividend // atom.divisor if type(atom) is Quotient else dividend % atom.divisor
+
+        return weighted_sum(((of(atom), k) for atom, k in self.terms.items()), self.constant)
+
+    def __str__(self) -> str:
+        parts = [f"{k}*{atom}" if k != 1 else str(atom) for atom, k in self.terms.items()]
+        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts)
+
+
+ZERO = Index({})
+Coordinates = tuple[Index, ...]
+
+
+def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+    terms: dict[Atom, int] = {}
+    for index, weight in parts:
+        constant += weight * index.constant
+        for atom, factor in index.terms.items():
+            terms[atom] = terms.get(atom, 0) + weight * factor
+    return _rejoined(Index(terms, constant))
+
+
+def _rejoined(index: Index) -> Index:
+    """Undoes a split: m * (x // m) + x % m is x, and m * (x // m % k) + x % m is x % (m * k)."""
+    for low, factor in index.terms.items():
+        if not isinstance(low, Remainder):
+            continue
+        x, m = low.dividend, low.divisor
+        for high in (atom for atom, k in index.terms.items() if k == factor * m):
+            quotient = x // m
+            if high.index == quotient:
+                joined = x
+            elif (
+                isinstance(high, Remainder)
+                and quotient.terms.items() <= high.dividend.terms.items()
+            ):
+                joined = (x + (high.dividend - quotient) * m) % (m * high.divisor)
+            else:
+                continue
+            rest = Index({**index.terms, low: 0, high: 0}, index.constant)
+            return weighted_sum([(rest, 1), (joined, factor)])
+    return index
+
+
+def flatten(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The position in C order."""
+    return weighted_sum((c, math.prod(shape[axis + 1 :])) for axis, c in enumerate(coordinates))
+
+
+def unflatten(position: Index, shape: Sequence[int]) -> Coordinates:
+    coordinates, outer = [], 1
+    for axis, extent in enumerate(shape):
+        coordinate = position // math.prod(shape[axis + 1 :]) if extent > 1 else ZERO
+        coordinates.append(coordinate % extent if outer > 1 else coordinate)
+        outer *= extent
+    return tuple(coordinates)

@@ -1,0 +1,47 @@
+"""The loop IR as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from npujit.lowering.loops import ir
+from npujit.runtime import dtypes
+
+
+def to_text(name: str, function: ir.Function) -> str:
+    pointers = ", ".join(f"{p.name}: {dtypes.info(p.dtype).short}*" for p in function.pointers)
+    header = f"kernel {name}({pointers}) for chunk in parallel({function.chunk.extent}):"
+    return "\n".join([header, *_lines(function.body, "  ")]) + "\n"
+
+
+def _typed(value: ir.Value) -> str:
+    lanes = f"x{value.lanes}" if value.lanes > 1 else ""
+    return f"{value.name}: {dtypes.info(value.dtype).short}{lanes}"
+
+
+def _lines(statements: Iterable[ir.Statement], indent: str) -> Iterator[str]:
+    for statement in statements:
+        match statement:
+            case ir.Let(result, "literal", _, attrs):
+                raw = attrs["bits"].to_bytes(result.dtype.itemsize, "little")
+                yield f"{indent}{_typed(result)} = {np.frombuffer(raw, result.dtype)[0]}"
+            case ir.Let(result, op, args, attrs):
+                operands = [arg.name for arg in args] + [str(value) for value in attrs.values()]
+                yield f"{indent}{_typed(result)} = {op}({', '.join(operands)})"
+            case ir.Load(result, pointer, index):
+                yield f"{indent}{_typed(result)} = {pointer.name}[{index}]"
+            case ir.Store(pointer, index, value):
+                yield f"{indent}{pointer.name}[{index}] = {value.name}"
+            case ir.Prefetch(pointer, index):
+                yield f"{indent}prefetch {pointer.name}[{index}]"
+            case ir.If(condition, body):
+                yield f"{indent}if {condition.name}:"
+                yield from _lines(body, indent + "  ")
+            case ir.For(variable, start, stop, carries, body):
+                yield from (f"{indent}{_typed(c.current)} = {c.initial.name}" for c in carries)
+                yield f"{indent}for {variable} in range({start}, {stop}):"
+                yield from _lines(body, indent + "  ")
+                yield from (f"{indent}  {c.current.name} = {c.next.name}" for c in carries)
+                yield from (f"{indent}{_typed(c.final)} = {c.current.name}" for c in carries)

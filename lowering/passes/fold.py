@@ -1,0 +1,66 @@
+"""Constant folding. Large results are only described here, and computed when they are needed."""
+
+from __future__ import annotations
+
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder, rewrite
+from npujit.lowering.graph import interpreter
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.nodes import Graph, Kind, Node
+
+_MOST_GROWTH = 2**16  # elements that a folded result may have where its operands have fewer
+_MOST_ARITHMETIC = 2**22  # elements; past this, only views and roundings fold
+_REPEATING = (ops.broadcast, ops.windows, ops.iota)  # larger as data than as a node
+_ROUNDINGS = (ops.cast, ops.round_mantissa)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    return rewrite(graph, fold)
+
+
+def fold(node: Node, build: Builder) -> Node | None:
+    if node.op in _REPEATING or not node.args or len(node.types) != 1:
+        return None
+    if not all(map(_is_known, node.args)) or not _is_foldable(node):
+        return None
+    if node.op.kind is Kind.REDUCTION and node.args[0].type.size > _MOST_ARITHMETIC:
+        return None
+    stored = max(_stored_size(arg) for arg in node.args)
+    is_light = node.op.kind is Kind.VIEW or node.op in _ROUNDINGS
+    if node.type.size > max(stored, _MOST_GROWTH) or (stored > _MOST_ARITHMETIC and not is_light):
+        return None
+    if stored == 1 and node.type.size > 1 and node.op.kind is not Kind.INDEXED:
+        return None  # one repeated value: a literal in the kernel is cheaper than a buffer
+    return build(ops.constant, value=_value(node))
+
+
+def _is_known(node: Node) -> bool:
+    return node.op in (ops.constant, ops.iota) or (
+        node.op is ops.broadcast and node.args[0].op in (ops.constant, ops.iota)
+    )
+
+
+def _stored_size(node: Node) -> int:
+    source = node.args[0] if node.op is ops.broadcast else node
+    return source.type.size if source.op is ops.constant else min(source.type.size, _MOST_GROWTH)
+
+
+def _is_foldable(node: Node) -> bool:
+    """Contractions follow the precision policy and loops may not end, so both run compiled."""
+    pieces = node.attrs["body"].walk() if node.op is ops.named else [node]
+    return all(
+        piece.op.kind not in (Kind.CONTRACTION, Kind.CONTROL) or piece.op in (ops.named, ops.result)
+        for piece in pieces
+    )
+
+
+def _value(node: Node) -> Constant:
+    if node.op is ops.constant:
+        constant: Constant = node.attrs["value"]
+        return constant
+    op, attrs, parents = node.op, node.attrs, [_value(arg) for arg in node.args]
+    if op is ops.named:  # a body has no name that lasts, so the result is named by its content
+        return Constant.of(interpreter.apply(op, [parent.value() for parent in parents], attrs))
+    return Constant.derived(
+        f"{op}{attrs}", parents, node.type, lambda *values: interpreter.apply(op, values, attrs)
+    )

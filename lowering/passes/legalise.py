@@ -1,0 +1,46 @@
+"""Rewrites what kernels have no instructions for: 16-bit arithmetic, and sorting floats."""
+
+from __future__ import annotations
+
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder, rewrite
+from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import FLOAT32
+
+_COMPUTING_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
+_MOVE_BITS = (ops.cast, ops.bitcast, ops.stop_gradient)
+
+
+def legalise(graph: Graph) -> Graph:
+    return rewrite(graph, _legalise)
+
+
+def _legalise(node: Node, build: Builder) -> Node | None:
+    if node.op is ops.argsort:
+        return build(ops.argsort, _sort_keys(node.args[0], build))
+    computes = node.op.kind in _COMPUTING_KINDS or node.attrs.get("combine", "set") != "set"
+    if (
+        computes
+        and node.op not in _MOVE_BITS
+        and any(dtypes.is_narrow_float(a.dtype) for a in node.args)
+    ):
+        return build.cast(build.like(node, [_widened(arg, build) for arg in node.args]), node.dtype)
+    return None
+
+
+def _widened(x: Node, build: Builder) -> Node:
+    return build.cast(x, FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
+
+
+def _sort_keys(x: Node, build: Builder) -> Node:
+    """Integers in the order of `x`, with both zeros equal and NaN last."""
+    if not dtypes.is_float(x.dtype):
+        return x
+    x = _widened(x, build)
+    integer = dtypes.integer(8 * x.dtype.itemsize)
+    magnitude = build(ops.bitcast, build(ops.absolute, x), dtype=integer)
+    is_negative = build(ops.less, x, build.full(x.type, 0))
+    key = build(ops.select, is_negative, build(ops.negative, magnitude), magnitude)
+    last = build.full(key.type, dtypes.extremes(integer)[1])
+    return build(ops.select, build(ops.not_equal, x, x), last, key)

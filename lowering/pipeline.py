@@ -1,0 +1,133 @@
+"""Every stage between a traced graph and an executable, in order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import xxhash
+
+from npujit.lowering.cpus import Cpu
+from npujit.lowering.graph import printer
+from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.kernels import templates
+from npujit.lowering.kernels.formula import Work
+from npujit.lowering.llvm import entry, kernel
+from npujit.lowering.loops import printer as loop_printer
+from npujit.lowering.options import Options
+from npujit.lowering.passes.fold import fold_constants
+from npujit.lowering.passes.inline import inline_named_ops
+from npujit.lowering.passes.legalise import legalise
+from npujit.lowering.passes.loops import lower_loops
+from npujit.lowering.passes.matmuls import dot_products, pack_weights
+from npujit.lowering.passes.simplify import simplify
+from npujit.lowering.passes.split_reductions import split_reductions
+from npujit.lowering.precision.assign import assign
+from npujit.lowering.program.memory import plan_memory
+from npujit.lowering.program.records import Records
+from npujit.lowering.program.schedule import schedule
+from npujit.lowering.program.steps import Launch, Loop
+from npujit.runtime.errors import ArgumentError, UnsupportedError
+from npujit.runtime.executable import Executable
+from npujit.runtime.native import toolchain
+
+_BRIEF_OPERATIONS = 2**16  # a program this small is over within microseconds
+
+
+def _optimise(graph: Graph, options: Options) -> Graph:
+    passes: list[Callable[[Graph], Graph]] = [
+        inline_named_ops,
+        lower_loops,
+        legalise,
+        simplify,
+        dot_products,
+        split_reductions,
+        simplify,
+        functools.partial(pack_weights, cpu=options.cpu),
+    ]
+    return functools.reduce(lambda graph, apply: apply(graph), passes, graph)
+
+
+class _Module(NamedTuple):
+    callee: entry.Callee
+    text: str
+
+
+@functools.lru_cache(maxsize=512)
+def _module(work: Work, cpu: Cpu, is_checked: bool) -> _Module:
+    """Each kernel is a module of its own, so that it compiles once for all programs."""
+    function = templates.build(work, cpu)
+    text = kernel.to_llvm(function, cpu, is_checked=is_checked)
+    symbol = f"{templates.name(work)}_{xxhash.xxh3_128_hexdigest(text.encode())}"
+    callee = entry.Callee(symbol, function.chunk.extent, is_checked)
+    return _Module(callee, text.replace(kernel.NAME, f"@{symbol}"))
+
+
+class Lowering:
+    """One graph at each of its stages."""
+
+    def __init__(self, traced: Graph, options: Options) -> None:
+        self.traced, self.options = traced, options
+        self.assigned = assign(fold_constants(traced), options.policy, options.chip)
+        self.optimised = _optimise(self.assigned, options)
+        self.program = schedule(self.optimised)
+        self.memory = plan_memory(self.program.main)
+        self.records = Records(self.program)
+        launches = (step for step in self.records.step_numbers if isinstance(step, Launch))
+        self._modules = {
+            launch: _module(launch.work, options.cpu, options.checks_memory) for launch in launches
+        }
+
+    def _texts(self) -> list[str]:
+        callees = {launch: module.callee for launch, module in self._modules.items()}
+        main = entry.to_llvm(
+            self.program, self.memory, callees, self.records.step_numbers, self.options.cpu
+        )
+        return [main, *{module.text: None for module in self._modules.values()}]
+
+    def _loops_text(self) -> str:
+        works = {module.callee.symbol: launch.work for launch, module in self._modules.items()}
+        cpu = self.options.cpu
+        return "\n".join(loop_printer.to_text(s, templates.build(w, cpu)) for s, w in works.items())
+
+    def as_text(self, stage: str) -> str:
+        target = self.options.cpu.target
+        stages: dict[str, Callable[[], str]] = {
+            "traced": lambda: printer.to_text(self.traced),
+            "precision": lambda: printer.to_text(self.assigned),
+            "fused": self.records.to_text,
+            "loops": self._loops_text,
+            "llvm": lambda: "\n".join(self._texts()),
+            "asm": lambda: "\n".join(toolchain.assembly(text, target) for text in self._texts()),
+        }
+        if stage not in stages:
+            raise ArgumentError(f"{stage!r} is not a stage. Use one of: {', '.join(stages)}.")
+        return stages[stage]()
+
+    def object_code(self) -> list[toolchain.ObjectCode]:
+        return [toolchain.object_code(text, self.options.cpu.target) for text in self._texts()]
+
+    def executable(self) -> tuple[Executable, bool]:
+        """Also says whether LLVM had to run."""
+        if not self.options.cpu.runs_here():
+            raise UnsupportedError(
+                f"This machine cannot execute code for {self.options.cpu.target.cpu}. "
+                'Unset NPUJIT_CPU to run; lower(...).as_text("asm") works for any CPU.'
+            )
+        objects, records = self.object_code(), self.records
+        has_loop = any(isinstance(step, Loop) for step in records.step_numbers)
+        executable = Executable(
+            [each.code for each in objects],
+            [constant.resident() for constant in self.program.constants],
+            self.traced.output_types,
+            self.memory.arena_bytes,
+            records.kernels,
+            records.steps,
+            is_brief=not has_loop and sum(k.flops for k in records.kernels) < _BRIEF_OPERATIONS,
+        )
+        return executable, any(each.was_compiled for each in objects)
+
+
+def clear_caches() -> None:
+    _module.cache_clear()

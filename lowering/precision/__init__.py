@@ -1,0 +1,1 @@
+"""Precision policies, and the pass that applies one to a graph."""

@@ -1,0 +1,1 @@
+"""A program: kernel launches and control flow over buffers, and where those buffers live."""

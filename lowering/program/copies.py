@@ -1,0 +1,72 @@
+"""Drops a copy by computing its source in its target's place.
+
+This one rule makes kernels write outputs directly, loops update their carries in place, and
+`x.at[i].set(v)` cost only the update when `x` is not needed again.
+"""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import math
+
+from npujit.lowering.kernels.formula import Nest, Read, Reduce, Write, walk
+from npujit.lowering.loops.index import flatten
+from npujit.lowering.program.steps import Block, Buffer, Launch, Step, buffers_touched
+
+
+def drop_copies(block: Block) -> None:
+    uses: dict[Buffer, list[int]] = collections.defaultdict(list)
+    for position, step in enumerate(block.steps):
+        for buffer in buffers_touched(step):
+            uses[buffer].append(position)
+    local, dropped = set(block.temporaries), set()
+
+    for position in reversed(range(len(block.steps))):
+        if not (copy := _as_copy(block.steps[position])):
+            continue
+        source, target = copy
+        if source is not target:
+            born, later = uses[source][0], uses[target]
+            clashes = later[bisect.bisect_left(later, born) : bisect.bisect_left(later, position)]
+            is_in_place = clashes == [born] and _can_overwrite(block.steps[born], target, source)
+            if source not in local or uses[source][-1] > position or (clashes and not is_in_place):
+                continue
+            source.merged_into = target
+            uses[target] = sorted({*later, *uses.pop(source)})
+        dropped.add(position)
+    block.steps = [step for position, step in enumerate(block.steps) if position not in dropped]
+    block.temporaries = [buffer for buffer in block.temporaries if not buffer.merged_into]
+
+
+def _as_copy(step: Step) -> tuple[Buffer, Buffer] | None:
+    """The source and target of a step that does nothing but copy a whole buffer."""
+    if not isinstance(step, Launch) or not isinstance(step.work, Nest) or len(step.work.writes) > 1:
+        return None
+    (write,), extents = step.work.writes, [variable.extent for variable in step.work.variables]
+    if not isinstance(write.value, Read) or write.combine:
+        return None
+    source, target = step.arguments[write.value.slot], step.arguments[write.slot]
+    in_order = flatten([variable.index for variable in step.work.variables], extents)
+    is_whole = source.buffer.type.size == target.buffer.type.size == math.prod(extents)
+    if is_whole and write.index == write.value.index == in_order:
+        return source.buffer.storage(), target.buffer.storage()
+    return None
+
+
+def _can_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
+    """Whether a step that writes `new` reads each element of `old` only where it writes."""
+    if not isinstance(step, Launch) or not isinstance(step.work, Nest) or step.work.serial:
+        return False
+    nest, storage = step.work, [argument.buffer.storage() for argument in step.arguments]
+    if any(storage[write.slot] is old for write in nest.writes):
+        return False
+    reads = [e for e in walk(nest.expressions) if isinstance(e, Read) and storage[e.slot] is old]
+    accesses: list[Read | Write] = [*reads, *(w for w in nest.writes if storage[w.slot] is new)]
+    places = {
+        (access.index, step.arguments[access.slot].offset, nest.slots[access.slot].itemsize)
+        for access in accesses
+    }
+    # A sweep over more than a row would read rows that other chunks are overwriting.
+    sweeps = any(isinstance(e, Reduce) for e in walk(nest.expressions))
+    return len(places) == 1 and not sweeps

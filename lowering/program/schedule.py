@@ -1,0 +1,126 @@
+"""Turns a graph into steps. Values cross into loops, branches and outputs by plain copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from npujit.lowering import ops
+from npujit.lowering.fusion import formulas
+from npujit.lowering.fusion.plan import Group, plan
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering.kernels.formula import Nest, Read, Sort, Write
+from npujit.lowering.loops.index import Var
+from npujit.lowering.program.copies import drop_copies
+from npujit.lowering.program.steps import (
+    Argument,
+    Block,
+    Buffer,
+    Kernel,
+    Launch,
+    Loop,
+    Program,
+    Role,
+    Switch,
+)
+from npujit.runtime.dtypes import INT64, TensorType
+
+
+def schedule(graph: Graph) -> Program:
+    inputs = [Buffer(type, Role.INPUT) for type in graph.input_types]
+    outputs = [Buffer(type, Role.OUTPUT) for type in graph.output_types]
+    constants: dict[Constant, Buffer] = {}
+    return Program(constants, inputs, outputs, _Scheduler(constants).block(graph, inputs, outputs))
+
+
+class _Scheduler:
+    def __init__(self, constants: dict[Constant, Buffer]) -> None:
+        self._constants = constants
+        self._block = Block([], [])
+        self._buffers: dict[Node, list[Buffer]] = {}
+
+    def block(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Block:
+        self._buffers = {node: [buffer] for node, buffer in zip(graph.inputs, inputs, strict=True)}
+        stored, groups = plan(graph)
+        for node in graph.nodes:
+            if node in groups:
+                self._launch(node, groups[node], stored)
+            elif node.op is ops.result:
+                self._buffers[node] = [self._buffers[node.args[0]][node.attrs["position"]]]
+            elif node.op is ops.argsort:
+                self._sort(node)
+            elif node.op is ops.loop:
+                self._loop(node)
+            elif node.op is ops.switch:
+                self._switch(node)
+
+        # A loop's outputs are also its inputs, so all are read before any is written.
+        sources = [self._buffer(node) for node in graph.outputs]
+        overwritten = set(outputs)
+        for position, node in enumerate(graph.outputs):
+            if sources[position] in overwritten:
+                sources[position] = self._copy(node, sources[position], self._temporary(node.type))
+        for node, source, output in zip(graph.outputs, sources, outputs, strict=True):
+            self._copy(node, source, output)
+        drop_copies(self._block)
+        return self._block
+
+    def _temporary(self, type: TensorType) -> Buffer:
+        self._block.temporaries.append(Buffer(type))
+        return self._block.temporaries[-1]
+
+    def _results(self, node: Node) -> list[Buffer]:
+        if node not in self._buffers:
+            self._buffers[node] = [self._temporary(type) for type in node.types]
+        return self._buffers[node]
+
+    def _buffer(self, node: Node) -> Buffer:
+        if node.op is ops.constant:
+            return self._constants.setdefault(node.attrs["value"], Buffer(node.type, Role.CONSTANT))
+        return self._results(node)[0]
+
+    def _copy(self, node: Node, source: Buffer, target: Buffer) -> Buffer:
+        if node.type.size:
+            element = Var("x0", node.type.size)
+            write = Write(1, element.index, Read(0, element.index, node.dtype))
+            nest = Nest((node.dtype,) * 2, (element,) if node.type.size > 1 else (), (write,))
+            arguments = Argument(source), Argument(target)
+            self._block.steps.append(Launch(Kernel(node, []), nest, arguments))
+        return target
+
+    def _launch(self, node: Node, groups: Sequence[Group], stored: set[Node]) -> None:
+        kernel = Kernel(node, [])
+        for group in groups:
+            fused = formulas.describe(group, stored)
+            kernel.nodes += fused.nodes
+            arguments = tuple(
+                Argument(self._buffer(operand), offset * operand.dtype.itemsize)
+                for operand, offset in fused.operands
+            )
+            self._block.steps.append(Launch(kernel, fused.work, arguments, fused.index_checks))
+
+    def _sort(self, node: Node) -> None:
+        (keys,) = node.args
+        spare = [self._temporary(TensorType((2, *keys.shape), d)) for d in (keys.dtype, INT64)]
+        arguments = tuple(map(Argument, [self._buffer(keys), self._buffer(node), *spare]))
+        work = Sort(keys.dtype, keys.type.size // keys.shape[-1], keys.shape[-1])
+        self._block.steps.append(Launch(Kernel(node, [node]), work, arguments))
+
+    def _loop(self, node: Node) -> None:
+        fixed, count, carry = node.attrs["fixed"], node.attrs["count"], self._results(node)
+        for initial, buffer in zip(node.args[fixed:], carry, strict=True):
+            if initial.op is not ops.uninitialised:
+                self._copy(initial, self._buffer(initial), buffer)
+        counter = self._temporary(TensorType((), INT64))
+        inputs = [counter, *map(self._buffer, node.args[:fixed]), *carry]
+        body = _Scheduler(self._constants).block(node.attrs["body"], inputs, carry)
+        condition = carry[0] if count is None else None
+        self._block.steps.append(Loop(node.origin, counter, count, condition, body))
+
+    def _switch(self, node: Node) -> None:
+        selector, *operands = map(self._buffer, node.args)
+        branches = tuple(
+            _Scheduler(self._constants).block(branch, operands, self._results(node))
+            for branch in node.attrs["branches"]
+        )
+        self._block.steps.append(Switch(node.origin, selector, branches))

@@ -1,0 +1,116 @@
+"""The steps of a program."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.nodes import Node, Origin
+from npujit.lowering.kernels.formula import Work
+from npujit.runtime.dtypes import TensorType
+
+
+class Role(enum.Enum):
+    CONSTANT = enum.auto()
+    INPUT = enum.auto()
+    OUTPUT = enum.auto()
+    TEMPORARY = enum.auto()
+
+
+@dataclass(eq=False)
+class Buffer:
+    type: TensorType
+    role: Role = Role.TEMPORARY
+    merged_into: Buffer | None = None
+
+    def storage(self) -> Buffer:
+        """The buffer that really holds this one's bytes."""
+        buffer = self
+        while buffer.merged_into:
+            buffer = buffer.merged_into
+        if buffer is not self:
+            self.merged_into = buffer
+        return buffer
+
+
+class Argument(NamedTuple):
+    buffer: Buffer
+    offset: int = 0  # in bytes
+
+
+@dataclass(eq=False)
+class Kernel:
+    """The ops that were fused. It takes one launch, or one for each piece of its result."""
+
+    target: Node
+    nodes: list[Node]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    kernel: Kernel
+    work: Work
+    arguments: tuple[Argument, ...]
+    index_checks: tuple[Node, ...] = ()
+
+
+@dataclass(eq=False)
+class Block:
+    steps: list[Step]
+    temporaries: list[Buffer]  # dead outside this block
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Runs `body` `count` times or, with no count, while `condition` holds true."""
+
+    origin: Origin
+    counter: Buffer
+    count: int | None
+    condition: Buffer | None
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Switch:
+    origin: Origin
+    selector: Buffer
+    branches: tuple[Block, ...]
+
+
+Step: TypeAlias = Launch | Loop | Switch
+
+
+@dataclass(frozen=True)
+class Program:
+    constants: dict[Constant, Buffer]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    main: Block
+
+
+def nested_blocks(step: Step) -> Sequence[Block]:
+    if isinstance(step, Launch):
+        return ()
+    return (step.body,) if isinstance(step, Loop) else step.branches
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for block in nested_blocks(step):
+            yield from walk(block.steps)
+
+
+def buffers_touched(outer: Step) -> dict[Buffer, None]:
+    """The storage that a step reads or writes, at any depth, in a stable order."""
+    touched: list[Buffer | None] = []
+    for step in walk([outer]):
+        if isinstance(step, Launch):
+            touched += [argument.buffer for argument in step.arguments]
+        else:
+            touched += [step.counter, step.condition] if isinstance(step, Loop) else [step.selector]
+    return {buffer.storage(): None for buffer in touched if buffer}
