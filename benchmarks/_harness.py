@@ -1,0 +1,66 @@
+"""Times contestants in turn, round after round, so that noise falls on all of them alike."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from npujit.runtime.native.workers import usable_cores
+
+THREADS = usable_cores()
+_TURN_SECONDS = 0.05
+_SETTLE_SECONDS = 0.15  # OpenBLAS's threads spin for over 0.1 s after a call
+
+Contestants = Mapping[str, Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One figure, and the bounds that it is meant to keep."""
+
+    name: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+    detail: str = ""
+
+    @property
+    def is_met(self) -> bool:
+        too_low = self.at_least is not None and self.value < self.at_least
+        return not too_low and (self.at_most is None or self.value <= self.at_most)
+
+
+def race(
+    contestants: Contestants, rounds: int = 9, settle: float = _SETTLE_SECONDS
+) -> dict[str, float]:
+    """The median seconds a call of each contestant. Each must wait for its own result."""
+    repeats = {}
+    for name, call in contestants.items():
+        call()
+        repeats[name] = max(1, round(_TURN_SECONDS / _time(call, 3)))
+    samples: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, call in contestants.items():
+            time.sleep(settle)  # until the last contestant's threads are asleep
+            _time(call, -(-repeats[name] // 2))
+            samples[name].append(_time(call, repeats[name]))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _time(call: Callable[[], object], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def describe(seconds: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {time * 1e3:.4g} ms" for name, time in seconds.items())
+
+
+def against(name: str, peer: str, seconds: Mapping[str, float], at_least: float | None) -> Row:
+    """The peer's time over npujit's: above 1, npujit is faster."""
+    ratio = seconds[peer] / seconds["npujit"]
+    return Row(f"{name}: {peer} / npujit", ratio, at_least, detail=describe(seconds))

@@ -1,0 +1,3 @@
+from npujit.cli import main
+
+main(prog_name="npujit")

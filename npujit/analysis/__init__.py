@@ -1,0 +1,1 @@
+"""Measuring functions and models."""

@@ -1,0 +1,1 @@
+"""ascend.op_debug."""

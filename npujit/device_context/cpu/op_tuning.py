@@ -1,0 +1,1 @@
+"""cpu.op_tuning."""

@@ -1,0 +1,1 @@
+"""gpu.op_precision."""

@@ -1,0 +1,43 @@
+"""The process-wide settings, and how they combine with a call's into `Options`."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from npujit.lowering import cpus
+from npujit.lowering.options import ConvAlgorithms, Options
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.devices import Device
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """Replaced whole on each change. It is in every call's key, so no call runs stale code."""
+
+    policy: Policy = dataclasses.field(default_factory=Policy)
+    checks_memory: bool = False
+    timeout_seconds: int = 900
+    conv_algorithms: ConvAlgorithms = dataclasses.field(default_factory=ConvAlgorithms)
+
+
+current = Settings()
+_lock = threading.Lock()
+
+
+def update(change: Callable[[Settings], Settings]) -> None:
+    global current
+    with _lock:
+        current = change(current)
+
+
+def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:
+    """Later overlays win."""
+    policy = settings.policy
+    for overlay in overlays:
+        policy = overlay.applied_to(policy)
+    return Options(
+        policy, device.chip, cpus.selected(), settings.checks_memory, settings.conv_algorithms
+    )

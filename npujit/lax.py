@@ -1,0 +1,1 @@
+"""Control flow and dynamic slices, as in JAX."""

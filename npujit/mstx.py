@@ -1,0 +1,1 @@
+"""Marks and ranges for the profiler."""

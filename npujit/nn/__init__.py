@@ -1,0 +1,7 @@
+"""Neural-network functions. Each is one op, which computes in at least float32 and rounds once."""
+
+# ruff: noqa: F403, F401
+from npujit.nn.activations import erf, gelu, log_softmax, relu, sigmoid, silu, softmax
+from npujit.nn.convolution import *
+from npujit.nn.normalisation import layer_norm
+from npujit.nn.pooling import *

@@ -1,0 +1,1 @@
+"""Python in, graph out: arrays, traced values, and applying an op to either."""

@@ -1,0 +1,85 @@
+"""`Array`: an immutable array on a device, which queued work may still be computing."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from npujit.runtime import devices
+from npujit.runtime.devices import Device
+from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.stream import Task
+from npujit.tracing.tensor import Tensor
+
+
+class Array(Tensor):
+    __slots__ = ("__weakref__", "buffer", "device", "producer")
+
+    def __init__(self, buffer: NDArray, device: Device, producer: Task | None = None) -> None:
+        """Takes over `buffer`: nothing else may write to it, once `producer` has."""
+        self.buffer = buffer
+        self.device = device
+        self.producer = producer
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.buffer.shape, self.buffer.dtype)
+
+    def block_until_ready(self) -> Array:
+        """Waits for the work that computes this array, and raises its failure."""
+        if producer := self.producer:
+            producer.wait()
+            self.producer = None
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        view = self.block_until_ready().buffer.view()
+        view.flags.writeable = False
+        return np.asarray(view, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.block_until_ready().buffer.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.buffer.__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (np.asarray(self), self.device.kind, self.device.index)
+
+    def item(self, *index: Any) -> Any:
+        return np.asarray(self).item(*index)
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    def __index__(self) -> int:
+        return operator.index(np.asarray(self))
+
+    def __format__(self, specification: str) -> str:
+        return format(np.asarray(self), specification)
+
+    def __str__(self) -> str:
+        return str(np.asarray(self))
+
+    def __repr__(self) -> str:
+        values = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
+        return f"Array({values}, dtype={self.dtype}, device={self.device})"
+
+
+def _unpickle(values: NDArray, kind: str, index: int) -> Array:
+    """The receiving process may see fewer devices."""
+    visible = devices.devices(kind)
+    return Array(
+        np.array(values), visible[index] if index < len(visible) else devices.default_device()
+    )

@@ -1,0 +1,129 @@
+"""Applying ops: recorded while a trace is active, and otherwise computed at once with NumPy."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from npujit.lowering import ops
+from npujit.lowering.graph import interpreter
+from npujit.lowering.graph.nodes import Graph, Op, Origin
+from npujit.runtime import devices, dtypes
+from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.errors import NpujitError
+from npujit.tracing import surroundings
+from npujit.tracing.array import Array
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import Trace, Tracer, active_trace, inherited_origin
+
+# What an op takes. Promotion has already turned scalars and lists into NumPy arrays.
+Operand: TypeAlias = Tensor | NDArray
+
+
+def bind(op: Op, *operands: Operand, **attrs: Any) -> Tensor:
+    (result,) = bind_many(op, *operands, **attrs)
+    return result
+
+
+def bind_many(op: Op, *operands: Operand, **attrs: Any) -> list[Tensor]:
+    if trace := active_trace.get():
+        return [*trace.record(op, operands, attrs)]
+    values = [np.asarray(operand) for operand in operands]  # a leaked tracer raises here
+    op.infer(*(TensorType(value.shape, value.dtype) for value in values), **attrs)
+    result = interpreter.apply(op, values, attrs)
+    device = (
+        next((x.device for x in operands if isinstance(x, Array)), None) or devices.default_device()
+    )
+    hosts = [operand for operand in operands if isinstance(operand, np.ndarray)]
+    return [
+        Array(
+            value.copy() if any(np.may_share_memory(value, host) for host in hosts) else value,
+            device,
+        )
+        for value in (result if isinstance(result, list) else [result])
+    ]
+
+
+def tensor(x: Operand) -> Tensor:
+    """A NumPy array as a constant of the active trace, or else as an `Array`."""
+    if isinstance(x, Tracer):
+        return x
+    if trace := active_trace.get():
+        return Tracer(trace, trace.node_of(x))
+    return x if isinstance(x, Tensor) else Array(np.array(x), devices.default_device())
+
+
+class Signature(NamedTuple):
+    """All that a traced function may know about an argument."""
+
+    type: TensorType
+    is_weak: bool = False
+
+
+class Traced(NamedTuple):
+    """The graph's inputs are the function's arguments, then `captured`."""
+
+    graph: Graph
+    captured: list[Tracer]
+
+
+def trace_function(
+    function: Callable[..., Sequence[Operand]],
+    signatures: Sequence[Signature],
+    name: str,
+    known_values: Sequence[Operand] = (),
+) -> Traced:
+    """Records a function of flat arrays. With `known_values`, Python may branch on them."""
+    trace = Trace(name)
+    arguments = [
+        Tracer(trace, trace.parameter(type), is_weak=is_weak) for type, is_weak in signatures
+    ]
+    trace.known_inputs.update(zip(trace.builder.inputs, known_values, strict=False))
+    try:
+        with surroundings.replaced(active_trace, trace):
+            outputs = [trace.node_of(result) for result in function(*arguments)]
+    except NpujitError as error:
+        error.source = error.source or surroundings.failing_line(error.__traceback__)
+        raise
+    return Traced(trace.builder.finish(outputs), list(trace.captured.values()))
+
+
+def as_part_of(origin: Origin) -> contextlib.AbstractContextManager[None]:
+    """Ops traced in the block keep their own op types, and take all else from `origin`."""
+    return surroundings.replaced(inherited_origin, origin)
+
+
+def named_op(op_type: str, body: Callable[..., Any], *operands: Operand) -> Any:
+    """Applies `body`, which returns a tensor or a tuple of them, as one op of the graph.
+
+    Policies, errors and profiles see only that op. It computes in at least float32: 16-bit float
+    operands are widened, and its float32 results are then rounded once.
+    """
+    narrow = {operand.dtype for operand in operands if dtypes.is_narrow_float(operand.dtype)}
+    has_wide = any(dtypes.is_float(x.dtype) and x.dtype not in narrow for x in operands)
+    is_single = False
+
+    def widened(*args: Operand) -> list[Tensor]:
+        nonlocal is_single
+        results = body(*(_cast(x, dtypes.FLOAT32) if x.dtype in narrow else x for x in args))
+        is_single = not isinstance(results, tuple)
+        results = [results] if is_single else [*results]
+        if len(narrow) != 1 or has_wide:
+            return [*results]
+        return [_cast(x, *narrow) if x.dtype == dtypes.FLOAT32 else x for x in results]
+
+    if active_trace.get() is None:
+        results = widened(*map(tensor, operands))
+    else:
+        with as_part_of(Origin(op_type, op_type)):
+            signatures = [Signature(TensorType(x.shape, x.dtype)) for x in operands]
+            graph, captured = trace_function(widened, signatures, op_type)
+        results = bind_many(ops.named, *operands, *captured, body=graph, op_type=op_type)
+    return results[0] if is_single else tuple(results)
+
+
+def _cast(x: Operand, dtype: dtypes.DType) -> Tensor:
+    return bind(ops.cast, x, dtype=dtype)

@@ -1,0 +1,76 @@
+"""What a node remembers of the Python around it: scope, precision blocks, ranges and line."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, TypeVar
+
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.errors import ArgumentTypeError, Source
+
+_Item = TypeVar("_Item")
+
+# Each is a stack, outermost first. Context variables are per thread and per asyncio task.
+scopes: ContextVar[tuple[str, ...]] = ContextVar("npujit_scopes", default=())
+precision_blocks: ContextVar[tuple[Overlay, ...]] = ContextVar("npujit_precision", default=())
+ranges: ContextVar[tuple[Any, ...]] = ContextVar("npujit_ranges", default=())
+STACKS: tuple[ContextVar[Any], ...] = (scopes, precision_blocks, ranges)
+
+
+@contextlib.contextmanager
+def replaced(variable: ContextVar[_Item], value: _Item) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextlib.contextmanager
+def pushed(stack: ContextVar[tuple[_Item, ...]], item: _Item) -> Iterator[None]:
+    with replaced(stack, (*stack.get(), item)):
+        yield
+
+
+def scope(name: str) -> contextlib._GeneratorContextManager[None]:
+    """Prefixes the names of the ops traced in the block: `block3/Softmax_1`."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"A scope's name is a string, not {name!r}.")
+    return pushed(scopes, name)
+
+
+def precision(
+    policy_or_mode: Policy | str | None = None, **fields: Any
+) -> contextlib._GeneratorContextManager[None]:
+    """Changes the precision policy for the calls made, or the ops traced, in the block."""
+    return pushed(precision_blocks, Overlay.of(policy_or_mode, **fields))
+
+
+@functools.cache
+def _is_users(filename: str) -> bool:
+    packages = ("npujit", "npujit.lowering", "npujit.runtime", "numpy")
+    folders = tuple(sys.modules[package].__path__[0] + os.sep for package in packages)
+    return filename != contextlib.__file__ and not filename.startswith(folders)
+
+
+def calling_line() -> Source | None:
+    """The innermost line on the stack that is not npujit's or NumPy's."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and not _is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame and Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def failing_line(traceback: TracebackType | None) -> Source | None:
+    line = None
+    while traceback is not None:
+        if _is_users(filename := traceback.tb_frame.f_code.co_filename):
+            line = Source(filename, traceback.tb_lineno)
+        traceback = traceback.tb_next
+    return line

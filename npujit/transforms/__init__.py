@@ -1,0 +1,1 @@
+"""grad, vmap and control flow."""

@@ -1,0 +1,1 @@
+"""How convolutions differentiate and batch."""

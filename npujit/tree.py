@@ -1,0 +1,200 @@
+"""Pytrees: nested tuples, lists, dicts, namedtuples and registered classes, as in JAX.
+
+Leaves of a dict come in sorted key order, and a rebuilt dict keeps its own. None holds no leaves.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+
+_Class = TypeVar("_Class", bound=type)
+IsLeaf = Callable[[Any], bool] | None
+_DEEPEST = 200
+
+
+class _Container(NamedTuple):
+    take_apart: Callable[[Any], tuple[Iterable[Any], Any]]  # into children and static data
+    put_together: Callable[[Any, Sequence[Any]], Any]
+
+
+def _sorted(keys: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(keys)
+    except TypeError:  # keys of mixed types
+        return sorted(keys, key=repr)
+
+
+def _take_dict_apart(mapping: dict[Any, Any]) -> tuple[list[Any], Hashable]:
+    return [mapping[key] for key in _sorted(mapping)], tuple(mapping)
+
+
+def _put_dict_together(keys: Sequence[Any], children: Sequence[Any]) -> dict[Any, Any]:
+    mapping = dict.fromkeys(keys)
+    mapping.update(zip(_sorted(keys), children, strict=True))
+    return mapping
+
+
+_CONTAINERS: dict[type, _Container] = {
+    tuple: _Container(lambda x: (x, None), lambda _, children: tuple(children)),
+    list: _Container(lambda x: (x, None), lambda _, children: list(children)),
+    type(None): _Container(lambda _: ((), None), lambda *_: None),
+    dict: _Container(_take_dict_apart, _put_dict_together),
+    collections.OrderedDict: _Container(
+        lambda x: (x.values(), tuple(x)),
+        lambda keys, children: collections.OrderedDict(zip(keys, children, strict=True)),
+    ),
+    collections.defaultdict: _Container(
+        lambda x: (_take_dict_apart(x)[0], (x.default_factory, tuple(x))),
+        lambda data, children: collections.defaultdict(
+            data[0], _put_dict_together(data[1], children)
+        ),
+    ),
+}
+_NAMEDTUPLE = _Container(lambda x: (x, type(x)), lambda cls, children: cls(*children))
+
+
+def _container(cls: type) -> _Container | None:
+    is_namedtuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return _CONTAINERS.get(cls) or (_NAMEDTUPLE if is_namedtuple else None)
+
+
+class TreeDef(NamedTuple):
+    """A tree without its leaves. Equality includes the order of dict keys; `matches` does not."""
+
+    container: type | None = None  # None for a leaf
+    data: Any = None
+    children: tuple[TreeDef, ...] = ()
+
+    @property
+    def num_leaves(self) -> int:
+        return sum(child.num_leaves for child in self.children) if self.container else 1
+
+    def _has_same_root(self, other: TreeDef) -> bool:
+        same_data = (
+            set(self.data) == set(other.data)
+            if self.container is other.container is dict
+            else self.data == other.data
+        )
+        return (
+            self.container is other.container
+            and same_data
+            and len(self.children) == len(other.children)
+        )
+
+    def matches(self, other: TreeDef) -> bool:
+        return self._has_same_root(other) and builtins.all(
+            builtins.map(TreeDef.matches, self.children, other.children)
+        )
+
+    def flatten_up_to(self, tree: Any) -> list[Any]:
+        """The subtrees of `tree` that stand where this one has leaves."""
+        if self.container is None:
+            return [tree]
+        children, root = flatten(tree, lambda x: x is not tree)
+        if not self._has_same_root(root):
+            raise ArgumentError(f"Expected a tree shaped like {self}, and got {structure(tree)}.")
+        pairs = zip(self.children, children, strict=True)
+        return [part for inner, child in pairs for part in inner.flatten_up_to(child)]
+
+    def unflatten(self, leaves: Iterable[Any]) -> Any:
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.container is None:
+            return next(leaves)
+        children = [
+            child._build(leaves) if child.container else next(leaves) for child in self.children
+        ]
+        return _CONTAINERS.get(self.container, _NAMEDTUPLE).put_together(self.data, children)
+
+    def __repr__(self) -> str:
+        if self.container is not None and self.container not in _BUILT_IN:
+            return f"{self.container.__name__}{list(self.children)}"
+        if self.container is None:
+            return "*"
+        return repr(_CONTAINERS[self.container].put_together(self.data, self.children))
+
+
+_BUILT_IN = frozenset(_CONTAINERS)
+LEAF = TreeDef()
+
+
+def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
+    found: list[Any] = []
+    return found, _collect(tree, found, is_leaf, 0)
+
+
+def _collect(node: Any, found: list[Any], is_leaf: IsLeaf, depth: int) -> TreeDef:
+    container = _container(type(node))
+    if container is None or (is_leaf and is_leaf(node)):
+        found.append(node)
+        return LEAF
+    if depth > _DEEPEST:
+        raise ArgumentError(f"A pytree may nest {_DEEPEST} deep. Does this one contain itself?")
+    children, data = container.take_apart(node)
+    inner = [_collect(child, found, is_leaf, depth + 1) for child in children]
+    return TreeDef(type(node), data, tuple(inner))
+
+
+def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
+    leaves = list(leaves)
+    if len(leaves) != treedef.num_leaves:
+        raise ArgumentError(f"{treedef} has {treedef.num_leaves} leaves, not {len(leaves)}.")
+    return treedef.unflatten(leaves)
+
+
+def leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
+    return flatten(tree, is_leaf)[0]
+
+
+def structure(tree: Any, is_leaf: IsLeaf = None) -> TreeDef:
+    return flatten(tree, is_leaf)[1]
+
+
+def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+    """A tree like `tree`, of `f` applied to the matching leaves of all the trees."""
+    found, treedef = flatten(tree, is_leaf)
+    return treedef.unflatten([*builtins.map(f, found, *(treedef.flatten_up_to(r) for r in rest))])
+
+
+def reduce(
+    function: Callable[[Any, Any], Any], tree: Any, *initializer: Any, is_leaf: IsLeaf = None
+) -> Any:
+    return functools.reduce(function, leaves(tree, is_leaf), *initializer)
+
+
+def all(tree: Any) -> bool:
+    return builtins.all(leaves(tree))
+
+
+def register_pytree_node(
+    cls: type,
+    flatten_func: Callable[[Any], tuple[Iterable[Any], Hashable]],
+    unflatten_func: Callable[[Any, Sequence[Any]], Any],
+) -> None:
+    _CONTAINERS[cls] = _Container(flatten_func, unflatten_func)
+
+
+def register_dataclass(cls: _Class) -> _Class:
+    """Fields are children, except those declared with `metadata={"static": True}`."""
+    if not dataclasses.is_dataclass(cls):
+        raise ArgumentTypeError(f"{cls.__name__} is not a dataclass. Use register_pytree_node.")
+    fields = [field for field in dataclasses.fields(cls) if field.init]
+    static = [field.name for field in fields if field.metadata.get("static")]
+    names = [field.name for field in fields if field.name not in static]
+    register_pytree_node(
+        cls,
+        lambda x: (
+            [getattr(x, name) for name in names],
+            tuple(getattr(x, name) for name in static),
+        ),
+        lambda data, children: cls(**dict(zip(names + static, [*children, *data], strict=True))),
+    )
+    return cls
