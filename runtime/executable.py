@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +42,10 @@ class KernelRecord:
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
     flops: int
+    ranges: tuple[Hashable, ...] = ()  # the mstx annotations that its ops were traced under
+    core: str = "AI_VECTOR_CORE"  # the unit that the chip would run it on
+    operand_format: str = ""  # what a cube kernel rounds its operands to, such as "hf32"
+    note: str = ""
 
     def __str__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
