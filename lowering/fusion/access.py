@@ -91,13 +91,15 @@ def shifted(
 
 
 def is_renumbering(node: Node) -> bool:
-    return node.op.kind is Kind.VIEW or node.op in (ops.gather, ops.dynamic_slice)
+    return node.op.kind is Kind.VIEW or node.op in (ops.gather, ops.dynamic_slice, ops.materialise)
 
 
 def source_of(node: Node, point: Coordinates, resolve: Resolve) -> Coordinates:
     """For a renumbering, the coordinates in its first operand of the element at `point`."""
     shape, attrs = node.args[0].shape, node.attrs
     match node.op:
+        case ops.materialise:
+            return point
         case ops.reshape:
             return reshaped(point, node.shape, shape)
         case ops.transpose:

@@ -49,10 +49,10 @@ class _Describer:
 
     def describe(self) -> Fused:
         group, piece = self._group, self._group.piece
-        value = self._element(piece.source, piece.read)
-        writes = [
-            Write(*self._address(group.target, piece.place(self._resolve)), value, piece.combine)
-        ]
+        writes = []
+        for source, read, place in piece.moves:
+            value, where = self._element(source, read), place(self._resolve)
+            writes.append(Write(*self._address(group.target, where), value, piece.combine))
         for node, point in group.also_stores.items():
             writes.append(Write(*self._address(node, point), self._element(node, point)))
         if group.product:

@@ -6,9 +6,11 @@ straight into place. An update is a copy, which the memory plan drops where it c
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from npujit.lowering import ops
 from npujit.lowering.fusion import access
@@ -17,15 +19,24 @@ from npujit.lowering.graph.nodes import Kind, Node
 from npujit.lowering.loops.index import Coordinates, Index, Var, flatten
 from npujit.runtime.dtypes import Shape
 
+_MOST_SIBLINGS = 64
+_MOST_SEARCHED = 400
 
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """For each point of the domain, `source[read]` goes to `place` in the stored node."""
 
-    variables: tuple[Var, ...]
+class Move(NamedTuple):
+    """`source[read]` goes to `place` in the stored node."""
+
     source: Node
     read: Coordinates
     place: Callable[[Resolve], Coordinates]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Makes its moves at each point of a domain."""
+
+    variables: tuple[Var, ...]
+    moves: tuple[Move, ...]
     combine: str | None = None
     serial: frozenset[Var] = frozenset()
     reads_back: bool = False  # the source is what earlier pieces stored
@@ -52,10 +63,7 @@ def pieces(node: Node) -> Iterator[Piece]:
     if not is_assembled(node):
         yield _whole(node)
     elif node.op is ops.concatenate:
-        offsets = [0] * len(node.shape)
-        for part in node.args:
-            yield _block(part, part.shape, tuple(offsets))
-            offsets[node.attrs["axis"]] += part.shape[node.attrs["axis"]]
+        yield from _concatenation(node)
     elif node.op is ops.pad:
         yield from _padding(node)
     else:
@@ -72,13 +80,42 @@ def _whole(node: Node) -> Piece:
         shape = node.args[0].shape
     variables, point = access.domain(shape)
     point = access.reshaped(point, shape, node.shape)
-    return Piece(variables, node, point, lambda _: point)
+    return Piece(variables, (Move(node, point, lambda _: point),))
 
 
 def _block(source: Node, shape: Shape, offsets: Shape) -> Piece:
     variables, point = access.domain(shape)
     place = tuple(c + offset for c, offset in zip(point, offsets, strict=True))
-    return Piece(variables, source, point if source.shape else (), lambda _: place)
+    return Piece(variables, (Move(source, point if source.shape else (), lambda _: place),))
+
+
+def _concatenation(node: Node) -> list[Piece]:
+    blocks, offsets = [], [0] * len(node.shape)
+    for part in node.args:
+        blocks.append(_block(part, part.shape, tuple(offsets)))
+        offsets[node.attrs["axis"]] += part.shape[node.attrs["axis"]]
+    if not _are_siblings(node.args):
+        return blocks
+    return [Piece(blocks[0].variables, tuple(block.moves[0] for block in blocks))]
+
+
+def _are_siblings(parts: Sequence[Node]) -> bool:
+    """Whether parts of one shape are computed from the same data, and so best in one nest."""
+    if not 1 < len(parts) <= _MOST_SIBLINGS or len({part.shape for part in parts}) > 1:
+        return False
+    return not _ingredients(parts[0]).isdisjoint(_ingredients(parts[1]))
+
+
+def _ingredients(part: Node) -> set[Node]:
+    found, pending = {part}, [part]
+    while pending and len(found) < _MOST_SEARCHED:
+        node = pending.pop()
+        if node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and node.op is not ops.materialise:
+            pending += (arg for arg in node.args if arg not in found)
+            found.update(node.args)
+    return {
+        node for node in found if node.op is not ops.broadcast and node.type.size >= part.type.size
+    }
 
 
 def _padding(node: Node) -> Iterator[Piece]:
@@ -101,25 +138,17 @@ def _update(node: Node) -> Iterator[Piece]:
                 tuple(n - (a == axis) for a, n in enumerate(node.shape))
             )
             after = tuple(c + int(a == axis) for a, c in enumerate(point))
-            combine, serial = node.attrs["combine"], point[axis].variables
-            yield Piece(variables, node, point, lambda _: after, combine, serial, reads_back=True)
+            moves, serial = (Move(node, point, lambda _: after),), point[axis].variables
+            yield Piece(variables, moves, node.attrs["combine"], serial, reads_back=True)
         return
     _, update, *indices = node.args
     variables, point = access.domain(update.shape)
     if node.op is ops.dynamic_update_slice:
-        yield Piece(
-            variables,
-            update,
-            point,
-            lambda resolve: access.shifted(node.shape, update.shape, indices, point, resolve),
-        )
+        place = functools.partial(access.shifted, node.shape, update.shape, indices, point)
+        yield Piece(variables, (Move(update, point, place),))
         return
+    move = Move(update, point, functools.partial(access.looked_up, node, indices, point))
+    combine = None if node.attrs["combine"] == "set" else node.attrs["combine"]
     # Indices may repeat, so they are taken in order.
-    yield Piece(
-        variables,
-        update,
-        point,
-        lambda resolve: access.looked_up(node, indices, point, resolve),
-        None if node.attrs["combine"] == "set" else node.attrs["combine"],
-        frozenset(v for c in point[: len(indices[0].shape)] for v in c.variables),
-    )
+    serial = frozenset(v for c in point[: len(indices[0].shape)] for v in c.variables)
+    yield Piece(variables, (move,), combine, serial)

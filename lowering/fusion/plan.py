@@ -100,7 +100,7 @@ class _Planner:
             self.plan.stored.add(node)
         elif node.op.kind is Kind.SOURCE and node.op is not ops.iota:
             self.plan.stored.add(node)
-        elif node in self._whole_operands or is_assembled(node):
+        elif node in self._whole_operands or is_assembled(node) or node.op is ops.materialise:
             self._start_groups(node, position)
         elif node not in self._outputs and self._should_inline(node, demands):
             for demand in demands:
@@ -144,12 +144,13 @@ class _Planner:
         for number, piece in enumerate(pieces(node)):
             group = Group(node, piece, (position, number))
             self.plan.groups[node].append(group)
-            demand = _Demand(group, piece.variables, piece.read, is_operand=False)
-            piece.place(self._resolver(demand))
-            if piece.source is not node:
-                self._demand(piece.source, demand)
-            elif not piece.reads_back:
-                self._inline(node, demand)
+            for source, read, place in piece.moves:
+                demand = _Demand(group, piece.variables, read, is_operand=False)
+                place(self._resolver(demand))
+                if source is not node:
+                    self._demand(source, demand)
+                elif not piece.reads_back:
+                    self._inline(node, demand)
 
     def _demand(self, node: Node, demand: _Demand) -> None:
         loops = demand.loops[: access.loop_depth(demand.point)]
@@ -192,6 +193,7 @@ def _is_free(node: Node) -> bool:
 
 def _is_full(demand: _Demand, slack: int = 1) -> bool:
     group, index_length = demand.group, sum(len(c.key) for c in demand.point)
+    slack += len(group.piece.moves) // 4
     is_large = group.nodes >= slack * _MOST_NODES or group.cost >= slack * _MOST_COST
     return is_large or index_length > _LONGEST_INDEX
 
@@ -213,6 +215,8 @@ def _expression_costs(graph: Graph) -> dict[Node, int]:
     for node in graph.nodes:
         if node.op.kind in (Kind.REDUCTION, Kind.CONTRACTION):
             costs[node] = _MOST_COST
+        elif node.op is ops.materialise:
+            costs[node] = 0
         elif node.op.kind is Kind.ELEMENTWISE or access.is_renumbering(node):
             own = 0 if _is_free(node) else node.op.cost
             costs[node] = min(_MOST_COST, own + sum(costs[arg] for arg in node.args))

@@ -46,6 +46,8 @@ class Precision(NamedTuple):
     operand_format: str
     result_format: str
     reason: str
+    core: str = "AI_VECTOR_CORE"  # or "AI_CORE" (the Cube unit), or "AI_CPU"
+    implementation: str = "exact"
 
 
 class Origin(NamedTuple):
@@ -57,6 +59,7 @@ class Origin(NamedTuple):
     precision_blocks: tuple[Hashable, ...] = ()  # open when it was traced, outermost first
     ranges: tuple[Hashable, ...] = ()  # likewise, the mstx ranges
     precision: Precision | None = None
+    note: str = ""  # a pass's choice, such as "algorithm=winograd", shown with the kernel
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

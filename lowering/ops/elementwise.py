@@ -110,6 +110,8 @@ arctanh = _op("arctanh", "Atanh", _FLOAT, 40)
 hypot = _op("hypot", "Hypot", _FLOAT, 16)
 
 stop_gradient = _op("stop_gradient", "StopGradient", _ANY, 0, reference=lambda x: x)
+# A pass's way to tell fusion that a value must be stored.
+materialise = _op("materialise", "TensorMove", _ANY, 0, reference=lambda x: x)
 
 
 def _select_type(condition: TensorType, yes: TensorType, no: TensorType) -> TensorType:

@@ -9,7 +9,7 @@ from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32
 
 _COMPUTING_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
-_MOVE_BITS = (ops.cast, ops.bitcast, ops.stop_gradient)
+_MOVE_BITS = (ops.cast, ops.bitcast, ops.stop_gradient, ops.materialise)
 
 
 def legalise(graph: Graph) -> Graph:

@@ -58,10 +58,9 @@ class Records:
             elif step.kernel not in shown:
                 shown.add(step.kernel)
                 number = self._kernel_numbers[step.kernel]
-                yield f"{indent}kernel {number}: {self.kernels[number]}"
-                yield from (
-                    f"{indent}  {op.name} ({op.op_type})" for op in self.kernels[number].ops
-                )
+                record = self.kernels[number]
+                yield f"{indent}kernel {number}: {record} {record.note}".rstrip()
+                yield from (f"{indent}  {op.name} ({op.op_type})" for op in record.ops)
 
 
 def _op_record(origin: Origin) -> OpRecord:
@@ -84,6 +83,7 @@ def _kernel_record(kernel: Kernel, launches: Sequence[Launch]) -> KernelRecord:
         for slot, (buffer, _) in enumerate(launch.arguments):
             (written if slot in targets else read)[buffer] = buffer.type
     origin = _main_node(kernel).origin
+    origins = [node.origin for node in kernel.nodes]
     return KernelRecord(
         name=origin.name if kernel.nodes else f"{origin.name}/Copy",
         template=templates.name(
@@ -94,4 +94,8 @@ def _kernel_record(kernel: Kernel, launches: Sequence[Launch]) -> KernelRecord:
         inputs=tuple(spec for buffer, spec in read.items() if buffer not in written),
         outputs=tuple(written.values()),
         flops=sum(templates.operations(launch.work) for launch in launches),
+        ranges=tuple({open_range: None for each in origins for open_range in each.ranges}),
+        core=origin.precision.core if origin.precision else "AI_VECTOR_CORE",
+        operand_format=origin.precision.operand_format if origin.precision else "",
+        note=" ".join({each.note: None for each in origins if each.note}),
     )

@@ -2,24 +2,95 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from npujit import numpy as xp
 from npujit.nn.activations import as_float
+from npujit.runtime.dtypes import Shape
+from npujit.runtime.errors import ArgumentError, ShapeError
 from npujit.tracing import promotion
-from npujit.tracing.bind import named_op
+from npujit.tracing.bind import Operand, named_op
 from npujit.tracing.tensor import Tensor
 
 
-def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
-    """Normalises over the last axis."""
-    given = [promotion.operand(p) for p in (weight, bias) if p is not None]
+def _normalisation(
+    op_type: str, normalise: Callable[..., Tensor], x: Operand, shape: Shape, **parameters: Any
+) -> Tensor:
+    """`normalise(x, **statistics) * weight + bias`, with each given parameter put in `shape`."""
+    given = {name: promotion.operand(p) for name, p in parameters.items() if p is not None}
+    lengths = [n for n in shape if n != 1]
+    for name, parameter in given.items():
+        if [n for n in parameter.shape if n != 1] not in ([], lengths):
+            raise ShapeError(
+                f"{op_type}: {name} has shape {parameter.shape}, but an input of shape {x.shape} "
+                f"needs one of shape ({shape[0]},)."
+            )
 
-    def body(x: Tensor, *parameters: Tensor) -> Tensor:
-        centred = xp.subtract(x, xp.mean(x, -1, keepdims=True))
-        y = centred * (1 / xp.sqrt(xp.mean(centred * centred, -1, keepdims=True) + eps))
-        y = y if weight is None else y * parameters[0]
-        return y if bias is None else y + parameters[-1]
+    def body(x: Tensor, *values: Tensor) -> Tensor:
+        shaped = {
+            name: value.reshape(shape if value.size > 1 else value.shape)
+            for name, value in zip(given, values, strict=True)
+        }
+        weight, bias = shaped.pop("weight", None), shaped.pop("bias", None)
+        y = normalise(x, **shaped)
+        y = y if weight is None else y * weight
+        return y if bias is None else y + bias
 
-    result: Tensor = named_op("LayerNorm", body, as_float(x), *given)
+    result: Tensor = named_op(op_type, body, x, *given.values())
     return result
+
+
+def _inverse_root_mean_square(x: Tensor, axis: Any, eps: float) -> Tensor:
+    return 1 / xp.sqrt(xp.mean(x * x, axis, keepdims=True) + eps)
+
+
+def _standardised(x: Tensor, axis: Any, eps: float) -> Tensor:
+    centred = x - xp.mean(x, axis, keepdims=True)
+    return centred * _inverse_root_mean_square(centred, axis, eps)
+
+
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
+    """Gives the last axis mean 0 and variance 1, then scales and shifts it."""
+    x = as_float(x)
+    return _normalisation(
+        "LayerNorm", lambda x: _standardised(x, -1, eps), x, x.shape[-1:], weight=weight, bias=bias
+    )
+
+
+def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Tensor:
+    """Divides by the root mean square of the last axis, then scales it."""
+
+    def normalise(x: Tensor) -> Tensor:
+        return x * _inverse_root_mean_square(x, -1, eps)
+
+    x = as_float(x)
+    return _normalisation("RmsNorm", normalise, x, x.shape[-1:], weight=weight)
+
+
+def batch_norm(
+    x: Any,
+    mean: Any = None,
+    var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel, axis 1, by `mean` and `var`, or else by the batch's own."""
+    x = as_float(x)
+    if x.ndim < 2:
+        raise ShapeError(
+            f"BatchNorm needs an input (batch, channels, ...), and got shape {x.shape}."
+        )
+    if (mean is None) != (var is None):
+        raise ArgumentError("BatchNorm takes both mean and var, or neither to use the batch's own.")
+
+    def normalise(x: Tensor, mean: Any = None, var: Any = None) -> Tensor:
+        if mean is None:
+            return _standardised(x, (0, *range(2, x.ndim)), eps)
+        return xp.subtract(x, mean) * (1 / xp.sqrt(var + eps))
+
+    shape = (x.shape[1], *[1] * (x.ndim - 2))
+    return _normalisation(
+        "BatchNorm", normalise, x, shape, mean=mean, var=var, weight=weight, bias=bias
+    )
