@@ -121,8 +121,7 @@ class _Planner:
             return True
         if any(demand.is_operand for demand in demands):
             # Packing rounds what is in memory anyway. Other values are rounded as they are stored.
-            is_rounding = node.op in (ops.cast, ops.round_mantissa)
-            return is_rounding and self._expression_cost[node.args[0]] == 0
+            return node.op in ops.ROUNDINGS and self._expression_cost[node.args[0]] == 0
         demand, is_once = demands[0], len(demands) == 1 and demands[0].evaluations <= node.type.size
         if node.op.kind is Kind.CONTRACTION:
             return is_once and demand.group.product is None and demand.visits_in_order(node)

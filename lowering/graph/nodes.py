@@ -60,6 +60,7 @@ class Origin(NamedTuple):
     ranges: tuple[Hashable, ...] = ()  # likewise, the mstx ranges
     precision: Precision | None = None
     note: str = ""  # a pass's choice, such as "algorithm=winograd", shown with the kernel
+    derives_from: str = ""  # on a gradient's ops, the op type of the forward op that is named
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

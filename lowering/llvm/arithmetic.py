@@ -127,4 +127,5 @@ FUNCTIONS: dict[str, Callable[..., Vec]] = {
     "right_shift": _shift(operator.rshift),
     "select": Vec.select,
     "round_mantissa": conversions.round_mantissa,
+    "saturate": conversions.saturate,
 }

@@ -95,3 +95,8 @@ def _to_odd_float32(x: Vec) -> Vec:
 def round_mantissa(x: Vec, bits: int) -> Vec:
     unit = 1 << (23 - bits)
     return x.is_nan().select(x, ((x.as_integer() + unit // 2) & -unit).view(FLOAT32))
+
+
+def saturate(x: Vec, limit: float) -> Vec:
+    below = (x < limit).select(x, limit)
+    return x.is_nan().select(0, (below > -limit).select(below, -limit))

@@ -138,6 +138,16 @@ def _round_mantissa(x: NDArray, bits: int) -> NDArray:
     return np.where(np.isnan(x), x, rounded.view(FLOAT32))
 
 
+def _saturate_type(x: TensorType, limit: float) -> TensorType:
+    require(x.dtype == FLOAT32, "saturate", "float32", x)
+    return x
+
+
+def _saturate(x: NDArray, limit: float) -> NDArray:
+    """What lies past `limit` becomes `limit` with its sign, and NaN becomes 0."""
+    return np.where(np.isnan(x), np.float32(0), np.clip(x, -limit, limit))
+
+
 select = Op("select", Kind.ELEMENTWISE, "Select", _select_type, np.where)
 cast = Op(
     "cast",
@@ -150,3 +160,5 @@ bitcast = Op("bitcast", Kind.ELEMENTWISE, "Bitcast", _bitcast_type, lambda x, dt
 round_mantissa = Op(
     "round_mantissa", Kind.ELEMENTWISE, "Cast", _round_mantissa_type, _round_mantissa, cost=3
 )
+saturate = Op("saturate", Kind.ELEMENTWISE, "Cast", _saturate_type, _saturate, cost=3)
+ROUNDINGS = (cast, round_mantissa, saturate)

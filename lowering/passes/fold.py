@@ -11,7 +11,6 @@ from npujit.lowering.graph.nodes import Graph, Kind, Node
 _MOST_GROWTH = 2**16  # elements that a folded result may have where its operands have fewer
 _MOST_ARITHMETIC = 2**22  # elements; past this, only views and roundings fold
 _REPEATING = (ops.broadcast, ops.windows, ops.iota)  # larger as data than as a node
-_ROUNDINGS = (ops.cast, ops.round_mantissa)
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -26,7 +25,7 @@ def fold(node: Node, build: Builder) -> Node | None:
     if node.op.kind is Kind.REDUCTION and node.args[0].type.size > _MOST_ARITHMETIC:
         return None
     stored = max(_stored_size(arg) for arg in node.args)
-    is_light = node.op.kind is Kind.VIEW or node.op in _ROUNDINGS
+    is_light = node.op.kind is Kind.VIEW or node.op in ops.ROUNDINGS
     if node.type.size > max(stored, _MOST_GROWTH) or (stored > _MOST_ARITHMETIC and not is_light):
         return None
     if stored == 1 and node.type.size > 1 and node.op.kind is not Kind.INDEXED:

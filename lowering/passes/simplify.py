@@ -24,7 +24,8 @@ def simplify(graph: Graph) -> Graph:
 def _simplify(node: Node, build: Builder) -> Node | None:
     if node.op.kind in (Kind.SOURCE, Kind.CONTROL):
         return None
-    for rule in (_drop_empty, _BY_OP.get(node.op), _BY_KIND.get(node.op.kind), fold):
+    by_op, by_kind = _BY_OP.get(node.op), _BY_KIND.get(node.op.kind)
+    for rule in (_drop_empty, by_op, by_kind, _widen_after_view, _fold_unless_weight):
         if rule and (replacement := rule(node, build)):
             return replacement
     return None
@@ -116,6 +117,25 @@ def _merge_casts(node: Node, build: Builder) -> Node | None:
     if x.op is ops.cast and is_widening(x.args[0].dtype, x.dtype) and x.args[0].dtype == node.dtype:
         return x.args[0]
     return None
+
+
+def _widens_narrow_float(node: Node) -> bool:
+    is_cast = node.op is ops.cast and node.dtype == dtypes.FLOAT32
+    return is_cast and dtypes.is_narrow_float(node.args[0].dtype)
+
+
+def _widen_after_view(node: Node, build: Builder) -> Node | None:
+    """Brings the cast next to its user, where it may cancel, and lets a narrow weight fold."""
+    is_view = node.op.kind is Kind.VIEW and node.op is not ops.broadcast
+    if not is_view or not _widens_narrow_float(node.args[0]):
+        return None
+    return build.cast(build.like(node, node.args[0].args), node.dtype)
+
+
+def _fold_unless_weight(node: Node, build: Builder) -> Node | None:
+    """A 16-bit matrix stays narrow in memory, and is widened as it is read."""
+    is_matrix = sum(extent > 1 for extent in node.shape) > 1
+    return None if is_matrix and _widens_narrow_float(node) else fold(node, build)
 
 
 def _expand_small_power(node: Node, build: Builder) -> Node | None:
