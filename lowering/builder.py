@@ -57,8 +57,11 @@ class Builder:
         self.origin = before
         return [values[node] for node in body.outputs]
 
-    def constant(self, value: Any, dtype: DType | None = None) -> Node:
-        return self(ops.constant, value=Constant.of(np.asarray(value, dtype)))
+    def constant(
+        self, value: Any, dtype: DType | None = None, *, is_immutable: bool = False
+    ) -> Node:
+        constant = Constant.of(np.asarray(value, dtype), is_immutable=is_immutable)
+        return self(ops.constant, value=constant)
 
     def full(self, type: TensorType, value: float) -> Node:
         return self.broadcast(self.constant(value, type.dtype), type.shape)

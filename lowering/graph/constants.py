@@ -31,13 +31,17 @@ class Constant:
         self._deferrals = deferrals
 
     @classmethod
-    def of(cls, array: NDArray) -> Constant:
-        """A snapshot: later writes to `array` do not reach it."""
+    def of(cls, array: NDArray, *, is_immutable: bool = False) -> Constant:
+        """A snapshot, which later writes to `array` do not reach. An immutable one is no copy."""
         type = TensorType(array.shape, dtypes.canonical(array.dtype))
         if array.flags.f_contiguous and not array.flags.c_contiguous:
-            return cls.derived("T", [cls.of(array.T)], type, np.transpose)
+            return cls.derived(
+                "T", [cls.of(array.T, is_immutable=is_immutable)], type, np.transpose
+            )
         content = np.asarray(array, type.dtype, order="C")
         key = f"{type}{xxhash.xxh3_128_hexdigest(content.reshape(-1).view(np.uint8).data)}"
+        if is_immutable:
+            _resident.setdefault(key, content)
         snapshot = _share(key, type, lambda: content)
         return cls(key, type, lambda: snapshot)
 

@@ -163,6 +163,10 @@ class Gemm:
     depth: Var
     column: Var
 
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in (self.batch, self.row, self.depth, self.column))
+
 
 @dataclass(frozen=True)
 class Sort:

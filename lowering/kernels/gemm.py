@@ -13,18 +13,13 @@ from collections.abc import Callable
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels.formula import Gemm, walk
-from npujit.lowering.kernels.gemm_schedule import GemmSchedule, stride_along
+from npujit.lowering.kernels.gemm_schedule import GemmSchedule, Packing
 from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import ZERO, Index, flatten, lane, unflatten
 
-Accumulate = Callable[[Index, int, Values], Values]
 _ROW_PADDING = 16  # elements; keeps the rows of a scratch block out of each other's cache sets
-
-
-def work(gemm: Gemm) -> int:
-    return math.prod(v.extent for v in (gemm.batch, gemm.row, gemm.depth, gemm.column))
 
 
 def build(gemm: Gemm, cpu: Cpu, schedule: GemmSchedule) -> ir.Function:
@@ -46,9 +41,9 @@ class _Writer:
         self.left_pitch = schedule.block_depth + _ROW_PADDING
         sum_rows = schedule.block_rows if self.depth_blocks > 1 else schedule.tile_rows
         self.sums = code.scratch("sums", self.dtype, sum_rows * self.sum_pitch)
-        if schedule.packs_left:
-            self.strip = code.scratch("strip", self.dtype, schedule.tile_rows * self.left_pitch)
-        if schedule.packs_right:
+        if schedule.left is not Packing.NONE:
+            self.strips = code.scratch("strips", self.dtype, schedule.group_rows * self.left_pitch)
+        if schedule.right is not Packing.NONE:
             self.panels = code.scratch("panels", self.dtype, schedule.block_depth * sizes[2])
 
     def write(self) -> ir.Function:
@@ -56,61 +51,58 @@ class _Writer:
 
         def multiply_blocks(scope: Scope, _: Values) -> None:
             scope.hoist(operands, [gemm.row, gemm.depth, gemm.column])
-            self.code.loop(
-                ZERO,
-                ZERO + self.depth_blocks,
-                lambda number, _: self._multiply_block(
-                    scope, Block(number, self.schedule.block_depth)
-                ),
+            self.code.blocks(
+                gemm.depth.extent,
+                self.schedule.block_depth,
+                lambda depths: self._multiply_block(scope, depths),
             )
 
         Scope(self.code).sweep([Span((gemm.batch,), block=self.batches)], operands, multiply_blocks)
         return self.code.finish()
 
     def _multiply_block(self, scope: Scope, depths: Block) -> None:
-        code, schedule = self.code, self.schedule
-        if schedule.packs_right:
+        code, schedule, rows = self.code, self.schedule, self.gemm.row.extent
+        if schedule.right is not Packing.NONE:
             self._pack_right(scope, depths)
 
-        def multiply_strip(row: Index, height: int, _: Values) -> None:
-            if schedule.packs_left:
-                self._pack_left(scope, depths, row, height)
-            code.steps(
-                self.gemm.column.extent,
-                schedule.tile_columns,
-                lambda column, width, _: self._tile(scope, depths, row, height, column, width),
-                block=self.columns,
-            )
+        def multiply_group(group: Block) -> None:
+            if schedule.left is not Packing.NONE:
+                self._pack_left(scope, depths, group)
+            code.blocks(rows, schedule.tile_rows, lambda strip: multiply_strip(group, strip), group)
 
-        def finish_strip(row: Index, _: Values) -> None:
-            first = row * schedule.tile_rows
-            stop = code.minimum(first + schedule.tile_rows, self.gemm.row.extent)
-            code.loop(first, stop, lambda each, _: self._epilogue(scope, first, each))
+        def multiply_strip(group: Block, strip: Block) -> None:
+            def across(row: Index, height: int, _: Values) -> None:
+                code.steps(
+                    self.gemm.column.extent,
+                    schedule.panel_columns * schedule.tile_panels,
+                    lambda column, width, _: self._tile(
+                        scope, depths, group, row, height, column, width
+                    ),
+                    block=self.columns,
+                )
 
-        def strip(number: Index, _: Values) -> None:
-            extent, one = self.gemm.row.extent, Block(number, schedule.tile_rows)
-            code.steps(extent, schedule.tile_rows, multiply_strip, block=one)
-            code.when(
-                depths.number, "equal", self.depth_blocks - 1, lambda: finish_strip(number, ())
-            )
+            def finish() -> None:
+                code.blocks(rows, 1, lambda row: self._epilogue(scope, strip, row.start), strip)
 
-        strips = -(-self.gemm.row.extent // schedule.tile_rows)
-        first = self.rows.number * (schedule.block_rows // schedule.tile_rows)
-        code.loop(
-            first, code.minimum(first + schedule.block_rows // schedule.tile_rows, strips), strip
-        )
+            code.steps(rows, schedule.tile_rows, across, block=strip)
+            code.when(depths.number, "equal", self.depth_blocks - 1, finish)
+
+        code.blocks(rows, schedule.group_rows, multiply_group, self.rows)
 
     def _panel_index(self, depths: Block, depth: Index, column: Index) -> Index:
-        width = self.schedule.tile_columns
-        panel = column // width - self.columns.number * (self.columns.size // width)
-        return (panel * depths.size + depth - depths.start) * width + column % width
+        return _interleaved(self.schedule.panel_columns, self.columns, column, depths, depth)
 
-    def _sum_index(self, strip: Index, row: Index, column: Index) -> Index:
-        first = self.rows.start if self.depth_blocks > 1 else strip
+    def _strip_index(self, depths: Block, depth: Index, group: Block, row: Index) -> Index:
+        if self.schedule.left is Packing.ACROSS_DEPTH:
+            return _interleaved(self.schedule.tile_rows, group, row, depths, depth)
+        return (row - group.start) * self.left_pitch + depth - depths.start
+
+    def _sum_index(self, strip_start: Index, row: Index, column: Index) -> Index:
+        first = self.rows.start if self.depth_blocks > 1 else strip_start
         return (row - first) * self.sum_pitch + column - self.columns.start
 
     def _pack_right(self, scope: Scope, depths: Block) -> None:
-        gemm, width = self.gemm, self.schedule.tile_columns
+        gemm = self.gemm
 
         def copy(inner: Scope, _: Values) -> None:
             index = self._panel_index(
@@ -118,70 +110,68 @@ class _Writer:
             )
             self.code.store(self.panels, index, inner.value(gemm.right))
 
-        spans = [Span((gemm.depth,), block=depths), Span((gemm.column,), width, self.columns)]
-        # Walk the operand in the order in which it lies.
-        width = min(width, gemm.column.extent)
-        depth_stride = stride_along(gemm.right, gemm.column, width, gemm.depth) or 0
-        scope.sweep(spans if depth_stride > width else spans[::-1], [gemm.right], copy)
+        spans = [
+            Span((gemm.depth,), block=depths),
+            Span((gemm.column,), self.schedule.panel_columns, self.columns),
+        ]
+        is_across = self.schedule.right is Packing.ACROSS_DEPTH
+        scope.sweep(spans if is_across else spans[::-1], [gemm.right], copy)
 
-    def _pack_left(self, scope: Scope, depths: Block, row: Index, height: int) -> None:
-        gemm = self.gemm
+    def _pack_left(self, scope: Scope, depths: Block, group: Block) -> None:
+        gemm, schedule = self.gemm, self.schedule
 
         def copy(inner: Scope, _: Values) -> None:
-            depth = inner.bindings[gemm.depth]
-            index = self._strip_index(depths, inner.bindings[gemm.row] - row, depth)
-            self.code.store(self.strip, index, inner.value(gemm.left))
+            index = self._strip_index(
+                depths, inner.bindings[gemm.depth], group, inner.bindings[gemm.row]
+            )
+            self.code.store(self.strips, index, inner.value(gemm.left))
 
-        if self._left_is_transposed():
-            across = scope.bind({gemm.row: row + lane(height).index})
-            across.sweep([Span((gemm.depth,), block=depths)], [gemm.left], copy)
-            return
-        lanes = math.gcd(self.schedule.tile_columns, depths.size)
-        along = [Span((gemm.depth,), lanes, depths)]
-        self.code.loop(
-            ZERO,
-            ZERO + height,
-            lambda offset, _: scope.bind({gemm.row: row + offset}).sweep(along, [gemm.left], copy),
-        )
-
-    def _left_is_transposed(self) -> bool:
-        gemm = self.gemm
-        return (
-            stride_along(gemm.left, gemm.row, self.schedule.tile_rows) == 1
-            and gemm.depth.extent > 1
-        )
-
-    def _strip_index(self, depths: Block, offset: Index, depth: Index) -> Index:
-        if self._left_is_transposed():
-            return (depth - depths.start) * self.schedule.tile_rows + offset
-        return offset * self.left_pitch + depth - depths.start
+        if schedule.left is Packing.ACROSS_DEPTH:
+            spans = Span((gemm.depth,), block=depths), Span((gemm.row,), schedule.tile_rows, group)
+        else:
+            spans = (
+                Span((gemm.row,), block=group),
+                Span((gemm.depth,), schedule.panel_columns, depths),
+            )
+        scope.sweep(spans, [gemm.left], copy)
 
     def _tile(
-        self, scope: Scope, depths: Block, row: Index, height: int, column: Index, width: int
+        self,
+        scope: Scope,
+        depths: Block,
+        group: Block,
+        row: Index,
+        height: int,
+        column: Index,
+        width: int,
     ) -> None:
         code, gemm, schedule = self.code, self.gemm, self.schedule
-        columns = column + lane(width).index
+        rows, panel = [row + offset for offset in range(height)], schedule.panel_columns
+        widths = {start: min(panel, width - start) for start in range(0, width, panel)}
+        vectors = [column + start + lane(count).index for start, count in widths.items()]
 
-        def left(offset: int, depth: Index) -> ir.Value:
-            if schedule.packs_left:
-                return code.load(self.strip, self._strip_index(depths, ZERO + offset, depth))
-            return scope.bind({gemm.row: row + offset, gemm.depth: depth}).value(gemm.left)
+        def left(row: Index, depth: Index) -> ir.Value:
+            if schedule.left is Packing.NONE:
+                return scope.bind({gemm.row: row, gemm.depth: depth}).value(gemm.left)
+            return code.load(self.strips, self._strip_index(depths, depth, group, row))
 
-        def right(depth: Index) -> ir.Value:
-            if schedule.packs_right:
-                return code.load(self.panels, self._panel_index(depths, depth, columns))
-            return scope.bind({gemm.depth: depth, gemm.column: columns}).value(gemm.right)
+        def right(depth: Index, columns: Index) -> ir.Value:
+            if schedule.right is Packing.NONE:
+                return scope.bind({gemm.depth: depth, gemm.column: columns}).value(gemm.right)
+            return code.load(self.panels, self._panel_index(depths, depth, columns))
 
         def accumulate(first: Index, count: int, sums: Values) -> Values:
             for depth in (first + step for step in range(count)):
-                b = right(depth)
+                rights, before = [right(depth, columns) for columns in vectors], iter(sums)
+                lefts = (left(row, depth) for row in rows)
                 sums = [
-                    code.apply("multiply_add", left(i, depth), b, s) for i, s in enumerate(sums)
+                    code.apply("multiply_add", a, b, next(before)) for a in lefts for b in rights
                 ]
             return sums
 
-        sums = self._over_depth(depths, accumulate, [code.literal(0, self.dtype, width)] * height)
-        places = [self._sum_index(row, row + offset, columns) for offset in range(height)]
+        zeros = [code.literal(0, self.dtype, count) for count in widths.values()] * height
+        sums = self._over_depth(depths, accumulate, zeros)
+        places = [self._sum_index(row, each, columns) for each in rows for columns in vectors]
 
         def store(adds: bool) -> None:
             for place, value in zip(places, sums, strict=True):
@@ -191,27 +181,25 @@ class _Writer:
         code.when(depths.number, "equal", 0, lambda: store(adds=False))
         code.when(depths.number, "greater", 0, lambda: store(adds=True))
 
-    def _over_depth(self, depths: Block, accumulate: Accumulate, sums: Values) -> Values:
+    def _over_depth(
+        self, depths: Block, accumulate: Callable[[Index, int, Values], Values], sums: Values
+    ) -> Values:
         code, extent = self.code, self.gemm.depth.extent
         run, unroll = self.schedule.depth_run, self.schedule.unroll
         if run == extent:  # unrolled steps, then the odd ones that only the last block has
-            first = depths.number * (depths.size // unroll)
-            stop = code.minimum(first + depths.size // unroll, extent // unroll)
-            sums = code.loop(first, stop, lambda i, s: accumulate(i * unroll, unroll, s), sums)
-            end = code.minimum(depths.start + depths.size, extent)
-            return code.loop(
-                ZERO + (extent - extent % unroll), end, lambda i, s: accumulate(i, 1, s), sums
-            )
+            bounds = code.bounds(extent // unroll, unroll, depths)
+            sums = code.loop(*bounds, lambda i, s: accumulate(i * unroll, unroll, s), sums)
+            if extent % unroll == 0:
+                return sums
+            odd = ZERO + (extent - extent % unroll), code.bounds(extent, 1, depths)[1]
+            return code.loop(*odd, lambda i, s: accumulate(i, 1, s), sums)
 
         def over_run(number: Index, sums: Values) -> Values:
             return code.steps(run, unroll, lambda i, n, s: accumulate(number * run + i, n, s), sums)
 
-        first = depths.number * (depths.size // run)
-        return code.loop(
-            first, code.minimum(first + depths.size // run, extent // run), over_run, sums
-        )
+        return code.loop(*code.bounds(extent // run, run, depths), over_run, sums)
 
-    def _epilogue(self, scope: Scope, strip: Index, row: Index) -> None:
+    def _epilogue(self, scope: Scope, strip: Block, row: Index) -> None:
         gemm, nest = self.gemm, self.gemm.epilogue
         batch, extents = scope.bindings[gemm.batch], [v.extent for v in nest.variables]
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
@@ -221,9 +209,14 @@ class _Writer:
             columns = column + lane(width).index
             point = unflatten(flatten([batch, row, columns], self.shape), extents)
             inner = scope.bind(dict(zip(nest.variables, point, strict=True)))
-            inner.values[gemm.product] = self.code.load(
-                self.sums, self._sum_index(strip, row, columns)
-            )
+            total = self.code.load(self.sums, self._sum_index(strip.start, row, columns))
+            inner.values[gemm.product] = total
             inner.write(nest.writes)
 
         self.code.steps(gemm.column.extent, lanes, finish, block=self.columns)
+
+
+def _interleaved(width: int, block: Block, position: Index, depths: Block, depth: Index) -> Index:
+    """The layout that the tile streams through: for each `width` positions, all their depths."""
+    number = position // width - block.number * (block.size // width)
+    return (number * depths.size + depth - depths.start) * width + position % width

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from dataclasses import dataclass
 
@@ -9,27 +10,108 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels.formula import Apply, Expr, Gemm, Lookup, Read
 from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Var, lane
 
+# Blocks of the whole depth need no partial sums, and measured as fast as any other up to here.
 _DEEPEST_BLOCK = 1024
+# A packed left operand is packed again for each block of columns, so blocks go wide, not deep.
+_DEEPEST_PACKED_BLOCK = 384
+_STREAMED_ROWS = 16  # of a large right operand that is read in place: about what prefetchers track
 _TALLEST_BLOCK = 1024
+_WIDEST_BLOCK = 512
+_STRIPS_PACKED_ACROSS = 8  # a transposed left operand is then read in whole cache lines
 _CHUNK_PRODUCTS = 2**19  # multiply-adds: the least that is worth handing to another thread
 _CHUNKS_WANTED = 16
 
 
+class Packing(enum.Enum):
+    """Whether an operand is copied to scratch memory, and which way the copy runs."""
+
+    NONE = enum.auto()
+    ALONG_DEPTH = enum.auto()
+    ACROSS_DEPTH = enum.auto()
+
+
 @dataclass(frozen=True)
 class GemmSchedule:
+    left: Packing
+    right: Packing
     tile_rows: int  # MR
-    tile_columns: int  # NR
+    panel_columns: int  # NR
+    tile_panels: int  # more than one where few rows leave registers free
+    group_rows: int  # of the left operand, packed at a time
     block_batches: int
     block_rows: int  # MC
     block_columns: int  # NC
     block_depth: int  # KC
     depth_run: int  # the left operand lies evenly spaced over runs of this many depths
-    packs_left: bool
-    packs_right: bool
     unroll: int = 4
 
 
-def stride_along(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> int | None:
+def choose(gemm: Gemm, cpu: Cpu) -> GemmSchedule:
+    batches, rows, depth, columns = gemm.extents
+    itemsize = max(gemm.product.dtype.itemsize, 4)
+    tile_rows, panel = min(cpu.family.tile_rows, rows), cpu.panel_width(itemsize)
+    left, run = _left_packing(gemm, tile_rows)
+    right, is_panels = _right_packing(gemm, panel, has_few_rows=rows <= 2 * tile_rows)
+    tile_panels = 1 << (cpu.family.tile_rows // tile_rows).bit_length() - 1
+    tile_columns = panel * tile_panels
+    group_rows = tile_rows * (_STRIPS_PACKED_ACROSS if left is Packing.ACROSS_DEPTH else 1)
+
+    room = cpu.family.l2_bytes // 2 // itemsize  # the right block stays in L2 while strips sweep it
+    deepest = _DEEPEST_BLOCK if left is Packing.NONE else _DEEPEST_PACKED_BLOCK
+    is_streamed = right is Packing.NONE and not is_panels and depth * columns > room
+    block_depth = _even_block(
+        depth, _STREAMED_ROWS if is_streamed else deepest, run if run < depth else panel
+    )
+    widest = min(room // min(block_depth, depth), _WIDEST_BLOCK * (4 if is_streamed else 1))
+    block_columns = _even_block(columns, widest, tile_columns)
+    block_rows = _even_block(rows, _TALLEST_BLOCK, group_rows)
+
+    products = max(rows, 4) * depth * columns  # with fewer rows, the time goes into reading
+    wanted = min(2 if is_streamed else _CHUNKS_WANTED, batches * products // _CHUNK_PRODUCTS)
+    while batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
+        # More row blocks pack the right operand more often; more column blocks, the left one.
+        aspect = (0.5 if right is Packing.NONE else 2) * (1 if left is Packing.NONE else 0.25)
+        if block_rows > max(16 * tile_rows, block_columns * aspect):
+            block_rows = _even_block(rows, block_rows // 2 + tile_rows, group_rows)
+        elif block_columns > tile_columns:
+            block_columns = _even_block(columns, block_columns // 2, tile_columns)
+        else:
+            break
+    block_batches = max(1, min(batches, _CHUNK_PRODUCTS // products))
+    tile = tile_rows, panel, tile_panels, group_rows
+    return GemmSchedule(
+        left, right, *tile, block_batches, block_rows, block_columns, block_depth, run
+    )
+
+
+def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:
+    """Also the depth run. Where the depth joins axes, as in a convolution, it is the innermost."""
+    depth = gemm.depth.extent
+    divisors = [
+        atom.divisor
+        for atom in (gemm.left.index or ZERO).atoms()
+        if isinstance(atom, Division) and gemm.depth in atom.variables
+    ]
+    run = math.gcd(depth, *divisors)
+    is_usable = run == depth or 4 <= run <= _DEEPEST_BLOCK
+    if isinstance(gemm.left, Read) and is_usable and _stride(gemm.left, gemm.depth, run) in (0, 1):
+        return Packing.NONE, run
+    is_transposed = _stride(gemm.left, gemm.row, tile_rows) == 1
+    return Packing.ACROSS_DEPTH if is_transposed else Packing.ALONG_DEPTH, depth
+
+
+def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packing, bool]:
+    """Also whether the operand already lies in panels, as packed weights do."""
+    width = min(panel, gemm.column.extent)
+    if _stride(gemm.right, gemm.column, width) != 1:
+        return Packing.ALONG_DEPTH, False
+    is_panels = _stride(gemm.right, gemm.column, width, gemm.depth) in (width, panel)
+    if has_few_rows or (is_panels and isinstance(gemm.right, Read)):
+        return Packing.NONE, is_panels
+    return Packing.ALONG_DEPTH if is_panels else Packing.ACROSS_DEPTH, is_panels
+
+
+def _stride(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> int | None:
     """The stride of an operand that is read as it lies, within aligned runs of `variable`.
 
     With `moves`, the stride of that other variable instead.
@@ -49,68 +131,8 @@ def stride_along(expr: Expr, variable: Var, run: int, moves: Var | None = None) 
     return expr.index.substitute(replace).stride(moves or within)
 
 
-def _depth_run(gemm: Gemm) -> int:
-    """Where the depth joins several axes, as in a convolution, the length of the innermost."""
-    index = gemm.left.index or ZERO
-    divisors = [
-        atom.divisor
-        for atom in index.atoms()
-        if isinstance(atom, Division) and gemm.depth in atom.variables
-    ]
-    return math.gcd(gemm.depth.extent, *divisors)
-
-
 def _even_block(extent: int, largest: int, unit: int) -> int:
     """A multiple of `unit` near `largest` that leaves no runt of a last block."""
     units = -(-extent // unit)
     count = -(-units // max(1, largest // unit))
     return -(-units // count) * unit
-
-
-def choose(gemm: Gemm, cpu: Cpu) -> GemmSchedule:
-    batches, rows, depth, columns = (
-        v.extent for v in (gemm.batch, gemm.row, gemm.depth, gemm.column)
-    )
-    itemsize = max(gemm.product.dtype.itemsize, 4)
-    tile_rows, panel = min(cpu.family.tile_rows, rows), cpu.panel_width(itemsize)
-    has_few_rows = rows <= 2 * tile_rows
-
-    width = min(panel, columns)
-    is_contiguous = stride_along(gemm.right, gemm.column, width) == 1
-    is_panels = is_contiguous and stride_along(gemm.right, gemm.column, width, gemm.depth) == panel
-    packs_right = not (
-        is_contiguous and (has_few_rows or (is_panels and isinstance(gemm.right, Read)))
-    )
-
-    run = _depth_run(gemm)
-    packs_left = not isinstance(gemm.left, Read) or stride_along(gemm.left, gemm.depth, run) != 1
-    if packs_left or run < 4 or run > _DEEPEST_BLOCK or run == depth:
-        packs_left, run = packs_left or run != depth, depth
-    block_depth = _even_block(depth, _DEEPEST_BLOCK, run if run < depth else panel)
-
-    # The right block stays in L2 while strips of the left operand sweep across it.
-    fitting = cpu.family.l2_bytes // 2 // (min(block_depth, depth) * itemsize)
-    block_columns = _even_block(columns, min(fitting, 512), panel)
-    block_rows = _even_block(rows, _TALLEST_BLOCK, tile_rows)
-
-    wanted = max(1, min(_CHUNKS_WANTED, batches * rows * depth * columns // _CHUNK_PRODUCTS))
-    while batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
-        # More row blocks pack the right operand more often; more column blocks, the left one.
-        if block_rows > max(16 * tile_rows, block_columns * (2 if packs_right else 0.5)):
-            block_rows = _even_block(rows, block_rows // 2 + tile_rows, tile_rows)
-        elif block_columns > panel:
-            block_columns = _even_block(columns, block_columns // 2, panel)
-        else:
-            break
-    block_batches = max(1, min(batches, _CHUNK_PRODUCTS // (rows * depth * columns)))
-    return GemmSchedule(
-        tile_rows,
-        panel,
-        block_batches,
-        block_rows,
-        block_columns,
-        block_depth,
-        run,
-        packs_left,
-        packs_right,
-    )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, walk
+from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, lookups, walk
 from npujit.lowering.kernels.scope import Scope, Span, merge_variables
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code
@@ -28,13 +28,9 @@ class NestSchedule:
 
 def work(nest: Nest) -> int:
     """A rough count of scalar operations."""
-
-    def cost(roots: Sequence[Expr]) -> int:
-        return sum(expr.cost for expr in walk(roots, lambda expr: not isinstance(expr, Reduce)))
-
-    total = _points(nest.variables) * (cost(nest.expressions) + 2 * len(nest.writes))
+    total = _points(nest.variables) * (_sweep_cost(nest.expressions) + 2 * len(nest.writes))
     for expr in _reductions(nest):
-        total += _points([*expr.variables, *expr.swept]) * (cost(expr.operands) + 1)
+        total += _points([*expr.variables, *expr.swept]) * (_sweep_cost(expr.operands) + 1)
     return total
 
 
@@ -50,7 +46,8 @@ def build(nest: Nest, cpu: Cpu, schedule: NestSchedule) -> ir.Function:
     wanted = min(work(nest) // schedule.chunk_cost, _MOST_CHUNKS)
     counts, size = _partition(spans[:shareable], wanted)
     code = Code(nest.slots, math.prod(counts))
-    scope = Scope(code, schedule.sweep_vectors * cpu.family.vector_bytes, _reused(nest))
+    sweep_bytes = schedule.sweep_vectors * cpu.family.vector_bytes
+    scope = Scope(code, sweep_bytes, _reused(nest), _prefetches(nest, cpu))
     if counts:
         *positions, number = unflatten(code.chunk, counts)
         for position in positions:
@@ -62,6 +59,10 @@ def build(nest: Nest, cpu: Cpu, schedule: NestSchedule) -> ir.Function:
 
 def _points(variables: Sequence[Var]) -> int:
     return math.prod(variable.extent for variable in variables)
+
+
+def _sweep_cost(roots: Sequence[Expr]) -> int:
+    return sum(expr.cost for expr in walk(roots, lambda expr: not isinstance(expr, Reduce)))
 
 
 def _reductions(nest: Nest) -> list[Reduce]:
@@ -120,6 +121,32 @@ def _partition(spans: Sequence[Span], wanted: int) -> tuple[list[int], int]:
         size = -(-span.extent // (pieces * span.lanes)) * span.lanes
         counts.append(-(-span.extent // size))
     return counts, size
+
+
+def _prefetches(nest: Nest, cpu: Cpu) -> dict[Expr, list[tuple[int, Index]]]:
+    """While its costliest sweep computes, a row asks for its own output and the next row's input.
+
+    Otherwise the sweeps that wait for memory and those that compute would take turns.
+    """
+    if len(nest.variables) < 2 or _points(nest.variables) * 4 <= cpu.family.l2_bytes:
+        return {}
+    *_, row, column = nest.variables
+    sweeps = [r for r in _reductions(nest) if r.swept == (column,) and row in r.variables]
+    if not sweeps:
+        return {}
+
+    def is_streamed(index: Index) -> bool:
+        return index.stride(column) == 1 and bool(index.stride(row)) and not lookups(index)
+
+    reads = [e for e in walk(nest.expressions) if isinstance(e, Read) and is_streamed(e.index)]
+    places = [(read.slot, read.index + (read.index.stride(row) or 0)) for read in reads]
+    places += [(write.slot, write.index) for write in nest.writes if is_streamed(write.index)]
+    costliest = max(sweeps, key=lambda sweep: _sweep_cost(sweep.operands))
+    return {
+        costliest: [
+            place for place in places if place[1].variables <= {*costliest.variables, column}
+        ]
+    }
 
 
 def _reused(nest: Nest) -> frozenset[Expr]:

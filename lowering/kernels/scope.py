@@ -17,6 +17,7 @@ from npujit.lowering.loops.code import Block, Code, Values, bits_of
 from npujit.lowering.loops.index import ZERO, Atom, Index, Var, flatten, lane
 from npujit.lowering.loops.ir import Value
 from npujit.lowering.ops.reductions import identity
+from npujit.runtime.memory import ALIGNMENT
 
 
 class Span(NamedTuple):
@@ -62,6 +63,8 @@ class Scope:
     code: Code
     sweep_bytes: int = 0  # a reduction folds this much of a row at once
     reused: frozenset[Expr] = frozenset()  # worth keeping from one sweep of a row for the next
+    # Addresses to ask for during a reduction's sweep, as (slot, index).
+    prefetches: Mapping[Expr, Sequence[tuple[int, Index]]] = field(default_factory=dict)
     bindings: Mapping[Var, Index] = field(default_factory=dict)
     values: dict[Expr, Value] = field(default_factory=dict)
     kept: dict[Expr, Read] = field(default_factory=dict)
@@ -170,6 +173,7 @@ class Scope:
             if is_row:
                 position = scope.bindings[reduction.swept[-1]]
                 count = max((variable.lanes for variable in position.variables), default=1)
+                scope._prefetch(self.prefetches.get(reduction, ()), count)
                 if count < lanes:  # lanes past the tail must not change the total
                     filler = code.literal(neutral, value.dtype, count)
                     positions = [min(number, count) for number in range(lanes)]
@@ -187,6 +191,12 @@ class Scope:
             ]
             total = code.apply(reduction.combiner, *halves)
         return total
+
+    def _prefetch(self, places: Iterable[tuple[int, Index]], lanes: int) -> None:
+        for slot, index in places:
+            first = self.index(index).substitute(lambda a: ZERO if a == lane(lanes) else a.index)
+            for offset in range(0, lanes, ALIGNMENT // self.code.pointers[slot].dtype.itemsize):
+                self.code.prefetch(slot, first + offset)
 
     def _room_to_keep(self, reduction: Reduce) -> dict[Expr, Read]:
         extents = [variable.extent for variable in reduction.swept]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import gemm, gemm_schedule, nest, sort
 from npujit.lowering.kernels.formula import Gemm, Nest, Reduce, Work, walk
@@ -26,4 +28,4 @@ def operations(work: Work) -> int:
     """A rough count of scalar operations. For a matrix product, its exact FLOPs."""
     if isinstance(work, Nest):
         return nest.work(work)
-    return 2 * gemm.work(work) if isinstance(work, Gemm) else sort.work(work)
+    return 2 * math.prod(work.extents) if isinstance(work, Gemm) else sort.work(work)

@@ -141,6 +141,20 @@ class Code:
         self._statements.append(ir.For(variable, start, stop, carries, statements))
         return final
 
+    def bounds(self, count: int, width: int, within: Block | None) -> tuple[Index, Index]:
+        """Which of an axis's `count` steps, each of `width` elements, lie in a block."""
+        if within is None:
+            return ZERO, ZERO + count
+        start = within.number * (within.size // width)
+        return start, self.minimum(start + within.size // width, count)
+
+    def blocks(
+        self, extent: int, size: int, body: Callable[[Block], None], within: Block | None = None
+    ) -> None:
+        if within is not None and within.size == size:
+            return body(within)
+        self.loop(*self.bounds(-(-extent // size), size, within), lambda n, _: body(Block(n, size)))
+
     def steps(
         self,
         extent: int,
@@ -155,11 +169,8 @@ class Code:
         A block's size is a multiple of `width`, and nothing is carried into its tail.
         """
         whole, tail = divmod(extent, width)
-        start, stop = ZERO, ZERO + whole
-        if block is not None and block.size < extent:
-            start = block.number * (block.size // width)
-            stop = self.minimum(start + block.size // width, whole)
-        values = self.loop(start, stop, lambda i, carried: body(i * width, width, carried), initial)
+        bounds = self.bounds(whole, width, block)
+        values = self.loop(*bounds, lambda i, carried: body(i * width, width, carried), initial)
         if tail and block is not None and block.size < extent:
             last = (extent - 1) // block.size
             self.when(block.number, "equal", last, lambda: body(ZERO + whole * width, tail, ()))

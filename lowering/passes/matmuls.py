@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from npujit.lowering import ops
@@ -11,19 +13,37 @@ from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Graph, Node
 from npujit.runtime.dtypes import NDArray, TensorType
 
+_FEW_ROWS = 3
+
 
 def dot_products(graph: Graph) -> Graph:
-    """A product with one column has no tile to fill: it is a sum along each row."""
+    """Turns into sums along rows those products that would not fill, or not repay, a tile.
+
+    They have one column, or so few rows that packing a transposed operand is most of the work.
+    """
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op is not ops.matmul or node.shape[-1] != 1:
+        if node.op is not ops.matmul:
             return None
         a, b = node.args
-        row = build.reshape(b, (*b.shape[:-2], 1, b.shape[-2]))
-        products = build(ops.multiply, a, build.broadcast(row, a.shape))
-        return build.reshape(build(ops.reduce_sum, products, axes=(len(a.shape) - 1,)), node.shape)
+        *batch, depth, columns = b.shape
+        rows, rank = a.type.size // depth // math.prod(batch), len(batch)
+        if columns > 1 and (rows > _FEW_ROWS or not _is_transposed(b)):
+            return None
+        shape, swap = (*batch, columns, rows, depth), (*range(rank), rank + 1, rank)
+        left = build.reshape(a, (*batch, 1, rows, depth))
+        right = build.reshape(build.transpose(b, swap), (*batch, columns, 1, depth))
+        products = build(ops.multiply, build.broadcast(left, shape), build.broadcast(right, shape))
+        sums = build(ops.reduce_sum, products, axes=(rank + 2,))
+        return build.reshape(build.transpose(sums, swap), node.shape)
 
     return rewrite(graph, rule)
+
+
+def _is_transposed(x: Node) -> bool:
+    while x.op in ops.ROUNDINGS:
+        x = x.args[0]
+    return x.op is ops.transpose and x.attrs["axes"][-2] == len(x.shape) - 1
 
 
 def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
