@@ -1,73 +1,86 @@
-"""exp, and the functions that are built on it."""
+"""exp(x) = 2**n exp(r), where x = n ln 2 + r and r is small enough for a polynomial."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
-import numpy as np
-
-from npujit.lowering.llvm.math.coefficients import COEFFICIENTS
+from npujit.lowering.llvm.math.coefficients import LN2
+from npujit.lowering.llvm.math.floats import (
+    Whole,
+    clamp,
+    exponent_bias,
+    from_exponent_field,
+    has_sign_bit,
+    magnitude,
+    mantissa_bits,
+    nearest_whole,
+    polynomial,
+    split,
+)
+from npujit.lowering.llvm.math.pairs import Pair, exact_sum
 from npujit.lowering.llvm.writer import Vec
 
-# ln 2 in two parts. The first is short, so its product with a whole number is exact.
-_LN2 = {32: (0.693359375, -2.1219444005469057e-4), 64: (0.6931471803691238, 1.9082149292705877e-10)}
+_LN2 = float(LN2)
+LN2_PARTS = {32: split(LN2, 16), 64: split(LN2, 42)}  # an exponent times the first is exact
 
 
-def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
-    """Highest power first."""
-    result = x.of(coefficients[0])
-    for coefficient in coefficients[1:]:
-        result = result.mul_add(x, coefficient)
-    return result
+def _remainder(x: Vec, n: Whole) -> Vec:
+    high, low = LN2_PARTS[x.bits]
+    return n.value.mul_add(-low, n.value.mul_add(-high, x))
 
 
-def _reduced(x: Vec) -> tuple[Vec, Vec]:
-    """The whole number n and e**r - 1, where x = n ln 2 + r."""
-    shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant
-    shifted = x.mul_add(1 / math.log(2), shifter)
-    n, (high, low) = shifted - shifter, _LN2[x.bits]
-    r = n.mul_add(-low, n.mul_add(-high, x))
-    whole = shifted.as_integer() - x.of(shifter).as_integer()
-    return whole, (r * r).mul_add(polynomial(r, COEFFICIENTS["exp", x.bits]), r)
+def _within_range(x: Vec) -> Vec:
+    """At the lower end, `_times_two_to_the` multiplies by zero. Underflow would be far slower."""
+    bias = exponent_bias(x)
+    return clamp(x, -(bias + mantissa_bits(x) + 1) * _LN2, (bias + 3) * _LN2)
 
 
-def _two_to_the(n: Vec, like: Vec) -> Vec:
-    info = np.finfo(like.dtype)
-    return ((n + (info.maxexp - 1)) << info.nmant).view(like.dtype)
+def _doublings(x: Vec, extra: int = 0) -> Whole:
+    """n, with the biases of both factors of `_times_two_to_the` in its bits."""
+    return nearest_whole(x, 1 / _LN2, 2 * exponent_bias(x) + extra)
 
 
-def exp(x: Vec) -> Vec:
-    info = np.finfo(x.dtype)
-    highest, lowest = (info.maxexp + 1) * math.log(2), (info.minexp - info.nmant - 2) * math.log(2)
-    vanishes = x < lowest  # computed from 0 instead, since underflow is slow on many CPUs
-    n, rest = _reduced(vanishes.select(0, (x > highest).select(highest, x)))
-    half = n >> 1  # in two steps, which reaches the subnormals and the largest values
-    scale = _two_to_the(half, x)
-    return vanishes.select(0, rest.mul_add(scale, scale) * _two_to_the(n - half, x))
+def _times_two_to_the(n: Whole, value: Vec, x: Vec) -> Vec:
+    """In two factors, since 2**n itself is out of range for subnormal and the largest results."""
+    reach = 2.0 ** (mantissa_bits(x) + 1)
+    second = has_sign_bit(x).select(x.of(1 / reach), reach)
+    first = (n.bits << mantissa_bits(x)) - second.as_integer()
+    return value * first.view(x.dtype) * second
+
+
+def exp(x: Vec, doublings: int = 0) -> Vec:
+    """exp(x) * 2**doublings"""
+    x = _within_range(x)
+    n = _doublings(x, doublings)
+    r = _remainder(x, n)
+    return _times_two_to_the(n, polynomial("exp", r).mul_add(r, 1).mul_add(r, 1), x)
 
 
 def expm1(x: Vec) -> Vec:
-    n, rest = _reduced((x < -50).select(-50, x))
-    scale = _two_to_the(n, x)
-    return x.equals(0).select(x, (x > 50).select(exp(x), rest.mul_add(scale, scale - 1)))
+    bias = exponent_bias(x)
+    within = clamp(x, -(mantissa_bits(x) + 3) * _LN2, (bias + 1.25) * _LN2)
+    n = nearest_whole(within, 1 / _LN2, bias - 1)
+    r = _remainder(within, n)
+    rest = (r * r).mul_add(polynomial("expm1", r), r)
+    half = from_exponent_field(n.bits, x)  # of 2**n, which may overflow where the result does not
+    # Halving would cost a subnormal its last bit.
+    return (magnitude(x) < 2.0**-60).select(x, rest.mul_add(half, half - 0.5) * 2)
 
 
-def tanh(x: Vec) -> Vec:
-    size = x.call("fabs")
-    n, rest = _reduced((size > 20).select(20, size) * 2)
-    scale = _two_to_the(n, x)
-    grown = rest.mul_add(scale, scale - 1)
-    return (grown / (grown + 2)).call("copysign", x)
+def wide_exp(x: Vec) -> Vec:
+    """In float64, with a few bits more than a float32 result needs, and only over its range."""
+    x = clamp(x, -110, 110)
+    n = nearest_whole(x, 1 / _LN2, exponent_bias(x))
+    r = n.value.mul_add(-_LN2, x)
+    return polynomial("wide_exp", r).mul_add(r, 1).mul_add(r, 1) * from_exponent_field(n.bits, x)
 
 
-def erf(x: Vec) -> Vec:
-    near = x.mul_add(polynomial(x * x, COEFFICIENTS["erf", x.bits]), x)
-    size = x.call("fabs")
-    size = (size > 6).select(6, size)
-    n, rest = _reduced(size * -size)
-    scale = _two_to_the(n, x)
-    far = 1 - rest.mul_add(scale, scale) * polynomial(
-        1 / (size + 1) - 0.3125, COEFFICIENTS["erfc", x.bits]
+def paired_exp(x: Pair) -> Vec:
+    """Only the last addition rounds noticeably, so a result that is a float comes out exactly."""
+    within = _within_range(x.high)
+    n, (high, low) = _doublings(within), LN2_PARTS[within.bits]
+    x_low = within.equals(x.high).select(x.low, 0)
+    r = exact_sum(n.value.mul_add(-high, within), n.value.mul_add(-low, x_low))
+    start = exact_sum(within.of(1), r.high)
+    rest = (r.high * r.high).mul_add(
+        polynomial("expm1", r.high), r.low.mul_add(start.high, start.low)
     )
-    return (size < 1).select(near, far.call("copysign", x))
+    return _times_two_to_the(n, start.high + rest, within)
