@@ -1,0 +1,93 @@
+"""Each layer against its definition, written out in float64."""
+
+import math
+
+import numpy as np
+import pytest
+
+import npujit
+from npujit import nn
+from npujit.errors import ShapeError
+from tests.support import normal
+
+erf = np.vectorize(math.erf)
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def standardised(x, axis, eps=1e-5):
+    return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + eps)
+
+
+DEFINITIONS = {
+    "Relu": (nn.relu, lambda x: np.maximum(x, 0)),
+    "Erf": (nn.erf, erf),
+    "Gelu": (nn.gelu, lambda x: x * (1 + erf(x / math.sqrt(2))) / 2),
+    "Sigmoid": (nn.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    "Swish": (nn.silu, lambda x: x / (1 + np.exp(-x))),
+    "SoftmaxV2": (nn.softmax, softmax),
+    "LogSoftmaxV2": (nn.log_softmax, lambda x: np.log(softmax(x))),
+    "LayerNorm": (nn.layer_norm, lambda x: standardised(x, -1)),
+    "RmsNorm": (nn.rms_norm, lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)),
+    "BatchNorm": (nn.batch_norm, lambda x: standardised(x, (0, 2))),
+}
+
+
+@pytest.mark.parametrize("op_type", DEFINITIONS)
+def test_is_one_op_that_matches_its_definition(rng, op_type):
+    layer, definition = DEFINITIONS[op_type]
+    x = 3 * normal(rng, 4, 5, 67)
+    jitted = npujit.jit(layer)
+    assert [t for _, t in jitted.lower(x).graph.nodes(data="op_type")] == ["Data", op_type]
+    for result in (jitted(x), layer(x)):
+        assert result.dtype == np.float32
+        np.testing.assert_allclose(result, definition(x.astype(float)), rtol=2e-6, atol=2e-6)
+
+
+def test_tanh_gelu(rng):
+    x = 3 * normal(rng, 99).astype(float)
+    want = x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    np.testing.assert_allclose(npujit.jit(lambda x: nn.gelu(x, True))(x), want, atol=1e-14)
+
+
+def test_activations_saturate_exactly():
+    x = np.array([-1e6, -200, 200, 1e6], np.float32)
+    np.testing.assert_array_equal(npujit.jit(nn.gelu)(x), [0, 0, 200, 1e6])
+    np.testing.assert_array_equal(npujit.jit(nn.silu)(x), [0, 0, 200, 1e6])
+    np.testing.assert_array_equal(npujit.jit(nn.sigmoid)(x), [0, 0, 1, 1])
+
+
+def test_float16_layers_compute_in_float32_and_round_once(rng):
+    x = 400 * normal(rng, 3, 64).astype(np.float16)  # its squares overflow float16
+    result = npujit.jit(nn.layer_norm)(x)
+    assert result.dtype == np.float16
+    np.testing.assert_allclose(result, standardised(x.astype(float), -1), rtol=2**-11, atol=1e-6)
+
+
+def test_normalisations_apply_their_parameters(rng):
+    x, (weight, bias), (mean, var) = normal(rng, 2, 3, 7), normal(rng, 2, 7), 1 + rng.random((2, 3))
+    layer = npujit.jit(nn.layer_norm)(x, weight, bias, eps=0.5)
+    np.testing.assert_allclose(layer, standardised(x, -1, 0.5) * weight + bias, atol=1e-6)
+    batch = npujit.jit(nn.batch_norm)(x, mean, var, weight[:3], bias[:3])
+    want = (x.T - mean[:, None]) / np.sqrt(var[:, None] + 1e-5) * weight[:3, None] + bias[:3, None]
+    np.testing.assert_allclose(batch, want.T, atol=1e-6)
+    with pytest.raises(ShapeError, match=r"LayerNorm: weight has shape \(3,\).*\(7,\)"):
+        npujit.jit(nn.layer_norm)(x, weight[:3])
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("masking", ["none", "bool", "additive"])
+def test_attention(rng, masking, causal):
+    q, k, v = normal(rng, 2, 3, 9, 8), normal(rng, 2, 3, 13, 8), normal(rng, 2, 3, 13, 5)
+    visible = (rng.random((2, 1, 1, 13)) < 0.6) | (np.arange(13) == 0) | (masking == "none")
+    mask = {"none": None, "bool": visible, "additive": np.where(visible, 0, -np.inf)}[masking]
+    scores = q.astype(float) @ k.swapaxes(-1, -2) / math.sqrt(8)
+    want = (
+        softmax(np.where(visible & (np.tri(9, 13, dtype=bool) | (not causal)), scores, -np.inf)) @ v
+    )
+    result = npujit.jit(nn.attention, static_argnames="causal")(q, k, v, mask, causal=causal)
+    assert result.dtype == np.float32
+    np.testing.assert_allclose(result, want, atol=2e-6)
