@@ -7,6 +7,16 @@ from dataclasses import dataclass
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.chips import Chip
+from npujit.runtime.errors import ArgumentError
+
+CONV_ALGORITHMS = {
+    direction: ("normal", "performance", *names.split())
+    for direction, names in {
+        "fprop": "implicit_gemm precomp_gemm gemm direct fft fft_tiling winograd winograd_nonfused",
+        "dgrad": "algo_0 algo_1 fft fft_tiling winograd winograd_nonfused",
+        "wgrad": "algo_0 algo_1 algo_3 fft fft_tiling winograd_nonfused",
+    }.items()
+}
 
 
 @dataclass(frozen=True)
@@ -16,6 +26,15 @@ class ConvAlgorithms:
     fprop: str = "normal"
     dgrad: str = "normal"
     wgrad: str = "normal"
+
+    def __post_init__(self) -> None:
+        for direction, names in CONV_ALGORITHMS.items():
+            name = getattr(self, direction)
+            if not isinstance(name, str) or name not in names:
+                raise ArgumentError(
+                    f"conv_{direction}_algo: {name!r} is not an algorithm. "
+                    f"Use one of: {', '.join(names)}."
+                )
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,148 @@
-"""Pooling."""
+"""Pooling, with channels before the spatial axes."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from npujit.lowering import ops
+from npujit.lowering.ops.geometry import Axis, Geometry
+from npujit.nn import sliding
+from npujit.nn.activations import as_float
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import ShapeError
+from npujit.tracing import promotion
+from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.tensor import Tensor
+
+__all__ = ["avg_pool2d", "max_pool2d"]
+
+
+def max_pool2d(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`x` is NCHW. `stride` defaults to `kernel_size`, and padding never wins."""
+    return max_pool(2, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def avg_pool2d(
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`x` is NCHW. `stride` defaults to `kernel_size`, and padding counts as zeros."""
+    return avg_pool(2, x, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
+
+
+def max_pool(
+    rank: int,
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """Max pooling over `rank` spatial axes."""
+    x = promotion.operand(x)
+    _, geometry = geometries("max_pool", rank, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+    def body(x: Tensor) -> Tensor:
+        patches = windows(x, geometry, dtypes.extremes(x.dtype)[0])
+        return bind(ops.pool_max, patches, axes=_tap_axes(rank))
+
+    result: Tensor = named_op("MaxPool", body, x)
+    return result
+
+
+def avg_pool(
+    rank: int,
+    x: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """Average pooling over `rank` spatial axes. What `ceil_mode` adds is never counted."""
+    x = as_float(x)
+    given, geometry = geometries(
+        "avg_pool", rank, x, kernel_size, stride, padding, dilation, ceil_mode
+    )
+
+    def counted(axis: Axis, outputs: int) -> NDArray:
+        start, stop = (0, axis.padded) if count_include_pad else (axis.before, axis.padded - axis.after)
+        taps = np.add.outer(np.arange(outputs) * axis.stride, np.arange(axis.taps) * axis.dilation)
+        return np.sum((start <= taps) & (taps < stop), axis=1)
+
+    def body(x: Tensor) -> Tensor:
+        total = bind(ops.reduce_sum, windows(x, geometry, 0), axes=_tap_axes(rank))
+        counts = functools.reduce(np.multiply.outer, map(counted, given, geometry.outputs))
+        counts = counts if np.ptp(counts) else counts.max()
+        return bind(ops.divide, total, promotion.broadcast(np.asarray(counts, x.dtype), total.shape))
+
+    result: Tensor = named_op("AvgPool", body, x)
+    return result
+
+
+def geometries(
+    op: str,
+    rank: int,
+    x: Operand,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: bool,
+) -> tuple[Geometry, Geometry]:
+    """The windows as the arguments give them, and with the padding that `ceil_mode` adds."""
+    name, (letters, names) = f"{op}{rank}d", sliding.axis_names(rank)
+    description = f"The input is {x.shape} and must be NC{letters}: (batch, channels, {names})."
+    if len(x.shape) != rank + 2:
+        raise ShapeError(f"{name}: the input must have {rank + 2} axes. {description}")
+    taps = sliding.per_axis(name, "kernel_size", kernel_size, rank)
+    stride = taps if stride is None else stride
+    given = sliding.geometry(name, x.shape[2:], taps, stride, padding, dilation)
+    geometry = Geometry(map(_rounded_up, given)) if ceil_mode else given
+    sliding.require_a_window(name, geometry, description)
+    return given, geometry
+
+
+def _rounded_up(axis: Axis) -> Axis:
+    """Adds a last, partial window, unless it would start in the padding."""
+    is_partial = (axis.padded - axis.span) % axis.stride
+    if is_partial and axis.outputs * axis.stride < axis.before + axis.size:
+        return axis.with_outputs(axis.outputs + 1)
+    return axis
+
+
+def windows(x: Operand, geometry: Geometry, fill: float) -> Tensor:
+    """`x` as (batch, channels, *outputs, *taps)."""
+    if any(map(any, geometry.padding)):
+        widths = ((0, 0), (0, 0), *geometry.padding)
+        x = bind(ops.pad, x, np.asarray(fill, x.dtype), widths=widths)
+    if any(axis.stride != axis.taps or axis.dilation > 1 for axis in geometry):
+        view: Tensor = geometry.windows(bind, x, 2)
+        return view
+    # Windows that tile the input are a reshape, whose gradient has nothing to add up.
+    covered = (*x.shape[:2], *(axis.outputs * axis.taps for axis in geometry))
+    x = bind(ops.strided_slice, x, ranges=tuple(map(range, covered)))
+    split = (*x.shape[:2], *(n for axis in geometry for n in (axis.outputs, axis.taps)))
+    order = (0, 1, *range(2, len(split), 2), *range(3, len(split), 2))
+    return bind(ops.transpose, bind(ops.reshape, x, shape=split), axes=order)
+
+
+def _tap_axes(rank: int) -> tuple[int, ...]:
+    return tuple(range(2 + rank, 2 + 2 * rank))

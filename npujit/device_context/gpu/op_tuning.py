@@ -1,1 +1,32 @@
-"""gpu.op_tuning."""
+"""The convolution algorithms of the "gpu" device. A setting may be changed at any time."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from npujit.dispatch import settings
+
+__all__ = ["conv_dgrad_algo", "conv_fprop_algo", "conv_wgrad_algo"]
+
+
+def conv_fprop_algo(mode: str) -> None:
+    """Selects how convolutions are computed."""
+    _select(fprop=mode)
+
+
+def conv_dgrad_algo(mode: str) -> None:
+    """Selects how their data gradients, and transposed convolutions, are computed."""
+    _select(dgrad=mode)
+
+
+def conv_wgrad_algo(mode: str) -> None:
+    """Selects how their filter gradients are computed."""
+    _select(wgrad=mode)
+
+
+def _select(**choice: str) -> None:
+    settings.update(
+        lambda old: dataclasses.replace(
+            old, conv_algorithms=dataclasses.replace(old.conv_algorithms, **choice)
+        )
+    )
