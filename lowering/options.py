@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.precision.policy import Policy
@@ -26,6 +26,8 @@ class ConvAlgorithms:
     fprop: str = "normal"
     dgrad: str = "normal"
     wgrad: str = "normal"
+    # Those given since the choice was made, so that none is given twice.
+    warnings: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         for direction, names in CONV_ALGORITHMS.items():
@@ -45,4 +47,5 @@ class Options:
     chip: Chip
     cpu: Cpu
     checks_memory: bool = False  # kernels test each address before they use it
-    conv_algorithms: ConvAlgorithms = ConvAlgorithms()
+    conv_algorithms: ConvAlgorithms = field(default_factory=ConvAlgorithms)
+    saturates_by_default: bool = False  # INF_NAN_MODE_ENABLE=0

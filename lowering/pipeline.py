@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import timeit
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
 from npujit.lowering.cpus import Cpu
@@ -16,6 +18,7 @@ from npujit.lowering.kernels.formula import Work
 from npujit.lowering.llvm import entry, kernel
 from npujit.lowering.loops import printer as loop_printer
 from npujit.lowering.options import Options
+from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
 from npujit.lowering.passes.legalise import legalise
@@ -24,15 +27,19 @@ from npujit.lowering.passes.matmuls import dot_products, pack_weights
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.precision.assign import assign
+from npujit.lowering.precision.policy import Policy
 from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.records import Records
 from npujit.lowering.program.schedule import schedule
 from npujit.lowering.program.steps import Launch, Loop
+from npujit.runtime.chips import HOST
 from npujit.runtime.errors import ArgumentError, UnsupportedError
 from npujit.runtime.executable import Executable
+from npujit.runtime.memory import Memory
 from npujit.runtime.native import toolchain
 
 _BRIEF_OPERATIONS = 2**16  # a program this small is over within microseconds
+_TIMING_SECONDS = 0.02
 
 
 def _optimise(graph: Graph, options: Options) -> Graph:
@@ -41,6 +48,7 @@ def _optimise(graph: Graph, options: Options) -> Graph:
         lower_loops,
         legalise,
         simplify,
+        functools.partial(expand_convolutions, options=options, stopwatch=_seconds),
         dot_products,
         split_reductions,
         simplify,
@@ -127,6 +135,18 @@ class Lowering:
             is_brief=not has_loop and sum(k.flops for k in records.kernels) < _BRIEF_OPERATIONS,
         )
         return executable, any(each.was_compiled for each in objects)
+
+
+def _seconds(graph: Graph, cpu: Cpu) -> float:
+    """How long a graph takes at its best, for passes that choose by measurement."""
+    executable, _ = Lowering(graph, Options(Policy(), HOST, cpu)).executable()
+    memory = Memory(HOST.name, HOST.memory_bytes)
+    inputs = [np.ones(*type) for type in graph.input_types]
+    run = functools.partial(executable.run, inputs, executable.allocate_outputs(memory), memory)
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < _TIMING_SECONDS:  # the first run pays for fresh pages
+        times.append(timeit.timeit(run, number=1))
+    return min(times)
 
 
 def clear_caches() -> None:

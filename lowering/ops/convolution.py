@@ -31,7 +31,9 @@ def _spatial_shape(role: str, geometry: Geometry) -> Shape:
 
 
 def _shape(role: str, counts: dict[str, int], geometry: Geometry) -> Shape:
-    leading = (counts[axis[-1]] * (counts["g"] if "g" in axis else 1) for axis in LEADING_AXES[role])
+    leading = (
+        counts[axis[-1]] * (counts["g"] if "g" in axis else 1) for axis in LEADING_AXES[role]
+    )
     return (*leading, *_spatial_shape(role, geometry))
 
 
@@ -52,7 +54,9 @@ def _taps(geometry: Geometry) -> Iterator[dict[str, Any]]:
             first = max(0, -(offset // axis.stride))
             stop = min(axis.outputs, -((offset - axis.size) // axis.stride))
             outputs.append(range(first, stop))
-            inputs.append(range(first * axis.stride + offset, axis.size, axis.stride)[: stop - first])
+            inputs.append(
+                range(first * axis.stride + offset, axis.size, axis.stride)[: stop - first]
+            )
         if all(outputs):
             x, y = ([slice(r.start, r.stop, r.step) for r in part] for part in (inputs, outputs))
             yield {"x": (..., *x), "w": (..., *tap), "y": (..., *y)}
@@ -73,7 +77,7 @@ def _op(name: str, op_type: str, roles: str) -> Op:
         result = np.zeros(_shape(roles[2], counts, geometry), wide)
         letters = {role: "".join(LEADING_AXES[role]) for role in roles}
         left, right, total = (
-            array.reshape(*map(counts.get, letters[role]), *array.shape[2:])
+            array.reshape(*(counts[letter] for letter in letters[role]), *array.shape[2:])
             for role, array in zip(roles, (a.astype(wide), b.astype(wide), result), strict=True)
         )
         pixels = "hijklm"[: len(geometry)]

@@ -12,7 +12,6 @@ from npujit.lowering.ops.geometry import Axis, Geometry
 from npujit.nn import sliding
 from npujit.nn.activations import as_float
 from npujit.runtime import dtypes
-from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.bind import Operand, bind, named_op
@@ -82,8 +81,10 @@ def avg_pool(
         "avg_pool", rank, x, kernel_size, stride, padding, dilation, ceil_mode
     )
 
-    def counted(axis: Axis, outputs: int) -> NDArray:
-        start, stop = (0, axis.padded) if count_include_pad else (axis.before, axis.padded - axis.after)
+    def counted(axis: Axis, outputs: int) -> Any:
+        start, stop = (
+            (0, axis.padded) if count_include_pad else (axis.before, axis.padded - axis.after)
+        )
         taps = np.add.outer(np.arange(outputs) * axis.stride, np.arange(axis.taps) * axis.dilation)
         return np.sum((start <= taps) & (taps < stop), axis=1)
 
@@ -91,7 +92,9 @@ def avg_pool(
         total = bind(ops.reduce_sum, windows(x, geometry, 0), axes=_tap_axes(rank))
         counts = functools.reduce(np.multiply.outer, map(counted, given, geometry.outputs))
         counts = counts if np.ptp(counts) else counts.max()
-        return bind(ops.divide, total, promotion.broadcast(np.asarray(counts, x.dtype), total.shape))
+        return bind(
+            ops.divide, total, promotion.broadcast(np.asarray(counts, x.dtype), total.shape)
+        )
 
     result: Tensor = named_op("AvgPool", body, x)
     return result

@@ -33,7 +33,7 @@ def per_axis(op: str, name: str, value: Any, rank: int, least: int = 1) -> Shape
         raise ArgumentTypeError(f"{op}: {name} must be made of integers, not {value!r}.") from None
     if len(numbers) not in (1, rank) or min(numbers) < least:
         raise ArgumentError(
-            f"{op}: {name} must be an integer of at least {least}, or {rank} of them, not {value!r}."
+            f"{op}: {name} must be an integer from {least} up, or {rank} of them, not {value!r}."
         )
     return numbers * (rank // len(numbers))
 
@@ -68,7 +68,9 @@ def unpadded_axes(op: str, size: Shape, taps: Shape, stride: Any, dilation: Any)
     return [*map(Axis, size, taps, *steps)]
 
 
-def geometry(op: str, size: Shape, taps: Shape, stride: Any, padding: Any, dilation: Any) -> Geometry:
+def geometry(
+    op: str, size: Shape, taps: Shape, stride: Any, padding: Any, dilation: Any
+) -> Geometry:
     """Padding of "same" gives `ceil(size / stride)` outputs."""
     axes = unpadded_axes(op, size, taps, stride, dilation)
     if is_same(padding):
@@ -76,7 +78,9 @@ def geometry(op: str, size: Shape, taps: Shape, stride: Any, padding: Any, dilat
         return Geometry(_padded_by(a, max(total, 0)) for a, total in zip(axes, totals, strict=True))
     return Geometry(
         axis._replace(before=before, after=after)
-        for axis, (before, after) in zip(axes, explicit_padding(op, padding, len(size)), strict=True)
+        for axis, (before, after) in zip(
+            axes, explicit_padding(op, padding, len(size)), strict=True
+        )
     )
 
 

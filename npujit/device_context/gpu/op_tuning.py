@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from npujit.dispatch import settings
 
@@ -24,7 +25,7 @@ def conv_wgrad_algo(mode: str) -> None:
     _select(wgrad=mode)
 
 
-def _select(**choice: str) -> None:
+def _select(**choice: Any) -> None:
     settings.update(
         lambda old: dataclasses.replace(
             old, conv_algorithms=dataclasses.replace(old.conv_algorithms, **choice)

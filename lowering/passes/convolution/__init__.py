@@ -1,0 +1,40 @@
+"""Expands each convolution into views, sums and matrix products, with its channels last."""
+
+from __future__ import annotations
+
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder, rewrite
+from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering.options import Options
+from npujit.lowering.passes.convolution import choice
+from npujit.lowering.passes.convolution.layout import Layout
+from npujit.lowering.passes.convolution.problem import Problem
+
+
+def expand_convolutions(graph: Graph, options: Options, stopwatch: choice.Stopwatch) -> Graph:
+    layout = Layout()
+
+    def rule(node: Node, build: Builder) -> Node | None:
+        if node.op not in ops.CONVOLUTIONS:
+            return layout.sink(node, build)
+        roles, groups = ops.CONVOLUTIONS[node.op], node.attrs["groups"]
+
+        def grouped(role: str, x: Node) -> Node:
+            if role == "w":
+                return build.reshape(x, (groups, x.shape[0] // groups, *x.shape[1:]))
+            x = layout.transposed(build, x, (0, *range(2, len(x.shape)), 1))
+            return build.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+
+        problem = Problem(build, node.attrs["geometry"], *map(grouped, roles, node.args))
+        name, algorithm = choice.choose(node.op, problem, options, stopwatch)
+        build.origin = node.origin._replace(note=f"algorithm={name}")
+        result = algorithm.expand(problem)
+        if roles[-1] == "w":
+            return build.reshape(result, node.shape)
+        batch, channels, *size = node.shape
+        result = build.reshape(result, (batch, *size, channels))
+        build.origin = node.origin
+        return layout.view(build, result, (0, len(size) + 1, *range(1, len(size) + 1)))
+
+    has_any = any(node.op in ops.CONVOLUTIONS for node in graph.walk())
+    return rewrite(graph, rule) if has_any else graph

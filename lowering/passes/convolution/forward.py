@@ -1,0 +1,81 @@
+"""The forward methods that multiply each window by the filters as they are."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder
+from npujit.lowering.graph.nodes import Node
+from npujit.lowering.ops.geometry import Geometry
+from npujit.lowering.passes.convolution.problem import Problem, arrange, patches, pixels, stored
+from npujit.runtime.dtypes import INT64
+
+
+def implicit_gemm(problem: Problem) -> Node:
+    """The gemm kernel reads windows where they lie: a row of taps is one contiguous run."""
+    build, geometry, x, _ = problem
+    return _times_filters(problem, patch_matrix(build, x, geometry))
+
+
+def precomp_gemm(problem: Problem) -> Node:
+    build, geometry, x, _ = problem
+    return _times_filters(problem, looked_up_patch_matrix(build, x, geometry))
+
+
+def gemm(problem: Problem) -> Node:
+    """Stores the im2col matrix."""
+    build, geometry, x, _ = problem
+    return _times_filters(problem, build(ops.materialise, patch_matrix(build, x, geometry)))
+
+
+def direct(problem: Problem) -> Node:
+    """A sum for each output, with vector lanes along the filters."""
+    build, geometry, x, w = problem
+    (groups, filters, channels), rank = w.shape[:3], len(geometry)
+    shape = (x.shape[0], *geometry.outputs, groups, filters, *geometry.taps, channels)
+    windows = arrange(build, patches(build, x, geometry), "n S g c K -> n S g K c")
+    windows = build.reshape(windows, (*shape[: rank + 2], 1, *shape[rank + 3 :]))
+    weights = build(ops.materialise, arrange(build, w, "g o c K -> K c g o"))
+    weights = arrange(build, weights, "K c g o -> g o K c")
+    products = build(ops.multiply, build.broadcast(windows, shape), build.broadcast(weights, shape))
+    return build(ops.reduce_sum, products, axes=tuple(range(rank + 3, len(shape))))
+
+
+def patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:
+    """The im2col matrix of each group, as a view."""
+    return arrange(build, patches(build, x, geometry), "n S g c K -> g (n S) (K c)")
+
+
+def looked_up_patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:
+    """The same matrix, found through `pixel_table` instead of by index arithmetic."""
+    by_pixel = arrange(build, pixels(build, x, geometry), "n S g c -> (S) n g c")
+    found = build(ops.gather, by_pixel, pixel_table(build, geometry))
+    return arrange(build, found, "s k n g c -> g (n s) (k c)")
+
+
+def pixel_table(build: Builder, geometry: Geometry) -> Node:
+    """For each window and each tap, the number of its pixel in the padded input."""
+    size = [axis.padded for axis in geometry]
+    pitches = [math.prod(size[number + 1 :]) for number in range(len(size))]
+
+    def positions(counts: tuple[int, ...], steps: list[int]) -> np.ndarray:
+        grid = np.indices(counts, INT64, sparse=True)
+        return np.ravel(
+            sum(i * step * pitch for i, step, pitch in zip(grid, steps, pitches, strict=True))
+        )
+
+    starts = positions(geometry.outputs, [axis.stride for axis in geometry])
+    offsets = positions(geometry.taps, [axis.dilation for axis in geometry])
+    return build.constant(np.add.outer(starts, offsets))
+
+
+def _times_filters(problem: Problem, matrix: Node) -> Node:
+    build, geometry, x, w = problem
+    # Filters that are not constant are transposed once, in the order that reads them best.
+    weights = stored(build, arrange(build, w, "g o c K -> g c (K) o"))
+    y = build(ops.matmul, matrix, arrange(build, weights, "g c k o -> g (k c) o"))
+    y = build.reshape(y, (w.shape[0], x.shape[0], *geometry.outputs, w.shape[1]))
+    return arrange(build, y, "g n S o -> n S g o")

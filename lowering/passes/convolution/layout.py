@@ -1,0 +1,124 @@
+"""Keeps a chain of convolutions channels-last.
+
+A convolution hands on a transposed view of its result. An op that reads such a view is applied to
+the view's source instead, and hands on a view in its turn. So the transpose sinks through the graph
+until the next convolution cancels it, or an op needs the elements in their traced order.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder
+from npujit.lowering.graph.nodes import Kind, Node, Op
+from npujit.runtime.dtypes import Shape
+
+
+class _View(NamedTuple):
+    """`transpose(source, axes)`."""
+
+    source: Node
+    axes: Shape
+
+
+class Layout:
+    def __init__(self) -> None:
+        self._views: dict[Node, _View] = {}
+
+    def view(self, build: Builder, source: Node, axes: Shape, *, stores: bool = True) -> Node:
+        """If nothing sinks the transpose, `source` is computed in its own order and then copied."""
+        if _is_ascending([axis for axis in axes if source.shape[axis] > 1]):
+            return build.reshape(source, [source.shape[axis] for axis in axes])
+        node = build.transpose(build(ops.materialise, source) if stores else source, axes)
+        self._views[node] = _View(source, axes)
+        return node
+
+    def transposed(self, build: Builder, x: Node, axes: Shape) -> Node:
+        if x in self._views:
+            x, inner = self._views[x]
+            axes = tuple(inner[axis] for axis in axes)
+        return build.transpose(x, axes)
+
+    def sink(self, node: Node, build: Builder) -> Node | None:
+        rule = _BY_OP.get(node.op) or _BY_KIND.get(node.op.kind)
+        leaders = [self._views[arg] for arg in node.args if arg in self._views]
+        if not rule or not leaders:
+            return None
+        axes = min(leaders, key=lambda view: view.source.op is ops.broadcast).axes
+        args = [self.transposed(build, x, _inverse(axes)) if x.shape else x for x in node.args]
+        sunk = rule(node, build, args, axes)
+        computes = node.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION)
+        return sunk and self.view(build, *sunk, stores=computes)
+
+
+def _is_ascending(axes: Sequence[int]) -> bool:
+    return [*axes] == sorted(axes)
+
+
+def _inverse(axes: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+# Gets a node, and its operands before they are transposed by `axes`.
+_Rule = Callable[[Node, Builder, list[Node], Shape], _View | None]
+
+
+def _axis_by_axis(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View | None:
+    """For ops that keep every axis where it is."""
+    if len(node.shape) != len(axes):
+        return None
+    attrs = {
+        name: tuple(node.attrs[name][axis] for axis in _inverse(axes))
+        for name in node.attrs.keys() & {"ranges", "shape", "widths"}
+    }
+    renumbered = {"axis": axes[node.attrs["axis"]]} if "axis" in node.attrs else {}
+    return _View(build.like(node, args, **attrs, **renumbered), axes)
+
+
+def _reduction(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View:
+    folded = tuple(sorted(axes[axis] for axis in node.attrs["axes"]))
+    kept = [axis for axis in axes if axis not in folded]
+    return _View(build.like(node, args, axes=folded), _inverse(_inverse(kept)))
+
+
+def _transpose(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View:
+    return _View(args[0], tuple(axes[axis] for axis in node.attrs["axes"]))
+
+
+def _windows(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View:
+    """The new axis goes before the channels, which stay last."""
+    windows, last = build.like(node, args, axis=axes[node.attrs["axis"]]), len(axes) - 1
+    source = build.transpose(windows, (*range(last), last + 1, last))
+    return _View(source, (*(axis + (axis == last) for axis in axes), last))
+
+
+def _reshape(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View | None:
+    """The view is made of runs of axes that lie together in the source. No axis may join two."""
+    shape = node.args[0].shape
+    long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
+    places = _inverse(_inverse([axes[axis] for axis in long_axes]))
+    runs = {  # by the number of positions outside each, its place in the source
+        math.prod(shape[:axis]): place
+        for axis, (previous, place) in zip(
+            long_axes, itertools.pairwise([-2, *places]), strict=True
+        )
+        if place != previous + 1
+    }
+    outside = [math.prod(node.shape[:axis]) for axis in range(len(node.shape))]
+    if not runs.keys() <= {*outside}:
+        return None
+    order = _inverse([runs[max(start for start in runs if start <= count)] for count in outside])
+    return _View(build.reshape(args[0], [node.shape[axis] for axis in order]), _inverse(order))
+
+
+_BY_KIND: dict[Kind, _Rule] = {Kind.ELEMENTWISE: _axis_by_axis, Kind.REDUCTION: _reduction}
+_BY_OP: dict[Op, _Rule] = {
+    **dict.fromkeys([ops.broadcast, ops.concatenate, ops.pad, ops.strided_slice], _axis_by_axis),
+    ops.reshape: _reshape,
+    ops.transpose: _transpose,
+    ops.windows: _windows,
+}
