@@ -1,8 +1,36 @@
 """NumPy 2's functions and semantics, on traced values and on `Array`s."""
 
-# ruff: noqa: F403
-from npujit.numpy import indexing as indexing
+# ruff: noqa: F401, F403
+from typing import Any as _Any
+
+from npujit.numpy import indexing, operators, updates
+from npujit.numpy.comparisons import *
+from npujit.numpy.creation import *
+from npujit.numpy.cumulative import *
+from npujit.numpy.datatypes import *
+from npujit.numpy.diagonals import *
 from npujit.numpy.elementwise import *
+from npujit.numpy.floats import *
+from npujit.numpy.joining import *
+from npujit.numpy.moments import *
+from npujit.numpy.padding import *
 from npujit.numpy.products import *
 from npujit.numpy.reductions import *
+from npujit.numpy.selection import *
 from npujit.numpy.shapes import *
+from npujit.numpy.shared import *
+from npujit.numpy.sorting import *
+from npujit.numpy.summation import *
+from npujit.numpy.taking import *
+from npujit.runtime import dtypes as _dtypes
+from npujit.tracing.tensor import API_VERSIONS as _API_VERSIONS
+from npujit.tracing.tensor import Tensor as _Tensor
+
+__array_api_version__ = _API_VERSIONS[-1]
+ndarray = _Tensor
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "bfloat16":  # its library is slow to import
+        return _dtypes.bfloat16().type
+    raise AttributeError(f"npujit.numpy has no {name!r}. docs/arrays.md lists what it covers.")

@@ -1,57 +1,158 @@
-"""Elementwise functions."""
+"""Arithmetic and the elementary functions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
-from npujit.runtime import dtypes
-from npujit.tracing import promotion
-from npujit.tracing.bind import bind
+from npujit.numpy.selection import where
+from npujit.numpy.ufuncs import Ufunc, composite, primitive
+from npujit.runtime.errors import ArgumentError
+from npujit.tracing.bind import bind, named_op, tensor
+from npujit.tracing.promotion import as_float, broadcast, cast, kind_of, operand
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 
+__all__ = [
+    "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "cbrt", "conj", "conjugate", "cos", "cosh", "deg2rad", "degrees", "divide",
+    "divmod", "exp", "exp2", "expm1", "fabs", "float_power", "floor_divide", "fmax", "fmin", "fmod",
+    "heaviside", "hypot", "imag", "invert", "left_shift", "log", "log1p", "log2", "log10",
+    "logaddexp", "logaddexp2", "maximum", "minimum", "mod", "multiply", "negative", "positive",
+    "pow", "power", "rad2deg", "radians", "real", "reciprocal", "remainder", "right_shift", "sign",
+    "sin", "sinc", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "true_divide",
+]  # fmt: skip
 
-def _ufunc(op: Op) -> Callable[..., Tensor]:
-    ufunc = getattr(np, op.name)
-
-    def apply(*args: Any) -> Tensor:
-        values = promotion.scalars_and_operands(args)
-        operands = map(promotion.cast, values, promotion.ufunc_dtypes(ufunc, values))
-        result = bind(op, *promotion.broadcast_together(op.name, *operands))
-        if isinstance(result, Tracer) and all(map(promotion.is_weak, values)):
-            result.is_weak = True
-        return result
-
-    return implements(op.name)(apply)
-
-
-add, subtract, multiply, divide = map(_ufunc, (ops.add, ops.subtract, ops.multiply, ops.divide))
-floor_divide, remainder, power = map(_ufunc, (ops.floor_divide, ops.remainder, ops.power))
-maximum, minimum, negative, absolute = map(
-    _ufunc, (ops.maximum, ops.minimum, ops.negative, ops.absolute)
-)
-square, sqrt, exp, log, tanh = map(_ufunc, (ops.square, ops.sqrt, ops.exp, ops.log, ops.tanh))
-equal, not_equal, less, less_equal = map(
-    _ufunc, (ops.equal, ops.not_equal, ops.less, ops.less_equal)
-)
-greater, greater_equal, invert = map(_ufunc, (ops.greater, ops.greater_equal, ops.invert))
-bitwise_and, bitwise_or, bitwise_xor = map(
-    _ufunc, (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor)
-)
-left_shift, right_shift = map(_ufunc, (ops.left_shift, ops.right_shift))
+add, subtract, multiply, divide = map(primitive, (ops.add, ops.subtract, ops.multiply, ops.divide))
+floor_divide, remainder, fmod = map(primitive, (ops.floor_divide, ops.remainder, ops.fmod))
+negative, absolute, sign = map(primitive, (ops.negative, ops.absolute, ops.sign))
+maximum, minimum = map(primitive, (ops.maximum, ops.minimum))
+square, sqrt, hypot = map(primitive, (ops.square, ops.sqrt, ops.hypot))
+exp, expm1, log, log1p = map(primitive, (ops.exp, ops.expm1, ops.log, ops.log1p))
+log2, log10 = map(primitive, (ops.log2, ops.log10))
+sin, cos, tan, arctan2 = map(primitive, (ops.sin, ops.cos, ops.tan, ops.arctan2))
+arcsin, arccos, arctan = map(primitive, (ops.arcsin, ops.arccos, ops.arctan))
+sinh, cosh, tanh = map(primitive, (ops.sinh, ops.cosh, ops.tanh))
+arcsinh, arccosh, arctanh = map(primitive, (ops.arcsinh, ops.arccosh, ops.arctanh))
+bitwise_and, bitwise_or = map(primitive, (ops.bitwise_and, ops.bitwise_or))
+bitwise_xor, invert = map(primitive, (ops.bitwise_xor, ops.invert))
+left_shift, right_shift = map(primitive, (ops.left_shift, ops.right_shift))
 
 
-@implements("where")
-def where(condition: Any, x: Any, y: Any, /) -> Tensor:
-    operands = promotion.cast(condition, dtypes.BOOL), *promotion.promoted(x, y)
-    return bind(ops.select, *promotion.broadcast_together("where", *operands))
+def _checked_exponent(base: Any, exponent: Any) -> tuple[Any, Any]:
+    are_integers = "f" not in (kind_of(base), kind_of(exponent))
+    if are_integers and not isinstance(exponent, Tracer) and np.any(np.less(exponent, 0)):
+        raise ArgumentError(
+            "Integers to negative integer powers are not allowed. Make the base or the exponent "
+            "a float."
+        )
+    return base, exponent
 
 
-@implements("astype")
-def astype(x: Any, dtype: Any, /) -> Tensor:
-    return bind(ops.cast, promotion.operand(x), dtype=dtypes.canonical(dtype))
+power = Ufunc("power", functools.partial(bind, ops.power), _checked_exponent)
+float_power = Ufunc("float_power", functools.partial(bind, ops.power))
+fabs = Ufunc("fabs", functools.partial(bind, ops.absolute))
+positive, conjugate = Ufunc("positive", tensor), Ufunc("conjugate", tensor)
+
+
+@composite()
+def divmod(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return a // b, a % b
+
+
+@composite("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / x if kind_of(x) == "f" else where(absolute(x) == 1, x, 0)
+
+
+@composite("Fmax")
+def fmax(a: Tensor, b: Tensor) -> Tensor:
+    return where((a >= b) | (b != b), a, b)
+
+
+@composite("Fmin")
+def fmin(a: Tensor, b: Tensor) -> Tensor:
+    return where((a <= b) | (b != b), a, b)
+
+
+@composite("Heaviside")
+def heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
+    return where(x == 0, at_zero, maximum(sign(x), 0))
+
+
+@composite()
+def exp2(x: Tensor) -> Tensor:
+    return power(2, x)
+
+
+@composite("Cbrt")
+def cbrt(x: Tensor) -> Tensor:
+    """One Newton step makes up for the rounding of 1/3."""
+    is_own_root = (x == 0) | (absolute(x) == math.inf)
+    size = absolute(where(is_own_root, 1, x))
+    root = size ** (1 / 3)
+    return where(is_own_root, x, sign(x) * (root + (size / square(root) - root) / 3))
+
+
+def _larger_and_gap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Selected rather than computed with max and abs, which keeps derivatives right at a tie."""
+    larger, smaller = where(a > b, a, b), where(a > b, b, a)
+    return larger, where((a == b) & (absolute(a) == math.inf), 0, smaller - larger)
+
+
+@composite("LogAddExp")
+def logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    larger, gap = _larger_and_gap(a, b)
+    return larger + log1p(exp(gap))
+
+
+@composite("LogAddExp2")
+def logaddexp2(a: Tensor, b: Tensor) -> Tensor:
+    larger, gap = _larger_and_gap(a, b)
+    return larger + log1p(exp2(gap)) / math.log(2)
+
+
+@composite("Muls")
+def deg2rad(x: Tensor) -> Tensor:
+    return x * (math.pi / 180)
+
+
+@composite("Muls")
+def rad2deg(x: Tensor) -> Tensor:
+    return x * (180 / math.pi)
+
+
+radians, degrees = Ufunc("radians", deg2rad), Ufunc("degrees", rad2deg)
+
+
+@implements()
+def sinc(x: Any) -> Tensor:
+    def body(x: Tensor) -> Tensor:
+        angle = math.pi * where(x == 0, 1, x)
+        return where(x == 0, 1 - square(math.pi * x) / 6, sin(angle) / angle)
+
+    return named_op("Sinc", body, as_float(x))
+
+
+@implements()
+def real(val: Any) -> Tensor:
+    return tensor(operand(val))
+
+
+@implements()
+def imag(val: Any) -> Tensor:
+    val = operand(val)
+    return tensor(broadcast(cast(0, val.dtype), val.shape))
+
+
+abs, mod, pow, conj, true_divide = absolute, remainder, power, conjugate, divide
+asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
+asinh, acosh, atanh = arcsinh, arccosh, arctanh
+bitwise_invert, bitwise_not = invert, invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift

@@ -1,27 +1,186 @@
-"""`x[index]`."""
+"""`x[index]`, basic and advanced."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from npujit.lowering import ops
-from npujit.runtime.dtypes import INT64
-from npujit.tracing import promotion
-from npujit.tracing.bind import bind
-from npujit.tracing.tensor import Tensor, implements
+from npujit.numpy.shapes import broadcast_to, moveaxis, reshape, transpose
+from npujit.runtime.dtypes import BOOL, INT64, NDArray, Shape
+from npujit.runtime.errors import ArgumentError, IndexingError
+from npujit.tracing.bind import Operand, bind, tensor
+from npujit.tracing.promotion import (
+    broadcast,
+    cast,
+    concrete,
+    holds_tracer,
+    integer,
+    kind_of,
+    operand,
+)
+from npujit.tracing.tensor import Tensor, implements, is_numeric
+from npujit.tracing.trace import Tracer
+
+_MASK_WAY_OUT = (
+    "How many elements a mask picks decides a shape. Write np.where(mask, x, 0) to keep the shape, "
+    "x.sum(where=mask) to reduce, or x.at[mask].set(scalar) to assign."
+)
+_SLICE_WAY_OUT = (
+    "Write npujit.lax.dynamic_slice or x[start + np.arange(n)] for a fixed length at a traced "
+    "position, or list the argument in static_argnums."
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What an index picks: a block of the array, and then points along some axes of that."""
+
+    ranges: tuple[range, ...]  # the block; whole on the axes that have arrays
+    arrays: dict[int, Operand]  # by axis, as int64, all of `advanced_shape`
+    advanced_shape: Shape
+    basic_shape: Shape  # the result's other axes
+    position: int  # where the advanced axes go among those
+
+    @property
+    def shape(self) -> Shape:
+        basic, position = self.basic_shape, self.position
+        return (*basic[:position], *self.advanced_shape, *basic[position:])
+
+    @property
+    def advanced_axes(self) -> range:
+        return range(self.position, self.position + len(self.advanced_shape))
+
+    @property
+    def sliced_axes(self) -> list[int]:
+        return [axis for axis in range(len(self.ranges)) if axis not in self.arrays]
+
+
+def _item(item: Any) -> Any:
+    """None, an ellipsis, a slice, an int, an array of integers, or a NumPy array of booleans."""
+    if item is None or item is Ellipsis or type(item) in (int, slice):
+        return item
+    if isinstance(item, list | tuple | range) and not holds_tracer(item) and np.size(item) == 0:
+        return np.asarray(item, INT64)
+    array = operand(item) if is_numeric(item) else None
+    if array is None or kind_of(array) == "f":
+        found = f"{item!r:.40}" if array is None else f"{array.dtype} values"
+        raise IndexingError(
+            "An index is made of integers, slices, ..., None, and arrays of integers or booleans, "
+            f"not {found}."
+        )
+    if array.dtype == BOOL:
+        return concrete(array, "Indexing with a boolean mask", _MASK_WAY_OUT)
+    return int(array) if isinstance(array, np.ndarray) and array.ndim == 0 else array
+
+
+def _axes_used(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if isinstance(item, np.ndarray) and item.dtype == BOOL else 1
+
+
+def _taken(item: slice, length: int) -> range:
+    def bound(x: Any) -> int | None:
+        x = concrete(x, "A slice", _SLICE_WAY_OUT) if isinstance(x, Tracer) else x
+        return None if x is None else integer("slice", "each bound", x)
+
+    start, stop, step = map(bound, (item.start, item.stop, item.step))
+    if step == 0:
+        raise ArgumentError("A slice's step cannot be zero.")
+    taken = range(length)[start:stop:step]
+    return taken if len(taken) > 1 else range(taken[0], taken[0] + 1) if taken else range(0)
+
+
+def _check_bounds(indices: Iterable[int], axis: int, length: int) -> None:
+    for index in indices:
+        if not -length <= index < length:
+            raise IndexingError(
+                f"index {index} is out of bounds for axis {axis} with size {length}."
+            )
+
+
+def _points_of_mask(mask: NDArray, axis: int, shape: Shape) -> dict[int, Operand]:
+    if mask.shape != (covered := shape[axis : axis + mask.ndim]):
+        raise IndexingError(
+            f"A boolean index of shape {mask.shape} does not match the lengths {covered} that it "
+            f"covers from axis {axis}."
+        )
+    return dict(enumerate(mask.nonzero(), axis)) if mask.ndim else {}
+
+
+def parse(index: Any, shape: Shape) -> Selection:
+    items = [_item(item) for item in (index if isinstance(index, tuple) else [index])]
+    if (spare := len(shape) - sum(map(_axes_used, items))) < 0:
+        raise IndexingError(
+            f"Too many indices: {len(shape) - spare} for an array of shape {shape}."
+        )
+    if (ellipses := sum(item is Ellipsis for item in items)) > 1:
+        raise IndexingError("An index can have only one ellipsis (...).")
+
+    ranges, axis = [*map(range, shape)], 0
+    arrays: dict[int, Operand] = {}
+    shapes: list[Shape] = []
+    basic: list[int] = []
+    places: dict[int, int] = {}  # of each integer and array: how many basic axes come before it
+    for number, item in enumerate(items if ellipses else [*items, Ellipsis]):
+        if item is None:
+            basic.append(1)
+        elif item is Ellipsis:
+            basic += shape[axis : axis + spare]
+            axis += spare
+        elif type(item) is slice:
+            ranges[axis] = _taken(item, shape[axis])
+            basic.append(len(ranges[axis]))
+        else:
+            places[number] = len(basic)
+            if type(item) is int:
+                _check_bounds([item], axis, shape[axis])
+                ranges[axis] = range(item % shape[axis], item % shape[axis] + 1)
+            elif item.dtype == BOOL:
+                arrays |= _points_of_mask(item, axis, shape)
+                shapes.append((int(item.sum()),))
+            else:
+                arrays[axis] = item
+                shapes.append(item.shape)
+        axis += _axes_used(item)
+
+    advanced = _common_shape(shapes)
+    for axis, array in arrays.items():
+        if isinstance(array, np.ndarray) and 0 not in advanced:
+            _check_bounds([array.min(), array.max()], axis, shape[axis])
+    arrays = {axis: broadcast(cast(array, INT64), advanced) for axis, array in arrays.items()}
+    are_adjacent = places and max(places) - min(places) < len(places)
+    position = min(places.values()) if are_adjacent else 0
+    return Selection(tuple(ranges), arrays, advanced, tuple(basic), position)
+
+
+def _common_shape(shapes: Sequence[Shape]) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes) if shapes else ()
+    except ValueError:
+        raise IndexingError(
+            f"Index arrays of shapes {' and '.join(map(str, shapes))} cannot be broadcast together."
+            " For every combination of them, use np.ix_."
+        ) from None
+
+
+def block_of(x: Tensor, ranges: tuple[range, ...]) -> Tensor:
+    is_whole = ranges == tuple(map(range, x.shape))
+    return x if is_whole else bind(ops.strided_slice, x, ranges=ranges)
 
 
 @implements("getitem")
 def _getitem(x: Tensor, index: Any) -> Tensor:
-    if isinstance(index, Tensor):
-        return bind(ops.gather, x, promotion.cast(index, INT64))
-    items = list(index) if isinstance(index, tuple) else [index]
-    items += [slice(None)] * (x.ndim - sum(item is not None for item in items))
-    extents, ranges, shape = iter(x.shape), [], []
-    for item in items:
-        taken = range(1) if item is None else range(next(extents))[item]
-        if item is not None:
-            ranges.append(taken if isinstance(taken, range) else range(taken, taken + 1))
-        if isinstance(taken, range):
-            shape.append(len(taken))
-    return bind(ops.strided_slice, x, ranges=tuple(ranges)).reshape(shape)
+    selection = parse(index, x.shape)
+    picked, advanced = block_of(tensor(operand(x)), selection.ranges), selection.advanced_shape
+    if selection.arrays:
+        points_first = transpose(picked, [*selection.arrays, *selection.sliced_axes])
+        picked = bind(ops.gather, points_first, *selection.arrays.values())
+    elif advanced:  # True or False as an index
+        picked = broadcast_to(picked, advanced + picked.shape)
+    picked = reshape(picked, advanced + selection.basic_shape)
+    return moveaxis(picked, range(len(advanced)), selection.advanced_axes) if advanced else picked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from npujit.tracing.tensor import Tensor
 
 class Array(Tensor):
     __slots__ = ("__weakref__", "buffer", "device", "producer")
+    device: Device
 
     def __init__(self, buffer: NDArray, device: Device, producer: Task | None = None) -> None:
         """Takes over `buffer`: nothing else may write to it, once `producer` has."""
@@ -39,8 +41,19 @@ class Array(Tensor):
         view.flags.writeable = False
         return np.asarray(view, dtype, copy=copy)
 
+    def __array_function__(
+        self, function: Callable[..., Any], types: Collection[Any], args: Any, kwargs: Any
+    ) -> Any:
+        """Plain NumPy treats an `Array` as the read-only ndarray of its values."""
+        if not all(issubclass(kind, Array | np.ndarray) for kind in types):
+            return NotImplemented
+        args = tuple(map(_on_host, args))
+        kwargs = {name: _on_host(value) for name, value in kwargs.items()}
+        return self.buffer.__array_function__(function, (np.ndarray,), args, kwargs)
+
     def __dlpack__(self, **options: Any) -> Any:
-        return self.block_until_ready().buffer.__dlpack__(**options)
+        """Contiguous, since not every consumer survives negative or zero strides."""
+        return np.require(self.block_until_ready().buffer, None, "CW").__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()
@@ -54,6 +67,9 @@ class Array(Tensor):
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
 
+    def tobytes(self, order: Any = "C") -> bytes:
+        return np.asarray(self).tobytes(order)
+
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
 
@@ -62,6 +78,9 @@ class Array(Tensor):
 
     def __float__(self) -> float:
         return float(np.asarray(self))
+
+    def __complex__(self) -> complex:
+        return complex(float(self))
 
     def __index__(self) -> int:
         return operator.index(np.asarray(self))
@@ -75,6 +94,10 @@ class Array(Tensor):
     def __repr__(self) -> str:
         values = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
         return f"Array({values}, dtype={self.dtype}, device={self.device})"
+
+
+def _on_host(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, Array) else x
 
 
 def _unpickle(values: NDArray, kind: str, index: int) -> Array:

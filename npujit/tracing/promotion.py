@@ -3,75 +3,122 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from npujit.lowering import ops
 from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT16, FLOAT32, DType, Shape
-from npujit.runtime.errors import AxisError, DTypeError, IntegerOverflowError, ShapeError
+from npujit.runtime.dtypes import FLOAT16, FLOAT32, DType, NDArray, Shape
+from npujit.runtime.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    AxisError,
+    DTypeError,
+    IntegerOverflowError,
+    ShapeError,
+)
 from npujit.tracing.bind import Operand, bind
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import FUNCTIONS, Tensor
 from npujit.tracing.trace import Tracer
 
 _PYTHON_SCALARS = (bool, int, float)
 
 
 def operand(x: Any) -> Operand:
-    """`x` as an array of a supported dtype."""
+    """`x` as an array of a supported dtype. It is never weak."""
     if isinstance(x, Tensor):
-        return x
+        return Tracer(x.trace, x.node) if isinstance(x, Tracer) and x.is_weak else x
+    if holds_tracer(x):
+        stacked: Tensor = FUNCTIONS["stack"](x)
+        return stacked
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.isMaskedArray(x):
+        raise ArgumentTypeError("A masked array would lose its mask. Use x.filled() and x.mask.")
     array = np.asarray(x)
+    if array.dtype.kind in "OU" and not isinstance(x, np.ndarray):
+        raise ArgumentTypeError(f"Expected an array or a number, and got {x!r:.60}.")
     return array.astype(dtypes.canonical(array.dtype), copy=False)
+
+
+def holds_tracer(x: Any) -> bool:
+    return isinstance(x, Tracer) or (isinstance(x, list | tuple) and any(map(holds_tracer, x)))
+
+
+def concrete(x: Any, use: str, way_out: str) -> NDArray:
+    """The values of an argument that decides a shape."""
+    x = operand(x)
+    return x.concrete(use, way_out) if isinstance(x, Tracer) else np.asarray(x)
 
 
 def is_weak(x: Any) -> bool:
     return type(x) in _PYTHON_SCALARS or (isinstance(x, Tracer) and x.is_weak)
 
 
+def kind_of(x: Any) -> str:
+    """The letter for the dtype of an operand or a Python scalar: "b", "i", "u" or "f"."""
+    return dtypes.info(np.dtype(type(x)) if type(x) in _PYTHON_SCALARS else x.dtype).kind
+
+
 def _promotion_key(x: Any) -> Any:
     """A dtype, or for a weak value the Python type that stands for it."""
-    if not is_weak(x):
-        return x.dtype
-    kind = x.dtype.kind if isinstance(x, Tracer) else np.dtype(type(x)).kind
-    return {"b": dtypes.BOOL, "i": int, "f": float}[kind]
+    if isinstance(x, np.dtype):
+        return x
+    return {"b": dtypes.BOOL, "i": int, "f": float}[kind_of(x)] if is_weak(x) else x.dtype
 
 
-def _resolve(values: Sequence[Any], resolve: Any) -> Any:
+def _resolve(values: Sequence[Any], resolve: Callable[[list[Any]], Sequence[DType]]) -> list[DType]:
     """NumPy does not know bfloat16. It promotes as float16 does, and the two meet in float32."""
     keys = [_promotion_key(x) for x in values]
     brain = next((key for key in keys if isinstance(key, np.dtype) and key.kind == "V"), None)
     if brain is None:
-        return resolve(keys)
-    stand_in = FLOAT32 if any(key is FLOAT16 for key in keys) else FLOAT16
-    resolved = resolve([stand_in if key is brain else key for key in keys])
+        return [*resolve(keys)]
+    stand_in = FLOAT32 if FLOAT16 in keys else FLOAT16
+    resolved = resolve([stand_in if key == brain else key for key in keys])
     return [brain if dtype == FLOAT16 else dtype for dtype in resolved]
 
 
 def scalars_and_operands(values: Iterable[Any]) -> list[Any]:
-    """Python scalars stay as they are, since they have no dtype yet."""
-    return [x if type(x) in _PYTHON_SCALARS else operand(x) for x in values]
+    """Weak values stay as they are, since they have no dtype yet."""
+    return [x if is_weak(x) else operand(x) for x in values]
 
 
 def result_dtype(*values: Any) -> DType:
+    """Of arrays, scalars and dtypes."""
+
     def resolve(keys: list[Any]) -> list[DType]:
-        return [np.result_type(*(key() if isinstance(key, type) else key for key in keys))]
+        distinct = dict.fromkeys(keys)
+        return [np.result_type(*(key() if isinstance(key, type) else key for key in distinct))]
 
-    dtype: DType = _resolve(scalars_and_operands(values), resolve)[0]
-    return dtype
+    listed = [x if is_weak(x) or isinstance(x, np.dtype) else operand(x) for x in values]
+    return _resolve(listed, resolve)[0]
 
 
-def ufunc_dtypes(ufunc: np.ufunc, values: Sequence[Any]) -> list[DType]:
+def ufunc_dtypes(
+    ufunc: np.ufunc, values: Sequence[Any], dtype: DType | None = None, casting: Any = "same_kind"
+) -> list[DType]:
     """The dtypes in which NumPy computes `ufunc(*values)`: the operands', then the results'."""
+
+    def resolve(keys: list[Any]) -> Sequence[DType]:
+        signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
+        return ufunc.resolve_dtypes(
+            (*keys, *[None] * ufunc.nout), signature=signature, casting=casting
+        )
+
     try:
-        return [*_resolve(values, lambda keys: ufunc.resolve_dtypes((*keys, *[None] * ufunc.nout)))]
+        return _resolve(values, resolve)
     except TypeError:
         found = " and ".join(str(np.dtype(_promotion_key(x))) for x in values)
+        wanted = "" if dtype is None else f" with dtype={dtype}"
         raise DTypeError(
-            f"{ufunc.__name__} does not take {found}. Convert the operands with astype."
+            f"{ufunc.__name__} does not take {found}{wanted}. Convert the operands with astype."
         ) from None
+
+
+def as_float(x: Any) -> Operand:
+    """Integers and booleans become float64, as in a true division."""
+    x = operand(x)
+    return x if dtypes.is_float(x.dtype) else cast(x, dtypes.FLOAT64)
 
 
 def cast(x: Any, dtype: DType) -> Operand:
@@ -114,8 +161,26 @@ def broadcast_together(op: str, *operands: Operand) -> list[Operand]:
     return [broadcast(x, shape) for x in operands]
 
 
+def integer(op: str, name: str, value: Any) -> int:
+    if not hasattr(value, "__index__"):
+        raise ArgumentTypeError(f"{op}: {name} must be an integer, not {value!r:.40}.")
+    return operator.index(value)
+
+
+def integers(op: str, name: str, values: Any) -> Shape:
+    """One integer or a sequence of them, such as a shape."""
+    return tuple(integer(op, name, n) for n in (values if np.iterable(values) else [values]))
+
+
+def normalise_shape(op: str, shape: Any) -> Shape:
+    lengths = integers(op, "each length", shape)
+    if min(lengths, default=0) < 0:
+        raise ShapeError(f"{op}: shape {lengths} has a negative length.")
+    return lengths
+
+
 def normalise_axis(op: str, axis: Any, ndim: int) -> int:
-    number = operator.index(axis)
+    number = integer(op, "axis", axis)
     if not -ndim <= number < ndim:
         choices = f"Use one from {-ndim} to {ndim - 1}." if ndim else "A scalar has no axes."
         raise AxisError(
@@ -128,8 +193,15 @@ def normalise_axes(op: str, axes: Any, ndim: int) -> Shape:
     """None is every axis. The order given is kept."""
     if axes is None:
         return tuple(range(ndim))
-    listed = axes if isinstance(axes, tuple | list | range) else [axes]
-    numbers = tuple(normalise_axis(op, axis, ndim) for axis in listed)
+    numbers = tuple(normalise_axis(op, axis, ndim) for axis in integers(op, "axis", axes))
     if len(set(numbers)) < len(numbers):
         raise AxisError(f"{op}: axes {axes} name an axis twice.")
     return numbers
+
+
+def choice(op: str, name: str, value: Any, choices: Iterable[Any]) -> None:
+    """Refuses an option that is not among `choices`."""
+    if value not in (listed := [*choices]):
+        raise ArgumentError(
+            f"{op}: {name}={value!r} is not supported. Use one of: {', '.join(map(repr, listed))}."
+        )

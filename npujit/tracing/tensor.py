@@ -2,43 +2,84 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import inspect
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any, NoReturn, TypeVar, cast
 
 from npujit.runtime.dtypes import DType, Shape, TensorType
-from npujit.runtime.errors import ArgumentTypeError, UnsupportedError
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Each is a subset of the last, which is the one that we implement.
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
 # By NumPy's name. `npujit.numpy` fills this in, so that this layer need not import it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def implements(*names: str) -> Callable[[_Function], _Function]:
-    """Makes a function what operators, methods and plain NumPy calls of these names run."""
+    """Makes a function what methods and plain NumPy calls of these names, or of its own, run.
+
+    An `out` parameter only holds its place in NumPy's signature: any value but None is refused.
+    """
 
     def register(function: _Function) -> _Function:
-        FUNCTIONS.update(dict.fromkeys(names, function))
-        return function
+        checked = _refusing_out(function)
+        FUNCTIONS.update(dict.fromkeys(names or [function.__name__], checked))
+        return cast(_Function, checked)
 
     return register
 
 
+def _refusing_out(function: Callable[..., Any]) -> Callable[..., Any]:
+    if "out" not in (parameters := inspect.signature(function).parameters):
+        return function
+    is_keyword_only = parameters["out"].kind is inspect.Parameter.KEYWORD_ONLY
+    position = math.inf if is_keyword_only else [*parameters].index("out")
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if (args[int(position)] if len(args) > position else kwargs.get("out")) is not None:
+            refuse_in_place(f"{function.__name__}(..., out=y)", f"y = {function.__name__}(...)")
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def refuse_in_place(written: str, instead: str) -> NoReturn:
+    raise UnsupportedError(
+        f"npujit arrays are immutable, so {written} cannot change one in place. Write {instead}."
+    )
+
+
 def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        result: Tensor = FUNCTIONS[name](self, *args, **kwargs)
-        return result
+        return cast(Tensor, FUNCTIONS[name](self, *args, **kwargs))
 
     return method
 
 
-def _operators(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
-    def reflected(self: Tensor, other: Any) -> Tensor:
-        result: Tensor = FUNCTIONS[name](other, self)
-        return result
+def is_numeric(x: Any) -> bool:
+    return hasattr(x, "__array__") or isinstance(x, int | float | list | tuple | range)
 
-    return _method(name), reflected
+
+def _operator(name: str, form: str = "operator") -> Callable[..., Tensor]:
+    def method(self: Tensor, *others: Any) -> Any:
+        if not all(map(is_numeric, others)):
+            return NotImplemented
+        return FUNCTIONS[form](name, self, *others)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[..., Tensor], ...]:
+    forms = "operator", "operator.reflected", "operator.augmented"
+    return tuple(_operator(name, form) for form in forms)
 
 
 class Tensor:
@@ -65,6 +106,31 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.type.nbytes
+
+    @property
+    def device(self) -> Any:
+        """None while traced: the device is chosen for each call."""
+        return None
+
+    @property
+    def at(self) -> Any:
+        """`x.at[index].set(value)` is a copy of `x` after `x[index] = value`."""
+        return FUNCTIONS["at"](self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise ArgumentError(
+                f"Array API version {api_version!r} is not supported. Use {API_VERSIONS[-1]!r}."
+            )
+        return importlib.import_module("npujit.numpy")
+
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentTypeError("A 0-d array has no length, and cannot be iterated over.")
@@ -73,38 +139,81 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[position] for position in range(len(self)))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        raise UnsupportedError("npujit arrays are immutable. Write x = x.at[index].set(value).")
+    def __contains__(self, value: Any) -> bool:
+        return is_numeric(value) and bool((self == value).any())
 
-    __add__, __radd__ = _operators("add")
-    __sub__, __rsub__ = _operators("subtract")
-    __mul__, __rmul__ = _operators("multiply")
-    __truediv__, __rtruediv__ = _operators("divide")
-    __floordiv__, __rfloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__ = _operators("remainder")
-    __pow__, __rpow__ = _operators("power")
-    __matmul__, __rmatmul__ = _operators("matmul")
-    __and__, __rand__ = _operators("bitwise_and")
-    __or__, __ror__ = _operators("bitwise_or")
-    __xor__, __rxor__ = _operators("bitwise_xor")
-    __lshift__, __rlshift__ = _operators("left_shift")
-    __rshift__, __rrshift__ = _operators("right_shift")
-    __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
-    __lt__, __le__ = _method("less"), _method("less_equal")
-    __gt__, __ge__ = _method("greater"), _method("greater_equal")
-    __neg__, __abs__, __invert__ = _method("negative"), _method("absolute"), _method("invert")
-    __getitem__ = _method("getitem")
+    def __copy__(self) -> Tensor:
+        return self
 
-    astype, swapaxes = _method("astype"), _method("swapaxes")
-    sum, mean, var = _method("sum"), _method("mean"), _method("var")
-    max, min = _method("max"), _method("min")
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+    __getitem__, __round__ = _method("getitem"), _method("operator.round")
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    astype, view, copy, to_device = map(_method, ["astype", "view", "copy", "to_device"])
+    ravel, flatten, squeeze, swapaxes = map(_method, ["ravel", "ravel", "squeeze", "swapaxes"])
+    take, choose, repeat, nonzero = map(_method, ["take", "choose", "repeat", "nonzero"])
+    sum, prod, max, min, all, any = map(_method, ["sum", "prod", "max", "min", "all", "any"])
+    mean, var, std, cumsum, cumprod = map(_method, ["mean", "var", "std", "cumsum", "cumprod"])
+    argmax, argmin, argsort = map(_method, ["argmax", "argmin", "argsort"])
+    argpartition, searchsorted = map(_method, ["argpartition", "searchsorted"])
+    clip, round, conj, conjugate = map(_method, ["clip", "round", "conjugate", "conjugate"])
+    dot, diagonal = map(_method, ["dot", "diagonal"])
 
     @property
     def T(self) -> Tensor:
         return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return _method("matrix_transpose")(self)
+
+    @property
+    def real(self) -> Tensor:
+        return self
+
+    @property
+    def imag(self) -> Tensor:
+        return _method("imag")(self)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
         return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **kwargs)
 
     def transpose(self, *axes: Any) -> Tensor:
         return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Tensor:
+        return cast(Tensor, FUNCTIONS["compress"](condition, self, *args, **kwargs))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        refuse_in_place("x[index] = value", "x = x.at[index].set(value)")
+
+    def fill(self, value: Any) -> NoReturn:
+        refuse_in_place("x.fill(value)", "x = np.full_like(x, value)")
+
+    def sort(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse_in_place("x.sort()", "x = np.sort(x)")

@@ -1,0 +1,197 @@
+"""Making arrays: from values, filled with one, or counting."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npujit.lowering import ops
+from npujit.numpy.datatypes import to_device
+from npujit.numpy.floats import floor
+from npujit.numpy.selection import where
+from npujit.numpy.shapes import along, broadcast_arrays, broadcast_to, moveaxis
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import BOOL
+from npujit.runtime.errors import ArgumentError
+from npujit.tracing.array import Array
+from npujit.tracing.bind import bind
+from npujit.tracing.promotion import (
+    cast,
+    choice,
+    concrete,
+    holds_tracer,
+    kind_of,
+    normalise_shape,
+    operand,
+    result_dtype,
+)
+from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.trace import active_trace
+
+__all__ = [
+    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "empty", "empty_like",
+    "from_dlpack", "full", "full_like", "ix_", "linspace", "logspace", "meshgrid", "ones",
+    "ones_like", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+@implements("asarray", "asanyarray")
+def asarray(a: Any, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    dtype = None if dtype is None else dtypes.canonical(dtype)
+    if copy is False and not (isinstance(a, Tensor) and (dtype is None or dtype == a.dtype)):
+        raise ArgumentError(
+            "asarray has to copy here, since npujit arrays are immutable and own their values. "
+            "Leave out copy=False."
+        )
+    if dtype is not None and isinstance(a, list | tuple):
+        a = [asarray(x, dtype) for x in a] if holds_tracer(a) else np.asarray(a, dtype)
+    return to_device(a if dtype is None else cast(a, dtype), device)
+
+
+asanyarray = asarray
+
+
+@implements()
+def array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, device: Any = None
+) -> Tensor:
+    result = asarray(object, dtype, device=device, copy=copy)
+    return result.reshape((1,) * (ndmin - result.ndim) + result.shape)
+
+
+@implements()
+def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
+    """Layout is the compiler's to choose, and no program can see it."""
+    return array(a, dtype, ndmin=1)
+
+
+@implements()
+def copy(a: Any) -> Tensor:
+    return asarray(a)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    """Copies what is not an `Array`, since its owner could go on writing to it."""
+    return asarray(x if isinstance(x, Tensor) else np.from_dlpack(x), device=device, copy=copy)
+
+
+@implements()
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+    filled = broadcast_to(asarray(fill_value, dtype, device=device), normalise_shape("full", shape))
+    if isinstance(filled, Array):  # or else each jitted call would have to expand it
+        return Array(filled.device.memory.copy_of(filled.buffer), filled.device)
+    return filled
+
+
+@implements()
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+    return full(shape, 0.0, dtype, device=device)
+
+
+@implements()
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+    return full(shape, 1.0, dtype, device=device)
+
+
+@implements()
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Tensor:
+    a = operand(a)
+    if device is None and isinstance(a, Array) and active_trace.get() is None:
+        device = a.device
+    dtype = a.dtype if dtype is None else dtype
+    return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
+
+
+@implements("zeros_like", "empty_like")
+def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tensor:
+    return full_like(a, 0, dtype, shape=shape, device=device)
+
+
+@implements()
+def ones_like(a: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tensor:
+    return full_like(a, 1, dtype, shape=shape, device=device)
+
+
+empty, empty_like = zeros, zeros_like  # nothing could ever fill them in
+
+
+def counting(taken: range) -> Tensor:
+    """As int64 that kernels compute on the spot, not read."""
+    numbers = bind(ops.iota, length=len(taken))
+    numbers = numbers if taken.step == 1 else numbers * taken.step
+    return numbers if taken.start == 0 else numbers + taken.start
+
+
+@implements()
+def arange(
+    start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+) -> Tensor:
+    way_out = "Write start + step * arange(n) with a fixed n, or list it in static_argnums."
+    limits = (0, start) if stop is None else (start, stop)
+    given: Any = [
+        concrete(x, "arange", way_out)[()] for x in (*limits, 1 if step is None else step)
+    ]
+    if given[2] == 0:
+        raise ArgumentError("arange: step must not be zero.")
+    dtype = None if dtype is None else dtypes.canonical(dtype)
+    if all(kind_of(x) == "i" for x in given):
+        return asarray(counting(range(*given)), dtype, device=device)
+    return asarray(np.arange(*given, dtype=dtype), device=device)
+
+
+@implements()
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    (num,) = normalise_shape("linspace", num)
+    working = result_dtype(start, stop, 1.0)
+    start, stop = broadcast_arrays(cast(start, working), cast(stop, working))
+    intervals = num - 1 if endpoint else num
+    step = (stop - start) / max(intervals, 1)
+    count = along(counting(range(num)), 0, start.ndim + 1)
+    points = count.astype(working) * step + start
+    if endpoint and num > 1:
+        points = where(count == num - 1, stop, points)
+    if dtype is not None and dtypes.is_integer(dtypes.canonical(dtype)):
+        points = floor(points)
+    points = asarray(moveaxis(points, 0, axis), dtype, device=device)
+    return (points, step if intervals > 0 else step * math.nan) if retstep else points
+
+
+@implements()
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Tensor:
+    return asarray(moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
+
+
+@implements()
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+    choice("meshgrid", "indexing", indexing, ["xy", "ij"])
+    swapped = {0: 1, 1: 0} if indexing == "xy" and len(xi) > 1 else {}
+    grids = tuple(along(operand(x), swapped.get(n, n), len(xi)) for n, x in enumerate(xi))
+    return grids if sparse else broadcast_arrays(*grids)
+
+
+@implements()
+def ix_(*args: Any) -> tuple[Tensor, ...]:
+    vectors = (x.nonzero()[0] if x.dtype == BOOL else x for x in map(asarray, args))
+    return meshgrid(*vectors, sparse=True, indexing="ij")

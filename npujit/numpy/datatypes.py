@@ -1,0 +1,122 @@
+"""The dtypes, questions about them, and conversions between them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npujit.lowering import ops
+from npujit.runtime import devices, dtypes
+from npujit.runtime.dtypes import BOOL, FLOAT16, DType
+from npujit.runtime.errors import DTypeError, ShapeError, UnsupportedError
+from npujit.tracing.array import Array
+from npujit.tracing.bind import bind, tensor
+from npujit.tracing.promotion import cast, choice, operand, result_dtype
+from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.trace import Tracer
+
+__all__ = [
+    "astype", "can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "promote_types", "result_type",
+]  # fmt: skip
+
+
+def _dtype_of(x: Any) -> DType:
+    return x.dtype if isinstance(x, Tensor | np.ndarray | np.generic) else dtypes.canonical(x)
+
+
+@implements()
+def astype(
+    x: Any, dtype: Any, /, *, casting: str = "unsafe", copy: bool = True, device: Any = None
+) -> Tensor:
+    """Arrays are immutable, so `copy` makes no difference that a program could see."""
+    x, dtype = operand(x), dtypes.canonical(dtype)
+    if casting != "unsafe" and not can_cast(x, dtype, casting):
+        raise DTypeError(f"astype: casting={casting!r} does not allow {x.dtype} to {dtype}.")
+    return to_device(cast(x, dtype), device)
+
+
+@implements()
+def to_device(x: Any, device: Any, /, *, stream: None = None) -> Tensor:
+    """`x` on `device`, or for None where it is."""
+    choice("to_device", "stream", stream, [None])
+    x = tensor(operand(x))
+    if device is None:
+        return x
+    if isinstance(x, Tracer):
+        raise UnsupportedError(
+            "A traced function runs on one device. Leave out device=, and use jit(device=...)."
+        )
+    target = devices.resolve(device)
+    return x if x.device is target else Array(target.memory.copy_of(np.asarray(x)), target)
+
+
+@implements("view")
+def _view(x: Tensor, dtype: Any = None) -> Tensor:
+    """The same bytes as another dtype. If its width differs, the last axis changes in length."""
+    dtype = x.dtype if dtype is None else dtypes.canonical(dtype)
+    if dtype == x.dtype:
+        return x
+    old, new = (dtypes.integer(8 * d.itemsize, signed=False) for d in (x.dtype, dtype))
+    bits = x.astype(old) if x.dtype == BOOL else bind(ops.bitcast, x, dtype=old)
+    if old != new:
+        if x.ndim == 0 or x.shape[-1] * old.itemsize % new.itemsize:
+            raise ShapeError(f"view: the last axis of {x.type} is no whole number of {dtype}s.")
+        narrow, wide = sorted([old, new], key=lambda d: d.itemsize)
+        shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
+        shape = (*x.shape[:-1], x.shape[-1] * old.itemsize // new.itemsize)
+        if new == narrow:
+            bits = (bits[..., None] >> shifts).astype(new).reshape(shape)
+        else:
+            bits = (bits.reshape(*shape, len(shifts)).astype(new) << shifts).sum(-1, new)
+    return bits != 0 if dtype == BOOL else bind(ops.bitcast, bits, dtype=dtype)
+
+
+@implements()
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    return result_dtype(
+        *(dtypes.canonical(x) if isinstance(x, str | type) else x for x in arrays_and_dtypes)
+    )
+
+
+def promote_types(type1: Any, type2: Any, /) -> DType:
+    return result_dtype(dtypes.canonical(type1), dtypes.canonical(type2))
+
+
+@implements()
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return bool(np.can_cast(_dtype_of(from_), dtypes.canonical(to), casting))
+
+
+def _known_to_numpy(dtype: Any) -> Any:
+    """NumPy's questions about kinds get the same answers for float16 as bfloat16 should."""
+    return FLOAT16 if _is_bfloat16(dtype) else dtype
+
+
+def _is_bfloat16(dtype: Any) -> bool:
+    return getattr(dtype, "__name__", str(dtype)) == "bfloat16"
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, one) for one in kind)
+    if isinstance(kind, str):
+        return bool(np.isdtype(_known_to_numpy(dtype), kind))  # type: ignore[arg-type]
+    return _dtype_of(dtype) == dtypes.canonical(kind)
+
+
+def issubdtype(arg1: Any, arg2: Any) -> bool:
+    is_abstract = arg2 in (np.floating, np.inexact, np.number)
+    return np.issubdtype(_known_to_numpy(arg1) if is_abstract else arg1, arg2)
+
+
+def finfo(dtype: Any, /) -> Any:
+    if _is_bfloat16(dtype := _dtype_of(dtype)):
+        import ml_dtypes
+
+        return ml_dtypes.finfo(dtype)
+    return np.finfo(dtype)
+
+
+def iinfo(dtype: Any, /) -> np.iinfo[Any]:
+    return np.iinfo(_dtype_of(dtype))

@@ -1,0 +1,111 @@
+"""Diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npujit.numpy.datatypes import astype
+from npujit.numpy.padding import pad
+from npujit.numpy.selection import where
+from npujit.numpy.shapes import moveaxis, ravel, with_axes
+from npujit.numpy.taking import open_grid
+from npujit.runtime.dtypes import BOOL, NDArray
+from npujit.runtime.errors import ShapeError
+from npujit.tracing.promotion import normalise_axes, normalise_shape, operand
+from npujit.tracing.tensor import Tensor, implements
+
+__all__ = [
+    "diag", "diag_indices_from", "diagflat", "diagonal", "eye", "identity", "trace", "tri", "tril",
+    "tril_indices_from", "triu", "triu_indices_from",
+]  # fmt: skip
+
+
+def _offsets(op: str, rows: int, columns: int | None) -> Tensor:
+    """The diagonal that each element of a matrix is on: above the main one is positive."""
+    row, column = open_grid(normalise_shape(op, (rows, rows if columns is None else columns)))
+    return column - row
+
+
+@implements()
+def eye(
+    N: int, M: int | None = None, k: Any = 0, dtype: Any = None, *, device: Any = None
+) -> Tensor:
+    return astype(_offsets("eye", N, M) == k, dtype, device=device)
+
+
+@implements()
+def identity(n: int, dtype: Any = None) -> Tensor:
+    return eye(n, dtype=dtype)
+
+
+@implements()
+def tri(N: int, M: int | None = None, k: Any = 0, dtype: Any = None) -> Tensor:
+    return astype(_offsets("tri", N, M) <= k, dtype)
+
+
+def _triangle(op: str, m: Any, is_kept: Callable[[Tensor], Tensor]) -> Tensor:
+    x = with_axes(op, m, 1)
+    return where(is_kept(_offsets(op, x.shape[-2:][0], x.shape[-1])), x, np.zeros((), x.dtype))
+
+
+@implements()
+def tril(m: Any, k: Any = 0) -> Tensor:
+    return _triangle("tril", m, lambda offsets: offsets <= k)
+
+
+@implements()
+def triu(m: Any, k: Any = 0) -> Tensor:
+    return _triangle("triu", m, lambda offsets: offsets >= k)
+
+
+@implements()
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """A strided slice of the flattened matrices."""
+    x = with_axes("diagonal", a, 2)
+    x = moveaxis(x, normalise_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
+    *batch, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(rows - row, columns - column), 0)
+    start = row * columns + column
+    return x.reshape((*batch, rows * columns))[
+        ..., start : start + length * (columns + 1) : columns + 1
+    ]
+
+
+@implements()
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
+) -> Tensor:
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+@implements()
+def diagflat(v: Any, k: int = 0) -> Tensor:
+    by_column = pad(ravel(v), (max(k, 0), max(-k, 0)))
+    return where(eye(by_column.size, k=k, dtype=BOOL), by_column, np.zeros((), by_column.dtype))
+
+
+@implements()
+def diag(v: Any, k: int = 0) -> Tensor:
+    v = operand(v)
+    if v.ndim not in (1, 2):
+        raise ShapeError(f"diag takes a vector or a matrix, not shape {v.shape}. Use diagonal.")
+    return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
+
+
+@implements()
+def tril_indices_from(arr: Any, k: int = 0) -> tuple[NDArray, ...]:
+    return np.tril_indices_from(np.broadcast_to(0, operand(arr).shape), k)
+
+
+@implements()
+def triu_indices_from(arr: Any, k: int = 0) -> tuple[NDArray, ...]:
+    return np.triu_indices_from(np.broadcast_to(0, operand(arr).shape), k)
+
+
+@implements()
+def diag_indices_from(arr: Any) -> tuple[NDArray, ...]:
+    return np.diag_indices_from(np.broadcast_to(0, operand(arr).shape))

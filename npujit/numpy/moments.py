@@ -1,0 +1,136 @@
+"""Means, variances and covariances."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from npujit.numpy import reductions, selection
+from npujit.numpy.creation import array, full_like
+from npujit.numpy.elementwise import maximum, multiply, sqrt, square, subtract
+from npujit.numpy.joining import vstack
+from npujit.numpy.reductions import reduced_axes
+from npujit.numpy.shapes import broadcast_to, moveaxis, squeeze
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import FLOAT64, Shape
+from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.tracing.bind import Operand, named_op
+from npujit.tracing.promotion import as_float, cast, normalise_axes, operand, promoted
+from npujit.tracing.tensor import Tensor, implements
+
+__all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
+
+
+def _average(x: Operand, axes: Shape, keepdims: bool, where: Any, ddof: Any = 0) -> Tensor:
+    """One op, so that a 16-bit mean is finite even where its sum or count would not be."""
+
+    def body(x: Tensor) -> Tensor:
+        total = reductions.sum(x, axes, x.dtype, keepdims=keepdims, where=where)
+        count: Any = math.prod(x.shape[axis] for axis in axes)
+        if where is not True:
+            count = reductions.count_nonzero(broadcast_to(where, x.shape), axes, keepdims=keepdims)
+        freedom = count - ddof
+        freedom = maximum(freedom, 0) if isinstance(freedom, Tensor) else max(freedom, 0)
+        return (total / cast(freedom, as_float(total).dtype)).astype(x.dtype)
+
+    return named_op("ReduceMean", body, x)
+
+
+def _working(a: Any, dtype: Any) -> Operand:
+    return as_float(a) if dtype is None else cast(a, dtypes.canonical(dtype))
+
+
+@implements()
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Tensor:
+    x = _working(a, dtype)
+    return _average(x, reduced_axes("mean", axis, x.ndim), keepdims, where)
+
+
+@implements()
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Tensor:
+    if correction is not None and ddof != 0:
+        raise ArgumentError("ddof and correction are two names for one thing. Pass one of them.")
+    x = _working(a, dtype)
+    axes = reduced_axes("var", axis, x.ndim)
+    deviations = subtract(x, _average(x, axes, True, where) if mean is None else mean)
+    if where is not True:  # a NaN that is left out must not reach the gradient
+        deviations = selection.where(where, deviations, 0)
+    ddof = ddof if correction is None else correction
+    return _average(square(deviations), axes, keepdims, where, ddof)
+
+
+@implements()
+def std(a: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """Takes what `var` takes."""
+    return sqrt(var(a, *args, **kwargs))
+
+
+@implements()
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = operand(a)
+    axes = normalise_axes("average", axis, a.ndim)
+    if weights is None:
+        result = mean(a, axes, keepdims=keepdims)
+        total = full_like(result, math.prod(a.shape[n] for n in axes))
+        return (result, total) if returned else result
+    weights = operand(weights)
+    if weights.shape != a.shape:
+        if axis is None or weights.shape != tuple(a.shape[n] for n in axes):
+            raise ShapeError(
+                f"average: weights of shape {weights.shape} must have the array's shape "
+                f"{a.shape}, or its lengths along the axes given."
+            )
+        weights = moveaxis(array(weights, ndmin=a.ndim), range(-len(axes), 0), axes)
+    a, weights = promoted(as_float(a), weights)
+    total = reductions.sum(weights, axes, keepdims=keepdims)
+    result = reductions.sum(multiply(a, weights), axes, keepdims=keepdims) / total
+    return (result, broadcast_to(total, result.shape)) if returned else result
+
+
+@implements()
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    *,
+    dtype: Any = None,
+) -> Tensor:
+    given = [operand(x) for x in ([m] if y is None else [m, y])]
+    if any(x.ndim > 2 for x in given):
+        raise ShapeError(f"cov takes vectors and matrices, not shapes {[x.shape for x in given]}.")
+    rows = vstack([x if rowvar else x.T for x in given]).astype(FLOAT64 if dtype is None else dtype)
+    centred = rows - mean(rows, 1, keepdims=True)
+    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
+    return squeeze(centred @ centred.T / max(freedom, 0))
+
+
+@implements()
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
+    covariance = cov(x, y, rowvar, dtype=dtype)
+    if covariance.ndim == 0:
+        return covariance / covariance
+    deviations = sqrt(covariance.diagonal())
+    return (covariance / deviations[:, None] / deviations).clip(-1, 1)

@@ -1,0 +1,135 @@
+"""Functions that pick elements by position."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npujit.numpy.creation import array, counting
+from npujit.numpy.joining import concatenate, stack
+from npujit.numpy.selection import clip, where
+from npujit.numpy.shapes import (
+    along,
+    broadcast_arrays,
+    broadcast_to,
+    expand_dims,
+    flattened_unless_given,
+    moveaxis,
+)
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import INT64, Shape
+from npujit.runtime.errors import DTypeError, IndexingError
+from npujit.tracing.bind import Operand, tensor
+from npujit.tracing.promotion import (
+    broadcast_together,
+    cast,
+    choice,
+    concrete,
+    kind_of,
+    normalise_shape,
+    operand,
+    promoted,
+)
+from npujit.tracing.tensor import Tensor, implements
+
+__all__ = [
+    "choose", "compress", "delete", "indices", "insert", "take", "take_along_axis", "unravel_index",
+]  # fmt: skip
+
+
+def _positions(op: str, indices: Any, length: int, mode: str) -> Operand:
+    choice(op, "mode", mode, ["raise", "wrap", "clip"])
+    indices = operand(indices)
+    if kind_of(indices) == "f" and indices.size:
+        raise DTypeError(f"{op} needs integer indices, not {indices.dtype}. Use astype(int).")
+    if mode == "raise":
+        return indices.astype(INT64)
+    indices = tensor(cast(indices, INT64))
+    return indices % length if mode == "wrap" else clip(indices, 0, length - 1)
+
+
+@implements()
+def take(
+    a: Any, indices: Any, axis: int | None = None, out: None = None, mode: str = "raise"
+) -> Tensor:
+    array, axis = flattened_unless_given("take", a, axis)
+    return array[(*[slice(None)] * axis, _positions("take", indices, array.shape[axis], mode))]
+
+
+def open_grid(shape: Shape) -> list[Tensor]:
+    """Each axis's positions, along that axis."""
+    return [along(counting(range(length)), n, len(shape)) for n, length in enumerate(shape)]
+
+
+@implements()
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    array, axis = flattened_unless_given("take_along_axis", arr, axis)
+    indices = operand(indices)
+    if indices.ndim != array.ndim or not dtypes.is_integer(indices.dtype):
+        raise IndexingError(
+            f"take_along_axis needs integer indices with as many axes as shape {array.shape}, and "
+            f"got {indices.dtype} of shape {indices.shape}."
+        )
+    return array[tuple(indices if n == axis else i for n, i in enumerate(open_grid(array.shape)))]
+
+
+@implements()
+def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Tensor:
+    options = promoted(*choices)
+    picks = _positions("choose", a, len(options), mode)
+    if mode == "raise":  # a negative number is out of range too
+        picks = where(picks < 0, picks - len(options), picks)
+    picks, *options = broadcast_together("choose", picks, *options)
+    return take_along_axis(stack(options), expand_dims(picks), 0)[0]
+
+
+@implements()
+def compress(condition: Any, a: Any, axis: int | None = None, out: None = None) -> Tensor:
+    way_out = "It decides the shape. Write np.where(condition, a, 0) to keep the shape."
+    return take(a, np.flatnonzero(concrete(condition, "compress's condition", way_out)), axis)
+
+
+def _fixed_positions(op: str, obj: Any) -> Any:
+    if isinstance(obj, slice):
+        return obj
+    positions = concrete(obj, f"{op}'s positions", "List them in static_argnums.")
+    return positions if positions.size else positions.astype(INT64)
+
+
+@implements()
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
+    array, axis = flattened_unless_given("delete", arr, axis)
+    return take(
+        array, np.delete(np.arange(array.shape[axis]), _fixed_positions("delete", obj)), axis
+    )
+
+
+@implements()
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
+    old, axis = flattened_unless_given("insert", arr, axis)
+    length, positions = old.shape[axis], _fixed_positions("insert", obj)
+    new = array(values, old.dtype, ndmin=old.ndim)
+    if isinstance(positions, slice):
+        positions = np.arange(length)[positions]
+    if positions.ndim == 0:
+        new = moveaxis(new, 0, axis)
+    count = new.shape[axis] if positions.size == 1 else positions.size
+    new = broadcast_to(new, (*old.shape[:axis], count, *old.shape[axis + 1 :]))
+    order = np.insert(np.arange(length), positions.ravel(), length + np.arange(count))
+    return take(concatenate([old, new], axis), order, axis)
+
+
+@implements()
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    grid = [i.astype(dtype) for i in open_grid(normalise_shape("indices", dimensions))]
+    return tuple(grid) if sparse else stack(broadcast_arrays(*grid))
+
+
+@implements()
+def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
+    shape = normalise_shape("unravel_index", shape)
+    flat, total = tensor(_positions("unravel_index", indices, 0, "raise")), math.prod(shape)
+    flat = counting(range(total))[where(flat < 0, flat - total, flat)]  # checks the bounds
+    return tuple(flat // math.prod(shape[n + 1 :]) % length for n, length in enumerate(shape))

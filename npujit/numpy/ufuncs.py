@@ -1,0 +1,94 @@
+"""What all ufuncs share: their keywords, promotion, broadcasting and methods."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from npujit.lowering.graph.nodes import Op
+from npujit.runtime import dtypes
+from npujit.runtime.errors import ArgumentTypeError
+from npujit.tracing import promotion
+from npujit.tracing.bind import bind, named_op, tensor
+from npujit.tracing.promotion import cast, operand
+from npujit.tracing.tensor import FUNCTIONS, Tensor, refuse_in_place
+
+_Compute: TypeAlias = Callable[..., Any]
+
+
+class Ufunc:
+    """NumPy's ufunc of the same name.
+
+    `prepare` gives the operands their dtypes, and `compute` gets them broadcast to one shape.
+    """
+
+    def __init__(self, name: str, compute: _Compute, prepare: _Compute | None = None) -> None:
+        self._numpy: np.ufunc = getattr(np, name)
+        self._compute, self._prepare = compute, prepare
+        self.__name__, self.__module__ = name, "npujit.numpy"
+        self.nin, self.nout, self.identity = self._numpy.nin, self._numpy.nout, self._numpy.identity
+        FUNCTIONS[name] = self
+        for method in (self.reduce, self.accumulate, self.outer, self.at):
+            FUNCTIONS[f"{name}.{method.__name__}"] = method
+
+    def __call__(
+        self,
+        *args: Any,
+        out: None = None,
+        where: Any = True,
+        dtype: Any = None,
+        casting: str = "same_kind",
+    ) -> Tensor:
+        name = self.__name__
+        if len(args) < self.nin:
+            raise ArgumentTypeError(f"{name} takes {self.nin} arrays, and got {len(args)}.")
+        if where is not True or any(x is not None for x in (out, *args[self.nin :])):
+            instead = f"y = {name}(...), or y = where(mask, {name}(...), y)"
+            refuse_in_place(f"{name}(..., out=y, where=mask)", instead)
+        values = promotion.scalars_and_operands(args[: self.nin])
+        if self._prepare:
+            values = self._prepare(*values)
+        dtype = None if dtype is None else dtypes.canonical(dtype)
+        operands = map(cast, values, promotion.ufunc_dtypes(self._numpy, values, dtype, casting))
+        result: Tensor = self._compute(*promotion.broadcast_together(name, *operands))
+        return result
+
+    def reduce(self, array: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = FUNCTIONS["ufunc.reduce"](self.__name__, array, axis, *args, **kwargs)
+        return result
+
+    def accumulate(self, array: Any, axis: int = 0, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = FUNCTIONS["ufunc.accumulate"](self.__name__, array, axis, *args, **kwargs)
+        return result
+
+    def outer(self, a: Any, b: Any, /, **kwargs: Any) -> Tensor:
+        a, b = operand(a), operand(b)
+        return self(a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
+
+    def at(self, *args: Any) -> NoReturn:
+        instead = "x = x.at[index].add(value), or .multiply, .max or .min"
+        refuse_in_place(f"{self.__name__}.at", instead)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return f"<npujit ufunc {self.__name__!r}>"
+
+
+def primitive(op: Op) -> Ufunc:
+    return Ufunc(op.name, functools.partial(bind, op))
+
+
+def composite(op_type: str | None = None) -> Callable[[_Compute], Ufunc]:
+    """Makes a ufunc of a function on tensors. With an `op_type` it is one op of the graph."""
+
+    def define(body: _Compute) -> Ufunc:
+        if op_type is None:
+            return Ufunc(body.__name__, lambda *operands: body(*map(tensor, operands)))
+        return Ufunc(body.__name__, functools.partial(named_op, op_type, body))
+
+    return define
