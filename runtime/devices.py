@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import numbers
+import os
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from npujit.runtime import chips, environment, visibility
+from npujit.runtime import chips, environment, locks, visibility
 from npujit.runtime.errors import (
     ACL_INVALID_DEVICE,
-    ACL_NO_DEVICE,
     ArgumentError,
     ArgumentTypeError,
     DeviceError,
@@ -29,10 +31,16 @@ class Device:
         self.index = index
         self.id = device_id
         self.chip = chip
-        self.memory = Memory(str(self), memory_bytes)
+        self.memory = Memory(self.describe(), memory_bytes)
 
     def memory_stats(self) -> dict[str, int]:
         return self.memory.stats()
+
+    def describe(self) -> str:
+        return f"{self} (id {self.id})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve, (str(self),)
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.index}"
@@ -44,51 +52,62 @@ class Device:
 DeviceLike: TypeAlias = Device | int | str
 
 
+class _Visible(NamedTuple):
+    devices: tuple[Device, ...]
+    setting: str
+
+    def at(self, index: str, asked: str) -> Device:
+        if re.fullmatch(r"\s*[0-9]{1,9}", index) and int(index) < len(self.devices):
+            return self.devices[int(index)]
+        mapping = ", ".join(device.describe() for device in self.devices)
+        raise DeviceError(
+            f"{asked} is not the index of a visible device. {self.setting}, which gives "
+            f"{mapping}. Use one of those indices.",
+            ACL_INVALID_DEVICE,
+        )
+
+
+_lock = locks.held_across_fork()  # devices are compared by identity, so each is made once
+
+
 @functools.cache
-def _visible(kind: str) -> tuple[Device, ...]:
+def _discover(kind: str) -> _Visible:
     """Reads the environment at first use, since launchers set it after the import."""
     if kind == "cpu":
-        return (Device(chips.HOST, 0, 0, chips.HOST.memory_bytes),)
-    if kind == "gpu":
-        chip, ids = chips.GPU, tuple(range(environment.integer("NPUJIT_GPU_COUNT", 1, 0, 64)))
-    else:
-        chip = chips.selected_ascend_chip()
-        ids, problem = visibility.visible_ascend(
-            environment.integer("NPUJIT_DEVICE_COUNT", 8, 0, 64)
-        )
-        if not ids:
-            raise DeviceError(
-                f"{visibility.ASCEND_VARIABLE} leaves no device: {problem}.", ACL_NO_DEVICE
-            )
+        return _Visible((Device(chips.HOST, 0, 0, chips.HOST.memory_bytes),), "There is one host")
+    chip = chips.GPU if kind == "gpu" else chips.selected_ascend_chip()
     memory_bytes = environment.integer("NPUJIT_DEVICE_MEMORY", chip.memory_bytes, 1, 2**60)
-    return tuple(
-        Device(chip, index, device_id, memory_bytes) for index, device_id in enumerate(ids)
-    )
+    ids, setting = visibility.read(kind)
+    return _Visible(tuple(Device(chip, *pair, memory_bytes) for pair in enumerate(ids)), setting)
+
+
+def _visible(kind: str) -> _Visible:
+    if kind not in KINDS:
+        raise ArgumentError(f"{kind!r} is not a device kind. Use one of: {', '.join(KINDS)}.")
+    with _lock:
+        return _discover(kind)
 
 
 def devices(kind: str = "ascend") -> list[Device]:
     """The visible devices of one kind: "ascend", "gpu" (both emulated) or "cpu"."""
-    if kind not in KINDS:
-        raise ArgumentError(f"{kind!r} is not a device kind. Use one of: {', '.join(KINDS)}.")
-    return list(_visible(kind))
+    return list(_visible(kind).devices)
 
 
 def resolve(device: DeviceLike) -> Device:
     """A `Device` from one, from a visible index, or from a name such as "ascend:1" or "gpu"."""
     if isinstance(device, Device):
         return device
-    if isinstance(device, bool) or not isinstance(device, int | str):
+    if isinstance(device, bool) or not isinstance(device, numbers.Integral | str):
         raise ArgumentTypeError(f'device must be a Device, an index or "ascend:1", not {device!r}.')
-    kind, _, index = (
-        ("ascend", "", str(device)) if isinstance(device, int) else device.partition(":")
-    )
-    visible = devices(kind)
-    for candidate in visible:
-        if str(candidate.index) == (index or "0"):
-            return candidate
-    raise DeviceError(
-        f"There is no {kind}:{index}; {len(visible)} are visible.", ACL_INVALID_DEVICE
-    )
+    name = str(device).strip().lower()
+    kind, colon, index = (f"ascend:{name}" if name.lstrip("-").isdigit() else name).partition(":")
+    return _visible(kind.strip()).at(index if colon else "0", f"Device {device!r}")
+
+
+@functools.cache
+def _initial_default() -> Device:
+    index = os.environ.get("ASCEND_DEVICE_ID", "").strip() or "0"
+    return _visible("ascend").at(index, f"ASCEND_DEVICE_ID={index!r}")
 
 
 _process_default: Device | None = None
@@ -97,7 +116,7 @@ _block_default: ContextVar[Device | None] = ContextVar("npujit_device", default=
 
 def default_device() -> Device:
     """Where a call runs when neither it, its stream nor its arguments name a device."""
-    return _block_default.get() or _process_default or _visible("ascend")[0]
+    return _block_default.get() or _process_default or _initial_default()
 
 
 def set_device(device: DeviceLike) -> None:

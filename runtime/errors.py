@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import linecache
-from typing import NamedTuple
+import sys
+import warnings
+from typing import Any, NamedTuple
 
 
 class Source(NamedTuple):
@@ -24,14 +26,28 @@ class NpujitError(Exception):
     """The base of all npujit errors. `source` is the user's line, where one is known."""
 
     source: Source | None = None
+    queued_at: Source | None = None  # the call, if the work failed later on a stream
+
+    def _message(self) -> str:
+        return " ".join(map(str, self.args))
 
     def __str__(self) -> str:
-        message = " ".join(map(str, self.args))
-        return f"{message}\n  at {self.source.quote()}" if self.source else message
+        places = {"at": self.source, "queued at": self.queued_at}
+        lines = [f"  {label} {place.quote()}" for label, place in places.items() if place]
+        return "\n".join([self._message(), *lines])
 
 
 class NpujitWarning(UserWarning):
     """The category of all npujit warnings."""
+
+
+def warn(message: str) -> None:
+    """Attributes the warning to the innermost caller outside npujit."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("npujit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, NpujitWarning, stacklevel=level)
 
 
 class ArgumentError(NpujitError, ValueError):
@@ -85,9 +101,8 @@ class DeviceError(NpujitError, RuntimeError):
         super().__init__(message, code)
         self.code = code
 
-    def __str__(self) -> str:
-        message = f"{self.args[0]} (ACL error {self.code})"
-        return f"{message}\n  at {self.source.quote()}" if self.source else message
+    def _message(self) -> str:
+        return f"{self.args[0]} (ACL error {self.code})"
 
 
 class OutOfMemoryError(DeviceError, MemoryError):
@@ -98,8 +113,18 @@ class ExecutionTimeoutError(DeviceError, TimeoutError):
     """An op ran for longer than the execute timeout."""
 
 
+class CancelledError(NpujitError, RuntimeError):
+    """Queued work was abandoned, because of Ctrl-C or because the process is exiting."""
+
+
+class ProfilerError(NpujitError, RuntimeError):
+    """A profile cannot be started, read or written."""
+
+
 ACL_INVALID_PARAMETER = 107000
 ACL_INVALID_DEVICE = 107001
+ACL_EVENT_NOT_RECORDED = 107006
 ACL_OUT_OF_MEMORY = 207001
 ACL_NO_DEVICE = 207004
 ACL_AICORE_TIMEOUT = 507014
+ACL_AICORE_EXCEPTION = 507015

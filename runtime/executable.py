@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,15 +11,19 @@ import numpy as np
 
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import (
+    ACL_AICORE_EXCEPTION,
     ACL_AICORE_TIMEOUT,
+    CancelledError,
+    DeviceError,
     ExecutionTimeoutError,
     IndexingError,
     NpujitError,
     Source,
 )
-from npujit.runtime.memory import Memory
+from npujit.runtime.memory import SMALLEST_POOLED_BYTES, Memory
 from npujit.runtime.native import abi, loader, support
 
+LONGEST_TIMEOUT_SECONDS = 2**32  # fits a word as nanoseconds
 ENTRY = "npujit_main"
 _BYTE = np.dtype(np.uint8)
 
@@ -80,37 +85,73 @@ class Executable:
         self.arena_bytes = arena_bytes
         self.kernels = tuple(kernels)
         self.steps = tuple(steps)
+        self._has_small_outputs = all(spec.nbytes < SMALLEST_POOLED_BYTES for spec in outputs)
         self._support = support.load()
         self._code = loader.link(objects, [ENTRY], self._support.symbols)
         self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=is_brief)
 
     def allocate_outputs(self, memory: Memory) -> list[NDArray]:
-        return [memory.allocate(shape, dtype) for shape, dtype in self.outputs]
+        allocate = np.empty if self._has_small_outputs else memory.allocate
+        return [*itertools.starmap(allocate, self.outputs)]
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], memory: Memory) -> None:
+    def run(
+        self,
+        inputs: Sequence[NDArray],
+        outputs: Sequence[NDArray],
+        memory: Memory,
+        timeout_seconds: int = 0,
+        cancelled: abi.Flag | None = None,
+        stamps: abi.Stamps | None = None,
+    ) -> None:
         """Fills `outputs`. All arrays are C-contiguous and of the types that were compiled for."""
         arena = memory.allocate((self.arena_bytes,), _BYTE) if self.arena_bytes else self._plan
-        context = self._support.take_context()
+        native = self._support
         try:
-            if self._support.call(context.words, self._plan, arena, *inputs, *outputs):
-                raise self._failure(context)
+            context = native.idle_contexts.pop()
+        except IndexError:
+            context = abi.Context(native.workers.pool)
+        if cancelled or stamps:
+            context.attach(cancelled, stamps)
+        try:
+            if native.call(context.words, self._plan, arena, timeout_seconds, *inputs, *outputs):
+                raise self._failure(context, timeout_seconds)
+        except KeyboardInterrupt as interrupt:
+            if context["status"] == abi.Status.INTERRUPTED:
+                interrupt.add_note(str(self._failure(context, timeout_seconds)))
+            raise
         finally:
-            self._support.return_context(context)
+            del arena  # or an error's traceback would keep it
+            if cancelled or stamps:
+                context.attach(None, None)
+            native.idle_contexts.append(context)
 
-    def _failure(self, context: abi.Context) -> NpujitError:
+    def _failure(self, context: abi.Context, timeout_seconds: int) -> NpujitError:
         step = self.steps[context["failed_step"]]
+        status, op = context["status"], step.top_level_op
         error: NpujitError
-        if context["status"] == abi.Status.BAD_INDEX:
+        if status == abi.Status.BAD_INDEX:
             op = step.index_checks[context["failed_check"]]
             error = IndexingError(
                 f"{op.name}: index {context['bad_index']} is out of bounds for an axis of size "
                 f"{context['extent']}. Clip the index, or use take(..., mode='clip')."
             )
-        else:
-            op = step.top_level_op
+        elif status == abi.Status.OUT_OF_BOUNDS:
+            assert step.kernel is not None
+            number = context["failed_check"]
+            buffer = "scratch" if number < 0 else f"{number} ({step.arguments[number]})"
+            error = DeviceError(
+                f"EZ9999: kernel {self.kernels[step.kernel].name} was stopped before an "
+                f"out-of-bounds access at byte {context['bad_index']} of its buffer {buffer}, "
+                f"which has {context['extent']} bytes. npujit generated it; please report this.",
+                ACL_AICORE_EXCEPTION,
+            )
+        elif status == abi.Status.TIMED_OUT:
             error = ExecutionTimeoutError(
-                f"{op.name} ran for longer than the execute timeout and was stopped.",
+                f"{op.name} ran for longer than the execute timeout of {timeout_seconds} s and was "
+                "stopped. If it needs longer, call device_context.ascend.op_debug.execute_timeout.",
                 ACL_AICORE_TIMEOUT,
             )
+        else:
+            error = CancelledError(f"{op.name} was interrupted. Call the function again.")
         error.source = op.source
         return error

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
+import gc
 import math
-import threading
 import weakref
+from collections.abc import Iterable
 
 import numpy as np
 
+from npujit.runtime import locks
 from npujit.runtime.dtypes import DType, NDArray, Shape
 from npujit.runtime.errors import ACL_OUT_OF_MEMORY, OutOfMemoryError
 
@@ -20,9 +22,11 @@ _IDLE_LIMIT_BYTES = 2**30
 class _Lease(weakref.ref[NDArray]):
     """Dies with the last array, or view of one, that can reach the block."""
 
-    __slots__ = ("block", "owner")
-    block: memoryview
+    __slots__ = ("block", "key", "owner", "size")
+    block: memoryview | None  # None if the memory is not the pool's
+    key: int
     owner: Memory
+    size: int
 
 
 class Memory:
@@ -33,6 +37,7 @@ class Memory:
         self._limit = limit_bytes
         self._in_use = 0
         self._peak = 0
+        self._leases: dict[int, _Lease] = {}  # by the id of the array
 
     def allocate(self, shape: Shape, dtype: DType) -> NDArray:
         count = math.prod(shape)
@@ -40,17 +45,47 @@ class Memory:
         if size < SMALLEST_POOLED_BYTES:
             return np.empty(shape, dtype)
         with _pool.lock:
-            _pool.reclaim()
-            size = _size_class(size)
-            if self._in_use + size > self._limit:
-                raise self._out_of_memory(size, f"{self._in_use:,} of {self._limit:,} are in use")
+            self._require_room(size)
             try:
-                root = _pool.lease(size, dtype, count, self)
+                block = _pool.take(_size_class(size))
             except MemoryError:
                 raise self._out_of_memory(size, "the host that emulates it is full") from None
-            self._in_use += size
-            self._peak = max(self._peak, self._in_use)
+            root = np.frombuffer(block, dtype, count)
+            self._charge(root, block)
         return root.reshape(shape)
+
+    def hold(self, constants: Iterable[NDArray]) -> None:
+        """Counts a program's weights for as long as they live, once however many share them."""
+        with _pool.lock:
+            _pool.reclaim()
+            new = {
+                id(constant): constant
+                for constant in constants
+                if constant.nbytes >= SMALLEST_POOLED_BYTES and id(constant) not in self._leases
+            }
+            self._require_room(sum(constant.nbytes for constant in new.values()))
+            for constant in new.values():
+                self._charge(constant, None)
+
+    def _require_room(self, size: int) -> None:
+        _pool.reclaim()
+        if self._in_use + size > self._limit:
+            gc.collect()  # results that only a reference cycle keeps
+            _pool.reclaim()
+        if self._in_use + size > self._limit:
+            raise self._out_of_memory(size, f"{self._in_use:,} of {self._limit:,} are in use")
+
+    def _charge(self, array: NDArray, block: memoryview | None) -> None:
+        lease = _Lease(array, _pool.returned.append)
+        lease.block, lease.key, lease.owner, lease.size = block, id(array), self, array.nbytes
+        self._leases[lease.key] = lease
+        self._in_use += lease.size
+        self._peak = max(self._peak, self._in_use)
+
+    def refund(self, lease: _Lease) -> None:
+        self._in_use -= lease.size
+        if self._leases.get(lease.key) is lease:  # a newer array may have the same id by now
+            del self._leases[lease.key]
 
     def copy_of(self, array: NDArray) -> NDArray:
         copy = self.allocate(array.shape, array.dtype)
@@ -82,31 +117,25 @@ def _size_class(size: int) -> int:
 
 class _Pool:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = locks.held_across_fork()
         self._idle: dict[int, list[memoryview]] = {}  # the least recently returned size first
         self._idle_bytes = 0
-        self._leases: dict[int, _Lease] = {}
         # The weak references' callback is a built-in method, so no Python runs in a finaliser.
-        self._returned: collections.deque[_Lease] = collections.deque()
+        self.returned: collections.deque[_Lease] = collections.deque()
 
-    def lease(self, size: int, dtype: DType, count: int, owner: Memory) -> NDArray:
-        block = self._take_idle(size) if size in self._idle else _aligned_block(size)
-        root = np.frombuffer(block, dtype, count)
-        lease = _Lease(root, self._returned.append)
-        lease.block, lease.owner = block, owner
-        self._leases[id(lease)] = lease
-        return root
+    def take(self, size: int) -> memoryview:
+        return self._take_idle(size) if size in self._idle else _aligned_block(size)
 
     def reclaim(self) -> None:
-        while self._returned:
-            lease = self._returned.popleft()
-            del self._leases[id(lease)]
-            size = len(lease.block)
-            lease.owner._in_use -= size
-            self._idle[size] = blocks = self._idle.pop(size, [])
-            blocks.append(lease.block)
-            self._idle_bytes += size
-            self.trim(_IDLE_LIMIT_BYTES)
+        while self.returned:
+            lease = self.returned.popleft()
+            lease.owner.refund(lease)
+            if lease.block is not None:
+                size = len(lease.block)
+                self._idle[size] = blocks = self._idle.pop(size, [])
+                blocks.append(lease.block)
+                self._idle_bytes += size
+                self.trim(_IDLE_LIMIT_BYTES)
 
     def trim(self, idle_bytes: int) -> None:
         while self._idle_bytes > idle_bytes:

@@ -1,91 +1,218 @@
-"""Streams: first-in, first-out queues of work on one device."""
+"""Streams: first-in, first-out queues of work on one device, and the events between them.
+
+A stream's thread starts with its first task and ends when it has been idle for a while.
+"""
 
 from __future__ import annotations
 
+import atexit
 import collections
 import itertools
+import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 
-from npujit.runtime import devices
+from npujit.runtime import clock, devices
+from npujit.runtime.errors import (
+    ACL_EVENT_NOT_RECORDED,
+    ArgumentTypeError,
+    CancelledError,
+    DeviceError,
+    NpujitError,
+    Source,
+    warn,
+)
+from npujit.runtime.native import abi
 
-_QUEUE_LIMIT = 256
+MOST_TASKS = 1024
+MOST_BYTES = 256 * 2**20  # of the copies and results that queued tasks hold
+_MOST_FAILURES = 64
 _IDLE_SECONDS = 1.0
+_SIGNAL_SECONDS = 0.1  # a signal that another thread received does not wake a waiting one
+_EXIT_SECONDS = 5.0
 
 
+@dataclass(eq=False)
+class _Failure:
+    """Shared by the task that failed and by all that needed its results."""
+
+    error: Exception
+    is_reported: bool = False
+
+    def report(self) -> Exception:
+        self.is_reported = True
+        return self.error.with_traceback(None)
+
+
+@dataclass(eq=False, slots=True)
 class Task:
-    """One piece of queued work. Its failure is raised to whoever waits for it."""
+    """One piece of queued work."""
 
-    def __init__(self, work: Callable[[], object]) -> None:
-        self._work: Callable[[], object] | None = work
-        self._finished = threading.Event()
-        self.error: BaseException | None = None
+    stream: Stream
+    work: Callable[[], object] | None  # None once it has finished
+    needs: Sequence[Task]
+    size: int
+    call_site: Source | None
+    failure: _Failure | None = None
 
-    def run(self) -> None:
-        assert self._work is not None
-        try:
-            self._work()
-        except Exception as error:
-            self.error = error
-        self._work = None
-        self._finished.set()
+    def is_finished(self) -> bool:
+        return self.work is None
+
+    def join(self) -> None:
+        if self.work is not None:
+            self.stream._wait_until(self.is_finished)
 
     def wait(self) -> None:
-        self._finished.wait()
-        if self.error is not None:
-            raise self.error
+        """Also raises the task's failure."""
+        self.join()
+        if self.failure:
+            raise self.failure.report()
+
+    def _run(self) -> None:
+        for needed in self.needs:
+            needed.join()
+            self.failure = self.failure or needed.failure
+        if self.failure or self.work is None:
+            return
+        try:
+            self.work()
+        except Exception as error:
+            if isinstance(error, NpujitError):
+                error.queued_at = self.call_site
+            self.failure = _Failure(error.with_traceback(None), isinstance(error, CancelledError))
 
 
 class Stream:
     """Calls made inside `with stream:` are queued and return at once."""
 
-    _ids = itertools.count(1)
+    _ids = itertools.count(1)  # 0 stands for no stream: a call that runs in the calling thread
 
     def __init__(self, device: devices.DeviceLike | None = None) -> None:
         self.device = devices.default_device() if device is None else devices.resolve(device)
         self.id = next(self._ids)
-        self._queue: collections.deque[Task] = collections.deque()
-        self._changed = threading.Condition()
-        self._has_thread = False
-        self._failure: BaseException | None = None
-        _streams.add(self)
-
-    def submit(self, work: Callable[[], object]) -> Task:
-        task = Task(work)
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._queue) < _QUEUE_LIMIT)
-            self._queue.append(task)
-            if not self._has_thread:
-                self._has_thread = True
-                threading.Thread(target=self._serve, name=repr(self), daemon=True).start()
-            self._changed.notify_all()
-        return task
+        self.cancelled = abi.Flag()  # stops the native code of the running task
+        self._is_blocking = _launches_block()
+        self._queue: collections.deque[Task] = collections.deque()  # the first may be running
+        self._failures: list[_Failure] = []
+        self._forget_thread()
+        _streams[self.id] = self
 
     def query(self) -> bool:
         """Whether all queued work has finished."""
-        return not self._queue
+        with self._lock:
+            self._ensure_thread()
+            return not self._queue
 
     def synchronize(self) -> None:
-        """Waits for all queued work, and raises its first failure."""
-        with self._changed:
-            self._changed.wait_for(self.query)
-            failure, self._failure = self._failure, None
-        if failure is not None:
-            raise failure
+        """Waits for the work queued so far, and raises the first failure not yet reported."""
+        self.drain()
+        with self._lock:
+            failures, self._failures = self._failures, []
+        for failure in failures:
+            if not failure.is_reported:
+                raise failure.report()
+
+    def record_event(self, event: Event | None = None) -> Event:
+        """An event that completes when the work queued so far has."""
+        event = Event() if event is None else _checked_event(event)
+        event.record(self)
+        return event
+
+    def wait_event(self, event: Event) -> None:
+        """Holds back this stream's later work, but not the caller, until `event` completes."""
+        if marker := _checked_event(event)._marker:
+            self.submit(marker.join)
+
+    def submit(
+        self,
+        work: Callable[[], object],
+        needs: Sequence[Task] = (),
+        size: int = 0,
+        call_site: Source | None = None,
+    ) -> Task:
+        """`work` runs after the tasks that it needs, and only if they succeed."""
+        task = Task(self, work, needs, size, call_site)
+        self.wait_for_room(size)
+        with self._lock:
+            self._queue.append(task)
+            self._bytes += size
+            self._ensure_thread()
+            self._changed.notify_all()
+        if self._is_blocking:
+            task.wait()
+        return task
+
+    def wait_for_room(self, size: int) -> None:
+        """A large task still gets in behind one other, so that the stream need not run dry."""
+
+        def has_room() -> bool:
+            count = len(self._queue)
+            return count < 2 or (count < MOST_TASKS and self._bytes + size <= MOST_BYTES)
+
+        if not has_room():
+            self._wait_until(has_room)
+
+    def drain(self) -> None:
+        """Waits for the work queued so far, and leaves its failures to be reported later."""
+        with self._lock:
+            last = self._queue[-1] if self._queue else None
+        if last:
+            last.join()
+
+    def _wait_until(self, is_met: Callable[[], bool]) -> None:
+        try:
+            with self._lock:
+                self._ensure_thread()
+                while not is_met():
+                    self._changed.wait(_SIGNAL_SECONDS)
+        except KeyboardInterrupt:
+            cancel_all()
+            raise
+
+    def _cancel(self) -> None:
+        with self._lock:
+            for task in self._queue:
+                error = CancelledError("The call was interrupted before it finished. Repeat it.")
+                error.queued_at = task.call_site
+                task.failure = _Failure(error, is_reported=True)
+            self.cancelled["is_raised"] = 1
+
+    def _forget_thread(self) -> None:
+        """A forked child has the queue without the thread. It redoes the work if it is asked to."""
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._thread: threading.Thread | None = None
+        self._bytes = sum(task.size for task in self._queue)
+
+    def _ensure_thread(self) -> None:
+        if self._thread is None and self._queue:
+            self._thread = threading.Thread(target=self._serve, name=repr(self), daemon=True)
+            self._thread.start()
 
     def _serve(self) -> None:
-        while True:
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
-                    self._has_thread = False
-                    return
-            self._queue[0].run()
-            with self._changed:
-                self._failure = self._failure or self._queue[0].error
-                self._queue.popleft()
-                self._changed.notify_all()
+        while task := self._next_task():
+            task._run()
+            self._finish(task)
+
+    def _next_task(self) -> Task | None:
+        with self._lock:
+            if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
+                self._thread = None
+                return None
+            self.cancelled["is_raised"] = 0
+            return self._queue[0]
+
+    def _finish(self, task: Task) -> None:
+        with self._lock:
+            task.work, task.needs = None, ()
+            if task.failure and task.failure not in self._failures:
+                unreported = [f for f in (*self._failures, task.failure) if not f.is_reported]
+                self._failures = unreported[:_MOST_FAILURES]
+            self._bytes -= self._queue.popleft().size
+            self._changed.notify_all()
 
     def __enter__(self) -> Stream:
         entered_streams.set((*entered_streams.get(), self))
@@ -98,13 +225,106 @@ class Stream:
         return f"Stream({self.id}, device={self.device})"
 
 
+class Event:
+    """A point in a stream's queue. One that was never recorded counts as complete."""
+
+    def __init__(self) -> None:
+        self._marker: Task | None = None
+        self._times: list[int] = []  # of the latest recording, once the stream gets there
+
+    def record(self, stream: Stream | None = None) -> None:
+        """By default on the current stream. With none, all calls have finished: it is now."""
+        stream = current() if stream is None else stream
+        if not isinstance(stream, Stream | None):
+            raise ArgumentTypeError(f"An event is recorded on a Stream, not on {stream!r}.")
+        self._times = times = [] if stream else [clock.now()]
+        self._marker = stream.submit(lambda: times.append(clock.now())) if stream else None
+
+    def query(self) -> bool:
+        marker = self._marker
+        return marker is None or marker.stream.query() or marker.is_finished()
+
+    def synchronize(self) -> None:
+        if self._marker:
+            self._marker.join()
+
+    def elapsed_time(self, end: Event) -> float:
+        """The milliseconds from this event to `end`. Waits for both."""
+        for event in (self, _checked_event(end)):
+            event.synchronize()
+            if not event._times:
+                raise DeviceError(
+                    "elapsed_time needs two recorded events. Call record(stream) on both first.",
+                    ACL_EVENT_NOT_RECORDED,
+                )
+        return (end._times[0] - self._times[0]) / 1e6
+
+
+def _checked_event(event: Event) -> Event:
+    if not isinstance(event, Event):
+        raise ArgumentTypeError(f"Expected an Event, as record_event() gives, not {event!r}.")
+    return event
+
+
+def _launches_block() -> bool:
+    value = os.environ.get("ASCEND_LAUNCH_BLOCKING", "").strip()
+    if value not in ("", "0", "1"):
+        warn(f"ASCEND_LAUNCH_BLOCKING={value!r} is ignored. Set it to 0 or 1.")
+    return value == "1"
+
+
 entered_streams: ContextVar[tuple[Stream, ...]] = ContextVar("npujit_streams", default=())
-_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+_streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+
+
+def current(device: devices.Device | None = None) -> Stream | None:
+    """The innermost entered stream, unless it belongs to another device than the given one."""
+    streams = entered_streams.get()
+    return streams[-1] if streams and device in (None, streams[-1].device) else None
+
+
+def with_id(stream_id: int) -> Stream | None:
+    return _streams.get(stream_id)
+
+
+def _live(device: devices.Device | None = None) -> list[Stream]:
+    streams = (reference() for reference in _streams.valuerefs())  # a snapshot: threads add to it
+    return [stream for stream in streams if stream and device in (None, stream.device)]
+
+
+def drain(device: devices.Device | None = None) -> None:
+    for stream in _live(device):
+        stream.drain()
 
 
 def synchronize(device: devices.DeviceLike | None = None) -> None:
-    """Waits for the queued work of one device, or of all."""
+    """Waits for the queued work of one device, or of all, and raises a failure in it."""
     chosen = None if device is None else devices.resolve(device)
-    for stream in list(_streams):
-        if chosen in (None, stream.device):
-            stream.synchronize()
+    streams = _live(chosen)
+    drain(chosen)
+    for stream in streams:
+        stream.synchronize()
+
+
+def cancel_all() -> None:
+    """Stops running work and drops what is queued. Its results raise `CancelledError`."""
+    for stream in _live():
+        stream._cancel()
+
+
+@atexit.register
+def _stop() -> None:
+    """Nobody is left to read results, and native code must not outlive the memory that it uses."""
+    cancel_all()
+    for stream in _live():
+        with stream._lock:
+            if stream._thread:
+                stream._changed.wait_for(stream.query, _EXIT_SECONDS)
+
+
+def _forget_threads() -> None:
+    for stream in _live():
+        stream._forget_thread()
+
+
+os.register_at_fork(after_in_child=_forget_threads)

@@ -25,7 +25,7 @@ class Status(enum.IntEnum):
     OK = 0
     BAD_INDEX = 1
     TIMED_OUT = 2
-    INTERRUPTED = 3
+    INTERRUPTED = 3  # by a signal, or through the context's `cancelled`
     # Reported by checked kernels with the argument (-1 for scratch memory), the offset of the
     # access in that buffer, and the buffer's size. Both are in bytes.
     OUT_OF_BOUNDS = 4
@@ -62,9 +62,7 @@ class Context(Record):
         *("pool", "scratch", "status"),
         *("failed_step", "failed_check", "bad_index", "extent"),
         *("timeout_ns", "op_started", "now"),
-        *("thread_state", "next_signal_check"),
-        # A profiler's buffer of (step, start, end) triples; `stamp_count` may pass its capacity.
-        *("stamps", "stamp_capacity", "stamp_count"),
+        *("thread_state", "next_signal_check", "cancelled", "stamps"),
     )
 
     def __init__(self, pool: Pool) -> None:
@@ -72,6 +70,29 @@ class Context(Record):
         self._scratch = aligned_empty((SCRATCH_BYTES,), np.dtype(np.uint8))
         self["scratch"] = self._scratch.ctypes.data
         self["pool"] = pool.address
+
+    def attach(self, cancelled: Flag | None, stamps: Stamps | None) -> None:
+        self._attached = cancelled, stamps  # alive for as long as their addresses are here
+        self["cancelled"] = cancelled.address if cancelled else 0
+        self["stamps"] = stamps.address if stamps else 0
+
+
+class Flag(Record):
+    """Another thread raises it to stop the calls whose context points to it."""
+
+    FIELDS = ("is_raised",)
+
+
+class Stamps(Record):
+    """Where a profiled call notes its launches. `count` may pass `capacity`."""
+
+    FIELDS = ("rows", "capacity", "count", "totals")
+
+    def __init__(self, capacity: int, step_count: int) -> None:
+        super().__init__()
+        self.rows = np.empty((capacity, 3), np.int64)  # step, start, end
+        self.totals = np.zeros((step_count, 2), np.int64)  # launches and time past the last row
+        self.words[:] = self.rows.ctypes.data, capacity, 0, self.totals.ctypes.data
 
 
 class Pool(Record):

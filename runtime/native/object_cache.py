@@ -1,4 +1,4 @@
-"""Object code by content: recent entries in memory, all of them on disk.
+"""Object code by content: recent entries in memory, more of them on disk.
 
 A damaged entry is a miss, and a disk that cannot be written is no error.
 """
@@ -14,7 +14,11 @@ import tempfile
 import cachetools
 import platformdirs
 
+from npujit.runtime import environment
+
 _CHECKSUM_BYTES = 32
+_DISK_BYTES = 512 * 2**20
+_FOLDERS = 256  # each keeps to its share of the limit, so a write looks at few entries
 _recent: cachetools.LRUCache[str, bytes] = cachetools.LRUCache(32 * 2**20, getsizeof=len)
 
 
@@ -27,6 +31,10 @@ def directory() -> pathlib.Path:
     return pathlib.Path(root).expanduser() / "objects"
 
 
+def _path(name: str) -> pathlib.Path:
+    return directory() / name[:2] / name
+
+
 def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
@@ -35,21 +43,25 @@ def read(name: str) -> bytes | None:
     if name in _recent:
         return _recent[name]
     try:
-        entry = (directory() / name).read_bytes()
+        entry = _path(name).read_bytes()
     except OSError:
         return None
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
     if checksum != _checksum(name, code):
         return None
+    with contextlib.suppress(OSError):
+        os.utime(_path(name))  # the least recently used entries are the first to go
     _recent[name] = code
     return code
 
 
 def write(name: str, code: bytes) -> None:
     _recent[name] = code
-    folder = directory()
+    folder = _path(name).parent
+    limit = environment.integer("NPUJIT_CACHE_BYTES", _DISK_BYTES, 0, 2**60)
     with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(exist_ok=True)
         descriptor, unfinished = tempfile.mkstemp(dir=folder, suffix=".part")
         try:
             with os.fdopen(descriptor, "wb") as file:
@@ -57,6 +69,16 @@ def write(name: str, code: bytes) -> None:
             os.replace(unfinished, folder / name)
         finally:
             pathlib.Path(unfinished).unlink(missing_ok=True)
+        _prune(folder, limit // _FOLDERS)
+
+
+def _prune(folder: pathlib.Path, room: int) -> None:
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: -entry.stat().st_mtime_ns)
+    for entry in entries:
+        room -= entry.stat().st_size
+        if room < 0:
+            os.unlink(entry)
 
 
 def forget_recent() -> None:

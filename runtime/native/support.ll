@@ -14,6 +14,7 @@ declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
 declare i64 @PyThread_get_thread_ident()
 declare ptr @PyErr_Occurred()
+declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyLong_FromLongLong(i64)
 
 define internal i64 @now() nounwind {
@@ -36,7 +37,8 @@ define internal ptr @data(ptr %objects, i64 %position) nounwind {
   ret ptr %data
 }
 
-; The Python built-in call(context, plan, arena, *arrays) -> status. All arguments are ndarrays.
+; The Python built-in call(context, plan, arena, timeout in seconds, *arrays) -> status.
+; All arguments but the timeout are ndarrays.
 define ptr @npujit_call(ptr %self, ptr %objects, i64 %object_count) nounwind {
 entry:
   %context = call ptr @data(ptr %objects, i64 0)
@@ -50,9 +52,14 @@ entry:
   %plan.constants = getelementptr i64, ptr %plan, i64 3
   %main = load ptr, ptr %plan
   %constant_count = load i64, ptr %plan.constant_count
-  %array_count = sub i64 %object_count, 3
+  %array_count = sub i64 %object_count, 4
   %buffer_count = add i64 %constant_count, %array_count
   %buffers = alloca ptr, i64 %buffer_count
+  %timeout.slot = getelementptr ptr, ptr %objects, i64 3
+  %timeout.object = load ptr, ptr %timeout.slot
+  %timeout = call i64 @PyLong_AsLongLong(ptr %timeout.object)
+  %timeout_ns = mul i64 %timeout, 1000000000
+  store i64 %timeout_ns, ptr %context.timeout_ns
   store i64 0, ptr %context.status
   store i64 0, ptr %context.next_signal_check
   store ptr null, ptr %context.thread_state
@@ -70,7 +77,7 @@ fill.constant:
   br label %fill.store
 fill.array:
   %array.number = sub i64 %i, %constant_count
-  %array.position = add i64 %array.number, 3
+  %array.position = add i64 %array.number, 4
   %array = call ptr @data(ptr %objects, i64 %array.position)
   br label %fill.store
 fill.store:
@@ -124,8 +131,8 @@ return:
   ret void
 }
 
-; Run by the calling thread between chunks and on loop back-edges: checks the deadline and, on the
-; main thread, Python's signals. Returns the call's status.
+; Run by the calling thread between chunks and on loop back-edges: checks the deadline, the cancel
+; flag and, on the main thread, Python's signals. Returns the call's status.
 define i64 @npujit_poll(ptr %context, i64 %step, i64 %starts_op) nounwind {
 entry:
   $context_fields
@@ -140,10 +147,18 @@ entry:
   %timeout = load i64, ptr %context.timeout_ns
   %allowed = sub i64 %timeout, 1 ; no timeout, 0, wraps to the longest
   %is_late = icmp ugt i64 %elapsed, %allowed
-  br i1 %is_late, label %late, label %signals
+  br i1 %is_late, label %late, label %cancel
 late:
   call void @npujit_fail(ptr %context, i64 $timed_out, i64 0, i64 0, i64 0)
   br label %return
+cancel:
+  %flag = load ptr, ptr %context.cancelled
+  %has_flag = icmp ne ptr %flag, null
+  br i1 %has_flag, label %cancel.check, label %signals
+cancel.check:
+  %flag.is_raised = load atomic i64, ptr %flag monotonic, align 8
+  %is_cancelled = icmp ne i64 %flag.is_raised, 0
+  br i1 %is_cancelled, label %interrupted, label %signals
 signals:
   %state = load ptr, ptr %context.thread_state
   %due = load i64, ptr %context.next_signal_check
@@ -169,6 +184,33 @@ interrupted:
 return:
   %status = load atomic i64, ptr %context.status acquire, align 8
   ret i64 %status
+}
+
+; Notes a finished launch for the profiler: in a row of its own, or else in its step's totals.
+define internal void @stamp(ptr %stamps, i64 %step, i64 %started) nounwind {
+  $stamps_fields
+  %ended = call i64 @now()
+  %count = atomicrmw add ptr %stamps.count, i64 1 monotonic
+  %capacity = load i64, ptr %stamps.capacity
+  %has_room = icmp ult i64 %count, %capacity
+  br i1 %has_room, label %row, label %total
+row:
+  %rows = load ptr, ptr %stamps.rows
+  %row.step = getelementptr [3 x i64], ptr %rows, i64 %count, i64 0
+  %row.start = getelementptr [3 x i64], ptr %rows, i64 %count, i64 1
+  %row.end = getelementptr [3 x i64], ptr %rows, i64 %count, i64 2
+  store i64 %step, ptr %row.step
+  store i64 %started, ptr %row.start
+  store i64 %ended, ptr %row.end
+  ret void
+total:
+  %totals = load ptr, ptr %stamps.totals
+  %total.launches = getelementptr [2 x i64], ptr %totals, i64 %step, i64 0
+  %total.time = getelementptr [2 x i64], ptr %totals, i64 %step, i64 1
+  %elapsed = sub i64 %ended, %started
+  atomicrmw add ptr %total.launches, i64 1 monotonic
+  atomicrmw add ptr %total.time, i64 %elapsed monotonic
+  ret void
 }
 
 ; Runs one kernel. `table` is [step, starts an op, chunks, argument count, (buffer, offset)...].
@@ -223,20 +265,7 @@ finish:
   %is_profiled = icmp ne ptr %stamps, null
   br i1 %is_profiled, label %stamp, label %return
 stamp:
-  %stamp_count = load i64, ptr %context.stamp_count
-  %stamp_count.next = add i64 %stamp_count, 1
-  store i64 %stamp_count.next, ptr %context.stamp_count
-  %capacity = load i64, ptr %context.stamp_capacity
-  %has_room = icmp ult i64 %stamp_count, %capacity
-  br i1 %has_room, label %stamp.write, label %return
-stamp.write:
-  %ended = call i64 @now()
-  %stamp.step = getelementptr [3 x i64], ptr %stamps, i64 %stamp_count, i64 0
-  %stamp.start = getelementptr [3 x i64], ptr %stamps, i64 %stamp_count, i64 1
-  %stamp.end = getelementptr [3 x i64], ptr %stamps, i64 %stamp_count, i64 2
-  store i64 %step, ptr %stamp.step
-  store i64 %started, ptr %stamp.start
-  store i64 %ended, ptr %stamp.end
+  call void @stamp(ptr %stamps, i64 %step, i64 %started)
   br label %return
 return:
   %status = load atomic i64, ptr %context.status acquire, align 8

@@ -7,9 +7,9 @@ import functools
 import importlib.resources
 import os
 import string
-import time
 from collections.abc import Callable
 
+from npujit.runtime import clock
 from npujit.runtime.native import abi, loader, toolchain
 from npujit.runtime.native.workers import Workers
 
@@ -42,16 +42,9 @@ class Support:
             ("PyCFunction_NewEx", ctypes.pythonapi)
         )
         self.call: Callable[..., int] = new_builtin(ctypes.addressof(definition), None, None)
-        self._idle_contexts: list[abi.Context] = []
-        self.return_context = self._idle_contexts.append
+        self.idle_contexts: list[abi.Context] = []  # each running call has one to itself
         loader.keep_forever(library, definition, self)
         os.register_at_fork(after_in_child=self.workers.restart)
-
-    def take_context(self) -> abi.Context:
-        try:
-            return self._idle_contexts.pop()
-        except IndexError:
-            return abi.Context(self.workers.pool)
 
 
 def _text(architecture: str) -> str:
@@ -59,8 +52,9 @@ def _text(architecture: str) -> str:
     return string.Template(template).substitute(
         context_fields=abi.Context.field_pointers("context"),
         pool_fields=abi.Pool.field_pointers("pool"),
+        stamps_fields=abi.Stamps.field_pointers("stamps"),
         worker_fields=abi.Worker.field_pointers("worker"),
-        monotonic_clock=time.CLOCK_MONOTONIC,
+        monotonic_clock=clock.ID,
         object_header_bytes=object.__basicsize__,
         pause=_PAUSE[architecture],
         arena=abi.ARENA,

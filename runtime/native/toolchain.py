@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-import os
 import platform
-import threading
 from typing import Any, NamedTuple
 
+from npujit.runtime import locks
 from npujit.runtime.errors import CompileError, UnsupportedError
 from npujit.runtime.native import object_cache
 
 # LLVM's state is process-wide, and a child must not inherit it in the middle of a compile.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+lock = locks.held_across_fork()
 
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _PORTABLE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}

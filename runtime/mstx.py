@@ -1,0 +1,171 @@
+"""mstx marks, ranges and domains, by the vendor's rules. Misuse warns and is then ignored."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from npujit.runtime import clock
+from npujit.runtime import stream as streams
+from npujit.runtime.errors import warn
+from npujit.runtime.profiler import recording
+from npujit.runtime.profiler.recording import Annotation, Lane, Range
+from npujit.runtime.stream import Stream
+
+_MSPROF_TOOL_ID = 0x1000
+_LONGEST_DOMAIN_NAME_BYTES = 1023
+_FORMULA_STARTS = "=+-@"
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """A group of marks and ranges that a profile can keep or leave out."""
+
+    name: str
+
+
+class _OpenRange(NamedTuple):
+    range: Range
+    domain: Domain
+    stream: Stream | None
+
+
+_DEFAULT = Domain("default")
+_domains = {_DEFAULT.name: _DEFAULT}
+_ids = itertools.count(1)
+_open_ranges: dict[int, _OpenRange] = {}
+_last_abandoned_id = 0  # ranges up to it belong to profiles that are over
+
+
+def mark(
+    message: str, stream: Stream | int | None = None, domain: Domain | str = "default"
+) -> None:
+    """Records an instant. With a stream, also the instant when the stream gets here."""
+    if recording.current is not None and (started := _start(message, stream, domain)):
+        started.range.is_mark, started.range.end = True, started.range.start
+
+
+def range_start(
+    message: str, stream: Stream | int | None = None, domain: Domain | str = "default"
+) -> int:
+    """The id that ends the range, or 0 if it is not being recorded.
+
+    With a stream, the range also gets the device time of the work queued until it ends.
+    """
+    if recording.current is None or not (started := _start(message, stream, domain)):
+        return 0
+    _open_ranges[started.range.id] = started
+    return started.range.id
+
+
+def range_end(range_id: int = 0, domain: Domain | str = "default", rangeId: int = 0) -> None:
+    """Any thread may end a range. It waits for nothing. `rangeId` is the vendor's spelling."""
+    if recording.current is not None:
+        _end(rangeId or range_id, domain)
+
+
+def domain_create(name: str) -> Domain | None:
+    """The domain of that name, or None if the name is refused."""
+    if not _is_valid_text(name, "domain name"):
+        return None
+    if name == _DEFAULT.name:
+        warn('mstx: the domain "default" always exists, and cannot be created.')
+        return None
+    if len(name.encode(errors="replace")) > _LONGEST_DOMAIN_NAME_BYTES:
+        warn(f"mstx: a domain name has at most {_LONGEST_DOMAIN_NAME_BYTES} bytes: {name!r:.60}.")
+        return None
+    return _domains.setdefault(name, Domain(name))
+
+
+def domain_destroy(domain: Domain | str) -> None:
+    """Its handle stops working. Its name may be used again."""
+    found = _domains.get(domain) if isinstance(domain, str) else domain
+    if found is _DEFAULT or not _is_alive(found):
+        warn(f"mstx: {domain!r:.60} is not a domain that can be destroyed.")
+    elif found:
+        _domains.pop(found.name, None)
+
+
+def get_tool_id() -> int:
+    """A tool always counts as attached."""
+    return _MSPROF_TOOL_ID
+
+
+def annotation(message: str, domain: Domain | str) -> Annotation | None:
+    """A range for traced ops to carry."""
+    found = _find_domain(domain)
+    if not found or not _is_valid_text(message, "message"):
+        return None
+    return Annotation(next(_ids), message, found.name)
+
+
+def abandon_open_ranges() -> list[str]:
+    """Returns their messages."""
+    global _last_abandoned_id
+    _last_abandoned_id = next(_ids)
+    abandoned = [*_open_ranges.values()]
+    _open_ranges.clear()
+    return [each.range.message for each in abandoned]
+
+
+def _start(message: str, stream: Stream | int | None, domain: Domain | str) -> _OpenRange | None:
+    target, found = recording.current, _find_domain(domain)
+    if not (target and found and target.wants(found.name) and _is_valid_text(message, "message")):
+        return None
+    queue = streams.with_id(stream) if isinstance(stream, int) else stream
+    if not isinstance(queue, Stream):
+        if stream is not None and not (isinstance(stream, int) and stream == 0):
+            warn(f"mstx: {message!r:.60} is ignored, because {stream!r:.60} is not a stream.")
+            return None
+        queue = None
+    started = Range(next(_ids), message, found.name, threading.get_native_id(), clock.now())
+    target.ranges.append(started)
+    _queue_marker(started, queue)
+    return _OpenRange(started, found, queue)
+
+
+def _end(range_id: int, domain: Domain | str) -> None:
+    is_id = isinstance(range_id, int)
+    started = _open_ranges.get(range_id) if is_id else None
+    if started is None:
+        if not (is_id and 0 <= range_id <= _last_abandoned_id):
+            warn(f"mstx: {range_id!r:.60} is not the id of an open range. Has it ended already?")
+    elif (found := _find_domain(domain)) and found is not started.domain:
+        warn(
+            f"mstx: the range {started.range.message!r:.60} stays open. It began in the domain "
+            f"{started.domain.name!r}, so pass that to range_end."
+        )
+    elif found and _open_ranges.pop(range_id, None):
+        started.range.end = clock.now()
+        _queue_marker(started.range, started.stream)
+
+
+def _queue_marker(marked: Range, stream: Stream | None) -> None:
+    if stream:
+        marked.lane = Lane(stream.device, stream.id)
+        stream.submit(lambda: marked.device_times.append(clock.now()))
+
+
+def _is_valid_text(text: object, role: str) -> bool:
+    if isinstance(text, str) and text and text[0] not in _FORMULA_STARTS:
+        return True
+    warn(
+        f"mstx: the {role} {text!r:.60} is ignored. It must be a string that is not empty and "
+        f"begins with none of {' '.join(_FORMULA_STARTS)}."
+    )
+    return False
+
+
+def _is_alive(domain: object) -> bool:
+    return isinstance(domain, Domain) and _domains.get(domain.name) is domain
+
+
+def _find_domain(domain: Domain | str) -> Domain | None:
+    if isinstance(domain, str):
+        return _domains.get(domain) or domain_create(domain)
+    if _is_alive(domain):
+        return domain
+    warn(f"mstx: {domain!r:.60} is not a domain, or has been destroyed.")
+    return None

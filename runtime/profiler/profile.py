@@ -1,0 +1,125 @@
+"""`npujit.profile`: opens a recording, and writes it out."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pathlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from npujit.runtime import mstx, stream
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ProfilerError, warn
+from npujit.runtime.profiler import recording, sheets, summary, trace_view
+from npujit.runtime.profiler.timeline import Timeline
+
+Domains = Iterable[mstx.Domain | str] | mstx.Domain | str
+
+
+def _write_info(timeline: Timeline, file: TextIO) -> None:
+    info = {
+        "config": {"experimental_config": {"_profiler_level": "Level1"}},
+        "producer": "npujit. Times are the emulator's, not the chip's.",
+        "device_ids": {str(each.device): each.device.id for each in timeline.totals},
+    }
+    json.dump(info, file, indent=1)
+
+
+_OUTPUT = "ASCEND_PROFILER_OUTPUT"
+_FILES = {
+    "profiler_info.json": _write_info,
+    f"{_OUTPUT}/trace_view.json": trace_view.write,
+    f"{_OUTPUT}/kernel_details.csv": sheets.write_kernel_details,
+    f"{_OUTPUT}/op_statistic.csv": sheets.write_op_statistic,
+    f"{_OUTPUT}/msprof_tx.csv": sheets.write_ranges,
+}
+
+
+class profile:
+    """Records the calls, compiles, copies, kernels and mstx ranges of all threads in a block.
+
+    On leaving the block it waits for queued work and writes `directory/ASCEND_PROFILER_OUTPUT`.
+    `domains` keeps only those mstx domains, and `exclude_domains` all but those.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        domains: Domains | None = None,
+        exclude_domains: Domains | None = None,
+    ) -> None:
+        if not isinstance(directory, str | os.PathLike):
+            raise ArgumentTypeError(f"profile takes the path of a folder, not {directory!r}.")
+        if domains is not None and exclude_domains is not None:
+            raise ArgumentError("profile takes domains or exclude_domains, not both. Drop one.")
+        self.directory = pathlib.Path(directory).expanduser().absolute()
+        self.trace_path = self.directory / _OUTPUT / "trace_view.json"
+        self._domains = None if domains is None else _names(domains)
+        self._excluded = _names(exclude_domains or ())
+        self._timeline: Timeline | None = None
+
+    def __enter__(self) -> profile:
+        if recording.current:
+            raise ProfilerError("A profile is already open, and it sees all threads. Use that one.")
+        with self._writing():  # fail before the work, not after it
+            self.trace_path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.trace_path.parent).close()
+        self._recording = recording.Recording(self._domains, self._excluded)
+        recording.switch_to(self._recording)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if recording.current is None:  # in a forked child
+            return
+        try:
+            if kind is KeyboardInterrupt:
+                stream.cancel_all()
+            stream.drain()
+        finally:
+            recording.switch_to(None)
+            unfinished = mstx.abandon_open_ranges()
+            self._write()
+        if unfinished:
+            warn(f"mstx ranges that never ended are not in the profile: {unfinished[:10]}.")
+        if self._recording.is_full:
+            warn(
+                f"The profile is full: it details the first {recording.MOST_LAUNCHES:,} launches. "
+                "op_statistic.csv and the kernels in summary() count all. Profile a shorter part."
+            )
+
+    def summary(self, limit: int | None = 20) -> str:
+        """The `limit` costliest kernels and mstx ranges, as tables."""
+        if self._timeline is None:
+            raise ProfilerError("The profile is not finished. Call summary() after its block.")
+        return summary.summarise(self._timeline, limit)
+
+    def _write(self) -> None:
+        self._timeline = Timeline(self._recording)
+        with self._writing():
+            self.trace_path.parent.mkdir(parents=True, exist_ok=True)
+            for name, write in _FILES.items():
+                path = self.directory / name
+                with path.open(
+                    "w", encoding="utf-8", errors="backslashreplace", newline=""
+                ) as file:
+                    write(self._timeline, file)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ProfilerError(
+                f"The profile cannot be written to {self.directory}: {error.strerror}. "
+                "Name a folder that you can write to."
+            ) from None
+
+
+def _names(domains: Domains) -> frozenset[str]:
+    listed = [*domains] if isinstance(domains, Iterable) and type(domains) is not str else [domains]
+    if not all(isinstance(domain, mstx.Domain | str) for domain in listed):
+        raise ArgumentTypeError(f"mstx domains are given by name or by handle, not as {domains!r}.")
+    return frozenset(each.name if isinstance(each, mstx.Domain) else str(each) for each in listed)

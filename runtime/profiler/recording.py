@@ -1,0 +1,154 @@
+"""What is collected while a profile is open. It stays raw, so that collecting costs little."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from npujit.runtime import clock
+from npujit.runtime.devices import Device
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.executable import Executable, KernelRecord, StepRecord
+from npujit.runtime.native import abi
+
+# Past these, only totals are kept. The trace of a full profile is about 100 MB.
+MOST_HOST_SPANS = 100_000
+MOST_LAUNCHES = 100_000
+
+COMPILE_TIME = (
+    "Compile Time(us)"  # among a call's details: what its program took, whenever that was
+)
+
+
+class Lane(NamedTuple):
+    device: Device
+    stream_id: int
+
+
+@dataclass(slots=True, eq=False)
+class HostSpan:
+    name: str
+    category: str  # "cpu_op" for a call, "compile" or "copy"
+    details: Mapping[str, object]
+    thread: int = field(default_factory=threading.get_native_id)
+    start: int = field(default_factory=clock.now)
+    end: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Range:
+    """An mstx range or mark. A mark ends as it starts."""
+
+    id: int
+    message: str
+    domain: str
+    thread: int
+    start: int
+    end: int = 0
+    is_mark: bool = False
+    lane: Lane | None = None
+    device_times: list[int] = field(default_factory=list)  # when the stream reached either end
+
+
+class Annotation(NamedTuple):
+    """An mstx range that was open while ops were traced. Each entry into one has its own id."""
+
+    id: int
+    message: str
+    domain: str
+
+
+class Code(NamedTuple):
+    """What a profile needs of an executable, which it must not keep alive."""
+
+    kernels: tuple[KernelRecord, ...]
+    steps: tuple[StepRecord, ...]
+
+
+class Run(NamedTuple):
+    call: HostSpan
+    lane: Lane
+    code: Code
+    stamps: NDArray  # step, start and end of each launch
+
+
+class Overflow(NamedTuple):
+    device: Device
+    code: Code
+    totals: NDArray  # for each step, the launches that got no stamp, and their time
+
+
+class Recording:
+    def __init__(
+        self, domains: frozenset[str] | None = None, excluded: frozenset[str] = frozenset()
+    ) -> None:
+        self._domains, self._excluded = domains, excluded
+        self.spans: list[HostSpan] = []
+        self.ranges: list[Range] = []
+        self.runs: list[Run] = []
+        self.overflows: dict[tuple[Device, int], Overflow] = {}
+        self.is_full = False
+        self._launches = 0
+        self._lock = threading.Lock()
+
+    def wants(self, domain: str) -> bool:
+        return domain not in self._excluded and (self._domains is None or domain in self._domains)
+
+    @contextlib.contextmanager
+    def span(self, name: str, category: str, details: Mapping[str, object]) -> Iterator[HostSpan]:
+        span = HostSpan(name, category, details)
+        try:
+            yield span
+        finally:
+            span.end = clock.now()
+            if len(self.spans) < MOST_HOST_SPANS:
+                self.spans.append(span)
+            else:
+                self.is_full = True
+
+    @contextlib.contextmanager
+    def stamping(self, executable: Executable, call: HostSpan, lane: Lane) -> Iterator[abi.Stamps]:
+        """Around one run of `executable`. What ran before a failure is kept too."""
+        code = Code(executable.kernels, executable.steps)
+        room = max(0, MOST_LAUNCHES - self._launches)
+        may_repeat = any(step.kernel is None for step in code.steps)
+        stamps = abi.Stamps(room if may_repeat else min(room, len(code.steps)), len(code.steps))
+        try:
+            yield stamps
+        finally:
+            self._keep(stamps, Run(call, lane, code, stamps.rows[: stamps["count"]].copy()))
+
+    def _keep(self, stamps: abi.Stamps, run: Run) -> None:
+        with self._lock:
+            if len(run.stamps):
+                self._launches += len(run.stamps)
+                self.runs.append(run)
+            if stamps["count"] > len(run.stamps):
+                self.is_full = True
+                new = Overflow(run.lane.device, run.code, stamps.totals)
+                kept = self.overflows.setdefault((new.device, id(run.code.steps)), new)
+                if kept is not new:
+                    kept.totals[:] += new.totals
+
+
+current: Recording | None = None  # one for the whole process
+
+
+def switch_to(recording: Recording | None) -> None:
+    global current
+    current = recording
+
+
+def span(
+    name: str, category: str, details: Mapping[str, object]
+) -> contextlib.AbstractContextManager[object]:
+    """Records the block, if a profile is open."""
+    recording = current
+    return recording.span(name, category, details) if recording else contextlib.nullcontext()
+
+
+os.register_at_fork(after_in_child=lambda: switch_to(None))  # the parent writes the profile
