@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
-import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from npujit import tree
+from npujit.dispatch.statics import static_key
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
@@ -19,135 +18,86 @@ from npujit.tracing.bind import Signature
 from npujit.tracing.trace import Tracer
 
 _PYTHON_SCALARS = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64}
+_STRINGS = frozenset([str])
+_DEEPEST = 200
 
 
-class Arguments(NamedTuple):
-    structure: tree.TreeDef | int  # a count, for plain positional arrays and scalars
-    types: tuple[Any, ...]  # shape, dtype and weakness of each leaf in turn
-    buffers: list[NDArray]
-    arrays: list[Array]  # the leaves that already live on a device
+def gather(
+    nodes: Collection[Any],
+    key: list[Any],
+    buffers: list[NDArray],
+    arrays: list[Array],
+    depth: int = 0,
+) -> None:
+    """Walks pytrees in the order of `tree.flatten`, and appends to the three lists.
 
-    def signatures(self) -> list[Signature]:
-        shapes, kinds, weak = (self.types[start::3] for start in range(3))
-        return [*map(Signature, map(TensorType, shapes, kinds), weak)]
-
-    def unflatten(self, leaves: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-        return (leaves, {}) if isinstance(self.structure, int) else self.structure.unflatten(leaves)
-
-
-_PLAIN = frozenset([np.ndarray, Array, *_PYTHON_SCALARS])
-
-
-def gather(args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
-    """Runs on every call."""
-    structure: tree.TreeDef | int = len(args)
-    if kwargs or not _PLAIN.issuperset(map(type, args)):
-        args, structure = tree.flatten((args, kwargs))
-    types: list[Any] = []
-    buffers, arrays = [], []
-    for leaf in args:
-        if type(leaf) is Array:
-            arrays.append(leaf)
-            buffer = leaf.buffer
+    `key` gets all that tracing can see, `buffers` each leaf's values, and `arrays` the leaves that
+    live on a device. This runs on every call, so the common cases make no further Python call.
+    """
+    for node in nodes:
+        kind = type(node)
+        if kind is Array:
+            arrays.append(node)
+            node = node.buffer
+            key += node.shape, node.dtype
+            buffers.append(node if node.flags.c_contiguous else as_buffer(node))
+        elif kind is ndarray and node.flags.c_contiguous and (dtype := node.dtype).isnative:
+            key += node.shape, dtype
+            buffers.append(node)
+        elif kind in _PYTHON_SCALARS:
+            key.append(kind)
+            buffers.append(as_buffer(node))
+        elif node is None:
+            key.append(None)
+        elif (children := take_apart(node, key)) is not None:
+            if depth > _DEEPEST:
+                raise ArgumentError(f"A pytree may nest {_DEEPEST} deep. Does one contain itself?")
+            key += kind, len(children)
+            gather(children, key, buffers, arrays, depth + 1)
         else:
-            buffer = leaf
-        if (
-            type(buffer) is not np.ndarray
-            or not buffer.flags.c_contiguous
-            or not buffer.dtype.isnative
-        ):
-            buffer = _as_buffer(buffer)
-        buffers.append(buffer)
-        types += buffer.shape, buffer.dtype, type(leaf) in _PYTHON_SCALARS
-    return Arguments(structure, tuple(types), buffers, arrays)
+            buffers.append(buffer := as_buffer(node))
+            key += buffer.shape, buffer.dtype
 
 
-def _as_buffer(leaf: Any) -> NDArray:
-    if isinstance(leaf, Tracer):
-        raise leaf.leak_error()
+def take_apart(node: Any, key: list[Any]) -> Collection[Any] | None:
+    """A container's children, or None for a leaf. Its static data goes into `key`."""
+    kind = type(node)
+    if kind is dict and _STRINGS.issuperset(map(type, node)):
+        key += node
+        return [*map(node.__getitem__, sorted(node))]
+    if kind is tuple or kind is list:
+        return node  # type: ignore[no-any-return]
+    children, root = tree.flatten(node, lambda inner: inner is not node)
+    if root.container is None:
+        return None
+    key.append(static_key(root.data))
+    return children
+
+
+def as_buffer(leaf: Any) -> NDArray:
+    """C-contiguous and of a supported dtype. It may share memory with `leaf`."""
     if type(leaf) in _PYTHON_SCALARS:
         try:
             return np.array(leaf, _PYTHON_SCALARS[type(leaf)])
         except OverflowError:
             raise IntegerOverflowError(
-                f"The argument {leaf} does not fit in int64. Pass a float or a NumPy scalar."
+                f"An argument of {leaf.bit_length()} bits does not fit in int64. "
+                "Pass a float or a NumPy scalar."
             ) from None
-    if isinstance(leaf, np.ma.MaskedArray):
+    if isinstance(leaf, Tracer):
+        raise leaf.leak_error()
+    if type(leaf) is not ndarray and isinstance(leaf, ndarray) and np.ma.isMaskedArray(leaf):
         raise ArgumentTypeError("A masked array would lose its mask. Pass x.filled() and x.mask.")
     if not hasattr(leaf, "__array__") and not isinstance(leaf, int | float):
         raise ArgumentTypeError(
-            f"A jitted function takes arrays, numbers and pytrees of them, not {leaf!r:.40} "
-            f"({type(leaf).__name__}). List that argument in static_argnums or static_argnames."
+            f"Expected arrays, numbers and pytrees of them, not {leaf!r:.40} "
+            f"({type(leaf).__name__}). To jit for such an argument, list it in static_argnums or "
+            "static_argnames."
         )
     array = np.asarray(leaf)
     return np.asarray(array, dtypes.canonical(array.dtype), order="C")
 
 
-def static_key(value: Any) -> tuple[Any, ...]:
-    """Tells apart what only Python calls equal: 1, 1.0 and True; 0.0 and -0.0."""
-    if isinstance(value, float):
-        return type(value), struct.pack("d", value)
-    if isinstance(value, np.generic):
-        return type(value), value.tobytes()
-    if isinstance(value, tuple):
-        return type(value), *map(static_key, value)
-    if isinstance(value, frozenset):
-        return frozenset, frozenset(map(static_key, value))
-    try:
-        hash(value)
-    except TypeError:
-        raise ArgumentTypeError(
-            f"A static argument must be hashable, and {type(value).__name__} is not. Use a tuple "
-            "or a frozen dataclass, or pass an array as an ordinary argument."
-        ) from None
-    if dataclasses.is_dataclass(type(value)):
-        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-        return value, *(static_key(field) for field in fields if isinstance(field, Hashable))
-    return type(value), value
-
-
-class Statics:
-    """Which arguments are static, whether they come by position or by name."""
-
-    def __init__(
-        self, function: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str]
-    ) -> None:
-        self._numbers = {numbers} if isinstance(numbers, int) else set(numbers)
-        self._names = {names} if isinstance(names, str) else set(names)
-        try:
-            parameters = [*inspect.signature(function).parameters.values()]
-        except (TypeError, ValueError):  # a built-in, such as a ufunc
-            return
-        kinds = {parameter.kind for parameter in parameters}
-        positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        unknown: list[Any] = []
-        if inspect.Parameter.VAR_KEYWORD not in kinds:
-            unknown += self._names - {parameter.name for parameter in parameters}
-        if inspect.Parameter.VAR_POSITIONAL not in kinds:
-            unknown += [n for n in self._numbers if not -len(positional) <= n < len(positional)]
-            self._numbers = {n + len(positional) if n < 0 else n for n in self._numbers}
-        if unknown:
-            raise ArgumentError(
-                f"Static arguments {unknown} are not among the parameters "
-                f"{inspect.signature(function)}."
-            )
-        for number, name in enumerate(positional):
-            if number in self._numbers or name in self._names:
-                self._numbers.add(number)
-                self._names.add(name)
-
-    def includes(self, number: int) -> bool:
-        return number in self._numbers
-
-    def split(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[list[Any], dict[str, Any], dict[Any, Any]]:
-        """The arguments with None in each static one's place, and the static ones by place."""
-        static: dict[Any, Any] = {
-            number: value
-            for number, value in enumerate(args)
-            if number in self._numbers or number - len(args) in self._numbers
-        }
-        static |= {name: value for name, value in kwargs.items() if name in self._names}
-        others = [None if number in static else value for number, value in enumerate(args)]
-        return others, {name: None if name in static else v for name, v in kwargs.items()}, static
+def signature(leaf: Any, buffer: NDArray) -> Signature:
+    spec = TensorType(buffer.shape, dtypes.canonical(buffer.dtype))
+    return Signature(spec, is_weak=type(leaf) in _PYTHON_SCALARS)

@@ -1,0 +1,120 @@
+"""The user's function: how a call of it is keyed, and how it is traced."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npujit import tree
+from npujit.dispatch.arguments import gather, signature
+from npujit.dispatch.statics import Statics, static_key
+from npujit.lowering.graph.nodes import Graph
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import ArgumentTypeError
+from npujit.tracing import promotion, surroundings
+from npujit.tracing.array import Array
+from npujit.tracing.bind import Operand, Signature, tensor, trace_function
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import active_trace
+
+
+class Call(NamedTuple):
+    """A call without its arrays."""
+
+    key: Hashable  # equal for calls that trace alike
+    structure: tree.TreeDef  # of (args, kwargs), with None in place of static ones
+    signatures: list[Signature]
+    static: dict[Any, Any]  # by position or name
+
+    def describe(self) -> dict[Any, str]:
+        """Each argument, by position or name."""
+        args, kwargs = self.structure.unflatten(_Described(each) for each in self.signatures)
+        values = dict(enumerate(args)) | kwargs | self.static
+        return {place: f"{value!r:.200}" for place, value in values.items()}
+
+
+class _Described:
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+
+    def __repr__(self) -> str:
+        return f"{'weak ' * self._signature.is_weak}{self._signature.type}"
+
+
+class Function:
+    def __init__(self, python: Callable[..., Any], statics: Statics | None) -> None:
+        self.python, self.statics = python, statics
+        self.name: str = getattr(python, "__name__", type(python).__name__)
+
+    def gather(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        key: list[Any],
+        buffers: list[NDArray],
+        arrays: list[Array],
+    ) -> None:
+        """`arguments.gather`, for a call that may have keywords and static arguments."""
+        if self.statics:
+            args, kwargs, static = self.statics.split(args, kwargs)
+            key += map(static_key, static.values())
+        gather(args, key, buffers, arrays)
+        if kwargs:
+            key.append("keywords")
+            gather([kwargs], key, buffers, arrays)
+
+    def inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, list[Array]]:
+        key: list[Any] = []
+        buffers: list[NDArray] = []
+        arrays: list[Array] = []
+        self.gather(args, kwargs, key, buffers, arrays)
+        args, kwargs, static = self._split(args, kwargs)
+        leaves, structure = tree.flatten((args, kwargs))
+        return Call(tuple(key), structure, [*map(signature, leaves, buffers)], static), arrays
+
+    def trace(self, call: Call) -> tuple[Graph, tree.TreeDef]:
+        """The graph, and the nesting of its results."""
+        result_structure = tree.LEAF
+
+        def flat(*tracers: Tensor) -> list[Operand]:
+            nonlocal result_structure
+            args, kwargs = call.structure.unflatten(tracers)
+            results, result_structure = tree.flatten(self._invoke(args, kwargs, call.static))
+            return [self._as_result(result) for result in results]
+
+        with contextlib.ExitStack() as outside:  # what surrounds the call is no part of the graph
+            for stack in surroundings.STACKS:
+                outside.enter_context(surroundings.replaced(stack, ()))
+            outside.enter_context(surroundings.replaced(active_trace, None))
+            graph, _ = trace_function(flat, call.signatures, self.name)
+        return graph, result_structure
+
+    def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Inside another trace, which takes in its ops, or eagerly under `disable_jit`."""
+
+        def as_tensor(leaf: Any) -> Any:
+            return tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+        args, kwargs, static = self._split(args, kwargs)
+        args, kwargs = tree.map(as_tensor, (args, kwargs))
+        return self._invoke(args, kwargs, static)
+
+    def _split(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any], dict[Any, Any]]:
+        return self.statics.split(args, kwargs) if self.statics else (args, kwargs, {})
+
+    def _invoke(self, args: Sequence[Any], kwargs: dict[str, Any], static: dict[Any, Any]) -> Any:
+        args = [static.get(number, value) for number, value in enumerate(args)]
+        return self.python(*args, **{name: static.get(name, v) for name, v in kwargs.items()})
+
+    def _as_result(self, result: Any) -> Operand:
+        if not isinstance(result, Tensor | int | float) and not hasattr(result, "__array__"):
+            raise ArgumentTypeError(
+                f"{self.name}() returned a {type(result).__name__}. A jitted function returns "
+                "arrays, numbers, and tuples, lists, dicts or registered pytrees of them."
+            )
+        return promotion.operand(result)

@@ -1,0 +1,94 @@
+"""A function compiled for one kind of call, and how it is launched."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npujit import tree
+from npujit.dispatch import settings, transfer
+from npujit.dispatch.function import Call
+from npujit.runtime import stream as streams
+from npujit.runtime.devices import Device
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.executable import Executable
+from npujit.runtime.profiler import recording
+from npujit.runtime.profiler.recording import Lane
+from npujit.runtime.stream import entered_streams
+from npujit.tracing import surroundings
+from npujit.tracing.array import Array
+
+_FIRST = operator.itemgetter(0)
+_UNSEEN = contextlib.nullcontext()
+
+
+class Program:
+    def __init__(
+        self,
+        name: str,
+        call: Call,
+        executable: Executable,
+        result_structure: tree.TreeDef,
+        compile_ns: int,
+    ) -> None:
+        self.name, self.call, self.executable = name, call, executable
+        self._nest = _nesting(result_structure)
+        self._output_bytes = sum(spec.nbytes for spec in executable.outputs)
+        self._details = {recording.COMPILE_TIME: compile_ns / 1000}
+
+    def load_onto(self, device: Device) -> None:
+        """Counts its weights against the device's memory."""
+        device.memory.hold(self.executable.constants)
+
+    def launch(self, inputs: list[NDArray], arrays: Sequence[Array], device: Device) -> Any:
+        """`arrays` are the inputs that live on a device."""
+        if entered_streams.get() or recording.current:
+            return self._nest(self._launch_in_full(inputs, arrays, device))
+        for array in arrays:
+            if array.producer:
+                array.block_until_ready()
+        outputs = self.executable.allocate_outputs(device.memory)
+        self.executable.run(inputs, outputs, device.memory, settings.current.timeout_seconds)
+        if self._nest is _FIRST:
+            return Array(outputs[0], device)
+        return self._nest([*map(Array, outputs, itertools.repeat(device))])
+
+    def _launch_in_full(
+        self, inputs: list[NDArray], arrays: Sequence[Array], device: Device
+    ) -> list[Array]:
+        """With no stream, the call runs here and borrows its inputs. A queued one copies them."""
+        executable, memory, stream = self.executable, device.memory, streams.current(device)
+        timeout_seconds, profile = settings.current.timeout_seconds, recording.current
+
+        def run() -> None:
+            cancelled = stream.cancelled if stream else None
+            if not (profile and span):
+                return executable.run(inputs, outputs, memory, timeout_seconds, cancelled)
+            lane = Lane(device, stream.id if stream else 0)
+            with profile.stamping(executable, span, lane) as stamps:
+                executable.run(inputs, outputs, memory, timeout_seconds, cancelled, stamps)
+
+        with profile.span(self.name, "cpu_op", self._details) if profile else _UNSEEN as span:
+            if stream is None:
+                transfer.block_until_ready(arrays)
+                outputs = executable.allocate_outputs(memory)
+                run()
+                return [Array(output, device) for output in outputs]
+            immutable = {id(array.buffer) for array in arrays}
+            size = self._output_bytes + sum(x.nbytes for x in inputs if id(x) not in immutable)
+            stream.wait_for_room(size)
+            inputs = [x if id(x) in immutable else transfer.copy_to(device, x) for x in inputs]
+            outputs = executable.allocate_outputs(memory)
+            needs = [producer for array in arrays if (producer := array.producer)]
+            task = stream.submit(run, needs, size, surroundings.calling_line())
+            return [Array(output, device, task) for output in outputs]
+
+
+def _nesting(structure: tree.TreeDef) -> Callable[[list[Array]], Any]:
+    if structure.container is None:
+        return _FIRST
+    is_flat = structure.container is tuple and not any(c.container for c in structure.children)
+    return tuple if is_flat else structure.unflatten

@@ -1,0 +1,92 @@
+"""Static arguments: values that a function is compiled for, and that are part of its key."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import struct
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+
+_EXACT = frozenset([str, int, bool, type(None)])
+
+
+def static_key(value: Any) -> tuple[Any, ...]:
+    """Tells apart what only Python calls equal: 1, 1.0 and True; 0.0 and -0.0."""
+    if type(value) in _EXACT:
+        return type(value), value
+    if isinstance(value, float):
+        return type(value), struct.pack("d", value)
+    if isinstance(value, np.generic):
+        return type(value), value.tobytes()
+    if isinstance(value, tuple):
+        return type(value), *map(static_key, value)
+    if isinstance(value, frozenset):
+        return frozenset, frozenset(map(static_key, value))
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentTypeError(
+            "Static arguments and a pytree's static data must be hashable, and "
+            f"{type(value).__name__} is not. "
+            "Use a tuple or a frozen dataclass, or pass an array as an ordinary argument."
+        ) from None
+    if dataclasses.is_dataclass(type(value)):
+        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
+        return value, *(static_key(field) for field in fields if isinstance(field, Hashable))
+    return type(value), value
+
+
+class Statics:
+    """Which arguments are static, whether they come by position or by name."""
+
+    def __init__(
+        self, function: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str]
+    ) -> None:
+        self._numbers = {numbers} if isinstance(numbers, int) else set(numbers or ())
+        self._names = {names} if isinstance(names, str) else set(names or ())
+        if not all(isinstance(number, int) for number in self._numbers):
+            raise ArgumentTypeError(
+                f"static_argnums takes positions, not {numbers!r}. Names go in static_argnames."
+            )
+        try:
+            parameters = [*inspect.signature(function).parameters.values()]
+        except (TypeError, ValueError):  # a built-in, such as a ufunc
+            return
+        kinds = {parameter.kind for parameter in parameters}
+        positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        unknown: list[Any] = []
+        if inspect.Parameter.VAR_KEYWORD not in kinds:
+            unknown += self._names - {parameter.name for parameter in parameters}
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            unknown += [n for n in self._numbers if not -len(positional) <= n < len(positional)]
+            self._numbers = {n + len(positional) if n < 0 else n for n in self._numbers}
+        if unknown:
+            raise ArgumentError(
+                f"Static arguments {unknown} are not among the parameters "
+                f"{inspect.signature(function)}."
+            )
+        for number, name in enumerate(positional):
+            if number in self._numbers or name in self._names:
+                self._numbers.add(number)
+                self._names.add(name)
+
+    def includes(self, number: int) -> bool:
+        return number in self._numbers
+
+    def split(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any], dict[Any, Any]]:
+        """The arguments with None in each static one's place, and the static ones by place."""
+        static: dict[Any, Any] = {
+            number: value
+            for number, value in enumerate(args)
+            if number in self._numbers or number - len(args) in self._numbers
+        }
+        static |= {name: value for name, value in kwargs.items() if name in self._names}
+        others = [None if number in static else value for number, value in enumerate(args)]
+        return others, {name: None if name in static else v for name, v in kwargs.items()}, static

@@ -1,0 +1,77 @@
+"""Moving arrays to a device, and waiting for them."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, TypeVar
+
+import numpy as np
+
+from npujit import tree as trees
+from npujit.dispatch.arguments import as_buffer
+from npujit.dispatch.placement import choose_device
+from npujit.runtime import devices
+from npujit.runtime import stream as streams
+from npujit.runtime.devices import Device, DeviceLike
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.profiler import recording
+from npujit.tracing import surroundings
+from npujit.tracing.array import Array
+from npujit.tracing.trace import active_trace
+
+_Tree = TypeVar("_Tree")
+
+
+def block_until_ready(tree: _Tree) -> _Tree:
+    """Waits for every `Array` in a pytree, and raises a failure in computing one."""
+    for leaf in trees.leaves(tree):
+        if isinstance(leaf, Array):
+            leaf.block_until_ready()
+    return tree
+
+
+def device_put(tree: Any, device: DeviceLike | None = None) -> Any:
+    """A pytree of `Array`s on `device`. Later writes to a host array do not reach its copy.
+
+    With no device, `Array`s stay where they are and the rest go where a call would run.
+    """
+    if active_trace.get() is not None:  # a program runs on one device
+        return tree
+    target = None if device is None else devices.resolve(device)
+    return trees.map(lambda leaf: _put(leaf, target), tree)
+
+
+def _put(leaf: Any, target: Device | None) -> Array:
+    if isinstance(leaf, Array):
+        return leaf if target in (None, leaf.device) else _move(leaf, target or leaf.device)
+    target = choose_device(target, ())
+    return Array(copy_to(target, as_buffer(leaf)), target)
+
+
+def _move(array: Array, target: Device) -> Array:
+    copy = target.memory.allocate(array.shape, array.dtype)
+
+    def fill() -> None:
+        with _recorded(array.device.describe(), target, copy):
+            np.copyto(copy, array.buffer)
+
+    stream, producer = streams.current(), array.producer
+    if stream and producer:  # the caller need not wait for it
+        task = stream.submit(fill, [producer], copy.nbytes, surroundings.calling_line())
+        return Array(copy, target, task)
+    array.block_until_ready()
+    fill()
+    return Array(copy, target)
+
+
+def copy_to(device: Device, host_array: NDArray) -> NDArray:
+    with _recorded("host", device, host_array):
+        return device.memory.copy_of(host_array)
+
+
+def _recorded(
+    source: str, target: Device, array: NDArray
+) -> contextlib.AbstractContextManager[object]:
+    operation = f"{'host' if source == 'host' else 'device'} to device"
+    details = {"operation": operation, "size(B)": array.nbytes, "from": source}
+    return recording.span(f"Memcpy {operation}", "copy", details | {"to": target.describe()})
