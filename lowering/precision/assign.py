@@ -1,90 +1,130 @@
 """The only reader of the policy: decides each op's formats, and inserts the roundings.
 
-Every op hands on its result in its traced dtype. An op that ran narrow does so through a widening
-cast, which the next narrow op looks through.
+Every op hands on its result in its traced dtype. One that ran in another does so through a cast,
+which the next op looks through. So only outputs and the operands of loops and branches pass it.
 """
 
 from __future__ import annotations
 
+import collections
 import functools
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Origin, Precision
-from npujit.lowering.precision import formats
-from npujit.lowering.precision.formats import Format
+from npujit.lowering.graph.nodes import Graph, Kind, Node, Origin
+from npujit.lowering.precision import bodies, entries, formats, vendor_files
+from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision, pieces
+from npujit.lowering.precision.formats import FORMATS, is_governed
+from npujit.lowering.precision.idle_entries import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.lowering.precision.variants import VARIANTS
 from npujit.runtime.chips import Chip
-from npujit.runtime.dtypes import FLOAT16, FLOAT32
+from npujit.runtime.dtypes import DType
 
-# These are no kernels on the chip, so they pass on whatever format they are given.
-_TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient)
+_COMPUTING_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
 
 
-def assign(graph: Graph, policy: Policy, chip: Chip) -> Graph:
-    @functools.cache
-    def in_force(blocks: tuple[Overlay, ...]) -> Policy:
-        return functools.reduce(lambda outer, block: block.applied_to(outer), blocks, policy)
+def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool = False) -> Graph:
+    """Each op of the result has its formats, and the reason for them, in `origin.precision`."""
+    assigner = _Assigner(policy, chip, saturates_by_default)
+    assigned = rewrite(graph, assigner.rule)
+    if chip.kind == "ascend":
+        origins = collections.defaultdict(list)
+        for decider, decided in assigner.decided.items():
+            origins[decider.policy] += decided
+        entries.warn(idle_entries(origins, chip))
+    return assigned
 
-    def rule(node: Node, build: Builder) -> Node | list[Node] | None:
-        if node.op in _TRANSPARENT:
-            return _pass_through(node, build)
-        if not _has_format(node):
+
+class _Assigner:
+    def __init__(self, policy: Policy, chip: Chip, saturates_by_default: bool) -> None:
+        @functools.cache
+        def decider_in(blocks: tuple[Overlay, ...]) -> Decider:
+            in_force = functools.reduce(lambda outer, b: b.applied_to(outer), blocks, policy)
+            return Decider(in_force, chip, saturates_by_default)
+
+        self._decider_in = decider_in
+        self._held: dict[Node, Node] = {}  # behind each cast that hands a result on
+        self.decided: dict[Decider, list[Origin]] = collections.defaultdict(list)
+
+    def rule(self, node: Node, build: Builder) -> Node | list[Node] | None:
+        if not node.args or (node.op.kind is Kind.CONTROL and node.op is not ops.named):
             return None
-        operands, result, reason = _decide(node, in_force(node.origin.precision_blocks), chip)
-        build.origin = node.origin._replace(precision=Precision(operands.name, result.name, reason))
-        return _in_formats(node, build, operands, result)
+        decider = self._decider_in(node.origin.precision_blocks)
+        held = [self._held.get(arg, arg) for arg in node.args]
+        if node.op in TRANSPARENT:
+            if held[0] is node.args[0]:
+                return None
+            return self._hand_on(build, node, [build.like(node, held)], decider.saturates)
 
-    return rewrite(graph, rule)
+        decision = decider.decide(node, held)
+        if node.op in (ops.cast, ops.bitcast):
+            decision = _as_written(decision, held[0] if node.op is ops.cast else node.args[0], node)
+        build.origin = node.origin._replace(precision=decision.precision)
+        self.decided[decider].append(build.origin)
+        if node.op is ops.cast:
+            return formats.converted(build, held[0], node.dtype, saturates=decider.saturates)
+        if node.op is ops.bitcast:
+            return build.like(node, node.args)
+        return self._hand_on(build, node, _run(build, node, held, decision), decision.saturates)
+
+    def _hand_on(
+        self, build: Builder, node: Node, results: list[Node], saturates: bool
+    ) -> list[Node]:
+        build.origin = _cast_origin(node.origin)
+        handed = [
+            formats.converted(build, result, traced.dtype, saturates=saturates)
+            for result, traced in zip(results, node.types, strict=True)
+        ]
+        self._held.update(zip(handed, results, strict=True))
+        return handed
 
 
-def _has_format(node: Node) -> bool:
-    if node.op in (ops.cast, ops.bitcast) or (
-        node.op.kind is Kind.CONTROL and node.op is not ops.named
-    ):
-        return False
-    return any(arg.dtype == FLOAT32 for arg in node.args)
+def _as_written(decision: Decision, source: Node, cast: Node) -> Decision:
+    precision = decision.precision._replace(
+        operand_format=source.dtype.name, result_format=cast.dtype.name, reason="as written"
+    )
+    return Decision(precision)
 
 
-def _decide(node: Node, policy: Policy, chip: Chip) -> tuple[Format, Format, str]:
-    if chip.kind != "ascend":
-        return formats.FLOAT32, formats.FLOAT32, f"no Ascend policy applies on the {chip.kind}"
-    if policy.precision_mode == "force_fp16":
-        return formats.FLOAT16, formats.FLOAT16, "force_fp16"
-    if node.op.kind is Kind.CONTRACTION and policy.matmul_allow_hf32:
-        return formats.HF32, formats.FLOAT32, "matmul_allow_hf32"
-    return formats.FLOAT32, formats.FLOAT32, policy.precision_mode
+def _run(build: Builder, node: Node, held: list[Node], decision: Decision) -> list[Node]:
+    """The op as it was decided, and its results in the dtypes that it leaves them in."""
 
+    def decided(traced: DType) -> DType:
+        return traced if decision.dtype is None or not is_governed(traced) else decision.dtype
 
-def _in_formats(node: Node, build: Builder, operands: Format, result: Format) -> list[Node]:
     origin = build.origin
     build.origin = _cast_origin(origin)
-    args = [_rounded(arg, build, operands) if arg.dtype == FLOAT32 else arg for arg in node.args]
-    build.origin = origin
-    narrowed = tuple(result.dtype if t.dtype == FLOAT32 else t.dtype for t in node.types)
-    attrs = {"result_dtypes": narrowed} if node.op is ops.named and result.dtype != FLOAT32 else {}
-    results = build.results(build.like(node, args, **attrs))
-    build.origin = _cast_origin(origin)
-    return [
-        build.cast(value, traced.dtype) for value, traced in zip(results, node.types, strict=True)
+    args = [
+        formats.converted(build, x, decided(traced.dtype), saturates=decision.saturates)
+        for x, traced in zip(held, node.args, strict=True)
     ]
+    build.origin = origin
+    result_dtypes = tuple(decided(type.dtype) for type in node.types)
+    is_retyped = any(decided(t.dtype) != t.dtype for t in [*node.types, *node.args])
+    saturates = decision.saturates and any(map(_can_overflow, pieces(node)))
+    is_fast = decision.precision.implementation == vendor_files.FAST
+    cube_format = decision.cube_format
+    if node.op is not ops.named and cube_format == args[0].dtype.name:
+        cube_format = None  # its operands are in that format already
+    if not (cube_format or is_fast or saturates or (is_retyped and node.op is ops.named)):
+        return build.results(build.like(node, args))
+
+    body = bodies.in_float32(node)
+    if is_fast:
+        body = VARIANTS[origin.op_type](body)
+    if cube_format:
+        body = bodies.with_cube_format(body, FORMATS[cube_format], saturates=decision.saturates)
+    if saturates:
+        body = bodies.with_saturated_results(body, result_dtypes)
+    attrs = {"body": body, "op_type": origin.op_type, "result_dtypes": result_dtypes}
+    return build.results(build(ops.named, *args, **attrs))
 
 
-def _rounded(x: Node, build: Builder, format: Format) -> Node:
-    if format.mantissa_bits is not None:
-        return build(ops.round_mantissa, x, bits=format.mantissa_bits)
-    if x.op is ops.cast and x.args[0].dtype == format.dtype == FLOAT16:
-        return x.args[0]
-    return build.cast(x, format.dtype)
-
-
-def _pass_through(node: Node, build: Builder) -> Node | None:
-    (x,) = node.args
-    if x.op is not ops.cast or (x.args[0].dtype, x.dtype) != (FLOAT16, FLOAT32):
-        return None
-    narrow = build.like(node, x.args)
-    build.origin = x.origin
-    return build.cast(narrow, x.dtype)
+def _can_overflow(piece: Node) -> bool:
+    """False for the ops that only move elements."""
+    computes = piece.op.kind in _COMPUTING_KINDS or piece.attrs.get("combine", "set") != "set"
+    return computes and piece.op is not ops.select
 
 
 def _cast_origin(origin: Origin) -> Origin:

@@ -1,16 +1,18 @@
-"""The number formats that an op's operands and result can be held in."""
+"""The number formats that an op's operands and result can be held in, and rounding to them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder
+from npujit.lowering.graph.nodes import Node
 from npujit.runtime import dtypes
-from npujit.runtime.dtypes import DType
+from npujit.runtime.dtypes import FLOAT32, DType
 
 
 @dataclass(frozen=True)
 class Format:
-    name: str
     storage: str
     mantissa_bits: int | None = None  # set where it is float32 with a shortened mantissa
 
@@ -19,6 +21,35 @@ class Format:
         return dtypes.canonical(self.storage)
 
 
-FLOAT32 = Format("float32", "float32")
-FLOAT16 = Format("float16", "float16")
-HF32 = Format("hf32", "float32", mantissa_bits=11)
+FORMATS = {
+    "float32": Format("float32"),
+    "float16": Format("float16"),
+    "bfloat16": Format("bfloat16"),
+    "hf32": Format("float32", mantissa_bits=11),
+    "tf32": Format("float32", mantissa_bits=10),
+}
+
+
+def is_governed(dtype: DType) -> bool:
+    """Whether a policy may change the dtype. Integers and float64 are never narrowed."""
+    return dtype == FLOAT32 or dtypes.is_narrow_float(dtype)
+
+
+def converted(build: Builder, x: Node, dtype: DType, *, saturates: bool) -> Node:
+    if not saturates or x.dtype == dtype or not dtypes.is_narrow_float(dtype):
+        return build.cast(x, dtype)
+    # Clamping and rounding commute, so float64 and integers round first, and only once.
+    source = x if is_governed(x.dtype) else build.cast(x, dtype)
+    return build.cast(saturated(build, build.cast(source, FLOAT32), dtype), dtype)
+
+
+def saturated(build: Builder, x: Node, dtype: DType) -> Node:
+    """The float32 `x`, within the finite range of `dtype`."""
+    return build(ops.saturate, x, limit=dtypes.largest_finite(dtype))
+
+
+def rounded(build: Builder, x: Node, format: Format, *, saturates: bool) -> Node:
+    """The value of `x` in `format`, still in the dtype of `x`."""
+    if format.mantissa_bits is not None:
+        return build(ops.round_mantissa, x, bits=format.mantissa_bits)
+    return build.cast(converted(build, x, format.dtype, saturates=saturates), x.dtype)

@@ -3,27 +3,86 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
+from npujit.lowering.precision import policy_file, vendor_files
+from npujit.lowering.precision.entries import Path
+from npujit.lowering.precision.modes import MODES
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 
-MODES = ("must_keep_origin_dtype", "force_fp16")
+OVERFLOW_MODES = ("inf_nan", "saturate")
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The precision settings of the emulated chip."""
+    """The precision settings of the emulated chip.
+
+    `overflow` is "inf_nan", "saturate", or None for the chip's own. The last three fields take a
+    path to the vendor's file, which is read at once, or its content:
+
+        keep_dtype=["block3/Softmax_1", "OpType::Exp"]
+        modify_mixlist={"black-list": {"to-add": ["Exp"]}}
+        op_precision_mode={"ByOpType": {"Gelu": "high_performance"}}
+    """
 
     precision_mode: str = "must_keep_origin_dtype"
     _: KW_ONLY
     matmul_allow_hf32: bool = False
+    conv_allow_hf32: bool = True
+    matmul_allow_tf32: bool = False
+    conv_allow_tf32: bool = True
+    overflow: str | None = None
+    keep_dtype: Any = ()
+    modify_mixlist: Any = None
+    op_precision_mode: Any = None
 
     def __post_init__(self) -> None:
-        if self.precision_mode not in MODES:
-            raise ArgumentError(
-                f"{self.precision_mode!r} is not a precision mode. Use one of: {', '.join(MODES)}."
-            )
+        for name, value in self.fields().items():
+            object.__setattr__(self, name, _checked(name, value))
+
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def save(self, path: Path) -> None:
+        """Writes JSON that holds the content of the vendor's files, not their paths."""
+        policy_file.write(path, self.fields())
+
+    @classmethod
+    def load(cls, path: Path) -> Policy:
+        fields = policy_file.read(path)
+        try:
+            return Overlay.of(None, **fields).applied_to(cls())
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise ArgumentError(f"{path} is not a valid policy. {error}") from None
+
+
+def _one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{value!r} is not a valid {name}. Use one of: {', '.join(choices)}.")
+    return str(value)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "precision_mode": lambda value: _one_of("precision_mode", value, MODES),
+    "overflow": lambda value: None if value is None else _one_of("overflow", value, OVERFLOW_MODES),
+    "keep_dtype": vendor_files.read_keep_dtype,
+    "modify_mixlist": vendor_files.read_mixlist,
+    "op_precision_mode": vendor_files.read_op_modes,
+}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _READERS:
+        return _READERS[name](value)
+    if name not in (names := [field.name for field in dataclasses.fields(Policy)]):
+        raise ArgumentTypeError(f"A policy has no field {name!r}. It has: {', '.join(names)}.")
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentTypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 @dataclass(frozen=True)
@@ -33,15 +92,14 @@ class Overlay:
     fields: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
-    def of(cls, policy: Policy | str | None = None, **fields: Any) -> Overlay:
+    def of(cls, policy: Policy | str | None = None, /, **fields: Any) -> Overlay:
         if isinstance(policy, Policy):
-            fields = {f.name: getattr(policy, f.name) for f in dataclasses.fields(policy)} | fields
+            fields = policy.fields() | fields
         elif isinstance(policy, str):
             fields = {"precision_mode": policy} | fields
         elif policy is not None:
             raise ArgumentTypeError(f"policy must be a Policy or a mode's name, not {policy!r}.")
-        checked = Policy(**fields)
-        return cls(tuple((name, getattr(checked, name)) for name in sorted(fields)))
+        return cls(tuple((name, _checked(name, fields[name])) for name in sorted(fields)))
 
     def applied_to(self, policy: Policy) -> Policy:
-        return dataclasses.replace(policy, **dict(self.fields))
+        return dataclasses.replace(policy, **dict(self.fields)) if self.fields else policy

@@ -1,0 +1,183 @@
+"""Decides how one op runs under a policy on a chip, and records why."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple, NoReturn
+
+from npujit.lowering import ops
+from npujit.lowering.graph.nodes import Kind, Node, Origin, Precision
+from npujit.lowering.precision import vendor_files
+from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.listings import Listings
+from npujit.lowering.precision.modes import MODES, Preferences, Signature
+from npujit.lowering.precision.policy import Policy
+from npujit.lowering.precision.variants import VARIANTS
+from npujit.runtime import dtypes
+from npujit.runtime.chips import Chip
+from npujit.runtime.dtypes import FLOAT64, DType
+from npujit.runtime.errors import UnsupportedError
+
+# These are no kernels on the chip, so they pass on whatever format they are given.
+TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient, ops.materialise)
+CUBE, VECTOR, AI_CPU = "AI_CORE", "AI_VECTOR_CORE", "AI_CPU"
+
+
+class Decision(NamedTuple):
+    precision: Precision
+    dtype: DType | None = None  # of the op's float operands and results, unless they are as traced
+    cube_format: str | None = None  # that its contractions round their operands to
+    saturates: bool = False
+
+
+class _Choice(NamedTuple):
+    candidates: tuple[Signature, ...]  # with none, the op keeps its traced dtypes
+    reason: str
+
+
+def pieces(node: Node) -> Iterator[Node]:
+    """The primitives that an op is made of."""
+    return node.attrs["body"].walk() if node.op is ops.named else iter([node])
+
+
+class Decider:
+    def __init__(self, policy: Policy, chip: Chip, saturates_by_default: bool) -> None:
+        self.policy, self._chip = policy, chip
+        self._mode = MODES[policy.precision_mode]
+        self._listings = Listings(policy, chip)
+        default = "saturate" if saturates_by_default else chip.overflow_modes[0]
+        self._overflow = policy.overflow or default
+        self.saturates = chip.kind == "ascend" and self._overflow == "saturate"
+
+    def decide(self, node: Node, held: Sequence[Node]) -> Decision:
+        """`held` are the operands in the dtypes that their producers left them in."""
+        contractions = [piece for piece in pieces(node) if piece.op.kind is Kind.CONTRACTION]
+        core = CUBE if contractions else VECTOR
+        traced = _traced_dtype(node)
+        if not is_governed(traced):
+            # Arithmetic on Python floats is a host's work, done before it launches the kernel.
+            is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
+            core = AI_CPU if is_work and self._chip.kind == "ascend" else core
+            return Decision(Precision(traced.name, traced.name, "never narrowed", core))
+        if self._chip.kind != "ascend":
+            reason = f"no mode applies on the {self._chip.kind}"
+            decision = Decision(Precision(traced.name, traced.name, reason, core))
+            return self._with_short_float32(decision, node.origin, contractions)
+        decision = self._by_mode(node, held, traced.name, core)
+        decision = self._with_short_float32(decision, node.origin, contractions)
+        return self._with_variant(decision, node.origin)
+
+    def _by_mode(self, node: Node, held: Sequence[Node], traced: str, core: str) -> Decision:
+        chip, origin = self._chip, node.origin
+        available = chip.cube_dtypes if core == CUBE else chip.vector_dtypes
+        if self._overflow not in chip.overflow_modes:
+            way_out = "Leave overflow at None."
+            self._refuse(origin, f"overflow={self._overflow!r}", chip.overflow_modes, way_out)
+        if self._mode.low_dtype not in chip.vector_dtypes:
+            wanted = f"{self._mode.low_dtype}, which {self.policy.precision_mode} needs"
+            self._refuse(origin, wanted, available, "Use allow_fp32_to_fp16 or a float16 mode.")
+        choice = self._choose(node, held, traced, core)
+        candidates = choice.candidates or (Signature(traced, traced),)
+        signature = next((each for each in candidates if each.operands in available), None)
+        if signature is None:
+            unit = "Cube" if core == CUBE else "Vector"
+            wanted = f"{candidates[0].operands} on its {unit} unit ({choice.reason})"
+            way_out = 'Use the mode "allow_fp32_to_fp16" for this op, or convert its operands.'
+            self._refuse(origin, wanted, available, way_out)
+        operands, result = signature
+        return Decision(
+            Precision(operands, result, choice.reason + ", saturating" * self.saturates, core),
+            dtypes.canonical(result) if choice.candidates else None,
+            operands if core == CUBE and operands != "float32" else None,
+            self.saturates,
+        )
+
+    def _choose(self, node: Node, held: Sequence[Node], traced: str, core: str) -> _Choice:
+        mode, name = self._mode, self.policy.precision_mode
+
+        def by(preferences: Preferences, reason: str) -> _Choice:
+            return _Choice(preferences.get(traced, ()), reason)
+
+        if entry := self._listings.keeping(node.origin):
+            return _Choice((), f"keep_dtype lists {entry}")
+        by_unit = mode.cube if core == CUBE else mode.vector
+        if mode.white is None:
+            return by(by_unit, name)
+        colour, source = self._listings.colour(node.origin, is_cube=core == CUBE)
+        if colour == vendor_files.BLACK:
+            return _Choice((), f"{name}, black {source}")
+        if colour == vendor_files.WHITE:
+            return by(mode.white, f"{name}, white {source}")
+        producer = self._producer(held)
+        if producer is None:
+            return by(by_unit, f"{name}, grey {source} with no producer")
+        adopted = Signature(producer.dtype.name, producer.dtype.name)
+        candidates = (adopted, *by_unit.get(traced, ()))
+        is_kept = adopted.result == traced and core == VECTOR and traced in self._chip.vector_dtypes
+        reason = f"{name}, grey {source}, follows {producer.origin.name}"
+        return _Choice(() if is_kept else candidates, reason)
+
+    def _producer(self, held: Sequence[Node]) -> Node | None:
+        """What a grey op follows: its first float operand that is not a constant."""
+        for operand in (x for x in held if is_governed(x.dtype)):
+            while operand.op in TRANSPARENT or self._is_seen_through(operand):
+                operand = operand.args[0]
+            if operand.op is not ops.constant and not _is_python_scalar(operand):
+                is_input = operand.op is ops.parameter and operand.dtype == dtypes.FLOAT32
+                return None if is_input else operand
+        return None
+
+    def _is_seen_through(self, node: Node) -> bool:
+        return (
+            node.op is ops.cast
+            and (node.args[0].dtype.name, node.dtype.name) == (self._mode.low_dtype, "float32")
+            and self._listings.colour(node.origin, is_cube=False)[0] != vendor_files.BLACK
+        )
+
+    def _with_short_float32(
+        self, decision: Decision, origin: Origin, contractions: Sequence[Node]
+    ) -> Decision:
+        """HF32 or TF32, for a Cube op that is left in float32."""
+        format, precision = self._chip.short_float32, decision.precision
+        if not (format and contractions and precision.operand_format == "float32"):
+            return decision
+        is_matmul = all(piece.op is ops.matmul for piece in contractions)
+        flag = f"{'matmul' if is_matmul else 'conv'}_allow_{format}"
+        is_allowed = getattr(self.policy, flag)
+        why = f"{flag}={is_allowed}"
+        switches = (vendor_files.HF32_ON, vendor_files.HF32_OFF)
+        if format == "hf32" and (entry := self._listings.op_mode(origin, switches)):
+            is_allowed, why = entry == vendor_files.HF32_ON, f"{entry} by {entry.where}"
+        precision = precision._replace(reason=f"{precision.reason}, {why}")
+        if not is_allowed:
+            return decision._replace(precision=precision)
+        precision = precision._replace(operand_format=format)
+        return decision._replace(precision=precision, cube_format=format)
+
+    def _with_variant(self, decision: Decision, origin: Origin) -> Decision:
+        entry = self._listings.op_mode(origin, (vendor_files.EXACT, vendor_files.FAST))
+        if entry is None or entry != vendor_files.FAST or origin.op_type not in VARIANTS:
+            return decision
+        reason = f"{decision.precision.reason}, {entry} by {entry.where}"
+        precision = decision.precision._replace(reason=reason, implementation=str(entry))
+        return decision._replace(precision=precision)
+
+    def _refuse(self, origin: Origin, wanted: str, has: Collection[str], way_out: str) -> NoReturn:
+        error = UnsupportedError(
+            f"{origin.name} ({origin.op_type}) cannot run on {self._chip.name}, which has no "
+            f"{wanted}. It supports: {', '.join(has)}. {way_out}"
+        )
+        error.source = origin.source
+        raise error
+
+
+def _traced_dtype(node: Node) -> DType:
+    """The op's widest float. Python floats, which arrive as float64 scalars, do not count."""
+    values = [*(arg.type for arg in node.args if arg.type != ((), FLOAT64)), *node.types]
+    floats = [value.dtype for value in values if dtypes.is_float(value.dtype)]
+    return max(floats, key=lambda dtype: dtype.itemsize, default=node.args[0].dtype)
+
+
+def _is_python_scalar(node: Node) -> bool:
+    """Such an argument stands where a constant would."""
+    return node.op is ops.cast and not node.shape and not is_governed(node.args[0].dtype)

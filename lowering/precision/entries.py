@@ -1,0 +1,132 @@
+"""Reading the text files of a policy so that each entry remembers its file and line."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import pathlib
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+from npujit.runtime.errors import ArgumentError, NpujitWarning
+
+Path: TypeAlias = str | os.PathLike[str]
+_Value = TypeVar("_Value")
+
+MOST_CHARACTERS = 4 * 2**20  # room for 100,000 node names
+_MOST_WARNINGS = 20
+_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+
+
+class Entry(str):
+    """Compares as plain text, so a policy is identified by its content."""
+
+    where: str
+
+    @classmethod
+    def at(cls, text: str, where: str) -> Entry:
+        """`text` trimmed. If it is an entry already, it keeps its place."""
+        entry = cls(text.strip())
+        entry.where = text.where if isinstance(text, Entry) else where
+        return entry
+
+    def describe(self) -> str:
+        return f"{self.where}: {self if len(self) < 200 else self[:200] + '...'!r}"
+
+
+class FrozenMap(Mapping[str, _Value]):
+    """A dict that a frozen, hashable policy can hold."""
+
+    def __init__(self, items: Mapping[str, _Value]) -> None:
+        self._items = dict(items)
+        self._hash = hash(frozenset(self._items.items()))
+
+    def __getitem__(self, key: str) -> _Value:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenMap, (self._items,)  # hashes of strings differ between processes
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+def read_lines(path: Path, what: str, limit: int = MOST_CHARACTERS) -> list[str]:
+    name = os.fspath(path)
+    if not os.path.isfile(name):
+        raise ArgumentError(f"{what}: there is no file {name!r}. A string here is read as a path.")
+    try:
+        with pathlib.Path(name).open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1)
+    except UnicodeDecodeError:
+        raise ArgumentError(f"{what}: {name} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ArgumentError(f"{what}: {name} cannot be read: {error.strerror}.") from None
+    if len(text) > limit:
+        raise ArgumentError(
+            f"{what}: {name} is over the limit of {limit:,} characters. Is it the right file?"
+        )
+    return text.split("\n")
+
+
+def read_entries(path: Path, what: str) -> Iterator[Entry]:
+    """The lines that are not blank."""
+    for number, line in enumerate(read_lines(path, what), 1):
+        if line.strip():
+            yield Entry.at(line, f"{os.fspath(path)}:{number}")
+
+
+def read_json(path: Path, what: str, limit: int = MOST_CHARACTERS) -> Any:
+    """The document, with each string in it an `Entry`."""
+    name, lines = os.fspath(path), read_lines(path, what, limit)
+    # No JSON string spans lines, and `located` meets them in the order in which they are written.
+    numbers = (n for n, line in enumerate(lines, 1) for _ in _JSON_STRING.finditer(line))
+
+    def located(value: Any) -> Any:
+        if isinstance(value, str):
+            return Entry.at(value, f"{name}:{next(numbers)}")
+        if isinstance(value, tuple):
+            return _without_repeats((located(key), located(item)) for key, item in value)
+        return [*map(located, value)] if isinstance(value, list) else value
+
+    try:
+        return located(json.loads("\n".join(lines), object_pairs_hook=tuple))
+    except ArgumentError:
+        raise
+    except json.JSONDecodeError as error:
+        raise ArgumentError(
+            f"{what}: {name}:{error.lineno} is not valid JSON: {error.msg}. "
+            "JSON has double quotes, no comments and no trailing commas."
+        ) from None
+    except (RecursionError, ValueError):
+        raise ArgumentError(f"{what}: {name} nests too deeply, or holds a huge number.") from None
+
+
+def _without_repeats(pairs: Iterable[tuple[Entry, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ArgumentError(f"{key.describe()} appears twice in one object. Merge the two.")
+        found[key] = value
+    return found
+
+
+def warn(problems: Iterable[str]) -> None:
+    """One warning for each of the first problems, and one that counts the rest."""
+    remaining = iter(problems)
+    for problem in itertools.islice(remaining, _MOST_WARNINGS):
+        warnings.warn(problem, NpujitWarning, stacklevel=2)
+    if count := sum(1 for _ in remaining):
+        warnings.warn(f"{count} more entries have no effect.", NpujitWarning, stacklevel=2)

@@ -1,0 +1,64 @@
+"""What a policy's lists and files, and the chip's own lists, say about one op."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from npujit.lowering.graph.nodes import Origin
+from npujit.lowering.precision import vendor_files
+from npujit.lowering.precision.entries import Entry
+from npujit.lowering.precision.op_types import OP_LISTS, OpLists, spellings
+from npujit.lowering.precision.policy import Policy
+from npujit.lowering.precision.vendor_files import ADD, BLACK, GREY, REMOVE, WHITE
+from npujit.runtime.chips import Chip
+
+
+def type_names(origin: Origin) -> tuple[str, ...]:
+    """The op types by which a file reaches an op. A gradient answers to its forward op's too."""
+    forward = spellings(origin.derives_from) if origin.derives_from else ()
+    return *spellings(origin.op_type), *forward
+
+
+def keep_dtype_names(origin: Origin) -> tuple[str, ...]:
+    return origin.name, *(vendor_files.TYPE_PREFIX + name for name in type_names(origin))
+
+
+def built_in_colour(op_type: str, chip: Chip, *, is_cube: bool) -> str:
+    lists = OP_LISTS.get(chip.op_lists, OpLists())
+    if op_type in lists.black:
+        return BLACK
+    return WHITE if is_cube or op_type in lists.white else GREY
+
+
+class Listings:
+    def __init__(self, policy: Policy, chip: Chip) -> None:
+        self._chip = chip
+        self._kept = frozenset(policy.keep_dtype)
+        self._changes = frozenset(vendor_files.mixlist_changes(policy.modify_mixlist))
+        op_modes = policy.op_precision_mode or {}
+        self._by_name = op_modes.get(vendor_files.BY_NAME, {})
+        self._by_type = op_modes.get(vendor_files.BY_TYPE, {})
+
+    def keeping(self, origin: Origin) -> str | None:
+        """The keep_dtype entry that lists the op."""
+        return next((name for name in keep_dtype_names(origin) if name in self._kept), None)
+
+    def colour(self, origin: Origin, *, is_cube: bool) -> tuple[str, str]:
+        """The list that the op is on, and who put it there. A black op's gradient is black."""
+        if origin.derives_from and self._colour(origin.derives_from, is_cube)[0] == BLACK:
+            return BLACK, f"as part of {origin.derives_from}"
+        return self._colour(origin.op_type, is_cube)
+
+    def _colour(self, op_type: str, is_cube: bool) -> tuple[str, str]:
+        built_in = built_in_colour(op_type, self._chip, is_cube=is_cube)
+        # Adding an op to the grey list changes nothing by itself.
+        outcomes = {(BLACK, ADD): BLACK, (WHITE, ADD): WHITE, (built_in, REMOVE): GREY}
+        for change, colour in outcomes.items():
+            if any((*change, name) in self._changes for name in spellings(op_type)):
+                return colour, "by modify_mixlist"
+        return built_in, f"on {self._chip.name}"
+
+    def op_mode(self, origin: Origin, values: Collection[str]) -> Entry | None:
+        """The first of `values` that op_precision_mode gives the op: by name, then by type."""
+        listed = [self._by_name.get(origin.name), *map(self._by_type.get, type_names(origin))]
+        return next((value for value in listed if value in values), None)

@@ -1,0 +1,79 @@
+"""What is known of op types: their spellings, and each chip's white and black lists."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+_MATMULS = "MatMulV2 MatMulV3 BatchMatMul BatchMatMulV2 BatchMatMulV3"
+
+# What a user's file may call an op besides its own type: ONNX's names, and the vendor's others.
+_OTHER_SPELLINGS = {
+    "MatMul": _MATMULS,
+    "Gemm": "GEMM MatMul MatMulV2 MatMulV3 FullyConnection",
+    "Einsum": f"MatMul {_MATMULS}",
+    "FlashAttentionScore": "Attention PromptFlashAttention",
+    "Conv2D": "Conv Conv2DV2 DepthwiseConv2D",
+    "Conv3D": "Conv Conv3DV2",
+    "Conv2DTranspose": "ConvTranspose Conv2DTransposeD Deconvolution",
+    "Conv2DBackpropInput": "Conv2DBackpropInputD ConvTranspose Conv2DTranspose Deconvolution",
+    "Conv2DBackpropFilter": "Conv2DBackpropFilterD",
+    "MaxPool": "MaxPoolV3",
+    "AvgPool": "AveragePool AvgPoolV2",
+    "SoftmaxV2": "Softmax",
+    "LogSoftmaxV2": "LogSoftmax",
+    "LayerNorm": "LayerNormalization LayerNormV3 LayerNormV4",
+    "RmsNorm": "RMSNormalization",
+    "BatchNorm": "BatchNormalization BNInference BNInfer",
+    "Gelu": "GeluV2",
+    "Swish": "Silu",
+    "Add": "AddV2",
+    "RealDiv": "Div",
+    "FloorMod": "Mod",
+    "Pow": "Power",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "Rint": "Round",
+    "Select": "SelectV2 Where",
+    "LessEqual": "LessOrEqual",
+    "GreaterEqual": "GreaterOrEqual",
+    "ReduceSum": "ReduceSumD",
+    "ReduceMean": "ReduceMeanD",
+    "ReduceProd": "ReduceProdD",
+    "ReduceMax": "ReduceMaxD",
+    "ReduceMin": "ReduceMinD",
+    "ArgMaxV2": "ArgMax ArgMaxD",
+    "Cumsum": "CumSum CumsumD",
+    "Transpose": "TransposeD",
+    "BroadcastTo": "Expand",
+    "StridedSlice": "Slice StridedSliceD",
+    "ConcatD": "Concat ConcatV2",
+    "PadV3": "Pad",
+    "GatherV2": "Gather GatherV2D",
+    "Scatter": "ScatterAdd ScatterUpdate ScatterND ScatterNd ScatterElements",
+}
+
+
+def spellings(op_type: str) -> tuple[str, ...]:
+    """Every name that stands for `op_type`, its own first."""
+    return op_type, *_OTHER_SPELLINGS.get(op_type, "").split()
+
+
+class OpLists(NamedTuple):
+    """Cube ops are white on every chip. An op on neither list is grey."""
+
+    white: frozenset[str] = frozenset()
+    black: frozenset[str] = frozenset()
+
+
+_SENSITIVE = frozenset({"Log", "Log1p", "Expm1", "Pow", "ReduceSum", "ReduceProd", "LogSoftmaxV2"})
+_SENSITIVE_IN_TRAINING = frozenset(
+    {"SoftmaxGrad", "LogSoftmaxGrad", "BiasAddGrad", "ReduceStd", "SquareSumV1", "LogSigmoid"}
+    | {"Xlogy", "UnsortedSegmentSum", "MseLoss", "NLLLoss", "L2Loss", "KLDiv", "BinaryCrossEntropy"}
+)
+
+# From the `precision_reduce` flags of CANN 8.1.RC1.
+OP_LISTS = {
+    "910B": OpLists(frozenset({"MaxPool", "RmsNorm"}), _SENSITIVE | _SENSITIVE_IN_TRAINING),
+    "910A": OpLists(black=_SENSITIVE),
+    "310P": OpLists(),
+}

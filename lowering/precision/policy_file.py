@@ -1,0 +1,50 @@
+"""A policy's fields as a versioned JSON file."""
+
+from __future__ import annotations
+
+import json
+import os
+import pathlib
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from npujit.lowering.precision import entries
+from npujit.runtime.errors import ArgumentError
+
+_FORMAT, VERSION = "npujit-policy", 1
+_MOST_CHARACTERS = 16 * entries.MOST_CHARACTERS  # it holds the vendor's three files, indented
+_BY_CONTENT = ("keep_dtype", "modify_mixlist", "op_precision_mode")
+
+
+def write(path: entries.Path, fields: Mapping[str, Any]) -> None:
+    """A reader finds the old file or the new one, never a part."""
+    text = json.dumps({"format": _FORMAT, "version": VERSION, **fields}, indent=2, default=dict)
+    target = pathlib.Path(path).resolve()
+    unfinished = target.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        try:
+            unfinished.write_text(text + "\n", "utf-8")
+            os.replace(unfinished, target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"A policy cannot be saved to {path}: {error.strerror}.") from None
+
+
+def read(path: entries.Path) -> dict[str, Any]:
+    fields = entries.read_json(path, "Policy.load", _MOST_CHARACTERS)
+    if not isinstance(fields, dict) or fields.pop("format", None) != _FORMAT:
+        raise ArgumentError(
+            f"{path} was not written by Policy.save. Pass one of the vendor's files to Policy as "
+            f"{', '.join(_BY_CONTENT)}."
+        )
+    if (version := fields.pop("version", None)) != VERSION:
+        raise ArgumentError(
+            f"{path} has format version {version!r}, and this npujit reads version {VERSION}. "
+            "Upgrade npujit."
+        )
+    for name in _BY_CONTENT:
+        if isinstance(fields.get(name), str):  # loading one file never opens another
+            raise ArgumentError(f"{path}: {name} must hold its entries, not a path.")
+    return fields

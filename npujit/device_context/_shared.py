@@ -1,0 +1,24 @@
+"""What the three kinds of device have in common."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from npujit.dispatch import settings
+from npujit.lowering.precision.policy import Overlay
+from npujit.runtime import devices
+from npujit.runtime.errors import DeviceError
+
+
+def count_visible(kind: str) -> int:
+    try:
+        return len(devices.devices(kind))
+    except DeviceError:
+        return 0
+
+
+def set_policy(**fields: Any) -> None:
+    """Changes the policy of the whole process. Blocks and `jit(policy=)` win over it."""
+    overlay = Overlay.of(**fields)
+    settings.update(lambda old: dataclasses.replace(old, policy=overlay.applied_to(old.policy)))
