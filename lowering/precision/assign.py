@@ -29,7 +29,7 @@ def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool 
     assigner = _Assigner(policy, chip, saturates_by_default)
     assigned = rewrite(graph, assigner.rule)
     if chip.kind == "ascend":
-        origins = collections.defaultdict(list)
+        origins: dict[Policy, list[Origin]] = collections.defaultdict(list)
         for decider, decided in assigner.decided.items():
             origins[decider.policy] += decided
         entries.warn(idle_entries(origins, chip))
@@ -101,7 +101,8 @@ def _run(build: Builder, node: Node, held: list[Node], decision: Decision) -> li
     ]
     build.origin = origin
     result_dtypes = tuple(decided(type.dtype) for type in node.types)
-    is_retyped = any(decided(t.dtype) != t.dtype for t in [*node.types, *node.args])
+    traced_types = [*node.types, *(arg.type for arg in node.args)]
+    is_retyped = any(decided(type.dtype) != type.dtype for type in traced_types)
     saturates = decision.saturates and any(map(_can_overflow, pieces(node)))
     is_fast = decision.precision.implementation == vendor_files.FAST
     cube_format = decision.cube_format
@@ -114,7 +115,11 @@ def _run(build: Builder, node: Node, held: list[Node], decision: Decision) -> li
     if is_fast:
         body = VARIANTS[origin.op_type](body)
     if cube_format:
-        body = bodies.with_cube_format(body, FORMATS[cube_format], saturates=decision.saturates)
+        ready = {
+            x for x, arg in zip(body.inputs, args, strict=True) if arg.dtype.name == cube_format
+        }
+        format = FORMATS[cube_format]
+        body = bodies.with_cube_format(body, format, ready, saturates=decision.saturates)
     if saturates:
         body = bodies.with_saturated_results(body, result_dtypes)
     attrs = {"body": body, "op_type": origin.op_type, "result_dtypes": result_dtypes}

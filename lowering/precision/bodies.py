@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, Rule, rewrite, with_bodies
@@ -54,14 +54,22 @@ def _unrounded(result: Node, build: Builder) -> Node:
     return build.cast(result.args[0] if result.op is ops.cast else result, FLOAT32)
 
 
-def with_cube_format(body: Graph, format: Format, *, saturates: bool) -> Graph:
-    """The Cube unit rounds both operands, and accumulates in float32."""
+def with_cube_format(body: Graph, format: Format, ready: Set[Node], *, saturates: bool) -> Graph:
+    """The Cube unit rounds both operands, and accumulates in float32.
+
+    The inputs in `ready` arrive in that format.
+    """
+
+    def operand(x: Node, build: Builder) -> Node:
+        source = x
+        while source.op.kind is Kind.VIEW:
+            source = source.args[0]
+        return x if source in ready else formats.rounded(build, x, format, saturates=saturates)
 
     def rule(node: Node, build: Builder) -> Node | None:
         if node.op.kind is not Kind.CONTRACTION or node.dtype != FLOAT32:
             return None
-        operands = [formats.rounded(build, arg, format, saturates=saturates) for arg in node.args]
-        return build.like(node, operands)
+        return build.like(node, [operand(arg, build) for arg in node.args])
 
     return rewrite_pieces(body, rule)
 

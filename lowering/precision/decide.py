@@ -175,6 +175,8 @@ def _traced_dtype(node: Node) -> DType:
     """The op's widest float. Python floats, which arrive as float64 scalars, do not count."""
     values = [*(arg.type for arg in node.args if arg.type != ((), FLOAT64)), *node.types]
     floats = [value.dtype for value in values if dtypes.is_float(value.dtype)]
+    if node.op is ops.cast and FLOAT64 not in floats:  # the chip may lack the narrower one
+        return min(floats, key=lambda dtype: dtype.itemsize, default=node.dtype)
     return max(floats, key=lambda dtype: dtype.itemsize, default=node.args[0].dtype)
 
 
