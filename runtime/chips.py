@@ -49,15 +49,15 @@ GPU = Chip("GPU", "gpu", 80 * GIB, short_float32="tf32")
 HOST = Chip("CPU", "cpu", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
 
 
-def ascend_chip(name: str) -> Chip:
+def ascend_chip(name: str, setting: str = "the chip") -> Chip:
     for chip in ASCEND_CHIPS.values():
         if chip.name.lower() == name.strip().lower():
             return chip
     raise ArgumentError(
         f"{name!r} is not a chip that npujit emulates. "
-        f"Set NPUJIT_SOC to one of: {', '.join(ASCEND_CHIPS)}."
+        f"Set {setting} to one of: {', '.join(ASCEND_CHIPS)}."
     )
 
 
 def selected_ascend_chip() -> Chip:
-    return ascend_chip(os.environ.get("NPUJIT_SOC") or "Ascend910B3")
+    return ascend_chip(os.environ.get("NPUJIT_SOC") or "Ascend910B3", "NPUJIT_SOC")

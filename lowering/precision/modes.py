@@ -54,9 +54,9 @@ MODES = {
     "allow_mix_precision": _MIXED_FP16,
     "allow_mix_precision_fp16": _MIXED_FP16,
     "allow_mix_precision_bf16": _MIXED_BF16,
-    # The names of precision_mode_v2.
     "origin": _ORIGIN,
     "fp16": _FORCE_FP16,
     "mixed_float16": _MIXED_FP16,
     "mixed_bfloat16": _MIXED_BF16,
 }
+V2_NAMES = ("origin", "fp16", "cube_fp16in_fp32out", "mixed_float16", "mixed_bfloat16")

@@ -44,7 +44,12 @@ def read(path: entries.Path) -> dict[str, Any]:
             f"{path} has format version {version!r}, and this npujit reads version {VERSION}. "
             "Upgrade npujit."
         )
+    return by_content(fields, os.fspath(path))
+
+
+def by_content(fields: dict[str, Any], where: str) -> dict[str, Any]:
+    """Refuses stored fields that name a file, so that loading one file never opens another."""
     for name in _BY_CONTENT:
-        if isinstance(fields.get(name), str):  # loading one file never opens another
-            raise ArgumentError(f"{path}: {name} must hold its entries, not a path.")
+        if isinstance(fields.get(name), str):
+            raise ArgumentError(f"{where}: {name} must hold its entries, not a path.")
     return fields

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
 from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime import environment
 from npujit.runtime.devices import Device
 
 
@@ -21,6 +22,7 @@ class Settings:
     checks_memory: bool = False
     timeout_seconds: int = 900
     conv_algorithms: ConvAlgorithms = dataclasses.field(default_factory=ConvAlgorithms)
+    compiles_online: bool | None = None  # op_compile: None is unset
 
 
 current = Settings()
@@ -39,5 +41,10 @@ def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> 
     for overlay in overlays:
         policy = overlay.applied_to(policy)
     return Options(
-        policy, device.chip, cpus.selected(), settings.checks_memory, settings.conv_algorithms
+        policy,
+        device.chip,
+        cpus.selected(),
+        settings.checks_memory,
+        settings.conv_algorithms,
+        saturates_by_default=environment.integer("INF_NAN_MODE_ENABLE", 1, 0, 1) == 0,
     )

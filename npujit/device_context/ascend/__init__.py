@@ -1,9 +1,9 @@
 """Settings of the emulated NPUs."""
 
 from npujit.device_context._shared import count_visible
-from npujit.device_context.ascend import op_debug, op_precision
+from npujit.device_context.ascend import op_debug, op_precision, op_tuning
 
-__all__ = ["device_count", "is_available", "op_debug", "op_precision"]
+__all__ = ["device_count", "is_available", "op_debug", "op_precision", "op_tuning"]
 
 
 def device_count() -> int:
