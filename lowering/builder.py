@@ -23,6 +23,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.inputs: list[Node] = []
         self.origin = Origin("Data", "Data")
+        self.original: Node  # during a rewrite, the node at hand as the old graph has it
 
     def __call__(self, op: Op, *args: Node, **attrs: Any) -> Node:
         types = op.infer(*(arg.types if op is ops.result else arg.type for arg in args), **attrs)
@@ -135,7 +136,7 @@ def _rebuild(graph: Graph, build: Builder, rule: Rule, nested: Callable[[Graph],
         node = old if args == old.args else Node(old.op, args, old.attrs, old.types, old.origin)
         if node.op.kind is Kind.CONTROL and node.op not in (ops.named, ops.result):
             node = with_bodies(node, nested)
-        build.origin = node.origin
+        build.origin, build.original = node.origin, old
         new = rule(node, build)
         if new is None:
             new = build.append(node)

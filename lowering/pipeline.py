@@ -18,6 +18,7 @@ from npujit.lowering.kernels.formula import Work
 from npujit.lowering.llvm import entry, kernel
 from npujit.lowering.loops import printer as loop_printer
 from npujit.lowering.options import Options
+from npujit.lowering.passes.attention import tile_attention
 from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
@@ -49,6 +50,8 @@ def _optimise(graph: Graph, options: Options) -> Graph:
         legalise,
         simplify,
         functools.partial(expand_convolutions, options=options, stopwatch=_seconds),
+        # Checked kernels are told their buffers' ends, which the kernels inside a tile are not.
+        *([] if options.checks_memory else [functools.partial(tile_attention, cpu=options.cpu)]),
         dot_products,
         split_reductions,
         simplify,

@@ -113,7 +113,7 @@ class _Planner:
             self._start_groups(node, position)
 
     def _should_inline(self, node: Node, demands: list[_Demand]) -> bool:
-        if node.op is ops.iota:
+        if node.op is ops.iota or not demands:  # such as the start of a slice that spans its axis
             return True
         if any(_is_full(demand, slack=2 if _is_free(node) else 1) for demand in demands):
             return False
@@ -121,7 +121,9 @@ class _Planner:
             return True
         if any(demand.is_operand for demand in demands):
             # Packing rounds what is in memory anyway. Other values are rounded as they are stored.
-            return node.op in ops.ROUNDINGS and self._expression_cost[node.args[0]] == 0
+            is_table = node.op is ops.gather and all(i.op is ops.constant for i in node.args[1:])
+            is_light = node.op in ops.ROUNDINGS or is_table
+            return is_light and self._expression_cost[node.args[0]] == 0
         demand, is_once = demands[0], len(demands) == 1 and demands[0].evaluations <= node.type.size
         if node.op.kind is Kind.CONTRACTION:
             return is_once and demand.group.product is None and demand.visits_in_order(node)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import xxhash
 
@@ -177,4 +177,26 @@ class Sort:
     length: int
 
 
-Work = Nest | Gemm | Sort
+@dataclass(frozen=True)
+class Place:
+    """Where an inner kernel's argument lies for tile i: `offset + i * stride` bytes into a slot."""
+
+    NUMBER: ClassVar = -1  # in place of a slot: the int64 that holds i
+    ARENA: ClassVar = -2  # likewise, the tile's temporaries
+
+    slot: int
+    offset: int
+    stride: int = 0
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """`count` independent runs of a few kernels."""
+
+    slots: int
+    count: int
+    arena_bytes: int
+    calls: tuple[tuple[Work, tuple[Place, ...]], ...]
+
+
+Work = Nest | Gemm | Sort | Tiles

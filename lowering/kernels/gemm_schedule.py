@@ -46,7 +46,7 @@ class GemmSchedule:
     unroll: int = 4
 
 
-def choose(gemm: Gemm, cpu: Cpu) -> GemmSchedule:
+def choose(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> GemmSchedule:
     batches, rows, depth, columns = gemm.extents
     itemsize = max(gemm.product.dtype.itemsize, 4)
     tile_rows, panel = min(cpu.family.tile_rows, rows), cpu.panel_width(itemsize)
@@ -68,7 +68,7 @@ def choose(gemm: Gemm, cpu: Cpu) -> GemmSchedule:
 
     products = max(rows, 4) * depth * columns  # with fewer rows, the time goes into reading
     wanted = min(2 if is_streamed else _CHUNKS_WANTED, batches * products // _CHUNK_PRODUCTS)
-    while batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
+    while is_shared and batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
         # More row blocks pack the right operand more often; more column blocks, the left one.
         aspect = (0.5 if right is Packing.NONE else 2) * (1 if left is Packing.NONE else 0.25)
         if block_rows > max(16 * tile_rows, block_columns * aspect):

@@ -34,7 +34,7 @@ def work(nest: Nest) -> int:
     return total
 
 
-def build(nest: Nest, cpu: Cpu, schedule: NestSchedule) -> ir.Function:
+def build(nest: Nest, cpu: Cpu, schedule: NestSchedule, *, is_shared: bool) -> ir.Function:
     spans = _spans(nest)
     shareable = _shareable(nest, spans)
     if spans and _can_vectorise(nest, spans[-1]):
@@ -43,7 +43,7 @@ def build(nest: Nest, cpu: Cpu, schedule: NestSchedule) -> ir.Function:
         vectors = schedule.sweep_vectors if folds_columns else schedule.map_vectors
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
 
-    wanted = min(work(nest) // schedule.chunk_cost, _MOST_CHUNKS)
+    wanted = min(work(nest) // schedule.chunk_cost, _MOST_CHUNKS if is_shared else 1)
     counts, size = _partition(spans[:shareable], wanted)
     code = Code(nest.slots, math.prod(counts))
     sweep_bytes = schedule.sweep_vectors * cpu.family.vector_bytes

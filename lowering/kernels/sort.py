@@ -8,7 +8,7 @@ from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import ZERO, Index
 from npujit.runtime.dtypes import BOOL, INT64
 
-_KEYS, _ORDER, _SPARE_KEYS, _SPARE_ORDER = range(4)
+_KEYS, ORDER, _SPARE_KEYS, _SPARE_ORDER = range(4)
 _CHUNK_ELEMENTS = 1024
 
 
@@ -34,7 +34,7 @@ def build(sort: Sort) -> ir.Function:
 
         def copy_out(i: Index, _: Values) -> None:
             code.store(
-                _ORDER, row * length + i, code.load(_SPARE_ORDER, halves + passes % 2 * length + i)
+                ORDER, row * length + i, code.load(_SPARE_ORDER, halves + passes % 2 * length + i)
             )
 
         code.loop(ZERO, ZERO + length, copy_in)

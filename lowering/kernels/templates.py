@@ -5,27 +5,52 @@ from __future__ import annotations
 import math
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.kernels import gemm, gemm_schedule, nest, sort
-from npujit.lowering.kernels.formula import Gemm, Nest, Reduce, Work, walk
+from npujit.lowering.kernels import gemm, gemm_schedule, nest, sort, tiles
+from npujit.lowering.kernels.formula import Gemm, Nest, Reduce, Sort, Tiles, Work, walk
 from npujit.lowering.loops import ir
 
 
-def build(work: Work, cpu: Cpu) -> ir.Function:
-    if isinstance(work, Nest):
-        return nest.build(work, cpu, nest.NestSchedule())
-    if isinstance(work, Gemm):
-        return gemm.build(work, cpu, gemm_schedule.choose(work, cpu))
-    return sort.build(work)
+def build(work: Work, cpu: Cpu, *, is_shared: bool = True) -> ir.Function:
+    """Work that is not shared between threads is not cut into chunks for their sake."""
+    match work:
+        case Nest():
+            return nest.build(work, cpu, nest.NestSchedule(), is_shared=is_shared)
+        case Gemm():
+            return gemm.build(work, cpu, gemm_schedule.choose(work, cpu, is_shared=is_shared))
+        case Sort():
+            return sort.build(work)
+        case Tiles():
+            return tiles.build(work, lambda inner: build(inner, cpu, is_shared=False))
 
 
 def name(work: Work) -> str:
     if isinstance(work, Nest):
         return "rows" if any(isinstance(expr, Reduce) for expr in walk(work.expressions)) else "map"
-    return "gemm" if isinstance(work, Gemm) else "sort"
+    return type(work).__name__.lower()
 
 
 def operations(work: Work) -> int:
     """A rough count of scalar operations. For a matrix product, its exact FLOPs."""
-    if isinstance(work, Nest):
-        return nest.work(work)
-    return 2 * math.prod(work.extents) if isinstance(work, Gemm) else sort.work(work)
+    match work:
+        case Nest():
+            return nest.work(work)
+        case Gemm():
+            return 2 * math.prod(work.extents)
+        case Sort():
+            return sort.work(work)
+        case Tiles():
+            return work.count * sum(operations(inner) for inner, _ in work.calls)
+
+
+def written_slots(work: Work) -> set[int]:
+    match work:
+        case Nest():
+            return {write.slot for write in work.writes}
+        case Gemm():
+            return written_slots(work.epilogue)
+        case Sort():
+            return {sort.ORDER}
+        case Tiles():
+            return {
+                places[slot].slot for inner, places in work.calls for slot in written_slots(inner)
+            }

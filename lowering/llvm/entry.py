@@ -33,7 +33,8 @@ def to_llvm(
     out.emit("ret i64 0")
     out.start("failed")
     out.emit("ret i64 1")
-    return out.text(f"define i64 @{ENTRY}(ptr %buffers, ptr %arena, ptr %context) nounwind")
+    header = f"define i64 @{ENTRY}(ptr %buffers, ptr %arena, ptr %context) nounwind"
+    return out.module(out.function(header))
 
 
 class _Emitter:

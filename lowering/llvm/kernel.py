@@ -22,11 +22,7 @@ _BYTE = dtypes.integer(8, signed=False)
 def to_llvm(function: ir.Function, cpu: Cpu, *, is_checked: bool = False) -> str:
     """A checked kernel takes three pointers for each argument: itself, and its buffer's ends."""
     emitter = _Emitter(function, cpu, is_checked)
-    emitter.statements(function.body)
-    emitter.out.emit("ret void")
-    return emitter.out.text(
-        f"define void {NAME}(ptr %arguments, i64 %chunk, ptr %scratch, ptr %context) nounwind"
-    )
+    return emitter.out.module(emitter.define(f"void {NAME}"))
 
 
 @dataclass
@@ -39,7 +35,7 @@ class _Level:
 
 class _Emitter:
     def __init__(self, function: ir.Function, cpu: Cpu, is_checked: bool) -> None:
-        self._is_checked = is_checked
+        self._body, self._is_checked = function.body, is_checked
         self.out = out = Writer(cpu)
         self._levels = [_Level([])]
         self._values = {"chunk": Vec(out, "%chunk", INT64, 1)}
@@ -55,6 +51,12 @@ class _Emitter:
                     slot = out.let(f"getelementptr ptr, ptr %arguments, i64 {position}")
                     out.emit(f"%{name}{part} = load ptr, ptr {slot}")
 
+    def define(self, declaration: str) -> str:
+        self.statements(self._body)
+        self.out.emit("ret void")
+        parameters = "ptr %arguments, i64 %chunk, ptr %scratch, ptr %context"
+        return self.out.function(f"define {declaration}({parameters}) nounwind")
+
     def statements(self, statements: Iterable[ir.Statement]) -> None:
         for statement in statements:
             match statement:
@@ -69,6 +71,8 @@ class _Emitter:
                     self.out.emit(
                         f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)"
                     )
+                case ir.Call():
+                    self._call(statement)
                 case ir.If():
                     self._if(statement)
                 case ir.For():
@@ -115,6 +119,24 @@ class _Emitter:
         self._levels.append(_Level(before))
         yield
         self._levels.pop()
+
+    def _call(self, call: ir.Call) -> None:
+        out, callee = self.out, "@" + self.out.fresh("inner")
+        inner = _Emitter(call.function, out.cpu, is_checked=False)
+        inner.out.definitions = out.definitions
+        out.definitions[callee] = inner.define(f"internal void {callee}")
+        table = out.let(f"alloca ptr, i64 {len(call.arguments)}")
+        for position, (pointer, index) in enumerate(call.arguments):
+            slot = out.let(f"getelementptr ptr, ptr {table}, i64 {position}")
+            out.emit(f"store ptr {self._address(pointer, index)}, ptr {slot}")
+        scratch = out.let(f"getelementptr i8, ptr %scratch, i64 {call.scratch}")
+
+        def run_chunk(state: list[Vec]) -> tuple[list[Vec], Vec]:
+            out.emit(f"call void {callee}(ptr {table}, {state[0]}, ptr {scratch}, ptr %context)")
+            following = state[0] + 1
+            return [following], following < call.function.chunk.extent
+
+        out.do_while_any([out.literal(0, INT64, 1)], run_chunk)
 
     def _if(self, branch: ir.If) -> None:
         out, before = self.out, self.out.placeholder()

@@ -114,13 +114,15 @@ class Writer:
         self.start(after)
         return list(following)
 
-    def text(self, header: str) -> str:
+    def function(self, header: str) -> str:
         def flat(lines: Lines) -> Iterator[str]:
             for line in lines:
                 yield from [line] if isinstance(line, str) else flat(line)
 
-        body = [f"{header} {{", "entry:", *flat(self.lines), "}"]
-        return "\n".join([*body, *self.definitions.values()]) + "\n"
+        return "\n".join([f"{header} {{", "entry:", *flat(self.lines), "}"])
+
+    def module(self, function: str) -> str:
+        return "\n".join([function, *self.definitions.values()]) + "\n"
 
 
 # For floats, signed integers, and unsigned integers or bools.

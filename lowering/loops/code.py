@@ -104,6 +104,13 @@ class Code:
     def prefetch(self, slot: int, index: Index) -> None:
         self._statements.append(ir.Prefetch(self.pointers[slot], index))
 
+    def call(self, function: ir.Function, arguments: Sequence[tuple[int, Index]]) -> None:
+        assert all(p.scratch.stop <= self.free_scratch_bytes for p in function.pointers)
+        addresses = tuple((self.pointers[slot], index) for slot, index in arguments)
+        self._statements.append(
+            ir.Call(function, addresses, SCRATCH_BYTES - self.free_scratch_bytes)
+        )
+
     def _nested(self, write: Callable[[], Any]) -> tuple[tuple[ir.Statement, ...], Any]:
         outer, self._statements = self._statements, []
         result = write()

@@ -82,7 +82,16 @@ class If:
     body: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Let | Load | Store | Prefetch | For | If
+@dataclass(frozen=True)
+class Call:
+    """Runs all chunks of another kernel, whose scratch memory starts at byte `scratch` of ours."""
+
+    function: Function
+    arguments: tuple[tuple[Pointer, Index], ...]
+    scratch: int
+
+
+Statement: TypeAlias = Let | Load | Store | Prefetch | For | If | Call
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,10 @@ def _lines(statements: Iterable[ir.Statement], indent: str) -> Iterator[str]:
                 yield f"{indent}{pointer.name}[{index}] = {value.name}"
             case ir.Prefetch(pointer, index):
                 yield f"{indent}prefetch {pointer.name}[{index}]"
+            case ir.Call(function, arguments):
+                addresses = ", ".join(f"{pointer.name} + {index}" for pointer, index in arguments)
+                yield f"{indent}for chunk in range({function.chunk.extent}) with ({addresses}):"
+                yield from _lines(function.body, indent + "  ")
             case ir.If(condition, body):
                 yield f"{indent}if {condition.name}:"
                 yield from _lines(body, indent + "  ")

@@ -130,11 +130,26 @@ def _loop(*operands: NDArray, body: Graph, fixed: int, count: int | None) -> lis
     return carry
 
 
+def _parallel_map_type(*operands: TensorType, body: Graph, count: int) -> list[TensorType]:
+    """Stacks `body(i, *operands)` for each i below `count`. Each runs on one thread, in its cache.
+
+    Only passes make these. The body has no control flow and no gather, and small temporaries.
+    """
+    _require_types("parallel_map", [INDEX, *operands], body.input_types)
+    return [TensorType((count, *row.shape), row.dtype) for row in body.outputs]
+
+
+def _parallel_map(*operands: NDArray, body: Graph, count: int) -> list[NDArray]:
+    rows = [evaluate(body, [np.asarray(number, INT64), *operands]) for number in range(count)]
+    return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
 named = Op("named", Kind.CONTROL, "PartitionedCall", _named_type, _named)
 switch = Op("switch", Kind.CONTROL, "Case", _switch_type, _switch)
 while_loop = Op("while_loop", Kind.CONTROL, "While", _while_type, _while)
 scan = Op("scan", Kind.CONTROL, "For", _scan_type, _scan)
 loop = Op("loop", Kind.CONTROL, "While", _loop_type, _loop)
+parallel_map = Op("parallel_map", Kind.CONTROL, "For", _parallel_map_type, _parallel_map)
 result = Op(
     "result",
     Kind.CONTROL,

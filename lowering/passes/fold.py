@@ -30,7 +30,7 @@ def fold(node: Node, build: Builder) -> Node | None:
         return None
     if stored == 1 and node.type.size > 1 and node.op.kind is not Kind.INDEXED:
         return None  # one repeated value: a literal in the kernel is cheaper than a buffer
-    return build(ops.constant, value=_value(node))
+    return build(ops.constant, value=constant_value(node))
 
 
 def _is_known(node: Node) -> bool:
@@ -53,11 +53,11 @@ def _is_foldable(node: Node) -> bool:
     )
 
 
-def _value(node: Node) -> Constant:
+def constant_value(node: Node) -> Constant:
     if node.op is ops.constant:
         constant: Constant = node.attrs["value"]
         return constant
-    op, attrs, parents = node.op, node.attrs, [_value(arg) for arg in node.args]
+    op, attrs, parents = node.op, node.attrs, [constant_value(arg) for arg in node.args]
     if op is ops.named:  # a body has no name that lasts, so the result is named by its content
         return Constant.of(interpreter.apply(op, [parent.value() for parent in parents], attrs))
     return Constant.derived(

@@ -28,7 +28,7 @@ def dot_products(graph: Graph) -> Graph:
         a, b = node.args
         *batch, depth, columns = b.shape
         rows, rank = a.type.size // depth // math.prod(batch), len(batch)
-        if columns > 1 and (rows > _FEW_ROWS or not _is_transposed(b)):
+        if columns > 1 and (rows > _FEW_ROWS or not is_transposed(b)):
             return None
         shape, swap = (*batch, columns, rows, depth), (*range(rank), rank + 1, rank)
         left = build.reshape(a, (*batch, 1, rows, depth))
@@ -40,7 +40,7 @@ def dot_products(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def _is_transposed(x: Node) -> bool:
+def is_transposed(x: Node) -> bool:
     while x.op in ops.ROUNDINGS:
         x = x.args[0]
     return x.op is ops.transpose and x.attrs["axes"][-2] == len(x.shape) - 1

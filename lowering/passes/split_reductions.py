@@ -23,7 +23,7 @@ def split_reductions(graph: Graph) -> Graph:
 def _split(node: Node, build: Builder) -> Node | None:
     (x,) = node.args
     runs = _merge_neighbours(x, node.attrs["axes"])
-    is_row = runs[-1][1]
+    is_row = not runs or runs[-1][1]
     if x.type.size // node.type.size <= (LONGEST_ROW if is_row else _LONGEST_COLUMN):
         return None
     x = build.reshape(x, [extent for extent, _ in runs])

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from npujit.lowering import ops
 from npujit.lowering.graph.nodes import Kind, Node, Origin
 from npujit.lowering.kernels import templates
-from npujit.lowering.kernels.formula import Gemm, Nest
 from npujit.lowering.program import steps
 from npujit.lowering.program.steps import Block, Buffer, Kernel, Launch, Loop, Program, Step
 from npujit.runtime.dtypes import TensorType
@@ -78,8 +77,7 @@ def _kernel_record(kernel: Kernel, launches: Sequence[Launch]) -> KernelRecord:
     read: dict[Buffer, TensorType] = {}
     written: dict[Buffer, TensorType] = {}
     for launch in launches:
-        nest = launch.work.epilogue if isinstance(launch.work, Gemm) else launch.work
-        targets = {write.slot for write in nest.writes} if isinstance(nest, Nest) else {1}
+        targets = templates.written_slots(launch.work)
         for slot, (buffer, _) in enumerate(launch.arguments):
             (written if slot in targets else read)[buffer] = buffer.type
     origin = _main_node(kernel).origin

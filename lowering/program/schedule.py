@@ -9,9 +9,11 @@ from npujit.lowering.fusion import formulas
 from npujit.lowering.fusion.plan import Group, plan
 from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Graph, Node
-from npujit.lowering.kernels.formula import Nest, Read, Sort, Write
+from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
 from npujit.lowering.loops.index import Var
+from npujit.lowering.ops.control import INDEX
 from npujit.lowering.program.copies import drop_copies
+from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.steps import (
     Argument,
     Block,
@@ -51,6 +53,8 @@ class _Scheduler:
                 self._sort(node)
             elif node.op is ops.loop:
                 self._loop(node)
+            elif node.op is ops.parallel_map:
+                self._parallel_map(node)
             elif node.op is ops.switch:
                 self._switch(node)
 
@@ -111,11 +115,36 @@ class _Scheduler:
         for initial, buffer in zip(node.args[fixed:], carry, strict=True):
             if initial.op is not ops.uninitialised:
                 self._copy(initial, self._buffer(initial), buffer)
-        counter = self._temporary(TensorType((), INT64))
+        counter = self._temporary(INDEX)
         inputs = [counter, *map(self._buffer, node.args[:fixed]), *carry]
         body = _Scheduler(self._constants).block(node.attrs["body"], inputs, carry)
         condition = carry[0] if count is None else None
         self._block.steps.append(Loop(node.origin, counter, count, condition, body))
+
+    def _parallel_map(self, node: Node) -> None:
+        """The body's steps become one launch, and its temporaries move to scratch memory."""
+        body, number = node.attrs["body"], Buffer(INDEX, Role.INPUT)
+        rows = [Buffer(type, Role.OUTPUT) for type in body.output_types]
+        block = _Scheduler(self._constants).block(
+            body, [number, *map(self._buffer, node.args)], rows
+        )
+        memory, stacks = plan_memory(block), dict(zip(rows, self._results(node), strict=True))
+        slots: dict[Buffer, int] = {}
+
+        def place(argument: Argument) -> Place:
+            buffer, offset = argument.buffer.storage(), argument.offset
+            if buffer is number:
+                return Place(Place.NUMBER, offset)
+            if buffer in memory.offsets:
+                return Place(Place.ARENA, memory.offsets[buffer] + offset)
+            slot = slots.setdefault(stacks.get(buffer, buffer), len(slots))
+            return Place(slot, offset, buffer.type.nbytes if buffer in stacks else 0)
+
+        launches = [step for step in block.steps if isinstance(step, Launch)]
+        calls = tuple((launch.work, tuple(map(place, launch.arguments))) for launch in launches)
+        work = Tiles(len(slots), node.attrs["count"], memory.arena_bytes, calls)
+        kernel = Kernel(node, [fused for launch in launches for fused in launch.kernel.nodes])
+        self._block.steps.append(Launch(kernel, work, tuple(map(Argument, slots))))
 
     def _switch(self, node: Node) -> None:
         selector, *operands = map(self._buffer, node.args)

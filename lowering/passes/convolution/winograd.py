@@ -19,7 +19,7 @@ from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Node
 from npujit.lowering.passes.convolution.problem import Problem, arrange, cropped, is_constant, tiles
 from npujit.lowering.passes.convolution.sparse import Sparse
-from npujit.lowering.passes.fold import _value as constant_value
+from npujit.lowering.passes.fold import constant_value
 from npujit.runtime.dtypes import NDArray, TensorType
 
 # Infinity is always the last point. With -1/2 for the usual -2, F(4, 3) has a third of the error.

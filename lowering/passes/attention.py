@@ -1,0 +1,178 @@
+"""Runs matmul > row-wise ops > matmul over blocks of whole rows, so no score matrix is ever built.
+
+That is attention however it is spelled. The ops themselves do not change, so every rounding stays.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder, rewrite
+from npujit.lowering.cpus import Cpu
+from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ops.control import INDEX
+from npujit.lowering.passes.matmuls import is_transposed
+
+_ROW_WISE = (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION)
+_MOST_NODES = 200
+_FEWEST_ROWS = 48  # of a block; with fewer, packing the keys and values costs too much
+_MOST_BLOCK_BYTES = 2**19  # of scores; a few such blocks must fit in a thread's scratch memory
+
+
+class _Region(NamedTuple):
+    """The first product and all up to the last. Each node is a matrix of `batches * rows` rows."""
+
+    nodes: set[Node]
+    last: Node
+    batches: int
+    rows: int
+
+    def columns(self, node: Node) -> int:
+        return node.type.size // (self.batches * self.rows)
+
+
+def tile_attention(graph: Graph, cpu: Cpu) -> Graph:
+    bodies = [graph, *(body for node in graph.walk() for body in node.bodies())]
+    uses = collections.Counter(arg for node in graph.walk() for arg in node.args)
+    uses.update(output for body in bodies for output in body.outputs)
+
+    def rule(node: Node, build: Builder) -> Node | None:
+        if node.op is not ops.matmul or not _is_private(_region(build.original, cpu), uses):
+            return None
+        region = _region(node, cpu)
+        return region and _tiled(region, _block_rows(region, cpu), build)
+
+    return rewrite(graph, rule)
+
+
+def _region(last: Node, cpu: Cpu) -> _Region | None:
+    weights, values = last.args
+    is_worthwhile = weights.type.nbytes > cpu.family.l2_bytes and weights.type.size > last.type.size
+    if not is_worthwhile or values.op is ops.constant:
+        return None
+    batches = math.prod(values.shape[:-2])
+    region = _Region(set(), last, batches, math.prod(weights.shape[:-1]) // batches)
+    seen: set[Node] = set()
+
+    def visit(node: Node) -> bool:
+        if node not in seen and len(seen) < _MOST_NODES:
+            seen.add(node)
+            if node.op is ops.matmul:
+                is_inside = node.type.size == weights.type.size
+            else:
+                is_inside = node.op.kind in _ROW_WISE and any([*map(visit, node.args)])
+            region.nodes.update([node] * is_inside)
+        return node in region.nodes
+
+    is_connected = visit(weights) and len(seen) < _MOST_NODES and values not in region.nodes
+    has_reduction = any(node.op.kind is Kind.REDUCTION for node in region.nodes)
+    fits = all(_keeps_rows(node, region) for node in region.nodes) and _block_rows(region, cpu)
+    return region if is_connected and has_reduction and fits else None
+
+
+def _keeps_rows(node: Node, region: _Region) -> bool:
+    x = node.args[0]
+    if node.op is ops.matmul:
+        has_same_batches = math.prod(node.args[1].shape[:-2]) == region.batches
+        is_first = region.nodes.isdisjoint(node.args)
+        return is_first and has_same_batches and node.shape[-1] == region.columns(node)
+    if node.op.kind is Kind.REDUCTION:
+        return node.attrs["axes"] == (len(x.shape) - 1,) and x.shape[-1] == region.columns(x)
+    if node.op is ops.broadcast:
+        return region.columns(x) == 1 and x.shape == (*node.shape[:-1], 1)
+    return node.op is ops.reshape or node.op.kind is Kind.ELEMENTWISE
+
+
+def _is_private(region: _Region | None, uses: Mapping[Node, int]) -> bool:
+    """Whether nothing else, such as a gradient, needs the scores."""
+    if region is None:
+        return False
+    inside = collections.Counter(arg for node in (*region.nodes, region.last) for arg in node.args)
+    return all(inside[node] == uses[node] for node in region.nodes)
+
+
+def _block_rows(region: _Region, cpu: Cpu) -> int:
+    """Scores and weights fill half of L2 if they can. Zero if not even one row fits in scratch."""
+    row_bytes = max(region.columns(node) * max(node.dtype.itemsize, 4) for node in region.nodes)
+    wanted = max(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes)
+    most = min(region.rows, _MOST_BLOCK_BYTES // row_bytes)
+    divisors = [rows for rows in range(wanted * 2 // 3, 2 * wanted) if region.rows % rows == 0]
+    return min(most, min(divisors, key=lambda rows: abs(rows - wanted), default=wanted))
+
+
+def _tiled(region: _Region, block: int, build: Builder) -> Node:
+    """Where blocks do not divide the rows, the last one overlaps the one before it."""
+    last, blocks = region.last, -(-region.rows // block)
+    tile = _Tile(region, block, blocks, build)
+    body = tile.build.finish([tile.product(last)])
+    stacked = build(ops.parallel_map, *tile.operands, body=body, count=region.batches * blocks)
+    result = build.reshape(stacked, (region.batches, blocks * block, last.shape[-1]))
+    if overlap := blocks * block - region.rows:
+        start = (blocks - 1) * block
+        parts = range(start), range(start + overlap, blocks * block)
+        result = build(ops.concatenate, *(build.slice(result, 1, part) for part in parts), axis=1)
+    return build.reshape(result, last.shape)
+
+
+class _Tile:
+    """Builds the body that computes one block of rows."""
+
+    def __init__(self, region: _Region, block: int, blocks: int, outer: Builder) -> None:
+        self._region, self._block, self._blocks, self._outer = region, block, blocks, outer
+        self.operands: list[Node] = []
+        self.build = build = Builder()
+        build.origin = outer.origin
+        number, count = build.parameter(INDEX), build.constant(blocks)
+        self._zero, self._batch = build.constant(0), build(ops.floor_divide, number, count)
+        self._row = build(ops.multiply, build(ops.fmod, number, count), build.constant(block))
+        self._rows_of = functools.cache(self._rows)
+        self._whole_of = functools.cache(self._whole)
+
+    def product(self, node: Node) -> Node:
+        a, b = node.args
+        if self._blocks > 1 and is_transposed(b):  # once, not for every block
+            b = self._outer(ops.materialise, b)
+        matrices = self.build.reshape(self._whole_of(b), (self._region.batches, *b.shape[-2:]))
+        return self._like(node, [self._rows_of(a), self._slice(matrices, self._zero, b.shape[-2])])
+
+    def _rows(self, node: Node) -> Node:
+        region, columns = self._region, self._region.columns(node)
+        if node not in region.nodes:
+            whole = self.build.reshape(self._whole_of(node), (region.batches, region.rows, columns))
+            return self._slice(whole, self._row, self._block)
+        if node.op is ops.matmul:
+            return self.product(node)
+        args = [*map(self._rows_of, node.args)]
+        if node.op.kind is Kind.REDUCTION:
+            return self.build.reshape(self._like(node, args, axes=(1,)), (self._block, 1))
+        if node.op.kind is Kind.VIEW:
+            return self.build.broadcast(args[0], (self._block, columns))
+        return self._like(node, args)
+
+    def _whole(self, node: Node) -> Node:
+        """Views come along into the body, and so do masks that are only large once computed."""
+        is_expanding = node.op.kind is Kind.ELEMENTWISE and node.shape[-2:] == self._scores_shape()
+        is_light = node.op.kind is Kind.VIEW or node.op in (ops.constant, ops.iota)
+        if (is_light or is_expanding) and self._whole_of.cache_info().misses < _MOST_NODES:
+            return self._like(node, [*map(self._whole_of, node.args)])
+        self.operands.append(node)
+        return self.build.parameter(node.type)
+
+    def _scores_shape(self) -> tuple[int, int]:
+        return self._region.rows, self._region.last.args[0].shape[-1]
+
+    def _slice(self, matrices: Node, row: Node, rows: int) -> Node:
+        shape = rows, matrices.shape[-1]
+        part = self.build(
+            ops.dynamic_slice, matrices, self._batch, row, self._zero, sizes=(1, *shape)
+        )
+        return self.build.reshape(part, shape)
+
+    def _like(self, node: Node, args: list[Node], **changed_attrs: object) -> Node:
+        self.build.origin = node.origin
+        return self.build.like(node, args, **changed_attrs)

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import npujit
+from npujit import nn
+from tests.support import normal
+
+
+def spelled_out(q, k, v, bias):
+    scores = q @ k.swapaxes(-1, -2) * 0.25 + bias
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+def templates(function, *args):
+    return [kernel.template for kernel in npujit.jit(function).lower(*args).kernels]
+
+
+@pytest.mark.parametrize(
+    "batch, queries, keys", [((2, 12), 128, 128), ((), 701, 499), ((3,), 1, 99999)]
+)
+def test_scores_are_tiled_and_give_the_same_result(rng, batch, queries, keys):
+    q, (k, v) = normal(rng, *batch, queries, 16), normal(rng, 2, *batch, keys, 16)
+    args = q, k, v, normal(rng, queries, keys)
+    assert "tiles" in templates(spelled_out, *args) or keys > 2**16
+    want = spelled_out(*(x.astype(float) for x in args))
+    np.testing.assert_allclose(npujit.jit(spelled_out)(*args), want, atol=2e-5)
+
+
+def test_memory_is_linear_in_the_length(rng):
+    def arena_bytes(length):
+        q = normal(rng, 1, 2, length, 32)
+        padding = np.ones((1, 1, 1, length), bool)
+        attend = npujit.jit(lambda q, mask: nn.attention(q, q, q, mask, causal=True))
+        return attend.lower(q, padding)._lowering.memory.arena_bytes / q.nbytes
+
+    assert arena_bytes(512) <= 2
+    assert arena_bytes(4096) <= 2
+
+
+def test_tiling_keeps_every_float16_rounding(rng):
+    args = *normal(rng, 3, 8, 256, 16), normal(rng, 256)
+    attend = npujit.jit(spelled_out, policy="force_fp16")
+    assert "tiles" in [kernel.template for kernel in attend.lower(*args).kernels]
+    one_head = attend(*(x[:1] for x in args[:3]), args[3])  # too small to be tiled
+    np.testing.assert_array_equal(attend(*args)[:1], one_head)
+
+
+def test_weights_that_are_needed_again_are_computed_once(rng):
+    def with_weights(q):
+        weights = nn.softmax(q @ q.swapaxes(-1, -2))
+        return weights @ q, weights
+
+    assert templates(with_weights, normal(rng, 8, 256, 16)) == ["gemm", "rows", "gemm"]
