@@ -80,7 +80,9 @@ class Lowering:
 
     def __init__(self, traced: Graph, options: Options) -> None:
         self.traced, self.options = traced, options
-        self.assigned = assign(fold_constants(traced), options.policy, options.chip)
+        self.assigned = assign(
+            fold_constants(traced), options.policy, options.chip, options.saturates_by_default
+        )
         self.optimised = _optimise(self.assigned, options)
         self.program = schedule(self.optimised)
         self.memory = plan_memory(self.program.main)
