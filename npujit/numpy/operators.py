@@ -27,7 +27,7 @@ def _apply(name: str, *operands: Any) -> Tensor:
 
 def _weakened(x: Tensor) -> Tensor:
     assert isinstance(x, Tracer)
-    return Tracer(x.trace, x.node, is_weak=True)
+    return Tracer(x.owner, x.node, is_weak=True)
 
 
 @implements("operator.reflected")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from npujit.lowering import ops
 from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Graph, Op, Origin
+from npujit.lowering.graph.nodes import Graph, Node, Op, Origin
 from npujit.runtime import devices, dtypes
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import NpujitError
@@ -21,6 +21,7 @@ from npujit.tracing.trace import Trace, Tracer, active_trace, inherited_origin
 
 # What an op takes. Promotion has already turned scalars and lists into NumPy arrays.
 Operand: TypeAlias = Tensor | NDArray
+_Result = TypeVar("_Result", bound=Tensor | tuple[Tensor, ...])
 
 
 def bind(op: Op, *operands: Operand, **attrs: Any) -> Tensor:
@@ -75,9 +76,13 @@ def trace_function(
     signatures: Sequence[Signature],
     name: str,
     known_values: Sequence[Operand] = (),
+    derivatives: int = 0,
 ) -> Traced:
-    """Records a function of flat arrays. With `known_values`, Python may branch on them."""
-    trace = Trace(name)
+    """Records a function of flat arrays. With `known_values`, Python may branch on them.
+
+    `derivatives` is how many more will be taken of it than of the function around it.
+    """
+    trace = Trace(name, derivatives)
     arguments = [
         Tracer(trace, trace.parameter(type), is_weak=is_weak) for type, is_weak in signatures
     ]
@@ -88,7 +93,16 @@ def trace_function(
     except NpujitError as error:
         error.source = error.source or surroundings.failing_line(error.__traceback__)
         raise
-    return Traced(trace.builder.finish(outputs), list(trace.captured.values()))
+    graph = trace.builder.finish(outputs)
+    used = graph_reads(graph)
+    captured = {node: tracer for node, tracer in trace.captured.items() if node in used}
+    inputs = [*graph.inputs[: len(arguments)], *captured]
+    return Traced(Graph.pruned(graph.nodes, inputs, outputs), [*captured.values()])
+
+
+def graph_reads(graph: Graph) -> set[Node]:
+    """The nodes that are an operand or an output."""
+    return {arg for node in graph.nodes for arg in node.args}.union(graph.outputs)
 
 
 def as_part_of(origin: Origin) -> contextlib.AbstractContextManager[None]:
@@ -96,7 +110,7 @@ def as_part_of(origin: Origin) -> contextlib.AbstractContextManager[None]:
     return surroundings.replaced(inherited_origin, origin)
 
 
-def named_op(op_type: str, body: Callable[..., Any], *operands: Operand) -> Any:
+def named_op(op_type: str, body: Callable[..., _Result], *operands: Operand) -> _Result:
     """Applies `body`, which returns a tensor or a tuple of them, as one op of the graph.
 
     Policies, errors and profiles see only that op. It computes in at least float32: 16-bit float
@@ -108,11 +122,11 @@ def named_op(op_type: str, body: Callable[..., Any], *operands: Operand) -> Any:
 
     def widened(*args: Operand) -> list[Tensor]:
         nonlocal is_single
-        results = body(*(_cast(x, dtypes.FLOAT32) if x.dtype in narrow else x for x in args))
-        is_single = not isinstance(results, tuple)
-        results = [results] if is_single else [*results]
+        returned = body(*(_cast(x, dtypes.FLOAT32) if x.dtype in narrow else x for x in args))
+        is_single = isinstance(returned, Tensor)
+        results = [returned] if isinstance(returned, Tensor) else [*returned]
         if len(narrow) != 1 or has_wide:
-            return [*results]
+            return results
         return [_cast(x, *narrow) if x.dtype == dtypes.FLOAT32 else x for x in results]
 
     if active_trace.get() is None:
@@ -122,7 +136,7 @@ def named_op(op_type: str, body: Callable[..., Any], *operands: Operand) -> Any:
             signatures = [Signature(TensorType(x.shape, x.dtype)) for x in operands]
             graph, captured = trace_function(widened, signatures, op_type)
         results = bind_many(ops.named, *operands, *captured, body=graph, op_type=op_type)
-    return results[0] if is_single else tuple(results)
+    return cast(_Result, results[0] if is_single else tuple(results))
 
 
 def _cast(x: Operand, dtype: dtypes.DType) -> Tensor:

@@ -29,7 +29,7 @@ _PYTHON_SCALARS = (bool, int, float)
 def operand(x: Any) -> Operand:
     """`x` as an array of a supported dtype. It is never weak."""
     if isinstance(x, Tensor):
-        return Tracer(x.trace, x.node) if isinstance(x, Tracer) and x.is_weak else x
+        return Tracer(x.owner, x.node) if isinstance(x, Tracer) and x.is_weak else x
     if holds_tracer(x):
         stacked: Tensor = FUNCTIONS["stack"](x)
         return stacked

@@ -16,7 +16,8 @@ import numpy as np
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder
 from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Graph, Node, Op, Origin
+from npujit.lowering.graph.nodes import Node, Op, Origin
+from npujit.runtime import dtypes
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import ConcretizationError, LeakedTracerError, UnsupportedError
 from npujit.tracing import surroundings
@@ -26,14 +27,22 @@ active_trace: ContextVar[Trace | None] = ContextVar("npujit_trace", default=None
 # While set, new nodes are pieces or descendants of this op, and take its name and line.
 inherited_origin: ContextVar[Origin | None] = ContextVar("npujit_origin", default=None)
 
+# As inputs these could not be folded or packed, and would take memory.
+_REPEATED_ON_CAPTURE = (ops.constant, ops.iota, ops.broadcast)
+_KEEP_ARRAYS = "Keep computing with arrays, or list the argument in static_argnums."
+
 
 class Trace:
-    def __init__(self, function_name: str) -> None:
+    def __init__(self, function_name: str, derivatives: int = 0) -> None:
+        """`derivatives` is how many more will be taken of this trace than of its parent."""
         self.function_name = function_name
         self.parent = active_trace.get()
+        self.is_differentiated = derivatives > 0
+        self.derivatives: int = derivatives + (self.parent.derivatives if self.parent else 0)
         self.builder = Builder()
         self.captured: dict[Node, Tracer] = {}  # by the input that stands for each
         self.known_inputs: dict[Node, Any] = {}  # what `concrete` may assume of them
+        self._values: dict[Node, Any] = {}
         self._captures: dict[Node, Node] = {}
         self._counts: collections.Counter[str] = (
             self.parent._counts if self.parent else collections.Counter()
@@ -41,7 +50,8 @@ class Trace:
 
     def _origin(self, op_type: str) -> Origin:
         if inherited := inherited_origin.get():
-            return inherited._replace(op_type=op_type)
+            ancestor = inherited.derives_from or inherited.op_type
+            return inherited._replace(op_type=op_type, derives_from=ancestor)
         stem = "/".join([*surroundings.scopes.get(), op_type.removesuffix("V2")])
         self._counts[stem] += 1
         blocks, ranges = surroundings.precision_blocks.get(), surroundings.ranges.get()
@@ -56,15 +66,23 @@ class Trace:
     def record(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[Tracer]:
         args = [self.node_of(operand) for operand in operands]
         self.builder.origin = self._origin(attrs.get("op_type", op.op_type))
-        return [
-            Tracer(self, node) for node in self.builder.results(self.builder(op, *args, **attrs))
-        ]
+        return self._results(self.builder(op, *args, **attrs))
+
+    def repeat(self, node: Node, operands: Sequence[Any]) -> list[Tracer]:
+        """Records a node of another graph, with its origin, on operands of the same types."""
+        args = tuple(map(self.node_of, operands))
+        self.builder.origin = node.origin
+        copy = Node(node.op, args, node.attrs, node.types, node.origin)
+        return self._results(self.builder.append(copy))
+
+    def _results(self, node: Node) -> list[Tracer]:
+        return [Tracer(self, result) for result in self.builder.results(node)]
 
     def node_of(self, value: Any) -> Node:
         if not isinstance(value, Tracer):
             self.builder.origin = self._origin(ops.constant.op_type)
-            return self.builder.constant(value)
-        if value.trace is self:
+            return self.builder.constant(value, is_immutable=isinstance(value, Tensor))
+        if value.owner is self:
             return value.node
         if value.node not in self._captures:
             self._captures[value.node] = self._capture(value)
@@ -72,25 +90,67 @@ class Trace:
 
     def _capture(self, tracer: Tracer) -> Node:
         outer = self.parent
-        while outer is not tracer.trace:
+        while outer is not tracer.owner:
             if outer is None:
                 raise tracer.leak_error()
             outer = outer.parent
         node = tracer.node
+        if node.op in _REPEATED_ON_CAPTURE:
+            return self.repeat(node, [Tracer(tracer.owner, arg) for arg in node.args])[0].node
         self.builder.origin = node.origin
-        if node.op is ops.constant:  # stays a constant, so that it can be folded and packed
-            return self.builder.like(node, [])
         self.captured[self.builder.parameter(node.type)] = tracer
         return self.builder.inputs[-1]
+
+    def _stands_for(self, parameter: Node) -> Any:
+        return self.captured.get(parameter, self.known_inputs.get(parameter))
+
+    def value_of(self, target: Node) -> NDArray | None:
+        """None if it depends on something that is only known when the program runs."""
+        values, pending = self._values, [target]
+        while pending:
+            node = pending.pop()
+            if node in values:
+                continue
+            if node.op is ops.parameter:
+                given = self._stands_for(node)
+                value = given.owner.value_of(given.node) if isinstance(given, Tracer) else given
+                if value is None:
+                    return None
+                values[node] = np.asarray(value)
+            elif missing := [arg for arg in node.args if arg not in values]:
+                pending += [node, *missing]
+            else:
+                values[node] = interpreter.apply(
+                    node.op, [values[a] for a in node.args], node.attrs
+                )
+        known: NDArray = values[target]
+        return known
+
+    def has_derivative(self, target: Node) -> bool:
+        """Whether a derivative that is being taken flows through the node."""
+        seen, pending = set(), [target]
+        while pending:
+            node = pending.pop()
+            is_float = any(dtypes.is_float(type.dtype) for type in node.types)
+            if node in seen or node.op is ops.stop_gradient or not is_float:
+                continue
+            seen.add(node)
+            pending += node.args
+            if self.is_differentiated and node in self.known_inputs:
+                return True
+            outer = self._stands_for(node)
+            if isinstance(outer, Tracer) and outer.owner.has_derivative(outer.node):
+                return True
+        return False
 
 
 class Tracer(Tensor):
     """A weak one stands for a Python scalar, which takes the dtype of the array that it meets."""
 
-    __slots__ = ("is_weak", "node", "trace")
+    __slots__ = ("is_weak", "node", "owner")
 
-    def __init__(self, trace: Trace, node: Node, *, is_weak: bool = False) -> None:
-        self.trace, self.node, self.is_weak = trace, node, is_weak
+    def __init__(self, owner: Trace, node: Node, *, is_weak: bool = False) -> None:
+        self.owner, self.node, self.is_weak = owner, node, is_weak
 
     @property
     def type(self) -> TensorType:
@@ -98,7 +158,7 @@ class Tracer(Tensor):
 
     def _describe(self) -> str:
         name, _, source, *_ = self.node.origin
-        return f"{self.type} value {name} of {self.trace.function_name}()" + (
+        return f"{self.type} value {name} of {self.owner.function_name}()" + (
             f", made at {source}," if source else ""
         )
 
@@ -112,36 +172,37 @@ class Tracer(Tensor):
 
     def concrete(self, use: str, way_out: str) -> NDArray:
         """The value, if it depends on nothing that is only known when the program runs."""
+        value = self._value(use, way_out)
+        if self.owner.derivatives and self.owner.has_derivative(self.node):
+            raise ConcretizationError(
+                f"{use} would cut the traced {self._describe()} off from its derivative. Keep "
+                "computing with arrays, or apply npujit.lax.stop_gradient first."
+            )
+        return value
+
+    def _value(self, use: str, way_out: str) -> NDArray:
         trace = active_trace.get()
-        while trace is not self.trace:
+        while trace is not self.owner:
             if trace is None:
                 raise self.leak_error()
             trace = trace.parent
-        needed = Graph.pruned([*trace.builder.inputs, *trace.builder.nodes], [], [self.node]).nodes
-        inputs = [node for node in needed if node.op is ops.parameter]
-        known = trace.known_inputs | trace.captured
-        if not known.keys() >= set(inputs):
+        value = trace.value_of(self.node)
+        if value is None:
             raise ConcretizationError(
                 f"{use} needs a concrete value, but the traced {self._describe()} has none until "
                 f"the program runs. {way_out}"
             )
-        values = [
-            v.concrete(use, way_out) if isinstance(v, Tracer) else np.asarray(v)
-            for v in map(known.get, inputs)
-        ]
-        return interpreter.evaluate(Graph.pruned(needed, inputs, [self.node]), values)[0]
+        return value
 
     def _as_number(self, use: str) -> NDArray:
-        return self.concrete(
-            use, "Keep computing with arrays, or list the argument in static_argnums."
-        )
+        return self.concrete(use, _KEEP_ARRAYS)
 
     def __bool__(self) -> bool:
         way_out = "Use np.where or npujit.lax.cond, or list the argument in static_argnums."
-        return bool(self.concrete("A Python `if`, `while`, `and`, `or` or bool()", way_out))
+        return bool(self._value("A Python `if`, `while`, `and`, `or` or bool()", way_out))
 
     def __int__(self) -> int:
-        return int(self._as_number("int()"))
+        return int(self._value("int()", _KEEP_ARRAYS))
 
     def __float__(self) -> float:
         return float(self._as_number("float(), or a function of the math module,"))

@@ -1,0 +1,128 @@
+"""custom_vjp: a function that brings its own derivative."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npujit import tree
+from npujit.lowering.graph.nodes import Graph
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.tracing.bind import bind_many
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import active_trace
+from npujit.transforms.dependence import Flow, of_outputs
+from npujit.transforms.functions import (
+    Flat,
+    describe,
+    flatten,
+    is_none,
+    name_of,
+    require_callable,
+    trace_tree,
+    with_weakness,
+)
+from npujit.transforms.graphs import custom_gradient, trace
+from npujit.transforms.primitives import cast, zeros
+
+
+class custom_vjp:
+    """Makes derivatives of `fun` use the rule that `defvjp` gives.
+
+    The arguments at `nondiff_argnums` may be any Python objects. `bwd` gets them first.
+    """
+
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        require_callable("custom_vjp", fun)
+        functools.update_wrapper(self, fun, updated=())
+        self.fun, self.nondiff_argnums = fun, sorted(nondiff_argnums)
+        self._rule: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """`fwd(*args)` returns `(result, residuals)`. `bwd(residuals, cotangent)` returns a tuple
+        with a cotangent, or None for zero, for each argument.
+        """
+        require_callable("defvjp", fwd, bwd)
+        self._rule = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        current = active_trace.get()
+        if current is None or not current.derivatives:
+            return self.fun(*args, **kwargs)
+        if self._rule is None:
+            raise ArgumentError(f"{name_of(self.fun)} has no rule yet. Call its defvjp(fwd, bwd).")
+        bound = inspect.signature(self.fun).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise ArgumentTypeError(
+                f"A custom_vjp function cannot have keyword-only arguments, and "
+                f"{name_of(self.fun)} has {', '.join(bound.kwargs)}. Make them positional."
+            )
+        return self._record(*self._rule, bound.args)
+
+    def _record(self, fwd: Callable[..., Any], bwd: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Traces both halves now, while all that they close over is alive.
+
+        They serve the first derivative, so they are traced for one fewer. That also ends the
+        recursion when `fwd` calls this function.
+        """
+        static = {place: args[place] for place in self.nondiff_argnums}
+        varied = tuple(x for place, x in enumerate(args) if place not in static)
+        arguments = flatten(varied, "Arguments outside of nondiff_argnums")
+        traced: list[tuple[Flat, Graph]] = []
+
+        def forward(*varied: Any) -> list[Tensor]:
+            rest = iter(varied)
+            pair = fwd(*(static[n] if n in static else next(rest) for n in range(len(args))))
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise ArgumentTypeError(f"{name_of(fwd)}() must return a pair (result, residuals).")
+            results = flatten(pair[0], f"The result of {name_of(fwd)}()")
+
+            def backward(*cotangents: Tensor) -> list[Tensor]:
+                given = bwd(*static.values(), pair[1], results.structure.unflatten(cotangents))
+                return _cotangents(name_of(bwd), given, arguments)
+
+            graph, residuals = trace(backward, [x.type for x in results.leaves])
+            traced.append((results, graph))
+            return [*results.leaves, *residuals]
+
+        leaves, signatures, structure = arguments
+        both = trace_tree(forward, signatures, structure, name_of(fwd), leaves, derivatives=-1)
+        ((results, graph),) = traced
+        outputs, count = both.replay(*leaves), len(results.leaves)
+        sources = set().union(*of_outputs(both.graph, Flow.DERIVATIVES)[:count])
+        closed = [x for place, x in enumerate(both.captured, len(leaves)) if place in sources]
+        marked = bind_many(
+            custom_gradient,
+            *(*outputs[:count], *leaves, *closed, *outputs[count:]),
+            results=count,
+            arguments=len(leaves),
+            closed_over=len(closed),
+            backward=graph,
+        )
+        return results.structure.unflatten(with_weakness(marked, results.signatures))
+
+
+def _cotangents(name: str, given: Any, arguments: Flat) -> list[Tensor]:
+    """One for each leaf of the arguments, from what `bwd` returned."""
+    wanted = describe(arguments.structure, arguments.signatures)
+    problem = f"{name}() must return a tuple with a cotangent or None for each of {wanted}"
+    entries, structure = tree.flatten((*given,) if type(given) is list else given, is_none)
+    try:
+        parts = structure.flatten_up_to(arguments.structure.unflatten(arguments.leaves))
+    except ArgumentError:
+        raise ArgumentTypeError(f"{problem}, and returned {structure}.") from None
+    cotangents = []
+    for entry, part in zip(entries, parts, strict=True):
+        if entry is None:
+            cotangents += [zeros(x.type) for x in tree.leaves(part)]
+            continue
+        (cotangent,) = flatten(entry, f"The result of {name}()").leaves
+        if not isinstance(part, Tensor):
+            raise ArgumentTypeError(f"{problem}, and returned {structure}.")
+        if cotangent.shape != part.shape:
+            raise ShapeError(f"{problem}, and returned {cotangent.type} for {part.type}.")
+        cotangents.append(cast(cotangent, part.dtype))
+    return cotangents

@@ -1,0 +1,247 @@
+"""grad, value_and_grad, vjp and jvp."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
+
+from npujit import tree
+from npujit.lowering.graph.nodes import Graph
+from npujit.runtime import dtypes
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from npujit.tracing.bind import Signature
+from npujit.tracing.tensor import Tensor
+from npujit.transforms import forward, reverse
+from npujit.transforms.functions import (
+    Flat,
+    TracedFunction,
+    describe,
+    flatten,
+    name_of,
+    require_callable,
+    trace_tree,
+    with_weakness,
+)
+from npujit.transforms.graphs import replay
+from npujit.transforms.primitives import cast, full, zeros
+from npujit.transforms.staging import staged
+
+Argnums: TypeAlias = int | Sequence[int]
+
+
+class Space(NamedTuple):
+    """The types of a pytree. Only its floats have derivatives; the others' are given as zeros."""
+
+    structure: tree.TreeDef
+    signatures: tuple[Signature, ...]
+
+    @property
+    def floats(self) -> list[bool]:
+        return [dtypes.is_float(type.dtype) for type, _ in self.signatures]
+
+    def __str__(self) -> str:
+        return describe(self.structure, self.signatures)
+
+    def build(self, derivatives: Sequence[Tensor]) -> Any:
+        given, pairs = iter(derivatives), zip(self.signatures, self.floats, strict=True)
+        leaves = [next(given) if is_float else zeros(s.type) for s, is_float in pairs]
+        return self.structure.unflatten(with_weakness(leaves, self.signatures))
+
+    def read(self, values: Any, what: str) -> list[Tensor]:
+        """The derivatives in a pytree that a user gave. Python numbers take their leaf's dtype."""
+        leaves, signatures, structure = flatten(values, what)
+        found = f"{what} must match {self}, and got {describe(structure, signatures)}."
+        if not structure.matches(self.structure):
+            raise ArgumentTypeError(found)
+        rows = [*compress(zip(leaves, signatures, self.signatures, strict=True), self.floats)]
+        if any(x.shape != wanted.type.shape for x, _, wanted in rows):
+            raise ShapeError(found)
+        if any(x.dtype != w.type.dtype and not (s.is_weak or w.is_weak) for x, s, w in rows):
+            raise DTypeError(f"{found} Convert with astype.")
+        return [cast(x, wanted.type.dtype) for x, _, wanted in rows]
+
+
+class _Problem(NamedTuple):
+    """A traced function, and which of its inputs and outputs have derivatives."""
+
+    traced: TracedFunction
+    inputs: list[Tensor]
+    domain: Space
+    range: Space
+
+    @property
+    def varied(self) -> list[bool]:
+        return self.domain.floats + [False] * len(self.traced.captured)
+
+    @property
+    def useful(self) -> list[bool]:
+        floats = self.range.floats
+        return floats + [False] * (len(self.traced.signatures) - len(floats))
+
+    def result(self, outputs: Sequence[Tensor]) -> Any:
+        return self.traced.structure.unflatten(with_weakness(outputs, self.traced.signatures))
+
+
+def _problem(fun: Callable[..., Any], primals: Flat, has_aux: bool) -> _Problem:
+    leaves, signatures, structure = primals
+    traced = trace_tree(fun, signatures, structure, known_values=leaves, derivatives=1)
+    main = traced.structure
+    if has_aux:
+        if main.container not in (tuple, list) or len(main.children) != 2:
+            raise ArgumentTypeError(
+                f"With has_aux=True, {name_of(fun)}() must return a pair (result, aux), and it "
+                f"returned {traced.describe()}."
+            )
+        main = main.children[0]
+    domain = Space(structure, tuple(signatures))
+    outputs = Space(main, tuple(traced.signatures[: main.num_leaves]))
+    return _Problem(traced, [*leaves, *traced.captured], domain, outputs)
+
+
+@tree.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pullback:
+    """Maps a cotangent of the result to a tuple of the arguments' cotangents. It is a pytree."""
+
+    residuals: list[Tensor]
+    backward: Graph = dataclasses.field(metadata={"static": True})
+    domain: Space = dataclasses.field(metadata={"static": True})
+    range: Space = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, cotangent: Any) -> Any:
+        return staged("vjp", Pullback._apply, self, cotangent)
+
+    def _apply(self, cotangent: Any) -> Any:
+        given = self.range.read(cotangent, "The cotangent")
+        residuals = flatten(self.residuals, "Residuals").leaves
+        return self.domain.build(replay(self.backward, [*given, *residuals]))
+
+
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
+    """`(fun(*primals), pullback)`, or with `has_aux`, `(result, pullback, aux)`."""
+    require_callable("vjp", fun)
+
+    def run(*primals: Any) -> tuple[Any, ...]:
+        problem = _problem(fun, flatten(primals, "Differentiated arguments"), has_aux)
+        split = reverse.split(problem.traced.graph, problem.varied, problem.useful)
+        outputs, count = replay(split.forward, problem.inputs), len(problem.useful)
+        pullback = Pullback(outputs[count:], split.backward, problem.domain, problem.range)
+        result = problem.result(outputs[:count])
+        return (result[0], pullback, result[1]) if has_aux else (result, pullback)
+
+    return staged("vjp", run, *primals)
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> Any:
+    """`(fun(*primals), its derivative along tangents)`, and then `aux` if `has_aux`."""
+    require_callable("jvp", fun)
+
+    def run(primals: Any, tangents: Any) -> tuple[Any, ...]:
+        if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+            raise ArgumentTypeError(
+                "jvp takes primals and tangents as tuples, with one entry for each argument: "
+                "jvp(f, (x,), (v,))."
+            )
+        problem = _problem(fun, flatten((*primals,), "Differentiated arguments"), has_aux)
+        varied, useful = problem.varied, problem.useful
+        given = problem.domain.read((*tangents,), "The tangents")
+        pushed = forward.push_forward(problem.traced.graph, varied, useful)
+        both = replay(pushed, forward.interleave(problem.inputs, given, varied))
+        outputs, derivatives = forward.separate(both, useful)
+        result, derivative = problem.result(outputs), problem.range.build(derivatives)
+        return (result[0], derivative, result[1]) if has_aux else (result, derivative)
+
+    return staged("jvp", run, primals, tangents)
+
+
+def with_respect_to(
+    transform: str,
+    fun: Callable[..., Any],
+    argnums: Argnums,
+    allow_int: bool,
+    differentiate: Callable[[Callable[[Any], Any], Any], Any],
+) -> Callable[..., Any]:
+    """Wraps `differentiate(f, x)`: `x` is what `argnums` picks, and `f` is `fun` of only that."""
+    require_callable(transform, fun)
+    is_single = not isinstance(argnums, Sequence)
+    try:
+        numbers = [*map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums])]
+    except TypeError:
+        raise ArgumentTypeError(f"argnums is an int or a tuple of ints, not {argnums!r}.") from None
+
+    @functools.wraps(fun, updated=())
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        places = [n % len(args) for n in numbers if -len(args) <= n < len(args)]
+
+        def partial(chosen: Any) -> Any:
+            given = dict(zip(places, [chosen] if is_single else chosen, strict=True))
+            return fun(*(given.get(place, x) for place, x in enumerate(args)), **kwargs)
+
+        def run(*chosen: Any) -> Any:
+            if len(set(places)) < len(numbers):
+                raise (ArgumentTypeError if len(places) < len(numbers) else ArgumentError)(
+                    f"{transform}: argnums={argnums} must name distinct positional arguments, and "
+                    f"{name_of(fun)}() was called with {len(args)}."
+                )
+            if not allow_int:
+                _require_floats(transform, places, chosen)
+            return differentiate(partial, chosen[0] if is_single else chosen)
+
+        partial.__name__ = name_of(fun)
+        return staged(transform, run, *(args[place] for place in places))
+
+    return wrapped
+
+
+def _require_floats(transform: str, places: Sequence[int], arguments: Sequence[Any]) -> None:
+    for place, argument in zip(places, arguments, strict=True):
+        for type, _ in flatten(argument, "Differentiated arguments").signatures:
+            if not dtypes.is_float(type.dtype):
+                raise DTypeError(
+                    f"{transform} needs floating-point inputs, and argument {place} holds {type}. "
+                    "Write 2.0 for 2, convert it with astype, or leave it out of argnums."
+                )
+
+
+def _value_and_grad(has_aux: bool, fun: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:
+    value, pullback, *aux = vjp(fun, x, has_aux=has_aux)
+    returned = f"{name_of(fun)}() returned {pullback.range}"
+    if not isinstance(value, Tensor):
+        raise ArgumentTypeError(
+            f"grad needs a scalar result, and {returned}. For (loss, aux), pass has_aux=True."
+        )
+    if value.shape:
+        raise ArgumentTypeError(
+            f"grad needs a scalar result, and {returned}, of shape {value.shape}. Reduce it with "
+            "sum or mean, or use jacrev, vjp or vmap(grad(...))."
+        )
+    if not dtypes.is_float(value.dtype):
+        raise DTypeError(f"grad needs a floating-point result, and {returned}.")
+    (gradient,) = pullback(full(value.type, 1))
+    return (value, *aux) if has_aux else value, gradient
+
+
+def value_and_grad(
+    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
+) -> Callable[..., Any]:
+    """A function that returns `(fun's result, gradient)`. With `has_aux` the result is a pair."""
+    differentiate = functools.partial(_value_and_grad, has_aux)
+    return with_respect_to("value_and_grad", fun, argnums, allow_int, differentiate)
+
+
+def grad(
+    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
+) -> Callable[..., Any]:
+    """The gradient of a scalar function. With `has_aux` it returns `(gradient, aux)`."""
+
+    def differentiate(fun: Callable[[Any], Any], x: Any) -> Any:
+        value, gradient = _value_and_grad(has_aux, fun, x)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return with_respect_to("grad", fun, argnums, allow_int, differentiate)

@@ -1,0 +1,107 @@
+"""Tracing users' functions, which take and return pytrees."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from npujit import tree
+from npujit.lowering.graph.nodes import Graph
+from npujit.runtime.dtypes import TensorType
+from npujit.runtime.errors import ArgumentTypeError
+from npujit.tracing import promotion
+from npujit.tracing.bind import Operand, Signature, tensor, trace_function
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import Tracer
+from npujit.transforms.graphs import replay
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def is_none(x: object) -> bool:
+    return x is None
+
+
+def require_callable(transform: str, *functions: object) -> None:
+    for function in functions:
+        if not callable(function):
+            raise ArgumentTypeError(f"{transform} takes a function, not {name_of(type(function))}.")
+
+
+def as_operand(leaf: Any, what: str) -> Operand:
+    is_array = isinstance(leaf, Tensor | numbers.Number) or hasattr(leaf, "__array__")
+    if not is_array:
+        raise ArgumentTypeError(
+            f"{what} may hold arrays, numbers and pytrees of them, not {leaf!r:.40} "
+            f"({type(leaf).__name__})."
+        )
+    return promotion.operand(leaf)
+
+
+class Flat(NamedTuple):
+    """A pytree of values of the active trace."""
+
+    leaves: list[Tensor]
+    signatures: list[Signature]
+    structure: tree.TreeDef
+
+
+def signature_of(leaf: Any, what: str) -> Signature:
+    x = as_operand(leaf, what)
+    return Signature(TensorType(x.shape, x.dtype), promotion.is_weak(leaf))
+
+
+def flatten(values: Any, what: str) -> Flat:
+    leaves, structure = tree.flatten(values)
+    signatures = [signature_of(leaf, what) for leaf in leaves]
+    return Flat([tensor(promotion.operand(leaf)) for leaf in leaves], signatures, structure)
+
+
+def with_weakness(values: Sequence[Tensor], signatures: Sequence[Signature]) -> list[Tensor]:
+    return [
+        Tracer(x.owner, x.node, is_weak=signature.is_weak) if isinstance(x, Tracer) else x
+        for x, signature in zip(values, signatures, strict=True)
+    ]
+
+
+def describe(structure: tree.TreeDef, signatures: Sequence[Signature]) -> str:
+    """For messages: `(f32[3], {'n': i64[]})`."""
+    first, *rest = repr(structure).split("*", len(signatures))
+    return first + "".join(f"{s.type}{text}" for s, text in zip(signatures, rest, strict=True))
+
+
+class TracedFunction(NamedTuple):
+    """The graph's inputs are the leaves of the arguments, then `captured`."""
+
+    graph: Graph
+    captured: list[Tracer]
+    signatures: list[Signature]  # of the results
+    structure: tree.TreeDef
+
+    def replay(self, *arguments: Tensor) -> list[Tensor]:
+        return replay(self.graph, [*arguments, *self.captured])
+
+    def describe(self) -> str:
+        return describe(self.structure, self.signatures)
+
+
+def trace_tree(
+    function: Callable[..., Any],
+    signatures: Sequence[Signature],
+    structure: tree.TreeDef,
+    name: str | None = None,
+    known_values: Sequence[Operand] = (),
+    derivatives: int = 0,
+) -> TracedFunction:
+    """`structure` is that of the tuple of arguments."""
+    name, results = name or name_of(function), []
+
+    def flat(*leaves: Tensor) -> list[Tensor]:
+        results.append(flatten(function(*structure.unflatten(leaves)), f"The result of {name}()"))
+        return results[0].leaves
+
+    graph, captured = trace_function(flat, signatures, name, known_values, derivatives)
+    return TracedFunction(graph, captured, results[0].signatures, results[0].structure)

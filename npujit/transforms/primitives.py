@@ -1,0 +1,93 @@
+"""Shorthands for rules. Each records the fewest primitives that it can, and checks nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.lowering import ops
+from npujit.runtime.dtypes import DType, Shape, TensorType
+from npujit.tracing.bind import bind, tensor
+from npujit.tracing.tensor import Tensor
+
+
+def scalar(value: float, dtype: DType) -> Tensor:
+    return tensor(np.asarray(value, dtype))
+
+
+def full(type: TensorType, value: float) -> Tensor:
+    return broadcast(scalar(value, type.dtype), type.shape)
+
+
+def zeros(type: TensorType) -> Tensor:
+    return full(type, 0)
+
+
+def positions(shape: Shape, axis: int) -> Tensor:
+    """Each element's index along `axis`."""
+    line = bind(ops.iota, length=shape[axis])
+    return broadcast(reshape(line, (shape[axis], *[1] * (len(shape) - axis - 1))), shape)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else bind(ops.cast, x, dtype=dtype)
+
+
+def where(condition: Any, yes: Tensor | float, no: Tensor | float) -> Tensor:
+    """One of the choices may be a number."""
+    type = next(x.type for x in (yes, no) if isinstance(x, Tensor))
+    choices = (x if isinstance(x, Tensor) else full(type, x) for x in (yes, no))
+    return bind(ops.select, broadcast(condition, type.shape), *choices)
+
+
+def total(x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes = tuple(axes)
+    return bind(ops.reduce_sum, x, axes=axes) if axes else x
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else bind(ops.broadcast, x, shape=shape)
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if x.shape == tuple(shape) else bind(ops.reshape, x, shape=tuple(shape))
+
+
+def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x if [*axes] == sorted(axes) else bind(ops.transpose, x, axes=tuple(axes))
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    axes = [*range(x.ndim)]
+    axes.insert(destination % x.ndim, axes.pop(source))
+    return transpose(x, axes)
+
+
+def matrix_transpose(x: Tensor) -> Tensor:
+    return move_axis(x, -1, -2)
+
+
+def take(x: Tensor, taken: Mapping[int, range]) -> Tensor:
+    """A slice, with the positions given by axis."""
+    whole = tuple(map(range, x.shape))
+    ranges = tuple(taken.get(axis, every) for axis, every in enumerate(whole))
+    return x if ranges == whole else bind(ops.strided_slice, x, ranges=ranges)
+
+
+def flip(x: Tensor, *axes: int) -> Tensor:
+    return take(x, {axis: range(x.shape[axis])[::-1] for axis in axes})
+
+
+def pad(x: Tensor, widths: Mapping[int, tuple[int, int]], fill: float = 0) -> Tensor:
+    """`widths` is by axis."""
+    pairs = tuple(widths.get(axis, (0, 0)) for axis in range(x.ndim))
+    return bind(ops.pad, x, scalar(fill, x.dtype), widths=pairs) if any(map(any, pairs)) else x
+
+
+def shift(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
+    """Moves elements `steps` places up the axis, or down if that is negative."""
+    length = x.shape[axis]
+    before, after = min(max(steps, 0), length), min(max(-steps, 0), length)
+    return pad(take(x, {axis: range(after, length - before)}), {axis: (before, after)}, fill)

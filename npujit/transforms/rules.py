@@ -1,0 +1,70 @@
+"""The rule tables, and what rules take and return. Rules are written with ordinary ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from npujit.lowering import ops
+from npujit.lowering.graph.nodes import Op
+from npujit.runtime.dtypes import Shape, TensorType
+from npujit.tracing.tensor import Tensor
+from npujit.transforms.primitives import broadcast, zeros
+
+
+class Patch(NamedTuple):
+    """A cotangent that is zero outside a part. Adding it to a total touches only that part."""
+
+    add_to: Callable[[Tensor], Tensor]
+    alone: Callable[[], Tensor] | None = None  # where that is cheaper than adding it to zeros
+
+
+Cotangent: TypeAlias = Tensor | Patch
+
+
+def added(total: Tensor | None, part: Cotangent, type: TensorType) -> Tensor:
+    if not isinstance(part, Patch):
+        return part if total is None else total + part
+    if total is None:
+        return part.alone() if part.alone else part.add_to(zeros(type))
+    return part.add_to(total)
+
+
+class Mapped(NamedTuple):
+    """A value under vmap. If it is batched, axis 0 runs over the `size` examples."""
+
+    value: Tensor
+    is_batched: bool
+    size: int
+
+    @property
+    def shape(self) -> Shape:
+        """That of one example."""
+        return self.value.shape[self.is_batched :]
+
+    def spread(self) -> Tensor:
+        """The value with a batch axis, whether or not it differs between examples."""
+        return broadcast(self.value, (self.size, *self.shape))
+
+
+# rule(cotangent, result, *operands, **attrs) gives the operands' cotangents. It may leave off
+# those of trailing integer operands, and what nobody needs is pruned. jvp is derived from it.
+VJP: dict[Op, Callable[..., Sequence[Cotangent | None]]] = {}
+
+# By op type, for named ops whose bodies have a wasteful or overflowing derivative. These rules get
+# no attributes, and return one named op.
+NAMED_VJP: dict[str, Callable[..., Sequence[Cotangent | None]]] = {}
+
+# Their results are not floats, or are constant between steps.
+NO_DERIVATIVE = frozenset(
+    [
+        *(ops.sign, ops.floor, ops.ceil, ops.trunc, ops.rint, ops.floor_divide),
+        *(ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal),
+        *(ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.invert),
+        *(ops.left_shift, ops.right_shift, ops.bitcast, ops.argsort, ops.stop_gradient),
+    ]
+)
+
+# rule(*operands, **attrs) takes `Mapped` values, of which one at least is batched, and gives the
+# result with the batch on axis 0. Elementwise ops need none.
+BATCHING: dict[Op, Callable[..., Tensor]] = {}

@@ -1,0 +1,116 @@
+"""vmap."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit import tree
+from npujit.runtime.dtypes import TensorType
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.tracing import promotion
+from npujit.tracing.bind import Signature, tensor
+from npujit.tracing.tensor import Tensor
+from npujit.transforms.batching import replay_batched
+from npujit.transforms.functions import flatten, is_none, name_of, require_callable, trace_tree
+from npujit.transforms.primitives import move_axis
+from npujit.transforms.rules import Mapped
+from npujit.transforms.staging import at_users_line, staged
+
+
+def _axis_of_each_leaf(name: str, axes: Any, values: Any, of_what: str) -> list[int | None]:
+    """`axes` is a prefix of the tree `values`: each of its entries holds for a whole subtree."""
+    entries, structure = tree.flatten(axes, is_none)
+    try:
+        subtrees = structure.flatten_up_to(values)
+    except ArgumentError:
+        raise ArgumentError(
+            f"vmap: {name}={axes} does not fit {of_what}, {tree.structure(values)}. Give an int, "
+            "None, or the same nesting with an int or None for each part."
+        ) from None
+    return [axis for axis, part in zip(entries, subtrees, strict=True) for _ in tree.leaves(part)]
+
+
+def _batch_size(arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | None) -> int:
+    sizes = {x.shape[axis] for x, axis in zip(arrays, axes, strict=True)} | {axis_size}
+    found = [size for size in sizes if size is not None]
+    if not found:
+        raise ArgumentError("vmap needs an array to map over, or axis_size. All in_axes are None.")
+    if len(found) > 1:
+        parts = [f"axis {axis} of {x.type}" for x, axis in zip(arrays, axes, strict=True)]
+        parts += [] if axis_size is None else [f"axis_size={axis_size}"]
+        raise ShapeError(
+            f"vmap needs mapped axes of one length, and got {', '.join(dict.fromkeys(parts))}. "
+            "Give in_axes None for an argument that all examples share."
+        )
+    return found[0]
+
+
+def _in_axis(x: Tensor, axis: int) -> int:
+    if not x.shape:
+        raise ShapeError(f"vmap cannot map over the scalar {x.type}. Give in_axes None for it.")
+    return promotion.normalise_axis("vmap's in_axes", axis, x.ndim)
+
+
+def _placed(result: Mapped, axis: int | None) -> Tensor:
+    if axis is not None:
+        axis = promotion.normalise_axis("vmap's out_axes", axis, len(result.shape) + 1)
+        return move_axis(result.spread(), 0, axis)
+    if result.is_batched:
+        raise ArgumentError(
+            "vmap: out_axes is None for a result that differs between examples. Give it an axis."
+        )
+    return result.value
+
+
+def _shared(leaf: Any) -> Any:
+    """A NumPy array that is not mapped is still traced, so that mapped values can index it."""
+    is_numeric = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
+    return tensor(promotion.operand(leaf)) if is_numeric else leaf
+
+
+def vmap(
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
+    """Maps `fun` over an axis of its arguments. Keyword arguments are mapped over axis 0."""
+    require_callable("vmap", fun)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    for axis in tree.leaves((in_axes, out_axes)):
+        if not isinstance(axis, int | np.integer):
+            raise ArgumentTypeError(f"vmap's in_axes and out_axes hold ints or None, not {axis!r}.")
+
+    def run(leaves: list[Any], axes: list[int | None], structure: tree.TreeDef, mapped: Any) -> Any:
+        arrays = flatten(mapped, "Mapped arguments").leaves
+        numbers = [*map(_in_axis, arrays, [axis for axis in axes if axis is not None])]
+        size = _batch_size(arrays, numbers, axis_size)
+        arrays = [move_axis(x, axis, 0) for x, axis in zip(arrays, numbers, strict=True)]
+
+        def one(*example: Tensor) -> Any:
+            given, pairs = iter(example), zip(leaves, axes, strict=True)
+            args, kwargs = structure.unflatten(
+                _shared(leaf) if axis is None else next(given) for leaf, axis in pairs
+            )
+            return fun(*args, **kwargs)
+
+        signatures = [Signature(TensorType(x.shape[1:], x.dtype)) for x in arrays]
+        traced = trace_tree(one, signatures, tree.structure(arrays), name_of(fun))
+        inputs = [Mapped(x, True, size) for x in arrays]
+        inputs += [Mapped(x, False, size) for x in traced.captured]
+        results = replay_batched(traced.graph, inputs, size)
+        outline = traced.structure.unflatten(range(len(results)))
+        places = _axis_of_each_leaf("out_axes", out_axes, outline, "the result")
+        return traced.structure.unflatten(map(_placed, results, places))
+
+    @functools.wraps(fun, updated=())
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = tree.flatten((args, kwargs))
+        with at_users_line():
+            axes = _axis_of_each_leaf("in_axes", in_axes, args, "the arguments")
+        axes += [0] * (len(leaves) - len(axes))
+        mapped = [leaf for leaf, axis in zip(leaves, axes, strict=True) if axis is not None]
+        return staged("vmap", functools.partial(run, leaves, axes, structure), mapped)
+
+    return wrapped

@@ -1,0 +1,174 @@
+"""The vjp rules of ops that compute. `g` is the cotangent of the result `y`."""
+
+from __future__ import annotations
+
+import math
+
+from npujit.lowering import ops
+from npujit.runtime.dtypes import INT64, Shape
+from npujit.tracing.bind import bind, named_op
+from npujit.tracing.tensor import Tensor
+from npujit.transforms.primitives import (
+    broadcast,
+    cast,
+    flip,
+    matrix_transpose,
+    positions,
+    reshape,
+    shift,
+    total,
+    transpose,
+    where,
+)
+from npujit.transforms.rules import NAMED_VJP, VJP
+
+
+def _power(g: Tensor, y: Tensor, x: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
+    """x**0 and 0**y are constant, where the formulas alone would give 0 * inf."""
+    lowered = where(exponent == 0, 0, exponent - 1)
+    return g * (exponent * x**lowered), g * (y * bind(ops.log, where(x == 0, 1, x)))
+
+
+def _extreme(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """A tie shares the cotangent evenly."""
+    share = where(a == b, g * 0.5, g)
+    return where(a == y, share, 0), where(b == y, share, 0)
+
+
+def _arctan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    scale = g / (a * a + b * b)
+    return scale * b, -scale * a
+
+
+def _hypot(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    length = where(y == 0, 1, y)
+    return g * (a / length), g * (b / length)
+
+
+def _copysign(g: Tensor, y: Tensor, x: Tensor, sign: Tensor) -> tuple[Tensor, None]:
+    return where(x == y, g, -g), None
+
+
+def _root(x: Tensor) -> Tensor:
+    return bind(ops.sqrt, x)
+
+
+VJP |= {
+    ops.add: lambda g, y, a, b: (g, g),
+    ops.subtract: lambda g, y, a, b: (g, -g),
+    ops.multiply: lambda g, y, a, b: (g * b, g * a),
+    ops.divide: lambda g, y, a, b: (g / b, -(g / b) * y),
+    ops.remainder: lambda g, y, a, b: (g, -g * (a // b)),
+    ops.fmod: lambda g, y, a, b: (g, -g * bind(ops.rint, (a - y) / b)),
+    ops.power: _power,
+    ops.maximum: _extreme,
+    ops.minimum: _extreme,
+    ops.copysign: _copysign,
+    ops.arctan2: _arctan2,
+    ops.hypot: _hypot,
+    ops.select: lambda g, y, condition, a, b: (
+        None,
+        where(condition, g, 0),
+        where(condition, 0, g),
+    ),
+    ops.negative: lambda g, y, x: [-g],
+    ops.absolute: lambda g, y, x: [where(x >= 0, g, -g)],
+    ops.square: lambda g, y, x: [g * (2 * x)],
+    ops.sqrt: lambda g, y, x: [g * (0.5 / y)],
+    ops.exp: lambda g, y, x: [g * y],
+    ops.expm1: lambda g, y, x: [g * (y + 1)],
+    ops.log: lambda g, y, x: [g / x],
+    ops.log1p: lambda g, y, x: [g / (x + 1)],
+    ops.log2: lambda g, y, x: [g / (x * math.log(2))],
+    ops.log10: lambda g, y, x: [g / (x * math.log(10))],
+    ops.erf: lambda g, y, x: [g * (2 / math.sqrt(math.pi) * bind(ops.exp, -(x * x)))],
+    ops.sin: lambda g, y, x: [g * bind(ops.cos, x)],
+    ops.cos: lambda g, y, x: [-g * bind(ops.sin, x)],
+    ops.tan: lambda g, y, x: [g * (1 + y * y)],
+    ops.arcsin: lambda g, y, x: [g / _root((1 - x) * (1 + x))],
+    ops.arccos: lambda g, y, x: [-g / _root((1 - x) * (1 + x))],
+    ops.arctan: lambda g, y, x: [g / (1 + x * x)],
+    ops.sinh: lambda g, y, x: [g * bind(ops.cosh, x)],
+    ops.cosh: lambda g, y, x: [g * bind(ops.sinh, x)],
+    ops.tanh: lambda g, y, x: [g * ((1 - y) * (1 + y))],
+    ops.arcsinh: lambda g, y, x: [g / bind(ops.cosh, y)],
+    ops.arccosh: lambda g, y, x: [g / (_root(x - 1) * _root(x + 1))],
+    ops.arctanh: lambda g, y, x: [g / ((1 - x) * (1 + x))],
+    ops.cast: lambda g, y, x, dtype: [cast(g, x.dtype)],
+    ops.round_mantissa: lambda g, y, x, bits: [g],
+}
+
+
+def _over(reduced: Tensor, x: Tensor, axes: Shape) -> Tensor:
+    """Repeats a reduction's result along the axes that `x` lost."""
+    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+    return broadcast(reshape(reduced, kept), x.shape)
+
+
+def _reduce_extreme(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
+    """Ties share the cotangent evenly."""
+    is_extreme = x == _over(y, x, axes)
+    ties = cast(total(cast(is_extreme, INT64), axes), g.dtype)
+    return [where(is_extreme, _over(g / ties, x, axes), 0)]
+
+
+def _products_before(x: Tensor, axis: int) -> Tensor:
+    return bind(ops.cumulative, shift(x, axis, 1, fill=1), axis=axis, combine="multiply")
+
+
+def _reduce_prod(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
+    """Multiplies the other factors out, since dividing `y` by `x` fails at zeros."""
+    order = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
+    moved = transpose(x, order)
+    factors = reshape(moved, (math.prod(moved.shape[: len(axes)]), *y.shape))
+    others = _products_before(factors, 0) * flip(_products_before(flip(factors, 0), 0), 0)
+    return [transpose(reshape(others * g, moved.shape), [*map(order.index, range(x.ndim))])]
+
+
+def _discounted_sums(g: Tensor, factors: Tensor, axis: int) -> Tensor:
+    """Solves s[i] = g[i] + factors[i + 1] * s[i + 1], doubling the reach at each round."""
+    factors, reach = shift(factors, axis, -1, fill=0), 1
+    while reach < g.shape[axis]:
+        g = g + factors * shift(g, axis, -reach, fill=0)
+        factors, reach = factors * shift(factors, axis, -reach, fill=0), 2 * reach
+    return g
+
+
+def _cumulative(g: Tensor, y: Tensor, x: Tensor, axis: int, combine: str) -> list[Tensor]:
+    if combine == "add":
+        return [flip(bind(ops.cumulative, flip(g, axis), axis=axis, combine="add"), axis)]
+    if combine == "multiply":
+        return [shift(y, axis, 1, fill=1) * _discounted_sums(g, x, axis)]
+    is_record = (y != shift(y, axis, 1, fill=0)) | (positions(x.shape, axis) == 0)
+    return [where(is_record, _discounted_sums(g, cast(~is_record, g.dtype), axis), 0)]
+
+
+def _matmul(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    left = bind(ops.matmul, g, matrix_transpose(b))
+    if b.ndim == 2:  # shared by every row, so one tall product sums over them all
+        rows = math.prod(a.shape[:-1])
+        a, g = (reshape(x, (rows, x.shape[-1])) for x in (a, g))
+    return left, bind(ops.matmul, matrix_transpose(a), g)
+
+
+VJP |= {
+    ops.reduce_sum: lambda g, y, x, axes: [_over(g, x, axes)],
+    ops.reduce_prod: _reduce_prod,
+    ops.reduce_max: _reduce_extreme,
+    ops.reduce_min: _reduce_extreme,
+    ops.cumulative: _cumulative,
+    ops.matmul: _matmul,
+}
+
+
+def _swish_gradient(g: Tensor, x: Tensor) -> Tensor:
+    gate = named_op("Sigmoid", lambda x: 1 / (1 + bind(ops.exp, -x)), x)
+    return g * (gate * (1 + x * (1 - gate)))
+
+
+# Through their bodies, Relu would get 0.5 at zero, and the others 0 * inf where exp(-x) overflows.
+NAMED_VJP |= {
+    "Relu": lambda g, y, x: [named_op("ReluGrad", lambda g, y: where(y > 0, g, 0), g, y)],
+    "Sigmoid": lambda g, y, x: [named_op("SigmoidGrad", lambda g, y: g * (y * (1 - y)), g, y)],
+    "Swish": lambda g, y, x: [named_op("SwishGrad", _swish_gradient, g, x)],
+}
