@@ -1,0 +1,10 @@
+import pytest
+
+from npujit.runtime import chips
+from npujit.runtime.devices import Device
+
+
+@pytest.fixture
+def device_with():
+    """Makes a device that holds the named chip. NPUJIT_SOC is read only once a process."""
+    return lambda name: Device(chips.ascend_chip(name), 0, 0, 2**30)

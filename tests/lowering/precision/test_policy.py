@@ -1,0 +1,118 @@
+import copy
+import dataclasses
+import json
+import os
+import pathlib
+import pickle
+
+import pytest
+
+import npujit
+from npujit import Policy
+from npujit.errors import ArgumentError, ArgumentTypeError
+from tests.support import run_python
+
+VERSION_1 = pathlib.Path(__file__).parent / "fixtures" / "policy_v1.json"
+FULL = Policy(
+    "allow_mix_precision",
+    matmul_allow_hf32=True,
+    conv_allow_hf32=False,
+    matmul_allow_tf32=True,
+    conv_allow_tf32=False,
+    overflow="saturate",
+    keep_dtype=["block3/Softmax_1", "OpType::Exp"],
+    modify_mixlist={"black-list": {"to-add": ["Tanh"], "to-remove": ["Log"]}},
+    op_precision_mode={
+        "Gelu": "high_performance",
+        "ByNodeName": {"MatMul_2": "enable_float_32_execution"},
+    },
+)
+
+
+def test_defaults():
+    assert dataclasses.astuple(Policy()) == (
+        ("must_keep_origin_dtype", False, True, False, True, None, (), None, None)
+    )
+
+
+def test_a_policy_is_a_frozen_value():
+    copies = [dataclasses.replace(FULL), copy.deepcopy(FULL), pickle.loads(pickle.dumps(FULL))]
+    assert {FULL, *copies} == {FULL} != {Policy()}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        FULL.overflow = None
+    with pytest.raises(TypeError):
+        FULL.modify_mixlist["white-list"] = {}
+
+
+def test_a_pickled_policy_hashes_right_in_another_process():
+    run_python(f"""
+        import pickle, npujit
+        assert pickle.loads({pickle.dumps(FULL)}) in {{npujit.Policy.load({str(VERSION_1)!r})}}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("fields", "error", "message"),
+    [
+        ({"precision_mode": "half"}, ArgumentError, "'half'.*force_fp16"),
+        ({"precision_mode": ["fp16"]}, ArgumentError, "precision_mode"),
+        ({"overflow": "wrap"}, ArgumentError, "inf_nan, saturate"),
+        ({"matmul_allow_hf32": "yes"}, ArgumentTypeError, "True or False"),
+        ({"allow_hf32": True}, ArgumentTypeError, "no field 'allow_hf32'.*matmul_allow_hf32"),
+        ({"keep_dtype": 3}, ArgumentTypeError, "path or a sequence"),
+        ({"keep_dtype": [3]}, ArgumentTypeError, "strings"),
+        ({"keep_dtype": "Exp_1"}, ArgumentError, "no file 'Exp_1'.*read as a path"),
+        ({"modify_mixlist": ["Exp"]}, ArgumentTypeError, "path or a dict"),
+        ({"op_precision_mode": {"ByType": {}}}, ArgumentError, "not a section"),
+    ],
+)
+def test_bad_fields(fields, error, message):
+    with pytest.raises(error, match=message):
+        npujit.precision(**fields)
+
+
+def test_version_1_loads_whole():
+    assert Policy.load(VERSION_1) == FULL
+
+
+@pytest.mark.parametrize("policy", [Policy(), FULL, Policy(keep_dtype=['a "b"\\', "层/Exp_1"])])
+def test_save_and_load(policy, tmp_path):
+    policy.save(tmp_path / "policy.json")
+    assert Policy.load(str(tmp_path / "policy.json")) == policy
+
+
+def test_files_are_read_at_once_and_saved_by_content(tmp_path):
+    (tmp_path / "keep.cfg").write_text("Exp_1\n")
+    policy = Policy(keep_dtype=tmp_path / "keep.cfg")
+    (tmp_path / "keep.cfg").unlink()
+    policy.save(tmp_path / "policy.json")
+    assert Policy.load(tmp_path / "policy.json").keep_dtype == ("Exp_1",)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    FULL.save(path := tmp_path / "policy.json")
+    monkeypatch.setattr(os, "replace", fail)
+    with pytest.raises(ArgumentError, match="No space left"):
+        Policy().save(path)
+    assert [*tmp_path.iterdir()] == [path]
+    assert Policy.load(path) == FULL
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": None}, "not written by Policy.save"),
+        ({"version": 2}, "version 2.*Upgrade"),
+        ({"keep_dtype": str(VERSION_1)}, "not a path"),
+        ({"overflow": 3}, "not a valid policy"),
+        ({"policy": "fp16"}, "no field 'policy'"),
+    ],
+)
+def test_a_damaged_file_is_refused(change, message, tmp_path):
+    path = tmp_path / "policy.json"
+    path.write_text(json.dumps(json.loads(VERSION_1.read_text()) | change))
+    with pytest.raises(ArgumentError, match=message):
+        Policy.load(path)
