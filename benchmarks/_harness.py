@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from npujit.runtime.native.workers import usable_cores
 
 THREADS = usable_cores()
 _TURN_SECONDS = 0.05
-_SETTLE_SECONDS = 0.15  # OpenBLAS's threads spin for over 0.1 s after a call
 
 Contestants = Mapping[str, Callable[[], object]]
 
@@ -32,9 +31,7 @@ class Row:
         return not too_low and (self.at_most is None or self.value <= self.at_most)
 
 
-def race(
-    contestants: Contestants, rounds: int = 9, settle: float = _SETTLE_SECONDS
-) -> dict[str, float]:
+def race(contestants: Contestants, rounds: int = 9) -> dict[str, float]:
     """The median seconds a call of each contestant. Each must wait for its own result."""
     repeats = {}
     for name, call in contestants.items():
@@ -43,10 +40,19 @@ def race(
     samples: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, call in contestants.items():
-            time.sleep(settle)  # until the last contestant's threads are asleep
+            _wait_for_quiet()
             _time(call, -(-repeats[name] // 2))
             samples[name].append(_time(call, repeats[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def _wait_for_quiet() -> None:
+    """Thread pools spin after a call, some for over 0.1 s, and would slow the next contestant."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.001:
+            return
 
 
 def _time(call: Callable[[], object], repeats: int) -> float:
@@ -64,3 +70,15 @@ def against(name: str, peer: str, seconds: Mapping[str, float], at_least: float 
     """The peer's time over npujit's: above 1, npujit is faster."""
     ratio = seconds[peer] / seconds["npujit"]
     return Row(f"{name}: {peer} / npujit", ratio, at_least, detail=describe(seconds))
+
+
+def against_best(name: str, seconds: Mapping[str, float], at_least: float | None) -> Row:
+    best = min(seconds.keys() - {"npujit"}, key=lambda peer: seconds[peer])
+    return against(name, best, seconds, at_least)
+
+
+def mean_against(
+    name: str, peer: str, races: Iterable[Mapping[str, float]], at_least: float
+) -> Row:
+    ratio = statistics.geometric_mean(seconds[peer] / seconds["npujit"] for seconds in races)
+    return Row(f"{name}, geometric mean: {peer} / npujit", ratio, at_least)
