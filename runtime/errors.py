@@ -90,6 +90,18 @@ class UnsupportedError(NpujitError, NotImplementedError, TypeError):
     """A function, argument or feature that npujit cannot compile."""
 
 
+class ModelError(NpujitError, ValueError):
+    """A model file is damaged, of another kind, or past a limit."""
+
+
+class ModelNotFoundError(NpujitError, FileNotFoundError):
+    """There is no model file at a path."""
+
+
+class FileError(NpujitError, OSError):
+    """A file cannot be read or written."""
+
+
 class CompileError(NpujitError, RuntimeError):
     """Generated code could not be built or loaded."""
 
@@ -118,7 +130,7 @@ class CancelledError(NpujitError, RuntimeError):
 
 
 class ProfilerError(NpujitError, RuntimeError):
-    """A profile cannot be started, read or written."""
+    """A profile is opened inside another, or read before it is finished."""
 
 
 ACL_INVALID_PARAMETER = 107000

@@ -86,8 +86,17 @@ def assembly(text: str, target: Target) -> str:
     return str(_emit(text, target, "emit_assembly"))
 
 
+def _key(text: str, target: Target) -> str:
+    return object_cache.key(text, repr(target), platform.system(), repr(llvm().llvm_version_info))
+
+
+def is_cached(text: str, target: Target) -> bool:
+    with lock:
+        return object_cache.read(_key(text, target)) is not None
+
+
 def object_code(text: str, target: Target) -> ObjectCode:
-    key = object_cache.key(text, repr(target), platform.system(), repr(llvm().llvm_version_info))
+    key = _key(text, target)
     with lock:
         code = object_cache.read(key)
         if code is not None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from npujit.runtime import mstx, stream
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ProfilerError, warn
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, FileError, ProfilerError, warn
 from npujit.runtime.profiler import recording, sheets, summary, trace_view
 from npujit.runtime.profiler.timeline import Timeline
 
@@ -112,7 +112,7 @@ class profile:
         try:
             yield
         except OSError as error:
-            raise ProfilerError(
+            raise FileError(
                 f"The profile cannot be written to {self.directory}: {error.strerror}. "
                 "Name a folder that you can write to."
             ) from None

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npujit.runtime import clock
 from npujit.runtime.devices import Device
@@ -33,7 +33,7 @@ class Lane(NamedTuple):
 class HostSpan:
     name: str
     category: str  # "cpu_op" for a call, "compile" or "copy"
-    details: Mapping[str, object]
+    details: Mapping[str, Any]
     thread: int = field(default_factory=threading.get_native_id)
     start: int = field(default_factory=clock.now)
     end: int = 0
@@ -99,7 +99,7 @@ class Recording:
         return domain not in self._excluded and (self._domains is None or domain in self._domains)
 
     @contextlib.contextmanager
-    def span(self, name: str, category: str, details: Mapping[str, object]) -> Iterator[HostSpan]:
+    def span(self, name: str, category: str, details: Mapping[str, Any]) -> Iterator[HostSpan]:
         span = HostSpan(name, category, details)
         try:
             yield span
@@ -143,8 +143,19 @@ def switch_to(recording: Recording | None) -> None:
     current = recording
 
 
+@contextlib.contextmanager
+def diverted_to(recording: Recording | None) -> Iterator[None]:
+    """An open profile misses the block, and then goes on."""
+    before = current
+    switch_to(recording)
+    try:
+        yield
+    finally:
+        switch_to(before)
+
+
 def span(
-    name: str, category: str, details: Mapping[str, object]
+    name: str, category: str, details: Mapping[str, Any]
 ) -> contextlib.AbstractContextManager[object]:
     """Records the block, if a profile is open."""
     recording = current
