@@ -8,18 +8,20 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from npujit import tree
-from npujit.dispatch.function import Call
+from npujit.dispatch import guards
+from npujit.dispatch.arguments import Call
+from npujit.dispatch.function import Function
 from npujit.dispatch.program import Program
+from npujit.dispatch.recompiles import RecompileWatch
 from npujit.lowering import pipeline
 from npujit.lowering.options import Options
-from npujit.runtime import clock, memory
-from npujit.runtime.errors import warn
+from npujit.runtime import memory
 from npujit.runtime.native import object_cache, toolchain
-from npujit.runtime.profiler import recording
 
-MOST_PROGRAMS = 256  # the least recently compiled is dropped
-_MOST_SHORTCUTS = 8 * MOST_PROGRAMS
+MOST_VARIANTS = 256  # the oldest that is not in recent use is dropped
+_MOST_PROGRAMS = 32  # of one variant, which differ in their options
+_MOST_SHORTCUTS = 256
+_MOST_GUARDS = 8  # failing one takes about a fiftieth of the time of inspecting a call
 
 
 class CacheInfo(NamedTuple):
@@ -29,67 +31,66 @@ class CacheInfo(NamedTuple):
     currsize: int
 
 
-class ProgramCache:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._lock = threading.RLock()
-        self.clear()
-        _caches.add(self)
+class Variant:
+    """The calls that trace alike."""
 
-    def clear(self) -> None:
-        self._programs: dict[tuple[Hashable, Options], Program] = {}
-        # In front of `_programs`, keyed on what is quick to hash and needs no resolving.
+    def __init__(self, call: Call) -> None:
+        self.guard = guards.write(call)
+        self.programs: dict[Options, Program] = {}
+        # In front of `programs`, keyed on what is quick to hash and needs no resolving.
         self.shortcuts: dict[Hashable, Program] = {}
-        self.hits = self._misses = self._compiles = 0
-        self._has_warned = False
-
-    def info(self) -> CacheInfo:
-        return CacheInfo(self.hits, self._misses, self._compiles, len(self._programs))
-
-    def program(
-        self,
-        call: Call,
-        options: Options,
-        lower: Callable[[], tuple[pipeline.Lowering, tree.TreeDef]],
-    ) -> Program:
-        """Compiles it if it is new. Other threads that want it wait."""
-        with self._lock:
-            if program := self._programs.get((call.key, options)):
-                self.hits += 1
-                return program
-            self._misses += 1
-            started = clock.now()
-            with recording.span(f"compile {self._name}", "compile", {}):
-                lowering, structure = lower()
-                executable, was_compiled = lowering.executable()
-            program = Program(self._name, call, executable, structure, clock.now() - started)
-            self._compiles += was_compiled
-            self._programs[call.key, options] = program
-            if len(self._programs) > MOST_PROGRAMS:
-                self._drop_oldest(call)
-            return program
 
     def add_shortcut(self, shortcut: Hashable, program: Program) -> None:
         if len(self.shortcuts) >= _MOST_SHORTCUTS:
             self.shortcuts.clear()
         self.shortcuts[shortcut] = program
 
-    def _drop_oldest(self, newest: Call) -> None:
-        oldest = self._programs.pop(next(iter(self._programs))).call
-        self.shortcuts.clear()
-        if not self._has_warned:
-            self._has_warned = True
-            before, now = oldest.describe(), newest.describe()
-            changes = [
-                f"argument {place} was {before.get(place, 'absent')} and is now {value}"
-                for place, value in now.items()
-                if before.get(place) != value
-            ]
-            warn(
-                f"{self._name} has been compiled over {MOST_PROGRAMS} times, so old programs are "
-                f"dropped: {'; '.join(changes) or 'a static object or a setting keeps changing'}. "
-                "Pad arrays to a few shapes, and make static only what takes few values."
-            )
+
+class ProgramCache:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._lock = threading.RLock()
+        self.clear()
+        _caches.add(self)
+
+    def clear(self) -> None:
+        self._variants: dict[Hashable, Variant] = {}
+        self.recent: tuple[Variant, ...] = ()  # whose guards a call tries first
+        self.recompiles = RecompileWatch(self._function)
+        self.hits = self._misses = self._compiles = 0
+
+    def info(self) -> CacheInfo:
+        size = sum(len(variant.programs) for variant in [*self._variants.values()])
+        return CacheInfo(self.hits, self._misses, self._compiles, size)
+
+    def find(self, call: Call) -> Variant | None:
+        """It takes no lock, so that a cached call never waits for another thread's compile."""
+        variant = self._variants.get(call.key)
+        if variant and variant not in self.recent:
+            self.recent = (variant, *self.recent[: _MOST_GUARDS - 1])
+        return variant
+
+    def program(
+        self, call: Call, options: Options, compile: Callable[[], Program]
+    ) -> tuple[Program, bool]:
+        """Also says whether it is new. Other threads that want a new one wait for it."""
+        with self._lock:
+            variant = self._variants.get(call.key) or Variant(call)
+            if program := variant.programs.get(options):
+                self.hits += 1
+                return program, False
+            self._misses += 1
+            program = variant.programs[options] = compile()
+            self._compiles += program.was_compiled
+            self._variants[call.key] = variant
+            if len(variant.programs) > _MOST_PROGRAMS:
+                del variant.programs[next(iter(variant.programs))]
+                variant.shortcuts.clear()
+            if len(self._variants) > MOST_VARIANTS:
+                del self._variants[
+                    next(k for k, v in self._variants.items() if v not in self.recent)
+                ]
+            return program, True
 
 
 _caches: weakref.WeakSet[ProgramCache] = weakref.WeakSet()

@@ -1,47 +1,23 @@
-"""The user's function: how a call of it is keyed, and how it is traced."""
+"""The user's function: which of its arguments are static, and how it is traced."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from npujit import tree
-from npujit.dispatch.arguments import gather, signature
-from npujit.dispatch.statics import Statics, static_key
+from npujit.dispatch import arguments
+from npujit.dispatch.arguments import Call, Inputs
+from npujit.dispatch.statics import Statics
 from npujit.lowering.graph.nodes import Graph
-from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError
 from npujit.tracing import promotion, surroundings
-from npujit.tracing.array import Array
-from npujit.tracing.bind import Operand, Signature, tensor, trace_function
+from npujit.tracing.bind import Operand, tensor, trace_function
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace
-
-
-class Call(NamedTuple):
-    """A call without its arrays."""
-
-    key: Hashable  # equal for calls that trace alike
-    structure: tree.TreeDef  # of (args, kwargs), with None in place of static ones
-    signatures: list[Signature]
-    static: dict[Any, Any]  # by position or name
-
-    def describe(self) -> dict[Any, str]:
-        """Each argument, by position or name."""
-        args, kwargs = self.structure.unflatten(_Described(each) for each in self.signatures)
-        values = dict(enumerate(args)) | kwargs | self.static
-        return {place: f"{value!r:.200}" for place, value in values.items()}
-
-
-class _Described:
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
-
-    def __repr__(self) -> str:
-        return f"{'weak ' * self._signature.is_weak}{self._signature.type}"
 
 
 class Function:
@@ -49,31 +25,9 @@ class Function:
         self.python, self.statics = python, statics
         self.name: str = getattr(python, "__name__", type(python).__name__)
 
-    def gather(
-        self,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        key: list[Any],
-        buffers: list[NDArray],
-        arrays: list[Array],
-    ) -> None:
-        """`arguments.gather`, for a call that may have keywords and static arguments."""
-        if self.statics:
-            args, kwargs, static = self.statics.split(args, kwargs)
-            key += map(static_key, static.values())
-        gather(args, key, buffers, arrays)
-        if kwargs:
-            key.append("keywords")
-            gather([kwargs], key, buffers, arrays)
-
-    def inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, list[Array]]:
-        key: list[Any] = []
-        buffers: list[NDArray] = []
-        arrays: list[Array] = []
-        self.gather(args, kwargs, key, buffers, arrays)
+    def inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
         args, kwargs, static = self._split(args, kwargs)
-        leaves, structure = tree.flatten((args, kwargs))
-        return Call(tuple(key), structure, [*map(signature, leaves, buffers)], static), arrays
+        return arguments.inspect((tuple(args), kwargs), static)
 
     def trace(self, call: Call) -> tuple[Graph, tree.TreeDef]:
         """The graph, and the nesting of its results."""

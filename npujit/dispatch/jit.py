@@ -12,9 +12,9 @@ from typing import Any, overload
 
 from npujit import tree
 from npujit.dispatch import settings
-from npujit.dispatch.arguments import gather, take_apart
+from npujit.dispatch.arguments import Call
 from npujit.dispatch.cache import CacheInfo, ProgramCache, clear_caches
-from npujit.dispatch.function import Call, Function
+from npujit.dispatch.function import Function
 from npujit.dispatch.lowered import Compiled, Lowered, Staged
 from npujit.dispatch.placement import choose_device
 from npujit.dispatch.program import Program
@@ -24,10 +24,8 @@ from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import devices
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentTypeError, NpujitError
+from npujit.runtime.errors import ArgumentTypeError, NpujitError, warn
 from npujit.tracing import surroundings
-from npujit.tracing.array import Array
 from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.trace import active_trace
 
@@ -39,51 +37,60 @@ _is_disabled = contextvars.ContextVar("npujit_disabled", default=False)
 class Jitted(Staged):
     """A function that is compiled for each combination of argument types and settings it meets."""
 
+    _RECOMPILE_ADVICE = "Pad it to a few fixed shapes, or use npujit.export with batch_sizes."
     # Slots are quicker to read than the dictionary, which holds the function's name and docstring.
-    __slots__ = ("_cache", "_function", "_has_statics", "_pinned")
+    __slots__ = ("_cache", "_device", "_pinned")
 
     def __init__(self, function: Function, overlay: Overlay, device: DeviceLike | None) -> None:
         functools.update_wrapper(self, function.python, updated=())
         self._function, self._overlay, self._device = function, overlay, device
-        self._has_statics = function.statics is not None
-        self._pinned: Device | None = None  # `device`, which is resolved at the first call
-        self._cache = ProgramCache(function.name)
+        self._pinned: Device | None = None  # `device`, once the first call has resolved it
+        self._cache = ProgramCache(function)
         self._methods: dict[int, Jitted] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active_trace.get() is not None or _is_disabled.get():
             with surroundings.pushed(precision_blocks, self._overlay):
                 return self._function.run_as_python(args, kwargs)
-        key: list[Any] = [settings.current, precision_blocks.get()]
-        buffers: list[NDArray] = []
-        arrays: list[Array] = []
+        cache = self._cache
         try:
-            if kwargs or self._has_statics:
-                self._function.gather(args, kwargs, key, buffers, arrays)
-            else:
-                gather(args, key, buffers, arrays)
-            if self._device is not None and self._pinned is None:
-                self._pin()
-            key.append(device := choose_device(self._pinned, arrays))
-            if program := self._cache.shortcuts.get(tuple(key)):
-                self._cache.hits += 1
-            else:
-                program = self._program(args, kwargs, device)
-                self._cache.add_shortcut(tuple(key), program)
-            return program.launch(buffers, arrays, device)
+            for variant in cache.recent:
+                if inputs := variant.guard(args, kwargs):
+                    buffers, arrays = inputs
+                    device = choose_device(self._pinned, arrays)
+                    shortcut = settings.current, precision_blocks.get(), device
+                    if program := variant.shortcuts.get(shortcut):
+                        cache.hits += 1
+                        return program.launch(buffers, arrays, device)
+            return self._call_unguarded(args, kwargs)
         except NpujitError as error:
             error.source = error.source or surroundings.calling_line()
             raise
 
+    def _call_unguarded(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        call, (buffers, arrays) = self._function.inspect(args, kwargs)
+        device = choose_device(self._pin(), arrays)
+        shortcut = settings.current, precision_blocks.get(), device
+        variant = self._cache.find(call)
+        if variant and (program := variant.shortcuts.get(shortcut)):
+            self._cache.hits += 1
+        else:
+            options = self._options(device)
+            program = self._compile(call, options, lambda: self._lower(call, options))
+            program.load_onto(device)
+            if variant := self._cache.find(call):
+                variant.add_shortcut(shortcut, program)
+        return program.launch(buffers, arrays, device)
+
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces and lowers for these arguments, without running anything."""
-        call, arrays = self._function.inspect(args, kwargs)
+        call, (_, arrays) = self._function.inspect(args, kwargs)
         options = self._options(choose_device(self._pin(), arrays))
         lowered = self._lower(call, options)
 
         def compile() -> Compiled:
-            program = self._cache.program(call, options, lambda: lowered)
-            return Compiled(self._function, program, options.chip, self._pinned)
+            program = self._compile(call, options, lambda: lowered)
+            return Compiled(self._function, call, program, options.chip, self._pinned)
 
         return Lowered(lowered[0], compile)
 
@@ -104,12 +111,24 @@ class Jitted(Staged):
         graph, result_structure = self._function.trace(call)
         return Lowering(graph, options), result_structure
 
-    def _program(self, args: Sequence[Any], kwargs: dict[str, Any], device: Device) -> Program:
-        call, _ = self._function.inspect(args, kwargs)
-        options = self._options(device)
-        program = self._cache.program(call, options, lambda: self._lower(call, options))
-        program.load_onto(device)
+    def _compile(
+        self, call: Call, options: Options, lower: Callable[[], tuple[Lowering, tree.TreeDef]]
+    ) -> Program:
+        name = self._function.name
+        program, is_new = self._cache.program(call, options, lambda: Program(name, lower))
+        if is_new:
+            self._note_miss(call, program)
         return program
+
+    def _note_miss(self, call: Call, program: Program) -> None:
+        self._cache.recompiles.note(call, self._RECOMPILE_ADVICE)
+        if program.was_compiled and settings.current.compiles_online is False:
+            types = ", ".join(str(each.type) for each in call.signatures)
+            warn(
+                f"{program.name} had to be compiled for ({types}), although op_compile(False) "
+                "prefers code that is already built. Run it once beforehand to fill the disk "
+                "cache, or declare batch sizes."
+            )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """An instance that is neither a pytree nor static is captured, like a global."""
@@ -117,7 +136,7 @@ class Jitted(Staged):
             return self
         if id(instance) not in self._methods:
             statics = self._function.statics
-            if (statics and statics.includes(0)) or take_apart(instance, []) is not None:
+            if (statics and statics.includes(0)) or _is_container(instance):
                 return _BoundMethod(self, instance, instance)
             self._methods.setdefault(id(instance), self._capturing(instance))
         return _BoundMethod(self._methods[id(instance)], instance, None)
@@ -145,6 +164,10 @@ class Jitted(Staged):
 
     def __repr__(self) -> str:
         return f"<jitted function {self._function.name}>"
+
+
+def _is_container(value: object) -> bool:
+    return tree.structure(value, lambda inner: inner is not value).container is not None
 
 
 class _BoundMethod(Staged):

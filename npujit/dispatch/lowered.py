@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from npujit.dispatch.function import Call, Function
+from npujit.dispatch import guards
+from npujit.dispatch.arguments import Call
+from npujit.dispatch.function import Function
 from npujit.dispatch.placement import choose_device
 from npujit.dispatch.program import Program
 from npujit.lowering.pipeline import Lowering
 from npujit.runtime.chips import Chip
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError
 from npujit.runtime.executable import KernelRecord
-from npujit.tracing.array import Array
 
 if TYPE_CHECKING:
     import networkx
@@ -28,34 +28,37 @@ class Compiled(Staged):
     """One program, for arguments of the types that it was lowered for."""
 
     def __init__(
-        self, function: Function, program: Program, chip: Chip, pinned: Device | None
+        self, function: Function, call: Call, program: Program, chip: Chip, pinned: Device | None
     ) -> None:
-        self._function, self._program, self._chip, self._pinned = function, program, chip, pinned
+        self._function, self._call, self._program = function, call, program
+        self._chip, self._pinned = chip, pinned
+        self._guard = guards.write(call)
         self._loaded: set[Device] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        key: list[Any] = []
-        buffers: list[NDArray] = []
-        arrays: list[Array] = []
-        self._function.gather(args, kwargs, key, buffers, arrays)
-        device = choose_device(self._pinned, arrays)
-        if tuple(key) != self._program.call.key or device.chip != self._chip:
-            found, _ = self._function.inspect(args, kwargs)
+        call, inputs = self._call, self._guard(args, kwargs)
+        if inputs is None:
+            call, inputs = self._function.inspect(args, kwargs)
+        device = choose_device(self._pinned, inputs[1])
+        if call is not self._call or device not in self._loaded:
+            self._admit(call, device)
+        return self._program.launch(*inputs, device)
+
+    def _admit(self, call: Call, device: Device) -> None:
+        if call.key != self._call.key or device.chip != self._chip:
             raise ArgumentTypeError(
-                f"{self._function.name} was compiled for ({_listed(self._program.call)}) on "
-                f"{self._chip.name} and called with ({_listed(found)}) on {device.chip.name}. "
+                f"{self._function.name} was compiled for ({_listed(self._call)}) on "
+                f"{self._chip.name} and called with ({_listed(call)}) on {device.chip.name}. "
                 "Types, nesting and static arguments must be the same; call the jitted function "
                 "itself for others."
             )
-        if device not in self._loaded:
-            self._program.load_onto(device)
-            self._loaded.add(device)
-        return self._program.launch(buffers, arrays, device)
+        self._program.load_onto(device)
+        self._loaded.add(device)
 
 
 def _listed(call: Call) -> str:
     described = call.describe().items()
-    return ", ".join(f"{at}={text}" if isinstance(at, str) else text for at, text in described)
+    return "; ".join(f"{at}={text}" if isinstance(at, str) else text for at, text in described)
 
 
 class Lowered:

@@ -10,11 +10,11 @@ from typing import Any
 
 from npujit import tree
 from npujit.dispatch import settings, transfer
-from npujit.dispatch.function import Call
+from npujit.lowering.pipeline import Lowering
+from npujit.runtime import clock
 from npujit.runtime import stream as streams
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
-from npujit.runtime.executable import Executable
 from npujit.runtime.profiler import recording
 from npujit.runtime.profiler.recording import Lane
 from npujit.runtime.stream import entered_streams
@@ -26,18 +26,18 @@ _UNSEEN = contextlib.nullcontext()
 
 
 class Program:
-    def __init__(
-        self,
-        name: str,
-        call: Call,
-        executable: Executable,
-        result_structure: tree.TreeDef,
-        compile_ns: int,
-    ) -> None:
-        self.name, self.call, self.executable = name, call, executable
+    __slots__ = ("_details", "_nest", "_output_bytes", "executable", "name", "was_compiled")
+
+    def __init__(self, name: str, lower: Callable[[], tuple[Lowering, tree.TreeDef]]) -> None:
+        """`lower` also gives the nesting of the results."""
+        started = clock.now()
+        with recording.span(f"compile {name}", "compile", {}):
+            lowering, result_structure = lower()
+            self.executable, self.was_compiled = lowering.executable()
+        self.name = name
+        self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
-        self._output_bytes = sum(spec.nbytes for spec in executable.outputs)
-        self._details = {recording.COMPILE_TIME: compile_ns / 1000}
+        self._output_bytes = sum(spec.nbytes for spec in self.executable.outputs)
 
     def load_onto(self, device: Device) -> None:
         """Counts its weights against the device's memory."""

@@ -1,0 +1,141 @@
+"""Guards: Python written for one kind of call, which recognises the next call like it.
+
+Straight-line checks are several times quicker than flattening the arguments and hashing a key.
+A guard may turn down a call that would fit, since that only costs time. For `f(x)` it reads:
+
+    def guard(args, kwargs):
+        if len(args) != 1 or kwargs: return None
+        [v0] = args
+        arrays = []
+        ...  # _ARRAY_CHECK, of v0
+        return [v0], arrays
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit import tree
+from npujit.dispatch.arguments import PYTHON_SCALARS, Call, Inputs, as_buffer, root_key
+from npujit.dispatch.statics import static_key
+from npujit.tracing.array import Array
+from npujit.tracing.bind import Signature
+
+Guard = Callable[[tuple[Any, ...], dict[str, Any]], Inputs | None]
+
+_FILENAME = f"{__file__}/<guard>"  # inside the package, so that no error takes it for the user's
+_SCALAR_TYPES = {dtype: kind for kind, dtype in PYTHON_SCALARS.items()}
+_ARRAY_CHECK = """\
+if type({v}) is not ndarray:
+    if type({v}) is Array: arrays.append({v}); {v} = {v}.buffer
+    elif isinstance({v}, generic): {v} = as_buffer({v})
+    else: return None
+if {v}.shape != {shape} or ({v}.dtype is not {dtype} and {v}.dtype != {dtype}): return None
+if not {v}.flags.c_contiguous: {v} = as_buffer({v})"""
+
+
+def _children(value: Any, expected: tuple[Any, ...]) -> list[Any] | None:
+    children, root = tree.flatten(value, lambda inner: inner is not value)
+    return children if root_key(root) == expected else None
+
+
+_NAMES = {
+    "Array": Array,
+    "ndarray": np.ndarray,
+    "generic": np.generic,
+    "as_buffer": as_buffer,
+    "static_key": static_key,
+    "children": _children,
+}
+
+
+def write(call: Call) -> Guard:
+    return _Writer(call).guard()
+
+
+class _Writer:
+    """The user's values reach the code as named constants, never as text."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._namespace: dict[str, Any] = dict(_NAMES)
+        self._variables = (f"v{number}" for number in itertools.count())
+        self._leaves = [""] * len(call.signatures)
+        # Breadth first, so that a batch is looked at before a deep tree of weights.
+        self._pending: collections.deque[tuple[str, tree.TreeDef, int]] = collections.deque()
+
+    def guard(self) -> Guard:
+        body = "\n".join(self._lines()).replace("\n", "\n    ")
+        exec(compile(f"def guard(args, kwargs):\n    {body}", _FILENAME, "exec"), self._namespace)
+        guard: Guard = self._namespace.pop("guard")
+        return guard
+
+    def _lines(self) -> Iterator[str]:
+        args, kwargs = self._call.structure.children
+        count, keywords = len(args.children), self._constant(kwargs.data)
+        other_keywords = f"tuple(kwargs) != {keywords}" if kwargs.data else "kwargs"
+        yield f"if len(args) != {count} or {other_keywords}: return None"
+        names = self._name_children(args, 0) + self._name_children(kwargs, args.num_leaves)
+        by_place = dict(zip([*range(count), *sorted(kwargs.data)], names, strict=True))
+        yield f"{_listed(names[:count])} = args"
+        if kwargs.data:
+            yield f"{_listed([by_place[name] for name in kwargs.data])} = kwargs.values()"
+        static = {by_place[place]: value for place, value in self._call.static.items()}
+        yield "arrays = []"
+        while self._pending:
+            name, node, first_leaf = self._pending.popleft()
+            if name in static:
+                key = self._constant(static_key(static[name]))
+                yield f"if static_key({name}) != {key}: return None"
+            elif node.container is None:
+                self._leaves[first_leaf] = name
+                yield self._leaf(name, self._call.signatures[first_leaf])
+            else:
+                yield from self._container(name, node, self._name_children(node, first_leaf))
+        yield f"return {_listed(self._leaves)}, arrays"
+
+    def _leaf(self, name: str, signature: Signature) -> str:
+        (shape, dtype), is_weak = signature
+        if is_weak:
+            kind = _SCALAR_TYPES[dtype].__name__
+            return f"if type({name}) is not {kind}: return None\n{name} = as_buffer({name})"
+        return _ARRAY_CHECK.format(v=name, shape=self._constant(shape), dtype=self._constant(dtype))
+
+    def _container(self, name: str, node: tree.TreeDef, children: Sequence[str]) -> Iterator[str]:
+        kind = node.container
+        other_kind = f"type({name}) is not {self._constant(kind)}"
+        if kind is type(None):
+            yield f"if {name} is not None: return None"
+        elif kind in (tuple, list) or node.data is kind:  # the last is a namedtuple
+            yield f"if {other_kind} or len({name}) != {len(children)}: return None"
+            yield f"{_listed(children)} = {name}"
+        elif kind is dict and all(type(key) is str for key in node.data):
+            by_key = dict(zip(sorted(node.data), children, strict=True))
+            yield f"if {other_kind} or [*{name}] != {self._constant([*node.data])}: return None"
+            yield f"{_listed([by_key[key] for key in node.data])} = {name}.values()"
+        else:
+            found = f"children({name}, {self._constant(root_key(node))})"
+            yield f"if {other_kind} or ({name} := {found}) is None: return None"
+            yield f"{_listed(children)} = {name}"
+
+    def _name_children(self, node: tree.TreeDef, first_leaf: int) -> list[str]:
+        names = []
+        for child in node.children:
+            names.append(next(self._variables))
+            self._pending.append((names[-1], child, first_leaf))
+            first_leaf += child.num_leaves
+        return names
+
+    def _constant(self, value: object) -> str:
+        name = f"c{len(self._namespace)}"
+        self._namespace[name] = value
+        return name
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"[{', '.join(names)}]"
