@@ -1,0 +1,72 @@
+"""`npujit run`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import runpy
+import sys
+from collections.abc import Iterator, Sequence
+
+import click
+
+import npujit
+
+# The vendor's modules, and what stands in for them.
+_EMULATED_MODULES = {"mstx": npujit.mstx}
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--profile", "directory", metavar="DIR", help="Write a profile to this folder.")
+@click.option("--mstx-domain-include", metavar="A,B", help="Profile only these mstx domains.")
+@click.option("--mstx-domain-exclude", metavar="A,B", help="Profile all but these mstx domains.")
+@click.argument("script", type=click.Path(exists=True, dir_okay=False))
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(
+    directory: str | None,
+    mstx_domain_include: str | None,
+    mstx_domain_exclude: str | None,
+    script: str,
+    arguments: Sequence[str],
+) -> None:
+    """Run a Python script unchanged, with `import mstx` resolving to the emulator."""
+    filters = [
+        None if text is None else [name.strip() for name in text.split(",")]
+        for text in (mstx_domain_include, mstx_domain_exclude)
+    ]
+    if all(filters) or (any(filters) and directory is None):
+        raise click.UsageError("Give at most one mstx domain filter, together with --profile.")
+    sys.modules.update(_EMULATED_MODULES)
+    with contextlib.nullcontext() if directory is None else _profiled(directory, *filters):
+        _run_as_main(script, arguments)
+
+
+@contextlib.contextmanager
+def _profiled(
+    directory: str, include: list[str] | None, exclude: list[str] | None
+) -> Iterator[None]:
+    """Reports on standard error, which leaves standard output to the script."""
+    profile = npujit.profile(directory, domains=include, exclude_domains=exclude)
+    with profile:
+        try:
+            yield
+        except SystemExit as request:
+            ending: SystemExit | None = request
+        else:
+            ending = None
+    click.echo(f"{profile.summary()}\n\nTrace: {profile.trace_path}", err=True)
+    if ending:
+        raise ending
+
+
+def _run_as_main(script: str, arguments: Sequence[str]) -> None:
+    sys.argv = [script, *arguments]
+    sys.path[0] = os.path.dirname(os.path.realpath(script))
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except Exception as error:  # shown as Python would: with the script's frames, and not ours
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != script:
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)
