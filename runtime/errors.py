@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 
 
 class Source(NamedTuple):
-    """A line of the user's program."""
+    """A line of the user's program, or of the one that a model was exported from."""
 
     file: str
     line: int
+    module: str = ""  # in an imported model, the path of the layer
+    code: str | None = None  # the line's text, where the file is not to be opened
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        place = f"{self.file}:{self.line}" if self.file else ""
+        return f"{self.module} ({place})" if self.module and place else self.module or place
 
     def quote(self) -> str:
-        code = linecache.getline(self.file, self.line).strip()
+        code = linecache.getline(self.file, self.line).strip() if self.code is None else self.code
         return f"{self}: {code}" if code else str(self)
 
 
