@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,6 +25,7 @@ from npujit.runtime.native import abi, loader, support
 LONGEST_TIMEOUT_SECONDS = 2**32  # fits a word as nanoseconds
 ENTRY = "npujit_main"
 _BYTE = np.dtype(np.uint8)
+_empty = np.empty  # NumPy's module has a __getattr__, which makes each lookup in it slow
 
 
 class OpRecord(NamedTuple):
@@ -85,14 +85,16 @@ class Executable:
         self.arena_bytes = arena_bytes
         self.kernels = tuple(kernels)
         self.steps = tuple(steps)
-        self._has_small_outputs = all(spec.nbytes < SMALLEST_POOLED_BYTES for spec in outputs)
+        self._allocations = [(*spec, spec.nbytes < SMALLEST_POOLED_BYTES) for spec in outputs]
         self._support = support.load()
         self._code = loader.link(objects, [ENTRY], self._support.symbols)
         self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=is_brief)
 
     def allocate_outputs(self, memory: Memory) -> list[NDArray]:
-        allocate = np.empty if self._has_small_outputs else memory.allocate
-        return [*itertools.starmap(allocate, self.outputs)]
+        outputs = []
+        for shape, dtype, is_small in self._allocations:  # a comprehension costs a Python call
+            outputs.append(_empty(shape, dtype) if is_small else memory.allocate(shape, dtype))
+        return outputs
 
     def run(
         self,

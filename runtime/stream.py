@@ -215,11 +215,11 @@ class Stream:
             self._changed.notify_all()
 
     def __enter__(self) -> Stream:
-        entered_streams.set((*entered_streams.get(), self))
+        _entered.set((*entered_streams(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        entered_streams.set(entered_streams.get()[:-1])
+        _entered.set(entered_streams()[:-1])
 
     def __repr__(self) -> str:
         return f"Stream({self.id}, device={self.device})"
@@ -273,13 +273,14 @@ def _launches_block() -> bool:
     return value == "1"
 
 
-entered_streams: ContextVar[tuple[Stream, ...]] = ContextVar("npujit_streams", default=())
+_entered: ContextVar[tuple[Stream, ...]] = ContextVar("npujit_streams", default=())
+entered_streams = _entered.get  # the outermost first
 _streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
 
 
 def current(device: devices.Device | None = None) -> Stream | None:
     """The innermost entered stream, unless it belongs to another device than the given one."""
-    streams = entered_streams.get()
+    streams = entered_streams()
     return streams[-1] if streams and device in (None, streams[-1].device) else None
 
 

@@ -32,6 +32,8 @@ from npujit.tracing.trace import active_trace
 __all__ = ["Jitted", "clear_caches", "disable_jit", "jit"]
 
 _is_disabled = contextvars.ContextVar("npujit_disabled", default=False)
+# Bound once, since Python makes a new bound method for each `imported_name.get()`.
+_active_trace, _precision_blocks = active_trace.get, precision_blocks.get
 
 
 class Jitted(Staged):
@@ -49,7 +51,7 @@ class Jitted(Staged):
         self._methods: dict[int, Jitted] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if active_trace.get() is not None or _is_disabled.get():
+        if _active_trace() is not None or _is_disabled.get():
             with surroundings.pushed(precision_blocks, self._overlay):
                 return self._function.run_as_python(args, kwargs)
         cache = self._cache
@@ -58,7 +60,7 @@ class Jitted(Staged):
                 if inputs := variant.guard(args, kwargs):
                     buffers, arrays = inputs
                     device = choose_device(self._pinned, arrays)
-                    shortcut = settings.current, precision_blocks.get(), device
+                    shortcut = settings.current, _precision_blocks(), device
                     if program := variant.shortcuts.get(shortcut):
                         cache.hits += 1
                         return program.launch(buffers, arrays, device)
@@ -70,7 +72,7 @@ class Jitted(Staged):
     def _call_unguarded(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         device = choose_device(self._pin(), arrays)
-        shortcut = settings.current, precision_blocks.get(), device
+        shortcut = settings.current, _precision_blocks(), device
         variant = self._cache.find(call)
         if variant and (program := variant.shortcuts.get(shortcut)):
             self._cache.hits += 1
@@ -105,7 +107,7 @@ class Jitted(Staged):
         return self._pinned
 
     def _options(self, device: Device) -> Options:
-        return settings.resolve(settings.current, (*precision_blocks.get(), self._overlay), device)
+        return settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
 
     def _lower(self, call: Call, options: Options) -> tuple[Lowering, tree.TreeDef]:
         graph, result_structure = self._function.trace(call)

@@ -24,6 +24,6 @@ def choose_device(pinned: Device | None, arrays: Sequence[Array]) -> Device:
             home = array.device
     if pinned is not None:
         return pinned
-    if streams := entered_streams.get():
+    if streams := entered_streams():
         return streams[-1].device
     return home or default_device()

@@ -45,7 +45,7 @@ class Program:
 
     def launch(self, inputs: list[NDArray], arrays: Sequence[Array], device: Device) -> Any:
         """`arrays` are the inputs that live on a device."""
-        if entered_streams.get() or recording.current:
+        if entered_streams() or recording.current:
             return self._nest(self._launch_in_full(inputs, arrays, device))
         for array in arrays:
             if array.producer:
