@@ -52,39 +52,22 @@ class _Assigner:
             return None
         decider = self._decider_in(node.origin.precision_blocks)
         held = [self._held.get(arg, arg) for arg in node.args]
-        if node.op in TRANSPARENT:
-            if held[0] is node.args[0]:
-                return None
-            return self._hand_on(build, node, [build.like(node, held)], decider.saturates)
-
         decision = decider.decide(node, held)
-        if node.op in (ops.cast, ops.bitcast):
-            decision = _as_written(decision, held[0] if node.op is ops.cast else node.args[0], node)
         build.origin = node.origin._replace(precision=decision.precision)
         self.decided[decider].append(build.origin)
         if node.op is ops.cast:
             return formats.converted(build, held[0], node.dtype, saturates=decider.saturates)
         if node.op is ops.bitcast:
             return build.like(node, node.args)
-        return self._hand_on(build, node, _run(build, node, held, decision), decision.saturates)
-
-    def _hand_on(
-        self, build: Builder, node: Node, results: list[Node], saturates: bool
-    ) -> list[Node]:
+        is_transparent = node.op in TRANSPARENT
+        results = [build.like(node, held)] if is_transparent else _run(build, node, held, decision)
         build.origin = _cast_origin(node.origin)
         handed = [
-            formats.converted(build, result, traced.dtype, saturates=saturates)
+            formats.converted(build, result, traced.dtype, saturates=decider.saturates)
             for result, traced in zip(results, node.types, strict=True)
         ]
         self._held.update(zip(handed, results, strict=True))
         return handed
-
-
-def _as_written(decision: Decision, source: Node, cast: Node) -> Decision:
-    precision = decision.precision._replace(
-        operand_format=source.dtype.name, result_format=cast.dtype.name, reason="as written"
-    )
-    return Decision(precision)
 
 
 def _run(build: Builder, node: Node, held: list[Node], decision: Decision) -> list[Node]:

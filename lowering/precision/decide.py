@@ -19,7 +19,7 @@ from npujit.runtime.dtypes import FLOAT64, DType
 from npujit.runtime.errors import UnsupportedError
 
 # These are no kernels on the chip, so they pass on whatever format they are given.
-TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient, ops.materialise)
+TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient)
 CUBE, VECTOR, AI_CPU = "AI_CORE", "AI_VECTOR_CORE", "AI_CPU"
 
 
@@ -51,6 +51,16 @@ class Decider:
 
     def decide(self, node: Node, held: Sequence[Node]) -> Decision:
         """`held` are the operands in the dtypes that their producers left them in."""
+        source = (node.args if node.op is ops.bitcast else held)[0].dtype.name
+        if node.op in TRANSPARENT:
+            return Decision(Precision(source, source, "passes its operand on"))
+        decision = self._for_kernel(node, held)  # a cast too may ask for what the chip lacks
+        if node.op in (ops.cast, ops.bitcast):
+            core = decision.precision.core
+            return Decision(Precision(source, node.dtype.name, "as written", core))
+        return decision
+
+    def _for_kernel(self, node: Node, held: Sequence[Node]) -> Decision:
         contractions = [piece for piece in pieces(node) if piece.op.kind is Kind.CONTRACTION]
         core = CUBE if contractions else VECTOR
         traced = _traced_dtype(node)

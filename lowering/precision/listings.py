@@ -45,9 +45,10 @@ class Listings:
 
     def colour(self, origin: Origin, *, is_cube: bool) -> tuple[str, str]:
         """The list that the op is on, and who put it there. A black op's gradient is black."""
-        if origin.derives_from and self._colour(origin.derives_from, is_cube)[0] == BLACK:
-            return BLACK, f"as part of {origin.derives_from}"
-        return self._colour(origin.op_type, is_cube)
+        own, forward = self._colour(origin.op_type, is_cube), origin.derives_from
+        if own[0] != BLACK and forward and self._colour(forward, is_cube)[0] == BLACK:
+            return BLACK, f"as the gradient of {forward}"
+        return own
 
     def _colour(self, op_type: str, is_cube: bool) -> tuple[str, str]:
         built_in = built_in_colour(op_type, self._chip, is_cube=is_cube)

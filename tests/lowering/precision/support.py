@@ -59,4 +59,8 @@ def decisions(function, *args, mode="must_keep_origin_dtype", device=None, **fie
 def formats(function, *args, **policy):
     """Each op's operand format, by name."""
     found = decisions(function, *args, **policy)
-    return {name: precision.operand_format for name, precision in found.items() if ":" not in name}
+    return {
+        name: precision.operand_format
+        for name, precision in found.items()
+        if ":" not in name and not name.startswith(("BroadcastTo", "Reshape"))
+    }
