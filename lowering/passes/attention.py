@@ -71,8 +71,8 @@ def _region(last: Node, cpu: Cpu) -> _Region | None:
 
     is_connected = visit(weights) and len(seen) < _MOST_NODES and values not in region.nodes
     has_reduction = any(node.op.kind is Kind.REDUCTION for node in region.nodes)
-    fits = all(_keeps_rows(node, region) for node in region.nodes) and _block_rows(region, cpu)
-    return region if is_connected and has_reduction and fits else None
+    fits = has_reduction and all(_keeps_rows(node, region) for node in region.nodes)
+    return region if is_connected and fits and _block_rows(region, cpu) else None
 
 
 def _keeps_rows(node: Node, region: _Region) -> bool:

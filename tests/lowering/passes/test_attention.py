@@ -52,3 +52,7 @@ def test_weights_that_are_needed_again_are_computed_once(rng):
         return weights @ q, weights
 
     assert templates(with_weights, normal(rng, 8, 256, 16)) == ["gemm", "rows", "gemm"]
+
+
+def test_a_large_plain_product_is_left_alone(rng):
+    assert templates(np.matmul, normal(rng, 600, 600), normal(rng, 600, 8)) == ["gemm"]
