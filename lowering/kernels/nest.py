@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from npujit.lowering.cpus import Cpu
+from npujit.lowering.kernels import transposing
 from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, lookups, walk
 from npujit.lowering.kernels.scope import Scope, Span, merge_variables
 from npujit.lowering.loops import ir
-from npujit.lowering.loops.code import Block, Code
+from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import Index, Var, unflatten
 
 _WORTH_KEEPING = 6  # the cost above which a stored copy of a row beats computing it again
@@ -36,15 +37,18 @@ def work(nest: Nest) -> int:
 
 def build(nest: Nest, cpu: Cpu, schedule: NestSchedule, *, is_shared: bool) -> ir.Function:
     spans = _spans(nest)
-    shareable = _shareable(nest, spans)
     if spans and _can_vectorise(nest, spans[-1]):
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
         folds_columns = any(spans[-1].variables[-1] in e.variables for e in _reductions(nest))
         vectors = schedule.sweep_vectors if folds_columns else schedule.map_vectors
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
 
+    def write(scope: Scope, _: Values) -> None:
+        scope.write(nest.writes)
+
+    spans, body = transposing.tiled(nest, spans, cpu) or (spans, write)
     wanted = min(work(nest) // schedule.chunk_cost, _MOST_CHUNKS if is_shared else 1)
-    counts, size = _partition(spans[:shareable], wanted)
+    counts, size = _partition(spans[: _shareable(nest, spans)], wanted)
     code = Code(nest.slots, math.prod(counts))
     sweep_bytes = schedule.sweep_vectors * cpu.family.vector_bytes
     scope = Scope(code, sweep_bytes, _reused(nest), _prefetches(nest, cpu))
@@ -53,7 +57,7 @@ def build(nest: Nest, cpu: Cpu, schedule: NestSchedule, *, is_shared: bool) -> i
         for position in positions:
             scope = scope.bind(spans.pop(0).at(position))
         spans[0] = spans[0]._replace(block=Block(number, size))
-    scope.sweep(spans, nest.expressions, lambda inner, _: inner.write(nest.writes))
+    scope.sweep(spans, nest.expressions, body)
     return code.finish()
 
 

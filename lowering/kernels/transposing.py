@@ -1,0 +1,109 @@
+"""Maps that read across the direction in which they write.
+
+Lane by lane, such a read would touch a cache line for each element. So the map is cut into tiles.
+Each tile of the operand is loaded along its rows, turned in registers, and left in scratch memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from npujit.lowering.cpus import Cpu
+from npujit.lowering.kernels.formula import Nest, Read, Reduce, walk
+from npujit.lowering.kernels.scope import Scope, Span
+from npujit.lowering.loops.code import Block, Code, Values
+from npujit.lowering.loops.index import Index, Var, lane
+
+Body = Callable[[Scope, Values], None]
+
+_TILE = 64  # on a side; oblong tiles were faster on some shapes and slower on others
+_SHORTEST_SIDE = 4
+_FEWEST_POINTS = 2**12  # below this, the longer code is not worth its compile time
+_MOST_READS = 4
+
+
+def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], Body] | None:
+    """Loops that end in two over the tiles, and the body that writes one tile."""
+    exprs = list(walk(nest.expressions))
+    if len(spans) < 2 or nest.serial or any(isinstance(expr, Reduce) for expr in exprs):
+        return None
+    *outer, columns = spans
+    reads = [e for e in exprs if isinstance(e, Read) and not e.operands and _jumps(e, columns)]
+
+    def along(span: Span) -> list[Read]:
+        return [read for read in reads if read.index.stride(span.variables[-1]) == 1]
+
+    rows = max(outer, key=lambda span: len(along(span)))
+    turned = along(rows)[:_MOST_READS]
+    is_small = math.prod(span.extent for span in spans) < _FEWEST_POINTS
+    if not turned or is_small or min(rows.extent, columns.extent) < _SHORTEST_SIDE:
+        return None
+    down = Var("tile_row", -(-rows.extent // _TILE))
+    across = Var("tile_column", -(-columns.extent // _TILE))
+
+    def write_tile(scope: Scope, _: Values) -> None:
+        tile = [
+            rows._replace(block=Block(scope.bindings[down], _TILE)),
+            columns._replace(block=Block(scope.bindings[across], _TILE)),
+        ]
+        slots = {read: _stage(scope, read, tile, cpu) for read in turned}
+
+        def write(inner: Scope, _: Values) -> None:
+            place = _place(tile, *(inner.bindings[span.variables[-1]] for span in tile))
+            inner.values.update({read: scope.code.load(slots[read], place) for read in turned})
+            inner.write(nest.writes)
+
+        scope.sweep(tile, nest.expressions, write)
+
+    outer.remove(rows)
+    return [*outer, Span((down,)), Span((across,))], write_tile
+
+
+def _jumps(read: Read, span: Span) -> bool:
+    return read.index.stride(span.variables[-1]) not in (-1, 0, 1)
+
+
+def _place(tile: Sequence[Span], row: Index, column: Index) -> Index:
+    top, left = (span.block.start for span in tile if span.block)
+    return (row - top) * _TILE + column - left
+
+
+def _stage(scope: Scope, read: Read, tile: Sequence[Span], cpu: Cpu) -> int:
+    """Copies a tile of `read` to scratch memory, square by square, and says where."""
+    code, (rows, columns), side = scope.code, tile, cpu.lanes(max(read.dtype.itemsize, 4))
+    slot = code.scratch("tile", read.dtype, _TILE * _TILE)
+
+    def strip(column: Index, width: int, _: Values) -> None:
+        def square(row: Index, height: int, _: Values) -> None:
+            lines = rows.at(row + lane(height).index)
+            loaded = [scope.bind(lines | columns.at(column + n)).value(read) for n in range(width)]
+            for number, line in enumerate(_turned(code, loaded, side)):
+                place = _place(tile, row + number, column + lane(width).index)
+                code.store(slot, place, line)
+
+        code.steps(rows.extent, side, square, block=rows.block)
+
+    code.steps(columns.extent, side, strip, block=columns.block)
+    return slot
+
+
+def _turned(code: Code, vectors: Values, side: int) -> Values:
+    """Transposes up to `side` vectors of up to `side` lanes, by swapping ever smaller blocks."""
+    count, lanes = len(vectors), vectors[0].lanes
+    if lanes < side:
+        filled = [min(number, lanes - 1) for number in range(side)]
+        vectors = [code.pick_lanes(vector, vector, filled) for vector in vectors]
+    square = [*vectors, *[vectors[-1]] * (side - count)]
+    for block in (1 << bit for bit in reversed(range(side.bit_length() - 1))):
+        square = [
+            code.pick_lanes(
+                square[row & ~block],
+                square[row | block],
+                [side * bool(n & block) + (n & ~block | row & block) for n in range(side)],
+            )
+            for row in range(side)
+        ]
+    if count < side:
+        square = [code.pick_lanes(vector, vector, range(count)) for vector in square]
+    return square[:lanes]
