@@ -57,8 +57,7 @@ def _race(
     function: Callable[..., Any], policies: Mapping[str, Policy], *args: Any
 ) -> dict[str, float]:
     jitted = {name: npujit.jit(function, policy=policy) for name, policy in policies.items()}
-    # All share one worker pool, so no contestant has threads of its own to wait for.
-    return race({name: lambda f=f: f(*args) for name, f in jitted.items()}, settle=0)
+    return race({name: lambda f=f: f(*args) for name, f in jitted.items()})
 
 
 def _costs(work: str, function: Callable[..., Any], *args: Any) -> Iterator[Row]:

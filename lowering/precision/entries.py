@@ -91,6 +91,8 @@ def read_entries(path: Path, what: str) -> Iterator[Entry]:
 def read_json(path: Path, what: str, limit: int = MOST_CHARACTERS) -> Any:
     """The document, with each string in it an `Entry`."""
     name, lines = os.fspath(path), read_lines(path, what, limit)
+    if not any(map(str.strip, lines)):
+        raise ArgumentError(f"{what}: {name} is empty. It must hold a JSON object.")
     # No JSON string spans lines, and `located` meets them in the order in which they are written.
     numbers = (n for n, line in enumerate(lines, 1) for _ in _JSON_STRING.finditer(line))
 

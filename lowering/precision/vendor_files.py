@@ -140,7 +140,7 @@ def read_op_modes(source: Any) -> OpModes | None:
         elif value not in _OP_MODES:
             problems.append(
                 f"{line} is skipped: the value must be one of {', '.join(_OP_MODES)}, "
-                "in lower case and with no comment after it."
+                "in lower case, with no quotes and no comment after it."
             )
         elif (first := sections.setdefault(section, {}).setdefault(key, value)) != value:
             problems.append(f"{line} is skipped: the first entry wins, at {first.where}.")

@@ -111,7 +111,7 @@ def test_the_first_valid_entry_of_an_ini_wins_and_the_others_warn(write):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "file.cfg:1 is not valid JSON"),
+        ("\n", "file.cfg is empty"),
         ('{\n"black-list": {} // note\n}', "file.cfg:2 is not valid JSON.*no comments"),
         ("[]", "must be an object"),
         ("[" * 100_000, "nests too deeply"),
