@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ class DataIndex(NamedTuple):
 Resolve = Callable[[DataIndex], Index]
 
 
+@functools.lru_cache(maxsize=4096)
 def domain(shape: Shape, first: int = 0) -> tuple[tuple[Var, ...], Coordinates]:
     """Variables for the axes longer than one, named by loop depth, and the point they make."""
     depths = itertools.count(first)
@@ -37,6 +39,7 @@ def loop_depth(coordinates: Coordinates) -> int:
     return max((int(v.name[1:]) + 1 for c in coordinates for v in c.variables), default=0)
 
 
+@functools.lru_cache(maxsize=4096)  # repeated layers ask the same questions
 def reshaped(coordinates: Coordinates, shape: Shape, new_shape: Shape) -> Coordinates:
     """The same element in another shape. Each group of split or joined axes stands alone."""
     result: list[Index] = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from npujit.lowering import ops
 from npujit.lowering.fusion import access
-from npujit.lowering.fusion.plan import Group, is_literal
+from npujit.lowering.fusion.plan import Group, Plan
 from npujit.lowering.graph.nodes import Kind, Node
 from npujit.lowering.kernels import formula
 from npujit.lowering.kernels.formula import Apply, Expr, Literal, Read, Write
@@ -32,13 +32,13 @@ class Fused:
     index_checks: tuple[Node, ...]
 
 
-def describe(group: Group, stored: set[Node]) -> Fused:
-    return _Describer(group, stored).describe()
+def describe(group: Group, plan: Plan) -> Fused:
+    return _Describer(group, plan).describe()
 
 
 class _Describer:
-    def __init__(self, group: Group, stored: set[Node]) -> None:
-        self._group, self._stored = group, stored
+    def __init__(self, group: Group, plan: Plan) -> None:
+        self._group, self._plan = group, plan
         self._own = (
             {*group.also_stores} if group.piece.reads_back else {group.target, *group.also_stores}
         )
@@ -83,9 +83,9 @@ class _Describer:
     def _compute(self, node: Node, point: Coordinates) -> Expr:
         if node.op is ops.iota:
             return formula.Position(point[0])
-        if is_literal(node):
+        if node in self._plan.literals:
             return Literal(bits_of(node.attrs["value"].value(), node.dtype), node.dtype)
-        if node in self._stored and node not in self._own:
+        if node in self._plan.stored and node not in self._own:
             return Read(*self._address(node, point), node.dtype)
         expr: Expr
         if access.is_renumbering(node):

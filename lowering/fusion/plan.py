@@ -18,10 +18,12 @@ from npujit.lowering.graph.nodes import Graph, Kind, Node
 from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
 from npujit.lowering.passes.simplify import is_widening
 from npujit.lowering.passes.split_reductions import LONGEST_ROW
+from npujit.runtime.dtypes import is_float
 
 _CHEAP = 3  # the cost of a whole expression that is repeated rather than stored
 # These keep compile time linear in the size of the graph.
 _MOST_NODES, _MOST_COST, _MOST_DEMANDS, _LONGEST_INDEX = 80, 400, 8, 1000
+_MOST_LITERALS = 64
 
 
 @dataclass(eq=False)
@@ -41,6 +43,7 @@ class Group:
 class Plan(NamedTuple):
     stored: set[Node]
     groups: dict[Node, list[Group]]  # by target
+    literals: set[Node]  # constants that are written into the code
 
 
 class _Demand(NamedTuple):
@@ -75,8 +78,11 @@ class _Unknown(Atom):
         self.variables = frozenset(v for c in index.coordinates for v in c.variables)
 
 
-def is_literal(node: Node) -> bool:
-    return node.op is ops.iota or (node.op is ops.constant and node.type.size == 1)
+def _literals(graph: Graph) -> set[Node]:
+    """Where an unrolled loop has new numbers in each step, they stay data and steps share code."""
+    scalars = {node for node in graph.nodes if node.op is ops.constant and node.type.size == 1}
+    floats = {node for node in scalars if is_float(node.dtype)}
+    return scalars - floats if len(floats) > _MOST_LITERALS else scalars
 
 
 def plan(graph: Graph) -> Plan:
@@ -85,7 +91,7 @@ def plan(graph: Graph) -> Plan:
 
 class _Planner:
     def __init__(self, graph: Graph) -> None:
-        self.plan = Plan(set(), {})
+        self.plan = Plan(set(), {}, _literals(graph))
         self._demands: dict[Node, dict[_Demand, None]] = collections.defaultdict(dict)
         self._expression_cost = _expression_costs(graph)
         self._outputs = set(graph.outputs)

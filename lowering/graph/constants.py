@@ -34,7 +34,7 @@ class Constant:
     def of(cls, array: NDArray, *, is_immutable: bool = False) -> Constant:
         """A snapshot, which later writes to `array` do not reach. An immutable one is no copy."""
         type = TensorType(array.shape, dtypes.canonical(array.dtype))
-        if array.flags.f_contiguous and not array.flags.c_contiguous:
+        if array.nbytes > _SMALL_BYTES and array.flags.fnc:  # such as `weight.T`
             return cls.derived(
                 "T", [cls.of(array.T, is_immutable=is_immutable)], type, np.transpose
             )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from npujit.lowering import ops
 from npujit.lowering.fusion import formulas
-from npujit.lowering.fusion.plan import Group, plan
+from npujit.lowering.fusion.plan import Plan, plan
 from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Graph, Node
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
@@ -43,10 +43,10 @@ class _Scheduler:
 
     def block(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Block:
         self._buffers = {node: [buffer] for node, buffer in zip(graph.inputs, inputs, strict=True)}
-        stored, groups = plan(graph)
+        fusion = plan(graph)
         for node in graph.nodes:
-            if node in groups:
-                self._launch(node, groups[node], stored)
+            if node in fusion.groups:
+                self._launch(node, fusion)
             elif node.op is ops.result:
                 self._buffers[node] = [self._buffers[node.args[0]][node.attrs["position"]]]
             elif node.op is ops.argsort:
@@ -92,10 +92,10 @@ class _Scheduler:
             self._block.steps.append(Launch(Kernel(node, []), nest, arguments))
         return target
 
-    def _launch(self, node: Node, groups: Sequence[Group], stored: set[Node]) -> None:
+    def _launch(self, node: Node, fusion: Plan) -> None:
         kernel = Kernel(node, [])
-        for group in groups:
-            fused = formulas.describe(group, stored)
+        for group in fusion.groups[node]:
+            fused = formulas.describe(group, fusion)
             kernel.nodes += fused.nodes
             arguments = tuple(
                 Argument(self._buffer(operand), offset * operand.dtype.itemsize)

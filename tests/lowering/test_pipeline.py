@@ -122,3 +122,9 @@ def test_a_jitted_call_runs_no_numpy_reference(monkeypatch, rng):
     compiled = jitted.lower(x).compile()
     monkeypatch.setattr("npujit.lowering.graph.interpreter.apply", None)
     np.testing.assert_allclose(np.asarray(compiled(x)), want, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (300, 20)])
+def test_a_constant_in_fortran_order(rng, shape):
+    array = np.asfortranarray(normal(rng, *shape))
+    np.testing.assert_array_equal(Constant.of(array).resident(), array)

@@ -48,3 +48,14 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size(rng):
 def test_an_embedding_lookup_fuses_with_its_norm(rng):
     table, ids = normal(rng, 50, 32), rng.integers(50, size=(3, 7))
     assert len(kernels(lambda table, ids: nn.layer_norm(table[ids] + 1), table, ids)) == 1
+
+
+def test_unrolled_steps_that_differ_only_in_their_numbers_share_code(rng):
+    def steps(x):
+        for step in range(100):
+            x = x @ x * 0 + step / 7
+        return x
+
+    x = normal(rng, 5, 5)
+    assert npujit.jit(steps).lower(x).as_text("loops").count("kernel ") == 1
+    assert_like_numpy(steps, x)
