@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import pathlib
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
 from npujit.lowering.precision import entries
+from npujit.runtime import files
 from npujit.runtime.errors import ArgumentError
 
 _FORMAT, VERSION = "npujit-policy", 1
@@ -18,16 +17,10 @@ _BY_CONTENT = ("keep_dtype", "modify_mixlist", "op_precision_mode")
 
 
 def write(path: entries.Path, fields: Mapping[str, Any]) -> None:
-    """A reader finds the old file or the new one, never a part."""
     text = json.dumps({"format": _FORMAT, "version": VERSION, **fields}, indent=2, default=dict)
-    target = pathlib.Path(path).resolve()
-    unfinished = target.parent / f".{uuid.uuid4().hex}.part"
     try:
-        try:
-            unfinished.write_text(text + "\n", "utf-8")
-            os.replace(unfinished, target)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with files.replacing(path) as file:
+            file.write(f"{text}\n".encode())
     except OSError as error:
         raise ArgumentError(f"A policy cannot be saved to {path}: {error.strerror}.") from None
 

@@ -37,7 +37,7 @@ def _polynomial(build: Builder, x: Node, coefficients: Sequence[float]) -> Node:
 
 
 def _exp(build: Builder, x: Node) -> Node:
-    """Gives 0 in place of subnormals, and overflows half a binade early."""
+    """Gives 0 in place of most subnormals, and overflows half a binade early."""
     power = _apply(build, ops.multiply, x, 1 / math.log(2))
     power = _limited(build, _limited(build, power, ops.less, -127), ops.greater, 128)
     shifted = _apply(build, ops.add, power, _SHIFTER)

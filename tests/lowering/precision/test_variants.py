@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import npujit
 from npujit import nn
 from npujit.lowering.precision.variants import VARIANTS
 from tests.lowering.precision.support import decisions, f32, run
@@ -82,3 +83,13 @@ def test_a_node_name_wins_over_its_type():
         "exact",
         "exact",
     ]
+
+
+def test_a_variant_survives_transformations_and_leaves_the_gradient_exact():
+    def function(x):
+        value, gradient = npujit.vmap(npujit.value_and_grad(nn.gelu))(x)
+        primal, tangent = npujit.jvp(nn.gelu, (x,), (x / x,))
+        return value, primal, gradient, tangent
+
+    results = np.concatenate(run(function, f32(-2.4), **fast("Gelu")))
+    np.testing.assert_allclose(results, [-0.0018, -0.0018, -0.0455, -0.0455], atol=1e-4)
