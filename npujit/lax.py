@@ -1,5 +1,134 @@
 """Control flow, and the array functions that JAX keeps in `jax.lax`."""
 
-from npujit.transforms.control import cond, fori_loop, scan, switch, while_loop
+from __future__ import annotations
 
-__all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
+import builtins
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npujit import numpy as xp
+from npujit import tree
+from npujit.lowering import ops
+from npujit.runtime import dtypes
+from npujit.runtime.errors import ArgumentError, DTypeError, ShapeError
+from npujit.tracing import promotion
+from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.tensor import Tensor
+from npujit.transforms.branches import cond, switch
+from npujit.transforms.functions import signature_of, with_weakness
+from npujit.transforms.loops import fori_loop, scan, while_loop
+from npujit.transforms.operands import one_index
+from npujit.transforms.primitives import take
+
+__all__ = [
+    "clamp", "cond", "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim",
+    "dynamic_update_index_in_dim", "dynamic_update_slice", "dynamic_update_slice_in_dim",
+    "fori_loop", "map", "rsqrt", "scan", "select", "stop_gradient", "switch", "top_k", "while_loop",
+]  # fmt: skip
+
+
+def map(f: Callable[[Any], Any], xs: Any) -> Any:
+    """Stacks `f(x)` for each row of `xs`, one after another. It takes less memory than vmap."""
+    return scan(lambda _, x: (None, f(x)), None, xs)[1]
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same pytree, as a constant to derivatives."""
+
+    def stopped(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return leaf
+        return with_weakness([bind(ops.stop_gradient, leaf)], [signature_of(leaf, "x")])[0]
+
+    return tree.map(stopped, x)
+
+
+def select(pred: Any, on_true: Any, on_false: Any) -> Tensor:
+    return xp.where(pred, on_true, on_false)
+
+
+def clamp(min: Any, x: Any, max: Any) -> Tensor:
+    return xp.clip(x, min, max)
+
+
+def rsqrt(x: Any) -> Tensor:
+    return xp.reciprocal(xp.sqrt(x))
+
+
+def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
+    """The `k` largest values, descending, and their int32 indices. Ties keep their order."""
+    x, k = promotion.operand(operand), operator.index(k)
+    axis = promotion.normalise_axis("top_k", axis, x.ndim)
+    if not 0 <= k <= x.shape[axis]:
+        raise ArgumentError(f"top_k: cannot take {k} values from an axis of {x.shape[axis]}.")
+
+    def body(x: Tensor) -> tuple[Tensor, Tensor]:
+        indices = take(xp.argsort(x, axis, descending=True), {axis: range(k)})
+        return xp.take_along_axis(x, indices, axis), indices.astype(dtypes.INT32)
+
+    return named_op("TopKV2", body, x)
+
+
+def _starts(op: str, x: Operand, start_indices: Any, sizes: Sequence[int]) -> list[Tensor]:
+    """Negative ones count from the end."""
+    if not len(start_indices) == len(sizes) == x.ndim:
+        raise ShapeError(
+            f"{op} needs one start and one size for each axis of shape {x.shape}, and got "
+            f"{len(start_indices)} starts and sizes {tuple(sizes)}."
+        )
+    starts = [one_index(start, f"A start index of {op}") for start in start_indices]
+    return [xp.where(s < 0, s + length, s) for s, length in zip(starts, x.shape, strict=True)]
+
+
+def dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Sequence[int]) -> Tensor:
+    """A block of fixed size at a run-time position, which is clamped so that the block fits."""
+    x, sizes = promotion.operand(operand), tuple(builtins.map(operator.index, slice_sizes))
+    return bind(
+        ops.dynamic_slice, x, *_starts("dynamic_slice", x, start_indices, sizes), sizes=sizes
+    )
+
+
+def _update_for(x: Operand, update: Any) -> Operand:
+    if not promotion.is_weak(update) and (dtype := promotion.operand(update).dtype) != x.dtype:
+        raise DTypeError(f"The update is {dtype} and the array {x.dtype}. Convert one with astype.")
+    return promotion.cast(update, x.dtype)
+
+
+def dynamic_update_slice(operand: Any, update: Any, start_indices: Any) -> Tensor:
+    """`operand` with `update` written at a run-time position, which is clamped so that it fits."""
+    x = promotion.operand(operand)
+    block = _update_for(x, update)
+    starts = _starts("dynamic_update_slice", x, start_indices, block.shape)
+    if any(size > length for size, length in zip(block.shape, x.shape, strict=True)):
+        raise ShapeError(f"dynamic_update_slice: shape {block.shape} does not fit in {x.shape}.")
+    return bind(ops.dynamic_update_slice, x, block, *starts)
+
+
+def _along(op: str, axis: int, entry: Any, others: Sequence[int]) -> list[Any]:
+    axis = promotion.normalise_axis(op, axis, len(others))
+    return [*others[:axis], entry, *others[axis + 1 :]]
+
+
+def dynamic_slice_in_dim(operand: Any, start_index: Any, slice_size: int, axis: int = 0) -> Tensor:
+    x, op = promotion.operand(operand), "dynamic_slice_in_dim"
+    starts = _along(op, axis, start_index, [0] * x.ndim)
+    return dynamic_slice(x, starts, _along(op, axis, slice_size, x.shape))
+
+
+def dynamic_index_in_dim(operand: Any, index: Any, axis: int = 0, keepdims: bool = True) -> Tensor:
+    row = dynamic_slice_in_dim(operand, index, 1, axis)
+    return row if keepdims else xp.squeeze(row, axis)
+
+
+def dynamic_update_slice_in_dim(operand: Any, update: Any, start_index: Any, axis: int) -> Tensor:
+    x = promotion.operand(operand)
+    starts = _along("dynamic_update_slice_in_dim", axis, start_index, [0] * x.ndim)
+    return dynamic_update_slice(x, update, starts)
+
+
+def dynamic_update_index_in_dim(operand: Any, update: Any, index: Any, axis: int) -> Tensor:
+    x = promotion.operand(operand)
+    row = _update_for(x, update)
+    row = row if row.ndim == x.ndim else xp.expand_dims(row, axis)
+    return dynamic_update_slice_in_dim(x, row, index, axis)

@@ -126,6 +126,10 @@ _BUILT_IN = frozenset(_CONTAINERS)
 LEAF = TreeDef()
 
 
+def tuple_of(*children: TreeDef) -> TreeDef:
+    return TreeDef(tuple, None, children)
+
+
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
     found: list[Any] = []
     return found, _collect(tree, found, is_leaf, 0)
@@ -174,6 +178,17 @@ def all(tree: Any) -> bool:
     return builtins.all(leaves(tree))
 
 
+def transpose(
+    outer_treedef: TreeDef, inner_treedef: TreeDef | None, pytree_to_transpose: Any
+) -> Any:
+    """Turns an outer tree of inner trees inside out: a list of dicts into a dict of lists."""
+    parts = outer_treedef.flatten_up_to(pytree_to_transpose)
+    inner = structure(parts[0]) if inner_treedef is None else inner_treedef
+    rows = [inner.flatten_up_to(part) for part in parts]
+    columns = ([row[place] for row in rows] for place in range(inner.num_leaves))
+    return inner.unflatten(builtins.map(outer_treedef.unflatten, columns))
+
+
 def register_pytree_node(
     cls: type,
     flatten_func: Callable[[Any], tuple[Iterable[Any], Hashable]],
@@ -182,13 +197,29 @@ def register_pytree_node(
     _CONTAINERS[cls] = _Container(flatten_func, unflatten_func)
 
 
-def register_dataclass(cls: _Class) -> _Class:
-    """Fields are children, except those declared with `metadata={"static": True}`."""
+def register_pytree_node_class(cls: _Class) -> _Class:
+    """For a class with `tree_flatten(self)` and `tree_unflatten(cls, data, children)`."""
+    methods: Any = cls
+    register_pytree_node(cls, methods.tree_flatten, methods.tree_unflatten)
+    return cls
+
+
+def register_dataclass(
+    cls: _Class, data_fields: Sequence[str] | None = None, meta_fields: Sequence[str] | None = None
+) -> _Class:
+    """By default fields are children, except those with `metadata={"static": True}`."""
     if not dataclasses.is_dataclass(cls):
         raise ArgumentTypeError(f"{cls.__name__} is not a dataclass. Use register_pytree_node.")
     fields = [field for field in dataclasses.fields(cls) if field.init]
-    static = [field.name for field in fields if field.metadata.get("static")]
-    names = [field.name for field in fields if field.name not in static]
+    marked = [field.name for field in fields if field.metadata.get("static")]
+    static = marked if meta_fields is None else [*meta_fields]
+    others = [field.name for field in fields if field.name not in static]
+    names = others if data_fields is None else [*data_fields]
+    if sorted(names + static) != sorted(field.name for field in fields):
+        raise ArgumentError(
+            f"data_fields and meta_fields must list each field of {cls.__name__} once, and list "
+            f"{names} and {static}."
+        )
     register_pytree_node(
         cls,
         lambda x: (

@@ -19,16 +19,16 @@ from npujit.transforms.batching import BATCH_CONTROL, batched_type, replay_batch
 from npujit.transforms.dependence import Flow, carry_places, of_outputs, reached
 from npujit.transforms.graphs import (
     Mask,
-    bind_switch,
-    bind_while,
     contains,
     current_trace,
     custom_gradient,
     replay,
     trace,
 )
+from npujit.transforms.nesting import bind_switch, bind_while
 from npujit.transforms.primitives import (
     cast,
+    clamp,
     move_axis,
     positions,
     reshape,
@@ -104,8 +104,7 @@ def _switch(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[T
 
     if not index.is_batched:
         return bind_switch(index.value, [functools.partial(run, b, inputs) for b in branches])
-    last = len(branches) - 1
-    clamped = where(index.value < 0, 0, where(index.value > last, last, index.value))
+    clamped = clamp(index.value, len(branches) - 1)
     merged = blanks = [zeros(batched_type(type, index.size, True)) for type in node.types]
     for number, branch in enumerate(branches):
         chosen = clamped == number

@@ -14,6 +14,7 @@ from npujit.tracing.bind import bind
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (
     broadcast,
+    clamp,
     full,
     matrix_transpose,
     pad,
@@ -72,8 +73,7 @@ def _block_indices(x: Mapped, starts: Sequence[Mapped], sizes: Shape) -> list[Ma
     count = max((axis for axis, size in enumerate(sizes) if size != x.shape[axis]), default=0) + 1
     shape, indices = (x.size, *sizes[:count]), []
     for axis, start in enumerate(starts[:count]):
-        last = x.shape[axis] - sizes[axis]
-        clamped = where(start.value < 0, 0, where(start.value > last, last, start.value))
+        clamped = clamp(start.value, x.shape[axis] - sizes[axis])
         first = _broadcast(start._replace(value=clamped), sizes[:count])
         indices.append(Mapped(first + positions(shape, axis + 1), True, x.size))
     return indices

@@ -91,7 +91,7 @@ def _problem(fun: Callable[..., Any], primals: Flat, has_aux: bool) -> _Problem:
     traced = trace_tree(fun, signatures, structure, known_values=leaves, derivatives=1)
     main = traced.structure
     if has_aux:
-        if main.container not in (tuple, list) or len(main.children) != 2:
+        if not traced.is_pair():
             raise ArgumentTypeError(
                 f"With has_aux=True, {name_of(fun)}() must return a pair (result, aux), and it "
                 f"returned {traced.describe()}."

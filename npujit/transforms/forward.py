@@ -11,7 +11,8 @@ from npujit.lowering.graph.nodes import Graph, Kind, Node
 from npujit.tracing.bind import as_part_of, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity
-from npujit.transforms.graphs import Mask, bind_named, custom_gradient, repeat, replay, trace
+from npujit.transforms.graphs import Mask, custom_gradient, repeat, replay, trace
+from npujit.transforms.nesting import bind_named
 from npujit.transforms.primitives import zeros
 from npujit.transforms.reverse import PullBack, gradient_type, has_vjp_rule, linearise, split
 from npujit.transforms.rules import added

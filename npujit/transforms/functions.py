@@ -84,6 +84,9 @@ class TracedFunction(NamedTuple):
     def replay(self, *arguments: Tensor) -> list[Tensor]:
         return replay(self.graph, [*arguments, *self.captured])
 
+    def is_pair(self) -> bool:
+        return self.structure.container in (tuple, list) and len(self.structure.children) == 2
+
     def describe(self) -> str:
         return describe(self.structure, self.signatures)
 

@@ -1,8 +1,7 @@
-"""Walking, replaying and nesting graphs. All of it runs under a trace."""
+"""Walking and replaying graphs. All of it runs under a trace."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -10,9 +9,9 @@ from npujit.lowering import ops
 from npujit.lowering.builder import with_bodies
 from npujit.lowering.graph.nodes import Graph, Kind, Node, Op
 from npujit.runtime.dtypes import TensorType
-from npujit.tracing.bind import Signature, Traced, bind_many, graph_reads, trace_function
+from npujit.tracing.bind import Signature, Traced, trace_function
 from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import Trace, Tracer, active_trace
+from npujit.tracing.trace import Trace, active_trace
 
 Mask: TypeAlias = Sequence[bool]
 Function: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -97,77 +96,3 @@ def compute(
     """Records only what the `wanted` nodes need, which is no input but those given."""
     part = Graph.pruned(graph.nodes, [*inputs], wanted)
     return dict(zip(wanted, replay(part, [*inputs.values()]), strict=True))
-
-
-def share_captures(bodies: Sequence[Traced]) -> tuple[list[Graph], list[Tracer]]:
-    """Graphs that take all that any of them captured, and then their own arguments."""
-    captured = {tracer.node: tracer for body in bodies for tracer in body.captured}
-
-    def widened(graph: Graph, own: Sequence[Tracer]) -> Graph:
-        count = len(graph.inputs) - len(own)
-        inputs = dict(zip([tracer.node for tracer in own], graph.inputs[count:], strict=True))
-        shared = [
-            inputs.get(node)
-            or Node(ops.parameter, (), {"type": node.type}, node.types, node.origin)
-            for node in captured
-        ]
-        return Graph.pruned(graph.nodes, [*shared, *graph.inputs[:count]], graph.outputs)
-
-    return [widened(*body) for body in bodies], [*captured.values()]
-
-
-def bind_named(op_type: str, function: Function, operands: Sequence[Tensor]) -> list[Tensor]:
-    """One named op, which takes only the operands that `function` reads."""
-    body, _ = trace(function, [x.type for x in operands])
-    used = graph_reads(body)
-    kept = {node: x for node, x in zip(body.inputs, operands, strict=True) if node in used}
-    body = Graph.pruned(body.nodes, [*kept], body.outputs)
-    return bind_many(ops.named, *kept.values(), body=body, op_type=op_type)
-
-
-def bind_switch(index: Tensor, branches: Sequence[Callable[[], Sequence[Tensor]]]) -> list[Tensor]:
-    graphs, operands = share_captures([trace(branch, []) for branch in branches])
-    return bind_many(ops.switch, index, *operands, branches=tuple(graphs))
-
-
-def bind_while(condition: Function, step: Function, carry: Sequence[Tensor]) -> list[Tensor]:
-    types = [x.type for x in carry]
-    (test, body), fixed = share_captures([trace(condition, types), trace(step, types)])
-    return bind_many(ops.while_loop, *fixed, *carry, condition=test, body=body, fixed=len(fixed))
-
-
-def row_type(x: Tensor) -> TensorType:
-    return TensorType(x.shape[1:], x.dtype)
-
-
-def bind_scan(
-    step: Function, carry: Sequence[Tensor], scanned: Sequence[Tensor], length: int, reverse: bool
-) -> list[Tensor]:
-    """`step` takes the carry and rows, and returns the carry and rows.
-
-    What is the same at every step is computed before the loop. Its gradient then accumulates in
-    place, and no step saves it as a residual.
-    """
-    graph, captured = trace(step, [*(x.type for x in carry), *map(row_type, scanned)])
-    count = len(carry) + len(scanned)
-    changing = [k for k in range(len(carry)) if graph.outputs[k] is not graph.inputs[k]]
-    moving = [*(graph.inputs[k] for k in changing), *graph.inputs[len(carry) : count]]
-    given = dict(zip(graph.inputs, [*carry, *scanned, *captured], strict=True))
-    steady = {node: value for node, value in given.items() if node not in moving}
-    # What depends only on constants stays inside, where it folds. A loop of no steps runs nothing.
-    invariant = descendants(graph, steady) - descendants(graph, moving) if length else set()
-    values = [node for node in graph.nodes if node in invariant and len(node.types) == 1]
-    hoisted = compute(graph, values, steady)
-
-    def remainder(*arguments: Tensor) -> list[Tensor]:
-        inputs = steady | dict(zip(moving, arguments, strict=True))
-        outputs = replay(graph, [inputs[node] for node in graph.inputs], hoisted)
-        return [*(outputs[k] for k in changing), *outputs[len(carry) :]]
-
-    (body,), fixed = share_captures([trace(remainder, [node.type for node in moving])])
-    scan = functools.partial(bind_many, ops.scan, body=body, length=length, reverse=reverse)
-    results = scan(
-        *fixed, *(given[node] for node in moving), fixed=len(fixed), carried=len(changing)
-    )
-    final = dict(zip(changing, results, strict=False))
-    return [*(final.get(k, x) for k, x in enumerate(carry)), *results[len(changing) :]]

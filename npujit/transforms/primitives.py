@@ -42,6 +42,10 @@ def where(condition: Any, yes: Tensor | float, no: Tensor | float) -> Tensor:
     return bind(ops.select, broadcast(condition, type.shape), *choices)
 
 
+def clamp(index: Tensor, last: int) -> Tensor:
+    return where(index < 0, 0, where(index > last, last, index))
+
+
 def total(x: Tensor, axes: Iterable[int]) -> Tensor:
     axes = tuple(axes)
     return bind(ops.reduce_sum, x, axes=axes) if axes else x

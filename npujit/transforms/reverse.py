@@ -12,7 +12,8 @@ from npujit.runtime.errors import UnsupportedError
 from npujit.tracing.bind import as_part_of
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity
-from npujit.transforms.graphs import Mask, bind_named, custom_gradient, repeat, replay, trace
+from npujit.transforms.graphs import Mask, custom_gradient, repeat, replay, trace
+from npujit.transforms.nesting import bind_named
 from npujit.transforms.primitives import zeros
 from npujit.transforms.rules import NAMED_VJP, VJP, Cotangent, added
 

@@ -12,7 +12,8 @@ from npujit.runtime.errors import UnsupportedError
 from npujit.tracing.bind import bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step
-from npujit.transforms.graphs import bind_scan, bind_switch, compute, descendants, replay
+from npujit.transforms.graphs import compute, descendants, replay
+from npujit.transforms.nesting import bind_scan, bind_switch
 from npujit.transforms.primitives import zeros
 from npujit.transforms.reverse import LINEARISE, Linearised, Split, split
 

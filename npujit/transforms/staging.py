@@ -1,21 +1,37 @@
-"""Running a transform: as part of the active trace, or else on its own."""
+"""Running a transform: as part of the active trace, or else on its own.
+
+On its own it runs on NumPy, like any code outside jit. It is compiled if it has a loop, or if it
+calls a jitted function, whose results must come from the device under its policy.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import cachetools
 import numpy as np
 
 from npujit import tree
+from npujit.dispatch.jit import Jitted, jit
+from npujit.dispatch.placement import choose_device
+from npujit.lowering import ops
 from npujit.lowering.graph import interpreter
-from npujit.runtime import devices
+from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.precision.policy import Policy
 from npujit.runtime.errors import NpujitError
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
+from npujit.tracing.bind import Operand, Signature, trace_function
+from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace
 from npujit.transforms.functions import as_operand, signature_of, trace_tree
+from npujit.transforms.graphs import contains, replay
+
+_AS_NUMPY = Policy(conv_allow_hf32=False, conv_allow_tf32=False, overflow="inf_nan")
+_MOST_PROGRAMS = 64
 
 
 @contextlib.contextmanager
@@ -30,15 +46,58 @@ def at_users_line() -> Iterator[None]:
 def staged(name: str, function: Callable[..., Any], *args: Any) -> Any:
     """Calls `function`, which needs a trace, on pytrees of arrays."""
     with at_users_line():
-        return function(*args) if active_trace.get() else _run_alone(name, function, args)
+        if active_trace.get():
+            return function(*args)
+        leaves, structure = tree.flatten(args)
+        what = f"The arguments of {name}"
+        values = [as_operand(leaf, what) for leaf in leaves]
+        signatures = [signature_of(leaf, what) for leaf in leaves]
+        with surroundings.replaced(surroundings.precision_blocks, ()):
+            traced = trace_tree(function, signatures, structure, name, values)
+        return traced.structure.unflatten(_run(name, traced.graph, values))
 
 
-def _run_alone(name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    leaves, structure = tree.flatten(args)
-    what = f"The arguments of {name}"
-    values = [np.asarray(as_operand(leaf, what)) for leaf in leaves]
-    signatures = [signature_of(leaf, what) for leaf in leaves]
-    traced = trace_tree(function, signatures, structure, name, values)
-    device = next((x.device for x in leaves if isinstance(x, Array)), devices.default_device())
-    results = interpreter.evaluate(traced.graph, values)
-    return traced.structure.unflatten([Array(np.array(x, order="C"), device) for x in results])
+def _run(name: str, graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
+    # A jitted function that is called under a trace leaves its policy on its nodes.
+    calls_jit = any(node.origin.precision_blocks for node in graph.walk())
+    if not calls_jit and not contains([graph], ops.scan, ops.while_loop):
+        return _interpret(graph, values)
+    # Captured arrays become arguments, so that the next batch of data finds the same program.
+    data = [node for node in graph.nodes if node.op is ops.constant and node.type.size > 1]
+    graph = Graph.pruned(graph.nodes, [*graph.inputs, *data], graph.outputs)
+    program = _compiled(name, graph, None if calls_jit else _AS_NUMPY)
+    results: list[Tensor] = program(*values, *(node.attrs["value"].value() for node in data))
+    return results
+
+
+def _interpret(graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
+    device = choose_device(None, [x for x in values if isinstance(x, Array)])
+    results = interpreter.evaluate(graph, [*map(np.asarray, values)])
+    return [Array(np.array(result, order="C"), device) for result in results]
+
+
+def _outline(value: Any) -> Hashable:
+    """Equal for graphs, and attributes that hold them, that compute alike from their inputs."""
+    if not isinstance(value, Graph):
+        return tuple(map(_outline, value)) if type(value) is tuple else value
+    place = {node: number for number, node in enumerate(value.nodes)}
+    nodes = [
+        (node.op, node.origin, *map(place.get, node.args), _outline((*node.attrs.items(),)))
+        for node in value.nodes[len(value.inputs) :]
+    ]
+    return (*value.input_types, *nodes, *map(place.get, value.outputs))
+
+
+@cachetools.cached(
+    cachetools.LRUCache(_MOST_PROGRAMS), key=lambda *args: _outline(args), lock=threading.Lock()
+)
+def _compiled(name: str, graph: Graph, policy: Policy | None) -> Jitted:
+    signatures = [*map(Signature, graph.input_types)]
+    bare = trace_function(lambda *inputs: replay(graph, inputs), signatures, name).graph  # no data
+
+    def function(*inputs: Tensor) -> list[Tensor]:
+        is_jit_disabled = active_trace.get() is None
+        return _interpret(bare, inputs) if is_jit_disabled else replay(bare, inputs)
+
+    function.__name__ = name
+    return jit(function, policy=policy)
