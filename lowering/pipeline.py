@@ -24,7 +24,7 @@ from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
 from npujit.lowering.passes.legalise import legalise
 from npujit.lowering.passes.loops import lower_loops
-from npujit.lowering.passes.matmuls import dot_products, pack_weights
+from npujit.lowering.passes.matmuls import dot_products, pack_weights, turn_left_operands
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.precision.assign import assign
@@ -53,6 +53,7 @@ def _optimise(graph: Graph, options: Options) -> Graph:
         # Checked kernels are told their buffers' ends, which the kernels inside a tile are not.
         *([] if options.checks_memory else [functools.partial(tile_attention, cpu=options.cpu)]),
         dot_products,
+        turn_left_operands,
         split_reductions,
         simplify,
         functools.partial(pack_weights, cpu=options.cpu),

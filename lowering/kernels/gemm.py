@@ -8,10 +8,12 @@ widened and gathered, so the tile only ever sees plain numbers.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
 from npujit.lowering.cpus import Cpu
+from npujit.lowering.kernels import transposing
 from npujit.lowering.kernels.formula import Gemm, walk
 from npujit.lowering.kernels.gemm_schedule import GemmSchedule, Packing
 from npujit.lowering.kernels.scope import Scope, Span
@@ -102,20 +104,21 @@ class _Writer:
         return (row - first) * self.sum_pitch + column - self.columns.start
 
     def _pack_right(self, scope: Scope, depths: Block) -> None:
-        gemm = self.gemm
+        gemm, place = self.gemm, functools.partial(self._panel_index, depths)
 
         def copy(inner: Scope, _: Values) -> None:
-            index = self._panel_index(
-                depths, inner.bindings[gemm.depth], inner.bindings[gemm.column]
-            )
+            index = place(inner.bindings[gemm.depth], inner.bindings[gemm.column])
             self.code.store(self.panels, index, inner.value(gemm.right))
 
         spans = [
             Span((gemm.depth,), block=depths),
             Span((gemm.column,), self.schedule.panel_columns, self.columns),
         ]
-        is_across = self.schedule.right is Packing.ACROSS_DEPTH
-        scope.sweep(spans if is_across else spans[::-1], [gemm.right], copy)
+        if self.schedule.right is Packing.TURNED:
+            transposing.copy_turned(scope, gemm.right, spans, self.panels, place, self.cpu)
+        else:
+            is_across = self.schedule.right is Packing.ACROSS_DEPTH
+            scope.sweep(spans if is_across else spans[::-1], [gemm.right], copy)
 
     def _pack_left(self, scope: Scope, depths: Block, group: Block) -> None:
         gemm, schedule = self.gemm, self.schedule

@@ -14,12 +14,13 @@ from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Var, lane
 _DEEPEST_BLOCK = 1024
 # A packed left operand is packed again for each block of columns, so blocks go wide, not deep.
 _DEEPEST_PACKED_BLOCK = 384
-_STREAMED_ROWS = 16  # of a large right operand that is read in place: about what prefetchers track
+_STREAMED_ROWS = 4  # at a time, of a large right operand read in place; 16 was slower
 _TALLEST_BLOCK = 1024
 _WIDEST_BLOCK = 512
 _STRIPS_PACKED_ACROSS = 8  # a transposed left operand is then read in whole cache lines
 _CHUNK_PRODUCTS = 2**19  # multiply-adds: the least that is worth handing to another thread
 _CHUNKS_WANTED = 16
+_FEWEST_TURNED = 2**11  # elements; below this, the longer code is not worth its compile time
 
 
 class Packing(enum.Enum):
@@ -28,6 +29,7 @@ class Packing(enum.Enum):
     NONE = enum.auto()
     ALONG_DEPTH = enum.auto()
     ACROSS_DEPTH = enum.auto()
+    TURNED = enum.auto()  # loaded along the depth and stored across it
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,10 @@ def choose(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> GemmSchedule:
     room = cpu.family.l2_bytes // 2 // itemsize  # the right block stays in L2 while strips sweep it
     deepest = _DEEPEST_BLOCK if left is Packing.NONE else _DEEPEST_PACKED_BLOCK
     is_streamed = right is Packing.NONE and not is_panels and depth * columns > room
-    block_depth = _even_block(
-        depth, _STREAMED_ROWS if is_streamed else deepest, run if run < depth else panel
-    )
+    if is_streamed and left is Packing.NONE and run == depth:
+        block_depth = _STREAMED_ROWS * (1 if rows <= 2 else 2)
+    else:
+        block_depth = _even_block(depth, deepest, run if run < depth else panel)
     widest = min(room // min(block_depth, depth), _WIDEST_BLOCK * (4 if is_streamed else 1))
     block_columns = _even_block(columns, widest, tile_columns)
     block_rows = _even_block(rows, _TALLEST_BLOCK, group_rows)
@@ -104,7 +107,9 @@ def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packi
     """Also whether the operand already lies in panels, as packed weights do."""
     width = min(panel, gemm.column.extent)
     if _stride(gemm.right, gemm.column, width) != 1:
-        return Packing.ALONG_DEPTH, False
+        is_transposed = _stride(gemm.right, gemm.depth, min(panel, gemm.depth.extent)) == 1
+        is_large = gemm.batch.extent * gemm.depth.extent * gemm.column.extent >= _FEWEST_TURNED
+        return Packing.TURNED if is_transposed and is_large else Packing.ALONG_DEPTH, False
     is_panels = _stride(gemm.right, gemm.column, width, gemm.depth) in (width, panel)
     if has_few_rows or (is_panels and isinstance(gemm.right, Read)):
         return Packing.NONE, is_panels

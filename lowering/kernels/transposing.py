@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.kernels.formula import Nest, Read, Reduce, walk
+from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, walk
 from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import Index, Var, lane
@@ -70,22 +70,34 @@ def _place(tile: Sequence[Span], row: Index, column: Index) -> Index:
 
 
 def _stage(scope: Scope, read: Read, tile: Sequence[Span], cpu: Cpu) -> int:
-    """Copies a tile of `read` to scratch memory, square by square, and says where."""
-    code, (rows, columns), side = scope.code, tile, cpu.lanes(max(read.dtype.itemsize, 4))
-    slot = code.scratch("tile", read.dtype, _TILE * _TILE)
+    """Copies a tile of `read` to scratch memory, and says where."""
+    slot = scope.code.scratch("tile", read.dtype, _TILE * _TILE)
+    copy_turned(scope, read, tile, slot, lambda row, column: _place(tile, row, column), cpu)
+    return slot
+
+
+def copy_turned(
+    scope: Scope,
+    source: Expr,
+    tile: Sequence[Span],
+    slot: int,
+    place: Callable[[Index, Index], Index],
+    cpu: Cpu,
+) -> None:
+    """Loads down the tile's rows and stores across its columns, square by square."""
+    code, (rows, columns), side = scope.code, tile, cpu.lanes(max(source.dtype.itemsize, 4))
 
     def strip(column: Index, width: int, _: Values) -> None:
         def square(row: Index, height: int, _: Values) -> None:
             lines = rows.at(row + lane(height).index)
-            loaded = [scope.bind(lines | columns.at(column + n)).value(read) for n in range(width)]
+            scopes = (scope.bind(lines | columns.at(column + n)) for n in range(width))
+            loaded = [code.splat(each.value(source), height) for each in scopes]
             for number, line in enumerate(_turned(code, loaded, side)):
-                place = _place(tile, row + number, column + lane(width).index)
-                code.store(slot, place, line)
+                code.store(slot, place(row + number, column + lane(width).index), line)
 
         code.steps(rows.extent, side, square, block=rows.block)
 
     code.steps(columns.extent, side, strip, block=columns.block)
-    return slot
 
 
 def _turned(code: Code, vectors: Values, side: int) -> Values:

@@ -14,6 +14,7 @@ from npujit.lowering.graph.nodes import Graph, Node
 from npujit.runtime.dtypes import NDArray, TensorType
 
 _FEW_ROWS = 3
+_WIDE = 256
 
 
 def dot_products(graph: Graph) -> Graph:
@@ -44,6 +45,17 @@ def is_transposed(x: Node) -> bool:
     while x.op in ops.ROUNDINGS:
         x = x.args[0]
     return x.op is ops.transpose and x.attrs["axes"][-2] == len(x.shape) - 1
+
+
+def turn_left_operands(graph: Graph) -> Graph:
+    """A wide product would pack a transposed left operand again for each block of its columns."""
+
+    def rule(node: Node, build: Builder) -> Node | None:
+        if node.op is not ops.matmul or node.shape[-1] < _WIDE or not is_transposed(node.args[0]):
+            return None
+        return build(ops.matmul, build(ops.materialise, node.args[0]), node.args[1])
+
+    return rewrite(graph, rule)
 
 
 def pack_weights(graph: Graph, cpu: Cpu) -> Graph:

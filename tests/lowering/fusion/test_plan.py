@@ -52,7 +52,7 @@ def test_an_embedding_lookup_fuses_with_its_norm(rng):
 
 def test_unrolled_steps_that_differ_only_in_their_numbers_share_code(rng):
     def steps(x):
-        for step in range(100):
+        for step in range(1, 100):
             x = x @ x * 0 + step / 7
         return x
 
