@@ -7,7 +7,8 @@ product for each point sums over the channels, and the output tile is interpolat
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,25 +17,30 @@ from numpy.polynomial import polynomial
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder
 from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Node
+from npujit.lowering.graph.nodes import Kind, Node
+from npujit.lowering.ops.control import INDEX
+from npujit.lowering.ops.geometry import Axis, Geometry
 from npujit.lowering.passes.convolution.problem import Problem, arrange, cropped, is_constant, tiles
-from npujit.lowering.passes.convolution.sparse import Sparse
 from npujit.lowering.passes.fold import constant_value
-from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.dtypes import NDArray, Shape, TensorType
 
 # Infinity is always the last point. With -1/2 for the usual -2, F(4, 3) has a third of the error.
 _POINTS = (0, 1, -1, 2, -0.5)
+# A block's transformed tiles. On 512 KiB of L2, twice this was 10% slower and four times it 20%.
+_BLOCK_BYTES = 2**18
+_FEWEST_TILES = 32  # in a block, which streams all the filters past them
+_FEWEST_BLOCKS = 4
 
 
-class _Transforms(NamedTuple):
-    """Along one axis. The literature calls them B', G and A'."""
+class _Plan(NamedTuple):
+    tile: Shape  # in outputs
+    input_matrices: Sequence[NDArray]  # one for each direction
+    filters: Node  # already transformed: "(A) g c o", for A points in each direction
+    output_matrices: Sequence[NDArray]
 
-    input: NDArray
-    filter: NDArray
-    output: NDArray
 
-
-def _transforms(outputs: int, taps: int) -> _Transforms:
+def _matrices(outputs: int, taps: int) -> tuple[NDArray, NDArray, NDArray]:
+    """The input, filter and output transforms of F(outputs, taps): the literature's B', G, A'."""
     points = np.array(_POINTS[: outputs + taps - 2], float)
     others = [np.delete(points, number) for number in range(len(points))]
     scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
@@ -43,7 +49,7 @@ def _transforms(outputs: int, taps: int) -> _Transforms:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
     bases = [np.append(polynomial.polyfromroots(rest), 0) for rest in others]
-    return _Transforms(
+    return (
         np.array([*bases, polynomial.polyfromroots(points)]),
         evaluation(taps) / np.array([*scales, 1])[:, None],
         evaluation(outputs).T,
@@ -51,36 +57,84 @@ def _transforms(outputs: int, taps: int) -> _Transforms:
 
 
 def fused(problem: Problem) -> Node:
-    """F(2, 3). The output transform is computed inside the kernel that reads the result."""
-    transforms, products = _products(problem, points=4)
-    matrix = Sparse.of(functools.reduce(np.kron, [each.output for each in transforms]))
-    return _untiled(problem, matrix.times(problem.build, products), transforms)
+    """F(2, 3), as one kernel that takes a block of tiles through all three stages in cache.
+
+    With channels too many for that, or too few blocks for threads to share, the stages run in turn.
+    """
+    build, geometry, x, w = problem
+    plan = _plan(problem, points=4)
+    tile_bytes = plan.filters.shape[0] * w.shape[0] * sum(w.shape[1:3]) * x.dtype.itemsize
+    most_tiles = max(_FEWEST_TILES, _BLOCK_BYTES // tile_bytes)
+    blocks = tiles(build, x, geometry, _block(geometry.outputs, plan.tile, most_tiles))
+    places = blocks.shape[: 1 + len(geometry)]
+    if most_tiles * tile_bytes > 2 * _BLOCK_BYTES or math.prod(places) < _FEWEST_BLOCKS:
+        return _in_turn(problem, plan)
+
+    def one_block(body: Builder, number: Node, blocks: Node, filters: Node) -> Node:
+        size = blocks.shape[1:]
+        starts = [body.constant(0, number.dtype)] * len(size)
+        block = body(ops.dynamic_slice, blocks, number, *starts, sizes=(1, *size))
+        inner = Geometry(map(Axis, size, geometry.taps))
+        return _output_tiles(body, block, inner, plan._replace(filters=filters))
+
+    blocks = arrange(build, blocks, "n B g c A -> (n B) A g c")
+    y = _parallel_map(build, one_block, math.prod(places), blocks, plan.filters)
+    y = build.reshape(y, (*places, *y.shape[1:]))
+    return cropped(build, arrange(build, y, "n B M g i T o -> (n i) BTM g o"), geometry.outputs)
 
 
 def nonfused(problem: Problem) -> Node:
     """F(4, 3), or for a filter gradient F(3, 4). Each stage is a kernel of its own."""
-    transforms, products = _products(problem, points=6)
-    y = _transformed(problem.build, products, [each.output for each in transforms])
-    return _untiled(problem, y, transforms)
+    return _in_turn(problem, _plan(problem, points=6))
 
 
-def _products(problem: Problem, points: int) -> tuple[list[_Transforms], Node]:
-    """Gives "(A) g n T o", for A points along each axis."""
-    build, geometry, x, w = problem
+def _plan(problem: Problem, points: int) -> _Plan:
+    build, geometry, _, w = problem
     tile = tuple(min(points + 1 - axis.taps, axis.outputs) for axis in geometry)
-    transforms = [*map(_transforms, tile, geometry.taps)]
-    inputs = arrange(build, tiles(build, x, geometry, tile), "n T g c A -> (A) g n T c")
-    inputs = _transformed(build, inputs, [each.input for each in transforms])
-    filters = arrange(build, w, "g o c K -> (K) g c o")
-    filters = _transformed(build, filters, [each.filter for each in transforms])
-    products = build(ops.matmul, arrange(build, inputs, "a g n T c -> a g (n T) c"), filters)
-    return transforms, build.reshape(products, (*inputs.shape[:-1], filters.shape[-1]))
+    inputs, filters, outputs = zip(*map(_matrices, tile, geometry.taps), strict=True)
+    w = _transformed(build, arrange(build, w, "g o c K -> (K) g c o"), filters)
+    return _Plan(tile, inputs, w, outputs)
 
 
-def _untiled(problem: Problem, y: Node, transforms: Sequence[_Transforms]) -> Node:
-    build = problem.build
-    y = build.reshape(y, (*(len(each.output) for each in transforms), *y.shape[1:]))
-    return cropped(build, arrange(build, y, "M g n T o -> n TM g o"), problem.geometry.outputs)
+def _in_turn(problem: Problem, plan: _Plan) -> Node:
+    build, geometry, x, _ = problem
+    y = _output_tiles(build, x, geometry, plan)
+    return cropped(build, arrange(build, y, "M g n T o -> n TM g o"), geometry.outputs)
+
+
+def _output_tiles(build: Builder, x: Node, geometry: Geometry, plan: _Plan) -> Node:
+    """The three stages. Gives "M g n T o": T counts the tiles, and M the outputs in one."""
+    inputs = arrange(build, tiles(build, x, geometry, plan.tile), "n T g c A -> (A) g n T c")
+    inputs = _transformed(build, inputs, plan.input_matrices)
+    products = build(ops.matmul, arrange(build, inputs, "a g n T c -> a g (n T) c"), plan.filters)
+    products = build.reshape(products, (*inputs.shape[:-1], products.shape[-1]))
+    y = _transformed(build, products, plan.output_matrices)
+    return build.reshape(y, (*plan.tile, *y.shape[1:]))
+
+
+def _block(outputs: Shape, tile: Shape, most_tiles: int) -> Shape:
+    """In outputs. It has whole lines of tiles where they fit, and leaves no runt of a last one."""
+    counts: list[int] = []
+    for extent, size in zip(outputs[::-1], tile[::-1], strict=True):
+        count = -(-extent // size)
+        pieces = -(-count // (most_tiles // math.prod(counts)))
+        counts.insert(0, -(-count // pieces))
+    return tuple(count * size for count, size in zip(counts, tile, strict=True))
+
+
+def _parallel_map(build: Builder, function: Callable[..., Node], count: int, *args: Node) -> Node:
+    """Views are taken again inside the body, and constants move there, where they are packed."""
+    body, operands = Builder(), []
+    body.origin = build.origin
+
+    def inside(node: Node) -> Node:
+        if node.op.kind is Kind.VIEW or node.op is ops.constant:
+            return body.like(node, [*map(inside, node.args)])
+        operands.append(node)
+        return body.parameter(node.type)
+
+    result = function(body, body.parameter(INDEX), *map(inside, args))
+    return build(ops.parallel_map, *operands, body=body.finish([result]), count=count)
 
 
 def _transformed(build: Builder, x: Node, matrices: Sequence[NDArray]) -> Node:
