@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
@@ -84,29 +85,36 @@ def _run(build: Builder, node: Node, held: list[Node], decision: Decision) -> li
     ]
     build.origin = origin
     result_dtypes = tuple(decided(type.dtype) for type in node.types)
-    traced_types = [*node.types, *(arg.type for arg in node.args)]
-    is_retyped = any(decided(type.dtype) != type.dtype for type in traced_types)
-    saturates = decision.saturates and any(map(_can_overflow, pieces(node)))
-    is_fast = decision.precision.implementation == vendor_files.FAST
-    cube_format = decision.cube_format
-    if node.op is not ops.named and cube_format == args[0].dtype.name:
-        cube_format = None  # its operands are in that format already
-    if not (cube_format or is_fast or saturates or (is_retyped and node.op is ops.named)):
+    body = _new_body(node, args, result_dtypes, decision)
+    if body is None:
         return build.results(build.like(node, args))
+    attrs = {"body": body, "op_type": origin.op_type, "result_dtypes": result_dtypes}
+    return build.results(build(ops.named, *args, **attrs))
+
+
+def _new_body(
+    node: Node, args: list[Node], result_dtypes: tuple[DType, ...], decision: Decision
+) -> Graph | None:
+    """What the op computes, where casting its operands does not say it all."""
+    is_fast = decision.precision.implementation == vendor_files.FAST
+    saturates = decision.saturates and any(map(_can_overflow, pieces(node)))
+    cube_format = decision.cube_format
+    is_ready = [arg.dtype.name == cube_format for arg in args]
+    if node.op is ops.named:
+        traced = [*(x.dtype for x in node.args), *(type.dtype for type in node.types)]
+        changes = bool(cube_format) or traced != [*(x.dtype for x in args), *result_dtypes]
+    else:
+        changes = bool(cube_format) and not all(is_ready)
+    if not (changes or is_fast or saturates):
+        return None
 
     body = bodies.in_float32(node)
     if is_fast:
-        body = VARIANTS[origin.op_type](body)
+        body = VARIANTS[node.origin.op_type](body)
     if cube_format:
-        ready = {
-            x for x, arg in zip(body.inputs, args, strict=True) if arg.dtype.name == cube_format
-        }
-        format = FORMATS[cube_format]
+        format, ready = FORMATS[cube_format], set(itertools.compress(body.inputs, is_ready))
         body = bodies.with_cube_format(body, format, ready, saturates=decision.saturates)
-    if saturates:
-        body = bodies.with_saturated_results(body, result_dtypes)
-    attrs = {"body": body, "op_type": origin.op_type, "result_dtypes": result_dtypes}
-    return build.results(build(ops.named, *args, **attrs))
+    return bodies.with_saturated_results(body, result_dtypes) if saturates else body
 
 
 def _can_overflow(piece: Node) -> bool:

@@ -12,7 +12,7 @@ from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.listings import Listings
 from npujit.lowering.precision.modes import MODES, Preferences, Signature
 from npujit.lowering.precision.policy import Policy
-from npujit.lowering.precision.variants import VARIANTS
+from npujit.lowering.precision.variants import has_variant
 from npujit.runtime import dtypes
 from npujit.runtime.chips import Chip
 from npujit.runtime.dtypes import FLOAT64, DType
@@ -166,7 +166,7 @@ class Decider:
 
     def _with_variant(self, decision: Decision, origin: Origin) -> Decision:
         entry = self._listings.op_mode(origin, (vendor_files.EXACT, vendor_files.FAST))
-        if entry is None or entry != vendor_files.FAST or origin.op_type not in VARIANTS:
+        if entry is None or entry != vendor_files.FAST or not has_variant(origin):
             return decision
         reason = f"{decision.precision.reason}, {entry} by {entry.where}"
         precision = decision.precision._replace(reason=reason, implementation=str(entry))

@@ -13,7 +13,7 @@ from npujit.lowering.precision.entries import Entry
 from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
-from npujit.lowering.precision.variants import VARIANTS
+from npujit.lowering.precision.variants import VARIANTS, has_variant
 from npujit.runtime.chips import Chip
 
 
@@ -101,7 +101,7 @@ def _obstacle(value: str, origin: Origin) -> str | None:
     format = origin.precision.operand_format
     if value in vendor_files.NOT_EMULATED:
         return "npujit does not emulate it, and runs the exact variant, with indices checked"
-    if value == vendor_files.FAST and (origin.op_type not in VARIANTS or format not in FORMATS):
+    if value == vendor_files.FAST and not (has_variant(origin) and format in FORMATS):
         return f"only these have a faster variant, and not in float64: {', '.join(VARIANTS)}"
     is_float32_cube = _is_cube(origin) and format in ("float32", "hf32")
     if value in (vendor_files.HF32_ON, vendor_files.HF32_OFF) and not is_float32_cube:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Graph, Node, Op
+from npujit.lowering.graph.nodes import Graph, Node, Op, Origin
 from npujit.lowering.precision.bodies import rewrite_pieces
 from npujit.runtime.dtypes import FLOAT32, INT32
 
@@ -84,3 +84,8 @@ VARIANTS: dict[str, Callable[[Graph], Graph]] = {
     "Tanh": functools.partial(_replace_piece, ops.tanh, _tanh),
     "Gelu": functools.partial(_replace_whole, _gelu),
 }
+
+
+def has_variant(origin: Origin) -> bool:
+    """An Exp that is a piece of another op's gradient has none."""
+    return origin.op_type in VARIANTS and origin.derives_from in ("", origin.op_type)

@@ -93,3 +93,9 @@ def test_a_variant_survives_transformations_and_leaves_the_gradient_exact():
 
     results = np.concatenate(run(function, f32(-2.4), **fast("Gelu")))
     np.testing.assert_allclose(results, [-0.0018, -0.0018, -0.0455, -0.0455], atol=1e-4)
+
+
+def test_an_exp_inside_another_ops_gradient_stays_exact():
+    gradient, x = npujit.grad(nn.erf), np.float32(0.5)
+    with pytest.warns(npujit.errors.NpujitWarning, match="has no effect"):
+        assert run(gradient, x, **fast("Erf")) == run(gradient, x)
