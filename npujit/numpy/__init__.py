@@ -3,18 +3,25 @@
 # ruff: noqa: F401, F403
 from typing import Any as _Any
 
-from npujit.numpy import indexing, operators, updates
+from npujit.numpy import indexing, operators, ufunc_methods, updates
+from npujit.numpy import linalg as linalg
+from npujit.numpy.calculus import *
 from npujit.numpy.comparisons import *
 from npujit.numpy.creation import *
 from npujit.numpy.cumulative import *
 from npujit.numpy.datatypes import *
 from npujit.numpy.diagonals import *
+from npujit.numpy.dynamic import *
 from npujit.numpy.elementwise import *
 from npujit.numpy.floats import *
+from npujit.numpy.histograms import *
+from npujit.numpy.inspection import *
 from npujit.numpy.joining import *
 from npujit.numpy.moments import *
+from npujit.numpy.nan_reductions import *
 from npujit.numpy.padding import *
 from npujit.numpy.products import *
+from npujit.numpy.quantiles import *
 from npujit.numpy.reductions import *
 from npujit.numpy.selection import *
 from npujit.numpy.shapes import *

@@ -13,7 +13,8 @@ from npujit.numpy.floats import floor
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import along, broadcast_arrays, broadcast_to, moveaxis
 from npujit.runtime import dtypes
-from npujit.runtime.dtypes import BOOL
+from npujit.runtime.devices import Device
+from npujit.runtime.dtypes import BOOL, FLOAT64
 from npujit.runtime.errors import ArgumentError
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind
@@ -32,8 +33,8 @@ from npujit.tracing.trace import active_trace
 
 __all__ = [
     "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "empty", "empty_like",
-    "from_dlpack", "full", "full_like", "ix_", "linspace", "logspace", "meshgrid", "ones",
-    "ones_like", "zeros", "zeros_like",
+    "from_dlpack", "full", "full_like", "geomspace", "ix_", "linspace", "logspace", "meshgrid",
+    "ones", "ones_like", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -95,14 +96,18 @@ def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     return full(shape, 1.0, dtype, device=device)
 
 
+def device_of(*values: Any) -> Device | None:
+    """Where a result that is computed from `values` belongs. Under a trace, nowhere yet."""
+    arrays = [x for x in values if isinstance(x, Array) and active_trace.get() is None]
+    return arrays[0].device if arrays else None
+
+
 @implements()
 def full_like(
     a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
 ) -> Tensor:
     a = operand(a)
-    if device is None and isinstance(a, Array) and active_trace.get() is None:
-        device = a.device
-    dtype = a.dtype if dtype is None else dtype
+    dtype, device = a.dtype if dtype is None else dtype, device_of(a) if device is None else device
     return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
 
 
@@ -181,6 +186,17 @@ def logspace(
     axis: int = 0,
 ) -> Tensor:
     return asarray(moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
+
+
+@implements()
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Tensor:
+    start, stop = broadcast_arrays(cast(start, FLOAT64), cast(stop, FLOAT64))
+    points = start * (stop / start) ** linspace(zeros_like(start), 1, num, endpoint)
+    if endpoint and num > 1:
+        points = points.at[-1].set(stop)
+    return asarray(moveaxis(points, 0, axis), dtype)
 
 
 @implements()

@@ -12,12 +12,13 @@ from npujit.runtime.dtypes import BOOL, FLOAT16, DType
 from npujit.runtime.errors import DTypeError, ShapeError, UnsupportedError
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.promotion import cast, choice, operand, result_dtype
+from npujit.tracing.promotion import cast, choice, is_weak, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 
 __all__ = [
-    "astype", "can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "promote_types", "result_type",
+    "astype", "can_cast", "finfo", "iinfo", "iscomplexobj", "isdtype", "isrealobj", "isscalar",
+    "issubdtype", "promote_types", "result_type",
 ]  # fmt: skip
 
 
@@ -40,15 +41,17 @@ def astype(
 def to_device(x: Any, device: Any, /, *, stream: None = None) -> Tensor:
     """`x` on `device`, or for None where it is."""
     choice("to_device", "stream", stream, [None])
-    x = tensor(operand(x))
+    array = tensor(operand(x))
     if device is None:
-        return x
-    if isinstance(x, Tracer):
+        return array
+    if isinstance(array, Tracer):
         raise UnsupportedError(
             "A traced function runs on one device. Leave out device=, and use jit(device=...)."
         )
     target = devices.resolve(device)
-    return x if x.device is target else Array(target.memory.copy_of(np.asarray(x)), target)
+    if array.device is target:
+        return array
+    return Array(target.memory.copy_of(np.asarray(array)), target)
 
 
 @implements("view")
@@ -101,7 +104,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
     if isinstance(kind, str):
-        return bool(np.isdtype(_known_to_numpy(dtype), kind))  # type: ignore[arg-type]
+        return bool(np.isdtype(_known_to_numpy(dtype), kind))
     return _dtype_of(dtype) == dtypes.canonical(kind)
 
 
@@ -110,11 +113,25 @@ def issubdtype(arg1: Any, arg2: Any) -> bool:
     return np.issubdtype(_known_to_numpy(arg1) if is_abstract else arg1, arg2)
 
 
+def isscalar(element: Any) -> bool:
+    return is_weak(element) or np.isscalar(element)
+
+
+@implements()
+def iscomplexobj(x: Any) -> bool:
+    return not isinstance(x, Tensor) and np.iscomplexobj(x)
+
+
+@implements()
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
+
+
 def finfo(dtype: Any, /) -> Any:
     if _is_bfloat16(dtype := _dtype_of(dtype)):
         import ml_dtypes
 
-        return ml_dtypes.finfo(dtype)
+        return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return np.finfo(dtype)
 
 

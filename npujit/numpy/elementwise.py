@@ -11,11 +11,18 @@ import numpy as np
 from npujit.lowering import ops
 from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite, primitive
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime import dtypes
 from npujit.tracing.bind import bind, named_op, tensor
-from npujit.tracing.promotion import as_float, broadcast, cast, kind_of, operand
+from npujit.tracing.promotion import (
+    as_float,
+    broadcast,
+    cast,
+    checked,
+    kind_of,
+    operand,
+    ufunc_dtypes,
+)
 from npujit.tracing.tensor import Tensor, implements
-from npujit.tracing.trace import Tracer
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
@@ -46,13 +53,12 @@ left_shift, right_shift = map(primitive, (ops.left_shift, ops.right_shift))
 
 
 def _checked_exponent(base: Any, exponent: Any) -> tuple[Any, Any]:
-    are_integers = "f" not in (kind_of(base), kind_of(exponent))
-    if are_integers and not isinstance(exponent, Tracer) and np.any(np.less(exponent, 0)):
-        raise ArgumentError(
-            "Integers to negative integer powers are not allowed. Make the base or the exponent "
-            "a float."
-        )
-    return base, exponent
+    if kind_of(base) == "f" or kind_of(exponent) != "i":
+        return base, exponent
+    dtype = ufunc_dtypes(np.power, [base, exponent])[-1]
+    if not dtypes.is_integer(dtype):
+        return base, exponent
+    return base, checked(cast(exponent, dtype), (operand(exponent) >= 0).all(), "CheckExponent")
 
 
 power = Ufunc("power", functools.partial(bind, ops.power), _checked_exponent)

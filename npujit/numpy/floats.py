@@ -40,9 +40,9 @@ def fix(x: Any, out: None = None) -> Tensor:
 
 @implements("round", "around")
 def round(a: Any, decimals: int = 0, out: None = None) -> Tensor:
-    a, decimals = tensor(operand(a)), integer("round", "decimals", decimals)
+    a, decimals = operand(a), integer("round", "decimals", decimals)
     if dtypes.is_integer(a.dtype) and decimals >= 0:
-        return a
+        return tensor(a)
     if decimals == 0:
         return rint(a)
     x, scale = tensor(as_float(a)), float(f"1e{abs(decimals)}")

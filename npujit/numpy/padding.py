@@ -35,7 +35,9 @@ def _pairs(name: str, value: Any, ndim: int) -> Any:
     values = operand(value)
     if values.ndim > 2 or broadcast_shapes(f"pad's {name}", values.shape, (ndim, 2)) != (ndim, 2):
         raise ShapeError(f"pad: {name} of shape {values.shape} is not a pair for {ndim} axes.")
-    return (np.broadcast_to if isinstance(values, np.ndarray) else broadcast_to)(values, (ndim, 2))
+    if isinstance(values, np.ndarray):
+        return np.broadcast_to(values, (ndim, 2))
+    return broadcast_to(values, (ndim, 2))
 
 
 def _widths(pad_width: Any, ndim: int) -> tuple[tuple[int, int], ...]:

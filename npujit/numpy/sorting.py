@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from npujit.lowering import ops
+from npujit.numpy.comparisons import equal
 from npujit.numpy.creation import full, zeros
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import flattened_unless_given, flip, moveaxis, with_axes
@@ -107,7 +108,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
             is_past = (
                 _sorts_before(probe, values) if side == "left" else ~_sorts_before(values, probe)
             )
-            low, span = where(is_past, low + (span - span // 2), low), span // 2
+            low, span = where(is_past, low + step, low), span // 2
         return low
 
     return named_op("SearchSorted", body, table if sorter is None else take(table, sorter), values)
@@ -129,5 +130,5 @@ def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
     element, table = operand(element), sort(test_elements, None)
     if table.size == 0:
         return full(element.shape, invert)
-    is_found = take(table, searchsorted(table, element), mode="clip") == element
+    is_found = equal(take(table, searchsorted(table, element), mode="clip"), element)
     return ~is_found if invert else is_found

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npujit.numpy.creation import array, counting
+from npujit.numpy.elementwise import remainder
 from npujit.numpy.joining import concatenate, stack
 from npujit.numpy.selection import clip, where
 from npujit.numpy.shapes import (
@@ -24,7 +25,6 @@ from npujit.runtime.errors import DTypeError, IndexingError
 from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.promotion import (
     broadcast_together,
-    cast,
     choice,
     concrete,
     kind_of,
@@ -41,13 +41,13 @@ __all__ = [
 
 def _positions(op: str, indices: Any, length: int, mode: str) -> Operand:
     choice(op, "mode", mode, ["raise", "wrap", "clip"])
-    indices = operand(indices)
-    if kind_of(indices) == "f" and indices.size:
-        raise DTypeError(f"{op} needs integer indices, not {indices.dtype}. Use astype(int).")
+    given = operand(indices)
+    if kind_of(given) == "f" and given.size:
+        raise DTypeError(f"{op} needs integer indices, not {given.dtype}. Use astype(int).")
+    positions = given.astype(INT64)
     if mode == "raise":
-        return indices.astype(INT64)
-    indices = tensor(cast(indices, INT64))
-    return indices % length if mode == "wrap" else clip(indices, 0, length - 1)
+        return positions
+    return remainder(positions, length) if mode == "wrap" else clip(positions, 0, length - 1)
 
 
 @implements()

@@ -15,7 +15,7 @@ from npujit.runtime.dtypes import BOOL, INT64, Shape
 from npujit.runtime.errors import DTypeError, ShapeError
 from npujit.tracing.bind import Operand, bind, tensor
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand, scalars_and_operands
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import FUNCTIONS, Tensor, implements, refuse_in_place
 
 
 @implements("at")
@@ -130,3 +130,14 @@ def _scatter(x: Tensor, selection: Selection, updates: Tensor, combine: str) -> 
         *(broadcast(indices[axis], points) for axis in range(last + 1)),
         combine=combine,
     )
+
+
+def _refuse(name: str, instead: str) -> None:
+    FUNCTIONS[name] = lambda *args, **kwargs: refuse_in_place(f"np.{name}", instead)
+
+
+_refuse("put", "x = x.ravel().at[indices].set(values).reshape(x.shape)")
+_refuse("put_along_axis", "x = x.at[np.arange(len(x))[:, None], indices].set(values)")
+_refuse("putmask", "x = np.where(mask, values, x)")
+_refuse("copyto", "x = np.where(mask, values, x), or x = x.at[...].set(values)")
+_refuse("fill_diagonal", "x = x.at[np.diag_indices_from(x)].set(values)")

@@ -53,7 +53,7 @@ class Array(Tensor):
 
     def __dlpack__(self, **options: Any) -> Any:
         """Contiguous, since not every consumer survives negative or zero strides."""
-        return np.require(self.block_until_ready().buffer, None, "CW").__dlpack__(**options)
+        return np.require(self.block_until_ready().buffer, None, ["C", "W"]).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npujit.lowering import ops
-from npujit.runtime import dtypes
+from npujit.runtime import dtypes, value_checks
 from npujit.runtime.dtypes import FLOAT16, FLOAT32, DType, NDArray, Shape
 from npujit.runtime.errors import (
     ArgumentError,
@@ -19,7 +19,7 @@ from npujit.runtime.errors import (
     IntegerOverflowError,
     ShapeError,
 )
-from npujit.tracing.bind import Operand, bind
+from npujit.tracing.bind import Operand, bind, named_op, tensor
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 from npujit.tracing.trace import Tracer
 
@@ -130,8 +130,20 @@ def cast(x: Any, dtype: DType) -> Operand:
             raise IntegerOverflowError(
                 f"Python integer {x} is out of bounds for {dtype}. Widen the array with astype."
             ) from None
+    if is_weak(x) and kind_of(x) == "i" and dtypes.is_integer(dtype) and dtype != x.dtype:
+        lowest, highest = dtypes.extremes(dtype)
+        x = checked(x, (x >= lowest) & (x <= highest), "CheckIntegerFits")
     x = operand(x)
     return x if x.dtype == dtype else bind(ops.cast, x, dtype=dtype)
+
+
+def checked(x: Operand, is_valid: Operand, check: str) -> Tensor:
+    """`x`, if the scalar `is_valid` holds. `check` names the error, in `runtime.value_checks`."""
+    if isinstance(is_valid, Tracer):
+        return named_op(check, lambda x, holds: x[None][(~holds).astype(int)], x, is_valid)
+    if not is_valid and (failure := value_checks.failure(check)):
+        raise failure
+    return tensor(x)
 
 
 def promoted(*values: Any) -> list[Operand]:

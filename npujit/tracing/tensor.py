@@ -65,7 +65,7 @@ def _method(name: str) -> Callable[..., Tensor]:
 
 
 def is_numeric(x: Any) -> bool:
-    return hasattr(x, "__array__") or isinstance(x, int | float | list | tuple | range)
+    return hasattr(x, "__array__") or isinstance(x, int | float | complex | list | tuple | range)
 
 
 def _operator(name: str, form: str = "operator") -> Callable[..., Tensor]:
@@ -182,7 +182,7 @@ class Tensor:
     argmax, argmin, argsort = map(_method, ["argmax", "argmin", "argsort"])
     argpartition, searchsorted = map(_method, ["argpartition", "searchsorted"])
     clip, round, conj, conjugate = map(_method, ["clip", "round", "conjugate", "conjugate"])
-    dot, diagonal = map(_method, ["dot", "diagonal"])
+    dot, diagonal, trace = map(_method, ["dot", "diagonal", "trace"])
 
     @property
     def T(self) -> Tensor:

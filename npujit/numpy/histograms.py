@@ -1,0 +1,49 @@
+"""`histogram`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npujit.numpy.comparisons import equal
+from npujit.numpy.creation import asarray, linspace, zeros
+from npujit.numpy.cumulative import diff
+from npujit.numpy.selection import where
+from npujit.numpy.shapes import ndim, ravel
+from npujit.numpy.sorting import searchsorted
+from npujit.runtime.dtypes import FLOAT64
+from npujit.runtime.errors import ArgumentError, UnsupportedError
+from npujit.tracing.promotion import as_float, integer, operand, result_dtype
+from npujit.tracing.tensor import Tensor, implements
+
+__all__ = ["histogram"]
+
+
+@implements()
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Tensor, Tensor]:
+    samples = ravel(a)
+    edges = _edges(samples, bins, range)
+    count = edges.size - 1
+    # The last bin includes its right edge. Two more, which are dropped, take what is outside.
+    places = where(samples == edges[-1], count, searchsorted(edges, samples, "right"))
+    amounts = operand(1) if weights is None else ravel(weights)
+    totals = zeros(count + 2, amounts.dtype).at[places].add(amounts)[1:-1]
+    return totals / diff(edges).astype(FLOAT64) / totals.sum() if density else totals, edges
+
+
+def _edges(samples: Tensor, bins: Any, span: Any) -> Tensor:
+    if isinstance(bins, str):
+        raise UnsupportedError(
+            f"histogram: with bins={bins!r} the shape depends on the data. Pass a number, or edges."
+        )
+    if ndim(bins) > 0:
+        return asarray(bins)
+    if (count := integer("histogram", "bins", bins)) < 1:
+        raise ArgumentError(f"histogram: bins must be positive, not {count}.")
+    if span is None:
+        span = (samples.min(), samples.max()) if samples.size else (0, 1)
+    low, high = span
+    margin = equal(low, high).astype(result_dtype(low, high, 0.5)) / 2
+    dtype = result_dtype(low, high, as_float(samples))
+    return asarray(linspace(low - margin, high + margin, count + 1), dtype)

@@ -1,0 +1,99 @@
+"""Each mistake gets NumPy's kind of error, in the user's terms and at the user's line."""
+
+import numpy as np
+import pytest
+
+import npujit
+from npujit import numpy as xp
+
+X = np.ones((2, 3), np.float32)
+
+
+def assign(x):
+    x[0] = 1
+
+
+def accumulate_into_an_ndarray(x):
+    total = np.zeros(3)
+    total += x[0]
+
+
+MISTAKES = [
+    (lambda x: x.sum(2), IndexError, "sum: axis 2 is out of bounds.*from -2 to 1"),
+    (lambda x: x.mean((0, -2)), ValueError, "name an axis twice"),
+    (lambda x: x.max(1.0), TypeError, "axis must be an integer"),
+    (lambda x: np.sort(x, 3), ValueError, "sort: axis 3"),
+    (lambda x: np.stack([x, x], 3), ValueError, "stack: axis 3"),
+    (lambda x: x.transpose(0), ValueError, "each axis of shape"),
+    (lambda x: np.cumulative_sum(x), ValueError, "needs axis="),
+    (lambda x: x[:0].max(), ValueError, "zero-size.*initial="),
+    (lambda x: x[:, :0].argmax(1), ValueError, "argmax over a zero-size"),
+    (lambda x: x.max(where=x > 0), ValueError, "needs initial="),
+    (lambda x: x.reshape(4, -1), ValueError, r"6 elements.*\(4, -1\)"),
+    (lambda x: x.reshape(-1, -1), ValueError, "at most one"),
+    (lambda x: x.squeeze(0), ValueError, "does not have length 1"),
+    (lambda x: np.broadcast_to(x, 3), ValueError, "cannot shrink"),
+    (lambda x: np.concatenate([x, x.T]), ValueError, r"\(2, 3\) and \(3, 2\) must agree"),
+    (lambda x: np.stack([x, x[0]]), ValueError, "must all be the same"),
+    (lambda x: np.split(x, 2, 1), ValueError, "array_split"),
+    (lambda x: np.pad(x, -1), ValueError, "not negative"),
+    (lambda x: np.pad(x, 1, "mirror"), ValueError, "'reflect'"),
+    (lambda x: xp.zeros((2, -1)), ValueError, "negative length"),
+    (lambda x: xp.zeros(x.size / 2), TypeError, "must be an integer"),
+    (lambda x: xp.array([x, x[0]]), ValueError, "must all be the same"),
+    (lambda x: x @ 2, ValueError, r"Use \* to scale"),
+    (lambda x: np.dot(x, x), ValueError, "lengths must be equal"),
+    (lambda x: np.einsum("ij,jk", x, x), ValueError, "'j' has lengths 3 and 2"),
+    (lambda x: np.einsum("ijk", x), ValueError, r"'ijk' for an operand of shape \(2, 3\)"),
+    (lambda x: np.einsum("ij->k", x), ValueError, "each output axis"),
+    (lambda x: x[2], IndexError, "index 2 is out of bounds for axis 0 with size 2"),
+    (lambda x: x[:, [0, -4]], IndexError, "index -4 is out of bounds for axis 1"),
+    (lambda x: x[0, 0, 0], IndexError, "Too many indices"),
+    (lambda x: x[..., ...], IndexError, "one ellipsis"),
+    (lambda x: x[x], IndexError, "not float32 values"),
+    (lambda x: x["a"], IndexError, "not 'a'"),
+    (lambda x: x[[0, 1], [0, 1, 2]], IndexError, "np.ix_"),
+    (lambda x: x[np.ones(3, bool)], IndexError, "boolean index of shape"),
+    (lambda x: x[::0], ValueError, "step cannot be zero"),
+    (lambda x: x.at[0].set(x), ValueError, r"indexed shape \(3,\)"),
+    (lambda x: x.astype(int).at[0].add(0.5), TypeError, "floats into an array of int64"),
+    (lambda x: x[x > 0], TypeError, r"boolean mask.*np.where\(mask, x, 0\)"),
+    (lambda x: x[: x.argmax()], TypeError, "dynamic_slice"),
+    (lambda x: np.nonzero(x), TypeError, "nonzero.*depends on the data.*np.where"),
+    (lambda x: np.where(x > 0), TypeError, "depends on the data"),
+    (lambda x: np.unique(x), TypeError, "unique.*np.sort"),
+    (lambda x: np.repeat(x, x.argmax()), TypeError, "static_argnums"),
+    (lambda x: xp.arange(x.argmax()), TypeError, "arange.*fixed n"),
+    (lambda x: np.arange(3)[x.argmax()], TypeError, "npujit.numpy.asarray"),
+    (assign, TypeError, r"x.at\[index\].set"),
+    (accumulate_into_an_ndarray, TypeError, r"y = y \+ x"),
+    (lambda x: x.sort(), TypeError, r"x = np.sort\(x\)"),
+    (lambda x: x.sum(0, None, np.zeros(3)), TypeError, "immutable"),
+    (lambda x: xp.add(x, x, out=x), TypeError, "immutable"),
+    (lambda x: np.add.at(x, 0, 1), TypeError, r"x.at\[index\].add"),
+    (lambda x: np.fill_diagonal(x, 0), TypeError, "diag_indices_from"),
+    (lambda x: np.subtract.reduce(x), TypeError, "lax.scan"),
+    (lambda x: np.linalg.norm(x, 2), TypeError, "factorisation"),
+    (lambda x: np.linalg.inv(x), TypeError, "linalg.inv cannot be compiled"),
+    (lambda x: x & x, TypeError, "does not take float32"),
+    (lambda x: -(x > 0), TypeError, "does not take bool"),
+    (lambda x: x * 1j, TypeError, "complex128"),
+    (lambda x: np.add(x, None), TypeError, "got None"),
+    (lambda x: x + np.ma.array([1, 2, 3]), TypeError, "lose its mask"),
+    (lambda x: x.astype("float33"), TypeError, "not a dtype"),
+    (lambda x: x.astype(int, casting="safe"), TypeError, "does not allow"),
+    (lambda x: x.astype("u1") + 256, OverflowError, "256 is out of bounds for uint8"),
+    (lambda x: x.astype(int) ** -1, ValueError, "negative integer powers"),
+    (lambda x: np.quantile(x, 50), ValueError, "between 0 and 1"),
+    (lambda x: np.nanargmax(x * np.nan), ValueError, "all-NaN"),
+    (lambda x: x.to_device("cpu"), TypeError, r"jit\(device="),
+]
+
+
+@pytest.mark.parametrize(("function", "kind", "message"), MISTAKES, ids=[m[2] for m in MISTAKES])
+def test_mistake(function, kind, message):
+    with pytest.raises(kind, match=f"(?s){message}") as caught:
+        np.asarray(npujit.jit(function)(X))
+    assert isinstance(caught.value, npujit.errors.NpujitError)
+    assert caught.value.source.file == __file__
+    assert caught.value.source.line in {line for *_, line in function.__code__.co_lines()}
