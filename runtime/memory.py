@@ -34,7 +34,7 @@ class Memory:
 
     def __init__(self, name: str, limit_bytes: int) -> None:
         self._name = name
-        self._limit = limit_bytes
+        self.limit = limit_bytes
         self._in_use = 0
         self._peak = 0
         self._leases: dict[int, _Lease] = {}  # by the id of the array
@@ -69,11 +69,11 @@ class Memory:
 
     def _require_room(self, size: int) -> None:
         _pool.reclaim()
-        if self._in_use + size > self._limit:
+        if self._in_use + size > self.limit:
             gc.collect()  # results that only a reference cycle keeps
             _pool.reclaim()
-        if self._in_use + size > self._limit:
-            raise self._out_of_memory(size, f"{self._in_use:,} of {self._limit:,} are in use")
+        if self._in_use + size > self.limit:
+            raise self._out_of_memory(size, f"{self._in_use:,} of {self.limit:,} are in use")
 
     def _charge(self, array: NDArray, block: memoryview | None) -> None:
         lease = _Lease(array, _pool.returned.append)
@@ -98,7 +98,7 @@ class Memory:
             return {
                 "bytes_in_use": self._in_use,
                 "peak_bytes_in_use": self._peak,
-                "bytes_limit": self._limit,
+                "bytes_limit": self.limit,
             }
 
     def _out_of_memory(self, size: int, why: str) -> OutOfMemoryError:

@@ -58,12 +58,13 @@ class Task:
     call_site: Source | None
     failure: _Failure | None = None
 
-    def is_finished(self) -> bool:
-        return self.work is None
+    def poll(self) -> bool:
+        """Whether it has finished."""
+        return self.stream.query() or self.work is None
 
     def join(self) -> None:
         if self.work is not None:
-            self.stream._wait_until(self.is_finished)
+            self.stream._wait_until(lambda: self.work is None)
 
     def wait(self) -> None:
         """Also raises the task's failure."""
@@ -94,6 +95,8 @@ class Stream:
         self.device = devices.default_device() if device is None else devices.resolve(device)
         self.id = next(self._ids)
         self.cancelled = abi.Flag()  # stops the native code of the running task
+        # What waits in the queue must leave the running task room for its temporaries.
+        self._most_bytes = min(MOST_BYTES, self.device.memory.limit // 4)
         self._is_blocking = _launches_block()
         self._queue: collections.deque[Task] = collections.deque()  # the first may be running
         self._failures: list[_Failure] = []
@@ -150,7 +153,7 @@ class Stream:
 
         def has_room() -> bool:
             count = len(self._queue)
-            return count < 2 or (count < MOST_TASKS and self._bytes + size <= MOST_BYTES)
+            return count < 2 or (count < MOST_TASKS and self._bytes + size <= self._most_bytes)
 
         if not has_room():
             self._wait_until(has_room)
@@ -242,7 +245,7 @@ class Event:
 
     def query(self) -> bool:
         marker = self._marker
-        return marker is None or marker.stream.query() or marker.is_finished()
+        return marker is None or marker.poll()
 
     def synchronize(self) -> None:
         if self._marker:

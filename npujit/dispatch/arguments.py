@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,8 @@ class Call(NamedTuple):
     structure: tree.TreeDef  # of (args, kwargs), with None in place of the static ones
     signatures: tuple[Signature, ...]
     static: dict[Any, Any]  # by position or name
-    key: tuple[Any, ...]  # equal for calls that trace alike
+    static_keys: dict[Any, Hashable]  # of the values that those had when the call was made
+    key: Hashable  # equal for calls that trace alike
 
     def describe(self) -> dict[Any, str]:
         """Each argument, by position or name."""
@@ -52,9 +54,10 @@ def inspect(dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any]) -> tupl
     for node in nodes:  # breadth first: the list grows as it is read
         nodes += node.children
     nesting = tuple(node.container and root_key(node) for node in nodes)
-    key = nesting, signatures, *((place, static_key(value)) for place, value in static.items())
+    static_keys: dict[Any, Hashable] = {place: static_key(v) for place, v in static.items()}
+    key = nesting, signatures, *static_keys.items()
     arrays = [leaf for leaf in leaves if type(leaf) is Array]
-    return Call(structure, signatures, static, key), (buffers, arrays)
+    return Call(structure, signatures, static, static_keys, key), (buffers, arrays)
 
 
 def root_key(structure: tree.TreeDef) -> tuple[Any, ...]:

@@ -85,13 +85,12 @@ class _Writer:
         yield f"{_listed(names[:count])} = args"
         if kwargs.data:
             yield f"{_listed([by_place[name] for name in kwargs.data])} = kwargs.values()"
-        static = {by_place[place]: value for place, value in self._call.static.items()}
+        static = {by_place[place]: key for place, key in self._call.static_keys.items()}
         yield "arrays = []"
         while self._pending:
             name, node, first_leaf = self._pending.popleft()
             if name in static:
-                key = self._constant(static_key(static[name]))
-                yield f"if static_key({name}) != {key}: return None"
+                yield f"if static_key({name}) != {self._constant(static[name])}: return None"
             elif node.container is None:
                 self._leaves[first_leaf] = name
                 yield self._leaf(name, self._call.signatures[first_leaf])
@@ -111,7 +110,7 @@ class _Writer:
         other_kind = f"type({name}) is not {self._constant(kind)}"
         if kind is type(None):
             yield f"if {name} is not None: return None"
-        elif kind in (tuple, list) or node.data is kind:  # the last is a namedtuple
+        elif kind in (tuple, list) or (node.data is kind and hasattr(kind, "_fields")):
             yield f"if {other_kind} or len({name}) != {len(children)}: return None"
             yield f"{_listed(children)} = {name}"
         elif kind is dict and all(type(key) is str for key in node.data):

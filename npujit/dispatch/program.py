@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -15,9 +16,10 @@ from npujit.runtime import clock
 from npujit.runtime import stream as streams
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import OutOfMemoryError
 from npujit.runtime.profiler import recording
-from npujit.runtime.profiler.recording import Lane
-from npujit.runtime.stream import entered_streams
+from npujit.runtime.profiler.recording import HostSpan, Lane, Recording
+from npujit.runtime.stream import Stream, entered_streams
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 
@@ -44,7 +46,7 @@ class Program:
         device.memory.hold(self.executable.constants)
 
     def launch(self, inputs: list[NDArray], arrays: Sequence[Array], device: Device) -> Any:
-        """`arrays` are the inputs that live on a device."""
+        """`arrays` are the inputs that live on a device. With no stream, all are only borrowed."""
         if entered_streams() or recording.current:
             return self._nest(self._launch_in_full(inputs, arrays, device))
         for array in arrays:
@@ -59,32 +61,59 @@ class Program:
     def _launch_in_full(
         self, inputs: list[NDArray], arrays: Sequence[Array], device: Device
     ) -> list[Array]:
-        """With no stream, the call runs here and borrows its inputs. A queued one copies them."""
-        executable, memory, stream = self.executable, device.memory, streams.current(device)
-        timeout_seconds, profile = settings.current.timeout_seconds, recording.current
-
-        def run() -> None:
-            cancelled = stream.cancelled if stream else None
-            if not (profile and span):
-                return executable.run(inputs, outputs, memory, timeout_seconds, cancelled)
-            lane = Lane(device, stream.id if stream else 0)
-            with profile.stamping(executable, span, lane) as stamps:
-                executable.run(inputs, outputs, memory, timeout_seconds, cancelled, stamps)
-
+        stream, profile = streams.current(device), recording.current
         with profile.span(self.name, "cpu_op", self._details) if profile else _UNSEEN as span:
-            if stream is None:
-                transfer.block_until_ready(arrays)
-                outputs = executable.allocate_outputs(memory)
-                run()
-                return [Array(output, device) for output in outputs]
-            immutable = {id(array.buffer) for array in arrays}
-            size = self._output_bytes + sum(x.nbytes for x in inputs if id(x) not in immutable)
-            stream.wait_for_room(size)
-            inputs = [x if id(x) in immutable else transfer.copy_to(device, x) for x in inputs]
-            outputs = executable.allocate_outputs(memory)
-            needs = [producer for array in arrays if (producer := array.producer)]
-            task = stream.submit(run, needs, size, surroundings.calling_line())
-            return [Array(output, device, task) for output in outputs]
+            run = functools.partial(
+                self._run, device, stream, settings.current.timeout_seconds, profile, span
+            )
+            if stream:
+                return self._queue(run, inputs, arrays, stream)
+            transfer.block_until_ready(arrays)
+            outputs = self.executable.allocate_outputs(device.memory)
+            run(inputs, outputs)
+            return [Array(output, device) for output in outputs]
+
+    def _queue(
+        self,
+        run: Callable[..., None],
+        inputs: list[NDArray],
+        arrays: Sequence[Array],
+        stream: Stream,
+    ) -> list[Array]:
+        """The caller is free to change its host arrays afterwards, so they are copied first."""
+        device, immutable = stream.device, {id(array.buffer) for array in arrays}
+        size = self._output_bytes + sum(x.nbytes for x in inputs if id(x) not in immutable)
+
+        def work_and_outputs() -> tuple[Callable[[], None], list[NDArray]]:
+            copies = [x if id(x) in immutable else transfer.copy_to(device, x) for x in inputs]
+            outputs = self.executable.allocate_outputs(device.memory)
+            return functools.partial(run, copies, outputs), outputs
+
+        stream.wait_for_room(size)
+        try:
+            prepared = work_and_outputs()
+        except OutOfMemoryError:
+            streams.drain(device)  # queued calls may be what fills the device
+            prepared = None
+        work, outputs = prepared or work_and_outputs()
+        needs = [producer for array in arrays if (producer := array.producer)]
+        task = stream.submit(work, needs, size, surroundings.calling_line())
+        return [Array(output, device, task) for output in outputs]
+
+    def _run(
+        self,
+        device: Device,
+        stream: Stream | None,
+        timeout_seconds: int,
+        profile: Recording | None,
+        span: HostSpan | None,
+        inputs: list[NDArray],
+        outputs: list[NDArray],
+    ) -> None:
+        executable, lane = self.executable, Lane(device, stream.id if stream else 0)
+        cancelled = stream.cancelled if stream else None
+        with profile.stamping(executable, span, lane) if profile and span else _UNSEEN as stamps:
+            executable.run(inputs, outputs, device.memory, timeout_seconds, cancelled, stamps)
 
 
 def _nesting(structure: tree.TreeDef) -> Callable[[list[Array]], Any]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
-from npujit.dispatch.statics import static_key
 from npujit.runtime.errors import warn
 
 MANY_VARIANTS = 10
@@ -53,8 +52,7 @@ class RecompileWatch:
             names = dict(enumerate(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD))
         except (TypeError, ValueError):  # a built-in
             names = {}
-        keys = {place: static_key(value) for place, value in call.static.items()}
         return {
-            names.get(place, place): _Argument(text, keys.get(place))
+            names.get(place, place): _Argument(text, call.static_keys.get(place))
             for place, text in call.describe().items()
         }

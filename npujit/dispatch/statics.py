@@ -16,29 +16,32 @@ _EXACT = frozenset([str, int, bool, type(None)])
 
 
 def static_key(value: Any) -> tuple[Any, ...]:
-    """Tells apart what only Python calls equal: 1, 1.0 and True; 0.0 and -0.0."""
-    if type(value) in _EXACT:
-        return type(value), value
-    if isinstance(value, float):
-        return type(value), struct.pack("d", value)
+    """A snapshot that tells apart what only Python calls equal: 1, 1.0 and True; 0.0 and -0.0."""
+    kind = type(value)
+    if kind in _EXACT:
+        return kind, value
     if isinstance(value, np.generic):
-        return type(value), value.tobytes()
-    if isinstance(value, tuple):
-        return type(value), *map(static_key, value)
-    if isinstance(value, frozenset):
-        return frozenset, frozenset(map(static_key, value))
+        return kind, value.dtype, value.tobytes()
+    if isinstance(value, float | complex):
+        return kind, struct.pack("2d", value.real, value.imag)
+    if isinstance(value, tuple) or kind is list:
+        return kind, *map(static_key, value)
+    if kind is dict:
+        return kind, *map(static_key, value.items())
+    if kind in (set, frozenset):
+        return kind, frozenset(map(static_key, value))
     try:
-        hash(value)
+        key = kind, hash(value), value  # the hash changes with an object that hashes its contents
     except TypeError:
         raise ArgumentTypeError(
-            "Static arguments and a pytree's static data must be hashable, and "
-            f"{type(value).__name__} is not. "
-            "Use a tuple or a frozen dataclass, or pass an array as an ordinary argument."
+            "A static argument, or a pytree's static data, must be hashable or a list, dict or set "
+            f"of such values, and {kind.__name__} is not. Use a tuple or a frozen dataclass, or "
+            "pass an array as an ordinary argument."
         ) from None
-    if dataclasses.is_dataclass(type(value)):
-        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-        return value, *(static_key(field) for field in fields if isinstance(field, Hashable))
-    return type(value), value
+    if not dataclasses.is_dataclass(kind):
+        return key
+    fields = (getattr(value, field.name) for field in dataclasses.fields(value))
+    return *key, *(static_key(field) for field in fields if isinstance(field, Hashable))
 
 
 class Statics:
