@@ -1,0 +1,211 @@
+import collections
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import npujit
+from npujit import lax, mstx, nn
+from npujit.errors import NpujitError, NpujitWarning
+from npujit.runtime.profiler import recording
+from tests.runtime.helpers import ONES, double, events, pick, rows
+from tests.support import normal, run_python
+
+
+def layer(x, w):
+    return nn.softmax(np.tanh(x @ w) @ w.T)
+
+
+@pytest.fixture(scope="module")
+def profiled(tmp_path_factory):
+    """One call in the calling thread, and one on each of two streams of another device."""
+    directory, jitted = tmp_path_factory.mktemp("profile"), npujit.jit(layer)
+    x, w = np.ones((32, 48), np.float32), np.ones((48, 64), np.float32)
+    with npujit.profile(directory) as profile, npujit.precision(matmul_allow_hf32=True):
+        jitted(x, w)
+        for stream in [npujit.Stream(2), npujit.Stream(2)]:
+            with stream:
+                first = mstx.range_start("first", stream)
+                jitted(x, w)
+                second = mstx.range_start("second", stream)
+                mstx.range_end(first)
+                mstx.range_end(second)
+    return profile
+
+
+def slices(trace):
+    return [event for event in trace if event["ph"] == "X"]
+
+
+def metadata(trace, name, field):
+    return {e["pid"]: e["args"][field] for e in trace if e["ph"] == "M" and e["name"] == name}
+
+
+def test_each_device_and_stream_has_a_lane(profiled):
+    trace = events(profiled.directory)
+    names = metadata(trace, "process_name", "name")
+    labels = metadata(trace, "process_labels", "labels")
+    lanes = {(e["pid"], e["tid"]) for e in slices(trace) if "Task Type" in e["args"]}
+    assert sorted(labels[pid] for pid, _ in lanes) == ["NPU 0", "NPU 2", "NPU 2"]
+    assert {names[pid] for pid, _ in lanes} == {"Ascend Hardware"}
+    host = collections.Counter(e["cat"] for e in slices(trace) if names[e["pid"]] == "Python")
+    assert host == {"cpu_op": 3, "compile": 1, "copy": 4}
+
+
+def test_an_arrow_leads_from_a_call_to_each_kernel(profiled):
+    trace = events(profiled.directory)
+    at = {(e["pid"], e["tid"], e["ts"]): e for e in slices(trace)}
+    ends = {(e["id"], e["ph"]): at[e["pid"], e["tid"], e["ts"]] for e in trace if "id" in e}
+    kernels = [e for e in slices(trace) if "Task Type" in e["args"]]
+    arrows = [e["id"] for e in trace if e["ph"] == "s" and e["cat"] == "async_npu"]
+    assert [ends[arrow, "f"] for arrow in arrows] == kernels
+    assert {ends[arrow, "s"]["name"] for arrow in arrows} == {"layer"}
+    assert sum(e["ph"] == "f" and e["cat"] == "MsTx" for e in trace) == 4
+
+
+def test_no_two_slices_of_a_track_partly_overlap(profiled):
+    tracks = collections.defaultdict(list)
+    for event in slices(events(profiled.directory)):
+        start = int(event["ts"].replace(".", ""))
+        tracks[event["pid"], event["tid"]].append((start, start + round(event["dur"] * 1000)))
+    for spans in tracks.values():
+        assert not any(a < c < b < d for (a, b), (c, d) in itertools.permutations(spans, 2))
+
+
+def test_kernel_details(profiled):
+    kernels = rows(profiled.directory, "kernel_details.csv")
+    product = kernels[0]
+    assert (product["Type"], product["Accelerator Core"]) == ("MatMul", "AI_CORE")
+    assert (product["Output Shapes"], product["Output Data Types"]) == ('"32,64"', "FLOAT")
+    assert {"MatMul_1", "Tanh_1"} <= set(product["Source Ops"].split(";"))
+    assert {(k["Type"], k["HF32 Eligible"]) for k in kernels} >= {
+        ("MatMul", "YES"),
+        ("SoftmaxV2", "NO"),
+    }
+    statistics = rows(profiled.directory, "op_statistic.csv")
+    assert sum(int(row["Count"]) for row in statistics) == len(kernels)
+    total = sum(float(row["Total Time(us)"]) for row in statistics)
+    assert total == pytest.approx(sum(float(row["Duration(us)"]) for row in kernels))
+
+
+def test_summary(profiled):
+    assert all(text in profiled.summary() for text in ["MatMul_1", "second", "not the chip's"])
+    assert "more" in profiled.summary(limit=1)
+
+
+def test_names_stay_text(tmp_path):
+    awkward = 'a,"b"\r\n[bold]\u4e2d'
+
+    def named(x):
+        with npujit.scope("=cmd()"):
+            return -x
+
+    with npujit.profile(tmp_path) as profile:
+        npujit.jit(named)(ONES)
+        for message in [awkward, "\t=1+1", "lone \ud800"]:
+            mstx.mark(message)
+    (kernel,) = rows(tmp_path, "kernel_details.csv")
+    assert kernel["Name"] == kernel["Source Ops"] == "'=cmd()/Neg_1"
+    written = [row["message"] for row in rows(tmp_path, "msprof_tx.csv")]
+    assert written == [awkward, "'\t=1+1", "lone \\ud800"]
+    assert {awkward, "=cmd()/Neg_1"} <= {event["name"] for event in events(tmp_path)}
+    assert "[bold]" in profile.summary()
+
+
+def test_past_its_end_a_profile_keeps_totals(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "MOST_LAUNCHES", 25)
+    powers = npujit.jit(lambda x: lax.fori_loop(0, 1000, lambda _, y: y @ x, x))
+    with pytest.warns(NpujitWarning, match="full"), npujit.profile(tmp_path):
+        for _ in range(3):
+            powers(np.eye(16, dtype=np.float32))
+    assert 0 < len(rows(tmp_path, "kernel_details.csv")) <= 25
+    counts = {row["OP Type"]: row["Count"] for row in rows(tmp_path, "op_statistic.csv")}
+    assert counts["MatMul"] == "3000"
+
+
+def test_a_failed_block_is_still_written(tmp_path):
+    with pytest.raises(IndexError), npujit.profile(tmp_path):
+        double(ONES)
+        pick(ONES, np.array([9]))
+    assert rows(tmp_path, "kernel_details.csv")[0]["Type"] == "Mul"
+
+
+def test_an_empty_profile_replaces_an_older_one(tmp_path):
+    with npujit.profile(tmp_path):
+        double(ONES)
+    with npujit.profile(str(tmp_path)):
+        pass
+    assert slices(events(tmp_path)) == rows(tmp_path, "kernel_details.csv") == []
+
+
+def test_misuse(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match="cannot be written"), npujit.profile(tmp_path / "file"):
+        pytest.fail("the block must not run")
+    with pytest.raises(ValueError, match="not both"):
+        npujit.profile(tmp_path, domains=["a"], exclude_domains=["b"])
+    with npujit.profile(tmp_path) as profile:
+        with pytest.raises(NpujitError, match="already open"), npujit.profile(tmp_path):
+            pass
+        with pytest.raises(NpujitError, match="not finished"):
+            profile.summary()
+
+
+def test_remapped_devices_show_both_numbers(tmp_path):
+    code = f"""
+        import npujit
+        with npujit.profile({str(tmp_path)!r}):
+            npujit.jit(abs, device=1)(-1.0)
+    """
+    run_python(code, ASCEND_RT_VISIBLE_DEVICES="4,6")
+    assert rows(tmp_path, "kernel_details.csv")[0]["Device_id"] == "6"
+    assert "ascend:1 (id 6)" in [e["args"].get("Device") for e in slices(events(tmp_path))]
+
+
+@pytest.fixture
+def msprof_analyze(tmp_path):
+    """Huawei's tool pins old libraries, so it gets an environment of its own."""
+    if path := os.environ.get("MSPROF_ANALYZE"):
+        return path
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    pip = [tmp_path / "venv/bin/pip", "install", "--quiet", "msprof-analyze==26.2.0"]
+    installation = subprocess.run(pip, capture_output=True, text=True)
+    if installation.returncode and not os.environ.get("CI"):
+        pytest.skip(f"needs msprof-analyze from PyPI: {installation.stderr[-300:]}")
+    assert installation.returncode == 0, installation.stderr
+    return tmp_path / "venv/bin/msprof-analyze"
+
+
+@pytest.mark.slow
+def test_msprof_analyze_finds_the_slower_kernel(tmp_path, rng, msprof_analyze):
+    import openpyxl
+
+    def model(x, w, rounds):
+        y = x
+        for _ in range(rounds):
+            y = np.sin(y)
+        return y, w @ w
+
+    jitted = npujit.jit(model, static_argnames="rounds")
+    x, w = normal(rng, 1024, 1024), normal(rng, 512, 512)
+    for name, rounds in [("base", 1), ("slow", 30)]:
+        jitted(x, w, rounds)
+        with npujit.profile(tmp_path / name), npujit.Stream() as stream:
+            for _ in range(20):
+                with mstx.annotate("step", stream):
+                    jitted(x, w, rounds)
+    command = [msprof_analyze, "compare", "-d", "slow", "-bp", "base", "-o", "report"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "[ERROR]" not in log.stdout + log.stderr
+
+    (path,) = (tmp_path / "report").glob("performance_comparison_result_*.xlsx")
+    workbook = openpyxl.load_workbook(path)
+    assert {"OverallMetrics", "OperatorCompare", "KernelCompare"} <= set(workbook.sheetnames)
+    table = [*workbook["KernelCompare"].values]
+    header = next(row for row in table if "Diff Total Ratio" in row)
+    kind, ratio = header.index("Kernel Type"), header.index("Diff Total Ratio")
+    ratios = {row[kind]: row[ratio] for row in table[table.index(header) + 1 :]}
+    assert "MatMul" in ratios and max(ratios, key=ratios.get) == "Sin"
