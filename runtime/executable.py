@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npujit.runtime import value_checks
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import (
     ACL_AICORE_EXCEPTION,
@@ -133,7 +134,7 @@ class Executable:
         error: NpujitError
         if status == abi.Status.BAD_INDEX:
             op = step.index_checks[context["failed_check"]]
-            error = IndexingError(
+            error = value_checks.failure(op.op_type) or IndexingError(
                 f"{op.name}: index {context['bad_index']} is out of bounds for an axis of size "
                 f"{context['extent']}. Clip the index, or use take(..., mode='clip')."
             )
