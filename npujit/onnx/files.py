@@ -1,0 +1,147 @@
+"""Reading ONNX files, and taking the weights out of them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from npujit.onnx import element_types, limits
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import ModelError
+
+_LARGEST_INLINE_BYTES = 4096  # a larger tensor is a weight
+_LARGEST_MESSAGE = 2**31  # protobuf's own limit
+
+
+def read(path: Path) -> onnx.ModelProto:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size >= _LARGEST_MESSAGE:
+                raise ModelError(
+                    f"{path} is not an ONNX file, which is smaller than 2 GiB. Larger weights are "
+                    "saved beside it, as external data."
+                )
+            return parse(file.read(), str(path))
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def parse(content: bytes, label: str) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.HasField("graph") or not model.opset_import:  # opsets are written last
+        raise ModelError(f"{label} is truncated, or is not an ONNX file. Fetch or export it again.")
+    return model
+
+
+def take_weights(model: onnx.ModelProto, folder: Path | None) -> dict[str, NDArray]:
+    """Moves the large tensors out of `model`, and all external data in. `weight_key` links them."""
+    tensors = [*_tensors(model)]
+    limits.UNPACKED_BYTES.check(sum(map(_unpacked_bytes, tensors)))
+    weights: dict[str, NDArray] = {}
+    for tensor in tensors:
+        is_computable = element_types.is_supported(tensor.data_type)
+        is_weight = is_computable and _unpacked_bytes(tensor) > _LARGEST_INLINE_BYTES
+        if is_weight:
+            key = f"{len(weights)}:{tensor.name}"
+            weights[key] = to_array(tensor, folder)
+            tensor.CopyFrom(_placeholder(tensor, key))
+        elif weight_key(tensor) is not None:
+            tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, folder), tensor.name))
+    return weights
+
+
+def _placeholder(tensor: onnx.TensorProto, key: str) -> onnx.TensorProto:
+    return onnx.TensorProto(
+        name=tensor.name,
+        dims=tensor.dims,
+        data_type=tensor.data_type,
+        data_location=onnx.TensorProto.EXTERNAL,
+        external_data=[onnx.StringStringEntryProto(key="location", value=key)],
+    )
+
+
+def weight_key(tensor: onnx.TensorProto) -> str | None:
+    """Where the values are, unless they are in the tensor itself."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    return next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+
+
+def to_array(tensor: onnx.TensorProto, folder: Path | None = None) -> NDArray:
+    location = weight_key(tensor)
+    try:
+        if location is not None:
+            _check_location(tensor.name, location, folder)
+        return numpy_helper.to_array(tensor, None if folder is None else str(folder))
+    except ModelError:
+        raise
+    except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as error:
+        place = "" if location is None else f" from {location}"
+        raise ModelError(
+            f"The tensor {tensor.name!r} cannot be read{place}: {str(error).rstrip('.')}. The "
+            "file is truncated or damaged; fetch or export it again."
+        ) from None
+
+
+def _check_location(name: str, location: str, folder: Path | None) -> None:
+    """`onnx` refuses all of these too, in words that give no way out."""
+    subject = f"The tensor {name!r} is external data in {location!r}"
+    if folder is None:
+        raise ModelError(
+            f"{subject}, and a ModelProto does not say which folder that is in. Pass the model's "
+            "path, or load it with load_external_data=True."
+        )
+    path = Path(os.path.normpath(folder / location))
+    if os.path.isabs(location) or not path.is_relative_to(folder):
+        raise ModelError(
+            f"{subject}, which is outside the model's folder and is not read. Save the model "
+            "again, with its data beside it."
+        )
+    if path.is_symlink() or (path.is_file() and path.stat().st_nlink > 1):
+        raise ModelError(
+            f"{subject}, which is a link, and onnx does not follow links. Copy the model and its "
+            "data into one folder (cp -L), or download them from Hugging Face with local_dir=."
+        )
+    if not path.is_file():
+        raise ModelError(f"{subject}, and {path} is missing. Put that file beside the model.")
+    with path.open("rb") as file:
+        if file.read(24).startswith(b"version https://git-lfs"):
+            raise ModelError(f"{subject}, which is a Git LFS pointer. Run `git lfs pull`.")
+
+
+def densified(sparse: onnx.SparseTensorProto) -> NDArray:
+    values, indices = to_array(sparse.values), to_array(sparse.indices)
+    limits.UNPACKED_BYTES.check(math.prod(sparse.dims) * values.itemsize)
+    dense = np.zeros(sparse.dims, values.dtype)
+    if indices.ndim == 1:
+        dense.reshape(-1)[indices] = values
+    else:
+        dense[*indices.T] = values
+    return dense
+
+
+def _unpacked_bytes(tensor: onnx.TensorProto) -> int:
+    return abs(math.prod(tensor.dims)) * element_types.item_size(tensor.data_type)
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from model.graph.initializer
+    pending: list[Iterable[onnx.NodeProto]] = [model.graph.node]
+    pending += [function.node for function in model.functions]
+    while pending:
+        for attribute in (attribute for node in pending.pop() for attribute in node.attribute):
+            if attribute.HasField("t"):
+                yield attribute.t
+            elif attribute.HasField("g"):
+                yield from attribute.g.initializer
+                pending.append(attribute.g.node)

@@ -1,0 +1,88 @@
+"""`OnnxGraph`: an ONNX model as an ordinary traceable function."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npujit import tree
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import ArgumentTypeError
+from npujit.tracing import promotion
+from npujit.tracing.bind import tensor
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class OnnxGraph:
+    """The modules that need `onnx` are imported by the methods, so that this one is light."""
+
+    def __init__(self, content: bytes, weights: Mapping[str, NDArray]) -> None:
+        from npujit.onnx import element_types, files, parser, statics
+
+        model = files.parse(content, "The model's graph")
+        self._content, self._weights = content, dict(weights)
+        self._body = body = parser.parse(model, weights)
+
+        def info(name: str) -> ValueInfo:
+            _, element_type, shape = body.declared[name]
+            return ValueInfo(name, shape, element_types.dtype(element_type))
+
+        self.inputs, self.outputs = [*map(info, body.inputs)], [*map(info, body.outputs)]
+        self.static_inputs = statics.static_inputs(body)  # their values decide a shape or an axis
+        self.containers = frozenset(n for n, type in body.declared.items() if type.is_container)
+        self.opset = parser.opsets_of(model).get("")
+        self.node_count = len(model.graph.node)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str] | onnx.ModelProto) -> OnnxGraph:
+        """Reports all that is unsupported at once."""
+        from npujit.onnx import files
+
+        if isinstance(source, str | os.PathLike):
+            path = Path(os.path.abspath(source))
+            model, folder = files.read(path), path.parent
+        else:
+            model, folder = type(source)(), None
+            model.CopyFrom(source)
+        weights = files.take_weights(model, folder)
+        return cls(model.SerializeToString(), weights)
+
+    def split(self) -> tuple[bytes, dict[str, NDArray]]:
+        """The serialised ModelProto without its weights, and the weights.
+
+        In place of each stands a tensor with external data, whose location is the weight's key.
+        """
+        return self._content, dict(self._weights)
+
+    @classmethod
+    def join(cls, content: bytes, weights: Mapping[str, NDArray]) -> OnnxGraph:
+        """The inverse of `split`. It takes over the weights, and opens no file."""
+        return cls(content, weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxGraph, self.split()
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        """Static inputs must be NumPy arrays. A sequence is a list, and an empty optional None."""
+        from npujit.onnx.importer import Importer
+        from npujit.onnx.values import as_tensor
+
+        if len(inputs) != len(self.inputs):
+            names = ", ".join(info.name for info in self.inputs)
+            raise ArgumentTypeError(f"The model takes ({names}), and got {len(inputs)} inputs.")
+        values = [
+            tree.map(np.asarray if info.name in self.static_inputs else _run_time_value, x)
+            for info, x in zip(self.inputs, inputs, strict=True)
+        ]
+        return tuple(tree.map(as_tensor, Importer().run(self._body, {}, None, *values)))
+
+
+def _run_time_value(x: Any) -> Any:
+    return tensor(promotion.operand(x))

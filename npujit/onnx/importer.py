@@ -1,0 +1,182 @@
+"""Applies a parsed graph to values, node by node.
+
+Each node's rule is traced into a small graph. That graph is evaluated at once if it depends only on
+shapes and small constants, and otherwise becomes one op of the active trace.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit import tree
+from npujit.lowering import ops
+from npujit.lowering.graph import interpreter
+from npujit.lowering.graph.nodes import Graph, Kind, Origin
+from npujit.onnx import limits
+from npujit.onnx.ops import vendor_op_type
+from npujit.onnx.structure import Body, Expansion, Node
+from npujit.onnx.values import Leaf, Value, as_tensor, static, stored_part, type_of
+from npujit.runtime import dtypes
+from npujit.runtime.errors import ModelError, NpujitError, Source
+from npujit.tracing import promotion, surroundings
+from npujit.tracing.bind import Signature, as_part_of, bind_many, trace_function
+from npujit.tracing.trace import Tracer, active_trace
+
+_Scope = MutableMapping[str, Value]
+
+# What a rule trips over when a node's attributes do not fit its operands.
+_SYMPTOMS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+_ALWAYS_FOLDED = 1024  # elements: shape arithmetic goes on when the budget is spent
+
+
+class Importer:
+    """One application of a graph, with the work that it has done so far."""
+
+    def __init__(self) -> None:
+        self._applied_nodes = 0
+        self._folded_bytes = 0
+
+    def run(self, body: Body, outer: _Scope, owner: Origin | None, *values: Value) -> list[Value]:
+        """With an `owner`, the nodes are pieces of that op, not ops of their own."""
+        self._applied_nodes += len(body.nodes)
+        limits.NODES.check(self._applied_nodes)
+        given = dict.fromkeys(body.inputs) | dict(zip(body.inputs, values, strict=False))
+        scope = collections.ChainMap({**body.constants, **given, "": None}, outer)
+        for node in body.nodes:
+            origin = owner or _origin(node)
+            try:
+                with as_part_of(origin):
+                    results = self._apply(node, scope, origin, owner)
+                if len(results) < len(node.outputs) and any(node.outputs[len(results) :]):
+                    raise ValueError(f"it has {len(results)} results for {len(node.outputs)} names")
+            except NpujitError as error:
+                error.source = error.source or (None if owner else _place(node))
+                raise
+            except _SYMPTOMS as error:
+                failure = ModelError(f"{node.op_type} does not fit its operands: {error}.")
+                failure.source = None if owner else _place(node)
+                raise failure from error
+            scope.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
+        return [scope[name] for name in body.outputs]
+
+    def _apply(
+        self, node: Node, scope: _Scope, origin: Origin, owner: Origin | None
+    ) -> Sequence[Value]:
+        rule, operands = node.rule, [scope[name] for name in node.inputs]
+        attributes = {**node.attributes, **rule.facts_about(node.name, node.outputs)}
+        for name, value in node.attributes.items():
+            if isinstance(value, Body):
+                attributes[name] = functools.partial(self.run, value, scope, owner)
+            elif isinstance(value, Expansion):
+                attributes[name] = functools.partial(self._expand, value, origin)
+        if rule.is_direct:
+            return _as_sequence(rule.function(*operands, **attributes))
+
+        statics = {
+            number: static(x)
+            for number, x in enumerate(operands)
+            if x is not None and (number in rule.static or (rule.sees_indices and _is_indices(x)))
+        }
+        traced = {n: x for n, x in enumerate(operands) if n not in statics and x is not None}
+        body, structure = _trace(node, attributes, statics, traced)
+        results = self._evaluate(body, tree.leaves([*traced.values()]), origin, owner is not None)
+        values: Sequence[Value] = structure.unflatten(results)
+        return values
+
+    def _expand(self, expansion: Expansion, origin: Origin, *operands: Any) -> list[Value]:
+        body = expansion.body_for([None if x is None else type_of(x) for x in operands])
+        return self.run(body, {}, origin, *operands)
+
+    def _evaluate(
+        self, body: Graph, operands: list[Leaf], origin: Origin, is_piece: bool
+    ) -> Sequence[Leaf]:
+        given = dict(zip(body.inputs, operands, strict=True))
+        if all(output in given for output in body.outputs):
+            return [given[output] for output in body.outputs]
+        read = {arg for piece in body.nodes for arg in piece.args}.union(body.outputs)
+        given = {parameter: x for parameter, x in given.items() if parameter in read}
+        body, operands = Graph.pruned(body.nodes, [*given], body.outputs), [*given.values()]
+        if all(isinstance(x, np.ndarray) for x in operands) and self._may_fold(body):
+            results = interpreter.evaluate(body, operands)  # type: ignore[arg-type]
+            self._folded_bytes += sum(stored_part(result).nbytes for result in results)
+            return results
+
+        tensors = [*map(as_tensor, operands)]
+        trace = active_trace.get()
+        # A lone primitive needs no wrapper, and the passes can then see a view or a cast as such.
+        if trace and (is_piece or len(body.nodes) == len(body.inputs) + 1):
+            nodes = trace.builder.inline(body, [*map(trace.node_of, tensors)], origin)
+            return [Tracer(trace, node) for node in nodes]
+        return bind_many(ops.named, *tensors, body=body, op_type=origin.op_type)
+
+    def _may_fold(self, body: Graph) -> bool:
+        """Products follow the precision policy and loops may not end, so both are compiled."""
+        has_room = self._folded_bytes < limits.FOLDED_BYTES
+        most = limits.STATIC_ELEMENTS.most if has_room else _ALWAYS_FOLDED
+        return all(
+            all(math.prod(type.shape) <= most for type in piece.types)
+            and (piece.op.kind not in _NEVER_FOLDED or piece.op in (ops.named, ops.result))
+            for piece in body.walk()
+        )
+
+
+_NEVER_FOLDED = (Kind.CONTRACTION, Kind.CONTROL)
+
+
+def _trace(
+    node: Node, attributes: dict[str, Any], statics: dict[int, Any], traced: dict[int, Any]
+) -> tuple[Graph, tree.TreeDef]:
+    """The rule as a graph of the traced operands' leaves, and how its results are nested."""
+    leaves, nesting = tree.flatten([*traced.values()])
+    structure = tree.LEAF
+
+    def flat(*tracers: Any) -> list[Any]:
+        nonlocal structure
+        if node.rule.widens:
+            tracers = tuple(map(_widened, tracers))
+        operands = statics | dict(zip(traced, nesting.unflatten(tracers), strict=True))
+        returned = node.rule.function(*map(operands.get, range(len(node.inputs))), **attributes)
+        results = [x if name else None for x, name in zip(_as_sequence(returned), node.outputs)]  # noqa: B905
+        for output, source in node.typed_like.items():
+            if output < len(results) and source in traced and results[output] is not None:
+                results[output] = promotion.cast(results[output], type_of(traced[source]).dtype)
+        flattened, structure = tree.flatten(results)
+        return flattened
+
+    body, _ = trace_function(flat, [Signature(type_of(x)) for x in leaves], node.op_type)
+    return body, structure
+
+
+def _widened(x: Tracer) -> Any:
+    return promotion.cast(x, dtypes.FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
+
+
+def _is_indices(x: Value) -> bool:
+    return isinstance(x, np.ndarray) and not dtypes.is_float(x.dtype)
+
+
+def _as_sequence(returned: Any) -> Sequence[Any]:
+    """A tuple is several results. A list is one result, a sequence."""
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def _origin(node: Node) -> Origin:
+    return Origin(
+        "/".join([*surroundings.scopes.get(), node.name]),
+        vendor_op_type(node.op_type, node.attributes),
+        node.source,
+        surroundings.precision_blocks.get(),
+        surroundings.ranges.get(),
+    )
+
+
+def _place(node: Node) -> Source:
+    source = node.source or Source("", 0, "", "")
+    within = f" in {source.module}" if source.module else ""
+    return source._replace(module=f"node {node.name!r} ({node.op_type}){within}")

@@ -1,0 +1,22 @@
+"""The rule for each ONNX op. Importing a family's module enters its rules in the registry."""
+
+# ruff: noqa: F401
+from npujit.onnx.ops import (
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    normalisation,
+    pooling,
+    products,
+    quantisation,
+    reductions,
+    resize,
+    sequences,
+    shapes,
+)
+from npujit.onnx.ops.functions import CALL, expansion_rule
+from npujit.onnx.ops.registry import rule_for
+from npujit.onnx.ops.vendor import vendor_op_type
+
+__all__ = ["CALL", "expansion_rule", "rule_for", "vendor_op_type"]

@@ -1,0 +1,37 @@
+"""The op types that Ascend's lists spell otherwise. Any other keeps its ONNX name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+_SPELLINGS = {
+    "ArgMax": "ArgMaxV2",
+    "Attention": "FlashAttentionScore",
+    "AveragePool": "AvgPool",
+    "BatchNormalization": "BatchNorm",
+    "Concat": "ConcatD",
+    "Conv": "Conv2D",
+    "ConvTranspose": "Conv2DTranspose",
+    "CumSum": "Cumsum",
+    "Div": "RealDiv",
+    "Expand": "BroadcastTo",
+    "Gather": "GatherV2",
+    "GreaterOrEqual": "GreaterEqual",
+    "LayerNormalization": "LayerNorm",
+    "LessOrEqual": "LessEqual",
+    "LogSoftmax": "LogSoftmaxV2",
+    "Max": "Maximum",
+    "Min": "Minimum",
+    "NegativeLogLikelihoodLoss": "NLLLoss",
+    "Pad": "PadV3",
+    "RMSNormalization": "RmsNorm",
+    "Softmax": "SoftmaxV2",
+    "Where": "Select",
+}
+
+
+def vendor_op_type(op_type: str, attributes: Mapping[str, Any]) -> str:
+    if op_type == "Conv" and len(attributes.get("kernel_shape", ())) == 3:
+        return "Conv3D"
+    return _SPELLINGS.get(op_type, op_type)

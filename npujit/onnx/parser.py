@@ -1,0 +1,272 @@
+"""From protobuf to `structure`. Finds all that is unsupported before anything is traced."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import graphlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper
+
+from npujit.lowering.graph.constants import Constant
+from npujit.onnx import element_types, files, limits, ops, schemas
+from npujit.onnx.sources import source_of
+from npujit.onnx.structure import Body, Declared, Expansion, Node
+from npujit.runtime.dtypes import FLOAT32, INT64, NDArray, TensorType
+from npujit.runtime.errors import ModelError, UnsupportedError
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+
+
+class _Context(NamedTuple):
+    opsets: Mapping[str, int]
+    prefix: str = ""  # the calls that lead here
+    arguments: Mapping[str, AttributeProto] = {}  # the attributes of the innermost call
+    depth: int = 0
+
+
+def parse(model: onnx.ModelProto, weights: Mapping[str, NDArray]) -> Body:
+    parser = _Parser(model.functions, weights)
+    body = parser.graph(model.graph, _Context(opsets_of(model)))
+    for name in (*body.inputs, *body.outputs):
+        parser.check_type(body.declared[name].element_type, name)
+    parser.report_unsupported()
+    if body.captures:
+        raise ModelError(f"The model is invalid: nothing defines {_some(sorted(body.captures))}.")
+    return body
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    opsets = {_domain(entry.domain): entry.version for entry in owner.opset_import}
+    if opsets.get("", 0) > schemas.NEWEST_OPSET:
+        raise UnsupportedError(
+            f"The model has opset {opsets['']}, and the installed onnx package knows opsets up to "
+            f"{schemas.NEWEST_OPSET}. Upgrade onnx, or export the model with an older opset."
+        )
+    return opsets
+
+
+class _Parser:
+    def __init__(
+        self, functions: Iterable[onnx.FunctionProto], weights: Mapping[str, NDArray]
+    ) -> None:
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._weights = {key: Constant.of(w, is_immutable=True) for key, w in weights.items()}
+        self._unsupported: dict[str, list[str]] = collections.defaultdict(list)
+        self._unnamed: collections.Counter[str] = collections.Counter()
+        self._node_count = 0
+
+    def check_type(self, code: int, user: str) -> None:
+        if not element_types.is_supported(code):
+            self._unsupported[f"the element type {element_types.name(code)}"].append(user)
+
+    def report_unsupported(self) -> None:
+        if self._unsupported:
+            lines = (f"\n  {what}: {_some(users)}" for what, users in self._unsupported.items())
+            raise UnsupportedError(
+                f"The model uses what npujit does not support:{''.join(sorted(lines))}\n"
+                f"Export it with standard ops of opset {schemas.OLDEST_OPSET} or later, or cut "
+                "these nodes off with onnx.utils.extract_model. docs/onnx.md lists the operators."
+            )
+
+    def graph(self, graph: onnx.GraphProto, context: _Context) -> Body:
+        constants = {t.name: self._tensor(t, t.name) for t in graph.initializer}
+        constants |= {s.values.name: files.densified(s) for s in graph.sparse_initializer}
+        inputs = tuple(value.name for value in graph.input if value.name not in constants)
+        nodes = self._nodes(graph.node, constants, context)
+        declared = {value.name: _declared(value.type) for value in (*graph.output, *graph.input)}
+        return Body(inputs, tuple(v.name for v in graph.output), nodes, constants, declared)
+
+    def _function(
+        self, function: onnx.FunctionProto, call: onnx.NodeProto, context: _Context
+    ) -> Body:
+        arguments = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
+        opsets = {**context.opsets, **opsets_of(function)}
+        constants: dict[str, Any] = {}
+        inside = _Context(opsets, f"{call.name}/", arguments, context.depth + 1)
+        nodes = self._nodes(function.node, constants, inside)
+        outputs = (name and own for name, own in zip(call.output, function.output, strict=False))
+        body = Body(tuple(function.input), tuple(outputs), nodes, constants)
+        if body.captures:
+            raise ValueError(f"nothing in {function.name} defines {_some(sorted(body.captures))}")
+        return body
+
+    def _nodes(
+        self, protos: Sequence[onnx.NodeProto], constants: dict[str, Any], context: _Context
+    ) -> tuple[Node, ...]:
+        """Constant nodes go into `constants`."""
+        self._node_count += len(protos)
+        limits.NODES.check(self._node_count)
+        limits.NESTING.check(context.depth)
+        nodes = []
+        for proto in protos:
+            proto = self._bound(proto, context)
+            try:
+                if proto.op_type == "Constant" and not _domain(proto.domain):
+                    constants[proto.output[0]] = self._constant(proto, context)
+                elif node := self._node(proto, context):
+                    nodes.append(node)
+            except ModelError:
+                raise
+            except (ValueError, IndexError) as error:
+                message = f"The node {proto.name!r} ({proto.op_type}) is invalid: {error}."
+                raise ModelError(message) from None
+        return _in_order(nodes)
+
+    def _bound(self, proto: onnx.NodeProto, context: _Context) -> onnx.NodeProto:
+        """The node with its full name, and with the calling node's attributes filled in."""
+        if proto.name and not context.prefix:
+            return proto
+        bound = onnx.NodeProto()
+        bound.CopyFrom(proto)
+        if not proto.name:
+            self._unnamed[stem := context.prefix + proto.op_type] += 1
+            bound.name = f"{proto.op_type}_{self._unnamed[stem]}"
+        bound.name = context.prefix + bound.name
+        del bound.attribute[:]
+        for attribute in proto.attribute:
+            reference = attribute.ref_attr_name
+            if value := context.arguments.get(reference) if reference else attribute:
+                bound.attribute.append(value)
+                bound.attribute[-1].name = attribute.name
+        return bound
+
+    def _node(self, proto: onnx.NodeProto, context: _Context) -> Node | None:
+        domain, op_type = _domain(proto.domain), proto.op_type
+        make = functools.partial(
+            Node, proto.name, op_type, source_of(proto), tuple(proto.input), tuple(proto.output)
+        )
+        if function := self._functions.get((domain, op_type, proto.overload)):
+            return make({"body": self._function(function, proto, context)}, ops.CALL, {})
+        opset = context.opsets.get(domain, 0)
+        given = {a.name: self._attribute(a, proto.name, context) for a in proto.attribute}
+        operator = schemas.find(op_type, domain, opset)
+        if operator is None:
+            is_old = not domain and opset < schemas.OLDEST_OPSET
+            label = f"{domain}.{op_type}".lstrip(".") + (f" of opset {opset}" if is_old else "")
+            self._unsupported[label].append(proto.name)
+            return None
+        _check_signature(proto, operator, given.keys())
+        for name in _TYPE_ATTRIBUTES:
+            if given.get(name):
+                self.check_type(given[name], proto.name)
+        if operator.defined_by:
+            expand = functools.partial(_expand, _copy(proto, operator), operator.defined_by, opset)
+            return make({"body": Expansion(expand)}, operator.rule, operator.typed_like)
+        defaults = {n: self._attribute(a, n, context) for n, a in operator.defaults.items()}
+        return make(defaults | given, operator.rule, operator.typed_like)
+
+    def _constant(self, proto: onnx.NodeProto, context: _Context) -> NDArray | Constant:
+        (attribute,) = proto.attribute
+        value = self._attribute(attribute, proto.name, context)
+        if isinstance(value, np.ndarray | Constant):
+            return value
+        if attribute.type in (AttributeProto.STRING, AttributeProto.STRINGS):
+            self.check_type(onnx.TensorProto.STRING, proto.name)
+            return np.array(value)
+        return np.array(value, FLOAT32 if "float" in attribute.name else INT64)
+
+    def _attribute(self, attribute: AttributeProto, user: str, context: _Context) -> Any:
+        match attribute.type:
+            case AttributeProto.GRAPH:
+                return self.graph(attribute.g, context._replace(depth=context.depth + 1))
+            case AttributeProto.TENSOR:
+                return self._tensor(attribute.t, user)
+            case AttributeProto.SPARSE_TENSOR:
+                return files.densified(attribute.sparse_tensor)
+            case AttributeProto.STRING:
+                return attribute.s.decode()
+            case AttributeProto.STRINGS:
+                return [text.decode() for text in attribute.strings]
+        return helper.get_attribute_value(attribute)
+
+    def _tensor(self, tensor: onnx.TensorProto, user: str) -> NDArray | Constant:
+        self.check_type(tensor.data_type, user)
+        if (key := files.weight_key(tensor)) is None:
+            return files.to_array(tensor)
+        weight = self._weights.get(key)
+        if not weight or weight.type != (tuple(tensor.dims), element_types.dtype(tensor.data_type)):
+            raise ModelError(f"The model is damaged: its weight {key!r} is missing or misshapen.")
+        return weight
+
+
+def _copy(proto: onnx.NodeProto, operator: schemas.Operator) -> onnx.NodeProto:
+    """The node with every default spelled out. Being a copy, it does not keep the file alive."""
+    attributes = {**operator.defaults, **{a.name: a for a in proto.attribute}}
+    return onnx.NodeProto(
+        op_type=proto.op_type, input=proto.input, output=proto.output, attribute=attributes.values()
+    )
+
+
+def _expand(
+    call: onnx.NodeProto, schema: onnx.defs.OpSchema, opset: int, types: Sequence[TensorType | None]
+) -> Body:
+    protos = [
+        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(t.dtype), t.shape)
+        if t
+        else onnx.TypeProto()
+        for t in types
+    ]
+    parser = _Parser([], {})
+    function = schemas.function_body(schema, opset, call, protos)
+    body = parser._function(function, call, _Context({schema.domain: opset}))
+    parser.report_unsupported()
+    return body
+
+
+def _check_signature(
+    proto: onnx.NodeProto, operator: schemas.Operator, attributes: Iterable[str]
+) -> None:
+    schema, inputs = operator.schema, proto.input
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise ValueError(f"{len(inputs)} inputs do not fit version {schema.since_version} of it")
+    if not schema.min_output <= len(proto.output) <= schema.max_output:
+        raise ValueError(f"it cannot have {len(proto.output)} outputs")
+    if unknown := set(attributes) - operator.known_attributes:
+        raise ValueError(f"version {schema.since_version} has no attribute {_some([*unknown])}")
+    if missing := operator.required_attributes - set(attributes):
+        raise ValueError(f"it needs the attribute {_some([*missing])}")
+
+
+def _in_order(nodes: list[Node]) -> tuple[Node, ...]:
+    """ONNX asks for topological order, which tools that edit graphs do not always keep."""
+    producers = {name: n for n, node in enumerate(nodes) for name in node.outputs}
+    needs = {
+        number: [producers[name] for name in sorted(node.reads) if name in producers]
+        for number, node in enumerate(nodes)
+    }
+    if all(earlier < number for number, earliers in needs.items() for earlier in earliers):
+        return tuple(nodes)
+    try:
+        return tuple(nodes[number] for number in graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        cycle = [nodes[number].name for number in error.args[1][1:]]
+        raise ModelError(
+            f"The model is invalid: there is a cycle through {_some(cycle)}."
+        ) from None
+
+
+def _declared(type: onnx.TypeProto) -> Declared:
+    is_container = False
+    while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type, is_container = getattr(type, kind).elem_type, True
+    tensor = type.tensor_type
+    shape = tuple(
+        axis.dim_value
+        if axis.HasField("dim_value") and axis.dim_value >= 0
+        else axis.dim_param or None
+        for axis in tensor.shape.dim
+    )
+    return Declared(is_container, tensor.elem_type, shape if tensor.HasField("shape") else None)
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")

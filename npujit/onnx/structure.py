@@ -1,0 +1,68 @@
+"""An ONNX graph once it is parsed: names, plain attribute values, and a rule for each node."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from npujit.lowering.graph.constants import Constant
+from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.errors import Source
+
+if TYPE_CHECKING:
+    from npujit.onnx.ops.registry import Rule
+
+
+class Declared(NamedTuple):
+    """The type that a graph declares for a value. An unknown element type is 0."""
+
+    is_container: bool  # a sequence or an optional, of tensors such as these
+    element_type: int
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """An input or output that is left out has the name ""."""
+
+    name: str
+    op_type: str
+    source: Source | None
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    rule: Rule
+    typed_like: Mapping[int, int]  # for an output, an input that the schema gives the same type
+
+    @functools.cached_property
+    def reads(self) -> frozenset[str]:
+        bodies = (value for value in self.attributes.values() if isinstance(value, Body))
+        return frozenset(self.inputs).union(*(body.captures for body in bodies)) - {""}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Body:
+    """A graph, a subgraph or a function's body. `nodes` is in topological order."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    constants: Mapping[str, NDArray | Constant]
+    declared: Mapping[str, Declared] = field(default_factory=dict)
+
+    @functools.cached_property
+    def defines(self) -> frozenset[str]:
+        return frozenset(self.inputs).union(self.constants, *(n.outputs for n in self.nodes))
+
+    @functools.cached_property
+    def captures(self) -> frozenset[str]:
+        """The names that it takes from the graphs around it."""
+        return frozenset(self.outputs).union(*(n.reads for n in self.nodes)) - self.defines - {""}
+
+
+class Expansion(NamedTuple):
+    """The function body that ONNX defines an op by. It may depend on the operands' types."""
+
+    body_for: Callable[[Sequence[TensorType | None]], Body]
