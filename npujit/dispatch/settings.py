@@ -35,6 +35,11 @@ def update(change: Callable[[Settings], Settings]) -> None:
         current = change(current)
 
 
+def saturates_by_default() -> bool:
+    """Whether a policy with no `overflow` of its own saturates on a chip that has both modes."""
+    return environment.integer("INF_NAN_MODE_ENABLE", 1, 0, 1) == 0
+
+
 def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:
     """Later overlays win."""
     policy = settings.policy
@@ -46,5 +51,5 @@ def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> 
         cpus.selected(),
         settings.checks_memory,
         settings.conv_algorithms,
-        saturates_by_default=environment.integer("INF_NAN_MODE_ENABLE", 1, 0, 1) == 0,
+        saturates_by_default(),
     )
