@@ -122,6 +122,10 @@ class Lowering:
     def object_code(self) -> list[toolchain.ObjectCode]:
         return [toolchain.object_code(text, self.options.cpu.target) for text in self._texts()]
 
+    def is_cached(self) -> bool:
+        """Whether `executable` would find all its code without running LLVM."""
+        return all(toolchain.is_cached(text, self.options.cpu.target) for text in self._texts())
+
     def executable(self) -> tuple[Executable, bool]:
         """Also says whether LLVM had to run."""
         if not self.options.cpu.runs_here():

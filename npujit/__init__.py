@@ -1,14 +1,69 @@
 """A JAX-like compiler for a CPU-emulated Ascend NPU."""
 
-# ruff: noqa: F403, F401
-from npujit import device_context, errors, lax, mstx, nn, numpy, random, tree
-from npujit.analysis import *
-from npujit.dispatch import *
+from npujit import device_context, errors, lax, mstx, nn, numpy, onnx, random, tree
+from npujit.analysis import Benchmark, benchmark
 from npujit.dispatch.cache import clear_caches
 from npujit.dispatch.jit import disable_jit, jit
+from npujit.dispatch.transfer import block_until_ready, device_put
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
-from npujit.runtime.stream import Stream, synchronize
+from npujit.runtime.profiler.profile import profile
+from npujit.runtime.stream import Event, Stream, synchronize
 from npujit.tracing.array import Array
 from npujit.tracing.surroundings import precision, scope
-from npujit.transforms import *
+from npujit.transforms import (
+    ShapeDtypeStruct,
+    custom_vjp,
+    eval_shape,
+    grad,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    value_and_grad,
+    vjp,
+    vmap,
+)
+
+__all__ = [
+    "Array",
+    "Benchmark",
+    "Device",
+    "Event",
+    "Policy",
+    "ShapeDtypeStruct",
+    "Stream",
+    "benchmark",
+    "block_until_ready",
+    "clear_caches",
+    "custom_vjp",
+    "default_device",
+    "device_context",
+    "device_put",
+    "devices",
+    "disable_jit",
+    "errors",
+    "eval_shape",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
+    "lax",
+    "mstx",
+    "nn",
+    "numpy",
+    "on_device",
+    "onnx",
+    "precision",
+    "profile",
+    "random",
+    "scope",
+    "set_device",
+    "synchronize",
+    "tree",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

@@ -14,7 +14,7 @@ from npujit.lowering.kernels.formula import Apply, Expr, Literal, Read, Write
 from npujit.lowering.loops.code import bits_of
 from npujit.lowering.loops.index import Coordinates, Index, flatten
 from npujit.lowering.ops.reductions import COMBINER
-from npujit.runtime.dtypes import INT64
+from npujit.runtime.dtypes import BOOL, INT64
 
 
 class Operand(NamedTuple):
@@ -89,7 +89,10 @@ class _Describer:
             return Read(*self._address(node, point), node.dtype)
         expr: Expr
         if access.is_renumbering(node):
-            expr = self._element(node.args[0], access.source_of(node, point, self._resolve))
+            source = access.source_of(node, point, self._resolve)
+            expr = self._element(node.args[0], source)
+            if node.op is ops.gather:
+                expr = _keeping_checks(expr, source[: len(node.args) - 1])
         elif node.op.kind is Kind.REDUCTION:
             variables, inner = access.swept(node, point)
             expr = formula.Reduce(
@@ -113,3 +116,13 @@ class _Describer:
             check = self._checks.setdefault(index.checked_for, len(self._checks))
             value = Apply("checked_index", [value], INT64, 4, extent=index.extent, check=check)
         return formula.Lookup(value, index.extent).index
+
+
+def _keeping_checks(value: Expr, looked_up: Coordinates) -> Expr:
+    """An index must be checked even where nothing depends on it, as along a broadcast axis."""
+    for coordinate in looked_up:
+        for index in formula.lookups(coordinate):
+            if index not in formula.walk([value]):
+                is_valid = Apply("greater_equal", [index, Literal(0, INT64)], BOOL)
+                value = Apply("select", [is_valid, value, value], value.dtype)
+    return value

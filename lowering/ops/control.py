@@ -10,7 +10,9 @@ import numpy as np
 from npujit.lowering.graph.interpreter import evaluate
 from npujit.lowering.graph.nodes import Graph, Kind, Op
 from npujit.lowering.ops.checks import require
+from npujit.runtime import value_checks
 from npujit.runtime.dtypes import BOOL, INT64, DType, NDArray, TensorType
+from npujit.runtime.errors import IndexingError
 
 INDEX = TensorType((), INT64)
 PREDICATE = TensorType((), BOOL)
@@ -40,7 +42,10 @@ def _named(
     inputs = [
         x.astype(t.dtype, copy=False) for x, t in zip(operands, body.input_types, strict=True)
     ]
-    results = evaluate(body, inputs)
+    try:
+        results = evaluate(body, inputs)
+    except IndexingError as error:
+        raise value_checks.failure(op_type) or error from None
     if not result_dtypes:
         return results
     return [result.astype(dtype) for result, dtype in zip(results, result_dtypes, strict=True)]

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from npujit.runtime.errors import NpujitError
+from npujit.runtime.errors import NpujitError, NpujitWarning
+
+
+def _show_warning(usual: Callable[..., None], message: Warning | str, *details: Any) -> None:
+    if isinstance(message, NpujitWarning):
+        click.echo(f"Warning: {message}", err=True)
+    else:
+        usual(message, *details)
 
 
 class _Commands(click.Group):
@@ -23,7 +33,9 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+                return super().invoke(ctx)
         except NpujitError as error:
             error.source = None  # the user wrote no Python
             raise click.ClickException(str(error)) from None
