@@ -8,11 +8,12 @@ from __future__ import annotations
 import itertools
 import pathlib
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import mpmath as mp
 import numpy as np
+from scipy import optimize, special
 
 mp.mp.dps = 80
 
@@ -54,10 +55,6 @@ def _log(terms: dict[int, int]) -> Fit:
     return fit._replace(target=lambda z: 2 * fit.target(z), weight=lambda z: fit.weight(z) / 2)
 
 
-def _erf_tangent(x: Real) -> Real:
-    return mp.erf(x) / mp.sqrt(1 - mp.erf(x) ** 2)
-
-
 _LOG = _log({32: 3, 64: 7})
 FITS = {
     "exp": _exp({32: 5, 64: 10}),
@@ -90,13 +87,6 @@ FITS = {
     ),
     "arcsin": _odd(mp.asin, 0.5, {32: 5, 64: 12}),
     "arctan": _odd(mp.atan, 0.5, {32: 5, 64: 12}),
-    # erf(x) = t / sqrt(1 + t**2), where t = x P(x**2)
-    "erf_tangent": Fit(
-        _of_square(lambda x: _erf_tangent(x) / x),
-        _of_square(lambda x: x / _erf_tangent(x) * (1 - mp.erf(x) ** 2)),
-        (0, 16),
-        {32: 10},
-    ),
     # erf(x) = x + x P(x**2)
     "erf": Fit(
         _of_square(lambda x: mp.erf(x) / x - 1),
@@ -152,6 +142,55 @@ def derive(fit: Fit, bits: int) -> tuple[list[float], Real]:
     return coefficients, max(map(abs, _errors(coefficients, samples)))
 
 
+def derive_erf_ratio() -> tuple[list[float], list[float], float]:
+    """erf(x) = N / (N + Q(x)**2), where N = x + x**2 P(x): P, Q and the error, for float32.
+
+    The fit is not linear, so it is by least squares, with Lawson's reweighting towards minimax.
+    """
+    rise_terms, rest_terms = 4, 6
+    x = np.linspace(1e-3, 4, _GRID_POINTS)
+    erf, erfc = special.erf(x), special.erfc(x)
+    strictness = np.where(x == 4, 4, 1)  # there the ratio must round to 1
+
+    def errors(both: Any) -> Any:
+        rise = x + x**2 * np.polyval(both[:rise_terms], x)
+        return strictness * (rise / (rise + np.polyval(both[rise_terms:], x) ** 2) / erf - 1)
+
+    def linearised(upper_rest: Any) -> tuple[Any, Any]:
+        """Once Q is chosen, the best P is a linear problem. Q(0) sets the slope at 0."""
+        rest = np.r_[upper_rest, (np.pi / 4) ** 0.25]
+        square = np.polyval(rest, x) ** 2
+        weight = erfc**2 / erf / square
+        basis = np.vander(x, rise_terms) * (weight * x**2)[:, None]
+        target = weight * (square * erf / erfc - x)
+        rise = np.linalg.lstsq(basis, target)[0]
+        return np.r_[rise, rest], basis @ rise - target
+
+    def solved(residuals: Function, start: Any) -> Any:
+        def in_ulps(trial: Any) -> Any:
+            return residuals(trial) * 2**24
+
+        return optimize.least_squares(in_ulps, start, method="lm", x_scale="jac", max_nfev=60).x
+
+    guess = np.poly([0.1] * (rest_terms - 1))[:0:-1]  # of the starts tried, this one ends best
+    both = linearised(solved(lambda rest: linearised(rest)[1], guess))[0]
+    weights = np.ones_like(x)
+    for _ in range(10):
+        both = solved(lambda trial: errors(trial) * np.sqrt(weights), both)
+        weights *= abs(errors(both))
+        weights /= weights.mean()
+    rounded = both.astype(np.float32).tolist()
+    return rounded[:rise_terms], rounded[rise_terms:], max(abs(errors(rounded)))
+
+
+def _polynomials() -> Iterator[tuple[str, int, list[float], Real]]:
+    for name, fit in FITS.items():
+        for bits in fit.terms:
+            yield name, bits, *derive(fit, bits)
+    rise, rest, error = derive_erf_ratio()
+    yield from [("erf_rise", 32, rise, error), ("erf_rest", 32, rest, error)]
+
+
 def _module() -> str:
     lines = ['"""Written by tools/derive_coefficients.py, which says what each polynomial fits."""']
     lines += ["", "from fractions import Fraction", ""]
@@ -163,14 +202,12 @@ def _module() -> str:
     lines.append("\n".join(f'    "{part}"' for part in textwrap.wrap(digits, 80)) + ",")
     lines += ["    16,", ")", "", "# By name and float width, highest power first.", "# fmt: off"]
     lines.append("COEFFICIENTS: dict[tuple[str, int], list[float]] = {")
-    for name, fit in FITS.items():
-        for bits in fit.terms:
-            coefficients, error = derive(fit, bits)
-            quality = f"relative error 2**{float(mp.log(error, 2)):.1f}"
-            print(f"{name}, float{bits}: {len(coefficients)} terms, {quality}")
-            text = " ".join(f"{np.dtype(f'float{bits}').type(c)!s}," for c in coefficients)
-            lines.append(f'    ("{name}", {bits}): [  # {quality}')
-            lines += [*(" " * 8 + line for line in textwrap.wrap(text, 92)), "    ],"]
+    for name, bits, coefficients, error in _polynomials():
+        quality = f"relative error 2**{float(mp.log(error, 2)):.1f}"
+        print(f"{name}, float{bits}: {len(coefficients)} terms, {quality}")
+        text = " ".join(f"{np.dtype(f'float{bits}').type(c)!s}," for c in coefficients)
+        lines.append(f'    ("{name}", {bits}): [  # {quality}')
+        lines += [*(" " * 8 + line for line in textwrap.wrap(text, 92)), "    ],"]
     return "\n".join([*lines, "}", "# fmt: on", ""])
 
 
