@@ -1,0 +1,56 @@
+"""Checks of what the random functions take, and how each becomes one op of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import DType, Shape, TensorType
+from npujit.runtime.errors import ArgumentTypeError, DTypeError, ShapeError
+from npujit.tracing import promotion
+from npujit.tracing.bind import Operand, named_op
+from npujit.tracing.tensor import Tensor
+
+_KEY = TensorType((2,), np.dtype(np.uint32))
+_KINDS = {"f": "a float", "iu": "an integer", "u": "an unsigned integer"}
+
+
+def checked_key(op: str, key: Any) -> Operand:
+    key = promotion.operand(key)
+    if (found := TensorType(key.shape, key.dtype)) == _KEY:
+        return key
+    is_batch = (key.shape[-1:], key.dtype) == _KEY
+    way_out = "Pick one, or vmap over them." if is_batch else "Make one with random.key(seed)."
+    raise ArgumentTypeError(f"random.{op} takes one key, which is {_KEY}, not {found}. {way_out}")
+
+
+def checked_dtype(op: str, dtype: Any, default: type, kinds: str) -> DType:
+    result = dtypes.canonical(default if dtype is None else dtype)
+    if dtypes.info(result).kind not in kinds:
+        raise DTypeError(
+            f"random.{op}: dtype must be {_KINDS[kinds]} type, such as {np.dtype(default)}, "
+            f"not {result}."
+        )
+    return result
+
+
+def checked_shape(op: str, shape: Any, **parameters: Shape) -> Shape:
+    """None is the shape that the parameters have together."""
+    common = promotion.broadcast_shapes(f"random.{op}", *parameters.values())
+    result = common if shape is None else promotion.normalise_shape(f"random.{op}", shape)
+    for name, needed in parameters.items():
+        if promotion.broadcast_shapes(f"random.{op}", needed, result) != result:
+            raise ShapeError(
+                f"random.{op}: {name} has shape {needed}, which does not broadcast to "
+                f"shape={result}. Pass a shape that ends in {common}."
+            )
+    return result
+
+
+def drawn(op: str, op_type: str, key: Any, body: Callable[[Tensor], Tensor]) -> Tensor:
+    """One named op, so that a precision policy rounds its result and none of its steps."""
+    result: Tensor = named_op(op_type, body, checked_key(op, key))
+    return result

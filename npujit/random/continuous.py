@@ -1,0 +1,136 @@
+"""Distributions over floats. 16-bit results are computed in float32 and rounded once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npujit import numpy as xp
+from npujit.nn import erf
+from npujit.random.arguments import checked_dtype, checked_shape, drawn
+from npujit.random.keys import split
+from npujit.random.threefry import random_bits, words
+from npujit.runtime.dtypes import FLOAT64, DType, Shape
+from npujit.tracing.tensor import Tensor
+
+
+def _fraction(bits: Tensor, places: int) -> Tensor:
+    """The top bits as a multiple of 2**-places in [0, 1), in a float as wide as `bits`."""
+    width = 8 * bits.dtype.itemsize
+    whole = (bits >> width - places).astype(f"int{width}")  # CPUs convert signed integers faster
+    result: Tensor = whole.astype(f"float{width}") * 2.0**-places
+    return result
+
+
+def _open_fraction(bits: Tensor) -> Tensor:
+    """Neither 0 nor 1, so that logarithms of it are finite and not zero."""
+    places = np.finfo(f"float{8 * bits.dtype.itemsize}").nmant
+    result: Tensor = _fraction(bits, places) + 2.0 ** -(places + 1)
+    return result
+
+
+def unit_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    """In [0, 1), as float32 or float64, with no more bits than `dtype` holds."""
+    return _fraction(random_bits(key, shape, 8 * dtype.itemsize), xp.finfo(dtype).nmant)
+
+
+def _open_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    return _open_fraction(random_bits(key, shape, 8 * dtype.itemsize))
+
+
+def standard_gumbel(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    result: Tensor = -xp.log(-xp.log(_open_uniform(key, shape, dtype)))
+    return result
+
+
+def _standard_exponential(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    result: Tensor = -xp.log(_open_uniform(key, shape, dtype))
+    return result
+
+
+def _standard_normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    """Box and Muller's transform. In float32, one hash gives both of its uniform numbers."""
+    pair = (
+        [random_bits(k, shape, 64) for k in split(key)] if dtype == FLOAT64 else words(key, shape)
+    )
+    radial, angular = map(_open_fraction, pair)
+    result: Tensor = xp.sqrt(-2 * xp.log(radial)) * xp.cos(math.pi * angular)
+    return result
+
+
+def _sample(
+    op: str,
+    op_type: str,
+    standard: Callable[[Tensor, Shape, DType], Tensor],
+    key: Any,
+    shape: Any,
+    dtype: Any,
+) -> Tensor:
+    shape, dtype = checked_shape(op, shape), checked_dtype(op, dtype, np.float32, "f")
+    return drawn(op, op_type, key, lambda key: standard(key, shape, dtype).astype(dtype))
+
+
+def normal(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
+    """With mean 0 and variance 1."""
+    return _sample("normal", "RandomStandardNormal", _standard_normal, key, shape, dtype)
+
+
+def exponential(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
+    """With mean 1."""
+    return _sample("exponential", "RandomExponential", _standard_exponential, key, shape, dtype)
+
+
+def gumbel(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
+    """With location 0 and scale 1."""
+    return _sample("gumbel", "RandomGumbel", standard_gumbel, key, shape, dtype)
+
+
+def uniform(
+    key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0
+) -> Tensor:
+    """In [minval, maxval)."""
+    shape = checked_shape("uniform", shape, minval=xp.shape(minval), maxval=xp.shape(maxval))
+    dtype = checked_dtype("uniform", dtype, np.float32, "f")
+
+    def body(key: Tensor) -> Tensor:
+        low, high = xp.asarray(minval, dtype), xp.asarray(maxval, dtype)
+        fraction = unit_uniform(key, shape, dtype)
+        start, stop = low.astype(fraction.dtype), high.astype(fraction.dtype)
+        value = (fraction * (stop - start) + start).astype(dtype)
+        return xp.where(value >= high, low, value)  # rounding can reach the excluded end
+
+    return drawn("uniform", "RandomUniform", key, body)
+
+
+def _inverse_erf(y: Tensor) -> Tensor:
+    """Winitzki's closed form has nearly three right digits, and each Halley step triples them."""
+    scale, logarithm = 0.147, xp.log1p(-y * y)
+    middle = 2 / (math.pi * scale) + logarithm / 2
+    x: Tensor = xp.copysign(xp.sqrt(xp.sqrt(middle * middle - logarithm / scale) - middle), y)
+    for _ in range(2):
+        step = (erf(x) - y) * xp.exp(x * x) * (math.sqrt(math.pi) / 2)
+        x = x - step / (1 + x * step)
+    return x
+
+
+def truncated_normal(
+    key: Any, lower: Any, upper: Any, shape: Any = None, dtype: Any = None
+) -> Tensor:
+    """A standard normal, given that it lies between `lower` and `upper`."""
+    op = "truncated_normal"
+    shape = checked_shape(op, shape, lower=xp.shape(lower), upper=xp.shape(upper))
+    dtype = checked_dtype(op, dtype, np.float32, "f")
+    last_below_one = math.nextafter(1, 0)
+
+    def body(key: Tensor) -> Tensor:
+        # In float32, the distribution function would be flat from about 4 on.
+        low, high = xp.asarray(lower, FLOAT64), xp.asarray(upper, FLOAT64)
+        start, stop = erf(low * math.sqrt(0.5)), erf(high * math.sqrt(0.5))
+        y = start + (stop - start) * _open_uniform(key, shape, FLOAT64)
+        value = math.sqrt(2) * _inverse_erf(xp.clip(y, -last_below_one, last_below_one))
+        return xp.clip(value, low, high).astype(dtype)
+
+    return drawn(op, "TruncatedNormal", key, body)

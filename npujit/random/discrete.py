@@ -1,0 +1,181 @@
+"""Random bits, integers, choices and orders. Indices are int32, as JAX's are."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from npujit import numpy as xp
+from npujit.random.arguments import checked_dtype, checked_shape, drawn
+from npujit.random.continuous import standard_gumbel, unit_uniform
+from npujit.random.keys import split
+from npujit.random.threefry import random_bits
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import FLOAT32, FLOAT64, INT32, DType, Shape
+from npujit.runtime.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
+from npujit.tracing import promotion
+from npujit.tracing.tensor import Tensor
+
+_UINT64 = np.dtype(np.uint64)
+_LOW_WORD = 2**32 - 1
+
+
+def bits(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
+    """Unsigned integers, uint32 by default, with every value equally likely."""
+    shape, dtype = checked_shape("bits", shape), checked_dtype("bits", dtype, np.uint32, "u")
+    width = 8 * dtype.itemsize
+    return drawn("bits", "RandomBits", key, lambda k: random_bits(k, shape, width).astype(dtype))
+
+
+def _high_product(a: Tensor, b: Tensor) -> Tensor:
+    """The upper half of the 128-bit product of two uint64."""
+    a_high, a_low, b_high, b_low = a >> 32, a & _LOW_WORD, b >> 32, b & _LOW_WORD
+    first = a_high * b_low + (a_low * b_low >> 32)
+    second = a_low * b_high + (first & _LOW_WORD)
+    result: Tensor = a_high * b_high + (first >> 32) + (second >> 32)
+    return result
+
+
+def _below(key: Tensor, shape: Shape, count: Tensor, dtype: DType) -> Tensor:
+    """A random fraction of `count`. It has 32 bits more than `dtype`, or more, so bias is nil."""
+    if dtype.itemsize < 8:
+        return _high_product(random_bits(key, shape, 64), count)
+    high, low = (random_bits(part, shape, 64) for part in split(key))
+    carried = _high_product(low, count)
+    scaled = _high_product(high, count) + (high * count + carried < carried)
+    return xp.where(count == 0, high, scaled)  # a count of 2**64 has wrapped
+
+
+def _bound(name: str, value: Any, dtype: DType, less: int = 0) -> Tensor:
+    """value - less, within the range of `dtype`, as the bits of a uint64."""
+    info = np.iinfo(dtype)
+    if isinstance(value, int):
+        if not info.min <= value <= info.max + less:
+            raise IntegerOverflowError(
+                f"random.randint: {name}={value} is out of bounds for {dtype}. Pass a wider dtype."
+            )
+        return xp.asarray((value - less) % 2**64, _UINT64)
+    x = xp.asarray(value)
+    if not dtypes.is_integer(x.dtype):
+        raise DTypeError(
+            f"random.randint: {name} must be integers, not {x.dtype}. For floats, use uniform."
+        )
+    own = np.iinfo(x.dtype)
+    within = xp.clip(x, max(own.min, info.min), min(own.max, info.max + less))
+    result: Tensor = within.astype(_UINT64) - less
+    return result
+
+
+def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Tensor:
+    """In [minval, maxval), as int32 by default. An empty range gives `minval`."""
+    shape = checked_shape("randint", shape, minval=np.shape(minval), maxval=np.shape(maxval))
+    dtype = checked_dtype("randint", dtype, np.int32, "iu")
+
+    def body(key: Tensor) -> Tensor:
+        first, last = _bound("minval", minval, dtype), _bound("maxval", maxval, dtype, less=1)
+        low, high = promotion.scalars_and_operands([minval, maxval])
+        is_empty = high <= low if isinstance(high, Tensor) else low >= high
+        count = xp.where(is_empty, 1, last - first + 1)
+        result: Tensor = (first + _below(key, shape, count, dtype)).astype(dtype)
+        return result
+
+    return drawn("randint", "RandomUniformInt", key, body)
+
+
+def _precision_for(x: Any) -> DType:
+    return FLOAT64 if not promotion.is_weak(x) and xp.result_type(x) == FLOAT64 else FLOAT32
+
+
+def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Tensor:
+    """True with probability `p`."""
+    (p,) = promotion.scalars_and_operands([p])
+    shape, dtype = checked_shape("bernoulli", shape, p=xp.shape(p)), _precision_for(p)
+    return drawn("bernoulli", "Bernoulli", key, lambda key: unit_uniform(key, shape, dtype) < p)
+
+
+def _require_enough(op: str, wanted: int, available: int, replace: bool) -> None:
+    if wanted > available and not (replace and available):
+        way_out = "Draw fewer, or pass replace=True." if available else "Give it at least one."
+        raise ArgumentError(f"random.{op}: cannot draw {wanted} of {available} items. {way_out}")
+
+
+def categorical(
+    key: Any, logits: Any, axis: int = -1, shape: Any = None, replace: bool = True
+) -> Tensor:
+    """Indices along `axis`, with the probabilities softmax(logits).
+
+    `shape` ends in the shape of the other axes. Any axes before those count draws.
+    """
+    logits = promotion.operand(logits)
+    axis = promotion.normalise_axis("random.categorical", axis, logits.ndim)
+    batch, classes = logits.shape[:axis] + logits.shape[axis + 1 :], logits.shape[axis]
+    shape = checked_shape("categorical", shape, **{"each class of logits": batch})
+    leading = len(shape) - len(batch)
+    draws, dtype = math.prod(shape[:leading]), _precision_for(logits)
+    _require_enough("categorical", max(draws, 1), classes, replace)
+
+    def body(key: Tensor) -> Tensor:
+        # With Gumbel noise added, the scores rank as draws without replacement do.
+        noise = standard_gumbel(key, (*shape[0 if replace else leading :], classes), dtype)
+        scores = xp.moveaxis(logits, axis, -1).astype(dtype) + noise
+        if replace:
+            return xp.argmax(scores, axis=-1).astype(INT32)
+        best = xp.argsort(-scores)[..., :draws]
+        return xp.moveaxis(best, -1, 0).reshape(shape).astype(INT32)
+
+    return drawn("categorical", "Multinomial", key, body)
+
+
+def _population(op: str, x: Any, axis: int) -> tuple[Tensor, int]:
+    """An integer stands for the numbers below it."""
+    if xp.shape(x):
+        return xp.asarray(x), promotion.normalise_axis(f"random.{op}", axis, xp.ndim(x))
+    (length,) = checked_shape(op, x)
+    return xp.arange(length, dtype=INT32), 0
+
+
+def _order(op: str, key: Any, shape: Shape, axis: int) -> Tensor:
+    """Ties between 64-bit numbers, which would favour the given order, are too rare to matter."""
+    return drawn(op, "Randperm", key, lambda key: xp.argsort(random_bits(key, shape, 64), axis))
+
+
+def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> Tensor:
+    """`x`, or `arange(x)`, shuffled along `axis`. With `independent`, each line on its own."""
+    x, axis = _population("permutation", x, axis)
+    if independent:
+        return xp.take_along_axis(x, _order("permutation", key, x.shape, axis), axis)
+    return xp.take(x, _order("permutation", key, (x.shape[axis],), 0), axis)
+
+
+def _weighted_indices(key: Any, p: Tensor, shape: Shape) -> Tensor:
+    def body(key: Tensor) -> Tensor:
+        totals = xp.cumsum(p, dtype=FLOAT64)
+        points = unit_uniform(key, shape, FLOAT64) * totals[-1]
+        return xp.searchsorted(totals, points, side="right")
+
+    return drawn("choice", "Multinomial", key, body)
+
+
+def choice(
+    key: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0
+) -> Tensor:
+    """Items of `a`, or of `arange(a)`, in proportion to the weights `p` if there are any."""
+    (a, axis), shape = _population("choice", a, axis), checked_shape("choice", shape)
+    available, wanted = a.shape[axis], math.prod(shape)
+    _require_enough("choice", wanted, available, replace)
+    if p is not None and xp.shape(p) != (available,):
+        raise ShapeError(
+            f"random.choice: p has shape {xp.shape(p)}. Give one weight for each of the "
+            f"{available} items."
+        )
+    if p is None and replace:
+        indices = randint(key, shape, 0, available)
+    elif p is None:
+        indices = _order("choice", key, (available,), 0)[:wanted].reshape(shape)
+    elif replace:
+        indices = _weighted_indices(key, xp.asarray(p), shape)
+    else:
+        indices = categorical(key, xp.log(xp.asarray(p)), shape=shape, replace=False)
+    return xp.take(a, indices, axis)

@@ -1,0 +1,51 @@
+"""Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw, 2011), and raw draws from it.
+
+It is a keyed hash of a counter, so every element is computed on its own, in any order and on any
+thread. It takes only additions, shifts and xors, which every vector unit has.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from npujit import numpy as xp
+from npujit.runtime.dtypes import Shape
+from npujit.tracing.tensor import Tensor
+
+Words: TypeAlias = tuple[Tensor, Tensor]  # both uint32
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = 0x1BD11BDA
+_INJECTIONS = 5  # of the key, one after every four rounds
+
+
+def threefry(key: Tensor, counter: Words) -> Words:
+    schedule = [key[0], key[1]]
+    schedule.append(schedule[0] ^ schedule[1] ^ _PARITY)
+    a, b = counter[0] + schedule[0], counter[1] + schedule[1]
+    for number in range(1, _INJECTIONS + 1):
+        for rotation in _ROTATIONS[(number - 1) % 2]:
+            a = a + b
+            b = (b << rotation | b >> 32 - rotation) ^ a
+        a, b = a + schedule[number % 3], b + (schedule[(number + 1) % 3] + number)
+    return a, b
+
+
+def halves(x: Tensor) -> Words:
+    """The high and the low word of 64-bit integers."""
+    return (x >> 32).astype(np.uint32), x.astype(np.uint32)
+
+
+def words(key: Tensor, shape: Shape) -> Words:
+    """Each element's counter is its position in row-major order."""
+    return threefry(key, halves(xp.arange(math.prod(shape)).reshape(shape)))
+
+
+def random_bits(key: Tensor, shape: Shape, width: int) -> Tensor:
+    """uint64 for a width of 64, and otherwise uint32."""
+    a, b = words(key, shape)
+    result: Tensor = a.astype(np.uint64) << 32 | b.astype(np.uint64) if width == 64 else a ^ b
+    return result
