@@ -166,9 +166,9 @@ def derive_erf_ratio() -> tuple[list[float], list[float], float]:
         rise = np.linalg.lstsq(basis, target)[0]
         return np.r_[rise, rest], basis @ rise - target
 
-    def solved(residuals: Function, start: Any) -> Any:
+    def solved(residuals: Function, start: Any, weights: Any = 1) -> Any:
         def in_ulps(trial: Any) -> Any:
-            return residuals(trial) * 2**24
+            return residuals(trial) * np.sqrt(weights) * 2**24
 
         return optimize.least_squares(in_ulps, start, method="lm", x_scale="jac", max_nfev=60).x
 
@@ -176,7 +176,7 @@ def derive_erf_ratio() -> tuple[list[float], list[float], float]:
     both = linearised(solved(lambda rest: linearised(rest)[1], guess))[0]
     weights = np.ones_like(x)
     for _ in range(10):
-        both = solved(lambda trial: errors(trial) * np.sqrt(weights), both)
+        both = solved(errors, both, weights)
         weights *= abs(errors(both))
         weights /= weights.mean()
     rounded = both.astype(np.float32).tolist()

@@ -18,11 +18,11 @@ _KEY = TensorType((2,), np.dtype(np.uint32))
 _KINDS = {"f": "a float", "iu": "an integer", "u": "an unsigned integer"}
 
 
-def checked_key(op: str, key: Any) -> Operand:
-    key = promotion.operand(key)
-    if (found := TensorType(key.shape, key.dtype)) == _KEY:
-        return key
-    is_batch = (key.shape[-1:], key.dtype) == _KEY
+def _checked_key(op: str, key: Any) -> Operand:
+    x = promotion.operand(key)
+    if (found := TensorType(x.shape, x.dtype)) == _KEY:
+        return x
+    is_batch = (x.shape[-1:], x.dtype) == _KEY
     way_out = "Pick one, or vmap over them." if is_batch else "Make one with random.key(seed)."
     raise ArgumentTypeError(f"random.{op} takes one key, which is {_KEY}, not {found}. {way_out}")
 
@@ -52,5 +52,5 @@ def checked_shape(op: str, shape: Any, **parameters: Shape) -> Shape:
 
 def drawn(op: str, op_type: str, key: Any, body: Callable[[Tensor], Tensor]) -> Tensor:
     """One named op, so that a precision policy rounds its result and none of its steps."""
-    result: Tensor = named_op(op_type, body, checked_key(op, key))
+    result: Tensor = named_op(op_type, body, _checked_key(op, key))
     return result

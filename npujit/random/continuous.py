@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.nn import erf
+from npujit.lowering import ops
 from npujit.random.arguments import checked_dtype, checked_shape, drawn
 from npujit.random.keys import split
 from npujit.random.threefry import random_bits, words
 from npujit.runtime.dtypes import FLOAT64, DType, Shape
+from npujit.tracing.bind import bind
 from npujit.tracing.tensor import Tensor
 
 
@@ -111,7 +112,7 @@ def _inverse_erf(y: Tensor) -> Tensor:
     middle = 2 / (math.pi * scale) + logarithm / 2
     x: Tensor = xp.copysign(xp.sqrt(xp.sqrt(middle * middle - logarithm / scale) - middle), y)
     for _ in range(2):
-        step = (erf(x) - y) * xp.exp(x * x) * (math.sqrt(math.pi) / 2)
+        step = (bind(ops.erf, x) - y) * xp.exp(x * x) * (math.sqrt(math.pi) / 2)
         x = x - step / (1 + x * step)
     return x
 
@@ -128,7 +129,7 @@ def truncated_normal(
     def body(key: Tensor) -> Tensor:
         # In float32, the distribution function would be flat from about 4 on.
         low, high = xp.asarray(lower, FLOAT64), xp.asarray(upper, FLOAT64)
-        start, stop = erf(low * math.sqrt(0.5)), erf(high * math.sqrt(0.5))
+        start, stop = (bind(ops.erf, bound * math.sqrt(0.5)) for bound in (low, high))
         y = start + (stop - start) * _open_uniform(key, shape, FLOAT64)
         value = math.sqrt(2) * _inverse_erf(xp.clip(y, -last_below_one, last_below_one))
         return xp.clip(value, low, high).astype(dtype)

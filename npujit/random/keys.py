@@ -22,10 +22,9 @@ def _integer_words(op: str, name: str, value: Any) -> Words:
         )
     x = promotion.operand(value)
     if x.shape or not dtypes.is_integer(x.dtype):
+        found = TensorType(x.shape, x.dtype)
         way_out = "To take many at once, use vmap." if x.shape else "Convert it with int or astype."
-        raise ArgumentTypeError(
-            f"random.{op}: {name} must be one integer, not {TensorType(x.shape, x.dtype)}. {way_out}"
-        )
+        raise ArgumentTypeError(f"random.{op}: {name} must be one integer, not {found}. {way_out}")
     return halves(xp.astype(x, INT64))
 
 

@@ -43,7 +43,7 @@ def arccos(x: Vec) -> Vec:
 
 def _small_tangent(y: Vec, x: Vec) -> tuple[Vec, Vec]:
     """Turns a point of the first quadrant back by 0, 1 or 2 eighths, to a slope of at most 1/2."""
-    is_steep, is_flat = y * 0.5 > x, y <= x * 0.5
+    is_steep, is_flat = y > x * 2, y * 2 <= x
     eighths = is_steep.select(2, is_flat.select(0, x.of(1)))
     rise = is_steep.select(-x, is_flat.select(y, y - x))
     return eighths, rise / is_steep.select(y, is_flat.select(x, y + x))

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from npujit.lowering.llvm.math import quadrants
 from npujit.lowering.llvm.math.floats import magnitude, polynomial, times_sign
+from npujit.lowering.llvm.math.pairs import Pair, exact_sum
 from npujit.lowering.llvm.writer import Vec
 
 
-def _turns_sine_cosine(x: Vec) -> tuple[Vec, Vec, Vec]:
+def _turns_sine_cosine(x: Vec) -> tuple[Vec, Pair, Pair]:
     turns, r = quadrants.reduced(magnitude(x))
     square = r.high * r.high
-    sine = r.high + (r.high * square).mul_add(polynomial("sin", square), r.low)
-    cosine = 1 + square.mul_add(square.mul_add(polynomial("cos", square), -0.5), -r.high * r.low)
-    return turns, sine, cosine
-
-
-def _turned(turns: Vec, sine: Vec, cosine: Vec) -> Vec:
-    """The sine of an angle that is `turns` quarter turns further on."""
-    return times_sign(turns << turns.bits - 2, _is_odd(turns).select(cosine, sine))
+    sine_tail = (r.high * square).mul_add(polynomial("sin", square), r.low)
+    cosine_tail = square.mul_add(square.mul_add(polynomial("cos", square), -0.5), -r.high * r.low)
+    return turns, exact_sum(r.high, sine_tail), exact_sum(x.of(1), cosine_tail)
 
 
 def _is_odd(turns: Vec) -> Vec:
     return turns << turns.bits - 1 < 0
+
+
+def _turned(turns: Vec, sine: Pair, cosine: Pair) -> Vec:
+    """The sine of an angle that is `turns` quarter turns further on."""
+    return times_sign(turns << turns.bits - 2, _is_odd(turns).select(cosine.high, sine.high))
 
 
 def sin(x: Vec) -> Vec:
@@ -36,4 +37,10 @@ def cos(x: Vec) -> Vec:
 def tan(x: Vec) -> Vec:
     turns, sine, cosine = _turns_sine_cosine(x)
     is_odd = _is_odd(turns)
-    return times_sign(x, is_odd.select(-cosine, sine) / is_odd.select(sine, cosine))
+    rise, run = (
+        Pair(is_odd.select(odd.high, even.high), is_odd.select(odd.low, even.low))
+        for odd, even in ((cosine, sine), (sine, cosine))
+    )
+    rough = rise.high / run.high
+    slope = rough + rough.mul_add(-run.low, rise.low) / run.high
+    return times_sign(x, is_odd.select(-slope, slope))

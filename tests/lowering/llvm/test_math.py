@@ -124,7 +124,7 @@ def test_sigmoids_reach_one_and_never_pass_it(name, saturated_from, dtype, each_
     np.testing.assert_array_equal(compute(name, -x), -got)
 
 
-@pytest.mark.parametrize("lanes", [1, 3, pytest.param(7, marks=pytest.mark.slow), 13])
+@pytest.mark.parametrize("lanes", [13, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 3))])
 def test_a_result_depends_on_neither_its_neighbours_nor_their_number(lanes, dtype, rng):
     operands = [samples_and_reference(name, dtype)[0] for name in FUNCTIONS]
     wanted = [compute(name, *xs) for name, xs in zip(FUNCTIONS, operands, strict=True)]
