@@ -1,0 +1,121 @@
+"""Flags in the spelling of the vendor's ATC, for every command that takes a model."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from npujit.inference import batching
+from npujit.inference.definition import merged
+from npujit.inference.inputs import RANGE
+from npujit.lowering.precision.modes import MODES, V2_NAMES
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.errors import ArgumentError
+
+_SIZE = re.compile(r"[0-9]{1,18}")
+
+
+def input_shapes(text: str) -> dict[str, tuple[int | str, ...]]:
+    """Reads `a:1,3,224,224;b:-1,1~10;scalar:`. A name may hold colons, as in `input:0`."""
+    shapes = {}
+    for entry in filter(None, map(str.strip, text.split(";"))):
+        name, _, dimensions = map(str.strip, entry.rpartition(":"))
+        if not name:
+            raise ArgumentError(f'{entry!r:.80} has no name. Write "name:1,3,224,224;other:1,4".')
+        if name in shapes:
+            raise ArgumentError(f"{name!r:.80} is given twice.")
+        parts = dimensions.split(",") if dimensions else []
+        shapes[name] = tuple(_dimension(part.strip(), entry) for part in parts)
+    return shapes
+
+
+def _dimension(text: str, entry: str) -> int | str:
+    if text == "-1" or _SIZE.fullmatch(text):
+        return int(text)
+    bounds = RANGE.fullmatch("~".join(map(str.strip, text.split("~"))))
+    if bounds and int(bounds[1]) <= int(bounds[2]):
+        return bounds[0]
+    raise ArgumentError(
+        f"{text!r:.40} in {entry!r:.80} is not a size, -1, or an ascending range such as 1~10. "
+        "Commas separate dimensions, and semicolons inputs."
+    )
+
+
+def batch_sizes(text: str) -> tuple[int, ...]:
+    parts = [*filter(None, map(str.strip, text.split(",")))]
+    if not all(map(_SIZE.fullmatch, parts)):
+        raise ArgumentError(f"{text!r:.80} is not a list of sizes such as 1,2,4,8.")
+    return batching.checked_sizes(map(int, parts))
+
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _parsed_option(flag: str, name: str, parse: Callable[[str], Any], **details: Any) -> _Decorator:
+    def callback(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else parse(text)
+        except ArgumentError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return click.option(flag, name, callback=callback, **details)
+
+
+input_shape_option = _parsed_option(
+    "--input_shape",
+    "input_shapes",
+    input_shapes,
+    metavar="SHAPES",
+    help='As in "x:-1,3,224,224;y:1~8,4". -1 stays dynamic.',
+)
+batch_sizes_option = _parsed_option(
+    "--dynamic_batch_size",
+    "batch_sizes",
+    batch_sizes,
+    metavar="SIZES",
+    help="As in 1,8. Other batches are padded or split onto these sizes.",
+)
+
+_VENDOR_FILES = {
+    "keep_dtype": "Nodes and OpType:: entries that keep their dtype, one a line.",
+    "modify_mixlist": "Changes to the lists of the mixed modes, as JSON.",
+    "op_precision_mode": "Implementation modes and HF32 by op, as an .ini file.",
+}
+_POLICY_OPTIONS = [
+    click.option(
+        "--precision_mode",
+        type=click.Choice([*MODES], case_sensitive=False),
+        help="By default every op keeps its dtype. ATC's default is force_fp16.",
+    ),
+    click.option(
+        "--precision_mode_v2",
+        type=click.Choice(V2_NAMES, case_sensitive=False),
+        help="The same modes, by their newer names.",
+    ),
+    *(click.option(f"--{name}", metavar="FILE", help=text) for name, text in _VENDOR_FILES.items()),
+    click.option("--policy", metavar="FILE", help="From Policy.save. The other flags win over it."),
+]
+
+
+def policy_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the precision flags, and passes what they change as `overlay`."""
+
+    @functools.wraps(command)
+    def with_overlay(
+        precision_mode: str | None, precision_mode_v2: str | None, policy: str | None, **others: Any
+    ) -> Any:
+        if precision_mode and precision_mode_v2:
+            raise click.UsageError("--precision_mode and --precision_mode_v2 exclude each other.")
+        files = {name: path for name in _VENDOR_FILES if (path := others.pop(name)) is not None}
+        base = Overlay.of(None if policy is None else Policy.load(policy))
+        flags = Overlay.of(precision_mode or precision_mode_v2, **files)
+        return command(overlay=merged(base, flags), **others)
+
+    decorated: Callable[..., Any] = with_overlay
+    for option in reversed(_POLICY_OPTIONS):
+        decorated = option(decorated)
+    return decorated

@@ -1,0 +1,55 @@
+"""What `compile` and `inspect` say about a model, as JSON and as text."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from npujit.inference.definition import Definition, shape_text
+from npujit.inference.saved import archive, values
+from npujit.lowering.precision.policy import Policy
+from npujit.runtime import tables
+
+_IN_FORCE = "whichever is in force when it runs"
+
+
+def summarise(path: str, definition: Definition) -> dict[str, Any]:
+    weights = definition.source.split()[1].values()
+    return {
+        "path": path,
+        "format_version": archive.VERSION if definition.chip else None,  # None: an ONNX file
+        "source": archive.source_kind(definition),
+        "nodes": definition.source.node_count,
+        "weights": len(weights),
+        "weight_bytes": sum(weight.nbytes for weight in weights),
+        "chip": definition.chip and definition.chip.name,
+        "policy": values.POLICY.encode(definition.policy) or None,
+        "batch_sizes": definition.batch_sizes,
+        "inputs": archive.VALUE_INFOS.encode(definition.inputs),
+        "outputs": archive.VALUE_INFOS.encode(definition.outputs),
+    }
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    version, policy = summary["format_version"], dict(summary["policy"] or {})
+    source = {"onnx": "an ONNX graph", "traced": "a traced function"}[summary["source"]]
+    facts = {
+        "format": f"saved model, version {version}, of {source}" if version else "ONNX",
+        "size": f"{summary['nodes']:,} nodes, {summary['weights']:,} weights "
+        f"of {summary['weight_bytes'] / 2**20:,.1f} MiB",
+        "chip": summary["chip"] or _IN_FORCE,
+        "precision_mode": policy.pop("precision_mode", _IN_FORCE),
+        **{
+            name: f"{json.dumps(value):.200}"
+            for name, value in policy.items()
+            if value not in (getattr(Policy(), name), [])
+        },
+        "batch sizes": ", ".join(map(str, summary["batch_sizes"])) or "none declared",
+    }
+    rows = [
+        (role, value["name"], value["dtype"], shape_text(value["shape"]))
+        for role in ("input", "output")
+        for value in summary[f"{role}s"]
+    ]
+    lines = [summary["path"], *(f"  {name:<19}{fact}" for name, fact in facts.items())]
+    return "\n".join([*lines, "", tables.render(("", "name", "dtype", "shape"), rows)])

@@ -1,0 +1,80 @@
+"""`npujit compile`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import pathlib
+
+import click
+import numpy as np
+
+from npujit.cli import _flags, _summary
+from npujit.inference import declaring, loading
+from npujit.inference.definition import merged
+from npujit.inference.model import Model
+from npujit.lowering.precision.policy import Overlay
+from npujit.runtime import chips
+
+_SUFFIX = ".npum"
+_ONNX = 5  # in ATC's numbering of frameworks
+
+
+@click.command()
+@click.option("--model", "source", required=True, metavar="FILE", help="ONNX, or a saved model.")
+@click.option("--output", required=True, metavar="FILE", help=f"With no suffix, gets {_SUFFIX}.")
+@click.option("--framework", type=int, default=_ONNX, help=f"Only {_ONNX}, which is ONNX.")
+@_flags.input_shape_option
+@_flags.batch_sizes_option
+@click.option("--soc_version", metavar="CHIP", help="By default the model's, or NPUJIT_SOC.")
+@_flags.policy_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+def command(
+    source: str,
+    output: str,
+    framework: int,
+    input_shapes: declaring.InputShapes | None,
+    batch_sizes: tuple[int, ...] | None,
+    soc_version: str | None,
+    overlay: Overlay,
+    as_json: bool,
+) -> None:
+    """Convert a model to a saved one that carries its shapes, policy and chip, as ATC does."""
+    if framework != _ONNX:
+        raise click.UsageError(f"Only --framework={_ONNX} is supported. Export the model to ONNX.")
+    target = _target(output, source)
+    chip = None if soc_version is None else chips.ascend_chip(soc_version, "--soc_version")
+    definition = declaring.declare(loading.read(source), input_shapes or {}, batch_sizes or ())
+    policy = merged(definition.policy, overlay)
+    model = Model(dataclasses.replace(definition, policy=policy, chip=chip or definition.chip))
+
+    signatures = definition.fixed_signatures()
+    for types in signatures:  # finds any error now, and fills the disk cache
+        model.lower(*(np.zeros(*type) for type in types)).compile()
+    with contextlib.suppress(OSError):  # saving names the cause
+        target.parent.mkdir(parents=True, exist_ok=True)
+    model.save(target)
+
+    summary = _summary.summarise(str(target), model.resolved()) | {"compiled": len(signatures)}
+    if as_json:
+        click.echo(json.dumps(summary))
+        return
+    click.echo(_summary.as_text(summary) + "\n")
+    if "precision_mode" not in dict(policy.fields):
+        click.echo("Every op keeps its dtype. For ATC's default, add --precision_mode=force_fp16.")
+    if signatures:
+        click.echo(f"Saved, and compiled for {len(signatures)} shape(s) into this machine's cache.")
+    else:
+        click.echo("Saved. Its shapes are dynamic, so each compiles when it is first used.")
+
+
+def _target(output: str, source: str) -> pathlib.Path:
+    path = pathlib.Path(output)
+    if output.endswith(os.sep) or path.name in ("", ".."):
+        raise click.UsageError(f"--output {output!r} is a folder. Name the file to write.")
+    target = path if path.suffix else path.with_name(path.name + _SUFFIX)
+    if os.path.realpath(target) == os.path.realpath(source):
+        raise click.UsageError(f"--output would replace the model {source}. Choose another name.")
+    return target

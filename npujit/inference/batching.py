@@ -1,0 +1,184 @@
+"""Running any number of rows on the declared batch sizes: split, pad, run, trim and join."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npujit.inference import rows as row_analysis
+from npujit.inference.definition import Definition
+from npujit.inference.rows import RowFlow
+from npujit.inference.traced import trace_alone
+from npujit.lowering.precision.policy import Overlay
+from npujit.runtime import stream as streams
+from npujit.runtime.dtypes import Shape, TensorType
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError, warn
+from npujit.tracing import surroundings
+from npujit.tracing.array import Array
+from npujit.tracing.bind import Operand
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import active_trace
+
+MOST_SIZES = 100  # as in ATC
+LARGEST_SIZE = 2**31
+_NAMED_MIXERS = 3
+_EXACT = Overlay.of("must_keep_origin_dtype")  # moving rows is no op of the model, and never rounds
+
+
+class Piece(NamedTuple):
+    rows: range
+    size: int  # the declared size that they are padded to
+
+
+def checked_sizes(sizes: Iterable[int] | None) -> tuple[int, ...]:
+    if sizes is None:
+        return ()
+    listed = [*sizes] if isinstance(sizes, Iterable) else [None]
+    if any(isinstance(size, bool) or not isinstance(size, numbers.Integral) for size in listed):
+        raise ArgumentTypeError(f"batch_sizes takes integers, as in [1, 8], not {sizes!r:.60}.")
+    ascending = tuple(sorted({int(size) for size in listed if size is not None}))
+    if not 0 < len(ascending) <= MOST_SIZES or ascending[0] < 1 or ascending[-1] > LARGEST_SIZE:
+        raise ArgumentError(
+            f"Declare 1 to {MOST_SIZES} batch sizes, each from 1 to {LARGEST_SIZE:,}, "
+            f"not {listed!r:.60}."
+        )
+    return ascending
+
+
+def plan(count: int, sizes: Sequence[int]) -> list[Piece]:
+    """Pieces of the largest size, and then the smallest size that holds the rest."""
+    parts = [range(count)[start : start + sizes[-1]] for start in range(0, count or 1, sizes[-1])]
+    return [Piece(rows, sizes[bisect.bisect_left(sizes, len(rows))]) for rows in parts]
+
+
+def warn_of_mixing(flow: RowFlow) -> None:
+    if not flow.mixers:
+        return
+    names = [f"{origin.name} ({origin.op_type})" for origin in flow.mixers[:_NAMED_MIXERS]]
+    more = f" and {len(flow.mixers) - len(names)} more" if len(flow.mixers) > len(names) else ""
+    warn(
+        f"The rows of a batch are not independent: {', '.join(names)}{more} reduces or moves data "
+        "over the batch axis. Padding or splitting a batch onto the declared sizes can change the "
+        "results. Call the model with a declared batch size, or declare none."
+    )
+
+
+class Batcher:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._sizes = definition.batch_sizes
+        self._is_batched = [*map(definition.is_batched, definition.inputs)]
+        self._flows: dict[tuple[bytes, ...], RowFlow] = {}  # by the values of the static inputs
+
+    def row_count(self, arrays: Sequence[Operand]) -> int:
+        inputs = zip(self._definition.inputs, arrays, self._is_batched, strict=True)
+        counts = {input.name: array.shape[0] for input, array, batched in inputs if batched}
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
+            raise ShapeError(f"The inputs of a batch need the same number of rows, but {listed}.")
+        return next(iter(counts.values()))
+
+    def run(
+        self, function: Callable[..., Sequence[Tensor]], arrays: Sequence[Operand]
+    ) -> tuple[Tensor, ...]:
+        """Calls `function` with declared sizes only. Works on traced and on concrete arrays."""
+        count = self.row_count(arrays)
+        if count in self._sizes:
+            return tuple(function(*arrays))
+        pieces, flow = plan(count, self._sizes), self._flow(arrays)
+        warn_of_mixing(flow)
+        axes = [self._row_axes(flow, n, pieces) for n in range(len(self._definition.outputs))]
+        results = [function(*self._take(arrays, piece)) for piece in pieces]
+        return tuple(
+            _joined(parts, pieces, along) if along else parts[0]
+            for parts, along in zip(zip(*results, strict=True), axes, strict=True)
+        )
+
+    def _take(self, arrays: Sequence[Operand], piece: Piece) -> list[Operand]:
+        pad = functools.partial(_padded, piece)
+        return [
+            _moved(pad, (piece.size, *array.shape[1:]), [array]) if batched else array
+            for array, batched in zip(arrays, self._is_batched, strict=True)
+        ]
+
+    def _row_axes(self, flow: RowFlow, number: int, pieces: Sequence[Piece]) -> list[int]:
+        """What the model declares of an output counts first, and then where the rows flow to."""
+        definition, output = self._definition, self._definition.outputs[number]
+        names = {i.shape[0] for i in definition.inputs if i.shape and definition.is_batched(i)}
+        axes = [a for a, name in enumerate(output.shape or ()) if name and name in names]
+        if not axes and (followed := flow.axes[number]) is not None:
+            axes = [followed]
+        if len(pieces) > 1 and len(axes) != 1 and (axes or flow.depends[number]):
+            raise ShapeError(
+                f"A batch of {pieces[-1].rows.stop} must be split to fit the declared sizes "
+                f"{[*self._sizes]}, but the output {output.name!r} does not have one entry for "
+                "each row, so its pieces cannot be joined. Declare a larger batch size."
+            )
+        return axes
+
+    def _flow(self, arrays: Sequence[Operand]) -> RowFlow:
+        definition, size = self._definition, self._sizes[-1]
+        statics = {
+            number: np.asarray(array)
+            for number, (input, array) in enumerate(zip(definition.inputs, arrays, strict=True))
+            if definition.is_static(input)
+        }
+        key = tuple(value.tobytes() for value in statics.values())
+        if key not in self._flows:
+            types = [
+                TensorType((size, *x.shape[1:]) if batched else x.shape, x.dtype)
+                for x, batched in zip(arrays, self._is_batched, strict=True)
+            ]
+            graph = trace_alone(
+                lambda *xs: definition.source(*(statics.get(n, x) for n, x in enumerate(xs))), types
+            )
+            self._flows[key] = row_analysis.follow(graph, self._is_batched, size)
+        return self._flows[key]
+
+
+def _padded(piece: Piece, array: Any) -> Any:
+    """Repeats the last row, which is valid input where zeros may not be."""
+    rows, missing = array[piece.rows.start : piece.rows.stop], piece.size - len(piece.rows)
+    if not missing:
+        return rows
+    last = rows[-1:] if piece.rows else np.zeros((), array.dtype)
+    return np.concatenate([rows, np.broadcast_to(last, (missing, *array.shape[1:]))])
+
+
+def _joined(parts: Sequence[Tensor], pieces: Sequence[Piece], axes: Sequence[int]) -> Any:
+    def extent(shape: Shape, axis: int, rows: int, size: int) -> int:
+        return shape[axis] * rows // size if axis in axes else shape[axis]
+
+    def trimmed(part: Any, piece: Piece) -> Any:
+        stops = (extent(part.shape, a, len(piece.rows), piece.size) for a in range(part.ndim))
+        return part[tuple(map(slice, stops))]
+
+    def join(*values: Any) -> Any:
+        return np.concatenate([*map(trimmed, values, pieces)], axes[0])
+
+    first, count = parts[0], pieces[-1].rows.stop
+    shape = tuple(extent(first.shape, axis, count, pieces[0].size) for axis in range(first.ndim))
+    return _moved(join, shape, parts)
+
+
+def _moved(move: Callable[..., Any], shape: Shape, operands: Sequence[Any]) -> Any:
+    """`move(*operands)`. On a device it is a copy, which keeps its place in the stream's order."""
+    if active_trace.get() is not None or not isinstance(operands[0], Array):
+        with surroundings.pushed(surroundings.precision_blocks, _EXACT):
+            return move(*operands)
+    device = operands[0].device
+    result = device.memory.allocate(shape, operands[0].dtype)
+
+    def copy() -> None:
+        result[...] = move(*map(np.asarray, operands))
+
+    if stream := streams.current(device):
+        needs = [operand.producer for operand in operands if operand.producer]
+        return Array(result, device, stream.submit(copy, needs, result.nbytes))
+    copy()
+    return Array(result, device)

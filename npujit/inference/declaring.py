@@ -1,0 +1,135 @@
+"""Fixing a model's input shapes and batch sizes, and working out its outputs' shapes from them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from npujit.inference import batching, rows
+from npujit.inference.definition import Definition, describe, shape_text
+from npujit.inference.inputs import RANGE
+from npujit.inference.traced import TracedGraphs, trace_alone
+from npujit.lowering.graph.nodes import Graph
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime import chips
+from npujit.runtime.errors import ArgumentError, ShapeError
+
+LARGEST_EXTENT = 2**40
+# By input name. A dimension is a size, -1 for any size, or a range such as "1~10".
+InputShapes: TypeAlias = Mapping[str, Sequence[int | str]]
+
+
+def declare(
+    definition: Definition, input_shapes: InputShapes, batch_sizes: tuple[int, ...]
+) -> Definition:
+    if not input_shapes and batch_sizes in ((), definition.batch_sizes):
+        return definition
+    if isinstance(definition.source, TracedGraphs):
+        raise ArgumentError(
+            "This model was exported from a function, for the shapes that it has. "
+            "Export it again to change its input shapes or batch sizes."
+        )
+    if unknown := [*input_shapes.keys() - {input.name for input in definition.inputs}]:
+        raise ArgumentError(
+            f"The model has no input named {unknown[0]!r}. "
+            f"It takes ({describe(definition.inputs)})."
+        )
+    inputs = tuple(
+        _reshaped(input, input_shapes[input.name]) if input.name in input_shapes else input
+        for input in definition.inputs
+    )
+    declared = dataclasses.replace(
+        definition,
+        inputs=inputs,
+        outputs=_substituted(definition, inputs),
+        batch_sizes=batch_sizes or definition.batch_sizes,
+    )
+    if declared.batch_sizes and not any(map(declared.is_batched, inputs)):
+        raise ArgumentError(
+            f"Batch sizes need an input whose axis 0 varies, and the model takes "
+            f"({describe(inputs)}). Give that axis as -1 in the input's shape."
+        )
+    signatures = declared.fixed_signatures()
+    if signatures and sum(type.nbytes for type in signatures[-1]) > chips.HOST.memory_bytes:
+        raise ShapeError(
+            f"Inputs of ({', '.join(map(str, signatures[-1]))}) do not fit this machine's memory."
+        )
+    graphs = [trace_alone(declared.source, types) for types in signatures]
+    return with_outputs_of(declared, graphs) if graphs else declared
+
+
+def _reshaped(input: ValueInfo, shape: Sequence[int | str]) -> ValueInfo:
+    if input.shape is not None and len(shape) != len(input.shape):
+        raise ShapeError(
+            f"The input {input.name!r} has {len(input.shape)} axes, {shape_text(input.shape)}, "
+            f"and was given the shape {shape_text(shape)}."
+        )
+    dimensions: list[int | str | None] = []
+    for new, old in zip(shape, input.shape or [None] * len(shape), strict=True):
+        bounds = isinstance(new, str) and RANGE.fullmatch(new)
+        if new == -1:
+            dimensions.append(old if isinstance(old, str) else None)
+        elif (bounds and int(bounds[1]) <= int(bounds[2])) or (
+            type(new) is int and 0 <= new <= LARGEST_EXTENT
+        ):
+            dimensions.append(new)
+        else:
+            raise ShapeError(
+                f"{new!r} is not a dimension of the input {input.name!r}. Give a size up to "
+                f"{LARGEST_EXTENT:,}, -1 for any size, or an ascending range such as '1~10'."
+            )
+    return input._replace(shape=tuple(dimensions))
+
+
+def _substituted(definition: Definition, inputs: Sequence[ValueInfo]) -> tuple[ValueInfo, ...]:
+    """The declared outputs, as far as they still hold for these inputs."""
+    changes = {
+        old: new
+        for before, after in zip(definition.inputs, inputs, strict=True)
+        for old, new in zip(before.shape or (), after.shape or (), strict=False)
+        if old is not None and old != new
+    }
+    is_stale = any(isinstance(old, int) for old in changes)
+
+    def substitute(dimension: int | str | None) -> int | str | None:
+        if isinstance(dimension, str):
+            return changes.get(dimension, dimension)
+        return None if is_stale else dimension
+
+    return tuple(
+        output._replace(shape=tuple(map(substitute, output.shape))) if output.shape else output
+        for output in definition.outputs
+    )
+
+
+def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definition:
+    """Takes the outputs' types from the graph of each declared batch size, or from the only one."""
+    sizes, types = definition.batch_sizes, [graph.output_types for graph in graphs]
+    row_axes: Sequence[int | None] = [None] * len(definition.outputs)
+    batch = None
+    if sizes:
+        is_batched = [*map(definition.is_batched, definition.inputs)]
+        flow = rows.follow(graphs[-1], is_batched, sizes[-1])
+        batching.warn_of_mixing(flow)
+        row_axes, first = flow.axes, definition.inputs[is_batched.index(True)]
+        batch = first.shape[0] if first.shape else None
+
+    def dimension(extents: tuple[int, ...], holds_rows: bool) -> int | str | None:
+        if len(set(extents)) == 1 and not holds_rows:
+            return extents[0]
+        return batch if extents == sizes else None
+
+    outputs = []
+    for output, row_axis, found in zip(
+        definition.outputs, row_axes, zip(*types, strict=True), strict=True
+    ):
+        if len({(len(each.shape), each.dtype) for each in found}) > 1:
+            raise ShapeError(
+                f"The output {output.name!r} changes its rank or dtype with the batch size: "
+                f"{', '.join(map(str, found))}. Does squeeze() drop a batch of 1?"
+            )
+        axes = enumerate(zip(*(each.shape for each in found), strict=True))
+        shape = tuple(dimension(extents, axis == row_axis) for axis, extents in axes)
+        outputs.append(ValueInfo(output.name, shape, found[0].dtype))
+    return dataclasses.replace(definition, outputs=tuple(outputs))

@@ -1,0 +1,79 @@
+"""What a model consists of, which is also all that a saved model holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from npujit.lowering.precision.policy import Overlay
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime.chips import Chip
+from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.tracing.tensor import Tensor
+
+
+class Source(Protocol):
+    """An ONNX graph or traced graphs: a function that can be traced, and can be stored."""
+
+    @property
+    def static_inputs(self) -> frozenset[str]:
+        """Inputs whose values decide a shape or an axis."""
+
+    @property
+    def node_count(self) -> int: ...
+
+    def split(self) -> tuple[bytes, dict[str, NDArray]]:
+        """The graph without its weights, and the weights."""
+
+    def __call__(self, *inputs: Any) -> tuple[Tensor, ...]: ...
+
+
+@dataclass(frozen=True)
+class Definition:
+    source: Source
+    inputs: tuple[ValueInfo, ...]
+    outputs: tuple[ValueInfo, ...]
+    batch_sizes: tuple[int, ...] = ()  # ascending
+    policy: Overlay = field(default_factory=Overlay)  # over what is in force at each call
+    chip: Chip | None = None
+
+    def is_static(self, input: ValueInfo) -> bool:
+        return input.name in self.source.static_inputs
+
+    def is_batched(self, input: ValueInfo) -> bool:
+        """Whether the declared batch sizes apply to its axis 0."""
+        if not self.batch_sizes or not input.shape or self.is_static(input):
+            return False
+        return not isinstance(input.shape[0], int)
+
+    def fixed_signatures(self) -> list[list[TensorType]]:
+        """The input types at each declared batch size. Empty if anything else can vary."""
+        signatures = []
+        for size in self.batch_sizes or [0]:
+            types = []
+            for input in self.inputs:
+                if input.shape is None or self.is_static(input):
+                    return []
+                shape: Any = (size, *input.shape[1:]) if self.is_batched(input) else input.shape
+                if not all(isinstance(extent, int) for extent in shape):
+                    return []
+                types.append(TensorType(tuple(shape), input.dtype))
+            signatures.append(types)
+        return signatures
+
+
+def merged(*overlays: Overlay) -> Overlay:
+    """Later ones win."""
+    fields = {name: value for overlay in overlays for name, value in overlay.fields}
+    return Overlay(tuple(sorted(fields.items())))
+
+
+def shape_text(shape: Sequence[int | str | None] | None) -> str:
+    if shape is None:
+        return "[...]"
+    return f"[{', '.join('?' if extent is None else str(extent) for extent in shape)}]"
+
+
+def describe(values: Sequence[ValueInfo]) -> str:
+    return ", ".join(f"{each.name}: {each.dtype}{shape_text(each.shape)}" for each in values)

@@ -1,0 +1,115 @@
+"""`export`: from a Python function to a model that no longer needs it."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from npujit import tree
+from npujit.dispatch.arguments import Call
+from npujit.dispatch.function import Function
+from npujit.inference import batching, declaring
+from npujit.inference.definition import Definition, merged
+from npujit.inference.model import Model
+from npujit.inference.traced import TracedGraphs
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime.dtypes import TensorType
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.tracing.bind import Signature
+from npujit.tracing.surroundings import precision_blocks
+
+_BATCH = "batch"
+
+
+def export(
+    fn: Callable[..., Any],
+    *example_args: Any,
+    policy: Policy | str | None = None,
+    batch_sizes: Iterable[int] | None = None,
+) -> Model:
+    """Traces `fn` for the types of `example_args`. The arrays it closes over become the weights.
+
+    `batch_sizes` varies axis 0 of every argument that has one. Other shapes are refused.
+    """
+    if not callable(fn):
+        raise ArgumentTypeError(f"export takes a function, not {type(fn).__name__}.")
+    overlay = merged(*precision_blocks.get(), Overlay.of(policy))
+    sizes, function = batching.checked_sizes(batch_sizes), Function(fn, None)
+    call, _ = function.inspect(example_args, {})
+    types = [signature.type for signature in call.signatures]
+    if sizes and len({shape[0] for shape, _ in types if shape}) != 1:
+        raise ShapeError(
+            "batch_sizes varies axis 0 of every argument, so the examples must agree on it, but "
+            f"they are ({', '.join(map(str, types))}). Let {function.name} close over the arrays "
+            "that have no batch axis."
+        )
+    traces = [function.trace(each) for each in [_at_size(call, size) for size in sizes] or [call]]
+    graph, results = traces[0]
+    if not graph.outputs or not all(results.matches(other) for _, other in traces):
+        raise ArgumentError(
+            f"{function.name} must return arrays, and the same ones at every batch size."
+        )
+    inputs = tuple(
+        ValueInfo(name, (_BATCH, *shape[1:]) if sizes and shape else shape, dtype)
+        for name, (shape, dtype) in zip(_unique(_input_names(fn, call)), types, strict=True)
+    )
+    outputs = tuple(
+        ValueInfo(name, *type)
+        for name, type in zip(_unique(_output_names(results)), graph.output_types, strict=True)
+    )
+    graphs = [graph for graph, _ in traces]
+    definition = Definition(TracedGraphs(graphs), inputs, outputs, sizes, overlay)
+    return Model(declaring.with_outputs_of(definition, graphs))
+
+
+def _at_size(call: Call, size: int) -> Call:
+    signatures = tuple(
+        Signature(TensorType(shape and (size, *shape[1:]), dtype), is_weak)
+        for (shape, dtype), is_weak in call.signatures
+    )
+    return call._replace(signatures=signatures)
+
+
+def _input_names(function: Callable[..., Any], call: Call) -> Iterator[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+        known = dict(enumerate(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD))
+    except (TypeError, ValueError):  # a built-in
+        known = {}
+    for number, argument in enumerate(call.structure.children[0].children):
+        yield from _leaf_names(known.get(number, f"input_{number}"), argument)
+
+
+def _output_names(results: tree.TreeDef) -> Iterable[str]:
+    """A dict's keys and a namedtuple's fields are names by themselves."""
+    if keys := _keys(results):
+        return [name for names in map(_leaf_names, keys, results.children) for name in names]
+    return _leaf_names("output", results)
+
+
+def _leaf_names(stem: str, structure: tree.TreeDef) -> Iterator[str]:
+    if structure.container is None:
+        yield stem
+    keys = _keys(structure)
+    for number, child in enumerate(structure.children):
+        yield from _leaf_names(f"{stem}_{keys[number] if keys else number}", child)
+
+
+def _keys(structure: tree.TreeDef) -> list[str]:
+    """In the order of the children. Empty if they only have positions."""
+    if structure.container is dict:
+        return tree.leaves({key: str(key) for key in structure.data})
+    return [*getattr(structure.container, "_fields", ())]
+
+
+def _unique(names: Iterable[str]) -> Iterator[str]:
+    counts: collections.Counter[str] = collections.Counter()
+    for name in names:
+        while counts[name]:
+            counts[name] += 1
+            name = f"{name}_{counts[name]}"
+        counts[name] = 1
+        yield name

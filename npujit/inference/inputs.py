@@ -1,0 +1,128 @@
+"""Matching a call's arguments to a model's inputs, and saying what does not fit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.inference.definition import Definition, describe, shape_text
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime import dtypes
+from npujit.runtime.errors import ArgumentTypeError, DTypeError, ShapeError
+from npujit.tracing.bind import Operand
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import Tracer
+
+RANGE = re.compile(r"([0-9]{1,18})~([0-9]{1,18})")  # a dimension, as ATC spells a range
+_PYTHON_VALUES = (bool, int, float, list)
+_KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}  # of Python's numbers, by dtype
+
+
+def checked(
+    definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Operand]:
+    """One array for each input, of its dtype and of a shape that it allows."""
+    inputs = definition.inputs
+    if kwargs or len(args) != len(inputs):
+        args = _in_order(inputs, args, kwargs)
+    arrays = [*map(_as_array, inputs, args)]
+    for input, array in zip(inputs, arrays, strict=True):
+        if array.dtype != input.dtype:
+            raise DTypeError(
+                f"The input {input.name!r} must be {input.dtype}, not {array.dtype}. "
+                f"Convert it with .astype({input.dtype.name!r})."
+            )
+        if input.shape is not None and not _allows(input.shape, array.shape):
+            raise ShapeError(
+                f"The input {input.name!r} must have shape {shape_text(input.shape)}, "
+                f"not {shape_text(array.shape)}."
+            )
+    return arrays
+
+
+def _in_order(
+    inputs: Sequence[ValueInfo], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    names = [input.name for input in inputs]
+    given = dict(zip(names, args, strict=False))
+    if len(args) > len(names):
+        problem = f"The model got {len(args)} inputs by position"
+    elif unknown := [name for name in kwargs if name not in names]:
+        problem = f"The model has no input named {_listed(unknown)}"
+    elif repeated := [name for name in kwargs if name in given]:
+        problem = f"The model got {_listed(repeated)} both by position and by name"
+    elif missing := [name for name in names[len(args) :] if name not in kwargs]:
+        problem = f"The model is missing {_listed(missing)}"
+    else:
+        return [*args, *(kwargs[name] for name in names[len(args) :])]
+    advice = " Pass a dict as model(**inputs)." if args and isinstance(args[0], Mapping) else ""
+    raise ArgumentTypeError(f"{problem}. It takes ({describe(inputs)}).{advice}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _as_array(input: ValueInfo, value: Any) -> Operand:
+    if isinstance(value, Tracer) and value.is_weak and _takes_python(input, value.dtype):
+        return value.astype(input.dtype)
+    if isinstance(value, Tensor):
+        return value
+    if type(value) in _PYTHON_VALUES:
+        return _from_python(input, value)
+    if isinstance(value, np.ma.MaskedArray) or not hasattr(value, "__array__"):
+        advice = " Pass a dict as model(**inputs)." if isinstance(value, Mapping) else ""
+        raise ArgumentTypeError(
+            f"The input {input.name!r} must be a plain array, not {type(value).__name__}.{advice}"
+        )
+    array = np.asarray(value)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _takes_python(input: ValueInfo, dtype: dtypes.DType) -> bool:
+    return dtype.kind in _KINDS_TAKEN[dtypes.info(input.dtype).kind]
+
+
+def _from_python(input: ValueInfo, value: Any) -> Operand:
+    """Python's numbers have no width, so they take the input's, if it can hold them."""
+    try:
+        array = np.asarray(value)
+        fits = not array.size or _takes_python(input, array.dtype)
+        return np.asarray(value, input.dtype) if fits else array
+    except (OverflowError, ValueError) as error:
+        raise DTypeError(
+            f"The input {input.name!r} cannot be made an array of {input.dtype}: {error}"
+        ) from None
+
+
+def _allows(declared: Sequence[int | str | None], shape: dtypes.Shape) -> bool:
+    if len(declared) != len(shape):
+        return False
+    for wanted, extent in zip(declared, shape, strict=True):
+        if isinstance(wanted, int) and wanted != extent:
+            return False
+        bounds = isinstance(wanted, str) and RANGE.fullmatch(wanted)
+        if bounds and not int(bounds[1]) <= extent <= int(bounds[2]):
+            return False
+    return True
+
+
+def disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str | None:
+    """Two inputs that give one named dimension different sizes.
+
+    Exporters reuse names carelessly, so this explains a failure and is no reason to refuse a call.
+    """
+    first: dict[str, tuple[str, int]] = {}
+    for input, array in zip(inputs, arrays, strict=True):
+        for dimension, extent in zip(input.shape or (), array.shape, strict=False):
+            if isinstance(dimension, str) and not RANGE.fullmatch(dimension):
+                name, other = first.setdefault(dimension, (input.name, extent))
+                if other != extent:
+                    return (
+                        f"The dimension {dimension!r} is {other} in the input {name!r} "
+                        f"and {extent} in {input.name!r}."
+                    )
+    return None

@@ -1,0 +1,106 @@
+"""`load`: telling what a file is by its first bytes, and opening it as a model."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import pathlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TypeAlias
+
+from npujit.inference import batching, declaring
+from npujit.inference.definition import Definition, merged
+from npujit.inference.model import Model
+from npujit.inference.saved import archive
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.onnx.graph import OnnxGraph
+from npujit.runtime import chips, devices
+from npujit.runtime.devices import DeviceLike
+from npujit.runtime.errors import (
+    ArgumentTypeError,
+    FileError,
+    ModelError,
+    ModelNotFoundError,
+    UnsupportedError,
+    warn,
+)
+
+if TYPE_CHECKING:
+    import onnx
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto"
+
+_HEAD_BYTES = 64
+# Files that get mistaken for a model, by how they start.
+_OTHER_FILES = {
+    b"version https://git-lfs": (
+        "is a Git LFS pointer, and not the model that it points to. Run `git lfs pull`."
+    ),
+    b"IMOD": (  # MODEL_FILE_MAGIC_NUM in the vendor's graph engine, 0x444F4D49, little-endian
+        "is an .om file from Huawei's ATC. It holds machine code for the chip, which npujit "
+        "cannot run. Load the ONNX file that it was converted from."
+    ),
+    b"<!doctype html": "is a web page, and not the model that it shows. Download the raw file.",
+}
+
+
+def load(
+    source: ModelSource,
+    *,
+    policy: Policy | str | None = None,
+    device: DeviceLike | None = None,
+    input_shapes: declaring.InputShapes | None = None,
+    batch_sizes: Iterable[int] | None = None,
+) -> Model:
+    """Opens an ONNX file, an `onnx.ModelProto` or a saved model, whatever its suffix.
+
+    `policy` wins over a saved policy. For ONNX graphs, `input_shapes={"x": (-1, 3, 224, 224)}`
+    fixes dimensions, and `batch_sizes` declares the sizes that every batch is padded or split onto.
+    """
+    overlay, sizes = Overlay.of(policy), batching.checked_sizes(batch_sizes)
+    is_emulated_npu = device is None or devices.resolve(device).kind == "ascend"
+    definition = declaring.declare(read(source), input_shapes or {}, sizes)
+    saved, selected = definition.chip, chips.selected_ascend_chip()
+    if is_emulated_npu and saved and saved != selected:
+        warn(
+            f"This model was saved for {saved.name}, and runs with that chip's numerics, although "
+            f"NPUJIT_SOC selects {selected.name}. Set NPUJIT_SOC={saved.name}, or convert it with "
+            f"`npujit compile --soc_version {selected.name}`."
+        )
+    return Model(dataclasses.replace(definition, policy=merged(definition.policy, overlay)), device)
+
+
+def read(source: ModelSource) -> Definition:
+    if hasattr(source, "graph") and hasattr(source, "opset_import"):
+        return _from_onnx(source)
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentTypeError(
+            f"load takes a path or an onnx.ModelProto, not {type(source).__name__}."
+        )
+    path = pathlib.Path(source)
+    if not os.path.isfile(path):
+        found = "a folder. Name the model file in it" if os.path.isdir(path) else "not a file"
+        raise ModelNotFoundError(f"There is no model at {path}: it is {found}.")
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+            if head.startswith(archive.MAGIC):
+                return archive.read(file, str(path))
+    except OSError as error:
+        raise FileError(f"{path} cannot be read: {error.strerror}.") from None
+    if not head:
+        raise ModelError(f"{path} is empty. Was its download or copy cut short?")
+    for start, problem in _OTHER_FILES.items():
+        if head.removeprefix(b"\xef\xbb\xbf").lower().startswith(start.lower()):
+            raise ModelError(f"{path} {problem}")
+    return _from_onnx(path)
+
+
+def _from_onnx(source: ModelSource) -> Definition:
+    graph = OnnxGraph.load(source)
+    if graph.containers:
+        raise UnsupportedError(
+            f"A model's inputs and outputs are arrays, but {', '.join(sorted(graph.containers))} "
+            "holds a sequence or an optional. Run this file with npujit.onnx.backend."
+        )
+    return Definition(graph, tuple(graph.inputs), tuple(graph.outputs))

@@ -1,0 +1,116 @@
+"""`Model`: a graph with its weights, named inputs and outputs, and perhaps a policy and a chip."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import io
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from npujit.dispatch import settings
+from npujit.dispatch.cache import CacheInfo
+from npujit.dispatch.lowered import Lowered, Staged
+from npujit.inference import inputs
+from npujit.inference.batching import Batcher
+from npujit.inference.definition import Definition, describe, merged
+from npujit.inference.programs import Programs
+from npujit.inference.saved import archive
+from npujit.inference.traced import TracedGraphs
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime import chips
+from npujit.runtime.devices import DeviceLike
+from npujit.runtime.errors import NpujitError, ShapeError
+from npujit.tracing.bind import Operand
+from npujit.tracing.surroundings import precision_blocks
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import active_trace
+
+
+class Model(Staged):
+    """What `npujit.load` and `npujit.export` return. It compiles for each input shape it meets."""
+
+    def __init__(self, definition: Definition, device: DeviceLike | None = None) -> None:
+        self.definition = definition
+        self._device = device
+        self._batcher = Batcher(definition) if definition.batch_sizes else None
+        function = functools.partial(_apply, definition, self._batcher)
+        self._programs = Programs(function, definition, device)
+
+    @property
+    def inputs(self) -> list[ValueInfo]:
+        """Each has `name`, `dtype` and `shape`. A dimension that varies is a name or None."""
+        return [*self.definition.inputs]
+
+    @property
+    def outputs(self) -> list[ValueInfo]:
+        return [*self.definition.outputs]
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        return self.definition.batch_sizes
+
+    @property
+    def policy(self) -> Policy:
+        """The policy that a call made here and now would run under."""
+        overlay = merged(*precision_blocks.get(), self.definition.policy)
+        return overlay.applied_to(settings.current.policy)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes the inputs by position or by name. Returns a tuple in the order of `outputs`."""
+        arrays = inputs.checked(self.definition, args, kwargs)
+        if self._batcher and self._uses_declared_sizes(self._batcher, arrays):
+            return self._batcher.run(self._programs.run, arrays)
+        return tuple(self._programs.run(*arrays))
+
+    def _uses_declared_sizes(self, batcher: Batcher, arrays: Sequence[Operand]) -> bool:
+        if active_trace.get() is not None:
+            return False  # the function around it compiles for the exact shape in any case
+        if settings.current.compiles_online is False:
+            is_declared = batcher.row_count(arrays) in self.batch_sizes
+            return is_declared or not self._programs.is_built(arrays)
+        return settings.current.compiles_online is None
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Traces and lowers for exactly these inputs, without running anything."""
+        return self._programs.lower(*args, **kwargs)
+
+    def cache_info(self) -> CacheInfo:
+        return self._programs.cache_info()
+
+    def resolved(self) -> Definition:
+        """The definition, fixed to the policy and the chip that are in force here and now."""
+        policy, chip = self.policy, self.definition.chip or chips.selected_ascend_chip()
+        if policy.overflow is None and settings.saturates_by_default():
+            policy = dataclasses.replace(policy, overflow="saturate")
+        return dataclasses.replace(self.definition, policy=Overlay.of(policy), chip=chip)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, atomically, with the policy and the chip that are in force."""
+        archive.save(self.resolved(), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        content = io.BytesIO()
+        archive.write(self.definition, content)
+        return _unpickle, (content.getvalue(), self._device)
+
+    def __repr__(self) -> str:
+        return f"<Model ({describe(self.inputs)}) -> ({describe(self.outputs)})>"
+
+
+def _unpickle(content: bytes, device: DeviceLike | None) -> Model:
+    return Model(archive.read(io.BytesIO(content), "The pickled model"), device)
+
+
+def _apply(definition: Definition, batcher: Batcher | None, *arrays: Operand) -> tuple[Tensor, ...]:
+    """What is traced."""
+    if batcher and isinstance(definition.source, TracedGraphs):
+        return batcher.run(definition.source, arrays)  # it has no graph for other sizes
+    try:
+        return definition.source(*arrays)
+    except NpujitError as error:
+        if cause := inputs.disagreement(definition.inputs, arrays):
+            raise ShapeError(f"{cause} {error}") from error
+        raise

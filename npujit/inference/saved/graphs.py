@@ -1,0 +1,177 @@
+"""Traced graphs as JSON and named weights. Nothing that is read is trusted until it is verified."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import pathlib
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from npujit.inference.saved import values
+from npujit.inference.saved.primitives import ATTRIBUTES, PRIMITIVES
+from npujit.inference.saved.values import COUNT, LIST, POLICY, TEXT, TYPE, Codec, require
+from npujit.lowering import ops
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.nodes import Graph, Node, Origin
+from npujit.lowering.graph.verifier import verify
+from npujit.runtime import mstx
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import ModelError, NpujitError, Source, UnsupportedError
+
+MOST_NODES = 1_000_000  # in all graphs and their bodies
+DEEPEST_NESTING = 64
+
+_TABLES = ("policies", "ranges", "origins", "graphs")
+_TYPES = values.sequence(TYPE)
+_RANGE = values.record(mstx.annotation, message=TEXT, domain=TEXT)
+# Where the file was is private. With no code to quote, no message opens a file that a model names.
+_FILE_NAME = Codec(lambda path: pathlib.PurePath(path).name, TEXT.decode)
+_SOURCE = values.optional(
+    values.record(functools.partial(Source, code=""), file=_FILE_NAME, line=COUNT, module=TEXT)
+)
+
+
+class _Table:
+    """Values that are written once, and referred to by their position."""
+
+    def __init__(self, item: Codec) -> None:
+        self._item = item
+        self._positions: dict[Hashable, int] = {}
+        self._decoded: list[Any] = []
+        self.rows: list[Any] = []
+        self.reference = Codec(self._position, lambda number: _earlier(self._decoded, number))
+
+    def _position(self, value: Hashable) -> int:
+        if value not in self._positions:
+            self._positions[value] = len(self.rows)
+            self.rows.append(self._item.encode(value))
+        return self._positions[value]
+
+    def read(self, rows: Any) -> None:
+        self._decoded = [*map(self._item.decode, LIST.decode(rows))]
+
+
+def _earlier(known: Sequence[Any], position: Any) -> Any:
+    require(COUNT.decode(position) < len(known), "the position of an earlier entry", position)
+    return known[position]
+
+
+class _Document:
+    """The tables that all the graphs of one model share."""
+
+    def __init__(self, weights: Mapping[str, NDArray]) -> None:
+        self.policies, self.ranges = _Table(POLICY), _Table(_RANGE)
+        self.origins = _Table(
+            values.record(
+                Origin,
+                name=TEXT,
+                op_type=TEXT,
+                source=_SOURCE,
+                precision_blocks=values.sequence(self.policies.reference),
+                ranges=values.sequence(self.ranges.reference, lambda all: (*filter(None, all),)),
+                derives_from=TEXT,
+            )
+        )
+        self.names: dict[Constant, str] = {}
+        self._constants = {name: Constant.of(x, is_immutable=True) for name, x in weights.items()}
+        self._nodes, self._depth = itertools.count(1), 0
+        graph = Codec(self._encode_graph, self._decode_graph)
+        self.graphs = values.sequence(graph)
+        self._attributes = ATTRIBUTES | {
+            "value": Codec(self._name_of, self._constant),
+            "body": graph,
+            "condition": graph,
+            "branches": self.graphs,
+        }
+
+    def _name_of(self, constant: Constant) -> str:
+        return self.names.setdefault(constant, f"weight_{len(self.names)}")
+
+    def _constant(self, name: Any) -> Constant:
+        require(TEXT.decode(name) in self._constants, "the name of a weight", name)
+        return self._constants[name]
+
+    def _count_node(self) -> None:
+        if next(self._nodes) > MOST_NODES or self._depth > DEEPEST_NESTING:
+            raise ModelError(
+                f"A saved model has at most {MOST_NODES:,} nodes over all its batch sizes, nested "
+                f"at most {DEEPEST_NESTING} deep. Use lax.scan for loops, or fewer batch sizes."
+            )
+
+    def _encode_graph(self, graph: Graph) -> dict[str, Any]:
+        positions = {node: number for number, node in enumerate(graph.nodes)}
+        self._depth += 1
+        nodes = [self._encode_node(node, positions) for node in graph.nodes]
+        self._depth -= 1
+        return {"nodes": nodes, "outputs": [positions[node] for node in graph.outputs]}
+
+    def _encode_node(self, node: Node, positions: Mapping[Node, int]) -> dict[str, Any]:
+        self._count_node()
+        if node.op.name not in PRIMITIVES:
+            raise UnsupportedError(f"{node.origin.name} ({node.op}) cannot be saved.")
+        names = PRIMITIVES[node.op.name]
+        return {
+            "op": node.op.name,
+            "args": [positions[arg] for arg in node.args],
+            "attributes": {name: self._attributes[name].encode(node.attrs[name]) for name in names},
+            "types": _TYPES.encode(node.types),
+            "origin": self.origins.reference.encode(node.origin),
+        }
+
+    def _decode_graph(self, value: Any) -> Graph:
+        rows, outputs = map(LIST.decode, values.members(value, ("nodes", "outputs")))
+        nodes: list[Node] = []
+        self._depth += 1
+        for row in rows:
+            nodes.append(self._decode_node(row, nodes))
+        self._depth -= 1
+        inputs = tuple(node for node in nodes if node.op is ops.parameter)
+        return Graph(tuple(nodes), inputs, tuple(_earlier(nodes, number) for number in outputs))
+
+    def _decode_node(self, value: Any, earlier: Sequence[Node]) -> Node:
+        self._count_node()
+        keys = ("op", "args", "attributes", "types", "origin")
+        name, args, attributes, types, origin = values.members(value, keys)
+        if TEXT.decode(name) not in PRIMITIVES:
+            raise ModelError(f"the op {name!r:.40} is unknown. A newer npujit may have it.")
+        found = zip(PRIMITIVES[name], values.members(attributes, PRIMITIVES[name]), strict=True)
+        attrs = {key: self._attributes[key].decode(member) for key, member in found}
+        op, types = getattr(ops, name), _TYPES.decode(types)
+        if op is ops.parameter:
+            require(len(types) == 1, "one type for a parameter", types)
+            attrs = {"type": types[0]}
+        operands = tuple(_earlier(earlier, position) for position in LIST.decode(args))
+        return Node(op, operands, attrs, types, self.origins.reference.decode(origin))
+
+
+def encode(graphs: Sequence[Graph]) -> tuple[bytes, dict[str, NDArray]]:
+    document = _Document({})
+    rows = document.graphs.encode(graphs)
+    tables = document.policies.rows, document.ranges.rows, document.origins.rows, rows
+    text = json.dumps(dict(zip(_TABLES, tables, strict=True)), separators=(",", ":"))
+    return text.encode(), {name: constant.value() for constant, name in document.names.items()}
+
+
+def decode(text: bytes, weights: Mapping[str, NDArray]) -> Sequence[Graph]:
+    policies, ranges, origins, rows = values.members(values.parse(text), _TABLES)
+    document = _Document(weights)
+    document.policies.read(policies)
+    document.ranges.read(ranges)
+    document.origins.read(origins)
+    graphs: Sequence[Graph] = document.graphs.decode(rows)
+    for graph in graphs:
+        for node in graph.walk():
+            if node.op is ops.named:  # only precision assignment may make these differ
+                types = [arg.types for arg in node.args]
+                expected = [each.types for each in node.attrs["body"].inputs]
+                require(types == expected, f"operands that fit {node}", types)
+        try:
+            verify(graph)
+        except NpujitError:
+            raise
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # Shape rules take for granted the number of operands that tracing gives them.
+            raise ModelError(f"an op's operands and attributes do not fit it ({error}).") from None
+    return graphs

@@ -1,0 +1,97 @@
+"""The primitives that a saved graph may hold, and how their attributes are written.
+
+These names and meanings are fixed for good. A primitive that changes gets a new row, and the old
+row a translation. What only passes create has no row.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npujit.inference.saved import values
+from npujit.inference.saved.values import COUNT, DTYPE, FLAG, SHAPE, SIGNED, TEXT, Codec
+from npujit.lowering.ops.geometry import Axis, Geometry
+
+_POSITIVE = values.integer(1)
+_POSITIONS = values.record(dict, start=COUNT, count=COUNT, step=SIGNED)
+
+
+def _encode_range(taken: range) -> dict[str, int]:
+    start, step = taken[0] if taken else 0, taken.step if len(taken) > 1 else 1
+    return {"start": start, "count": len(taken), "step": step}
+
+
+def _decode_range(value: Any) -> range:
+    start, count, step = _POSITIONS.decode(value).values()
+    values.require(step, "a step other than 0", value)
+    return range(start, start + count * step, step)
+
+
+# By name, whichever primitive has it. Weights and nested graphs are the graph format's.
+ATTRIBUTES = {
+    "axes": SHAPE,
+    "axis": COUNT,
+    "carried": COUNT,
+    "combine": values.one_of(["set", "add", "multiply", "maximum", "minimum"]),
+    "dtype": DTYPE,
+    "fixed": COUNT,
+    "geometry": values.sequence(
+        values.record(
+            Axis,
+            size=COUNT,
+            taps=_POSITIVE,
+            stride=_POSITIVE,
+            dilation=_POSITIVE,
+            before=SIGNED,
+            after=SIGNED,
+        ),
+        Geometry,
+    ),
+    "groups": _POSITIVE,
+    "length": COUNT,
+    "op_type": TEXT,
+    "position": COUNT,
+    "ranges": values.sequence(Codec(_encode_range, _decode_range)),
+    "reverse": FLAG,
+    "shape": SHAPE,
+    "size": COUNT,
+    "sizes": SHAPE,
+    "widths": values.sequence(SHAPE),
+}
+
+_WITHOUT_ATTRIBUTES = """
+    add subtract multiply divide floor_divide remainder fmod power maximum minimum negative absolute
+    sign square sqrt copysign floor ceil trunc rint
+    equal not_equal less less_equal greater greater_equal
+    bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+    exp log tanh erf expm1 log1p log2 log10 sin cos tan arcsin arccos arctan arctan2
+    sinh cosh arcsinh arccosh arctanh hypot
+    select stop_gradient matmul gather dynamic_update_slice argsort
+"""
+
+PRIMITIVES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_WITHOUT_ATTRIBUTES.split(), ()),
+    "parameter": (),
+    "constant": ("value",),
+    "iota": ("length",),
+    "cast": ("dtype",),
+    "bitcast": ("dtype",),
+    "reshape": ("shape",),
+    "transpose": ("axes",),
+    "broadcast": ("shape",),
+    "strided_slice": ("ranges",),
+    "windows": ("axis", "size"),
+    **dict.fromkeys(["reduce_sum", "reduce_prod", "reduce_max", "reduce_min"], ("axes",)),
+    "pool_max": ("axes",),
+    "concatenate": ("axis",),
+    "pad": ("widths",),
+    "scatter": ("combine",),
+    "dynamic_slice": ("sizes",),
+    "cumulative": ("axis", "combine"),
+    **dict.fromkeys(["conv", "conv_dgrad", "conv_wgrad"], ("geometry", "groups")),
+    "named": ("body", "op_type"),
+    "switch": ("branches",),
+    "while_loop": ("condition", "body", "fixed"),
+    "scan": ("body", "fixed", "carried", "length", "reverse"),
+    "result": ("position",),
+}

@@ -1,0 +1,206 @@
+import threading
+
+import hypothesis
+import hypothesis.strategies as st
+import numpy as np
+import pytest
+
+import npujit
+from npujit import errors, lax, nn
+from npujit.device_context.ascend.op_tuning import op_compile
+from npujit.inference import batching
+from tests.inference.samples import (
+    W,
+    dense,
+    masked_inputs,
+    onnx_dense,
+    onnx_masked,
+    onnx_model,
+    wave,
+)
+
+
+@pytest.fixture(params=["onnx", "traced"])
+def model(request):
+    if request.param == "onnx":
+        return npujit.load(onnx_dense(), batch_sizes=[4, 1])
+    return npujit.export(dense, wave(3, 4), batch_sizes=[4, 1])
+
+
+@pytest.fixture
+def empty_caches(monkeypatch, tmp_path):
+    monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path))
+    npujit.clear_caches()
+
+
+@hypothesis.given(st.integers(0, 300), st.sets(st.integers(1, 40), min_size=1))
+def test_a_plan_covers_each_row_once_and_pads_only_its_last_piece(count, sizes):
+    *whole, last = pieces = batching.plan(count, sorted(sizes))
+    assert [row for piece in pieces for row in piece.rows] == [*range(count)]
+    assert all(len(piece.rows) == piece.size == max(sizes) for piece in whole)
+    assert last.size == min(size for size in sizes if size >= len(last.rows))
+
+
+def test_any_batch_runs_on_the_declared_sizes(model):
+    for rows in range(15):
+        x = wave(rows, 4)
+        for given in (x, npujit.numpy.asarray(x)):
+            np.testing.assert_allclose(model(given)[0], dense(x), atol=1e-6, strict=True)
+    assert model.cache_info().misses == 2
+    assert model.batch_sizes == (1, 4) and model.outputs[0].shape == ("batch", 3)
+
+
+def test_other_dimensions_stay_dynamic():
+    model, exact = npujit.load(onnx_masked(), batch_sizes=[2]), npujit.load(onnx_masked())
+    for inputs in (masked_inputs(3, 4), masked_inputs(5, 4), masked_inputs(1, 7)):
+        for got, want in zip(model(*inputs), exact(*inputs), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-6, strict=True)
+    assert model.cache_info().misses == 2
+    with pytest.raises(errors.ShapeError, match="'ids' has 3, 'mask' has 2"):
+        model(masked_inputs(3)[0], masked_inputs(2)[1])
+
+
+def test_rows_are_found_wherever_an_output_has_them():
+    def function(x):
+        return x.T, x.reshape(-1), npujit.numpy.asarray(W)  # W has 4 rows, which are not a batch
+
+    model = npujit.export(function, wave(1, 4), batch_sizes=[4])
+    assert [output.shape for output in model.outputs] == [(4, "batch"), (None,), (4, 3)]
+    for x in (wave(3, 4), wave(9, 4)):
+        for got, want in zip(model(x), function(x), strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_padding_repeats_the_last_row_and_warns_of_a_reduction():
+    with pytest.warns(errors.NpujitWarning, match=r"ReduceSum_1 \(ReduceSum\).*batch axis"):
+        model = npujit.export(lambda x: x.sum(0), wave(4, 2), batch_sizes=[4])
+    model(wave(4, 2))  # nothing is padded, so nothing is wrong
+    with pytest.warns(errors.NpujitWarning, match="ReduceSum_1"):
+        assert model([[1, 2], [10, 20]])[0].tolist() == [31, 62]
+        with pytest.raises(errors.ShapeError, match=r"'output'.*cannot be joined"):
+            model(wave(5, 2))
+
+
+def test_dynamic_quantisation_warns():
+    text = """f (float[n, m] x) => (uint8[n, m] y) {
+        y, scale, zero = DynamicQuantizeLinear(x)
+    }"""
+    with pytest.warns(errors.NpujitWarning, match="DynamicQuantizeLinear"):
+        assert npujit.load(onnx_model(text), batch_sizes=[4])(wave(3, 2))[0].shape == (3, 2)
+
+
+def recurrent(x):
+    start = npujit.numpy.zeros((len(x), 4), np.float32)
+    return lax.scan(lambda state, step: (state + step, state), start, x.swapaxes(0, 1))
+
+
+INDEPENDENT = {
+    "merged": lambda x: (x.reshape(-1, 4) @ W).reshape(len(x), 4, 3),
+    "attention": lambda x: nn.attention(x[:, None], x[:, None], x[:, None]),
+    "norm": lambda x: nn.softmax(nn.layer_norm(x)).mean((1, 2)),
+    "convolution": lambda x: nn.avg_pool2d(nn.conv2d(x[:, None], wave(2, 1, 3, 3), padding=1), 2),
+    "time_first": lambda x: np.cumsum(x.swapaxes(0, 1), 0)[-1],
+    "picked": lambda x: np.take_along_axis(x, np.argsort(x, 2), 2),
+    "weights_first": lambda x: npujit.numpy.asarray(W.T) @ x[:, 0].T,
+    "recurrent": recurrent,
+    "mapped": lambda x: lax.scan(lambda _, row: (None, row.sum(0)), None, x)[1],
+    "gradient": npujit.grad(lambda x: np.tanh(x @ W).sum()),
+}
+MIXING = {
+    "centred": lambda x: x - x.mean(0),
+    "softmax": lambda x: nn.softmax(x, axis=0),
+    "merged": lambda x: x / x.reshape(-1, 4).max(0),
+    "gram": lambda x: x[:, 0].T @ x[:, 1],
+    "pairs": lambda x: x[:, 0] @ x[:, 0].T,
+    "differences": lambda x: (x[:, None] - x[None]).sum((2, 3)),
+    "running": lambda x: np.cumsum(x, 0),
+    "reversed": lambda x: x[::-1],
+    "carried": lambda x: lax.scan(lambda total, row: (total + row, total), wave(4, 4), x)[1],
+    "in_a_loop": lambda x: lax.fori_loop(0, 2, lambda _, y: x + y.max(), np.zeros(x.shape, "f4")),
+}
+
+
+@pytest.mark.parametrize("sizes", [[1], [4], [2, 4]], ids=str)
+@pytest.mark.parametrize("name", INDEPENDENT)
+def test_independent_rows_give_no_warning_and_the_right_result(name, sizes):
+    function, x = INDEPENDENT[name], wave(7, 4, 4)
+    with npujit.disable_jit():
+        results = npujit.export(function, x, batch_sizes=sizes)(x)
+    for got, want in zip(results, npujit.tree.leaves(function(x)), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", MIXING)
+def test_rows_that_meet_give_a_warning(name):
+    with pytest.warns(errors.NpujitWarning, match="not independent"):
+        npujit.export(MIXING[name], wave(4, 4, 4), batch_sizes=[4])
+
+
+def test_padding_keeps_the_order_of_a_stream_and_does_not_wait(model):
+    x, gate = wave(7, 4), threading.Event()
+    widen = npujit.jit(lambda y: y @ W.T)
+    with npujit.Stream(3) as stream:
+        stream.submit(lambda: gate.wait(30))
+        (result,) = model(widen(model(x)[0]))
+        assert not stream.query()
+    gate.set()
+    np.testing.assert_allclose(result, dense(dense(x) @ W.T), atol=1e-5)
+    assert result.device is stream.device
+
+
+def test_an_undeclared_size_works_inside_transforms(model):
+    x = wave(7, 4)
+    gradient = npujit.jit(npujit.grad(lambda x: model(x)[0].sum()))(x)
+    np.testing.assert_allclose(gradient, (1 - dense(x) ** 2) @ W.T, atol=1e-5)
+
+
+def test_op_compile_true_compiles_each_exact_shape(model):
+    op_compile(True)
+    for rows in (2, 3, 6):
+        np.testing.assert_allclose(model(wave(rows, 4))[0], dense(wave(rows, 4)), atol=1e-6)
+    assert model.cache_info().misses == 3
+
+
+def test_op_compile_false_prefers_the_disk_cache_and_then_a_declared_size(model, empty_caches):
+    op_compile(True)
+    model(wave(3, 4))
+    npujit.clear_caches()
+    op_compile(False)
+    model(wave(3, 4))
+    assert model.cache_info()[1:3] == (1, 0)
+    for rows in (2, 7):
+        np.testing.assert_allclose(model(wave(rows, 4))[0], dense(wave(rows, 4)), atol=1e-6)
+    assert model.cache_info()[1:3] == (2, 1)
+
+
+@pytest.mark.parametrize("make", [lambda: npujit.jit(dense), lambda: npujit.load(onnx_dense())])
+def test_op_compile_false_warns_only_when_llvm_runs(make, empty_caches):
+    op_compile(False)
+    with pytest.warns(errors.NpujitWarning, match=r"compiled for \(f32\[5,4\]\).*op_compile"):
+        make()(wave(5, 4))
+    npujit.clear_caches()
+    make()(wave(5, 4))
+
+
+@pytest.mark.parametrize("value", [1, "True", None])
+def test_op_compile_takes_only_a_bool(value):
+    with pytest.raises(TypeError, match="True or False"):
+        op_compile(value)
+
+
+def test_a_function_that_keeps_recompiling_warns_once_and_names_the_argument():
+    function = npujit.jit(lambda bias, tokens: bias + len(tokens))
+    model = npujit.load(onnx_model("f (float[n] tokens) => (float[n] y) { y = Neg(tokens) }"))
+    for call in (lambda x: function(W, x), model):
+        with pytest.warns(errors.NpujitWarning, match="'tokens' keeps changing") as caught:
+            for length in range(1, 14):
+                call(wave(length))
+        assert len(caught) == 1
+
+
+def test_declared_sizes_are_not_taken_for_recompiling():
+    text = "f (float[n, m] x) => (float[n, m] y) { y = Neg(x) }"
+    model = npujit.load(onnx_model(text), batch_sizes=range(1, 13))
+    for rows in range(1, 13):
+        model(wave(rows, 1))
+    assert model.cache_info().misses == 12
