@@ -95,7 +95,6 @@ VJP |= {
     ops.arccosh: lambda g, y, x: [g / (_root(x - 1) * _root(x + 1))],
     ops.arctanh: lambda g, y, x: [g / ((1 - x) * (1 + x))],
     ops.cast: lambda g, y, x, dtype: [cast(g, x.dtype)],
-    ops.round_mantissa: lambda g, y, x, bits: [g],
 }
 
 
