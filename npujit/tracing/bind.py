@@ -35,9 +35,10 @@ def bind_many(op: Op, *operands: Operand, **attrs: Any) -> list[Tensor]:
     values = [np.asarray(operand) for operand in operands]  # a leaked tracer raises here
     op.infer(*(TensorType(value.shape, value.dtype) for value in values), **attrs)
     result = interpreter.apply(op, values, attrs)
-    device = (
-        next((x.device for x in operands if isinstance(x, Array)), None) or devices.default_device()
-    )
+    # What was made with no device in mind, such as a range, follows the other operands.
+    default = devices.default_device()
+    placed = (x.device for x in operands if isinstance(x, Array) and x.device is not default)
+    device = next(placed, default)
     hosts = [operand for operand in operands if isinstance(operand, np.ndarray)]
     return [
         Array(

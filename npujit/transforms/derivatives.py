@@ -19,6 +19,7 @@ from npujit.transforms import forward, reverse
 from npujit.transforms.functions import (
     Flat,
     TracedFunction,
+    at_users_line,
     describe,
     flatten,
     name_of,
@@ -160,6 +161,7 @@ def jvp(
     return staged("jvp", run, primals, tangents)
 
 
+@at_users_line()
 def with_respect_to(
     transform: str,
     fun: Callable[..., Any],

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from npujit import tree
 from npujit.lowering.graph.nodes import Graph
 from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import ArgumentTypeError
-from npujit.tracing import promotion
+from npujit.runtime.errors import ArgumentTypeError, NpujitError
+from npujit.tracing import promotion, surroundings
 from npujit.tracing.bind import Operand, Signature, tensor, trace_function
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
 from npujit.transforms.graphs import replay
+
+
+@contextlib.contextmanager
+def at_users_line() -> Iterator[None]:
+    try:
+        yield
+    except NpujitError as error:
+        error.source = error.source or surroundings.calling_line()
+        raise
 
 
 def name_of(function: object) -> str:
@@ -25,6 +35,7 @@ def is_none(x: object) -> bool:
     return x is None
 
 
+@at_users_line()
 def require_callable(transform: str, *functions: object) -> None:
     for function in functions:
         if not callable(function):

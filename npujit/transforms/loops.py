@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from npujit import tree
 from npujit.runtime.dtypes import BOOL, TensorType
@@ -14,7 +15,6 @@ from npujit.tracing import promotion
 from npujit.tracing.bind import Signature
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.functions import (
-    Flat,
     TracedFunction,
     describe,
     flatten,
@@ -31,13 +31,28 @@ from npujit.transforms.staging import staged
 Body = Callable[[Any, Any], Any]  # from a carry and a row to a carry and a row
 
 
+class _Loop(NamedTuple):
+    """A traced body, with the types that its carry settled on."""
+
+    body: TracedFunction
+    start: list[Tensor]
+    signatures: list[Signature]
+    structure: tree.TreeDef
+
+    def step(self, *inputs: Tensor) -> list[Tensor]:
+        return converted(self.body.replay(*inputs), self.signatures)
+
+    def carry(self, results: Sequence[Tensor]) -> Any:
+        return self.structure.unflatten(with_weakness(results[: len(self.start)], self.signatures))
+
+
 def _trace_body(
-    op: str, body: Body, carry: Flat, rows: Flat
-) -> tuple[TracedFunction, list[Signature]]:
+    op: str, body: Body, init: Any, rows: Sequence[Signature], row_structure: tree.TreeDef
+) -> _Loop:
     """Traces it again while Python numbers in the carry take on the types that it returns."""
-    signatures, structure = carry.signatures, tree.tuple_of(carry.structure, rows.structure)
+    leaves, signatures, structure = flatten(init, f"The carry of {op}")
     while True:
-        traced = trace_tree(body, [*signatures, *rows.signatures], structure)
+        traced = trace_tree(body, [*signatures, *rows], tree.tuple_of(structure, row_structure))
         if not traced.is_pair():
             raise ArgumentTypeError(
                 f"The body of {op} must return a pair (carry, y), and {name_of(body)}() returns "
@@ -46,15 +61,15 @@ def _trace_body(
         returned = traced.structure.children[0]
         results = traced.signatures[: returned.num_leaves]
         both = joined(signatures, results)
-        if both is None or not returned.matches(carry.structure):
+        if both is None or not returned.matches(structure):
             raise ArgumentTypeError(
                 f"The carry of {op} must keep its nesting, shapes and dtypes, but it goes in as "
-                f"{describe(carry.structure, signatures)} and comes out as "
+                f"{describe(structure, signatures)} and comes out as "
                 f"{describe(returned, results)}. Start from a value of the type that the body "
                 "returns, or convert what it returns."
             )
         if both == signatures:
-            return traced, signatures
+            return _Loop(traced, converted(leaves, signatures), signatures, structure)
         signatures = both
 
 
@@ -72,29 +87,12 @@ def _length(scanned: Sequence[Tensor], length: int | None) -> int:
     return first
 
 
-def _scan(
-    op: str, body: Body, length: int | None, reverse: bool, unroll: int, init: Any, xs: Any
-) -> tuple[Any, Any]:
-    require_callable(op, body)
-    if not isinstance(unroll, int) or unroll < 0:
-        raise ArgumentError(f"{op}: unroll is a number of steps, or True for all, not {unroll!r}.")
-    carry, scanned = flatten(init, f"The carry of {op}"), flatten(xs, "xs")
-    length = _length(scanned.leaves, length)
-    rows = scanned._replace(signatures=[Signature(row_type(x)) for x in scanned.leaves])
-    traced, signatures = _trace_body(op, body, carry, rows)
-    results = bind_unrolled_scan(
-        lambda *inputs: converted(traced.replay(*inputs), signatures),
-        converted(carry.leaves, signatures),
-        scanned.leaves,
-        length,
-        bool(reverse),
-        unroll=max(1, length if unroll is True else unroll),
-    )
-    final, stacks = results[: len(signatures)], results[len(signatures) :]
-    return (
-        carry.structure.unflatten(with_weakness(final, signatures)),
-        traced.structure.children[1].unflatten(stacks),
-    )
+def _steps_a_trip(unroll: int | bool | None, length: int) -> int:
+    if unroll is not None and (not isinstance(unroll, int) or unroll < 0):
+        raise ArgumentError(
+            f"unroll is a number of steps, or True for all of them, not {unroll!r}."
+        )
+    return (length if unroll is True else unroll) or 1
 
 
 def scan(
@@ -106,38 +104,39 @@ def scan(
     unroll: int | bool = 1,
 ) -> Any:
     """Runs `carry, y = f(carry, x)` along `xs`. Returns the last carry and the stacked `y`s."""
-    return staged("scan", functools.partial(_scan, "scan", f, length, reverse, unroll), init, xs)
+    require_callable("scan", f)
 
+    def run(init: Any, xs: Any) -> tuple[Any, Any]:
+        arrays, _, structure = flatten(xs, "xs")
+        count, rows = _length(arrays, length), [Signature(row_type(x)) for x in arrays]
+        loop = _trace_body("scan", f, init, rows, structure)
+        steps = _steps_a_trip(unroll, count)
+        results = bind_unrolled_scan(loop.step, loop.start, arrays, count, bool(reverse), steps)
+        stacks = loop.body.structure.children[1].unflatten(results[len(loop.start) :])
+        return loop.carry(results), stacks
 
-def _while(op: str, condition: Callable[[Any], Any], body: Body, init: Any) -> Any:
-    carry = flatten(init, f"The carry of {op}")
-    traced, signatures = _trace_body(op, body, carry, flatten(None, "xs"))
-    test = trace_tree(condition, signatures, tree.tuple_of(carry.structure))
-    if test.structure != tree.LEAF or test.signatures[0].type != TensorType((), BOOL):
-        raise ArgumentTypeError(
-            f"The condition of {op} must return one bool, and {name_of(condition)}() returns "
-            f"{test.describe()}. Compare it, or reduce it with any() or all()."
-        )
-    results = bind_while(
-        test.replay,
-        lambda *inputs: converted(traced.replay(*inputs), signatures),
-        converted(carry.leaves, signatures),
-    )
-    return carry.structure.unflatten(with_weakness(results, signatures))
+    return staged("scan", run, init, xs)
 
 
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
 ) -> Any:
     """`while cond_fun(value): value = body_fun(value)`."""
+    require_callable("while_loop", cond_fun, body_fun)
 
     @functools.wraps(body_fun, updated=())
     def body(value: Any, _: None) -> tuple[Any, None]:
         return body_fun(value), None
 
     def run(value: Any) -> Any:
-        require_callable("while_loop", cond_fun, body_fun)
-        return _while("while_loop", cond_fun, body, value)
+        loop = _trace_body("while_loop", body, value, [], tree.structure(None))
+        test = trace_tree(cond_fun, loop.signatures, tree.tuple_of(loop.structure))
+        if test.structure != tree.LEAF or test.signatures[0].type != TensorType((), BOOL):
+            raise ArgumentTypeError(
+                f"The condition of while_loop must return one bool, and {name_of(cond_fun)}() "
+                f"returns {test.describe()}. Compare it, or reduce it with any() or all()."
+            )
+        return loop.carry(bind_while(test.replay, loop.step, loop.start))
 
     return staged("while_loop", run, init_val)
 
@@ -149,29 +148,30 @@ def fori_loop(
 
     With bounds that are known while tracing it is a scan, and so has a gradient.
     """
+    require_callable("fori_loop", body_fun)
 
     @functools.wraps(body_fun, updated=())
-    def body(carry: tuple[Any, Any], _: None) -> tuple[Any, None]:
-        return (carry[0] + 1, body_fun(*carry)), None
+    def body(value: Any, index: Any) -> tuple[Any, None]:
+        return body_fun(index, value), None
 
     def run(lower: Any, upper: Any, value: Any) -> Any:
-        require_callable("fori_loop", body_fun)
         first, end = (one_integer(bound, "A bound of fori_loop") for bound in (lower, upper))
-        dtype = promotion.result_dtype(lower, upper)
-        is_weak = promotion.is_weak(lower) and promotion.is_weak(upper)
-        (counter,) = with_weakness(
-            [cast(first, dtype)], [Signature(TensorType((), dtype), is_weak)]
-        )
+        first = cast(first, promotion.result_dtype(lower, upper))
+        index = Signature(first.type, promotion.is_weak(lower) and promotion.is_weak(upper))
+        loop = _trace_body("fori_loop", body, value, [index], tree.LEAF)
+        start = [*loop.start, first]
+
+        def step(*state: Tensor) -> list[Tensor]:
+            return [*loop.step(*state), state[-1] + 1]
+
         way_out = "Leave out unroll, or make the bounds static."
         try:
-            steps = range(
-                *(promotion.concrete(x, "An unrolled loop", way_out) for x in (first, end))
-            )
+            count = len(range(*(promotion.concrete(x, "Unrolling", way_out) for x in (first, end))))
         except ConcretizationError:
-            if unroll not in (None, False, 1) or unroll is True:
+            if _steps_a_trip(unroll, sys.maxsize) > 1:
                 raise
-            return _while("fori_loop", lambda carry: carry[0] < upper, body, (counter, value))[1]
-        final, _ = _scan("fori_loop", body, len(steps), False, unroll or 1, (counter, value), None)
-        return final[1]
+            return loop.carry(bind_while(lambda *state: [state[-1] < end], step, start))
+        steps = _steps_a_trip(unroll, count)
+        return loop.carry(bind_unrolled_scan(step, start, [], count, False, steps))
 
     return staged("fori_loop", run, lower, upper, init_val)

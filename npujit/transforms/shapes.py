@@ -12,8 +12,13 @@ from npujit import tree
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import DType, Shape, TensorType
 from npujit.tracing.bind import Signature
-from npujit.transforms.functions import name_of, require_callable, signature_of, trace_tree
-from npujit.transforms.staging import at_users_line
+from npujit.transforms.functions import (
+    at_users_line,
+    name_of,
+    require_callable,
+    signature_of,
+    trace_tree,
+)
 
 
 @dataclasses.dataclass(frozen=True, init=False)

@@ -6,9 +6,8 @@ calls a jitted function, whose results must come from the device under its polic
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import cachetools
@@ -21,26 +20,16 @@ from npujit.lowering import ops
 from npujit.lowering.graph import interpreter
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime.errors import NpujitError
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand, Signature, trace_function
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace
-from npujit.transforms.functions import as_operand, signature_of, trace_tree
+from npujit.transforms.functions import as_operand, at_users_line, signature_of, trace_tree
 from npujit.transforms.graphs import contains, replay
 
 _AS_NUMPY = Policy(conv_allow_hf32=False, conv_allow_tf32=False, overflow="inf_nan")
 _MOST_PROGRAMS = 64
-
-
-@contextlib.contextmanager
-def at_users_line() -> Iterator[None]:
-    try:
-        yield
-    except NpujitError as error:
-        error.source = error.source or surroundings.calling_line()
-        raise
 
 
 def staged(name: str, function: Callable[..., Any], *args: Any) -> Any:

@@ -15,12 +15,20 @@ from npujit.tracing import promotion
 from npujit.tracing.bind import Signature, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.batching import replay_batched
-from npujit.transforms.functions import flatten, is_none, name_of, require_callable, trace_tree
+from npujit.transforms.functions import (
+    at_users_line,
+    flatten,
+    is_none,
+    name_of,
+    require_callable,
+    trace_tree,
+)
 from npujit.transforms.primitives import move_axis
 from npujit.transforms.rules import Mapped
-from npujit.transforms.staging import at_users_line, staged
+from npujit.transforms.staging import staged
 
 
+@at_users_line()
 def _axis_of_each_leaf(name: str, axes: Any, values: Any, of_what: str) -> list[int | None]:
     """`axes` is a prefix of the tree `values`: each of its entries holds for a whole subtree."""
     entries, structure = tree.flatten(axes, is_none)
@@ -72,6 +80,7 @@ def _shared(leaf: Any) -> Any:
     return tensor(promotion.operand(leaf)) if is_numeric else leaf
 
 
+@at_users_line()
 def vmap(
     fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
 ) -> Callable[..., Any]:
@@ -107,8 +116,7 @@ def vmap(
     @functools.wraps(fun, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = tree.flatten((args, kwargs))
-        with at_users_line():
-            axes = _axis_of_each_leaf("in_axes", in_axes, args, "the arguments")
+        axes = _axis_of_each_leaf("in_axes", in_axes, args, "the arguments")
         axes += [0] * (len(leaves) - len(axes))
         mapped = [leaf for leaf, axis in zip(leaves, axes, strict=True) if axis is not None]
         return staged("vmap", functools.partial(run, leaves, axes, structure), mapped)

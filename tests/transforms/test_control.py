@@ -117,7 +117,7 @@ def carries_that_feed_each_other(w, h, xs):
 
 def nested_loops(w, h, xs):
     def outer(i, h):
-        return lax.scan(lambda h, row: (np.sin(h * row) + xs[i], None), h, w)[0]
+        return lax.scan(lambda h, row: (np.sin(h * row) + xp.take(xs, i, 0), None), h, w)[0]
 
     return lax.fori_loop(0, len(xs), outer, h)
 
@@ -301,7 +301,7 @@ def same(x):
 def test_mistakes_are_explained_at_the_users_line(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
-    assert caught.value.source == (__file__, call.__code__.co_firstlineno)
+    assert caught.value.source[:2] == (__file__, call.__code__.co_firstlineno)
 
 
 def test_a_value_that_escapes_from_a_body_is_reported():

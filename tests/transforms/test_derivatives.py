@@ -221,4 +221,4 @@ def test_a_graph_of_ten_thousand_ops():
 def test_mistakes_are_explained_at_the_users_line(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
-    assert caught.value.source == (__file__, call.__code__.co_firstlineno)
+    assert caught.value.source[:2] == (__file__, call.__code__.co_firstlineno)

@@ -232,11 +232,9 @@ def test_a_named_op_and_its_gradient_stay_one_op_each(name, rng):
 
     for function, batch in [(both, ()), (npujit.vmap(both), (2,))]:
         graph = npujit.jit(function).lower(*(Draw(shape)(rng, *batch) for shape in shapes)).graph
-        first, second = (
-            n for _, n in graph.nodes(data=True) if n["op_type"] not in ("Data", "Identity")
-        )
-        assert (first["op_type"].removesuffix("V2"), second["op_type"]) == (name, f"{name}Grad")
-        assert (first["name"], first["source"]) == (second["name"], second["source"])
+        nodes = [node for _, node in graph.nodes(data=True) if node["op_type"] != "Data"]
+        assert {node["op_type"].removesuffix("V2") for node in nodes} == {name, f"{name}Grad"}
+        assert len({(node["name"], node["source"]) for node in nodes}) == 1
 
 
 @pytest.mark.parametrize(

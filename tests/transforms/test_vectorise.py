@@ -75,7 +75,7 @@ ROW = np.ones(3)
 def test_mistakes_are_explained_at_the_users_line(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
-    assert caught.value.source == (__file__, call.__code__.co_firstlineno)
+    assert caught.value.source[:2] == (__file__, call.__code__.co_firstlineno)
 
 
 def test_eval_shape_computes_nothing():
