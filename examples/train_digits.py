@@ -15,7 +15,7 @@ import numpy as np
 from sklearn import datasets, model_selection
 
 import npujit
-from npujit import nn, random, tree
+from npujit import nn, tree
 
 WIDTHS = (64, 128, 10)
 BATCH_SIZE = 64
@@ -34,11 +34,10 @@ class State(NamedTuple):
     steps: Any
 
 
-def initial_state(key: Any) -> State:
-    shapes = list(itertools.pairwise(WIDTHS))
+def initial_state(rng: np.random.Generator) -> State:
     layers = [
-        Layer(random.normal(part, shape) * (2 / shape[0]) ** 0.5, np.zeros(shape[1], np.float32))
-        for part, shape in zip(random.split(key, len(shapes)), shapes, strict=True)
+        Layer(rng.standard_normal((m, n), np.float32) * (2 / m) ** 0.5, np.zeros(n, np.float32))
+        for m, n in itertools.pairwise(WIDTHS)
     ]
     zeros = tree.map(np.zeros_like, layers)
     return State(layers, zeros, zeros, np.float32(0))
@@ -62,7 +61,9 @@ def train_step(state: State, images: Any, labels: Any) -> tuple[State, Any]:
     mean = tree.map(lambda old, g: 0.9 * old + 0.1 * g, state.mean, gradient)
     square = tree.map(lambda old, g: 0.999 * old + 0.001 * g * g, state.square, gradient)
     rate = LEARNING_RATE * np.sqrt(1 - 0.999**steps) / (1 - 0.9**steps)
-    layers = tree.map(lambda x, m, s: x - rate * m / (np.sqrt(s) + 1e-4), state.layers, mean, square)
+    layers = tree.map(
+        lambda x, m, s: x - rate * m / (np.sqrt(s) + 1e-4), state.layers, mean, square
+    )
     return State(layers, mean, square, steps), value
 
 
@@ -83,7 +84,8 @@ def main(epochs: int, precision_mode: str) -> None:
     train_images, test_images, train_labels, test_labels = model_selection.train_test_split(
         (images / 16).astype(np.float32), labels, test_size=0.25, random_state=0, stratify=labels
     )
-    state, rng = initial_state(random.key(0)), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    state = initial_state(rng)
     batches = len(train_labels) // BATCH_SIZE  # whole ones only, so that one program serves all
     with npujit.precision(policy):
         for epoch in range(1, epochs + 1):

@@ -24,7 +24,9 @@ def test_greedy_tokens_match_transformers_from_one_program():
     reference = transformers.GPT2LMHeadModel.from_pretrained(pathlib.Path(paths[0]).parent).eval()
     for prompt in PROMPTS:
         ids = torch.tensor([generate.tokenizer.encode(prompt).ids])
-        want = reference.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=24, do_sample=False)
+        want = reference.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=24, do_sample=False
+        )
         assert generate(prompt, 24) == want[0, ids.shape[1] :].tolist()
     assert generate("", 0) == []
     assert generate.complete.cache_info().misses == 1
