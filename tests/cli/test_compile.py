@@ -118,7 +118,7 @@ def test_inspects_both_kinds_of_file():
         ("--keep_dtype absent.cfg", 1, "no file 'absent.cfg'"),
         ("--input_shape y:1,4", 1, "no input named 'y'"),
         ("--input_shape x:4", 1, "has 2 axes"),
-        ("--input_shape x:1,5", 1, "[1,5]"),
+        ("--input_shape x:1,5", 1, "(1, 5)"),
         ("--input_shape x:999999999999,4", 1, "do not fit this machine's memory"),
         ("--input_shape x:2,4 --dynamic_batch_size 1,2", 1, "axis 0 varies"),
         (f"--model {FIXTURES / 'traced-v1.npum'} --dynamic_batch_size 8", 1, "Export it again"),
