@@ -12,8 +12,8 @@ from npujit.tracing.promotion import concrete
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [
-    "argwhere", "bincount", "extract", "flatnonzero", "intersect1d", "nonzero", "setdiff1d",
-    "setxor1d", "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
+    "argwhere", "extract", "flatnonzero", "intersect1d", "nonzero", "setdiff1d", "setxor1d",
+    "trim_zeros", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse",
     "unique_values",
 ]  # fmt: skip
 
@@ -50,4 +50,3 @@ unique_inverse = _eager("unique_inverse", _DISTINCT)
 unique_values = _eager("unique_values", _DISTINCT)
 union1d, intersect1d = _eager("union1d", _MEMBERS), _eager("intersect1d", _MEMBERS)
 setdiff1d, setxor1d = _eager("setdiff1d", _MEMBERS), _eager("setxor1d", _MEMBERS)
-bincount = _eager("bincount", "For n bins, write npujit.numpy.zeros(n, int).at[x].add(1).")

@@ -80,8 +80,8 @@ def nextafter(x: Tensor, towards: Tensor) -> Tensor:
 def _power_of_two(exponent: Tensor, dtype: DType) -> Tensor:
     """For exponents of normal numbers."""
     info = finfo(dtype)
-    biased = exponent.astype(dtypes.integer(info.bits)) + (info.maxexp - 1)
-    return (biased << info.nmant).view(dtype)
+    biased = exponent.astype(dtypes.integer(info.bits)) + int(info.maxexp - 1)
+    return (biased << int(info.nmant)).view(dtype)
 
 
 @composite("Frexp")

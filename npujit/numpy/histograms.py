@@ -1,4 +1,4 @@
-"""`histogram`."""
+"""Counting values into bins."""
 
 from __future__ import annotations
 
@@ -10,12 +10,37 @@ from npujit.numpy.cumulative import diff
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import ndim, ravel
 from npujit.numpy.sorting import searchsorted
+from npujit.numpy.taking import unwrapped
 from npujit.runtime.dtypes import FLOAT64
-from npujit.runtime.errors import ArgumentError, UnsupportedError
-from npujit.tracing.promotion import as_float, integer, operand, result_dtype
+from npujit.runtime.errors import ArgumentError, DTypeError, UnsupportedError
+from npujit.tracing.promotion import (
+    as_float,
+    cast,
+    concrete,
+    integer,
+    kind_of,
+    operand,
+    result_dtype,
+)
 from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.trace import Tracer
 
-__all__ = ["histogram"]
+__all__ = ["bincount", "histogram"]
+
+
+@implements()
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
+    """For traced values `minlength` is the length, and a value past it is an IndexError."""
+    values = operand(x)
+    if values.ndim != 1 or (kind_of(values) == "f" and values.size):
+        raise DTypeError(f"bincount takes a vector of integers, not {values.dtype} {values.shape}.")
+    if not (isinstance(values, Tracer) and minlength):
+        use = "bincount, whose length depends on the data,"
+        known = concrete(values, use, "Pass the number of bins as minlength=.")
+        minlength = max(minlength, int(known.max()) + 1 if known.size else 0)
+    amounts = operand(1) if weights is None else cast(weights, FLOAT64)
+    totals: Tensor = zeros(minlength, amounts.dtype).at[unwrapped(values, minlength)].add(amounts)
+    return totals
 
 
 @implements()

@@ -34,10 +34,10 @@ _INTERPOLATING = ("linear", "midpoint")
 
 
 class _Ranked(NamedTuple):
-    """Sorted rows. Only the first `count` of each are ranked; with none, its result is NaN."""
+    """Sorted rows. Only the first `counts` of each are ranked; with none, its result is NaN."""
 
     rows: Tensor
-    count: Tensor
+    counts: Tensor
     axes: Shape
 
     @classmethod
@@ -49,21 +49,21 @@ class _Ranked(NamedTuple):
         rows = sort(rows.reshape((*rows.shape[: a.ndim - len(axes)], length)))
         if length == 0:
             return cls(zeros((*rows.shape[:-1], 1), a.dtype), zeros(rows.shape[:-1], INT64), axes)
-        count = (~isnan(rows)).sum(-1) if skips_nan else where(isnan(rows[..., -1]), 0, length)
-        return cls(rows, count, axes)
+        counts = (~isnan(rows)).sum(-1) if skips_nan else where(isnan(rows[..., -1]), 0, length)
+        return cls(rows, counts, axes)
 
     def at(self, positions: Tensor) -> Tensor:
-        """`positions` has the shape of `count`, after any axes of its own."""
-        values = self.rows[(*open_grid(self.count.shape), maximum(positions.astype(INT64), 0))]
-        return where(self.count > 0, values, math.nan) if kind_of(values) == "f" else values
+        """`positions` has the shape of `counts`, after any axes of its own."""
+        values = self.rows[(*open_grid(self.counts.shape), maximum(positions.astype(INT64), 0))]
+        return where(self.counts > 0, values, math.nan) if kind_of(values) == "f" else values
 
 
 def _median(op: str, skips_nan: bool) -> Callable[..., Tensor]:
     @implements(op)
     def median(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Tensor:
         ranked = _Ranked.of(op, as_float(a), axis, skips_nan)
-        low, high = ranked.at((ranked.count - 1) // 2), ranked.at(ranked.count // 2)
-        middle = where(ranked.count % 2 == 1, low, stack([low, high]).mean(0))
+        low, high = ranked.at((ranked.counts - 1) // 2), ranked.at(ranked.counts // 2)
+        middle = where(ranked.counts % 2 == 1, low, stack([low, high]).mean(0))
         return with_kept_axes(middle, ranked.axes, keepdims)
 
     return median
@@ -83,8 +83,8 @@ def _quantile(op: str, whole: int, skips_nan: bool) -> Callable[..., Tensor]:
         choice(op, "method", method, _METHODS)
         ranked = _Ranked.of(op, a, axis, skips_nan)
         share = _share(q, whole)
-        share = share.reshape(share.shape + (1,) * ranked.count.ndim)
-        position = _METHODS[method]((ranked.count - 1) * share)
+        share = share.reshape(share.shape + (1,) * ranked.counts.ndim)
+        position = _METHODS[method]((ranked.counts - 1) * share)
         result = ranked.at(floor(position))
         if method in _INTERPOLATING:
             dtype = result_dtype(as_float(result), q)

@@ -11,7 +11,15 @@ from npujit.runtime import dtypes
 from npujit.runtime.dtypes import BOOL, INT64, DType
 from npujit.runtime.errors import ArgumentError
 from npujit.tracing.bind import bind, named_op, tensor
-from npujit.tracing.promotion import broadcast_together, cast, is_weak, kind_of, operand, promoted
+from npujit.tracing.promotion import (
+    broadcast_together,
+    cast,
+    is_weak,
+    kind_of,
+    operand,
+    promoted,
+    result_dtype,
+)
 from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
 
 __all__ = ["clip", "select", "where"]
@@ -24,7 +32,10 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
         return positions
     if x is None or y is None:
         raise ArgumentError("where takes both of x and y, or neither.")
-    operands = cast(condition, BOOL), *promoted(x, y)
+    dtype = result_dtype(x, y)
+    if dtypes.is_integer(dtype):  # here NumPy wraps a Python integer that does not fit
+        x, y = (operand(value).astype(dtype) if is_weak(value) else value for value in (x, y))
+    operands = cast(condition, BOOL), cast(x, dtype), cast(y, dtype)
     return bind(ops.select, *broadcast_together("where", *operands))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.numpy.creation import array, counting
+from npujit.numpy.creation import array, counting, zeros
 from npujit.numpy.elementwise import remainder
 from npujit.numpy.joining import concatenate, stack
 from npujit.numpy.selection import clip, where
@@ -21,10 +21,11 @@ from npujit.numpy.shapes import (
 )
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import INT64, Shape
-from npujit.runtime.errors import DTypeError, IndexingError
+from npujit.runtime.errors import DTypeError, IndexingError, ShapeError
 from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.promotion import (
     broadcast_together,
+    cast,
     choice,
     concrete,
     kind_of,
@@ -35,7 +36,8 @@ from npujit.tracing.promotion import (
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [
-    "choose", "compress", "delete", "indices", "insert", "take", "take_along_axis", "unravel_index",
+    "choose", "compress", "delete", "indices", "insert", "ravel_multi_index", "take",
+    "take_along_axis", "unravel_index",
 ]  # fmt: skip
 
 
@@ -48,6 +50,12 @@ def _positions(op: str, indices: Any, length: int, mode: str) -> Operand:
     if mode == "raise":
         return positions
     return remainder(positions, length) if mode == "wrap" else clip(positions, 0, length - 1)
+
+
+def unwrapped(positions: Any, length: int) -> Tensor:
+    """As an index, a negative one of these is out of bounds instead of counting from the end."""
+    numbers = tensor(cast(positions, INT64))
+    return where(numbers < 0, numbers - length, numbers)
 
 
 @implements()
@@ -79,9 +87,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Tensor:
     options = promoted(*choices)
     picks = _positions("choose", a, len(options), mode)
-    if mode == "raise":  # a negative number is out of range too
-        picks = where(picks < 0, picks - len(options), picks)
-    picks, *options = broadcast_together("choose", picks, *options)
+    picks, *options = broadcast_together("choose", unwrapped(picks, len(options)), *options)
     return take_along_axis(stack(options), expand_dims(picks), 0)[0]
 
 
@@ -127,9 +133,23 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return tuple(grid) if sparse else stack(broadcast_arrays(*grid))
 
 
+def _within(op: str, positions: Any, length: int, mode: str = "raise") -> Tensor:
+    """Indexing a range by them is what checks their bounds."""
+    return counting(range(length))[unwrapped(_positions(op, positions, length, mode), length)]
+
+
 @implements()
 def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
     shape = normalise_shape("unravel_index", shape)
-    flat, total = tensor(_positions("unravel_index", indices, 0, "raise")), math.prod(shape)
-    flat = counting(range(total))[where(flat < 0, flat - total, flat)]  # checks the bounds
+    flat = _within("unravel_index", indices, math.prod(shape))
     return tuple(flat // math.prod(shape[n + 1 :]) % length for n, length in enumerate(shape))
+
+
+@implements()
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Tensor:
+    flat, shape = zeros((), INT64), normalise_shape("ravel_multi_index", dims)
+    if len(multi_index) != len(shape):
+        raise ShapeError(f"ravel_multi_index needs one index for each axis of shape {shape}.")
+    for positions, length in zip(multi_index, shape, strict=True):
+        flat = flat * length + _within("ravel_multi_index", positions, length, mode)
+    return flat

@@ -137,13 +137,17 @@ def cast(x: Any, dtype: DType) -> Operand:
     return x if x.dtype == dtype else bind(ops.cast, x, dtype=dtype)
 
 
-def checked(x: Operand, is_valid: Operand, check: str) -> Tensor:
+def checked(x: Operand, is_valid: Tensor | np.bool, check: str) -> Tensor:
     """`x`, if the scalar `is_valid` holds. `check` names the error, in `runtime.value_checks`."""
     if isinstance(is_valid, Tracer):
-        return named_op(check, lambda x, holds: x[None][(~holds).astype(int)], x, is_valid)
+        return named_op(check, _unless_invalid, x, is_valid)
     if not is_valid and (failure := value_checks.failure(check)):
         raise failure
     return tensor(x)
+
+
+def _unless_invalid(x: Tensor, is_valid: Tensor) -> Tensor:
+    return x[None][(~is_valid).astype(int)]
 
 
 def promoted(*values: Any) -> list[Operand]:

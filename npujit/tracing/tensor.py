@@ -193,6 +193,10 @@ class Tensor:
         return _method("matrix_transpose")(self)
 
     @property
+    def flat(self) -> Tensor:
+        return self.ravel()
+
+    @property
     def real(self) -> Tensor:
         return self
 

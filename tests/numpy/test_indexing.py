@@ -22,7 +22,8 @@ from tests.numpy.expressions import INPUTS, as_function, assert_same, check, che
     xp.take(v, i8, mode="clip"), xp.take(v, b)
     xp.take_along_axis(m, i, 1), xp.take_along_axis(m, k, None), xp.take_along_axis(m, i[:1], 0)
     xp.choose(i % 3, [m, v, 0]), xp.choose(i, [m, d], mode="clip"), xp.compress([0, 1, 1], m, 0)
-    xp.unravel_index(t.argmax(), t.shape), xp.unravel_index(abs(k), (2, 2))
+    xp.ravel_multi_index((abs(k), 1), (3, 2)), xp.ravel_multi_index(i[:2], (3, 4), "wrap")
+    m.flat[k], xp.unravel_index(t.argmax(), t.shape), xp.unravel_index(abs(k), (2, 2))
 """)
 def test_like_numpy(expression):
     check(expression)

@@ -62,6 +62,7 @@ MISTAKES = [
     (lambda x: np.nonzero(x), TypeError, "nonzero.*depends on the data.*np.where"),
     (lambda x: np.where(x > 0), TypeError, "depends on the data"),
     (lambda x: np.unique(x), TypeError, "unique.*np.sort"),
+    (lambda x: np.bincount(x.argmax(0)), TypeError, "minlength="),
     (lambda x: np.repeat(x, x.argmax()), TypeError, "static_argnums"),
     (lambda x: xp.arange(x.argmax()), TypeError, "arange.*fixed n"),
     (lambda x: np.arange(3)[x.argmax()], TypeError, "npujit.numpy.asarray"),

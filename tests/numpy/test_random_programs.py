@@ -76,6 +76,8 @@ TEMPLATES = [
 
 def positions(x, length):
     """Valid indices, some of them negative, that depend on the data."""
+    if length == 0:
+        raise IndexError("An empty axis has none.")
     return np.clip(np.nan_to_num(x * 1.0), -99, 99).astype(np.int32) % (2 * length) - length
 
 

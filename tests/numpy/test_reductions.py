@@ -72,6 +72,7 @@ def test_axes_dtypes_and_nan(name):
     xp.median(square, 0), xp.median(empty, 0), xp.median(i, 0), xp.median(h, 1)
     xp.histogram(d), xp.histogram(m, 4, (-1, 1), density=True)
     xp.histogram(i, [-3, 0, 1, 4], weights=d)
+    xp.bincount(u8, minlength=256), xp.bincount(abs(i[0]), v, 6), xp.bincount(b[0], minlength=2)
     m.cumsum(), t.cumsum(1), xp.cumprod(i8), xp.cumprod(m, 0)
     xp.cumsum(s), empty.cumsum(0), u8.cumsum(dtype="u1")
     xp.cumulative_sum(m, axis=1, include_initial=True), xp.cumulative_prod(k, include_initial=True)
@@ -103,8 +104,8 @@ def test_axes_dtypes_and_nan(name):
     xp.gradient(d, xp.cumsum(abs(d[0])), axis=1, edge_order=2)
     xp.trapezoid(m), xp.trapezoid(m, v), xp.trapezoid(m, d, axis=0)
     xp.polyval(k, m), xp.polyval([1.5, 2], v)
-    [how(*pair, mode)
-        for how in (xp.convolve, xp.correlate) for pair in ((v, w[:4]), (w[:4], v)) for mode in ("full", "same", "valid")]
+    [how(*pair, mode) for how in (xp.convolve, xp.correlate)
+        for pair in ((v, w[:4]), (w[:4], v)) for mode in ("full", "same", "valid")]
 """)
 def test_like_numpy(expression):
     check(expression)
