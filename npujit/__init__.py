@@ -5,6 +5,7 @@ from npujit.analysis import Benchmark, benchmark
 from npujit.dispatch.cache import clear_caches
 from npujit.dispatch.jit import disable_jit, jit
 from npujit.dispatch.transfer import block_until_ready, device_put
+from npujit.inference import Model, export, load
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
 from npujit.runtime.profiler.profile import profile
@@ -30,6 +31,7 @@ __all__ = [
     "Benchmark",
     "Device",
     "Event",
+    "Model",
     "Policy",
     "ShapeDtypeStruct",
     "Stream",
@@ -44,6 +46,7 @@ __all__ = [
     "disable_jit",
     "errors",
     "eval_shape",
+    "export",
     "grad",
     "hessian",
     "jacfwd",
@@ -51,6 +54,7 @@ __all__ = [
     "jit",
     "jvp",
     "lax",
+    "load",
     "mstx",
     "nn",
     "numpy",
