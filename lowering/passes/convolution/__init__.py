@@ -34,7 +34,10 @@ def expand_convolutions(graph: Graph, options: Options, stopwatch: choice.Stopwa
         batch, channels, *size = node.shape
         result = build.reshape(result, (batch, *size, channels))
         build.origin = node.origin
-        return layout.view(build, result, (0, len(size) + 1, *range(1, len(size) + 1)))
+        axes = (0, len(size) + 1, *range(1, len(size) + 1))
+        if algorithm.is_channels_first:
+            return build.transpose(result, axes)
+        return layout.view(build, result, axes)
 
     has_any = any(node.op in ops.CONVOLUTIONS for node in graph.walk())
     return rewrite(graph, rule) if has_any else graph

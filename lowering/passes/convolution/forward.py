@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -10,7 +11,15 @@ from npujit.lowering import ops
 from npujit.lowering.builder import Builder
 from npujit.lowering.graph.nodes import Node
 from npujit.lowering.ops.geometry import Geometry
-from npujit.lowering.passes.convolution.problem import Problem, arrange, patches, pixels, stored
+from npujit.lowering.passes.convolution.problem import (
+    Problem,
+    arrange,
+    multiplied,
+    padded,
+    patches,
+    pixels,
+    stored,
+)
 from npujit.runtime.dtypes import INT64
 
 
@@ -34,14 +43,36 @@ def gemm(problem: Problem) -> Node:
 def direct(problem: Problem) -> Node:
     """A sum for each output, with vector lanes along the filters."""
     build, geometry, x, w = problem
-    (groups, filters, channels), rank = w.shape[:3], len(geometry)
-    shape = (x.shape[0], *geometry.outputs, groups, filters, *geometry.taps, channels)
-    windows = arrange(build, patches(build, x, geometry), "n S g c K -> n S g K c")
-    windows = build.reshape(windows, (*shape[: rank + 2], 1, *shape[rank + 3 :]))
-    weights = build(ops.materialise, arrange(build, w, "g o c K -> K c g o"))
-    weights = arrange(build, weights, "K c g o -> g o K c")
-    products = build(ops.multiply, build.broadcast(windows, shape), build.broadcast(weights, shape))
-    return build(ops.reduce_sum, products, axes=tuple(range(rank + 3, len(shape))))
+    windows = arrange(build, patches(build, x, geometry), "n S g c K -> n S K c g 1")
+    weights = stored(build, arrange(build, w, "g o c K -> K c g o"))
+    products = arrange(build, multiplied(build, windows, weights), "n S K c g o -> n S g o K c")
+    taps_and_channels = range(len(geometry) + 3, len(products.shape))
+    return build(ops.reduce_sum, products, axes=tuple(taps_and_channels))
+
+
+def pointwise_channels_first(problem: Problem) -> Node:
+    """With a 1x1 kernel, the filters times each image as it lies. Nothing is transposed."""
+    build, geometry, x, w = problem
+    images = arrange(build, patches(build, x, geometry), "n S g c K -> n g (K c) (S)")
+    weights = arrange(build, w, "g o c K -> g o (K c)")
+    y = build(ops.matmul, build.broadcast(weights, (x.shape[0], *weights.shape)), images)
+    y = build.reshape(y, (*y.shape[:-1], *geometry.outputs))
+    return arrange(build, y, "n g o S -> n S g o")
+
+
+def direct_channels_first(problem: Problem) -> Node:
+    """A few terms, unrolled, with vector lanes along each image's lines. Nothing is transposed."""
+    build, geometry, x, w = problem
+    x = padded(build, arrange(build, x, "n S g c -> n g c S"), geometry.padding, first=3)
+    windows = arrange(build, geometry.windows(build, x, 3), "n g c S K -> (K c) n g 1 S")
+    weights = arrange(build, w, "g o c K -> (K c) 1 g o" + " 1" * len(geometry))
+
+    def term(number: int) -> Node:
+        taken = range(number, number + 1)
+        return multiplied(build, build.slice(windows, 0, taken), build.slice(weights, 0, taken))
+
+    y = functools.reduce(functools.partial(build, ops.add), map(term, range(weights.shape[0])))
+    return arrange(build, y, "i n g o S -> (i n) S g o")
 
 
 def patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:

@@ -16,6 +16,7 @@ from npujit.lowering.passes.convolution.problem import (
     Problem,
     arrange,
     cropped,
+    multiplied,
     padded,
     patches,
     pixels,
@@ -133,14 +134,10 @@ def filter_by_gemm(
 def filter_directly(problem: Problem) -> Node:
     """Sums with vector lanes along the groups: first over each line of pixels, then over lines."""
     build, geometry, x, dy = problem
-    rank, (groups, filters) = len(geometry), dy.shape[-2:]
-    places, taps = dy.shape[: rank + 1], (*geometry.taps, x.shape[-1])
-    shape = (*places, *taps, filters, groups)
-    windows = arrange(build, patches(build, x, geometry), "n S g c K -> n S K c g")
-    windows = build.reshape(windows, (*places, *taps, 1, groups))
-    dy = stored(build, arrange(build, dy, "n S g o -> n S o g"))
-    dy = build.reshape(dy, (*places, *[1] * len(taps), filters, groups))
-    products = build(ops.multiply, build.broadcast(windows, shape), build.broadcast(dy, shape))
+    rank = len(geometry)
+    windows = arrange(build, patches(build, x, geometry), "n S g c K -> n S K c 1 g")
+    dy = stored(build, arrange(build, dy, "n S g o -> n S" + " 1" * rank + " 1 o g"))
+    products = multiplied(build, windows, dy)
     lines = build(ops.materialise, build(ops.reduce_sum, products, axes=(rank,)))
     dw = build(ops.materialise, build(ops.reduce_sum, lines, axes=tuple(range(rank))))
     return arrange(build, dw, "K c o g -> g o c K")

@@ -11,6 +11,8 @@ import math
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder
 from npujit.lowering.graph.nodes import Kind, Node
@@ -31,6 +33,7 @@ def arrange(build: Builder, x: Node, pattern: str) -> Node:
     """A view by a pattern such as "n S g c -> g (n S) c".
 
     Parentheses join axes into one. A pair of capitals, such as TM, joins them pair by pair.
+    A 1 is a new axis.
     """
     source, target = pattern.split("->")
     names = source.split()
@@ -43,6 +46,8 @@ def arrange(build: Builder, x: Node, pattern: str) -> Node:
     for joined, word in re.findall(r"\((.*?)\)|(\w+)", target):
         if joined:
             groups.append(tuple(axis for name in joined.split() for axis in axes[name]))
+        elif word == "1":
+            groups.append(())
         else:
             groups += zip(*(axes[name] for name in word), strict=True)
     ordered = build.transpose(x, [axis for group in groups for axis in group])
@@ -63,6 +68,11 @@ def padded(build: Builder, x: Node, padding: Padding, first: int = 1) -> Node:
     )
 
 
+def multiplied(build: Builder, a: Node, b: Node) -> Node:
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    return build(ops.multiply, build.broadcast(a, shape), build.broadcast(b, shape))
+
+
 def viewed(x: Node) -> Node:
     """What lies under the views and casts."""
     while x.op.kind is Kind.VIEW or x.op is ops.cast:
@@ -72,6 +82,17 @@ def viewed(x: Node) -> Node:
 
 def is_constant(x: Node) -> bool:
     return viewed(x).op is ops.constant
+
+
+def lies_channels_first(x: Node) -> bool:
+    """Whether the input is a view of an array in the user's order, and so has to be converted."""
+    view = x.args[0] if x.op is ops.reshape else x
+    if view.op is not ops.transpose:
+        return False
+    source = view.args[0]
+    while source.op in ops.ROUNDINGS:
+        source = source.args[0]
+    return source.op is not ops.transpose
 
 
 def stored(build: Builder, x: Node) -> Node:

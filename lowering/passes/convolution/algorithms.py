@@ -1,0 +1,71 @@
+"""The algorithms of each direction, and what each requires."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from npujit.lowering.passes.convolution import fft, forward, gradients, winograd
+from npujit.lowering.passes.convolution.problem import Problem
+from npujit.runtime import dtypes
+
+
+class Requirement(NamedTuple):
+    text: str
+    is_met: Callable[[Problem], bool]
+
+
+class Algorithm(NamedTuple):
+    expand: gradients.Method
+    requirements: tuple[Requirement, ...] = ()
+    is_channels_first: bool = False  # how its result lies in memory
+
+    def unmet(self, problem: Problem) -> str | None:
+        return next((text for text, is_met in self.requirements if not is_met(problem)), None)
+
+
+_FFT = (Requirement("floating-point operands", lambda p: dtypes.is_float(p.first.dtype)),)
+_WINOGRAD = (
+    *_FFT,
+    Requirement("a 3x3 kernel", lambda p: p.geometry.taps in ((3,), (3, 3))),
+    Requirement("a stride of 1", lambda p: all(axis.stride == 1 for axis in p.geometry)),
+    Requirement("a dilation of 1", lambda p: all(axis.dilation == 1 for axis in p.geometry)),
+)
+
+# Some of these cannot be selected by name, and are only what "normal" may choose.
+FORWARD = {
+    "implicit_gemm": Algorithm(forward.implicit_gemm),
+    "precomp_gemm": Algorithm(forward.precomp_gemm),
+    "gemm": Algorithm(forward.gemm),
+    "direct": Algorithm(forward.direct),
+    "fft": Algorithm(fft.whole, _FFT),
+    "fft_tiling": Algorithm(fft.tiled, _FFT),
+    "winograd": Algorithm(winograd.fused, _WINOGRAD),
+    "winograd_nonfused": Algorithm(winograd.nonfused, _WINOGRAD),
+    "implicit_gemm layout=NCHW": Algorithm(forward.pointwise_channels_first, (), True),
+    "direct layout=NCHW": Algorithm(forward.direct_channels_first, (), True),
+}
+DATA = {
+    "algo_0": Algorithm(gradients.data_by_scatter),
+    **{
+        name.replace("implicit_gemm", "algo_1"): algorithm._replace(
+            expand=partial(gradients.data_by_phases, algorithm.expand)
+        )
+        for name, algorithm in FORWARD.items()
+    },
+}
+FILTER = {
+    "algo_0": Algorithm(partial(gradients.filter_by_gemm, forward.patch_matrix, splits=True)),
+    "algo_1": Algorithm(partial(gradients.filter_by_gemm, forward.patch_matrix, splits=False)),
+    "algo_3": Algorithm(
+        partial(gradients.filter_by_gemm, forward.looked_up_patch_matrix, splits=True)
+    ),
+    "direct": Algorithm(gradients.filter_directly),
+    "fft": Algorithm(partial(gradients.filter_by_forward, fft.whole, math.inf), _FFT),
+    "fft_tiling": Algorithm(partial(gradients.filter_by_forward, fft.whole, fft.TILE - 2), _FFT),
+    "winograd_nonfused": Algorithm(
+        partial(gradients.filter_by_forward, winograd.nonfused, 4), _WINOGRAD
+    ),
+}
