@@ -55,7 +55,7 @@ def static(x: Any) -> NDArray:
 
 def _computed(x: Tracer) -> NDArray:
     """What was too much work to fold is compiled on its own, and run at full precision."""
-    builder, captured = x.trace.builder, x.trace.captured
+    builder, captured = x.owner.builder, x.owner.captured
     needed = Graph.pruned([*builder.inputs, *builder.nodes], [], [x.node]).nodes
     inputs = [node for node in needed if node.op is ops.parameter]
     if not captured.keys() >= set(inputs):
