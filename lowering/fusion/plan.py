@@ -178,7 +178,7 @@ class _Planner:
             point = access.source_of(node, demand.point, self._resolver(demand))
             self._demand(node.args[0], demand._replace(point=point))
         elif node.op.kind is Kind.REDUCTION:
-            group.row_depth = max(len(demand.loops), group.row_depth or 0)
+            group.row_depth = len(demand.loops)
             variables, point = access.swept(node, demand.point)
             self._demand(node.args[0], demand._replace(loops=demand.loops + variables, point=point))
         elif node.op.kind is Kind.CONTRACTION:
@@ -211,7 +211,7 @@ def _can_hold_reduction(demand: _Demand) -> bool:
         group.product is None
         and not group.piece.serial
         and group.piece.variables[:depth] == demand.loops
-        and (group.row_depth is None or depth <= group.row_depth)
+        and group.row_depth in (None, depth)
         and group.piece.size // demand.evaluations <= LONGEST_ROW  # a row is one thread's work
     )
 

@@ -59,3 +59,13 @@ def test_unrolled_steps_that_differ_only_in_their_numbers_share_code(rng):
     x = normal(rng, 5, 5)
     assert npujit.jit(steps).lower(x).as_text("loops").count("kernel ") == 1
     assert_like_numpy(steps, x)
+
+
+def test_a_whole_reduction_is_not_repeated_in_each_block_of_the_next(rng):
+    def work(function):
+        return sum(kernel.flops for kernel in kernels(function, x))
+
+    x = normal(rng, 1000, 1000)
+    first, *rest = kernels(lambda x: (x - x.max()).sum(), x)
+    assert {op.op_type for op in first.ops} == {"ReduceMax"}
+    assert sum(kernel.flops for kernel in rest) < 2 * work(np.sum)
