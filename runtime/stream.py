@@ -192,8 +192,9 @@ class Stream:
 
     def _ensure_thread(self) -> None:
         if self._thread is None and self._queue:
-            self._thread = threading.Thread(target=self._serve, name=repr(self), daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._serve, name=repr(self), daemon=True)
+            thread.start()
+            self._thread = thread
 
     def _serve(self) -> None:
         while task := self._next_task():
@@ -202,6 +203,8 @@ class Stream:
 
     def _next_task(self) -> Task | None:
         with self._lock:
+            if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
+                return None
             if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
                 self._thread = None
                 return None
@@ -221,8 +224,10 @@ class Stream:
         _entered.set((*entered_streams(), self))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         _entered.set(entered_streams()[:-1])
+        if kind is KeyboardInterrupt:
+            cancel_all()
 
     def __repr__(self) -> str:
         return f"Stream({self.id}, device={self.device})"
