@@ -13,7 +13,7 @@ from typing import Any, overload
 from npujit import tree
 from npujit.dispatch import settings
 from npujit.dispatch.arguments import Call
-from npujit.dispatch.cache import CacheInfo, ProgramCache, clear_caches
+from npujit.dispatch.cache import CacheInfo, ProgramCache
 from npujit.dispatch.function import Function
 from npujit.dispatch.lowered import Compiled, Lowered, Staged
 from npujit.dispatch.placement import choose_device
@@ -28,8 +28,6 @@ from npujit.runtime.errors import ArgumentTypeError, NpujitError, warn
 from npujit.tracing import surroundings
 from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.trace import active_trace
-
-__all__ = ["Jitted", "clear_caches", "disable_jit", "jit"]
 
 _is_disabled = contextvars.ContextVar("npujit_disabled", default=False)
 # Bound once, since Python makes a new bound method for each `imported_name.get()`.
@@ -116,8 +114,7 @@ class Jitted(Staged):
     def _compile(
         self, call: Call, options: Options, lower: Callable[[], tuple[Lowering, tree.TreeDef]]
     ) -> Program:
-        name = self._function.name
-        program, is_new = self._cache.program(call, options, lambda: Program(name, lower))
+        program, is_new = self._cache.program(call, options, lambda: Program(self._function, lower))
         if is_new:
             self._note_miss(call, program)
         return program

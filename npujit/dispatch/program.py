@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npujit import tree
-from npujit.dispatch import settings, transfer
+from npujit.dispatch import captures, settings, transfer
+from npujit.dispatch.function import Function
 from npujit.lowering.pipeline import Lowering
 from npujit.runtime import clock
 from npujit.runtime import stream as streams
@@ -28,15 +29,15 @@ _UNSEEN = contextlib.nullcontext()
 
 
 class Program:
-    __slots__ = ("_details", "_nest", "_output_bytes", "executable", "name", "was_compiled")
-
-    def __init__(self, name: str, lower: Callable[[], tuple[Lowering, tree.TreeDef]]) -> None:
+    def __init__(
+        self, function: Function, lower: Callable[[], tuple[Lowering, tree.TreeDef]]
+    ) -> None:
         """`lower` also gives the nesting of the results."""
-        started = clock.now()
-        with recording.span(f"compile {name}", "compile", {}):
+        self.name, started = function.name, clock.now()
+        with recording.span(f"compile {self.name}", "compile", {}):
             lowering, result_structure = lower()
             self.executable, self.was_compiled = lowering.executable()
-        self.name = name
+        self._captures = captures.of(function.python)
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
         self._output_bytes = sum(spec.nbytes for spec in self.executable.outputs)
@@ -47,6 +48,8 @@ class Program:
 
     def launch(self, inputs: list[NDArray], arrays: Sequence[Array], device: Device) -> Any:
         """`arrays` are the inputs that live on a device. With no stream, all are only borrowed."""
+        if self._captures:
+            captures.warn_if_stale(self._captures, self.name)
         if entered_streams() or recording.current:
             return self._nest(self._launch_in_full(inputs, arrays, device))
         for array in arrays:
