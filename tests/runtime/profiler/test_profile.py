@@ -167,7 +167,7 @@ def test_remapped_devices_show_both_numbers(tmp_path):
 
 @pytest.fixture
 def msprof_analyze(tmp_path):
-    """Huawei's tool pins old libraries, so it gets an environment of its own."""
+    """Huawei's tool, in an environment of its own."""
     if path := os.environ.get("MSPROF_ANALYZE"):
         return path
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
@@ -190,8 +190,8 @@ def test_msprof_analyze_finds_the_slower_kernel(tmp_path, rng, msprof_analyze):
         return y, w @ w
 
     jitted = npujit.jit(model, static_argnames="rounds")
-    x, w = normal(rng, 1024, 1024), normal(rng, 512, 512)
-    for name, rounds in [("base", 1), ("slow", 30)]:
+    x, w = normal(rng, 512, 512), normal(rng, 256, 256)
+    for name, rounds in [("base", 1), ("slow", 200)]:
         jitted(x, w, rounds)
         with npujit.profile(tmp_path / name), npujit.Stream() as stream:
             for _ in range(20):
@@ -206,6 +206,6 @@ def test_msprof_analyze_finds_the_slower_kernel(tmp_path, rng, msprof_analyze):
     assert {"OverallMetrics", "OperatorCompare", "KernelCompare"} <= set(workbook.sheetnames)
     table = [*workbook["KernelCompare"].values]
     header = next(row for row in table if "Diff Total Ratio" in row)
-    kind, ratio = header.index("Kernel Type"), header.index("Diff Total Ratio")
+    kind, ratio = header.index("Kernel"), header.index("Diff Total Ratio")
     ratios = {row[kind]: row[ratio] for row in table[table.index(header) + 1 :]}
     assert "MatMul" in ratios and max(ratios, key=ratios.get) == "Sin"
