@@ -68,4 +68,6 @@ def arccosh(x: Vec) -> Vec:
 
 def arctanh(x: Vec) -> Vec:
     size = magnitude(x)
-    return times_sign(x, log1p(size * 2 / (1 - size)) * 0.5)
+    odds = (size > 1).select(math.nan, size / (1 - size))
+    # size + size * odds is `odds` again, with the division's error in the smaller term only.
+    return times_sign(x, log1p(size.mul_add(odds, size) * 2) * 0.5)

@@ -141,11 +141,10 @@ def test_a_result_depends_on_neither_its_neighbours_nor_their_number(lanes, dtyp
 @pytest.mark.parametrize("lanes", [1, 5, pytest.param(64, marks=pytest.mark.slow)])
 def test_code_for_every_cpu_calls_no_library(family, lanes, dtype):
     cpu = cpus.named(cpus.FAMILIES[family].names[0])
-    out = Writer(cpu)
-    x, y = (Vec(out, name, np.dtype(dtype), lanes) for name in ("%x", "%y"))
     for name, function in FUNCTIONS.items():
-        out.emit(f"store volatile {function(x, y) if name in BINARY else function(x)}, ptr %to")
-    out.emit("ret void")
-    module = out.module(out.function(f"define void @all({x}, {y}, ptr %to)"))
-    assembly = toolchain.assembly(module, cpu.target)
-    assert not re.findall(r"^\s+(?:call|bl)\w?\s.*", assembly, re.MULTILINE)
+        out = Writer(cpu)
+        x, y = (Vec(out, register, np.dtype(dtype), lanes) for register in ("%x", "%y"))
+        out.emit(f"ret {function(x, y) if name in BINARY else function(x)}")
+        module = out.module(out.function(f"define {x.type} @{name}.vector({x}, {y})"))
+        assembly = toolchain.assembly(module, cpu.target)
+        assert not re.findall(r"^\s+(?:call|bl)\w?\s.*", assembly, re.MULTILINE), name
