@@ -85,7 +85,7 @@ def test_converts_a_saved_model_and_reports_as_json():
     assert summary == json.loads(run("inspect m.npum --json"))
     assert (summary["chip"], summary["batch_sizes"]) == ("Ascend910B1", [1, 4])
     assert summary["policy"]["precision_mode"] == "allow_fp32_to_fp16"
-    assert summary["policy"]["keep_dtype"] == ["OpType::Add"]
+    assert summary["policy"]["keep_dtype"] == ["OpType::ReduceSum"]
 
 
 def test_inspects_both_kinds_of_file():

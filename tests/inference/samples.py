@@ -64,7 +64,7 @@ def everything(image, ids):
     """Every attribute of the format, over rows that are independent."""
     with npujit.scope("stem"), mstx.annotate("features", domain="vision"):
         maps = nn.max_pool2d(nn.conv2d(image, wave(4, 1, 3, 3), padding=1, groups=2), 2)
-    with npujit.precision("force_fp16", keep_dtype=["OpType::Exp"]):
+    with npujit.precision("force_fp16", keep_dtype=["OpType::Gelu"]):
         hidden = nn.gelu(maps.reshape(len(maps), -1)[:, ::-3] @ wave(6, 5))
     rows = npujit.numpy.asarray(wave(9, 5, dtype=npujit.numpy.bfloat16))[ids].astype(np.float32)
     state, steps = lax.scan(
@@ -100,9 +100,9 @@ def rewritten(source, target, change, method=zipfile.ZIP_STORED):
 if __name__ == "__main__":
     policy = npujit.Policy(
         "allow_mix_precision",
-        keep_dtype=["OpType::Add"],
+        keep_dtype=["OpType::ReduceSum"],
         modify_mixlist={"black-list": {"to-add": ["Mul"]}},
-        op_precision_mode={"ByOpType": {"Gelu": "high_precision"}},
+        op_precision_mode={"ByOpType": {"Mul": "high_precision"}},
     )
     models = {
         "traced": npujit.export(everything, *everything_inputs(1), batch_sizes=[1, 2]),

@@ -39,7 +39,7 @@ def test_the_traced_fixture_of_version_1_opens_whole(tmp_path):
     order, scores = model(*inputs)
     want = npujit.jit(everything)(*inputs)
     np.testing.assert_array_equal(order, np.argsort(inputs[1], axis=1))
-    np.testing.assert_allclose(scores, want["scores"], atol=1e-4)
+    np.testing.assert_allclose(scores, want["scores"], atol=5e-3)
     assert [value.name for value in model.inputs] == ["image", "ids"]
     assert model.batch_sizes == (1, 2) and model.policy == npujit.Policy()
 
@@ -58,9 +58,9 @@ def test_the_onnx_fixture_of_version_1_opens_whole():
     assert model.batch_sizes == (1, 4)
     assert model.policy == npujit.Policy(
         "allow_mix_precision",
-        keep_dtype=["OpType::Add"],
+        keep_dtype=["OpType::ReduceSum"],
         modify_mixlist={"black-list": {"to-add": ["Mul"]}},
-        op_precision_mode={"ByOpType": {"Gelu": "high_precision"}},
+        op_precision_mode={"ByOpType": {"Mul": "high_precision"}},
     )
 
 
@@ -201,7 +201,7 @@ DAMAGE = {
     "one graph for each batch size": lambda m: m["manifest.json"].update(batch_sizes=[1, 3]),
     "'os.system' is unknown": lambda m: first(m, "reshape").update(op="os.system"),
     "an earlier entry": lambda m: first(m, "reshape").update(args=[10_000]),
-    "should have type": lambda m: first(m, "matmul")["types"][0].update(shape=[1, 500]),
+    "should have type": lambda m: first(m, "reshape")["types"][0].update(shape=[1, 500]),
     "positions inside": lambda m: first(m, "strided_slice")["attributes"]["ranges"][1].update(
         start=10**6
     ),

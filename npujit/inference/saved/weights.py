@@ -35,7 +35,7 @@ def read(shard: bytes) -> dict[str, NDArray]:
     import safetensors
 
     try:
-        entries = safetensors.deserialize(shard)
+        entries = safetensors.deserialize(shard)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise ModelError(f"its weights cannot be read ({error}).") from None
     del shard
