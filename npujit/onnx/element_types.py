@@ -37,3 +37,7 @@ def dtype(code: int) -> DType:
     if not is_supported(code):
         raise DTypeError(f"npujit cannot compute with the element type {name(code)}.")
     return onnx.helper.tensor_dtype_to_np_dtype(code)
+
+
+def code(dtype: DType) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(dtype)

@@ -35,7 +35,7 @@ def read(path: Path) -> onnx.ModelProto:
 
 def parse(content: bytes, label: str) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.HasField("graph") or not model.opset_import:  # opsets are written last

@@ -23,7 +23,7 @@ from npujit.onnx.ops import vendor_op_type
 from npujit.onnx.structure import Body, Expansion, Node
 from npujit.onnx.values import Leaf, Value, as_tensor, static, stored_part, type_of
 from npujit.runtime import dtypes
-from npujit.runtime.errors import ModelError, NpujitError, Source
+from npujit.runtime.errors import ModelError, NpujitError
 from npujit.tracing import promotion, surroundings
 from npujit.tracing.bind import Signature, as_part_of, bind_many, trace_function
 from npujit.tracing.trace import Tracer, active_trace
@@ -41,6 +41,7 @@ class Importer:
     def __init__(self) -> None:
         self._applied_nodes = 0
         self._folded_bytes = 0
+        self._blamed: NpujitError | None = None
 
     def run(self, body: Body, outer: _Scope, owner: Origin | None, *values: Value) -> list[Value]:
         """With an `owner`, the nodes are pieces of that op, not ops of their own."""
@@ -56,20 +57,26 @@ class Importer:
                 if len(results) < len(node.outputs) and any(node.outputs[len(results) :]):
                     raise ValueError(f"it has {len(results)} results for {len(node.outputs)} names")
             except NpujitError as error:
-                error.source = error.source or (None if owner else _place(node))
-                raise
+                raise self._blame(error, node, owner) from error.__cause__
             except _SYMPTOMS as error:
-                failure = ModelError(f"{node.op_type} does not fit its operands: {error}.")
-                failure.source = None if owner else _place(node)
-                raise failure from error
+                failure = ModelError(f"Its attributes and operands do not fit together: {error}.")
+                raise self._blame(failure, node, owner) from error
             scope.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
         return [scope[name] for name in body.outputs]
+
+    def _blame(self, error: NpujitError, node: Node, owner: Origin | None) -> NpujitError:
+        """Names the innermost node that is the model's own."""
+        if not owner and error is not self._blamed:
+            message, *rest = error.args
+            error.args = (f"In the node {node.name!r} ({node.op_type}): {message}", *rest)
+            error.source, self._blamed = node.source, error
+        return error
 
     def _apply(
         self, node: Node, scope: _Scope, origin: Origin, owner: Origin | None
     ) -> Sequence[Value]:
         rule, operands = node.rule, [scope[name] for name in node.inputs]
-        attributes = {**node.attributes, **rule.facts_about(node.name, node.outputs)}
+        attributes = {**node.attributes, **rule.facts_about(origin.name, node.outputs)}
         for name, value in node.attributes.items():
             if isinstance(value, Body):
                 attributes[name] = functools.partial(self.run, value, scope, owner)
@@ -144,8 +151,8 @@ def _trace(
         returned = node.rule.function(*map(operands.get, range(len(node.inputs))), **attributes)
         results = [x if name else None for x, name in zip(_as_sequence(returned), node.outputs)]  # noqa: B905
         for output, source in node.typed_like.items():
-            if output < len(results) and source in traced and results[output] is not None:
-                results[output] = promotion.cast(results[output], type_of(traced[source]).dtype)
+            if output < len(results) and results[output] is not None:
+                results[output] = _typed(results[output], traced.get(source), leaves)
         flattened, structure = tree.flatten(results)
         return flattened
 
@@ -155,6 +162,13 @@ def _trace(
 
 def _widened(x: Tracer) -> Any:
     return promotion.cast(x, dtypes.FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
+
+
+def _typed(result: Any, like: Leaf | None, operands: list[Leaf]) -> Any:
+    """Undoes widening and NumPy's promotion. Where `like` is left out, floats follow the first."""
+    if like is None and result.dtype == dtypes.FLOAT32:
+        like = next((x for x in operands if dtypes.is_float(type_of(x).dtype)), None)
+    return result if like is None else promotion.cast(result, type_of(like).dtype)
 
 
 def _is_indices(x: Value) -> bool:
@@ -174,9 +188,3 @@ def _origin(node: Node) -> Origin:
         surroundings.precision_blocks.get(),
         surroundings.ranges.get(),
     )
-
-
-def _place(node: Node) -> Source:
-    source = node.source or Source("", 0, "", "")
-    within = f" in {source.module}" if source.module else ""
-    return source._replace(module=f"node {node.name!r} ({node.op_type}){within}")

@@ -74,6 +74,8 @@ class _Parser:
             )
 
     def graph(self, graph: onnx.GraphProto, context: _Context) -> Body:
+        _require_text(*(value.name for value in (*graph.input, *graph.output)))
+        _require_text(*(tensor.name for tensor in graph.initializer))
         constants = {t.name: self._tensor(t, t.name) for t in graph.initializer}
         constants |= {s.values.name: files.densified(s) for s in graph.sparse_initializer}
         inputs = tuple(value.name for value in graph.input if value.name not in constants)
@@ -84,6 +86,7 @@ class _Parser:
     def _function(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, context: _Context
     ) -> Body:
+        _require_text(*function.input, *function.output)
         arguments = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
         opsets = {**context.opsets, **opsets_of(function)}
         constants: dict[str, Any] = {}
@@ -91,7 +94,7 @@ class _Parser:
         nodes = self._nodes(function.node, constants, inside)
         outputs = (name and own for name, own in zip(call.output, function.output, strict=False))
         body = Body(tuple(function.input), tuple(outputs), nodes, constants)
-        if body.captures:
+        if body.captures and not self._unsupported:
             raise ValueError(f"nothing in {function.name} defines {_some(sorted(body.captures))}")
         return body
 
@@ -104,6 +107,8 @@ class _Parser:
         limits.NESTING.check(context.depth)
         nodes = []
         for proto in protos:
+            _require_text(proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
+            _require_text(*(attribute.name for attribute in proto.attribute))
             proto = self._bound(proto, context)
             try:
                 if proto.op_type == "Constant" and not _domain(proto.domain):
@@ -155,7 +160,8 @@ class _Parser:
             if given.get(name):
                 self.check_type(given[name], proto.name)
         if operator.defined_by:
-            expand = functools.partial(_expand, _copy(proto, operator), operator.defined_by, opset)
+            call = _copy(proto, operator)
+            expand = functools.partial(_expand, call, operator.defined_by, context.opsets)
             return make({"body": Expansion(expand)}, operator.rule, operator.typed_like)
         defaults = {n: self._attribute(a, n, context) for n, a in operator.defaults.items()}
         return make(defaults | given, operator.rule, operator.typed_like)
@@ -203,17 +209,20 @@ def _copy(proto: onnx.NodeProto, operator: schemas.Operator) -> onnx.NodeProto:
 
 
 def _expand(
-    call: onnx.NodeProto, schema: onnx.defs.OpSchema, opset: int, types: Sequence[TensorType | None]
+    call: onnx.NodeProto,
+    schema: onnx.defs.OpSchema,
+    opsets: Mapping[str, int],
+    types: Sequence[TensorType | None],
 ) -> Body:
     protos = [
-        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(t.dtype), t.shape)
+        helper.make_tensor_type_proto(element_types.code(t.dtype), t.shape)
         if t
         else onnx.TypeProto()
         for t in types
     ]
     parser = _Parser([], {})
-    function = schemas.function_body(schema, opset, call, protos)
-    body = parser._function(function, call, _Context({schema.domain: opset}))
+    function = schemas.function_body(schema, opsets[schema.domain], call, protos)
+    body = parser._function(function, call, _Context(opsets))
     parser.report_unsupported()
     return body
 
@@ -255,6 +264,7 @@ def _declared(type: onnx.TypeProto) -> Declared:
     while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
         type, is_container = getattr(type, kind).elem_type, True
     tensor = type.tensor_type
+    _require_text(*(axis.dim_param for axis in tensor.shape.dim))
     shape = tuple(
         axis.dim_value
         if axis.HasField("dim_value") and axis.dim_value >= 0
@@ -262,6 +272,15 @@ def _declared(type: onnx.TypeProto) -> Declared:
         for axis in tensor.shape.dim
     )
     return Declared(is_container, tensor.elem_type, shape if tensor.HasField("shape") else None)
+
+
+def _require_text(*names: str | bytes) -> None:
+    """Protobuf hands out bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(
+                f"The model is damaged: {name!r} is no text. Fetch or export it again."
+            )
 
 
 def _domain(name: str) -> str:

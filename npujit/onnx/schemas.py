@@ -89,4 +89,5 @@ def function_body(
         content = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))  # type: ignore[attr-defined]
     if not content:
         raise ValueError(f"ONNX defines no {schema.name} for these attributes and operands")
-    return onnx.FunctionProto.FromString(content)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(content)
+    return function

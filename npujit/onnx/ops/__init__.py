@@ -10,10 +10,15 @@ from npujit.onnx.ops import (
     pooling,
     products,
     quantisation,
+    random,
+    recurrent,
     reductions,
     resize,
+    sampling,
+    selection,
     sequences,
     shapes,
+    signal,
 )
 from npujit.onnx.ops.functions import CALL, expansion_rule
 from npujit.onnx.ops.registry import rule_for

@@ -17,14 +17,7 @@ from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.promotion import choice, normalise_axis
 from npujit.tracing.tensor import Tensor
 
-_UPDATES = {
-    "none": "set",
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "max": "max",
-    "min": "min",
-}
+_UPDATES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
 
 
 @exact_op("Gather", sees_indices=True)
@@ -58,7 +51,12 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 def _updated(x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
-    choice("Scatter", "reduction", reduction, [*_UPDATES])
+    choice("Scatter", "reduction", reduction, [*_UPDATES, "mean"])
+    if reduction == "mean":  # the old value counts once
+        wide = x.astype(dtypes.FLOAT64 if dtypes.is_float(x.dtype) else INT64)
+        totals = _updated(wide, index, updates, "add")
+        counts = _updated(xp.ones_like(wide), index, xp.ones_like(updates), "add")
+        return totals / counts if dtypes.is_float(x.dtype) else totals // counts
     result: Tensor = getattr(x.at[index], _UPDATES[reduction])(updates)
     return result
 
@@ -103,16 +101,6 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
     time, length = grid[time_axis], along(lengths, batch_axis, 2)
     grid[time_axis] = xp.where(time < length, length - 1 - time, time)
     return x[*grid]
-
-
-@exact_op("Compress", static=["condition"])
-def compress(x: Tensor, condition: NDArray, *, axis: int | None = None) -> Tensor:
-    return xp.compress(condition, x, axis)
-
-
-@op("NonZero", static=["x"])
-def non_zero(x: NDArray) -> NDArray:
-    return np.argwhere(x).T.astype(INT64)
 
 
 @op("TopK", static=["k"])

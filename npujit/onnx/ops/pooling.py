@@ -8,7 +8,6 @@ from typing import Any
 from npujit import numpy as xp
 from npujit.lowering.ops.geometry import Geometry
 from npujit.nn import pooling, sliding
-from npujit.numpy.shapes import along
 from npujit.numpy.taking import open_grid
 from npujit.onnx.ops import windows
 from npujit.onnx.ops.registry import exact_op, ints, op
@@ -103,13 +102,7 @@ def max_unpool(
 def col2im(x: Tensor, image_shape: NDArray, block_shape: NDArray, **window: Any) -> Tensor:
     size, taps = tuple(ints(image_shape)), tuple(ints(block_shape))
     geometry = sliding.geometry("Col2Im", size, taps, **windows.placement(size, taps, **window))
-    rank = len(geometry)
     blocks = x.reshape(x.shape[0], x.shape[1] // math.prod(taps), *taps, *geometry.outputs)
-    places = [
-        along(xp.arange(axis.taps) * axis.dilation, number, 2 * rank)
-        + along(xp.arange(axis.outputs) * axis.stride, rank + number, 2 * rank)
-        for number, axis in enumerate(geometry)
-    ]
     canvas = xp.zeros((*blocks.shape[:2], *(axis.padded for axis in geometry)), x.dtype)
-    padded: Tensor = canvas.at[:, :, *places].add(blocks)
+    padded: Tensor = canvas.at[:, :, *windows.places(geometry)].add(blocks)
     return padded[:, :, *(slice(axis.before, axis.before + axis.size) for axis in geometry)]

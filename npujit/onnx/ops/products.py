@@ -25,9 +25,9 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Tensor:
-    if (a.ndim, b.ndim) != (2, 2):
-        raise ShapeError(f"Gemm needs two matrices, and got shapes {a.shape} and {b.shape}.")
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    if b.ndim != 2:
+        raise ShapeError(f"Gemm needs a matrix for its second operand, and got shape {b.shape}.")
+    y = (xp.matrix_transpose(a) if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = y if alpha == 1 else y * alpha
     if c is None or beta == 0:
         return y

@@ -33,7 +33,7 @@ def _half_pixel(x: NDArray, axis: _Axis) -> Any:
 
 def _cropped(x: NDArray, axis: _Axis) -> Any:
     extent = (axis.end - axis.start) * (axis.old - 1)
-    offsets = x * extent / (axis.exact - 1) if axis.exact > 1 else x + extent / 2
+    offsets = x * extent / (axis.new - 1) if axis.new > 1 else x + extent / 2
     return axis.start * (axis.old - 1) + offsets
 
 
@@ -42,7 +42,7 @@ _COORDINATES: dict[str, Callable[[NDArray, _Axis], Any]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": lambda x, a: a.old / 2 * (1 - a.new / a.exact) + _half_pixel(x, a),
     "pytorch_half_pixel": lambda x, a: _half_pixel(x, a) if a.new > 1 else 0 * x,
-    "align_corners": lambda x, a: x * (a.old - 1) / (a.exact - 1) if a.exact > 1 else 0 * x,
+    "align_corners": lambda x, a: x * (a.old - 1) / (a.new - 1) if a.new > 1 else 0 * x,
     "asymmetric": lambda x, a: x / a.scale,
     "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
     "tf_crop_and_resize": _cropped,

@@ -49,7 +49,7 @@ def arange(start: NDArray, limit: NDArray, delta: NDArray, *, stash_type: int = 
         return xp.arange(first, last, step, dtype=start.dtype)
     wide = element_types.dtype(stash_type) if dtypes.is_narrow_float(start.dtype) else start.dtype
     count = max(math.ceil((last - first) / step), 0)
-    return (xp.arange(count, dtype=wide) * step + first).astype(start.dtype)
+    return xp.astype(xp.arange(count, dtype=wide) * step + first, start.dtype)
 
 
 @exact_op("EyeLike", type_only=["x"])
@@ -136,17 +136,20 @@ def strided_slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: An
 
 @exact_op("Pad", static=["pads", "axes"])
 def pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Tensor:
-    """Negative pads crop, before the others are added."""
+    """Negative pads crop. The modes that copy elements see only what is left."""
     choice("Pad", "mode", mode, ["constant", "reflect", "edge", "wrap"])
-    axes = normalise_axes("Pad", None if axes is None else ints(axes), x.ndim)
-    widths = [(0, 0)] * x.ndim
-    for axis, before, after in zip(axes, *np.reshape(ints(pads), (2, -1)).tolist(), strict=True):
-        x = sliced(x, axis, max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
-        widths[axis] = max(before, 0), max(after, 0)
+    numbers = normalise_axes("Pad", None if axes is None else ints(axes), x.ndim)
+    widths = np.zeros((x.ndim, 2), INT64)
+    widths[[*numbers]] = np.reshape(pads, (2, -1)).T
+    added, cuts = np.maximum(widths, 0).tolist(), np.maximum(-widths, 0).tolist()
+
+    def cropped(x: Tensor) -> Tensor:
+        return x[*(slice(before, -after or None) for before, after in cuts)]
+
     if mode == "constant":
-        return xp.pad(x, widths, constant_values=value if value is None or xp.size(value) else None)
-    limits.STATIC_ELEMENTS.check(max(map(max, widths), default=0))
-    return xp.pad(x, widths, mode)
+        return cropped(xp.pad(x, added, constant_values=value))
+    limits.STATIC_ELEMENTS.check(widths.max(initial=0))
+    return xp.pad(cropped(x), added, mode)
 
 
 @exact_op("Trilu")

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from npujit.lowering.ops.geometry import Padding
+from npujit.lowering.ops.geometry import Geometry, Padding
 from npujit.nn import sliding
+from npujit.numpy.taking import open_grid
 from npujit.runtime.dtypes import Shape
 from npujit.tracing.promotion import choice
+from npujit.tracing.tensor import Tensor
 
 
 def halves(total: int, auto_pad: str) -> tuple[int, int]:
@@ -18,7 +20,12 @@ def halves(total: int, auto_pad: str) -> tuple[int, int]:
 
 
 def is_same(auto_pad: str) -> bool:
-    choice("A window", "auto_pad", auto_pad, ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
+    choice(
+        "A window",
+        "auto_pad",
+        auto_pad or "NOTSET",
+        ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"],
+    )
     return auto_pad.startswith("SAME")
 
 
@@ -39,7 +46,16 @@ def placement(
     """The `stride`, `padding` and `dilation` that the functions of `npujit.nn` take."""
     stride, dilation = strides or 1, dilations or 1
     padding = pairs(pads if auto_pad != "VALID" else None, len(size))
-    if is_same(auto_pad := auto_pad or "NOTSET"):
+    if is_same(auto_pad):
         same = sliding.geometry("A window", size, tuple(taps), stride, "same", dilation)
         padding = tuple(halves(sum(pair), auto_pad) for pair in same.padding)
     return {"stride": stride, "padding": padding, "dilation": dilation}
+
+
+def places(geometry: Geometry) -> list[Tensor]:
+    """For each axis, where in the padded input a tap lies. They broadcast to (*taps, *outputs)."""
+    grid = open_grid((*geometry.taps, *geometry.outputs))
+    return [
+        grid[number] * axis.dilation + grid[len(geometry) + number] * axis.stride
+        for number, axis in enumerate(geometry)
+    ]

@@ -1,0 +1,98 @@
+"""Real ONNX models for the slow tests and the benchmarks.
+
+    python -m tools.onnx_models [NAME ...]
+
+prints where each is. Those that Hugging Face does not have as ONNX are exported once, with a
+dynamic batch and length, into the user's cache folder. That needs the `reference` extra.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+
+
+class Export(NamedTuple):
+    repository: str
+    model_class: str  # of transformers
+    legacy_opset: int | None = None  # for PyTorch's TorchScript exporter, which spells more out
+
+
+DOWNLOADS = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+}
+EXPORTS = {
+    "resnet-50": Export("microsoft/resnet-50", "ResNetForImageClassification"),
+    "distilgpt2": Export("distilbert/distilgpt2", "GPT2LMHeadModel"),
+    "distilgpt2-legacy": Export("distilbert/distilgpt2", "GPT2LMHeadModel", legacy_opset=14),
+    "t5-small": Export("google-t5/t5-small", "T5EncoderModel"),
+}
+
+
+def model_path(name: str) -> Path:
+    if name in DOWNLOADS:
+        import huggingface_hub
+
+        return Path(huggingface_hub.hf_hub_download(*DOWNLOADS[name]))
+    folder = platformdirs.user_cache_path("npujit-exports", ensure_exists=True) / name
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            (draft := Path(scratch, name)).mkdir()
+            _export(EXPORTS[name], draft / "model.onnx")
+            with contextlib.suppress(OSError):  # another process was quicker
+                draft.rename(folder)
+    return folder / "model.onnx"
+
+
+def _export(export: Export, path: Path) -> None:
+    import torch
+    import transformers
+
+    model = getattr(transformers, export.model_class).from_pretrained(
+        export.repository, dtype=torch.float32
+    )
+    model.config.use_cache = False
+    for part in model.children():  # T5's encoder keeps a configuration of its own
+        getattr(part, "config", model.config).use_cache = False
+    if model.main_input_name == "pixel_values":
+        examples, axes = {"pixel_values": torch.zeros(2, 3, 224, 224)}, {0: "batch"}
+    else:
+        ids = torch.arange(18).reshape(2, 9)
+        examples = {"input_ids": ids, "attention_mask": (ids < 15).long()}
+        axes = {0: "batch", 1: "length"}
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: Any) -> Any:
+            return self.model(**dict(zip(examples, inputs, strict=True)))[0]
+
+    options: dict[str, Any] = (
+        {"dynamo": False, "dynamic_axes": dict.fromkeys(examples, axes)}
+        if export.legacy_opset
+        else {"dynamic_shapes": ((axes,) * len(examples),)}
+    )
+    with torch.no_grad():
+        torch.onnx.export(
+            FirstOutput().eval(),
+            tuple(examples.values()),
+            path,
+            input_names=[*examples],
+            output_names=["output"],
+            opset_version=export.legacy_opset,
+            verbose=False,
+            **options,
+        )
+
+
+if __name__ == "__main__":
+    for requested in sys.argv[1:] or [*DOWNLOADS, *EXPORTS]:
+        print(model_path(requested))
