@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import transposing
-from npujit.lowering.kernels.formula import Gemm, walk
+from npujit.lowering.kernels.formula import Gemm, Read, walk
 from npujit.lowering.kernels.gemm_schedule import GemmSchedule, Packing
 from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops import ir
@@ -164,6 +164,8 @@ class _Writer:
             return code.load(self.panels, self._panel_index(depths, depth, columns))
 
         def accumulate(first: Index, count: int, sums: Values) -> Values:
+            if schedule.prefetches_right and count > 1:  # the strips take turns at each depth
+                self._prefetch_next_block(scope, first + row // schedule.tile_rows % count, column)
             for depth in (first + step for step in range(count)):
                 rights, before = [right(depth, columns) for columns in vectors], iter(sums)
                 lefts = (left(row, depth) for row in rows)
@@ -183,6 +185,17 @@ class _Writer:
 
         code.when(depths.number, "equal", 0, lambda: store(adds=False))
         code.when(depths.number, "greater", 0, lambda: store(adds=True))
+
+    def _prefetch_next_block(self, scope: Scope, depth: Index, column: Index) -> None:
+        """Asks for the same place in the block of panels that this thread likely gets next."""
+        gemm, width = self.gemm, self.schedule.panel_columns
+        (read,) = (
+            expr
+            for expr in walk([gemm.right], lambda e: not isinstance(e, Read))
+            if isinstance(expr, Read)
+        )
+        here = scope.bind({gemm.depth: depth, gemm.column: column}).index(read.index)
+        self.code.prefetch(read.slot, here + self.columns.size * gemm.depth.extent, width)
 
     def _over_depth(
         self, depths: Block, accumulate: Callable[[Index, int, Values], Values], sums: Values

@@ -20,6 +20,7 @@ _WIDEST_BLOCK = 512
 _STRIPS_PACKED_ACROSS = 8  # a transposed left operand is then read in whole cache lines
 _CHUNK_PRODUCTS = 2**19  # multiply-adds: the least that is worth handing to another thread
 _CHUNKS_WANTED = 16
+_MOST_ROWS_PREFETCHING = 400  # with more, the wait for each block of weights is soon repaid
 _FEWEST_TURNED = 2**11  # elements; below this, the longer code is not worth its compile time
 
 
@@ -45,6 +46,7 @@ class GemmSchedule:
     block_columns: int  # NC
     block_depth: int  # KC
     depth_run: int  # the left operand lies evenly spaced over runs of this many depths
+    prefetches_right: bool
     unroll: int = 4
 
 
@@ -81,10 +83,11 @@ def choose(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> GemmSchedule:
         else:
             break
     block_batches = max(1, min(batches, _CHUNK_PRODUCTS // products))
+    is_weight = right is Packing.NONE and is_panels and batches * depth * columns > room // 4
+    prefetches = is_weight and tile_rows < rows <= _MOST_ROWS_PREFETCHING
     tile = tile_rows, panel, tile_panels, group_rows
-    return GemmSchedule(
-        left, right, *tile, block_batches, block_rows, block_columns, block_depth, run
-    )
+    block = block_batches, block_rows, block_columns, block_depth
+    return GemmSchedule(left, right, *tile, *block, run, prefetches)
 
 
 def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:

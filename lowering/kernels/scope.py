@@ -17,7 +17,6 @@ from npujit.lowering.loops.code import Block, Code, Values, bits_of
 from npujit.lowering.loops.index import ZERO, Atom, Index, Var, flatten, lane
 from npujit.lowering.loops.ir import Value
 from npujit.lowering.ops.reductions import identity
-from npujit.runtime.memory import ALIGNMENT
 
 
 class Span(NamedTuple):
@@ -195,8 +194,7 @@ class Scope:
     def _prefetch(self, places: Iterable[tuple[int, Index]], lanes: int) -> None:
         for slot, index in places:
             first = self.index(index).substitute(lambda a: ZERO if a == lane(lanes) else a.index)
-            for offset in range(0, lanes, ALIGNMENT // self.code.pointers[slot].dtype.itemsize):
-                self.code.prefetch(slot, first + offset)
+            self.code.prefetch(slot, first, lanes)
 
     def _room_to_keep(self, reduction: Reduce) -> dict[Expr, Read]:
         extents = [variable.extent for variable in reduction.swept]

@@ -101,8 +101,11 @@ class Code:
         value = self.splat(value, _lanes(index))
         self._statements.append(ir.Store(self.pointers[slot], index, value))
 
-    def prefetch(self, slot: int, index: Index) -> None:
-        self._statements.append(ir.Prefetch(self.pointers[slot], index))
+    def prefetch(self, slot: int, index: Index, count: int) -> None:
+        """Asks for the cache lines of `count` elements."""
+        pointer = self.pointers[slot]
+        for offset in range(0, count, ALIGNMENT // pointer.dtype.itemsize):
+            self._statements.append(ir.Prefetch(pointer, index + offset))
 
     def call(self, function: ir.Function, arguments: Sequence[tuple[int, Index]]) -> None:
         assert all(p.scratch.stop <= self.free_scratch_bytes for p in function.pointers)
