@@ -66,6 +66,9 @@ def softmax(x: Any, axis: Any = -1) -> Tensor:
 def log_softmax(x: Any, axis: Any = -1) -> Tensor:
     def body(x: Tensor) -> Tensor:
         shifted = _below_peak(x, axis)
-        return shifted - xp.log(xp.sum(xp.exp(shifted), axis, keepdims=True))
+        # The peaks' own terms are kept apart, so that log1p sees what is too small to add to 1.
+        is_peak = (shifted == 0).astype(x.dtype)
+        rest = xp.sum(xp.exp(shifted) - is_peak, axis, keepdims=True)
+        return shifted - xp.log1p(rest + (xp.sum(is_peak, axis, keepdims=True) - 1))
 
     return _activation("LogSoftmaxV2", body, as_float(x))

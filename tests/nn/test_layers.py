@@ -91,3 +91,8 @@ def test_attention(rng, masking, causal):
     result = npujit.jit(nn.attention, static_argnames="causal")(q, k, v, mask, causal=causal)
     assert result.dtype == np.float32
     np.testing.assert_allclose(result, want, atol=2e-6)
+
+
+def test_log_softmax_keeps_a_loss_that_is_nearly_zero():
+    result = npujit.jit(nn.log_softmax)(np.array([30, 0], np.float32))
+    np.testing.assert_allclose(result, [-math.exp(-30), -30], rtol=1e-6)
