@@ -39,7 +39,7 @@ from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 from npujit.runtime.native import toolchain
 
-_BRIEF_OPERATIONS = 2**16  # a program this small is over within microseconds
+_BRIEF_OPERATIONS = 2**16  # work this small is over within microseconds
 _TIMING_SECONDS = 0.02
 
 
@@ -72,7 +72,10 @@ def _module(work: Work, cpu: Cpu, is_checked: bool) -> _Module:
     function = templates.build(work, cpu)
     text = kernel.to_llvm(function, cpu, is_checked=is_checked)
     symbol = f"{templates.name(work)}_{xxhash.xxh3_128_hexdigest(text.encode())}"
-    callee = entry.Callee(symbol, function.chunk.extent, is_checked)
+    is_brief = function.chunk.extent == 1 and templates.operations(work) < _BRIEF_OPERATIONS
+    callee = entry.Callee(
+        symbol, function.chunk.extent, is_checked, is_brief and "@npujit_fail" not in text
+    )
     return _Module(callee, text.replace(kernel.NAME, f"@{symbol}"))
 
 

@@ -85,6 +85,13 @@ class Node:
     def dtype(self) -> DType:
         return self.types[0].dtype
 
+    @property
+    def computes(self) -> bool:
+        """Whether it does arithmetic, as against moving or reinterpreting elements."""
+        if self.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION):
+            return self.op.name not in ("bitcast", "materialise", "stop_gradient")
+        return bool(self.attrs.get("combine", "set") != "set")
+
     def bodies(self) -> Iterator[Graph]:
         for value in self.attrs.values():
             yield from (g for g in (value if type(value) is tuple else [value]) if type(g) is Graph)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
@@ -12,11 +12,14 @@ from npujit.lowering.program.steps import Argument, Block, Launch, Loop, Program
 from npujit.runtime.executable import ENTRY
 from npujit.runtime.native import abi
 
+_STEPS_PER_POLL = 64
+
 
 class Callee(NamedTuple):
     symbol: str
     chunks: int
     is_checked: bool
+    is_brief: bool  # one short chunk that cannot fail
 
 
 def to_llvm(
@@ -50,12 +53,19 @@ class _Emitter:
         self._positions = {buffer: position for position, buffer in enumerate(table)}
         self._offsets, self._callees, self._numbers = memory.offsets, callees, step_numbers
         self.out = out
+        self._prologue = out.placeholder()
+        out.emit(abi.Context.field_pointers("context"))
+        self._scratch = out.let("load ptr, ptr %context.scratch")
+        self._is_profiled = out.let(f"icmp ne ptr {out.let('load ptr, ptr %context.stamps')}, null")
 
     def block(self, block: Block, *, is_top_level: bool = False) -> None:
         """A timeout is charged to top-level steps, so only they restart the clock."""
         for step in block.steps:
             if isinstance(step, Launch):
-                self._launch(step, is_top_level)
+                if self._callees[step].is_brief and not is_top_level:
+                    self._call_directly(step)
+                else:
+                    self._launch(step, is_top_level)
                 continue
             self._poll(step, is_top_level)
             if isinstance(step, Loop):
@@ -86,7 +96,7 @@ class _Emitter:
         self._call("npujit_poll", f"i64 {self._numbers[step]}, i64 {starts_op:d}")
 
     def _launch(self, launch: Launch, starts_op: bool) -> None:
-        (symbol, chunks, is_checked), number = self._callees[launch], self._numbers[launch]
+        (symbol, chunks, is_checked, _), number = self._callees[launch], self._numbers[launch]
         arguments = [
             Argument(buffer, place)
             for buffer, offset in launch.arguments
@@ -98,6 +108,34 @@ class _Emitter:
         self.out.definitions[table] = f"{table} = private constant [{len(words)} x i64] [{listed}]"
         self.out.definitions[symbol] = f"declare void @{symbol}(ptr, i64, ptr, ptr)"
         self._call("npujit_launch", f"ptr @{symbol}, ptr {table}, ptr %buffers, ptr %arena")
+
+    def _call_directly(self, launch: Launch) -> None:
+        """In a loop, a launch's clock reading and look-ups take longer than a brief kernel."""
+        out, here = self.out, self.out.lines
+        out.lines = self._prologue
+        table = out.let(f"alloca ptr, i64 {len(launch.arguments)}")
+        for position, argument in enumerate(launch.arguments):
+            slot = out.let(f"getelementptr ptr, ptr {table}, i64 {position}")
+            out.emit(f"store ptr {self._address(argument)}, ptr {slot}")
+        out.lines = here
+        symbol = self._callees[launch].symbol
+        self._choose(
+            self._is_profiled,
+            lambda: self._launch(launch, starts_op=False),
+            lambda: out.emit(
+                f"call void @{symbol}(ptr {table}, i64 0, ptr {self._scratch}, ptr %context)"
+            ),
+        )
+
+    def _choose(self, condition: str, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        out = self.out
+        first, second, after = (out.fresh(stem) for stem in ("yes", "no", "after"))
+        out.emit(f"br i1 {condition}, label %{first}, label %{second}")
+        for label, write in [(first, yes), (second, no)]:
+            out.start(label)
+            write()
+            out.emit(f"br label %{after}")
+        out.start(after)
 
     def _loop(self, loop: Loop) -> None:
         out = self.out
@@ -115,8 +153,8 @@ class _Emitter:
         out.emit(f"br i1 {goes_on}, label %{body}, label %{after}")
         out.start(body)
         self.block(loop.body)
-        if not any(isinstance(step, Launch) for step in loop.body.steps):  # a launch polls
-            self._poll(loop)
+        is_due = out.let(f"icmp eq i64 {out.let(f'urem i64 {number}, {_STEPS_PER_POLL}')}, 0")
+        self._choose(is_due, lambda: self._poll(loop), lambda: None)
         out.emit(f"store i64 {out.let(f'add i64 {number}, 1')}, ptr {counter}")
         out.emit(f"br label %{test}")
         out.start(after)

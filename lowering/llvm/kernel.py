@@ -150,7 +150,7 @@ class _Emitter:
 
     def _for(self, loop: ir.For) -> None:
         out, start, stop = self.out, self._index(loop.start), self._index(loop.stop)
-        initial = [start, *(self._values[carry.initial.name] for carry in loop.carries)]
+        initial = [start, *(_padded(self._values[carry.initial.name]) for carry in loop.carries)]
         may_be_empty = (loop.stop - loop.start).low <= 0
         before, skipped_from, after = out.placeholder(), out.block, out.fresh("after")
         if may_be_empty:
@@ -160,12 +160,12 @@ class _Emitter:
 
         def step(state: list[Vec]) -> tuple[list[Vec], Vec]:
             with self._inside(before):
-                names = [loop.variable.name, *(carry.current.name for carry in loop.carries)]
-                for name, value in zip(names, state, strict=True):
-                    self._define(name, value)
+                self._define(loop.variable.name, state[0])
+                for carry, value in zip(loop.carries, state[1:], strict=True):
+                    self._define(carry.current.name, _resized(value, carry.current.lanes))
                 self.statements(loop.body)
             following = state[0].like(f"add nuw nsw {state[0]}, 1")
-            carried = [self._values[carry.next.name] for carry in loop.carries]
+            carried = [_padded(self._values[carry.next.name]) for carry in loop.carries]
             return [following, *carried], following.differs(stop)
 
         final = out.do_while_any(initial, step)[1:]
@@ -175,7 +175,7 @@ class _Emitter:
             out.start(after)
             final = out.phis(incoming)
         for carry, value in zip(loop.carries, final, strict=True):
-            self._define(carry.final.name, value)
+            self._define(carry.final.name, _resized(value, carry.final.lanes))
 
     def _depth(self, atom: Atom) -> int:
         return max(self._depths[variable.name] for variable in atom.variables)
@@ -311,6 +311,21 @@ class _Emitter:
         self.out.definitions["runtime"] = abi.FUNCTIONS
         details = f"i64 {status.value}, i64 {site}, {position}, {extent}"
         self.out.emit(f"call void @npujit_fail(ptr %context, {details})")
+
+
+def _padded(value: Vec) -> Vec:
+    """Between blocks, LLVM would hold a vector such as <24 x float> as that many scalars."""
+    return _resized(value, 1 << (value.lanes - 1).bit_length())
+
+
+def _resized(value: Vec, lanes: int) -> Vec:
+    if lanes == value.lanes:
+        return value
+    numbers = (f"i32 {number if number < value.lanes else 'poison'}" for number in range(lanes))
+    instruction = (
+        f"shufflevector {value}, {value.type} poison, <{lanes} x i32> <{', '.join(numbers)}>"
+    )
+    return value.writer.vec(instruction, value.dtype, lanes)
 
 
 def _in_memory(dtype: DType) -> DType:

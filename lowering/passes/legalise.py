@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.graph.nodes import Graph, Node
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32
-
-_COMPUTING_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
-_MOVE_BITS = (ops.cast, ops.bitcast, ops.stop_gradient, ops.materialise)
 
 
 def legalise(graph: Graph) -> Graph:
@@ -19,12 +16,8 @@ def legalise(graph: Graph) -> Graph:
 def _legalise(node: Node, build: Builder) -> Node | None:
     if node.op is ops.argsort:
         return build(ops.argsort, _sort_keys(node.args[0], build))
-    computes = node.op.kind in _COMPUTING_KINDS or node.attrs.get("combine", "set") != "set"
-    if (
-        computes
-        and node.op not in _MOVE_BITS
-        and any(dtypes.is_narrow_float(a.dtype) for a in node.args)
-    ):
+    is_narrow = any(dtypes.is_narrow_float(arg.dtype) for arg in node.args)
+    if is_narrow and node.computes and node.op is not ops.cast:
         return build.cast(build.like(node, [_widened(arg, build) for arg in node.args]), node.dtype)
     return None
 

@@ -10,7 +10,7 @@ import bisect
 import collections
 import math
 
-from npujit.lowering.kernels.formula import Nest, Read, Reduce, Write, walk
+from npujit.lowering.kernels.formula import Gemm, Nest, Read, Reduce, Write, walk
 from npujit.lowering.loops.index import flatten
 from npujit.lowering.program.steps import Block, Buffer, Launch, Step, buffers_touched
 
@@ -56,10 +56,17 @@ def _as_copy(step: Step) -> tuple[Buffer, Buffer] | None:
 
 def _can_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
     """Whether a step that writes `new` reads each element of `old` only where it writes."""
-    if not isinstance(step, Launch) or not isinstance(step.work, Nest) or step.work.serial:
+    if not isinstance(step, Launch) or not isinstance(step.work, Nest | Gemm):
         return False
-    nest, storage = step.work, [argument.buffer.storage() for argument in step.arguments]
-    if any(storage[write.slot] is old for write in nest.writes):
+    work, storage = step.work, [argument.buffer.storage() for argument in step.arguments]
+    nest, factors = (
+        (work, []) if isinstance(work, Nest) else (work.epilogue, [work.left, work.right])
+    )
+    elsewhere: list[Read | Write] = [
+        *nest.writes,
+        *(expr for expr in walk(factors) if isinstance(expr, Read)),
+    ]
+    if nest.serial or any(storage[access.slot] is old for access in elsewhere):
         return False
     reads = [e for e in walk(nest.expressions) if isinstance(e, Read) and storage[e.slot] is old]
     accesses: list[Read | Write] = [*reads, *(w for w in nest.writes if storage[w.slot] is new)]

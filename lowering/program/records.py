@@ -82,6 +82,7 @@ def _kernel_record(kernel: Kernel, launches: Sequence[Launch]) -> KernelRecord:
             (written if slot in targets else read)[buffer] = buffer.type
     origin = _main_node(kernel).origin
     origins = [node.origin for node in kernel.nodes]
+    notes = [node.origin.note for node in kernel.nodes if node.computes]
     return KernelRecord(
         name=origin.name if kernel.nodes else f"{origin.name}/Copy",
         template=templates.name(
@@ -95,5 +96,5 @@ def _kernel_record(kernel: Kernel, launches: Sequence[Launch]) -> KernelRecord:
         ranges=tuple({open_range: None for each in origins for open_range in each.ranges}),
         core=origin.precision.core if origin.precision else "AI_VECTOR_CORE",
         operand_format=origin.precision.operand_format if origin.precision else "",
-        note=" ".join({each.note: None for each in origins if each.note}),
+        note=" ".join(dict.fromkeys(filter(None, notes))),
     )
