@@ -83,7 +83,7 @@ class Memory:
         self._peak = max(self._peak, self._in_use)
 
     def refund(self, lease: _Lease) -> None:
-        self._in_use -= lease.size
+        self._in_use, lease.size = self._in_use - lease.size, 0
         if self._leases.get(lease.key) is lease:  # a newer array may have the same id by now
             del self._leases[lease.key]
 
@@ -116,6 +116,8 @@ def _size_class(size: int) -> int:
 
 
 class _Pool:
+    """Ctrl-C can strike after any call, so each step leaves the accounts in order."""
+
     def __init__(self) -> None:
         self.lock = locks.held_across_fork()
         self._idle: dict[int, list[memoryview]] = {}  # the least recently returned size first
@@ -128,25 +130,27 @@ class _Pool:
 
     def reclaim(self) -> None:
         while self.returned:
-            lease = self.returned.popleft()
+            lease = self.returned[0]
             lease.owner.refund(lease)
+            self.returned.popleft()
             if lease.block is not None:
                 size = len(lease.block)
-                self._idle[size] = blocks = self._idle.pop(size, [])
+                blocks = self._idle.pop(size, [])
                 blocks.append(lease.block)
+                self._idle[size] = blocks
                 self._idle_bytes += size
                 self.trim(_IDLE_LIMIT_BYTES)
 
     def trim(self, idle_bytes: int) -> None:
-        while self._idle_bytes > idle_bytes:
+        while self._idle and self._idle_bytes > idle_bytes:
             self._take_idle(next(iter(self._idle)))
 
     def _take_idle(self, size: int) -> memoryview:
-        block = self._idle[size].pop()
-        if not self._idle[size]:
+        blocks = self._idle[size]
+        if len(blocks) == 1:
             del self._idle[size]
         self._idle_bytes -= size
-        return block
+        return blocks.pop()
 
 
 def aligned_empty(shape: Shape, dtype: DType) -> NDArray:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from npujit.runtime import clock, devices
+from npujit.runtime import clock, devices, locks
 from npujit.runtime.errors import (
     ACL_EVENT_NOT_RECORDED,
     ArgumentTypeError,
@@ -31,7 +31,6 @@ MOST_TASKS = 1024
 MOST_BYTES = 256 * 2**20  # of the copies and results that queued tasks hold
 _MOST_FAILURES = 64
 _IDLE_SECONDS = 1.0
-_SIGNAL_SECONDS = 0.1  # a signal that another thread received does not wake a waiting one
 _EXIT_SECONDS = 5.0
 
 
@@ -140,10 +139,10 @@ class Stream:
         task = Task(self, work, needs, size, call_site)
         self.wait_for_room(size)
         with self._lock:
-            self._queue.append(task)
             self._bytes += size
+            self._queue.append(task)
             self._ensure_thread()
-            self._changed.notify_all()
+        self._arrival.ring()
         if self._is_blocking:
             task.wait()
         return task
@@ -169,8 +168,7 @@ class Stream:
         try:
             with self._lock:
                 self._ensure_thread()
-                while not is_met():
-                    self._changed.wait(_SIGNAL_SECONDS)
+            self._progress.wait_until(is_met)
         except KeyboardInterrupt:
             cancel_all()
             raise
@@ -186,7 +184,7 @@ class Stream:
     def _forget_thread(self) -> None:
         """A forked child has the queue without the thread. It redoes the work if it is asked to."""
         self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
+        self._arrival, self._progress = locks.Bell(), locks.Bell()
         self._thread: threading.Thread | None = None
         self._bytes = sum(task.size for task in self._queue)
 
@@ -202,10 +200,11 @@ class Stream:
             self._finish(task)
 
     def _next_task(self) -> Task | None:
+        self._arrival.wait_until(lambda: self._queue, _IDLE_SECONDS)
         with self._lock:
             if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
                 return None
-            if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
+            if not self._queue:
                 self._thread = None
                 return None
             self.cancelled["is_raised"] = 0
@@ -218,7 +217,7 @@ class Stream:
                 unreported = [f for f in (*self._failures, task.failure) if not f.is_reported]
                 self._failures = unreported[:_MOST_FAILURES]
             self._bytes -= self._queue.popleft().size
-            self._changed.notify_all()
+        self._progress.ring()
 
     def __enter__(self) -> Stream:
         _entered.set((*entered_streams(), self))
@@ -326,9 +325,8 @@ def _stop() -> None:
     """Nobody is left to read results, and native code must not outlive the memory that it uses."""
     cancel_all()
     for stream in _live():
-        with stream._lock:
-            if stream._thread:
-                stream._changed.wait_for(stream.query, _EXIT_SECONDS)
+        if stream._thread:
+            stream._progress.wait_until(stream.query, _EXIT_SECONDS)
 
 
 def _forget_threads() -> None:

@@ -62,6 +62,34 @@ def test_ctrl_c_stops_running_and_queued_work():
     """)
 
 
+def test_ctrl_c_at_any_moment_leaves_streams_and_memory_in_order():
+    run("""
+    import contextvars, gc, random
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    x, first, second = np.ones(5000, np.float32), npujit.Stream(), npujit.Stream()
+
+    def chain():
+        with first:
+            y = double(x)
+        with second:
+            y = double(y)
+        assert np.asarray(double(y))[0] == 8
+
+    chain()
+    random.seed(0)
+    for _ in range(500):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
+            for _ in range(100):
+                contextvars.copy_context().run(chain)
+        except KeyboardInterrupt:
+            chain()
+    npujit.synchronize()
+    gc.collect()
+    assert first.device.memory_stats()["bytes_in_use"] == 0
+    """)
+
+
 def test_an_interrupted_trace_leaves_nothing_behind():
     run("""
     interrupts = [KeyboardInterrupt()]
