@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import pathlib
 import tempfile
 import timeit
@@ -88,15 +89,27 @@ def two_streams() -> Iterator[Row]:
     lanes = [(npujit.Stream(index), npujit.device_put(x, index)) for index in range(2)]
 
     def spread_over(count: int) -> None:
-        for number in range(32):
+        for number in range(64):
             stream, on_device = lanes[number % count]
             with stream:
                 square(on_device)
         npujit.synchronize()
 
+    def without_streams() -> None:
+        """What the machine's two cores give at best."""
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            for _, array in lanes:
+                pool.submit(lambda x: [square(x).shape for _ in range(32)], array)
+
     npujit.device_context.cpu.op_tuning.threads_num(1)
     try:
-        seconds = race({"one": lambda: spread_over(1), "two": lambda: spread_over(2)})
+        seconds = race(
+            {
+                "one": lambda: spread_over(1),
+                "two": lambda: spread_over(2),
+                "threads": without_streams,
+            }
+        )
     finally:
         npujit.device_context.cpu.op_tuning.threads_num(THREADS)
     ratio = seconds["one"] / seconds["two"]
