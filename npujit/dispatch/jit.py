@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
 from npujit import tree
-from npujit.dispatch import settings
+from npujit.dispatch import settings, transfer
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.cache import CacheInfo, ProgramCache
 from npujit.dispatch.function import Function
-from npujit.dispatch.lowered import Compiled, Lowered, Staged
+from npujit.dispatch.lowered import Compiled, Lowered, Staged, TracedCall
 from npujit.dispatch.placement import choose_device
 from npujit.dispatch.program import Program
 from npujit.dispatch.statics import Statics
@@ -93,6 +93,12 @@ class Jitted(Staged):
             return Compiled(self._function, call, program, options.chip, self._pinned)
 
         return Lowered(lowered[0], compile)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
+        call, (buffers, arrays) = self._function.inspect(args, kwargs)
+        transfer.block_until_ready(arrays)
+        graph, device = self._function.trace(call)[0], choose_device(self._pin(), arrays)
+        return TracedCall(self._function.name, graph, buffers, self._options(device), device)
 
     def cache_info(self) -> CacheInfo:
         return self._cache.info()
@@ -179,6 +185,9 @@ class _BoundMethod(Staged):
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         return self._jitted.lower(self._first_argument, *args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
+        return self._jitted.trace(self._first_argument, *args, **kwargs)
 
     def cache_info(self) -> CacheInfo:
         return self._jitted.cache_info()

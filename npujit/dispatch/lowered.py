@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit.dispatch import guards
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
 from npujit.dispatch.placement import choose_device
 from npujit.dispatch.program import Program
+from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.options import Options
 from npujit.lowering.pipeline import Lowering
 from npujit.runtime.chips import Chip
 from npujit.runtime.devices import Device
+from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError
 from npujit.runtime.executable import KernelRecord
 
 if TYPE_CHECKING:
     import networkx
+
+
+class TracedCall(NamedTuple):
+    """All that a call would be compiled from and run on, for tools that change the graph."""
+
+    name: str
+    graph: Graph
+    inputs: list[NDArray]
+    options: Options
+    device: Device
 
 
 class Staged:
