@@ -101,7 +101,7 @@ class Pool(Record):
     FIELDS = (
         *("threads", "spins", "main_thread", "sleepers", "", "", "", ""),
         *("callers", "is_taken", "", "", "", "", "", ""),
-        *("unclaimed", "kernel", "arguments", "context", "", "", "", ""),
+        *("unclaimed", "kernel", "arguments", "context", "chunks", "", "", ""),
         *("finished", "", "", "", "", "", "", ""),
         *("mutex", "", "", "", "", "", "", ""),
         *("wakeup", "", "", "", "", "", "", ""),

@@ -300,8 +300,9 @@ none:
   ret i64 -1
 }
 
-; Runs a claimed chunk, unless the call has already failed.
-define internal void @run_claimed(ptr %pool, i64 %chunk, ptr %scratch) nounwind {
+; Runs a claimed chunk, unless the call has already failed. The upper half is mirrored, so that
+; workers, which claim downwards, move forwards through memory as prefetching expects.
+define internal void @run_claimed(ptr %pool, i64 %claimed, ptr %scratch) nounwind {
   $pool_fields
   %context = load ptr, ptr %pool.context
   $context_fields
@@ -311,6 +312,13 @@ define internal void @run_claimed(ptr %pool, i64 %chunk, ptr %scratch) nounwind 
 run:
   %kernel = load ptr, ptr %pool.kernel
   %arguments = load ptr, ptr %pool.arguments
+  %chunks = load i64, ptr %pool.chunks
+  %half = lshr i64 %chunks, 1
+  %last = sub i64 %chunks, 1
+  %from_end = sub i64 %last, %claimed
+  %mirrored = add i64 %half, %from_end
+  %is_upper = icmp uge i64 %claimed, %half
+  %chunk = select i1 %is_upper, i64 %mirrored, i64 %claimed
   call void %kernel(ptr %arguments, i64 %chunk, ptr %scratch, ptr %context)
   br label %return
 return:
@@ -349,6 +357,7 @@ publish:
   store ptr %kernel, ptr %pool.kernel
   store ptr %arguments, ptr %pool.arguments
   store ptr %context, ptr %pool.context
+  store i64 %chunks, ptr %pool.chunks
   store atomic i64 0, ptr %pool.finished monotonic, align 8
   %range = shl i64 %chunks, 32
   store atomic i64 %range, ptr %pool.unclaimed seq_cst, align 8
