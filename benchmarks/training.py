@@ -86,7 +86,7 @@ def _against_jax(name: str, program: Program, args: tuple[Any, ...]) -> Row:
         "npujit": lambda: ours(*our_args),
         "JAX": lambda: jax.block_until_ready(theirs(*their_args)),
     }
-    return against(name, "JAX", race(contestants, settle=0.02), 1.0)
+    return against(name, "JAX", race(contestants), 1.0)
 
 
 def _long_program(ops: int) -> Callable[[Any, Any], Any]:
