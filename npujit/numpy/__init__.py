@@ -23,13 +23,14 @@ from npujit.numpy.padding import *
 from npujit.numpy.products import *
 from npujit.numpy.quantiles import *
 from npujit.numpy.reductions import *
+from npujit.numpy.scalar_types import *
+from npujit.numpy.scalar_types import ScalarType as _ScalarType
 from npujit.numpy.selection import *
 from npujit.numpy.shapes import *
 from npujit.numpy.shared import *
 from npujit.numpy.sorting import *
 from npujit.numpy.summation import *
 from npujit.numpy.taking import *
-from npujit.runtime import dtypes as _dtypes
 from npujit.tracing.tensor import API_VERSIONS as _API_VERSIONS
 from npujit.tracing.tensor import Tensor as _Tensor
 
@@ -39,5 +40,5 @@ ndarray = _Tensor
 
 def __getattr__(name: str) -> _Any:
     if name == "bfloat16":  # its library is slow to import
-        return _dtypes.bfloat16().type
+        return _ScalarType(name)
     raise AttributeError(f"npujit.numpy has no {name!r}. docs/arrays.md lists what it covers.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from npujit.lowering import ops
+from npujit.numpy.scalar_types import ScalarType
 from npujit.runtime import devices, dtypes
 from npujit.runtime.dtypes import BOOL, FLOAT16, DType
 from npujit.runtime.errors import DTypeError, ShapeError, UnsupportedError
@@ -78,7 +79,10 @@ def _view(x: Tensor, dtype: Any = None) -> Tensor:
 @implements()
 def result_type(*arrays_and_dtypes: Any) -> DType:
     return result_dtype(
-        *(dtypes.canonical(x) if isinstance(x, str | type) else x for x in arrays_and_dtypes)
+        *(
+            dtypes.canonical(x) if isinstance(x, str | type | ScalarType) else x
+            for x in arrays_and_dtypes
+        )
     )
 
 
@@ -104,7 +108,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
     if isinstance(kind, str):
-        return bool(np.isdtype(_known_to_numpy(dtype), kind))
+        return bool(np.isdtype(_known_to_numpy(np.dtype(dtype)), kind))
     return _dtype_of(dtype) == dtypes.canonical(kind)
 
 

@@ -37,7 +37,6 @@ def _eager(name: str, instead: str) -> Callable[..., Any]:
             return asarray(result, device=device)
         return getattr(result, "_make", tuple)(asarray(x, device=device) for x in result)
 
-    apply.__name__ = name
     return apply
 
 

@@ -8,11 +8,12 @@ from npujit.numpy.comparisons import equal
 from npujit.numpy.creation import asarray, linspace, zeros
 from npujit.numpy.cumulative import diff
 from npujit.numpy.selection import where
-from npujit.numpy.shapes import ndim, ravel
+from npujit.numpy.shapes import ndim, ravel, shape
 from npujit.numpy.sorting import searchsorted
 from npujit.numpy.taking import unwrapped
-from npujit.runtime.dtypes import FLOAT64
-from npujit.runtime.errors import ArgumentError, DTypeError, UnsupportedError
+from npujit.runtime.dtypes import FLOAT64, Shape
+from npujit.runtime.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from npujit.tracing.bind import Operand
 from npujit.tracing.promotion import (
     as_float,
     cast,
@@ -38,7 +39,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
         use = "bincount, whose length depends on the data,"
         known = concrete(values, use, "Pass the number of bins as minlength=.")
         minlength = max(minlength, int(known.max()) + 1 if known.size else 0)
-    amounts = operand(1) if weights is None else cast(weights, FLOAT64)
+    amounts = _amounts("bincount", weights, values.shape)
+    amounts = amounts if weights is None else cast(amounts, FLOAT64)
     totals: Tensor = zeros(minlength, amounts.dtype).at[unwrapped(values, minlength)].add(amounts)
     return totals
 
@@ -52,9 +54,15 @@ def histogram(
     count = edges.size - 1
     # The last bin includes its right edge. Two more, which are dropped, take what is outside.
     places = where(samples == edges[-1], count, searchsorted(edges, samples, "right"))
-    amounts = operand(1) if weights is None else ravel(weights)
+    amounts = ravel(_amounts("histogram", weights, shape(a)))
     totals = zeros(count + 2, amounts.dtype).at[places].add(amounts)[1:-1]
     return totals / diff(edges).astype(FLOAT64) / totals.sum() if density else totals, edges
+
+
+def _amounts(op: str, weights: Any, expected: Shape) -> Operand:
+    if weights is not None and shape(weights) != expected:
+        raise ShapeError(f"{op}: weights of shape {shape(weights)} are not one for each value.")
+    return operand(1 if weights is None else weights)
 
 
 def _edges(samples: Tensor, bins: Any, span: Any) -> Tensor:

@@ -10,7 +10,7 @@ from npujit.lowering.graph.nodes import Op
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import BOOL, INT64, DType
 from npujit.runtime.errors import ArgumentError
-from npujit.tracing.bind import bind, named_op, tensor
+from npujit.tracing.bind import Operand, bind, named_op, tensor
 from npujit.tracing.promotion import (
     broadcast_together,
     cast,
@@ -25,6 +25,13 @@ from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
 __all__ = ["clip", "select", "where"]
 
 
+def _alternatives(*values: Any) -> list[Operand]:
+    """In one dtype. Here, unlike in a ufunc, NumPy wraps a Python integer that does not fit."""
+    dtype = result_dtype(*values)
+    wraps = dtypes.is_integer(dtype)
+    return [operand(x).astype(dtype) if wraps and is_weak(x) else cast(x, dtype) for x in values]
+
+
 @implements()
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
     if x is None and y is None:
@@ -32,10 +39,7 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Tensor:
         return positions
     if x is None or y is None:
         raise ArgumentError("where takes both of x and y, or neither.")
-    dtype = result_dtype(x, y)
-    if dtypes.is_integer(dtype):  # here NumPy wraps a Python integer that does not fit
-        x, y = (operand(value).astype(dtype) if is_weak(value) else value for value in (x, y))
-    operands = cast(condition, BOOL), cast(x, dtype), cast(y, dtype)
+    operands = cast(condition, BOOL), *_alternatives(x, y)
     return bind(ops.select, *broadcast_together("where", *operands))
 
 
@@ -46,7 +50,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
             f"select needs one choice for each condition, and at least one, but got "
             f"{len(condlist)} conditions and {len(choicelist)} choices."
         )
-    *choices, result = promoted(*choicelist, default)
+    *choices, result = _alternatives(*choicelist, default)
     for condition, chosen in reversed([*zip(condlist, choices, strict=True)]):
         result = where(condition, chosen, result)
     return tensor(result)

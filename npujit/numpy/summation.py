@@ -88,6 +88,8 @@ def _parse(subscripts: str, arrays: Sequence[Tensor]) -> tuple[list[_Term], list
     for word, term in zip(words, terms, strict=True):
         if len(term.labels) != term.array.ndim:
             refuse(f"has {word!r} for an operand of shape {term.array.shape}")
+        if len({*zip(term.labels, term.array.shape, strict=True)}) > len({*term.labels}):
+            refuse(f"takes a diagonal of axes of unequal lengths, in shape {term.array.shape}")
     counts = collections.Counter(label for term in terms for label in term.labels)
     covered = sum(not label.isalpha() for label in counts)
     if not arrow:

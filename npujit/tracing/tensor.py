@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar, cast
@@ -29,6 +30,8 @@ def implements(*names: str) -> Callable[[_Function], _Function]:
     """
 
     def register(function: _Function) -> _Function:
+        if "<locals>" in function.__qualname__:  # from a factory: errors and pickle need its name
+            function.__name__ = function.__qualname__ = names[0]
         checked = _refusing_out(function)
         FUNCTIONS.update(dict.fromkeys(names or [function.__name__], checked))
         return cast(_Function, checked)
@@ -40,11 +43,11 @@ def _refusing_out(function: Callable[..., Any]) -> Callable[..., Any]:
     if "out" not in (parameters := inspect.signature(function).parameters):
         return function
     is_keyword_only = parameters["out"].kind is inspect.Parameter.KEYWORD_ONLY
-    position = math.inf if is_keyword_only else [*parameters].index("out")
+    position = sys.maxsize if is_keyword_only else [*parameters].index("out")
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        if (args[int(position)] if len(args) > position else kwargs.get("out")) is not None:
+        if (args[position] if len(args) > position else kwargs.get("out")) is not None:
             refuse_in_place(f"{function.__name__}(..., out=y)", f"y = {function.__name__}(...)")
         return function(*args, **kwargs)
 
@@ -181,7 +184,7 @@ class Tensor:
     mean, var, std, cumsum, cumprod = map(_method, ["mean", "var", "std", "cumsum", "cumprod"])
     argmax, argmin, argsort = map(_method, ["argmax", "argmin", "argsort"])
     argpartition, searchsorted = map(_method, ["argpartition", "searchsorted"])
-    clip, round, conj, conjugate = map(_method, ["clip", "round", "conjugate", "conjugate"])
+    clip, round, conj, conjugate = map(_method, ["clip", "round", "real", "real"])
     dot, diagonal, trace = map(_method, ["dot", "diagonal", "trace"])
 
     @property

@@ -77,6 +77,16 @@ def test_inspection():
     assert xp.result_type(xp.int8, xp.ones(1, "u1"), 1) == xp.int16
 
 
+def test_scalar_types_stand_for_numpys():
+    x = np.ones(2, xp.float32)
+    assert x.dtype == xp.float32 == np.float32 == xp.single != xp.float64
+    assert xp.float32 == x.dtype
+    assert isinstance(x[0], xp.float32)
+    assert np.issubdtype(xp.int8, np.integer)
+    assert np.finfo(xp.float16).bits == 16
+    assert xp.bfloat16 == xp.bfloat16(1).dtype == pickle.loads(pickle.dumps(xp.bfloat16))
+
+
 def test_devices():
     second = npujit.devices()[1]
     x = xp.arange(3, device=second)
@@ -128,7 +138,7 @@ def test_python_protocols():
     assert (round(x[0]), f"{x[0]:.2f}", "abc"[x.argmax()]) == (2, "1.50", "b")
     assert copy.deepcopy(x) is x
     assert pickle.loads(pickle.dumps(x)).tolist() == [1.5, 2.0]
-    assert pickle.loads(pickle.dumps([xp.add, xp.sum])) == [xp.add, xp.sum]
+    assert pickle.loads(pickle.dumps([xp.add, xp.nanmax])) == [xp.add, xp.nanmax]
 
 
 def test_bfloat16_is_imported_on_first_use():

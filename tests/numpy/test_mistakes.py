@@ -46,6 +46,8 @@ MISTAKES = [
     (lambda x: np.einsum("ij,jk", x, x), ValueError, "'j' has lengths 3 and 2"),
     (lambda x: np.einsum("ijk", x), ValueError, r"'ijk' for an operand of shape \(2, 3\)"),
     (lambda x: np.einsum("ij->k", x), ValueError, "each output axis"),
+    (lambda x: np.einsum("ii", x[:1]), ValueError, "diagonal of axes of unequal lengths"),
+    (lambda x: np.histogram(x, weights=x[0]), ValueError, "one for each value"),
     (lambda x: x[2], IndexError, "index 2 is out of bounds for axis 0 with size 2"),
     (lambda x: x[:, [0, -4]], IndexError, "index -4 is out of bounds for axis 1"),
     (lambda x: x[0, 0, 0], IndexError, "Too many indices"),

@@ -67,6 +67,7 @@ def test_like_numpy(expression):
     xp.arange(3, 1), xp.arange(4, dtype="f4")
     xp.arange(0, 1, 0.1), xp.arange(3.0), xp.arange(np.uint8(3)), xp.arange(1, 2, 0.25, dtype="f4")
     xp.eye(3), xp.eye(2, 4, k=1, dtype=int), xp.identity(2), xp.tri(3, 4, -1), xp.indices((2, 3))
+    xp.float32(i), xp.int8(m), xp.bool_(v), xp.float16(f), xp.uint8(3), xp.float64([s, s])
     xp.asarray([1, 2]), xp.asarray([1.5, 2], "f2")
     xp.array(3, ndmin=2), xp.array([]), xp.asarray(f)
     xp.array([s, f]), xp.array([[s, 1], v[:2]], "f4")
