@@ -143,9 +143,11 @@ class _Follower:
         if found is None and self._size == 1:
             return _MIXED  # a lone row may lose its axis without meeting another
         axis = found and _MOVES.get(node.op, _same_extent)(node, operand, found.axis)
-        if found is None or axis is None:
-            return self._mix(owner or node.origin)
-        return found.run * math.prod(node.shape[axis + 1 :])
+        if found and axis is not None:
+            return found.run * math.prod(node.shape[axis + 1 :])
+        if node.op is ops.gather and node.shape[:1] == (self._size,):  # from a flattened batch
+            return math.prod(node.shape[1:])
+        return self._mix(owner or node.origin)
 
     def _meet(self, places: Sequence[_Place], origin: Origin) -> _Place:
         strides = {place for place in places if place}

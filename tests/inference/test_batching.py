@@ -101,6 +101,7 @@ INDEPENDENT = {
     "convolution": lambda x: nn.avg_pool2d(nn.conv2d(x[:, None], wave(2, 1, 3, 3), padding=1), 2),
     "time_first": lambda x: np.cumsum(x.swapaxes(0, 1), 0)[-1],
     "picked": lambda x: np.take_along_axis(x, np.argsort(x, 2), 2),
+    "picked_flat": lambda x: x.reshape(-1)[16 * np.arange(len(x))[:, None] + np.array([1, 5])],
     "weights_first": lambda x: npujit.numpy.asarray(W.T) @ x[:, 0].T,
     "recurrent": recurrent,
     "mapped": lambda x: lax.scan(lambda _, row: (None, row.sum(0)), None, x)[1],

@@ -43,12 +43,15 @@ class _Manifest(NamedTuple):
     weights: tuple[str, ...]
 
 
-_DIMENSION = Codec(lambda n: n, lambda n: (TEXT if isinstance(n, str) else COUNT).decode(n))
+def _dimension(value: Any) -> Any:
+    return (TEXT if isinstance(value, str) else COUNT).decode(value)
+
+
 VALUE_INFOS = values.sequence(
     values.record(
         ValueInfo,
         name=TEXT,
-        shape=values.optional(values.sequence(values.optional(_DIMENSION))),
+        shape=values.optional(values.sequence(values.optional(Codec(_dimension, _dimension)))),
         dtype=values.DTYPE,
     )
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ def plain(kind: type, expected: str, holds: Callable[[Any], bool] = lambda _: Tr
         require(type(value) is kind and holds(value), expected, value)
         return value
 
-    return Codec(kind, decode)
+    return Codec(lambda value: decode(kind(value)), decode)  # what is written can be read
 
 
 def integer(least: int, most: int = MOST_ELEMENTS) -> Codec:
@@ -97,7 +98,7 @@ def _policy_fields(value: Any) -> Overlay:
 
 
 LIST = plain(list, "a list")
-TEXT = plain(str, "text", lambda text: not any("\ud800" <= c <= "\udfff" for c in text))
+TEXT = plain(str, "text", lambda text: not re.search("[\ud800-\udfff]", text))
 FLAG = plain(bool, "true or false")
 COUNT, SIGNED = integer(0), integer(-MOST_ELEMENTS)
 SHAPE = sequence(COUNT)
