@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from npujit.inference import batching
-from npujit.inference.definition import merged
-from npujit.inference.inputs import RANGE
+from npujit.inference.definition import bounds_of, merged
 from npujit.lowering.precision.modes import MODES, V2_NAMES
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.errors import ArgumentError
@@ -36,9 +35,8 @@ def input_shapes(text: str) -> dict[str, tuple[int | str, ...]]:
 def _dimension(text: str, entry: str) -> int | str:
     if text == "-1" or _SIZE.fullmatch(text):
         return int(text)
-    bounds = RANGE.fullmatch("~".join(map(str.strip, text.split("~"))))
-    if bounds and int(bounds[1]) <= int(bounds[2]):
-        return bounds[0]
+    if bounds_of(joined := "~".join(map(str.strip, text.split("~")))):
+        return joined
     raise ArgumentError(
         f"{text!r:.40} in {entry!r:.80} is not a size, -1, or an ascending range such as 1~10. "
         "Commas separate dimensions, and semicolons inputs."

@@ -13,10 +13,12 @@ import numpy as np
 
 from npujit.cli import _flags, _summary
 from npujit.inference import declaring, loading
-from npujit.inference.definition import merged
+from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
+from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import chips
+from npujit.runtime.errors import UnsupportedError
 
 _SUFFIX = ".npum"
 _ONNX = 5  # in ATC's numbering of frameworks
@@ -50,6 +52,7 @@ def command(
     policy = merged(definition.policy, overlay)
     model = Model(dataclasses.replace(definition, policy=policy, chip=chip or definition.chip))
 
+    _check_mode(model.resolved())
     signatures = definition.fixed_signatures()
     for types in signatures:  # finds any error now, and fills the disk cache
         model.lower(*(np.zeros(*type) for type in types)).compile()
@@ -68,6 +71,16 @@ def command(
         click.echo(f"Saved, and compiled for {len(signatures)} shape(s) into this machine's cache.")
     else:
         click.echo("Saved. Its shapes are dynamic, so each compiles when it is first used.")
+
+
+def _check_mode(definition: Definition) -> None:
+    """Compiling checks this too, but a model with dynamic shapes is saved without compiling."""
+    name, chip = dict(definition.policy.fields)["precision_mode"], definition.chip
+    if chip and MODES[name].low_dtype not in chip.vector_dtypes:
+        raise UnsupportedError(
+            f"{chip.name} has no {MODES[name].low_dtype}, which {name} needs. "
+            "Choose a float16 mode, or another --soc_version."
+        )
 
 
 def _target(output: str, source: str) -> pathlib.Path:

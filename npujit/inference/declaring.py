@@ -6,18 +6,19 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from npujit.inference import batching, rows
-from npujit.inference.definition import Definition, describe, shape_text
-from npujit.inference.inputs import RANGE
+from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
 from npujit.inference.traced import TracedGraphs, trace_alone
 from npujit.lowering.graph.nodes import Graph
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import chips
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 LARGEST_EXTENT = 2**40
-# By input name. A dimension is a size, -1 for any size, or a range such as "1~10".
-InputShapes: TypeAlias = Mapping[str, Sequence[int | str]]
+# By input name. A dimension is a size, -1 or None for any size, or a range such as "1~10".
+InputShapes: TypeAlias = Mapping[str, Sequence[Dimension]]
 
 
 def declare(
@@ -59,27 +60,28 @@ def declare(
     return with_outputs_of(declared, graphs) if graphs else declared
 
 
-def _reshaped(input: ValueInfo, shape: Sequence[int | str]) -> ValueInfo:
+def _reshaped(input: ValueInfo, shape: Sequence[Dimension]) -> ValueInfo:
+    if not isinstance(shape, tuple | list):
+        raise ArgumentTypeError(f"The shape of {input.name!r} must be a tuple, not {shape!r:.40}.")
     if input.shape is not None and len(shape) != len(input.shape):
         raise ShapeError(
             f"The input {input.name!r} has {len(input.shape)} axes, {shape_text(input.shape)}, "
             f"and was given the shape {shape_text(shape)}."
         )
-    dimensions: list[int | str | None] = []
-    for new, old in zip(shape, input.shape or [None] * len(shape), strict=True):
-        bounds = isinstance(new, str) and RANGE.fullmatch(new)
-        if new == -1:
-            dimensions.append(old if isinstance(old, str) else None)
-        elif (bounds and int(bounds[1]) <= int(bounds[2])) or (
-            type(new) is int and 0 <= new <= LARGEST_EXTENT
-        ):
-            dimensions.append(new)
-        else:
-            raise ShapeError(
-                f"{new!r} is not a dimension of the input {input.name!r}. Give a size up to "
-                f"{LARGEST_EXTENT:,}, -1 for any size, or an ascending range such as '1~10'."
-            )
-    return input._replace(shape=tuple(dimensions))
+
+    def dimension(new: Dimension, old: Dimension) -> Dimension:
+        if new in (-1, None):
+            return old if isinstance(old, str) else None
+        if isinstance(new, int | np.integer) and 0 <= new <= LARGEST_EXTENT:
+            return int(new)
+        if isinstance(new, str) and bounds_of(new):
+            return new
+        raise ShapeError(
+            f"{new!r} is not a dimension of the input {input.name!r}. Give a size up to "
+            f"{LARGEST_EXTENT:,}, -1 for any size, or an ascending range such as '1~10'."
+        )
+
+    return input._replace(shape=tuple(map(dimension, shape, input.shape or [None] * len(shape))))
 
 
 def _substituted(definition: Definition, inputs: Sequence[ValueInfo]) -> tuple[ValueInfo, ...]:
@@ -92,7 +94,7 @@ def _substituted(definition: Definition, inputs: Sequence[ValueInfo]) -> tuple[V
     }
     is_stale = any(isinstance(old, int) for old in changes)
 
-    def substitute(dimension: int | str | None) -> int | str | None:
+    def substitute(dimension: Dimension) -> Dimension:
         if isinstance(dimension, str):
             return changes.get(dimension, dimension)
         return None if is_stale else dimension
@@ -115,7 +117,7 @@ def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definiti
         row_axes, first = flow.axes, definition.inputs[is_batched.index(True)]
         batch = first.shape[0] if first.shape else None
 
-    def dimension(extents: tuple[int, ...], holds_rows: bool) -> int | str | None:
+    def dimension(extents: tuple[int, ...], holds_rows: bool) -> Dimension:
         if len(set(extents)) == 1 and not holds_rows:
             return extents[0]
         return batch if extents == sizes else None

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from npujit.lowering.precision.policy import Overlay
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime.chips import Chip
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.tracing.tensor import Tensor
+
+Dimension: TypeAlias = int | str | None  # a size, a name or a range as ATC spells it, or unknown
+_RANGE = re.compile(r"([0-9]{1,18})~([0-9]{1,18})")
 
 
 class Source(Protocol):
@@ -69,7 +73,13 @@ def merged(*overlays: Overlay) -> Overlay:
     return Overlay(tuple(sorted(fields.items())))
 
 
-def shape_text(shape: Sequence[int | str | None] | None) -> str:
+def bounds_of(dimension: str) -> range | None:
+    """The sizes that a dimension such as "1~10" allows. None if it is only a name."""
+    match = _RANGE.fullmatch(dimension)
+    return (match and range(int(match[1]), int(match[2]) + 1)) or None
+
+
+def shape_text(shape: Sequence[Dimension] | None) -> str:
     if shape is None:
         return "[...]"
     return f"[{', '.join('?' if extent is None else str(extent) for extent in shape)}]"

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from npujit.inference.definition import Definition, describe, shape_text
+from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import dtypes
 from npujit.runtime.errors import ArgumentTypeError, DTypeError, ShapeError
@@ -16,7 +15,6 @@ from npujit.tracing.bind import Operand
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
 
-RANGE = re.compile(r"([0-9]{1,18})~([0-9]{1,18})")  # a dimension, as ATC spells a range
 _PYTHON_VALUES = (bool, int, float, list)
 _KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}  # of Python's numbers, by dtype
 
@@ -98,14 +96,13 @@ def _from_python(input: ValueInfo, value: Any) -> Operand:
         ) from None
 
 
-def _allows(declared: Sequence[int | str | None], shape: dtypes.Shape) -> bool:
+def _allows(declared: Sequence[Dimension], shape: dtypes.Shape) -> bool:
     if len(declared) != len(shape):
         return False
     for wanted, extent in zip(declared, shape, strict=True):
         if isinstance(wanted, int) and wanted != extent:
             return False
-        bounds = isinstance(wanted, str) and RANGE.fullmatch(wanted)
-        if bounds and not int(bounds[1]) <= extent <= int(bounds[2]):
+        if isinstance(wanted, str) and (bounds := bounds_of(wanted)) and extent not in bounds:
             return False
     return True
 
@@ -118,7 +115,7 @@ def disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str 
     first: dict[str, tuple[str, int]] = {}
     for input, array in zip(inputs, arrays, strict=True):
         for dimension, extent in zip(input.shape or (), array.shape, strict=False):
-            if isinstance(dimension, str) and not RANGE.fullmatch(dimension):
+            if isinstance(dimension, str) and not bounds_of(dimension):
                 name, other = first.setdefault(dimension, (input.name, extent))
                 if other != extent:
                     return (

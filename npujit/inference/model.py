@@ -11,7 +11,7 @@ from typing import Any
 
 from npujit.dispatch import settings
 from npujit.dispatch.cache import CacheInfo
-from npujit.dispatch.lowered import Lowered, Staged
+from npujit.dispatch.lowered import Lowered, Staged, TracedCall
 from npujit.inference import inputs
 from npujit.inference.batching import Batcher
 from npujit.inference.definition import Definition, describe, merged
@@ -22,7 +22,7 @@ from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import chips
 from npujit.runtime.devices import DeviceLike
-from npujit.runtime.errors import NpujitError, ShapeError
+from npujit.runtime.errors import NpujitError, ShapeError, warn
 from npujit.tracing.bind import Operand
 from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.tensor import Tensor
@@ -61,13 +61,21 @@ class Model(Staged):
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs by position or by name. Returns a tuple in the order of `outputs`."""
         arrays = inputs.checked(self.definition, args, kwargs)
-        if self._batcher and self._uses_declared_sizes(self._batcher, arrays):
+        if active_trace.get() is not None:  # the function around it compiles for the exact shape
+            self._warn_of_lost_chip()
+        elif self._batcher and self._uses_declared_sizes(self._batcher, arrays):
             return self._batcher.run(self._programs.run, arrays)
         return tuple(self._programs.run(*arrays))
 
+    def _warn_of_lost_chip(self) -> None:
+        saved, selected = self.definition.chip, chips.selected_ascend_chip()
+        if saved and saved != selected:
+            warn(
+                f"Inside a traced function, this model runs on that function's {selected.name}, "
+                f"and not on the {saved.name} that it was saved for. Set NPUJIT_SOC={saved.name}."
+            )
+
     def _uses_declared_sizes(self, batcher: Batcher, arrays: Sequence[Operand]) -> bool:
-        if active_trace.get() is not None:
-            return False  # the function around it compiles for the exact shape in any case
         if settings.current.compiles_online is False:
             is_declared = batcher.row_count(arrays) in self.batch_sizes
             return is_declared or not self._programs.is_built(arrays)
@@ -76,6 +84,9 @@ class Model(Staged):
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces and lowers for exactly these inputs, without running anything."""
         return self._programs.lower(*args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
+        return self._programs.trace(*self._programs.checked_arguments(args, kwargs))
 
     def cache_info(self) -> CacheInfo:
         return self._programs.cache_info()

@@ -115,6 +115,7 @@ def test_inspects_both_kinds_of_file():
         ("--output dense.onnx/m", 1, "cannot be saved"),
         ("--model absent.onnx", 1, "absent.onnx"),
         ("--soc_version Ascend1", 1, "Ascend910B3"),
+        ("--soc_version Ascend310P3 --precision_mode_v2 mixed_bfloat16", 1, "has no bfloat16"),
         ("--keep_dtype absent.cfg", 1, "no file 'absent.cfg'"),
         ("--input_shape y:1,4", 1, "no input named 'y'"),
         ("--input_shape x:4", 1, "has 2 axes"),
