@@ -52,7 +52,7 @@ def _move(array: Array, target: Device) -> Array:
     copy = target.memory.allocate(array.shape, array.dtype)
 
     def fill() -> None:
-        with _recorded(array.device.describe(), target, copy):
+        with _recorded(array.device, target, copy):
             np.copyto(copy, array.buffer)
 
     stream, producer = streams.current(), array.producer
@@ -65,13 +65,16 @@ def _move(array: Array, target: Device) -> Array:
 
 
 def copy_to(device: Device, host_array: NDArray) -> NDArray:
-    with _recorded("host", device, host_array):
+    with _recorded(None, device, host_array):
         return device.memory.copy_of(host_array)
 
 
 def _recorded(
-    source: str, target: Device, array: NDArray
+    source: Device | None, target: Device, array: NDArray
 ) -> contextlib.AbstractContextManager[object]:
-    operation = f"{'host' if source == 'host' else 'device'} to device"
-    details = {"operation": operation, "size(B)": array.nbytes, "from": source}
-    return recording.span(f"Memcpy {operation}", "copy", details | {"to": target.describe()})
+    if recording.current is None:
+        return contextlib.nullcontext()
+    operation = f"{'device' if source else 'host'} to device"
+    places = {"from": source.describe() if source else "host", "to": target.describe()}
+    details = {"operation": operation, "size(B)": array.nbytes, **places}
+    return recording.span(f"Memcpy {operation}", "copy", details)

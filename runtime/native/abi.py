@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 from collections.abc import Sequence
 
@@ -40,7 +41,7 @@ class Record:
         self.address: int = self.words.ctypes.data
 
     def __getitem__(self, field: str) -> int:
-        return int(self.words[self.FIELDS.index(field)])
+        return int(self.words.item(self.FIELDS.index(field)))
 
     def __setitem__(self, field: str, value: int) -> None:
         self.words[self.FIELDS.index(field)] = value
@@ -89,10 +90,15 @@ class Stamps(Record):
     FIELDS = ("rows", "capacity", "count", "totals")
 
     def __init__(self, capacity: int, step_count: int) -> None:
-        super().__init__()
-        self.rows = np.empty((capacity, 3), np.int64)  # step, start, end
-        self.totals = np.zeros((step_count, 2), np.int64)  # launches and time past the last row
-        self.words[:] = self.rows.ctypes.data, capacity, 0, self.totals.ctypes.data
+        """One allocation holds it all, since every profiled call makes one."""
+        totals_at = len(self.FIELDS)
+        rows_at = totals_at + 2 * step_count
+        self.words = words = np.empty(rows_at + 3 * capacity, np.int64)
+        self.address = address = ctypes.addressof(ctypes.c_char.from_buffer(words.data))
+        words[:rows_at] = 0
+        words[:totals_at] = address + 8 * rows_at, capacity, 0, address + 8 * totals_at
+        self.totals = words[totals_at:rows_at].reshape(-1, 2)  # launches and time past the last row
+        self.rows = words[rows_at:].reshape(-1, 3)  # step, start, end
 
 
 class Pool(Record):
