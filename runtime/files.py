@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import pathlib
 import uuid
@@ -11,15 +12,21 @@ from typing import BinaryIO
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` if the block ends without an error."""
+def replacing(path: str | os.PathLike[str], *, is_durable: bool = True) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` if the block ends without an error.
+
+    A durable one is whole even after a power cut, which takes milliseconds.
+    """
     target = pathlib.Path(path).resolve()  # a link stays a link
+    if target.exists() and not target.is_file():  # such as /dev/null, which must stay
+        raise OSError(errno.EINVAL, "It is not a regular file", os.fspath(path))
     unfinished = target.parent / f".{uuid.uuid4().hex}.part"
     try:
         with unfinished.open("xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(unfinished, target)
     finally:
         unfinished.unlink(missing_ok=True)

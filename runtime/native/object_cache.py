@@ -9,12 +9,11 @@ import contextlib
 import hashlib
 import os
 import pathlib
-import tempfile
 
 import cachetools
 import platformdirs
 
-from npujit.runtime import environment
+from npujit.runtime import environment, files
 
 _CHECKSUM_BYTES = 32
 _DISK_BYTES = 512 * 2**20
@@ -62,13 +61,8 @@ def write(name: str, code: bytes) -> None:
     with contextlib.suppress(OSError):
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(exist_ok=True)
-        descriptor, unfinished = tempfile.mkstemp(dir=folder, suffix=".part")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(_checksum(name, code) + code)
-            os.replace(unfinished, folder / name)
-        finally:
-            pathlib.Path(unfinished).unlink(missing_ok=True)
+        with files.replacing(folder / name, is_durable=False) as file:
+            file.write(_checksum(name, code) + code)
         _prune(folder, limit // _FOLDERS)
 
 

@@ -171,7 +171,7 @@ def msprof_analyze(tmp_path):
     if path := os.environ.get("MSPROF_ANALYZE"):
         return path
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    pip = [tmp_path / "venv/bin/pip", "install", "--quiet", "msprof-analyze==26.2.0"]
+    pip = [tmp_path / "venv/bin/pip", "install", "-q", "--no-compile", "msprof-analyze==26.2.0"]
     installation = subprocess.run(pip, capture_output=True, text=True)
     if installation.returncode and not os.environ.get("CI"):
         pytest.skip(f"needs msprof-analyze from PyPI: {installation.stderr[-300:]}")
