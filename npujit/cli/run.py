@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import runpy
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import click
 
@@ -37,36 +36,27 @@ def command(
     if all(filters) or (any(filters) and directory is None):
         raise click.UsageError("Give at most one mstx domain filter, together with --profile.")
     sys.modules.update(_EMULATED_MODULES)
-    with contextlib.nullcontext() if directory is None else _profiled(directory, *filters):
-        _run_as_main(script, arguments)
-
-
-@contextlib.contextmanager
-def _profiled(
-    directory: str, include: list[str] | None, exclude: list[str] | None
-) -> Iterator[None]:
-    """Reports on standard error, which leaves standard output to the script."""
-    profile = npujit.profile(directory, domains=include, exclude_domains=exclude)
-    with profile:
-        try:
-            yield
-        except SystemExit as request:
-            ending: SystemExit | None = request
-        else:
-            ending = None
+    if directory is None:
+        sys.exit(_run_as_main(script, arguments))
+    with npujit.profile(directory, domains=filters[0], exclude_domains=filters[1]) as profile:
+        status = _run_as_main(script, arguments)
+    # Standard output is the script's.
     click.echo(f"{profile.summary()}\n\nTrace: {profile.trace_path}", err=True)
-    if ending:
-        raise ending
+    sys.exit(status)
 
 
-def _run_as_main(script: str, arguments: Sequence[str]) -> None:
+def _run_as_main(script: str, arguments: Sequence[str]) -> str | int | None:
+    """Returns what to pass to `sys.exit`."""
     sys.argv = [script, *arguments]
     sys.path[0] = os.path.dirname(os.path.realpath(script))
     try:
         runpy.run_path(script, run_name="__main__")
+    except SystemExit as request:
+        return request.code
     except Exception as error:  # shown as Python would: with the script's frames, and not ours
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        sys.exit(1)
+        return 1
+    return 0

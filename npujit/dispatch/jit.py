@@ -192,6 +192,9 @@ class _BoundMethod(Staged):
     def cache_info(self) -> CacheInfo:
         return self._jitted.cache_info()
 
+    def clear_cache(self) -> None:
+        self._jitted.clear_cache()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.__self__, self.__name__)
 
