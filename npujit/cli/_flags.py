@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import click
@@ -50,6 +50,13 @@ def batch_sizes(text: str) -> tuple[int, ...]:
     return batching.checked_sizes(map(int, parts))
 
 
+def _mode(names: Collection[str], text: str) -> str:
+    """Not `click.Choice`, which would list the names with hyphens, as the flags are matched."""
+    if (name := text.strip().lower().replace("-", "_")) not in names:
+        raise ArgumentError(f"{text!r:.40} is not one of: {', '.join(names)}.")
+    return name
+
+
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -84,15 +91,19 @@ _VENDOR_FILES = {
     "op_precision_mode": "Implementation modes and HF32 by op, as an .ini file.",
 }
 _POLICY_OPTIONS = [
-    click.option(
+    _parsed_option(
         "--precision_mode",
-        type=click.Choice([*MODES], case_sensitive=False),
-        help="By default every op keeps its dtype. ATC's default is force_fp16.",
+        "precision_mode",
+        functools.partial(_mode, MODES),
+        metavar="MODE",
+        help=f"One of {', '.join(MODES)}. By default, every op keeps its dtype.",
     ),
-    click.option(
+    _parsed_option(
         "--precision_mode_v2",
-        type=click.Choice(V2_NAMES, case_sensitive=False),
-        help="The same modes, by their newer names.",
+        "precision_mode_v2",
+        functools.partial(_mode, V2_NAMES),
+        metavar="MODE",
+        help=f"One of {', '.join(V2_NAMES)}.",
     ),
     *(click.option(f"--{name}", metavar="FILE", help=text) for name, text in _VENDOR_FILES.items()),
     click.option("--policy", metavar="FILE", help="From Policy.save. The other flags win over it."),

@@ -62,9 +62,9 @@ def warn_of_mixing(flow: RowFlow) -> None:
     names = [f"{origin.name} ({origin.op_type})" for origin in flow.mixers[:_NAMED_MIXERS]]
     more = f" and {len(flow.mixers) - len(names)} more" if len(flow.mixers) > len(names) else ""
     warn(
-        f"The rows of a batch are not independent: {', '.join(names)}{more} reduces or moves data "
-        "over the batch axis. Padding or splitting a batch onto the declared sizes can change the "
-        "results. Call the model with a declared batch size, or declare none."
+        "The rows of a batch are not independent. Data is reduced or moved over the batch axis in "
+        f"{', '.join(names)}{more}, so padding or splitting a batch onto the declared sizes can "
+        "change the results. Call the model with a declared batch size, or declare none."
     )
 
 

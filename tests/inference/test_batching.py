@@ -72,7 +72,7 @@ def test_rows_are_found_wherever_an_output_has_them():
 
 
 def test_padding_repeats_the_last_row_and_warns_of_a_reduction():
-    with pytest.warns(errors.NpujitWarning, match=r"ReduceSum_1 \(ReduceSum\).*batch axis"):
+    with pytest.warns(errors.NpujitWarning, match=r"batch axis in ReduceSum_1 \(ReduceSum\)"):
         model = npujit.export(lambda x: x.sum(0), wave(4, 2), batch_sizes=[4])
     model(wave(4, 2))  # nothing is padded, so nothing is wrong
     with pytest.warns(errors.NpujitWarning, match="ReduceSum_1"):
