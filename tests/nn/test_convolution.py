@@ -4,6 +4,7 @@ import pytest
 import npujit
 from npujit import errors, nn
 from npujit import numpy as xp
+from npujit.nn import convolution
 from tests.convolutions import EXACT, Case, assert_close
 from tests.support import normal
 
@@ -71,6 +72,14 @@ def test_conv_transpose2d_is_the_data_gradient(case, options, call, rng):
     steps = {"stride": case.stride, "dilation": case.dilation, "groups": case.groups}
     want = case.reference(x, w, dy)["dgrad"] + bias[:, None, None]
     assert_close(call(nn.conv_transpose2d, dy, w, bias, **steps, **options), want)
+
+
+def test_three_spatial_axes(call, rng):
+    case = Case((4, 5), channels=2 * 3)  # a kernel as deep as the input only adds channels
+    x, w, dy = case.arrays(rng)
+    volumes = (array.reshape(len(array), 2, 3, *array.shape[2:]) for array in (x, w))
+    result = call(lambda x, w: convolution.conv(3, x, w), *volumes)
+    assert_close(result, case.reference(x, w, dy)["fprop"][:, :, None])
 
 
 def test_output_padding_past_the_stride_adds_zeros(call):

@@ -7,8 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from npujit.lowering.passes.convolution import fft, forward, gradients, winograd
-from npujit.lowering.passes.convolution.problem import Problem
+from npujit.lowering.passes.convolution import (
+    data_gradient,
+    fft,
+    filter_gradient,
+    forward,
+    winograd,
+)
+from npujit.lowering.passes.convolution.problem import Method, Problem
 from npujit.runtime import dtypes
 
 
@@ -18,7 +24,7 @@ class Requirement(NamedTuple):
 
 
 class Algorithm(NamedTuple):
-    expand: gradients.Method
+    expand: Method
     requirements: tuple[Requirement, ...] = ()
     is_channels_first: bool = False  # how its result lies in memory
 
@@ -48,24 +54,24 @@ FORWARD = {
     "direct layout=NCHW": Algorithm(forward.direct_channels_first, (), True),
 }
 DATA = {
-    "algo_0": Algorithm(gradients.data_by_scatter),
+    "algo_0": Algorithm(data_gradient.by_scatter),
     **{
         name.replace("implicit_gemm", "algo_1"): algorithm._replace(
-            expand=partial(gradients.data_by_phases, algorithm.expand)
+            expand=partial(data_gradient.by_phases, algorithm.expand)
         )
         for name, algorithm in FORWARD.items()
     },
 }
 FILTER = {
-    "algo_0": Algorithm(partial(gradients.filter_by_gemm, forward.patch_matrix, splits=True)),
-    "algo_1": Algorithm(partial(gradients.filter_by_gemm, forward.patch_matrix, splits=False)),
+    "algo_0": Algorithm(partial(filter_gradient.by_gemm, forward.patch_matrix, splits=True)),
+    "algo_1": Algorithm(partial(filter_gradient.by_gemm, forward.patch_matrix, splits=False)),
     "algo_3": Algorithm(
-        partial(gradients.filter_by_gemm, forward.looked_up_patch_matrix, splits=True)
+        partial(filter_gradient.by_gemm, forward.looked_up_patch_matrix, splits=True)
     ),
-    "direct": Algorithm(gradients.filter_directly),
-    "fft": Algorithm(partial(gradients.filter_by_forward, fft.whole, math.inf), _FFT),
-    "fft_tiling": Algorithm(partial(gradients.filter_by_forward, fft.whole, fft.TILE - 2), _FFT),
+    "direct": Algorithm(filter_gradient.directly),
+    "fft": Algorithm(partial(filter_gradient.by_forward, fft.whole, math.inf), _FFT),
+    "fft_tiling": Algorithm(partial(filter_gradient.by_forward, fft.whole, fft.TILE - 2), _FFT),
     "winograd_nonfused": Algorithm(
-        partial(gradients.filter_by_forward, winograd.nonfused, 4), _WINOGRAD
+        partial(filter_gradient.by_forward, winograd.nonfused, 4), _WINOGRAD
     ),
 }

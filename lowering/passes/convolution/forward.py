@@ -21,6 +21,7 @@ from npujit.lowering.passes.convolution.problem import (
     stored,
 )
 from npujit.runtime.dtypes import INT64
+from npujit.runtime.memory import ALIGNMENT
 
 
 def implicit_gemm(problem: Problem) -> Node:
@@ -77,7 +78,12 @@ def direct_channels_first(problem: Problem) -> Node:
 
 def patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:
     """The im2col matrix of each group, as a view."""
-    return arrange(build, patches(build, x, geometry), "n S g c K -> g (n S) (K c)")
+    groups, channels = x.shape[-2:]
+    if groups > 1 and channels * x.dtype.itemsize < ALIGNMENT:
+        # Each group would read a sliver of every cache line, so it gets images of its own.
+        x = arrange(build, x, "n S g c -> (g n) S 1 c")
+    matrix = arrange(build, patches(build, x, geometry), "n S g c K -> g (n S) (K c)")
+    return build.reshape(matrix, (groups, math.prod(matrix.shape[:2]) // groups, matrix.shape[2]))
 
 
 def looked_up_patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 
 from npujit.lowering.passes.convolution.algorithms import FORWARD
+from npujit.lowering.passes.convolution.data_gradient import MOST_PHASES
+from npujit.lowering.passes.convolution.filter_gradient import MOST_PARTIAL_SUMS
 from npujit.lowering.passes.convolution.problem import Problem, is_constant, lies_channels_first
 from npujit.runtime.dtypes import Shape
 
@@ -12,8 +14,8 @@ _FEWEST_WINOGRAD_CHANNELS = 24
 # Filters that are not constant are transformed on each call, which more tiles must pay for.
 _FEWEST_WINOGRAD_TILES = {True: 16, False: 96}
 _FEWEST_COLUMNS = 64  # pixels of an image, for it to be a matrix product's right operand
-_MOST_UNROLLED_TERMS = 32
-_MOST_PHASES = 9
+_SHORTEST_LINE = {1: 6, 2: 24}  # by stride: the outputs that make a line worth vector lanes
+_MOST_UNROLLED_TERMS = 49
 
 
 def forward(problem: Problem) -> str:
@@ -22,12 +24,12 @@ def forward(problem: Problem) -> str:
 
 def data_gradient(problem: Problem) -> str:
     geometry = problem.geometry
-    phases = math.prod(min(axis.stride, axis.taps) for axis in geometry)
-    if phases > _MOST_PHASES and all(axis.taps <= axis.stride for axis in geometry):
-        return "algo_0"  # windows do not overlap, so their gradients are no larger than dx
+    phases = math.prod(axis.stride for axis in geometry)
+    if phases > max(MOST_PHASES, math.prod(geometry.taps)):
+        return "algo_0"  # most phases meet no tap, and the windows' gradients are smaller than dx
     name = _for_method(problem, geometry.size).replace("implicit_gemm", "algo_1")
     # Phases are interleaved pixel by pixel, which suits only channels that lie together.
-    return name if all(axis.stride == 1 for axis in geometry) else name.split()[0]
+    return name if phases == 1 else name.split()[0]
 
 
 def filter_gradient(problem: Problem) -> str:
@@ -35,7 +37,8 @@ def filter_gradient(problem: Problem) -> str:
     if _is_depthwise(x.shape[-2], x.shape[-1], dy.shape[-1]):
         return "direct"
     weights = math.prod((*geometry.taps, x.shape[-1], *dy.shape[-2:]))
-    return "algo_0" if weights * 16 <= dy.type.size else "algo_1"
+    has_room_for_parts = weights * MOST_PARTIAL_SUMS <= dy.type.size
+    return "algo_0" if has_room_for_parts else "algo_1"
 
 
 def _is_depthwise(groups: int, channels: int, filters: int) -> bool:
@@ -48,7 +51,8 @@ def _for_method(problem: Problem, size: Shape) -> str:
     _, geometry, x, w = problem
     taps = math.prod(geometry.taps)
     if _is_depthwise(*w.shape[:3]):
-        is_light = geometry[-1].stride == 1 and taps * x.shape[-1] <= _MOST_UNROLLED_TERMS
+        has_lines = size[-1] >= _SHORTEST_LINE.get(geometry[-1].stride, math.inf)
+        is_light = has_lines and taps * x.shape[-1] <= _MOST_UNROLLED_TERMS
         return "direct layout=NCHW" if is_light and lies_channels_first(x) else "direct"
     if taps == 1 and math.prod(size) >= _FEWEST_COLUMNS and lies_channels_first(x):
         return "implicit_gemm layout=NCHW"

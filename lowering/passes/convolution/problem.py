@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ class Problem(NamedTuple):
     geometry: Geometry
     first: Node
     second: Node
+
+
+Method = Callable[[Problem], Node]
 
 
 def arrange(build: Builder, x: Node, pattern: str) -> Node:

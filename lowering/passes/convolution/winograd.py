@@ -24,7 +24,7 @@ from npujit.lowering.passes.convolution.problem import Problem, arrange, cropped
 from npujit.lowering.passes.fold import constant_value
 from npujit.runtime.dtypes import NDArray, Shape, TensorType
 
-# Infinity is always the last point. With -1/2 for the usual -2, F(4, 3) has a third of the error.
+# Infinity is always the last point. With -1/2 for the usual -2, F(4, 3) has half the error.
 _POINTS = (0, 1, -1, 2, -0.5)
 # A block's transformed tiles. On 512 KiB of L2, twice this was 10% slower and four times it 20%.
 _BLOCK_BYTES = 2**18

@@ -111,6 +111,10 @@ def test_constant_filters(name, dtype, tolerance, rng):
         Case((15, 14), channels=70, filters=40, kernel=(1, 1), stride=(2, 2)),
         Case((16, 16), channels=3, filters=24, kernel=(4, 4), stride=(4, 4)),
         Case((19, 20), channels=1, filters=1, groups=70, stride=(2, 1), padding=SAME),
+        Case((50, 52), channels=1, filters=1, groups=3, stride=(2, 2), padding=SAME),
+        Case((9, 8), channels=4, filters=4, groups=8, padding=SAME),
+        Case((1, 203), (1, 50), channels=1, stride=(1, 16), padding=((0, 0), (25, 3))),
+        Case((11, 14), (2, 1), stride=(5, 4), dilation=(2, 1), padding=SAME),
     ],
 )
 @pytest.mark.parametrize("direction", CONV_ALGORITHMS)
@@ -118,12 +122,19 @@ def test_normal_on_layers_of_real_networks(case, direction, rng):
     check(direction, "normal", case, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [(3, 3), (1, 1), (2, 3)])
 def test_each_cpu(kernel, each_cpu, rng):
     case = Case((18, 22), kernel, channels=35, filters=67)
     x, w, dy = case.arrays(rng)
     result = npujit.jit(lambda x: case.conv(x, w), policy=EXACT)(x)
     assert_close(result, case.reference(x, w, dy)["fprop"])
+
+
+@pytest.mark.parametrize(("channels", "groups", "kernel"), [(16, 1, 1), (1, 16, 3)])
+def test_a_light_layer_converts_no_layout(channels, groups, kernel, rng):
+    case = Case((12, 12), (kernel, kernel), channels, channels, groups=groups)
+    assert len(check("fprop", "normal", case, rng).kernels) == 1
 
 
 def test_fused_winograd_keeps_its_tiles_out_of_memory(rng):

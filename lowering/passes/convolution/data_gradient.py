@@ -1,10 +1,9 @@
-"""The two gradients: as forward convolutions of rearranged operands, or as plain products."""
+"""The data gradient: forward convolutions of dy, or a product that is scattered."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from npujit.lowering import ops
@@ -13,20 +12,18 @@ from npujit.lowering.graph.nodes import Node
 from npujit.lowering.ops.geometry import Axis, Geometry
 from npujit.lowering.passes.convolution import forward
 from npujit.lowering.passes.convolution.problem import (
+    Method,
     Problem,
     arrange,
     cropped,
-    multiplied,
     padded,
-    patches,
     pixels,
     stored,
-    tiles,
 )
 from npujit.runtime.dtypes import TensorType
 
-Method = Callable[[Problem], Node]
-_MOST_PARTIAL_SUMS = 16
+MOST_PHASES = 9  # that each get kernels of their own
+_MOST_EVENING = 4 / 3  # the extra products that one wider matrix product makes up for
 
 
 class _Phase(NamedTuple):
@@ -49,8 +46,39 @@ def _phase(axis: Axis, offset: int) -> _Phase | None:
     return _Phase(taps, reverse.with_outputs(-(-axis.size // axis.stride)))
 
 
-def data_by_phases(method: Method, problem: Problem) -> Node:
-    """One convolution of stride 1 for each phase of the stride, so no product is with a gap."""
+def by_phases(method: Method, problem: Problem) -> Node:
+    """Convolutions of dy with a stride of 1 give each phase of dx, so no product is with a gap."""
+    _, geometry, _, w = problem
+    count = math.prod(axis.stride for axis in geometry)
+    evened_taps = math.prod(axis.taps + -axis.taps % axis.stride for axis in geometry)
+    are_alike = w.shape[0] == 1 and evened_taps <= _MOST_EVENING * math.prod(geometry.taps)
+    is_undilated = all(axis.dilation == 1 for axis in geometry)
+    if count > 1 and is_undilated and (are_alike or count > MOST_PHASES):
+        return _phases_together(method, problem)
+    return _phases_apart(method, problem)
+
+
+def _phases_together(method: Method, problem: Problem) -> Node:
+    """Zeros even out the phases' taps. Each phase is then more filters of one convolution."""
+    build, geometry, dy, w = problem
+    strides, (groups, _, channels) = [axis.stride for axis in geometry], w.shape[:3]
+    taps = [-(-axis.taps // axis.stride) for axis in geometry]
+    w = padded(build, w, tuple((0, -axis.taps % axis.stride) for axis in geometry), first=3)
+    w = build.reshape(w, (*w.shape[:3], *itertools.chain(*zip(taps, strides, strict=True))))
+    w = build.transpose(w, (0, *range(4, len(w.shape), 2), 2, 1, *range(3, len(w.shape), 2)))
+    w = build.reshape(w, (groups, math.prod(strides) * channels, dy.shape[-1], *taps))
+    for number, count in enumerate(taps, 3):
+        w = build.slice(w, number, range(count)[::-1])
+
+    full = (Axis(n, k, 1, 1, k - 1, k - 1) for n, k in zip(geometry.outputs, taps, strict=True))
+    dx = method(Problem(build, Geometry(full), dy, w))
+    dx = build.reshape(dx, (*dx.shape[:-1], *strides, channels))
+    dx = arrange(build, dx, "n S g P c -> n SP g c")
+    ends = zip(geometry, dx.shape[1:], strict=False)
+    return padded(build, dx, tuple((-a.before, a.before + a.size - reach) for a, reach in ends))
+
+
+def _phases_apart(method: Method, problem: Problem) -> Node:
     build, geometry, dy, w = problem
     strides = [axis.stride for axis in geometry]
     phases = [[_phase(axis, offset) for offset in range(axis.stride)] for axis in geometry]
@@ -96,7 +124,7 @@ def _padded_for_all(
     ]
 
 
-def data_by_scatter(problem: Problem) -> Node:
+def by_scatter(problem: Problem) -> Node:
     """One product gives the gradient of every window, and each is added to its pixels in turn."""
     build, geometry, dy, w = problem
     (groups, _, channels), batch = w.shape[:3], dy.shape[0]
@@ -110,48 +138,3 @@ def data_by_scatter(problem: Problem) -> Node:
     dx = build.reshape(build(ops.scatter, zeros, windows, table, combine="add"), (*size, *rest))
     unpadding = tuple((-axis.before, -axis.after) for axis in geometry)
     return padded(build, arrange(build, dx, "S n g c -> n S g c"), unpadding)
-
-
-def filter_by_gemm(
-    patch_matrix: Callable[[Builder, Node, Geometry], Node], problem: Problem, *, splits: bool
-) -> Node:
-    """dy times the windows. Split, it is several shorter products, which are added in order."""
-    build, geometry, x, dy = problem
-    (groups, filters), channels = dy.shape[-2:], x.shape[-1]
-    lines = dy.shape[0] * dy.shape[1]
-    parts = max(n for n in range(1, _MOST_PARTIAL_SUMS + 1) if lines % n == 0) if splits else 1
-
-    def split(matrix: Node) -> Node:
-        return build.reshape(matrix, (groups, parts, matrix.shape[1] // parts, matrix.shape[2]))
-
-    left = build.transpose(split(arrange(build, dy, "n S g o -> g (n S) o")), (0, 1, 3, 2))
-    dw = build(ops.matmul, left, split(patch_matrix(build, x, geometry)))
-    dw = build(ops.materialise, build(ops.reduce_sum, dw, axes=(1,)) if parts > 1 else dw)
-    dw = build.reshape(dw, (groups, filters, *geometry.taps, channels))
-    return arrange(build, dw, "g o K c -> g o c K")
-
-
-def filter_directly(problem: Problem) -> Node:
-    """Sums with vector lanes along the groups: first over each line of pixels, then over lines."""
-    build, geometry, x, dy = problem
-    rank = len(geometry)
-    windows = arrange(build, patches(build, x, geometry), "n S g c K -> n S K c 1 g")
-    dy = stored(build, arrange(build, dy, "n S g o -> n S" + " 1" * rank + " 1 o g"))
-    products = multiplied(build, windows, dy)
-    lines = build(ops.materialise, build(ops.reduce_sum, products, axes=(rank,)))
-    dw = build(ops.materialise, build(ops.reduce_sum, lines, axes=tuple(range(rank))))
-    return arrange(build, dw, "K c o g -> g o c K")
-
-
-def filter_by_forward(method: Method, block: float, problem: Problem) -> Node:
-    """Convolves x with dy. Blocks of dy are the filters, and they and the batch the channels."""
-    build, geometry, x, dy = problem
-    tile = tuple(int(min(block, axis.outputs)) for axis in geometry)
-    inputs = arrange(build, tiles(build, x, geometry, tile), "n T g c A -> c A g (n T)")
-    blocks = tiles(build, dy, Geometry(Axis(axis.outputs, 1) for axis in geometry), tile)
-    swapped = Geometry(
-        Axis(size, taps, stride=axis.dilation, dilation=axis.stride)
-        for size, taps, axis in zip(inputs.shape[1:], tile, geometry, strict=False)
-    )
-    filters = arrange(build, blocks, "n T g o K -> g o (n T) K")
-    return arrange(build, method(Problem(build, swapped, inputs, filters)), "c K g o -> g o c K")
