@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from npujit.lowering.options import CONV_ALGORITHMS, Options
 from npujit.lowering.passes.convolution import algorithms, heuristics
 from npujit.lowering.passes.convolution.algorithms import Algorithm
 from npujit.lowering.passes.convolution.problem import Problem, arrange, is_constant
-from npujit.runtime.errors import NpujitWarning
+from npujit.runtime.errors import warn
 
 Stopwatch = Callable[[Graph, Cpu], float]  # compiles a graph, and gives the seconds that it runs
 
@@ -57,7 +56,7 @@ def choose(
         )
         if message not in selection.warnings:
             selection.warnings.add(message)
-            warnings.warn(message, NpujitWarning, stacklevel=1)
+            warn(message)
         name = direction.normal(problem)
     return name, direction.algorithms[name]
 
