@@ -50,13 +50,6 @@ def batch_sizes(text: str) -> tuple[int, ...]:
     return batching.checked_sizes(map(int, parts))
 
 
-def _mode(names: Collection[str], text: str) -> str:
-    """Not `click.Choice`, which would list the names with hyphens, as the flags are matched."""
-    if (name := text.strip().lower().replace("-", "_")) not in names:
-        raise ArgumentError(f"{text!r:.40} is not one of: {', '.join(names)}.")
-    return name
-
-
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -90,41 +83,49 @@ _VENDOR_FILES = {
     "modify_mixlist": "Changes to the lists of the mixed modes, as JSON.",
     "op_precision_mode": "Implementation modes and HF32 by op, as an .ini file.",
 }
-_POLICY_OPTIONS = [
-    _parsed_option(
-        "--precision_mode",
-        "precision_mode",
-        functools.partial(_mode, MODES),
-        metavar="MODE",
-        help=f"One of {', '.join(MODES)}. By default, every op keeps its dtype.",
-    ),
-    _parsed_option(
-        "--precision_mode_v2",
-        "precision_mode_v2",
-        functools.partial(_mode, V2_NAMES),
-        metavar="MODE",
-        help=f"One of {', '.join(V2_NAMES)}.",
-    ),
-    *(click.option(f"--{name}", metavar="FILE", help=text) for name, text in _VENDOR_FILES.items()),
-    click.option("--policy", metavar="FILE", help="From Policy.save. The other flags win over it."),
-]
+
+
+def policy_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the flags that name a policy's files, and passes what they change as `overlay`."""
+
+    @functools.wraps(command)
+    def with_overlay(policy: str | None, **others: Any) -> Any:
+        files = {name: path for name in _VENDOR_FILES if (path := others.pop(name)) is not None}
+        base = Overlay.of(None if policy is None else Policy.load(policy))
+        return command(overlay=merged(base, Overlay.of(None, **files)), **others)
+
+    decorated: Callable[..., Any] = with_overlay
+    flags = _VENDOR_FILES | {"policy": "From Policy.save. The other flags win over it."}
+    for name, text in reversed(flags.items()):
+        decorated = click.option(f"--{name}", metavar="FILE", help=text)(decorated)
+    return decorated
+
+
+def _mode_option(name: str, modes: Collection[str], remark: str) -> _Decorator:
+    """Not a `click.Choice`, which would list the modes with hyphens, as flags are matched."""
+    listed = ", ".join(modes)
+
+    def parse(text: str) -> str:
+        if (mode := text.strip().lower().replace("-", "_")) not in modes:
+            raise ArgumentError(f"{text!r:.40} is not one of: {listed}.")
+        return mode
+
+    return _parsed_option(f"--{name}", name, parse, metavar="MODE", help=f"{listed}. {remark}")
 
 
 def policy_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the precision flags, and passes what they change as `overlay`."""
+    """Like `policy_file_options`, with the flags for one mode."""
 
+    @_mode_option("precision_mode", MODES, "By default, every op keeps its dtype.")
+    @_mode_option("precision_mode_v2", V2_NAMES, "It excludes --precision_mode.")
+    @policy_file_options
     @functools.wraps(command)
-    def with_overlay(
-        precision_mode: str | None, precision_mode_v2: str | None, policy: str | None, **others: Any
+    def with_mode(
+        precision_mode: str | None, precision_mode_v2: str | None, overlay: Overlay, **others: Any
     ) -> Any:
         if precision_mode and precision_mode_v2:
             raise click.UsageError("--precision_mode and --precision_mode_v2 exclude each other.")
-        files = {name: path for name in _VENDOR_FILES if (path := others.pop(name)) is not None}
-        base = Overlay.of(None if policy is None else Policy.load(policy))
-        flags = Overlay.of(precision_mode or precision_mode_v2, **files)
-        return command(overlay=merged(base, flags), **others)
+        mode = Overlay.of(precision_mode or precision_mode_v2)
+        return command(overlay=merged(overlay, mode), **others)
 
-    decorated: Callable[..., Any] = with_overlay
-    for option in reversed(_POLICY_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_mode

@@ -107,10 +107,11 @@ class Batcher:
         ]
 
     def _row_axes(self, flow: RowFlow, number: int, pieces: Sequence[Piece]) -> list[int]:
-        """What the model declares of an output counts first, and then where the rows flow to."""
+        """What the model declares of an output, where that is true, or else where the rows flow."""
         definition, output = self._definition, self._definition.outputs[number]
         names = {i.shape[0] for i in definition.inputs if i.shape and definition.is_batched(i)}
-        axes = [a for a, name in enumerate(output.shape or ()) if name and name in names]
+        declared = enumerate(zip(output.shape or (), flow.shapes[number], strict=False))
+        axes = [a for a, (name, n) in declared if name and name in names and n == self._sizes[-1]]
         if not axes and (followed := flow.axes[number]) is not None:
             axes = [followed]
         if len(pieces) > 1 and len(axes) != 1 and (axes or flow.depends[number]):

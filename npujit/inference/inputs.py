@@ -33,7 +33,7 @@ def checked(
                 f"The input {input.name!r} must be {input.dtype}, not {array.dtype}. "
                 f"Convert it with .astype({input.dtype.name!r})."
             )
-        if input.shape is not None and not _allows(input.shape, array.shape):
+        if input.shape is not None and not allows(input.shape, array.shape):
             raise ShapeError(
                 f"The input {input.name!r} must have shape {shape_text(input.shape)}, "
                 f"not {shape_text(array.shape)}."
@@ -96,7 +96,7 @@ def _from_python(input: ValueInfo, value: Any) -> Operand:
         ) from None
 
 
-def _allows(declared: Sequence[Dimension], shape: dtypes.Shape) -> bool:
+def allows(declared: Sequence[Dimension], shape: dtypes.Shape) -> bool:
     if len(declared) != len(shape):
         return False
     for wanted, extent in zip(declared, shape, strict=True):

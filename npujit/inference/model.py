@@ -34,7 +34,7 @@ class Model(Staged):
 
     def __init__(self, definition: Definition, device: DeviceLike | None = None) -> None:
         self.definition = definition
-        self._device = device
+        self.device = device  # if every call runs there
         self._batcher = Batcher(definition) if definition.batch_sizes else None
         function = functools.partial(_apply, definition, self._batcher)
         self._programs = Programs(function, definition, device)
@@ -105,7 +105,7 @@ class Model(Staged):
     def __reduce__(self) -> tuple[Any, ...]:
         content = io.BytesIO()
         archive.write(self.definition, content)
-        return _unpickle, (content.getvalue(), self._device)
+        return _unpickle, (content.getvalue(), self.device)
 
     def __repr__(self) -> str:
         return f"<Model ({describe(self.inputs)}) -> ({describe(self.outputs)})>"

@@ -71,6 +71,12 @@ def test_rows_are_found_wherever_an_output_has_them():
             np.testing.assert_array_equal(got, want, strict=True)
 
 
+def test_an_output_that_is_declared_wrongly_is_still_trimmed_on_its_batch_axis():
+    text = "f (float[n, m] x) => (float[n, m] y) { y = Transpose(x) }"
+    model, x = npujit.load(onnx_model(text), batch_sizes=[4]), wave(6, 3)
+    np.testing.assert_array_equal(model(x)[0], x.T, strict=True)
+
+
 def test_padding_repeats_the_last_row_and_warns_of_a_reduction():
     with pytest.warns(errors.NpujitWarning, match=r"batch axis in ReduceSum_1 \(ReduceSum\)"):
         model = npujit.export(lambda x: x.sum(0), wave(4, 2), batch_sizes=[4])
