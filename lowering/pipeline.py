@@ -5,21 +5,19 @@ from __future__ import annotations
 import functools
 import timeit
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph import printer
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.kernels import templates
-from npujit.lowering.kernels.formula import Work
-from npujit.lowering.llvm import entry, kernel
+from npujit.lowering.llvm import entry, modules
 from npujit.lowering.loops import printer as loop_printer
 from npujit.lowering.options import Options
 from npujit.lowering.passes.attention import tile_attention
 from npujit.lowering.passes.convolution import expand_convolutions
+from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
 from npujit.lowering.passes.legalise import legalise
@@ -32,14 +30,14 @@ from npujit.lowering.precision.policy import Policy
 from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.records import Records
 from npujit.lowering.program.schedule import schedule
-from npujit.lowering.program.steps import Launch, Loop
+from npujit.lowering.program.steps import Loop
 from npujit.runtime.chips import HOST
 from npujit.runtime.errors import ArgumentError, UnsupportedError
 from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 from npujit.runtime.native import toolchain
+from npujit.runtime.native.toolchain import Target
 
-_BRIEF_OPERATIONS = 2**16  # work this small is over within microseconds
 _TIMING_SECONDS = 0.02
 
 
@@ -47,6 +45,7 @@ def _optimise(graph: Graph, options: Options) -> Graph:
     passes: list[Callable[[Graph], Graph]] = [
         inline_named_ops,
         lower_loops,
+        drop_dead_results,
         legalise,
         simplify,
         functools.partial(expand_convolutions, options=options, stopwatch=_seconds),
@@ -61,24 +60,6 @@ def _optimise(graph: Graph, options: Options) -> Graph:
     return functools.reduce(lambda graph, apply: apply(graph), passes, graph)
 
 
-class _Module(NamedTuple):
-    callee: entry.Callee
-    text: str
-
-
-@functools.lru_cache(maxsize=512)
-def _module(work: Work, cpu: Cpu, is_checked: bool) -> _Module:
-    """Each kernel is a module of its own, so that it compiles once for all programs."""
-    function = templates.build(work, cpu)
-    text = kernel.to_llvm(function, cpu, is_checked=is_checked)
-    symbol = f"{templates.name(work)}_{xxhash.xxh3_128_hexdigest(text.encode())}"
-    is_brief = function.chunk.extent == 1 and templates.operations(work) < _BRIEF_OPERATIONS
-    callee = entry.Callee(
-        symbol, function.chunk.extent, is_checked, is_brief and "@npujit_fail" not in text
-    )
-    return _Module(callee, text.replace(kernel.NAME, f"@{symbol}"))
-
-
 class Lowering:
     """One graph at each of its stages."""
 
@@ -91,17 +72,15 @@ class Lowering:
         self.program = schedule(self.optimised)
         self.memory = plan_memory(self.program.main)
         self.records = Records(self.program)
-        launches = (step for step in self.records.step_numbers if isinstance(step, Launch))
-        self._modules = {
-            launch: _module(launch.work, options.cpu, options.checks_memory) for launch in launches
-        }
+        self._modules = modules.kernel_modules(self.program, options)
 
-    def _texts(self) -> list[str]:
+    def _units(self) -> list[tuple[str, Target]]:
         callees = {launch: module.callee for launch, module in self._modules.items()}
         main = entry.to_llvm(
             self.program, self.memory, callees, self.records.step_numbers, self.options.cpu
         )
-        return [main, *{module.text: None for module in self._modules.values()}]
+        kernels = {(module.text, module.target): None for module in self._modules.values()}
+        return [(main, self.options.cpu.target), *kernels]
 
     def _loops_text(self) -> str:
         works = {module.callee.symbol: launch.work for launch, module in self._modules.items()}
@@ -109,25 +88,24 @@ class Lowering:
         return "\n".join(loop_printer.to_text(s, templates.build(w, cpu)) for s, w in works.items())
 
     def as_text(self, stage: str) -> str:
-        target = self.options.cpu.target
         stages: dict[str, Callable[[], str]] = {
             "traced": lambda: printer.to_text(self.traced),
             "precision": lambda: printer.to_text(self.assigned),
             "fused": self.records.to_text,
             "loops": self._loops_text,
-            "llvm": lambda: "\n".join(self._texts()),
-            "asm": lambda: "\n".join(toolchain.assembly(text, target) for text in self._texts()),
+            "llvm": lambda: "\n".join(text for text, _ in self._units()),
+            "asm": lambda: "\n".join(toolchain.assembly(*unit) for unit in self._units()),
         }
         if stage not in stages:
             raise ArgumentError(f"{stage!r} is not a stage. Use one of: {', '.join(stages)}.")
         return stages[stage]()
 
     def object_code(self) -> list[toolchain.ObjectCode]:
-        return [toolchain.object_code(text, self.options.cpu.target) for text in self._texts()]
+        return [toolchain.object_code(*unit) for unit in self._units()]
 
     def is_cached(self) -> bool:
         """Whether `executable` would find all its code without running LLVM."""
-        return all(toolchain.is_cached(text, self.options.cpu.target) for text in self._texts())
+        return all(toolchain.is_cached(*unit) for unit in self._units())
 
     def executable(self) -> tuple[Executable, bool]:
         """Also says whether LLVM had to run."""
@@ -145,7 +123,8 @@ class Lowering:
             self.memory.arena_bytes,
             records.kernels,
             records.steps,
-            is_brief=not has_loop and sum(k.flops for k in records.kernels) < _BRIEF_OPERATIONS,
+            is_brief=not has_loop
+            and sum(k.flops for k in records.kernels) < modules.BRIEF_OPERATIONS,
         )
         return executable, any(each.was_compiled for each in objects)
 
@@ -163,4 +142,4 @@ def _seconds(graph: Graph, cpu: Cpu) -> float:
 
 
 def clear_caches() -> None:
-    _module.cache_clear()
+    modules.forget()

@@ -17,7 +17,7 @@ from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.memory import aligned_empty
 
 _SMALL_BYTES = 4096  # computed at once, and not worth sharing
-_LONGEST_DEFERRAL = 6  # bounds recursion, and recomputation along shared paths
+_MOST_DEFERRALS = 32  # steps to a value; bounds recursion, and recomputation along shared paths
 _resident: weakref.WeakValueDictionary[str, NDArray] = weakref.WeakValueDictionary()
 
 
@@ -59,8 +59,8 @@ class Constant:
             with np.errstate(all="ignore"):
                 return np.asarray(compute(*(parent.value() for parent in parents)))
 
-        deferrals = 1 + max((parent._deferrals for parent in parents), default=0)
-        if type.nbytes <= _SMALL_BYTES or deferrals > _LONGEST_DEFERRAL:
+        deferrals = 1 + sum(parent._deferrals for parent in parents)
+        if type.nbytes <= _SMALL_BYTES or deferrals > _MOST_DEFERRALS:
             return cls.of(evaluate())
         key = xxhash.xxh3_128_hexdigest(" ".join([how, *(p.key for p in parents)]).encode())
         return cls(key, type, evaluate, deferrals)

@@ -20,6 +20,7 @@ _WIDEST_BLOCK = 512
 _STRIPS_PACKED_ACROSS = 8  # a transposed left operand is then read in whole cache lines
 _CHUNK_PRODUCTS = 2**19  # multiply-adds: the least that is worth handing to another thread
 _CHUNKS_WANTED = 16
+_FMAS_IN_FLIGHT = 8  # two units, each four cycles deep
 _MOST_ROWS_PREFETCHING = 400  # with more, the wait for each block of weights is soon repaid
 _FEWEST_TURNED = 2**11  # elements; below this, the longer code is not worth its compile time
 
@@ -53,9 +54,9 @@ class GemmSchedule:
 def choose(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> GemmSchedule:
     batches, rows, depth, columns = gemm.extents
     itemsize = max(gemm.product.dtype.itemsize, 4)
-    tile_rows, panel = min(cpu.family.tile_rows, rows), cpu.panel_width(itemsize)
+    tile_rows, panel = _tile_rows(rows, cpu), cpu.panel_width(itemsize)
     left, run = _left_packing(gemm, tile_rows)
-    right, is_panels = _right_packing(gemm, panel, has_few_rows=rows <= 2 * tile_rows)
+    right, is_panels = _right_packing(gemm, panel, has_few_rows=rows <= 2 * cpu.family.tile_rows)
     tile_panels = 1 << (cpu.family.tile_rows // tile_rows).bit_length() - 1
     tile_columns = panel * tile_panels
     group_rows = tile_rows * (_STRIPS_PACKED_ACROSS if left is Packing.ACROSS_DEPTH else 1)
@@ -88,6 +89,17 @@ def choose(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> GemmSchedule:
     tile = tile_rows, panel, tile_panels, group_rows
     block = block_batches, block_rows, block_columns, block_depth
     return GemmSchedule(left, right, *tile, *block, run, prefetches)
+
+
+def _tile_rows(rows: int, cpu: Cpu) -> int:
+    """A last strip of a row or two waits on FMA latency. One row fewer a strip may even it out."""
+    most, fewest_busy = cpu.family.tile_rows, -(-_FMAS_IN_FLIGHT // cpu.family.tile_vectors)
+
+    def time(height: int) -> float:
+        strips = [height] * (rows // height) + [rows % height] * bool(rows % height)
+        return sum(max(strip, fewest_busy) + 0.7 for strip in strips)  # each also loads the panel
+
+    return rows if rows <= most else min((most, most - 1), key=time) if rows < 20 * most else most
 
 
 def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:

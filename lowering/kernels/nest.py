@@ -17,6 +17,7 @@ from npujit.lowering.loops.index import Index, Var, unflatten
 
 _WORTH_KEEPING = 6  # the cost above which a stored copy of a row beats computing it again
 _SHORTEST_ROW = 8  # shorter rows are folded side by side, one to a lane
+_LARGE_TABLE_BYTES = 2**14  # swapping loops doubled a 5x5 depthwise layer, and slowed a narrow 3x3
 _MOST_CHUNKS = 2**20
 
 
@@ -42,6 +43,8 @@ def build(nest: Nest, cpu: Cpu, schedule: NestSchedule, *, is_shared: bool) -> i
         folds_columns = any(spans[-1].variables[-1] in e.variables for e in _reductions(nest))
         vectors = schedule.sweep_vectors if folds_columns else schedule.map_vectors
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
+        if folds_columns and _rereads_a_large_table(nest, spans):
+            spans[-2:] = spans[-1], spans[-2]
 
     def write(scope: Scope, _: Values) -> None:
         scope.write(nest.writes)
@@ -98,6 +101,21 @@ def _can_vectorise(nest: Nest, span: Span) -> bool:
             if _scattered(reads, reduction.swept[-1]) < _scattered(reads, variable):
                 return False
     return variable not in nest.serial
+
+
+def _rereads_a_large_table(nest: Nest, spans: Sequence[Span]) -> bool:
+    """Whether each step of the last loop but one reads the same weights, which crowd out of L1."""
+    last_two, reductions = {span.variables[-1] for span in spans[-2:]}, _reductions(nest)
+    if len(spans) < 2 or nest.serial or not all(last_two <= r.variables for r in reductions):
+        return False
+    return any(
+        spans[-1].extent * _points(reduction.swept) * read.dtype.itemsize >= _LARGE_TABLE_BYTES
+        for reduction in reductions
+        for read in walk(reduction.operands)
+        if isinstance(read, Read)
+        and read.variables & last_two == {spans[-1].variables[-1]}
+        and read.variables >= {*reduction.swept}
+    )
 
 
 def _scattered(indices: Sequence[Index], variable: Var) -> int:

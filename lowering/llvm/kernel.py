@@ -268,6 +268,9 @@ class _Emitter:
         match _lane_stride(index):
             case (first, 0 | 1):
                 value = load(self._address(pointer, first), lanes)
+            case (first, 2):  # the second load ends at the last element, and so stays in bounds
+                low, high = (load(self._address(pointer, first + n), lanes) for n in (0, lanes - 1))
+                value = low.pick(high, [n + (n >= lanes) for n in range(0, 2 * lanes, 2)])
             case (first, -1):
                 value = load(self._address(pointer, first - (lanes - 1)), lanes)
                 value = value.pick(value, range(lanes)[::-1])

@@ -134,8 +134,10 @@ def _round_mantissa_type(x: TensorType, bits: int) -> TensorType:
 def _round_mantissa(x: NDArray, bits: int) -> NDArray:
     """Keeps `bits` stored mantissa bits, with ties away from zero. NaN passes untouched."""
     unit = np.uint32(1 << (23 - bits))
-    rounded = (x.view(np.uint32) + (unit >> 1)) & ~(unit - 1)
-    return np.where(np.isnan(x), x, rounded.view(FLOAT32))
+    rounded = np.asarray(x.view(np.uint32) + (unit >> 1))
+    rounded &= ~(unit - 1)  # in place, since `x` may be a model's weight
+    np.copyto(rounded.view(FLOAT32), x, where=np.isnan(x))
+    return rounded.view(FLOAT32)
 
 
 def _saturate_type(x: TensorType, limit: float) -> TensorType:

@@ -21,6 +21,7 @@ class Target(NamedTuple):
     architecture: str
     cpu: str
     features: str  # LLVM's spelling: "+avx2,-avx512f"
+    level: int = 2  # of code generation
 
 
 class ObjectCode(NamedTuple):
@@ -62,7 +63,9 @@ def _machine(target: Target) -> Any:
     return (
         llvm()
         .Target.from_triple(triple)
-        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+        .create_target_machine(
+            target.cpu, target.features, opt=target.level, reloc="pic", codemodel="small"
+        )
     )
 
 

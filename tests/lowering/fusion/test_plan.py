@@ -69,3 +69,15 @@ def test_a_whole_reduction_is_not_repeated_in_each_block_of_the_next(rng):
     first, *rest = kernels(lambda x: (x - x.max()).sum(), x)
     assert {op.op_type for op in first.ops} == {"ReduceMax"}
     assert sum(kernel.flops for kernel in rest) < 2 * work(np.sum)
+
+
+def test_unoptimised_kernels_give_the_same_bits(monkeypatch, rng):
+    def function(x):
+        return nn.softmax(np.tanh(x @ x.T).astype(np.float16)), np.sin(x) // 0.1
+
+    x = normal(rng, 7, 19)
+    optimised, assembly = npujit.jit(function)(x), npujit.jit(function).lower(x).as_text("asm")
+    monkeypatch.setattr("npujit.lowering.llvm.modules._MANY_KERNELS", 0)
+    assert npujit.jit(function).lower(x).as_text("asm") != assembly
+    for got, want in zip(npujit.jit(function)(x), optimised, strict=True):
+        np.testing.assert_array_equal(got, want)
