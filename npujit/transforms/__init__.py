@@ -13,7 +13,7 @@ from npujit.transforms import (  # noqa: F401
     vjp_arithmetic,
     vjp_movement,
 )
-from npujit.transforms.custom import custom_vjp
+from npujit.transforms.custom import custom_jvp, custom_vjp
 from npujit.transforms.derivatives import grad, jvp, value_and_grad, vjp
 from npujit.transforms.jacobians import hessian, jacfwd, jacrev
 from npujit.transforms.shapes import ShapeDtypeStruct, eval_shape
@@ -21,6 +21,7 @@ from npujit.transforms.vectorise import vmap
 
 __all__ = [
     "ShapeDtypeStruct",
+    "custom_jvp",
     "custom_vjp",
     "eval_shape",
     "grad",

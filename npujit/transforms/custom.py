@@ -1,10 +1,11 @@
-"""custom_vjp: a function that brings its own derivative."""
+"""Functions that bring their own derivative."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 from npujit import tree
@@ -14,8 +15,10 @@ from npujit.tracing.bind import bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace
 from npujit.transforms.dependence import Flow, of_outputs
+from npujit.transforms.derivatives import Space
 from npujit.transforms.functions import (
     Flat,
+    at_users_line,
     describe,
     flatten,
     is_none,
@@ -26,41 +29,43 @@ from npujit.transforms.functions import (
 )
 from npujit.transforms.graphs import custom_gradient, trace
 from npujit.transforms.primitives import cast, zeros
+from npujit.transforms.reverse import apply_transposed
 
 
-class custom_vjp:
-    """Makes derivatives of `fun` use the rule that `defvjp` gives.
-
-    The arguments at `nondiff_argnums` may be any Python objects. `bwd` gets them first.
-    """
+class _Custom:
+    """The arguments at `nondiff_argnums` may be any Python objects. A rule gets them first."""
 
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
-        require_callable("custom_vjp", fun)
+        require_callable(type(self).__name__, fun)
         functools.update_wrapper(self, fun, updated=())
         self.fun, self.nondiff_argnums = fun, sorted(nondiff_argnums)
         self._rule: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
-    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """`fwd(*args)` returns `(result, residuals)`. `bwd(residuals, cotangent)` returns a tuple
-        with a cotangent, or None for zero, for each argument.
-        """
-        require_callable("defvjp", fwd, bwd)
-        self._rule = fwd, bwd
-
+    @at_users_line()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         current = active_trace.get()
         if current is None or not current.derivatives:
             return self.fun(*args, **kwargs)
         if self._rule is None:
-            raise ArgumentError(f"{name_of(self.fun)} has no rule yet. Call its defvjp(fwd, bwd).")
+            method = type(self).__name__.replace("custom_", "def")
+            raise ArgumentError(f"{name_of(self.fun)} has no rule yet. Give it one with {method}.")
+        return self._record(*self._rule, self._by_position(args, kwargs))
+
+    def _by_position(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        if not kwargs and not inspect.isfunction(inspect.unwrap(self.fun)):
+            return args
         bound = inspect.signature(self.fun).bind(*args, **kwargs)
         bound.apply_defaults()
-        if bound.kwargs:
+        if names := sorted(bound.kwargs.keys() & kwargs.keys()):
             raise ArgumentTypeError(
-                f"A custom_vjp function cannot have keyword-only arguments, and "
-                f"{name_of(self.fun)} has {', '.join(bound.kwargs)}. Make them positional."
+                f"The rule of {name_of(self.fun)} cannot be given keyword-only arguments, such as "
+                f"{names[0]}. Make them positional."
             )
-        return self._record(*self._rule, bound.args)
+        return bound.args
+
+    def _parted(self, args: Sequence[Any]) -> tuple[dict[int, Any], tuple[Any, ...]]:
+        static = {place: args[place] for place in self.nondiff_argnums}
+        return static, tuple(x for place, x in enumerate(args) if place not in static)
 
     def _record(self, fwd: Callable[..., Any], bwd: Callable[..., Any], args: Sequence[Any]) -> Any:
         """Traces both halves now, while all that they close over is alive.
@@ -68,20 +73,18 @@ class custom_vjp:
         They serve the first derivative, so they are traced for one fewer. That also ends the
         recursion when `fwd` calls this function.
         """
-        static = {place: args[place] for place in self.nondiff_argnums}
-        varied = tuple(x for place, x in enumerate(args) if place not in static)
+        static, varied = self._parted(args)
         arguments = flatten(varied, "Arguments outside of nondiff_argnums")
         traced: list[tuple[Flat, Graph]] = []
 
         def forward(*varied: Any) -> list[Tensor]:
             rest = iter(varied)
             pair = fwd(*(static[n] if n in static else next(rest) for n in range(len(args))))
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise ArgumentTypeError(f"{name_of(fwd)}() must return a pair (result, residuals).")
-            results = flatten(pair[0], f"The result of {name_of(fwd)}()")
+            result, saved = _pair(fwd, pair, "residuals")
+            results = flatten(result, f"The result of {name_of(fwd)}()")
 
             def backward(*cotangents: Tensor) -> list[Tensor]:
-                given = bwd(*static.values(), pair[1], results.structure.unflatten(cotangents))
+                given = bwd(*static.values(), saved, results.structure.unflatten(cotangents))
                 return _cotangents(name_of(bwd), given, arguments)
 
             graph, residuals = trace(backward, [x.type for x in results.leaves])
@@ -103,6 +106,55 @@ class custom_vjp:
             backward=graph,
         )
         return results.structure.unflatten(with_weakness(marked, results.signatures))
+
+
+class custom_vjp(_Custom):
+    """Makes derivatives of `fun` use the rule that `defvjp` gives."""
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """`fwd(*args)` returns `(result, residuals)`.
+
+        `bwd(residuals, cotangent)` returns a tuple: each argument's cotangent, or None for zero.
+        """
+        require_callable("defvjp", fwd, bwd)
+        self._rule = fwd, bwd
+
+
+class custom_jvp(_Custom):
+    """Makes derivatives of `fun` use the rule that `defjvp` gives."""
+
+    def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
+        """`jvp(primals, tangents)` returns `(result, tangent)`, and is linear in the tangents."""
+        require_callable("defjvp", jvp)
+
+        def fwd(*args: Any) -> tuple[Any, Any]:
+            return self(*args), self._parted(args)[1]
+
+        def bwd(*given: Any) -> Any:
+            *static, primals, cotangent = given
+            inputs, outputs = flatten(primals, "Arguments"), flatten(cotangent, "Cotangents")
+            domain, range = (Space(x.structure, (*x.signatures,)) for x in (inputs, outputs))
+
+            def linear(*tangents: Tensor) -> list[Tensor]:
+                pair = jvp(*static, primals, domain.build(tangents))
+                return range.read(
+                    _pair(jvp, pair, "tangent")[1], f"The tangent of {name_of(jvp)}()"
+                )
+
+            types = [x.type for x in compress(inputs.leaves, domain.floats)]
+            return domain.build(
+                apply_transposed(linear, types, [*compress(outputs.leaves, range.floats)])
+            )
+
+        fwd.__name__ = name_of(self.fun)
+        self._rule = fwd, bwd
+        return jvp
+
+
+def _pair(rule: Callable[..., Any], returned: Any, second: str) -> Sequence[Any]:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise ArgumentTypeError(f"{name_of(rule)}() must return a pair (result, {second}).")
+    return returned
 
 
 def _cotangents(name: str, given: Any, arguments: Flat) -> list[Tensor]:

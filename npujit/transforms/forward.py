@@ -14,7 +14,13 @@ from npujit.transforms.dependence import Step, activity
 from npujit.transforms.graphs import Mask, custom_gradient, repeat, replay, trace
 from npujit.transforms.nesting import bind_named
 from npujit.transforms.primitives import zeros
-from npujit.transforms.reverse import PullBack, gradient_type, has_vjp_rule, linearise, split
+from npujit.transforms.reverse import (
+    PullBack,
+    apply_transposed,
+    gradient_type,
+    has_vjp_rule,
+    linearise,
+)
 from npujit.transforms.rules import added
 
 _Item = TypeVar("_Item")
@@ -92,12 +98,7 @@ def _transposed(step: Step, pull_back: PullBack, tangents: Sequence[Tensor]) -> 
         parts = zip(pull_back(cotangents), tangents, strict=True)
         return [zeros(x.type) if part is None else added(None, part, x.type) for part, x in parts]
 
-    types = [*compress(step.node.types, step.useful)]
-    graph, captured = trace(linear, types)
-    varied = [True] * len(types) + [False] * len(captured)
-    forward, backward = split(graph, varied, [True] * len(tangents))
-    residuals = replay(forward, [*map(zeros, types), *captured])[len(tangents) :]
-    return replay(backward, [*tangents, *residuals])
+    return apply_transposed(linear, [*compress(step.node.types, step.useful)], tangents)
 
 
 def _named(step: Step, both: Sequence[Tensor]) -> list[Tensor]:

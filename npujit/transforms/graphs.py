@@ -21,7 +21,7 @@ def _first(*operands: Any, results: int, **_: Any) -> list[Any]:
     return [*operands[:results]]
 
 
-# Marks a call of a custom_vjp function, and is gone once no derivative remains to be taken. Its
+# Marks a call of a function with a custom derivative, for as long as one remains to be taken. Its
 # operands are the call's `results`, which it hands on, its `arguments`, the values that it
 # `closed_over`, and residuals. `backward` maps cotangents and residuals to the arguments' own.
 custom_gradient = Op("custom_gradient", Kind.CONTROL, "Identity", _first, _first)

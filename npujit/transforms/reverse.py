@@ -8,11 +8,12 @@ from typing import NamedTuple, TypeAlias
 
 from npujit.lowering import ops
 from npujit.lowering.graph.nodes import Graph, Node, Op
+from npujit.runtime.dtypes import TensorType
 from npujit.runtime.errors import UnsupportedError
 from npujit.tracing.bind import as_part_of
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity
-from npujit.transforms.graphs import Mask, custom_gradient, repeat, replay, trace
+from npujit.transforms.graphs import Function, Mask, custom_gradient, repeat, replay, trace
 from npujit.transforms.nesting import bind_named
 from npujit.transforms.primitives import zeros
 from npujit.transforms.rules import NAMED_VJP, VJP, Cotangent, added
@@ -73,6 +74,17 @@ def split(graph: Graph, varied: Mask, useful: Mask, totals: int = 0) -> Split:
     return Split(trace(forward, graph.input_types).graph, *traced)
 
 
+def apply_transposed(
+    linear: Function, types: Sequence[TensorType], cotangents: Sequence[Tensor]
+) -> list[Tensor]:
+    """Applies the transpose of a linear function of `types`. That is its vjp at any point."""
+    graph, captured = trace(linear, types)
+    varied = [True] * len(types) + [False] * len(captured)
+    forward, backward = split(graph, varied, [True] * len(cotangents))
+    residuals = replay(forward, [*map(zeros, types), *captured])[len(cotangents) :]
+    return replay(backward, [*cotangents, *residuals])
+
+
 def has_vjp_rule(node: Node) -> bool:
     return node.op in VJP or (node.op is ops.named and node.attrs["op_type"] in NAMED_VJP)
 
@@ -117,8 +129,8 @@ def _custom(step: Step, operands: Sequence[Tensor]) -> Linearised:
     count, end = attrs["results"], attrs["results"] + attrs["arguments"]
     if any(step.varied[end:]):
         error = UnsupportedError(
-            "A custom_vjp function is differentiated with respect to a value that it closes over, "
-            "for which its rule gives no cotangent. Pass that value as an argument."
+            "A function with a custom derivative is differentiated with respect to a value that "
+            "it closes over, which its rule does not cover. Pass that value as an argument."
         )
         error.source = step.node.origin.source
         raise error

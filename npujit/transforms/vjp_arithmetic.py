@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from npujit.lowering import ops
+from npujit.lowering.graph.nodes import Op
 from npujit.runtime.dtypes import INT64, Shape
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
@@ -12,6 +14,7 @@ from npujit.transforms.primitives import (
     broadcast,
     cast,
     flip,
+    full,
     matrix_transpose,
     positions,
     reshape,
@@ -29,10 +32,10 @@ def _power(g: Tensor, y: Tensor, x: Tensor, exponent: Tensor) -> tuple[Tensor, T
     return g * (exponent * x**lowered), g * (y * bind(ops.log, where(x == 0, 1, x)))
 
 
-def _extreme(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """A tie shares the cotangent evenly."""
+def _to_larger(g: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """A tie shares it evenly. Comparing with `y` would fail where a policy has rounded that."""
     share = where(a == b, g * 0.5, g)
-    return where(a == y, share, 0), where(b == y, share, 0)
+    return where(a >= b, share, 0), where(b >= a, share, 0)
 
 
 def _arctan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,7 +49,7 @@ def _hypot(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _copysign(g: Tensor, y: Tensor, x: Tensor, sign: Tensor) -> tuple[Tensor, None]:
-    return where(x == y, g, -g), None
+    return where((x >= 0) == (bind(ops.copysign, full(x.type, 1), sign) > 0), g, -g), None
 
 
 def _root(x: Tensor) -> Tensor:
@@ -61,8 +64,8 @@ VJP |= {
     ops.remainder: lambda g, y, a, b: (g, -g * (a // b)),
     ops.fmod: lambda g, y, a, b: (g, -g * bind(ops.rint, (a - y) / b)),
     ops.power: _power,
-    ops.maximum: _extreme,
-    ops.minimum: _extreme,
+    ops.maximum: lambda g, y, a, b: _to_larger(g, a, b),
+    ops.minimum: lambda g, y, a, b: _to_larger(g, b, a),
     ops.copysign: _copysign,
     ops.arctan2: _arctan2,
     ops.hypot: _hypot,
@@ -104,11 +107,15 @@ def _over(reduced: Tensor, x: Tensor, axes: Shape) -> Tensor:
     return broadcast(reshape(reduced, kept), x.shape)
 
 
-def _reduce_extreme(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
-    """Ties share the cotangent evenly."""
-    is_extreme = x == _over(y, x, axes)
-    ties = cast(total(cast(is_extreme, INT64), axes), g.dtype)
-    return [where(is_extreme, _over(g / ties, x, axes), 0)]
+def _reduce_extreme(op: Op, g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
+    """Ties share the cotangent evenly. As one op, it compares values that were rounded alike."""
+
+    def gradient(x: Tensor, g: Tensor) -> Tensor:
+        is_extreme = x == _over(bind(op, x, axes=axes), x, axes)
+        ties = cast(total(cast(is_extreme, INT64), axes), g.dtype)
+        return where(is_extreme, _over(g / ties, x, axes), 0)
+
+    return [named_op(f"{op.op_type}Grad", gradient, x, g)]
 
 
 def _products_before(x: Tensor, axis: int) -> Tensor:
@@ -153,8 +160,8 @@ def _matmul(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]
 VJP |= {
     ops.reduce_sum: lambda g, y, x, axes: [_over(g, x, axes)],
     ops.reduce_prod: _reduce_prod,
-    ops.reduce_max: _reduce_extreme,
-    ops.reduce_min: _reduce_extreme,
+    ops.reduce_max: functools.partial(_reduce_extreme, ops.reduce_max),
+    ops.reduce_min: functools.partial(_reduce_extreme, ops.reduce_min),
     ops.cumulative: _cumulative,
     ops.matmul: _matmul,
 }

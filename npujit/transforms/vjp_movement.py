@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from npujit.lowering import ops
 from npujit.runtime.dtypes import INT64, Shape, TensorType
-from npujit.tracing.bind import bind
+from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (
     cast,
@@ -115,9 +115,18 @@ def _scatter(
         other_zeros = read(write(zeros(TensorType(x.shape, INT64)), is_zero, "add")) - is_zero
         others = read(write(g * x, nonzero, "multiply")) / nonzero
         return write(g, updates, "multiply"), where(other_zeros == 0, others, 0)
-    stays, wins = x == y, updates == read(y)
-    share = g / cast(write(cast(stays, INT64), cast(wins, INT64), "add"), g.dtype)
-    return where(stays, share, 0), where(wins, read(share), 0)
+    return named_op("ScatterGrad", functools.partial(_extremes, combine), x, updates, g, *indices)
+
+
+def _extremes(
+    combine: str, x: Tensor, updates: Tensor, g: Tensor, *indices: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Ties share the cotangent evenly. As one op, it compares values that were rounded alike."""
+    y = bind(ops.scatter, x, updates, *indices, combine=combine)
+    stays, wins = x == y, updates == bind(ops.gather, y, *indices)
+    ties = bind(ops.scatter, cast(stays, INT64), cast(wins, INT64), *indices, combine="add")
+    share = g / cast(ties, g.dtype)
+    return where(stays, share, 0), where(wins, bind(ops.gather, share, *indices), 0)
 
 
 def _dynamic_slice(g: Tensor, y: Tensor, x: Tensor, *starts: Tensor, sizes: Shape) -> list[Patch]:

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 
-from npujit import custom_vjp, grad, hessian, jit, jvp, lax, vmap
+from npujit import custom_jvp, custom_vjp, grad, hessian, jit, jvp, lax, vmap
 from tests.transforms.checks import assert_close
 
 
@@ -75,6 +75,30 @@ def test_none_is_a_zero_cotangent_and_trees_pass_through():
 
     got = grad(f, (0, 1))((-1.0, 1.0), {"a": 1.0, "b": np.ones(2)})
     assert_close(got, ((0.0, 0.0), {"a": 1.0, "b": np.zeros(2)}))
+
+
+def test_a_jvp_rule_serves_both_modes_and_higher_orders():
+    @functools.partial(custom_jvp, nondiff_argnums=(0,))
+    def softplus(scale, x, count):
+        return np.log1p(np.exp(x)) * scale * count
+
+    @softplus.defjvp
+    def _(scale, primals, tangents):
+        x, count = primals
+        return softplus(scale, x, count), tangents[0] * scale * count * (1 - 1 / (1 + np.exp(x)))
+
+    def f(x):
+        return softplus(2, x, 3)
+
+    assert_close(jit(vmap(grad(f)))(np.array([0.0, 1000.0])), np.array([3.0, 6.0]))
+    assert jvp(f, (1000.0,), (0.5,))[1] == 3
+    assert (grad(grad(f))(0.0), hessian(f)(0.0)) == (1.5, 1.5)
+
+
+def test_a_ufunc_can_be_given_a_rule():
+    rounded = custom_vjp(np.rint)
+    rounded.defvjp(lambda x: (rounded(x), None), lambda _, g: (g,))
+    assert grad(lambda x: rounded(x) ** 2)(2.8) == 6
 
 
 def with_rule(forward, backward):

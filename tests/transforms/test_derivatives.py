@@ -171,6 +171,17 @@ def test_backward_ops_keep_the_name_line_and_precision_of_forward_ones(rng):
     }
 
 
+@pytest.mark.parametrize("narrow", ["Maximum", "Minimum", "ReduceMax", "Scatter"])
+def test_the_winner_gets_its_gradient_where_only_some_ops_round(narrow):
+    def f(x):
+        raised = x.at[np.array([0])].max(x[2:]).sum()
+        return np.maximum(x, 1).sum() + np.minimum(x, 1).sum() + x.max() + raised
+
+    lists = {"white-list": {"to-add": [narrow]}, "black-list": {"to-add": ["Equal"]}}
+    policy = npujit.Policy("allow_mix_precision", modify_mixlist=lists)
+    assert jit(grad(f), policy=policy)(np.float32([0.1, 1.1, 2.1])).tolist() == [1, 2, 4]
+
+
 def test_the_backward_pass_has_no_spare_products(rng):
     def f(weights, x):
         for w in weights:
