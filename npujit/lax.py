@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import builtins
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from npujit import numpy as xp
 from npujit import tree
@@ -58,7 +58,7 @@ def rsqrt(x: Any) -> Tensor:
 
 def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest values, descending, and their int32 indices. Ties keep their order."""
-    x, k = promotion.operand(operand), operator.index(k)
+    x, k = promotion.operand(operand), promotion.integer("top_k", "k", k)
     axis = promotion.normalise_axis("top_k", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ArgumentError(f"top_k: cannot take {k} values from an axis of {x.shape[axis]}.")
@@ -72,6 +72,7 @@ def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
 
 def _starts(op: str, x: Operand, start_indices: Any, sizes: Sequence[int]) -> list[Tensor]:
     """Negative ones count from the end."""
+    start_indices = [*start_indices] if np.iterable(start_indices) else [start_indices]
     if not len(start_indices) == len(sizes) == x.ndim:
         raise ShapeError(
             f"{op} needs one start and one size for each axis of shape {x.shape}, and got "
@@ -83,7 +84,7 @@ def _starts(op: str, x: Operand, start_indices: Any, sizes: Sequence[int]) -> li
 
 def dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Sequence[int]) -> Tensor:
     """A block of fixed size at a run-time position, which is clamped so that the block fits."""
-    x, sizes = promotion.operand(operand), tuple(builtins.map(operator.index, slice_sizes))
+    x, sizes = promotion.operand(operand), promotion.normalise_shape("dynamic_slice", slice_sizes)
     return bind(
         ops.dynamic_slice, x, *_starts("dynamic_slice", x, start_indices, sizes), sizes=sizes
     )

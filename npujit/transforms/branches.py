@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from npujit.runtime.dtypes import BOOL, INT64
@@ -69,6 +69,8 @@ def switch(
     """`branches[index](*operands)`. The index is clamped."""
 
     def run(index: Any, *operands: Any) -> Any:
+        if not isinstance(branches, Iterable):
+            raise ArgumentTypeError("switch takes its branches as one list: switch(i, [f, g], x).")
         labelled = {f"branch {number}": branch for number, branch in enumerate(branches)}
         if not labelled:
             raise ArgumentError("switch needs at least one branch.")

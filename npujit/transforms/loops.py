@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -78,7 +77,7 @@ def _length(scanned: Sequence[Tensor], length: int | None) -> int:
         raise ShapeError("scan runs over axis 0 of xs, which holds a scalar. Close over that one.")
     lengths = {str(x.type): x.shape[0] for x in scanned}
     if length is not None:
-        lengths[f"length={length}"] = operator.index(length)
+        lengths[f"length={length}"] = promotion.integer("scan", "length", length)
     if not lengths:
         raise ArgumentError("scan needs arrays in xs, or a length.")
     first, *others = set(lengths.values())

@@ -87,6 +87,8 @@ def vmap(
     """Maps `fun` over an axis of its arguments. Keyword arguments are mapped over axis 0."""
     require_callable("vmap", fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    if axis_size is not None:
+        (axis_size,) = promotion.normalise_shape("vmap's axis_size", [axis_size])
     for axis in tree.leaves((in_axes, out_axes)):
         if not isinstance(axis, int | np.integer):
             raise ArgumentTypeError(f"vmap's in_axes and out_axes hold ints or None, not {axis!r}.")

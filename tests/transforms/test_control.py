@@ -89,7 +89,7 @@ def test_python_numbers_take_the_type_that_they_meet():
     assert [float(result.sum()) for result in results] == [3, 1, 7.5, 0, 0, 3, 1.5]
 
 
-def test_a_loop_outside_jit_is_compiled_once_and_follows_no_policy(rng):
+def test_a_loop_outside_jit_is_compiled_and_follows_no_policy(rng):
     def total(xs):
         return lax.fori_loop(0, 3_000_000, lambda i, total: total + 1, 0), lax.map(np.exp, xs * xs)
 
@@ -277,6 +277,8 @@ def same(x):
         (lambda: lax.cond(ROW > 0, same, same, 1), TypeError, r"scalar.*np\.where"),
         (lambda: lax.cond(True, 1.0, 2.0), TypeError, "takes a function"),
         (lambda: lax.switch(0.5, [same], 1), TypeError, "must be an integer"),
+        (lambda: lax.switch(0, same, same), TypeError, "as one list"),
+        (lambda: lax.scan(divmod, 0.0, length=2.5), TypeError, "length must be an integer"),
         (lambda: lax.switch(0, []), ValueError, "at least one branch"),
         (lambda: lax.scan(np.add, 0.0, ROW), TypeError, r"pair \(carry, y\)"),
         (

@@ -3,7 +3,8 @@ import functools
 import numpy as np
 import pytest
 
-from npujit import custom_jvp, custom_vjp, grad, hessian, jit, jvp, lax, vmap
+from npujit import custom_vjp, grad, hessian, jit, jvp, lax, vmap
+from npujit.transforms import custom_jvp
 from tests.transforms.checks import assert_close
 
 

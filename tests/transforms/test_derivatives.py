@@ -197,6 +197,7 @@ def test_overlapping_reads_of_one_array_add_up(rng):
     check_derivatives(lambda x: x[1:4] * x[::-2] + x[indices] * x[2] + x[:3], rng.normal(size=6))
 
 
+@pytest.mark.slow
 def test_a_graph_of_ten_thousand_ops():
     def f(x):
         for _ in range(5000):

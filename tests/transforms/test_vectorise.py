@@ -68,6 +68,7 @@ ROW = np.ones(3)
         (lambda: vmap(np.sin, 0, (0, 0))(ROW), ValueError, "out_axes.*does not fit the result"),
         (lambda: vmap(np.sin, None)(ROW), ValueError, "axis_size"),
         (lambda: vmap(np.sin, 0, None)(ROW), ValueError, "differs between examples"),
+        (lambda: vmap(np.sin, axis_size=-1), ValueError, "axis_size"),
         (lambda: vmap(np.sin, "0"), TypeError, "ints or None"),
         (lambda: vmap(lambda x: x if x > 0 else -x)(ROW), TypeError, r"lax\.cond"),
     ],
