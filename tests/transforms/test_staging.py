@@ -11,7 +11,11 @@ def test_new_data_finds_the_same_program_and_new_code_does_not(monkeypatch):
     lower = pipeline.Lowering.__init__
     monkeypatch.setattr(pipeline.Lowering, "__init__", lambda *a: lowered.append(lower(*a)))
     loss = jit(lambda w, batch, function: function(w * batch).sum(), static_argnums=2)
-    for start, function, derivative in [(0, np.sin, np.cos), (1, np.sin, np.cos), (1, np.exp, np.exp)]:
+    for start, function, derivative in [
+        (0, np.sin, np.cos),
+        (1, np.sin, np.cos),
+        (1, np.exp, np.exp),
+    ]:
         batch = np.arange(start, start + 4.0)
         assert_close(grad(loss)(np.ones(4), batch, function), batch * derivative(batch))
     assert len(lowered) == 2
