@@ -14,6 +14,7 @@ from npujit.tracing.array import Array
 from npujit.tracing.surroundings import precision, scope
 from npujit.transforms import (
     ShapeDtypeStruct,
+    custom_jvp,
     custom_vjp,
     eval_shape,
     grad,
@@ -38,6 +39,7 @@ __all__ = [
     "benchmark",
     "block_until_ready",
     "clear_caches",
+    "custom_jvp",
     "custom_vjp",
     "default_device",
     "device_context",
