@@ -120,9 +120,8 @@ class Trace:
             elif missing := [arg for arg in node.args if arg not in values]:
                 pending += [node, *missing]
             else:
-                values[node] = interpreter.apply(
-                    node.op, [values[a] for a in node.args], node.attrs
-                )
+                operands = [values[arg] for arg in node.args]
+                values[node] = interpreter.apply(node.op, operands, node.attrs)
         known: NDArray = values[target]
         return known
 

@@ -133,18 +133,15 @@ class custom_jvp(_Custom):
         def bwd(*given: Any) -> Any:
             *static, primals, cotangent = given
             inputs, outputs = flatten(primals, "Arguments"), flatten(cotangent, "Cotangents")
-            domain, range = (Space(x.structure, (*x.signatures,)) for x in (inputs, outputs))
+            domain, image = (Space(x.structure, (*x.signatures,)) for x in (inputs, outputs))
 
             def linear(*tangents: Tensor) -> list[Tensor]:
-                pair = jvp(*static, primals, domain.build(tangents))
-                return range.read(
-                    _pair(jvp, pair, "tangent")[1], f"The tangent of {name_of(jvp)}()"
-                )
+                _, tangent = _pair(jvp, jvp(*static, primals, domain.build(tangents)), "tangent")
+                return image.read(tangent, f"The tangent of {name_of(jvp)}()")
 
             types = [x.type for x in compress(inputs.leaves, domain.floats)]
-            return domain.build(
-                apply_transposed(linear, types, [*compress(outputs.leaves, range.floats)])
-            )
+            cotangents = [*compress(outputs.leaves, image.floats)]
+            return domain.build(apply_transposed(linear, types, cotangents))
 
         fwd.__name__ = name_of(self.fun)
         self._rule = fwd, bwd

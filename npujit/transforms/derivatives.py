@@ -72,7 +72,7 @@ class _Problem(NamedTuple):
     traced: TracedFunction
     inputs: list[Tensor]
     domain: Space
-    range: Space
+    image: Space
 
     @property
     def varied(self) -> list[bool]:
@@ -80,7 +80,7 @@ class _Problem(NamedTuple):
 
     @property
     def useful(self) -> list[bool]:
-        floats = self.range.floats
+        floats = self.image.floats
         return floats + [False] * (len(self.traced.signatures) - len(floats))
 
     def result(self, outputs: Sequence[Tensor]) -> Any:
@@ -111,13 +111,13 @@ class Pullback:
     residuals: list[Tensor]
     backward: Graph = dataclasses.field(metadata={"static": True})
     domain: Space = dataclasses.field(metadata={"static": True})
-    range: Space = dataclasses.field(metadata={"static": True})
+    image: Space = dataclasses.field(metadata={"static": True})
 
     def __call__(self, cotangent: Any) -> Any:
         return staged("vjp", Pullback._apply, self, cotangent)
 
     def _apply(self, cotangent: Any) -> Any:
-        given = self.range.read(cotangent, "The cotangent")
+        given = self.image.read(cotangent, "The cotangent")
         residuals = flatten(self.residuals, "Residuals").leaves
         return self.domain.build(replay(self.backward, [*given, *residuals]))
 
@@ -130,7 +130,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
         problem = _problem(fun, flatten(primals, "Differentiated arguments"), has_aux)
         split = reverse.split(problem.traced.graph, problem.varied, problem.useful)
         outputs, count = replay(split.forward, problem.inputs), len(problem.useful)
-        pullback = Pullback(outputs[count:], split.backward, problem.domain, problem.range)
+        pullback = Pullback(outputs[count:], split.backward, problem.domain, problem.image)
         result = problem.result(outputs[:count])
         return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
@@ -155,7 +155,7 @@ def jvp(
         pushed = forward.push_forward(problem.traced.graph, varied, useful)
         both = replay(pushed, forward.interleave(problem.inputs, given, varied))
         outputs, derivatives = forward.separate(both, useful)
-        result, derivative = problem.result(outputs), problem.range.build(derivatives)
+        result, derivative = problem.result(outputs), problem.image.build(derivatives)
         return (result[0], derivative, result[1]) if has_aux else (result, derivative)
 
     return staged("jvp", run, primals, tangents)
@@ -213,7 +213,7 @@ def _require_floats(transform: str, places: Sequence[int], arguments: Sequence[A
 
 def _value_and_grad(has_aux: bool, fun: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:
     value, pullback, *aux = vjp(fun, x, has_aux=has_aux)
-    returned = f"{name_of(fun)}() returned {pullback.range}"
+    returned = f"{name_of(fun)}() returned {pullback.image}"
     if not isinstance(value, Tensor):
         raise ArgumentTypeError(
             f"grad needs a scalar result, and {returned}. For (loss, aux), pass has_aux=True."

@@ -46,7 +46,7 @@ def jacrev(
         if not all(dtypes.is_float(leaf.dtype) for leaf in outputs.leaves):
             raise DTypeError(
                 f"jacrev needs floating-point results, and {name_of(fun)}() returned "
-                f"{pullback.range}. Return the others as aux, with has_aux=True."
+                f"{pullback.image}. Return the others as aux, with has_aux=True."
             )
         (rows,) = _over_basis(pullback, outputs, 0)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 from npujit.lowering import ops
@@ -81,10 +80,8 @@ def bind_scan(
         return [*(outputs[k] for k in changing), *outputs[len(carry) :]]
 
     (body,), fixed = _share_captures([trace(remainder, [node.type for node in moving])])
-    scan = functools.partial(bind_many, ops.scan, body=body, length=length, reverse=reverse)
-    results = scan(
-        *fixed, *(given[node] for node in moving), fixed=len(fixed), carried=len(changing)
-    )
+    attrs = {"fixed": len(fixed), "carried": len(changing), "length": length, "reverse": reverse}
+    results = bind_many(ops.scan, *fixed, *(given[node] for node in moving), body=body, **attrs)
     final = dict(zip(changing, results, strict=False))
     return [*(final.get(k, x) for k, x in enumerate(carry)), *results[len(changing) :]]
 
