@@ -109,6 +109,10 @@ class CompileError(NpujitError, RuntimeError):
     """Generated code could not be built or loaded."""
 
 
+class ClusterError(NpujitError, RuntimeError):
+    """A Dask cluster cannot be reached, or cannot run a job."""
+
+
 class DeviceError(NpujitError, RuntimeError):
     """A failure of an emulated device. `code` is the number that ACL gives it."""
 
