@@ -37,6 +37,15 @@ def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool 
     return assigned
 
 
+def decisions(
+    graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool
+) -> dict[Node, Decision]:
+    """What `assign` decides for each op of `graph`, those in loops and branches too."""
+    assigner = _Assigner(policy, chip, saturates_by_default)
+    rewrite(graph, assigner.rule)
+    return assigner.decisions
+
+
 class _Assigner:
     def __init__(self, policy: Policy, chip: Chip, saturates_by_default: bool) -> None:
         @functools.cache
@@ -47,32 +56,34 @@ class _Assigner:
         self._decider_in = decider_in
         self._held: dict[Node, Node] = {}  # behind each cast that hands a result on
         self.decided: dict[Decider, list[Origin]] = collections.defaultdict(list)
+        self.decisions: dict[Node, Decision] = {}
 
     def rule(self, node: Node, build: Builder) -> Node | list[Node] | None:
         if not node.args or (node.op.kind is Kind.CONTROL and node.op is not ops.named):
             return None
         decider = self._decider_in(node.origin.precision_blocks)
         held = [self._held.get(arg, arg) for arg in node.args]
-        decision = decider.decide(node, held)
+        decision = self.decisions[build.original] = decider.decide(node, held)
         build.origin = node.origin._replace(precision=decision.precision)
         self.decided[decider].append(build.origin)
-        if node.op is ops.cast:
-            return formats.converted(build, held[0], node.dtype, saturates=decider.saturates)
-        if node.op is ops.bitcast:
-            return build.like(node, node.args)
-        is_transparent = node.op in TRANSPARENT
-        results = [build.like(node, held)] if is_transparent else _run(build, node, held, decision)
+        results = as_decided(build, node, held, decision)
         build.origin = _cast_origin(node.origin)
         handed = [
             formats.converted(build, result, traced.dtype, saturates=decider.saturates)
             for result, traced in zip(results, node.types, strict=True)
         ]
-        self._held.update(zip(handed, results, strict=True))
+        self._held.update((x, y) for x, y in zip(handed, results, strict=True) if x is not y)
         return handed
 
 
-def _run(build: Builder, node: Node, held: list[Node], decision: Decision) -> list[Node]:
-    """The op as it was decided, and its results in the dtypes that it leaves them in."""
+def as_decided(build: Builder, node: Node, held: list[Node], decision: Decision) -> list[Node]:
+    """Builds the op on `held`. Its results are in the dtypes that it leaves them in."""
+    if node.op is ops.cast:
+        return [formats.converted(build, held[0], node.dtype, saturates=decision.saturates)]
+    if node.op is ops.bitcast:
+        return [build.like(node, node.args)]
+    if node.op in TRANSPARENT:
+        return [build.like(node, held)]
 
     def decided(traced: DType) -> DType:
         return traced if decision.dtype is None or not is_governed(traced) else decision.dtype

@@ -56,8 +56,8 @@ class Decider:
             return Decision(Precision(source, source, "passes its operand on"))
         decision = self._for_kernel(node, held)  # a cast too may ask for what the chip lacks
         if node.op in (ops.cast, ops.bitcast):
-            core = decision.precision.core
-            return Decision(Precision(source, node.dtype.name, "as written", core))
+            precision = Precision(source, node.dtype.name, "as written", decision.precision.core)
+            return Decision(precision, saturates=self.saturates)
         return decision
 
     def _for_kernel(self, node: Node, held: Sequence[Node]) -> Decision:

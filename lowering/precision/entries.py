@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
+from npujit.runtime import files
 from npujit.runtime.errors import ArgumentError, NpujitWarning
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -123,6 +124,14 @@ def _without_repeats(pairs: Iterable[tuple[Entry, Any]]) -> dict[str, Any]:
             raise ArgumentError(f"{key.describe()} appears twice in one object. Merge the two.")
         found[key] = value
     return found
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        with files.replacing(path) as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be saved: {error.strerror}.") from None
 
 
 def warn(problems: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering.precision import policy_file, vendor_files
+from npujit.lowering.precision import entries, policy_file, vendor_files
 from npujit.lowering.precision.entries import Path
 from npujit.lowering.precision.modes import MODES
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
@@ -50,6 +50,10 @@ class Policy:
     def save(self, path: Path) -> None:
         """Writes JSON that holds the content of the vendor's files, not their paths."""
         policy_file.write(path, self.fields())
+
+    def save_keep_dtype(self, path: Path) -> None:
+        """Writes `keep_dtype` as the list that ATC's --keep_dtype takes."""
+        entries.write_text(path, "".join(f"{entry}\n" for entry in self.keep_dtype))
 
     @classmethod
     def load(cls, path: Path) -> Policy:

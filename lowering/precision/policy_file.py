@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from npujit.lowering.precision import entries
-from npujit.runtime import files
 from npujit.runtime.errors import ArgumentError
 
 _FORMAT, VERSION = "npujit-policy", 1
@@ -18,11 +17,7 @@ _BY_CONTENT = ("keep_dtype", "modify_mixlist", "op_precision_mode")
 
 def write(path: entries.Path, fields: Mapping[str, Any]) -> None:
     text = json.dumps({"format": _FORMAT, "version": VERSION, **fields}, indent=2, default=dict)
-    try:
-        with files.replacing(path) as file:
-            file.write(f"{text}\n".encode())
-    except OSError as error:
-        raise ArgumentError(f"A policy cannot be saved to {path}: {error.strerror}.") from None
+    entries.write_text(path, f"{text}\n")
 
 
 def read(path: entries.Path) -> dict[str, Any]:
