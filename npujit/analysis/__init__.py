@@ -1,5 +1,7 @@
 """Tools that run a function in order to say something about it."""
 
+from npujit.analysis.precision.report import PrecisionReport
+from npujit.analysis.precision.study import find_policy, precision_report
 from npujit.analysis.timing import Benchmark, benchmark
 
-__all__ = ["Benchmark", "benchmark"]
+__all__ = ["Benchmark", "PrecisionReport", "benchmark", "find_policy", "precision_report"]

@@ -1,0 +1,1 @@
+"""The precision report, and the search for a policy that meets a tolerance."""

@@ -1,0 +1,121 @@
+"""The tables and phrases that the terminal's and the page's forms of a report share."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from npujit.analysis.precision.records import OpRow, counted, number
+
+_FOLDERS = re.compile(r"(^|\()[^()]*/(?=[^/()]*:\d+\)?$)")
+
+
+class Column(NamedTuple):
+    title: str
+    value: Callable[[Any], str | float]
+    help: str = ""
+    format: Callable[[float], str] = number
+
+    def text(self, row: object) -> str:
+        value = self.value(row)
+        return printable(value) if isinstance(value, str) else self.format(value)
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and may hold a terminal's control codes."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def place(op: OpRow) -> str:
+    """The source without its folders, or nothing where the name says it all."""
+    return "" if op.name.startswith(op.source) else _FOLDERS.sub(r"\1", op.source)
+
+
+def described(op: OpRow) -> str:
+    return f"{op.name} ({op.op_type})" + (f" at {place(op)}" if place(op) else "")
+
+
+def _formats(op: OpRow) -> str:
+    return " > ".join(dict.fromkeys([op.operand_format, op.result_format]))
+
+
+def _count(value: float) -> str:
+    return f"{value:,}"
+
+
+def _cosine(value: float) -> str:
+    return f"{value:.6f}".replace("nan", "n/a")
+
+
+_get = operator.attrgetter
+COSINE = Column("cosine", _get("cosine"), "Similarity to the reference", _cosine)
+WHY = Column("why", _get("reason"), "Why it ran in that format")
+SOURCE = Column("source", place)
+OPS = (
+    Column("op", _get("name")),
+    Column("type", _get("op_type")),
+    Column("format", _formats, "Of the operands, and of the result if that differs"),
+    Column("own error", _get("own_error"), "Relative L2 error, on the reference's operands"),
+    Column("accumulated", _get("accumulated_error"), "With the errors of the ops before it"),
+    COSINE,
+    Column("largest", _get("largest"), "The result's largest finite magnitude at full precision"),
+    Column("headroom", _get("headroom"), "The format's limit over the largest operand or result"),
+    Column("overflow", _get("overflows"), "Elements that become inf or saturate", _count),
+    Column("NaN", _get("nans"), "Elements that become NaN", _count),
+    Column("to zero", _get("flushes"), "Elements that become zero", _count),
+    SOURCE,
+    WHY,
+)
+OUTPUTS = (
+    Column("output", _get("name")),
+    Column("error", _get("error"), "Relative L2 error"),
+    COSINE,
+    Column("max abs error", _get("max_abs_error")),
+    Column("inf", _get("overflows"), format=_count),
+    Column("NaN", _get("nans"), format=_count),
+)
+MODES = (
+    Column("mode", _get("policy.precision_mode")),
+    Column("verdict", lambda r: "passes" if r.ok else "fails" if r.is_conclusive else "not judged"),
+    Column("error", _get("error"), "The worst output's relative L2 error"),
+    Column("ops that overflow", lambda r: sum(op.overflows > 0 for op in r.ops), format=_count),
+    Column("culprits", lambda report: len(report.culprits), format=_count),
+    Column("top culprit", lambda report: "".join(op.name for op in report.culprits[:1])),
+)
+CULPRITS = (
+    *OPS[:2],
+    Column("effect", _get("effect"), "The error that it causes in the outputs"),
+    Column("cause", lambda op: explanation(op)),
+    SOURCE,
+)
+
+
+def explanation(culprit: OpRow) -> str:
+    count = len(culprit.followers)
+    return culprit.cause + (
+        f", and the harm spreads to {counted(count, 'more op')}" if count else ""
+    )
+
+
+def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:
+    """One sentence for each constant that its format cannot hold."""
+    users: dict[tuple[float, str], list[OpRow]] = {}
+    for op in ops:
+        for value in op.unholdable:
+            users.setdefault((value, op.operand_format), []).append(op)
+    for (value, format), (first, *others) in users.items():
+        more = f" and {counted(len(others), 'more op')}" if others else ""
+        fate = "overflows" if abs(value) > 1 else "is zero in"
+        yield printable(
+            f"{number(value)} {fate} {format}, in {first.name} ({first.op_type}){more}."
+        )
+
+
+def harmless(ops: Iterable[OpRow], culprits: Iterable[OpRow]) -> str:
+    """A sentence on the ops that overflow without blame, if there are any."""
+    blamed = {name for op in culprits for name in (op.name, *op.followers)}
+    names = [op.name for op in ops if op.overflows and op.name not in blamed]
+    listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+    return printable(f"Overflow that does no harm by itself: {listed}.") if names else ""

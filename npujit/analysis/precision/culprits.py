@@ -1,0 +1,71 @@
+"""Finds the ops that are to blame, by their effect on the outputs."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from npujit.analysis.precision import progress, stepping
+from npujit.analysis.precision.trials import Decisions, Trials, numerics
+from npujit.lowering import ops
+from npujit.lowering.graph.nodes import Node
+
+
+class Blame(NamedTuple):
+    node: Node
+    effect: float
+    followers: Sequence[Node] = ()
+
+
+def alone(trials: Trials, decisions: Decisions, tolerance: float) -> list[Blame]:
+    """The ops that break the tolerance while every other op runs at full precision."""
+
+    def effect(nodes: Collection[Node]) -> float:
+        return trials.error({node: decisions[node] for node in nodes})
+
+    suspects = [x for x in trials.ops if numerics(decisions[x]) != numerics(trials.exact[x])]
+    effects: dict[Node, float] = {}
+    with progress.bar("Finding the culprits", len(suspects)) as advance:
+        pending = [suspects] if suspects else []
+        while pending:  # by halves, so that one run clears many ops
+            group = pending.pop()
+            error = effect(group)
+            if error > tolerance and len(group) > 1:
+                pending += [group[len(group) // 2 :], group[: len(group) // 2]]
+                continue
+            effects |= {group[0]: error} if error > tolerance else {}
+            advance(len(group))
+    return _ranked(_without_followers(effects, effect, tolerance))
+
+
+def _without_followers(
+    effects: dict[Node, float], effect: Callable[[list[Node]], float], tolerance: float
+) -> list[Blame]:
+    """An op that is handed values which its format cannot hold breaks the outputs too.
+
+    If it adds nothing to the harm that the ops before it do, the blame is theirs.
+    """
+    leaders: dict[Node, Node] = {}
+    followers: dict[Node, list[Node]] = collections.defaultdict(list)
+    for node in effects:
+        sources = [x.args[0] if x.op is ops.result else x for x in stepping.operands(node.args)]
+        before = [x for x in sources if x in effects]
+        if before and effect([*before, node]) <= max(effects[x] for x in before) + tolerance:
+            leaders[node] = leaders[max(before, key=effects.__getitem__)]
+            followers[leaders[node]].append(node)
+        else:
+            leaders[node] = node
+    return [Blame(x, effects[x], followers[x]) for x, leader in leaders.items() if x is leader]
+
+
+def together(trials: Trials, decisions: Decisions, kept: Collection[str]) -> list[Blame]:
+    """Where no op breaks the tolerance alone: the ops of the fix, by the error without each."""
+    nodes = [node for node in trials.ops if node.origin.name in kept and trials.runs[node]]
+    others = {node: each for node, each in decisions.items() if node.origin.name not in kept}
+    return _ranked([Blame(x, trials.error(others | {x: decisions[x]})) for x in nodes])
+
+
+def _ranked(blames: list[Blame]) -> list[Blame]:
+    """Among effects that are about equal, the earliest op leads."""
+    return sorted(blames, key=lambda blame: -float(f"{blame.effect:.3g}"))

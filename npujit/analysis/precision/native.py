@@ -1,0 +1,35 @@
+"""Compiles a graph into a function of NumPy arrays, outside any stream, profile or policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from npujit.dispatch import settings
+from npujit.lowering import cpus
+from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.options import Options
+from npujit.lowering.pipeline import Lowering
+from npujit.lowering.precision.policy import Policy
+from npujit.runtime.chips import HOST
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.memory import Memory
+
+Compiled = Callable[[Sequence[NDArray]], list[NDArray]]
+
+_memory = Memory("The host", HOST.memory_bytes)
+
+
+def host_options() -> Options:
+    return Options(Policy(), HOST, cpus.selected())
+
+
+def compiled(graph: Graph, options: Options | None = None) -> Compiled:
+    """Its arguments must be C-contiguous, and of the graph's input types."""
+    executable, _ = Lowering(graph, options or host_options()).executable()
+
+    def run(inputs: Sequence[NDArray]) -> list[NDArray]:
+        outputs = executable.allocate_outputs(_memory)
+        executable.run(inputs, outputs, _memory, settings.current.timeout_seconds)
+        return outputs
+
+    return run

@@ -1,0 +1,23 @@
+"""A progress bar on standard error, where someone is there to see it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives the function that advances it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    has_widgets = console.is_jupyter and importlib.util.find_spec("ipywidgets")
+    if not (console.is_terminal or has_widgets):
+        yield lambda _: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(label, total=total)
+        yield lambda done: progress.advance(task, done)

@@ -1,0 +1,121 @@
+"""What a report holds about each op, each output, and the fix."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from npujit.lowering.precision import vendor_files
+from npujit.lowering.precision.formats import FORMATS
+from npujit.lowering.precision.policy import Policy
+from npujit.runtime import dtypes
+
+
+def limit_of(format: str) -> float:
+    """The largest finite value, or inf for a dtype that no policy touches."""
+    return dtypes.largest_finite(FORMATS[format].dtype) if format in FORMATS else math.inf
+
+
+def number(value: float) -> str:
+    """Three digits, which is all that a reader of errors and magnitudes needs."""
+    if math.isnan(value):
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@dataclass(frozen=True)
+class OpRow:
+    """Errors are relative, in the L2 norm. Magnitudes are the reference's, and finite.
+
+    `own_error` and the three counts come from running the op on the reference's operands.
+    """
+
+    name: str
+    op_type: str
+    source: str  # the user's line, or the path of the layer
+    operand_format: str
+    result_format: str
+    implementation: str
+    reason: str
+    own_error: float
+    accumulated_error: float
+    cosine: float
+    max_abs_error: float
+    largest: float
+    largest_operand: float  # constants aside
+    overflows: int
+    nans: int
+    flushes: int
+    unholdable: tuple[float, ...]  # constant operands that round to inf or to zero
+    effect: float | None = None  # of a culprit: the error that it causes in the outputs
+    followers: tuple[str, ...] = ()  # ops that only suffer from this culprit's values
+
+    @property
+    def headroom(self) -> float:
+        """How many times its values could grow before one overflows. Below 1, one does."""
+        ratios = [limit_of(format) / size for _, size, format in self._ranges() if size]
+        return min(ratios, default=math.inf)
+
+    @property
+    def cause(self) -> str:
+        """The likeliest reason for its error, as a clause."""
+        operands = self.operand_format
+        if huge := [x for x in self.unholdable if abs(x) > 1]:
+            outcome = ", and NaN follows" if self.nans else ""
+            return f"its constant {number(huge[0])} overflows {operands}{outcome}"
+        for role, size, format in self._ranges():
+            if size > (limit := limit_of(format)):
+                return f"its {role} reaches {number(size)}, past {format}'s {number(limit)}"
+        if self.unholdable:
+            return f"its constant {number(self.unholdable[0])} is zero in {operands}"
+        if self.nans or self.overflows:
+            return f"it gives {'NaN' if self.nans else 'inf'} on operands rounded to {operands}"
+        if self.implementation == vendor_files.FAST:
+            return f"it runs its {self.implementation} variant"
+        zeros = f", and flushes {counted(self.flushes, 'value')} to zero" if self.flushes else ""
+        return f"it rounds to {operands}{zeros}"
+
+    def _ranges(self) -> list[tuple[str, float, str]]:
+        return [
+            ("operand", self.largest_operand, self.operand_format),
+            ("result", self.largest, self.result_format),
+        ]
+
+
+@dataclass(frozen=True)
+class OutputRow:
+    name: str
+    error: float
+    cosine: float
+    max_abs_error: float
+    overflows: int
+    nans: int
+    is_all_zeros: bool
+
+
+@dataclass(frozen=True)
+class Fix:
+    """The best policy that the search found. `error` comes from running it."""
+
+    policy: Policy
+    kept: tuple[str, ...]  # what the search added to `policy.keep_dtype`
+    error: float
+    ok: bool
+    narrow_flops: float | None  # the share of the products' work that has 16-bit operands
+
+    def __str__(self) -> str:
+        if self.ok and not self.kept:
+            return "The policy needs no fix."
+        result = (
+            f"{counted(len(self.kept), 'op')} in float32 gives an error of {number(self.error)}"
+        )
+        if not self.ok:
+            return f"No set of ops meets the tolerance. At best, keeping {result}."
+        if not self.narrow_flops:
+            return f"Keeping {result}."
+        share = math.floor(1000 * self.narrow_flops) / 10
+        return f"Keeping {result}, with {share:g}% of the matmul FLOPs still in 16 bits."

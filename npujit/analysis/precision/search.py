@@ -1,0 +1,155 @@
+"""Searches for the fewest ops that must keep their dtype.
+
+It starts with every op kept, and hands ops back to the policy, by halves, for as long as the error
+allows. So it finds ops that only help together, such as an op that overflows and its readers.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Collection, Sequence
+
+from npujit.analysis.precision import progress
+from npujit.analysis.precision.records import Fix
+from npujit.analysis.precision.trials import (
+    Decisions,
+    DerailedError,
+    Trials,
+    dtypes_of,
+    numerics,
+    worst,
+)
+from npujit.lowering import ops
+from npujit.lowering.graph.nodes import Kind, Node
+from npujit.lowering.ops.convolution import CONVOLUTIONS
+from npujit.lowering.precision import vendor_files
+from npujit.lowering.precision.decide import CUBE, Decision, pieces
+from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.policy import Policy
+
+# Harmless ops go back first, on this share of the budget, so that no one op uses it all up early.
+_FIRST_SHARE = 0.25
+_NEAR_BEST = 1.1  # where the tolerance is out of reach, the goal is this times the least error
+# The whole program sums in another order than its ops do alone, and may miss a goal that they met.
+_MARGINS = (1, 0.9, 0.5)
+
+
+def search(trials: Trials, policy: Policy, tolerance: float) -> Fix:
+    plain = _Search(trials, policy, {})
+    best = plain.verified((), tolerance)
+    if best.ok:
+        return best
+    chosen = plain
+    if plain.least_error > tolerance and (modes := plain.exact_modes()):
+        chosen = _Search(trials, policy, modes)
+    least = chosen.least_error
+    goal = tolerance if least <= tolerance else least * _NEAR_BEST
+    if goal >= best.error:
+        return best
+    for margin in _MARGINS:
+        fix = chosen.verified(chosen.fewest(max(least, goal * margin)), tolerance)
+        if fix.error <= goal:
+            return fix
+    everything = chosen.verified(chosen.names, tolerance)
+    return min(best, everything, key=lambda fix: fix.error)
+
+
+class _Search:
+    def __init__(self, trials: Trials, policy: Policy, modes: dict[str, str]) -> None:
+        """`modes` are the op_precision_mode values that go with keeping each op."""
+        self._trials, self._policy, self._modes = trials, policy, modes
+        self._error = functools.cache(lambda kept: trials.error(self._decisions(kept)))
+        given = trials.decisions(policy)
+        refused = {x.origin.name for x in trials.ops if not self._can_keep(x, given[x])}
+        names = dict.fromkeys(x.origin.name for x in trials.ops if x.origin.name not in refused)
+        self._all_kept = self._decisions(names)
+        self._flops: collections.Counter[str] = collections.Counter()
+        for node in trials.ops:
+            if numerics(given[node]) != numerics(self._all_kept[node]):
+                self._flops[node.origin.name] += _flops(node) * trials.runs[node]
+        self.names = [name for name in names if name in self._flops]
+
+    def _can_keep(self, node: Node, decision: Decision) -> bool:
+        chip = self._trials.chip
+        has = chip.cube_dtypes if decision.precision.core == CUBE else chip.vector_dtypes
+        return all(dtype.name in has for dtype in dtypes_of(node) if is_governed(dtype))
+
+    @property
+    def least_error(self) -> float:
+        return self._error(frozenset(self.names))
+
+    def exact_modes(self) -> dict[str, str]:
+        """keep_dtype leaves HF32 and the cheaper variants on. These entries switch them off."""
+        modes = {}
+        for node in self._trials.ops:
+            precision = self._all_kept[node].precision
+            if precision.operand_format == "hf32":
+                modes[node.origin.name] = vendor_files.HF32_OFF
+            elif precision.implementation == vendor_files.FAST:
+                modes[node.origin.name] = vendor_files.EXACT
+        return modes
+
+    def fewest(self, goal: float) -> list[str]:
+        kept, least = frozenset(self.names), self.least_error
+        harm = dict.fromkeys(self.names, 0.0)
+        for label, allowed in [
+            ("Searching for a fix", least + _FIRST_SHARE * (goal - least)),
+            ("Trimming the fix", goal),
+        ]:
+            names = [name for name in self.names if name in kept]
+            pending = [sorted(names, key=lambda name: (-self._flops[name], harm[name]))]
+            with progress.bar(label, len(kept)) as advance:
+                while pending:
+                    group = pending.pop()
+                    error = self._error(kept.difference(group))
+                    if error <= allowed:
+                        kept = kept.difference(group)
+                    elif len(group) > 1:
+                        pending += [group[len(group) // 2 :], group[: len(group) // 2]]
+                        continue
+                    harm.update(dict.fromkeys(group, error))
+                    advance(len(group))
+        return [name for name in self.names if name in kept]
+
+    def verified(self, kept: Sequence[str], tolerance: float) -> Fix:
+        policy = self._keeping(kept)
+        try:
+            error = worst(self._trials.verified(policy))
+        except DerailedError:
+            error = math.inf
+        return Fix(policy, tuple(kept), error, error <= tolerance, self._narrow_share(kept))
+
+    def _narrow_share(self, kept: Collection[str]) -> float | None:
+        flops: collections.Counter[bool] = collections.Counter()
+        for node, decision in self._decisions(kept).items():
+            is_narrow = decision.precision.operand_format in ("float16", "bfloat16")
+            flops[is_narrow] += _flops(node) * self._trials.runs[node]
+        return flops[True] / flops.total() if flops.total() else None
+
+    def _decisions(self, kept: Collection[str]) -> Decisions:
+        """Decided anew each time, since grey ops follow the ops that are kept."""
+        return self._trials.decisions(self._keeping(kept))
+
+    def _keeping(self, kept: Collection[str]) -> Policy:
+        policy = self._policy
+        modes = policy.op_precision_mode
+        if by_name := {name: self._modes[name] for name in kept if name in self._modes}:
+            modes = dict(modes or {})
+            modes[vendor_files.BY_NAME] = {**modes.get(vendor_files.BY_NAME, {}), **by_name}
+        keep_dtype = (*policy.keep_dtype, *kept)
+        return dataclasses.replace(policy, keep_dtype=keep_dtype, op_precision_mode=modes)
+
+
+def _flops(node: Node) -> int:
+    """Of the matrix products and convolutions in an op."""
+    total = 0
+    for piece in (x for x in pieces(node) if x.op.kind is Kind.CONTRACTION):
+        if piece.op is ops.matmul:
+            total += 2 * piece.type.size * piece.args[0].shape[-1]
+        else:
+            arrays = dict(zip(CONVOLUTIONS[piece.op], [*piece.args, piece], strict=True))
+            total += 2 * arrays["y"].type.size * math.prod(arrays["w"].shape[1:])
+    return total

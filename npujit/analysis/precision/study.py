@@ -1,0 +1,133 @@
+"""`precision_report` and `find_policy`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.analysis.precision import culprits, verdict
+from npujit.analysis.precision.records import OutputRow
+from npujit.analysis.precision.report import PrecisionReport
+from npujit.analysis.precision.search import search
+from npujit.analysis.precision.statistics import Tally
+from npujit.analysis.precision.survey import survey
+from npujit.analysis.precision.trials import DerailedError, Trials, dtypes_of
+from npujit.dispatch.jit import jit
+from npujit.dispatch.lowered import Staged, TracedCall
+from npujit.inference.model import Model
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, warn
+
+
+def precision_report(
+    fn_or_model: Callable[..., Any],
+    /,
+    *args: Any,
+    policy: Policy | str | None,
+    tolerance: float = 1e-2,
+    **kwargs: Any,
+) -> PrecisionReport:
+    """Runs `fn_or_model(*args, **kwargs)` under `policy`, and compares it with the "cpu" device.
+
+    It passes if no output's relative L2 error is above `tolerance`. `policy` wins over the
+    function's or model's own, and None leaves that as it is.
+    """
+    study = Study(fn_or_model, args, kwargs, tolerance)
+    return study.report(study.policy(policy))
+
+
+def find_policy(
+    fn_or_model: Callable[..., Any],
+    /,
+    *args: Any,
+    policy: Policy | str | None = "force_fp16",
+    tolerance: float = 1e-2,
+    **kwargs: Any,
+) -> Policy:
+    """`policy`, with the fewest more ops in `keep_dtype` that meet `tolerance` on these inputs.
+
+    The answer is checked by running it. If no set of ops will do, it warns and returns the best.
+    """
+    study = Study(fn_or_model, args, kwargs, tolerance)
+    if study.obstacle:
+        raise ArgumentError(f"No policy can be checked: {study.obstacle}.")
+    fix = search(study.trials, study.policy(policy), tolerance)
+    if not fix.ok:
+        warn(str(fix))
+    return fix.policy
+
+
+class Study:
+    """One call. Reports on several policies share its reference and its compiled ops."""
+
+    def __init__(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], tolerance: float
+    ) -> None:
+        if not isinstance(tolerance, int | float | np.floating) or not 0 <= tolerance < math.inf:
+            raise ArgumentError(f"tolerance must be a number such as 1e-2, not {tolerance!r}.")
+        if not callable(function):
+            raise ArgumentTypeError(
+                f"Expected a function or a model, not {type(function).__name__}. "
+                "Open a model's file with npujit.load."
+            )
+        is_staged = isinstance(function, Staged) and hasattr(function, "trace")
+        staged: Any = function if is_staged else jit(function)
+        call: TracedCall = staged.trace(*args, **kwargs)
+        # The search may run long after the caller has reused its arrays.
+        self.trials = Trials(call._replace(inputs=[x.copy() for x in call.inputs]))
+        self.obstacle = self.trials.obstacle()
+        self._tolerance = float(tolerance)
+        numbered = [f"output {number}" for number in range(len(call.graph.outputs))]
+        is_model = isinstance(function, Model)
+        self._output_names = [each.name for each in staged.outputs] if is_model else numbered
+
+    def policy(self, asked: Policy | str | None) -> Policy:
+        return Overlay.of(asked).applied_to(self.trials.call.options.policy)
+
+    def report(self, policy: Policy) -> PrecisionReport:
+        trials, tolerance = self.trials, self._tolerance
+        about = functools.partial(
+            PrecisionReport, trials.call.name, trials.chip.name, policy, tolerance
+        )
+        if self.obstacle:
+            return about(f"Cannot be judged: {self.obstacle}.", math.inf, is_conclusive=False)
+        try:
+            outputs = tuple(map(_output_row, self._output_names, trials.verified(policy)))
+            error, symptom = max(row.error for row in outputs), verdict.symptom(outputs, tolerance)
+        except DerailedError as failure:
+            outputs, error, symptom = (), math.inf, str(failure)
+
+        decisions = trials.decisions(policy)
+        rows, blames = survey(trials, decisions), []
+        fix = functools.cache(functools.partial(search, trials, policy, tolerance))
+        if error > tolerance:
+            blames = culprits.alone(trials, decisions, tolerance)
+        is_joint = error > tolerance and not blames
+        if is_joint:
+            blames = culprits.together(trials, decisions, fix().kept)
+        for node, effect, followers in blames:
+            names = tuple(follower.origin.name for follower in followers)
+            rows[node] = dataclasses.replace(rows[node], effect=effect, followers=names)
+        blamed = tuple(rows[blame.node] for blame in blames)
+        return about(
+            verdict.sentence(policy, trials.chip, error <= tolerance, symptom, blamed, is_joint),
+            error,
+            outputs=outputs,
+            ops=tuple(rows.values()),
+            culprits=blamed,
+            notes=tuple(verdict.notes([*map(dtypes_of, trials.ops)], rows.values())),
+            _search=fix,
+        )
+
+
+def _output_row(name: str, tally: Tally) -> OutputRow:
+    overflows, nans, *_ = tally.counts
+    _, max_abs_error = tally.peaks
+    return OutputRow(
+        name, tally.error, tally.cosine, max_abs_error, overflows, nans, tally.is_all_zeros
+    )

@@ -1,0 +1,107 @@
+"""Measures every op in one pass, which runs the reference and the policy side by side."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from npujit.analysis.precision import progress, statistics, stepping
+from npujit.analysis.precision.records import OpRow, limit_of
+from npujit.analysis.precision.statistics import Tally
+from npujit.analysis.precision.stepping import Lanes
+from npujit.analysis.precision.trials import BAD_VALUES, Decisions, Trials
+from npujit.lowering import ops
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.nodes import Node
+from npujit.lowering.precision.formats import FORMATS, is_governed
+from npujit.runtime.dtypes import NDArray
+
+
+@dataclass
+class _Measures:
+    own: Tally = field(default_factory=Tally)  # under the policy, on the reference's operands
+    accumulated: Tally = field(default_factory=Tally)
+    largest_operand: float = 0.0
+
+
+def survey(trials: Trials, decisions: Decisions) -> dict[Node, OpRow]:
+    """The floating-point ops that the reference runs, in the graph's order."""
+    measured: dict[Node, _Measures] = collections.defaultdict(_Measures)
+    run, watched = trials.stepper.run, set(trials.ops)
+
+    def under_policy(node: Node, operands: list[NDArray], like: list[NDArray]) -> list[NDArray]:
+        try:
+            return run(node, decisions[node], operands)
+        except BAD_VALUES:  # the verdict says so, and the other ops can still be measured
+            return [*map(np.zeros_like, like)]
+
+    def visit(node: Node, operands: list[Lanes]) -> list[Lanes]:
+        clean, drifted = [x for x, _ in operands], [x for _, x in operands]
+        exact = run(node, trials.exact[node], clean)
+        results = [*zip(exact, under_policy(node, drifted, exact), strict=True)]
+        if node in watched:
+            measures, limit = measured[node], limit_of(decisions[node].precision.result_format)
+            for pair, own in zip(results, under_policy(node, clean, exact), strict=True):
+                measures.own.add(pair[0], own, limit)
+                measures.accumulated.add(*pair)
+            sizes = [statistics.largest(x) for x in clean if is_governed(x.dtype)]
+            measures.largest_operand = max([measures.largest_operand, *sizes])
+        advance(1)
+        return [*results]
+
+    with progress.bar("Measuring each op", trials.runs.total()) as advance:
+        trials.stepper.walk(trials.graph, [(x, x) for x in trials.call.inputs], visit, lanes=2)
+    extreme = functools.cache(_extreme)
+    return {
+        node: _row(node, decisions, measured[node], [*map(extreme, _constants(node))])
+        for node in trials.ops
+        if node in measured
+    }
+
+
+def _constants(node: Node) -> list[Constant]:
+    sources = map(stepping.source, node.args)
+    return [x.attrs["value"] for x in sources if x.op is ops.constant and is_governed(x.dtype)]
+
+
+def _extreme(constant: Constant) -> float:
+    """The finite element that is furthest from zero."""
+    values = constant.value()
+    size = statistics.largest(np.ravel(values, "K"))
+    return -size if values.size == 1 and values.item() < 0 else size
+
+
+def _is_unholdable(value: float, format: str) -> bool:
+    if format not in FORMATS or not value:
+        return False
+    with np.errstate(all="ignore"):
+        return not 0 < abs(float(np.float32(value).astype(FORMATS[format].dtype))) < math.inf
+
+
+def _row(node: Node, decisions: Decisions, measures: _Measures, constants: list[float]) -> OpRow:
+    origin, precision = node.origin, decisions[node].precision
+    overflows, nans, flushes, _ = measures.own.counts
+    largest, max_abs_error = measures.accumulated.peaks
+    return OpRow(
+        name=origin.name,
+        op_type=origin.op_type,
+        source=str(origin.source or origin.name.rpartition("/")[0]),
+        operand_format=precision.operand_format,
+        result_format=precision.result_format,
+        implementation=precision.implementation,
+        reason=precision.reason,
+        own_error=measures.own.error,
+        accumulated_error=measures.accumulated.error,
+        cosine=measures.accumulated.cosine,
+        max_abs_error=max_abs_error,
+        largest=largest,
+        largest_operand=measures.largest_operand,
+        overflows=overflows,
+        nans=nans,
+        flushes=flushes,
+        unholdable=tuple(x for x in constants if _is_unholdable(x, precision.operand_format)),
+    )

@@ -1,0 +1,118 @@
+"""`npujit report`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import pathlib
+from collections.abc import Sequence
+
+import click
+
+from npujit.analysis.precision import page, text
+from npujit.analysis.precision.report import PrecisionReport
+from npujit.analysis.precision.study import Study
+from npujit.cli import _flags, _samples
+from npujit.inference import loading
+from npujit.inference.definition import merged
+from npujit.inference.model import Model
+from npujit.lowering.precision.modes import MODES
+from npujit.lowering.precision.policy import Overlay
+from npujit.runtime import chips
+
+_LIST_SUFFIX = ".keep_dtype.cfg"
+
+
+def _modes(context: click.Context, flag: click.Parameter, values: Sequence[str]) -> list[str]:
+    choice = click.Choice([*MODES], case_sensitive=False)
+    names = filter(None, (name.strip() for value in values for name in value.split(",")))
+    return [*dict.fromkeys(choice.convert(name, flag, context) for name in names)]
+
+
+@click.command()
+@click.option("--model", "source", required=True, metavar="FILE", help="ONNX, or a saved model.")
+@click.option("--input", "files", required=True, multiple=True, metavar="FILE", help=_samples.HELP)
+@click.option(
+    "--precision_mode",
+    "--precision_mode_v2",
+    "modes",
+    multiple=True,
+    callback=_modes,
+    metavar="MODES",
+    help="One, or several to compare, as in force_fp16,allow_mix_precision. By default the "
+    "model's or the policy file's, or else force_fp16.",
+)
+@_flags.policy_file_options
+@click.option("--soc_version", metavar="CHIP", help="By default the model's, or NPUJIT_SOC.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    default=1e-2,
+    show_default=True,
+    help="The largest relative L2 error that an output may have.",
+)
+@click.option("--html", metavar="FILE", help="Write a page with plots, every op and the fix.")
+@click.option(
+    "--fix",
+    metavar="FILE",
+    help=f"Save a policy that fixes the first mode, and beside it ATC's list as *{_LIST_SUFFIX}.",
+)
+@click.option("--all_ops", is_flag=True, help="Print every op, and not only the worst.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+def command(
+    source: str,
+    files: Sequence[str],
+    modes: list[str],
+    overlay: Overlay,
+    soc_version: str | None,
+    tolerance: float,
+    html: str | None,
+    fix: str | None,
+    all_ops: bool,
+    as_json: bool,
+) -> None:
+    """Say whether a model survives a precision mode, and which op breaks it. Exits 1 if not."""
+    for target in filter(None, (html, fix)):
+        _check_target(target, [source, *files])
+    chip = None if soc_version is None else chips.ascend_chip(soc_version, "--soc_version")
+    definition = loading.read(source)
+    policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
+    model = Model(dataclasses.replace(definition, policy=policy, chip=chip or definition.chip))
+    study = Study(model, _samples.read(files, model.inputs), {}, tolerance)
+    policies = [*map(study.policy, modes)] or [study.policy(None)]
+    reports = [*map(study.report, policies)]
+    for report in reports:
+        report.name = pathlib.Path(source).name
+        if html or (fix and report is reports[0]):
+            report.find_fix()
+
+    click.echo(_as_json(reports) if as_json else _as_text(reports, all_ops))
+    if html:
+        page.write(reports, html)
+    if fix and (found := reports[0].fix):
+        listed = pathlib.Path(fix).with_suffix(_LIST_SUFFIX)
+        found.policy.save(fix)
+        found.policy.save_keep_dtype(listed)
+        click.echo(f"Saved the policy as {fix}, and its keep_dtype list as {listed}.", err=True)
+    if not all(report.ok for report in reports):
+        raise SystemExit(1)
+
+
+def _check_target(target: str, sources: Sequence[str]) -> None:
+    """Before the long run, and not after it."""
+    path = pathlib.Path(os.path.realpath(target))
+    if path.is_dir() or not path.parent.is_dir():
+        raise click.UsageError(f"{target} cannot be written. Name a file in a folder that exists.")
+    if str(path) in map(os.path.realpath, sources):
+        raise click.UsageError(f"{target} is the model or an input. Choose another name.")
+
+
+def _as_json(reports: Sequence[PrecisionReport]) -> str:
+    fields = [report.to_dict() for report in reports]
+    return json.dumps(fields if len(fields) > 1 else fields[0])
+
+
+def _as_text(reports: Sequence[PrecisionReport], all_ops: bool) -> str:
+    parts = [text.comparison(reports)] if len(reports) > 1 else []
+    return "\n\n\n".join([*parts, *(report.as_text(every_op=all_ops) for report in reports)])

@@ -1,0 +1,122 @@
+import dataclasses
+
+import hypothesis
+import hypothesis.strategies as st
+import numpy as np
+import pytest
+
+import npujit
+from npujit import Policy, errors, lax, nn
+from npujit.analysis import find_policy, precision_report
+from tests.analysis.precision import cases
+from tests.analysis.precision.cases import MASK, W, X, error_of, normal
+
+
+def assert_is_minimal_fix(function, *args, policy, tolerance=1e-2):
+    assert error_of(function, *args, policy=policy) <= tolerance
+    for name in policy.keep_dtype:
+        fewer = dataclasses.replace(policy, keep_dtype=set(policy.keep_dtype) - {name})
+        assert not error_of(function, *args, policy=fewer) <= tolerance
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "kept"),
+    [
+        (cases.residual, [X], ("Add_3", "RmsNorm_1")),
+        (cases.large_product, [X], ("MatMul_1", "RmsNorm_1")),
+        (cases.masked, [X, MASK], ("Mul_1",)),
+        (cases.norm, [X], ()),
+    ],
+)
+def test_keeps_the_culprit_and_the_readers_that_need_it(function, args, kept):
+    policy = find_policy(function, *args)
+    assert policy == Policy("force_fp16", keep_dtype=kept)
+    assert_is_minimal_fix(function, *args, policy=policy)
+
+
+def test_leaves_a_harmless_overflow_and_the_products_narrow():
+    fix = precision_report(cases.harmless_then_norm, X, policy="force_fp16").find_fix()
+    assert fix.ok and fix.narrow_flops == 1 and all(name.startswith("norm/") for name in fix.kept)
+    assert fix.error == pytest.approx(error_of(cases.harmless_then_norm, X, policy=fix.policy))
+    assert_is_minimal_fix(cases.harmless_then_norm, X, policy=fix.policy)
+
+
+def test_grey_ops_that_follow_a_kept_op_are_not_listed():
+    def function(x):
+        return nn.softmax(np.square(300 * (x @ W)) * 1e-5)
+
+    assert find_policy(function, X, policy="allow_mix_precision").keep_dtype == ("Square_1",)
+    assert find_policy(function, X).keep_dtype == ("Square_1", "Mul_2")
+
+
+def test_what_the_policy_already_keeps_stays():
+    given = Policy("force_fp16", keep_dtype=["OpType::RmsNorm"], overflow="saturate")
+    policy = find_policy(cases.large_product, X, policy=given)
+    assert policy == dataclasses.replace(given, keep_dtype=["OpType::RmsNorm", "MatMul_1"])
+
+
+def test_fixes_a_sum_that_stalls_inside_a_loop():
+    def total(x):
+        return lax.scan(lambda sum, each: (sum + np.abs(each), None), np.float32(2048), x)[0]
+
+    assert find_policy(total, normal(200, scale=0.5)).keep_dtype == ("Add_1",)
+
+
+def test_switches_off_hf32_and_cheap_variants_where_keeping_is_not_enough():
+    def function(x):
+        return np.tanh(x @ W)
+
+    given = Policy(matmul_allow_hf32=True, op_precision_mode={"Tanh": "high_performance"})
+    policy = find_policy(function, X, policy=given, tolerance=1e-6)
+    assert policy.op_precision_mode["ByNodeName"] == {
+        "MatMul_1": "enable_float_32_execution",
+        "Tanh_1": "high_precision",
+    }
+    assert error_of(function, X, policy=policy) <= 1e-6
+
+
+def test_says_so_and_gives_the_best_where_the_chip_has_no_float32_product():
+    model = npujit.export(cases.harmless_then_norm, X)
+    definition = dataclasses.replace(
+        model.definition, chip=npujit.runtime.chips.ascend_chip("Ascend310P3")
+    )
+    model = type(model)(definition)
+    with pytest.warns(errors.NpujitWarning, match="No set of ops meets the tolerance"):
+        policy = find_policy(model, X, tolerance=1e-6)
+    assert "norm/Pow_1" in policy.keep_dtype and "MatMul_1" not in policy.keep_dtype
+    assert 1e-6 < precision_report(model, X, policy=policy).error < 1e-3
+
+
+def test_saves_as_a_policy_file_and_as_the_vendors_list(tmp_path):
+    policy = find_policy(cases.residual, X)
+    policy.save(tmp_path / "policy.json")
+    policy.save_keep_dtype(tmp_path / "keep.cfg")
+    assert (tmp_path / "keep.cfg").read_bytes() == b"Add_3\nRmsNorm_1\n"
+    from_list = Policy("force_fp16", keep_dtype=tmp_path / "keep.cfg")
+    assert Policy.load(tmp_path / "policy.json") == from_list == policy
+
+
+LAYERS = {
+    "product": lambda x: x @ W,
+    "grow": lambda x: x * 300,
+    "norm": cases.norm,
+    "residual": lambda x: x + x[::-1],
+    "shift": lambda x: (x + 500) - 500,
+}
+
+
+@pytest.mark.slow
+@hypothesis.settings(max_examples=15)
+@hypothesis.given(
+    st.lists(st.sampled_from([*LAYERS]), min_size=2, max_size=5),
+    st.sampled_from([Policy("force_fp16"), Policy("fp16", overflow="saturate"), "mixed_float16"]),
+)
+def test_any_chain_of_layers_is_fixed(layers, given):
+    def function(x):
+        for layer in layers:
+            x = LAYERS[layer](x)
+        return x
+
+    report = precision_report(function, X, policy=given)
+    assert report.ok == (error_of(function, X, policy=given) <= 1e-2) == (not report.culprits)
+    assert_is_minimal_fix(function, X, policy=report.find_fix().policy)
