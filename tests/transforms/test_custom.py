@@ -3,8 +3,7 @@ import functools
 import numpy as np
 import pytest
 
-from npujit import custom_vjp, grad, hessian, jit, jvp, lax, vmap
-from npujit.transforms import custom_jvp
+from npujit import custom_jvp, custom_vjp, grad, hessian, jit, jvp, lax, vmap
 from tests.transforms.checks import assert_close
 
 
