@@ -28,7 +28,11 @@ from npujit.runtime.dtypes import NDArray, Shape, TensorType
 _POINTS = (0, 1, -1, 2, -0.5)
 # A block's transformed tiles. On 512 KiB of L2, twice this was 10% slower and four times it 20%.
 _BLOCK_BYTES = 2**18
-_FEWEST_TILES = 32  # in a block, which streams all the filters past them
+# Rather than store more transformed tiles than this, blocks outgrow the cache. That costs 10% with
+# constant filters, and 75% with others, which each block packs again.
+_MOST_STORED_BYTES = {True: 2**25, False: 2**28}
+_SCRATCH_BYTES = 2**21
+_FEWEST_TILES, _WANTED_TILES = 24, 32  # in a block, which streams all the filters past them
 _FEWEST_BLOCKS = 4
 
 
@@ -63,11 +67,12 @@ def fused(problem: Problem) -> Node:
     """
     build, geometry, x, w = problem
     plan = _plan(problem, points=4)
-    tile_bytes = plan.filters.shape[0] * w.shape[0] * sum(w.shape[1:3]) * x.dtype.itemsize
-    most_tiles = max(_FEWEST_TILES, _BLOCK_BYTES // tile_bytes)
+    most_tiles = _tiles_in_a_block(problem, plan)
+    if most_tiles < _FEWEST_TILES:
+        return _in_turn(problem, plan)
     blocks = tiles(build, x, geometry, _block(geometry.outputs, plan.tile, most_tiles))
     places = blocks.shape[: 1 + len(geometry)]
-    if most_tiles * tile_bytes > 2 * _BLOCK_BYTES or math.prod(places) < _FEWEST_BLOCKS:
+    if math.prod(places) < _FEWEST_BLOCKS:
         return _in_turn(problem, plan)
 
     def one_block(body: Builder, number: Node, blocks: Node, filters: Node) -> Node:
@@ -110,6 +115,15 @@ def _output_tiles(build: Builder, x: Node, geometry: Geometry, plan: _Plan) -> N
     products = build.reshape(products, (*inputs.shape[:-1], products.shape[-1]))
     y = _transformed(build, products, plan.output_matrices)
     return build.reshape(y, (*plan.tile, *y.shape[1:]))
+
+
+def _tiles_in_a_block(problem: Problem, plan: _Plan) -> int:
+    _, geometry, x, w = problem
+    tile_bytes = plan.filters.shape[0] * w.shape[0] * sum(w.shape[1:3]) * x.dtype.itemsize
+    in_an_image = math.prod(geometry.outputs) // math.prod(plan.tile)
+    are_many = x.shape[0] * in_an_image * tile_bytes > _MOST_STORED_BYTES[is_constant(w)]
+    room = _SCRATCH_BYTES if are_many and in_an_image >= _FEWEST_TILES else 2 * _BLOCK_BYTES
+    return min(max(_WANTED_TILES, _BLOCK_BYTES // tile_bytes), room // tile_bytes)
 
 
 def _block(outputs: Shape, tile: Shape, most_tiles: int) -> Shape:

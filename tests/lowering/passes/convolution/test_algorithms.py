@@ -91,6 +91,15 @@ def test_hf32_rounds_both_operands_by_default(direction, rng):
     assert_close(result, case.reference(*map(to_hf32, arrays))[direction])
 
 
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_force_fp16_rounds_the_operands_and_the_result(kernel, rng):
+    case = Case((10, 10), (kernel, kernel), channels=32, filters=32)
+    x, w, dy = case.arrays(rng)
+    result = np.asarray(npujit.jit(lambda x: case.conv(x, w), policy="force_fp16")(x))
+    want = case.reference(x.astype(np.float16), w.astype(np.float16), dy)["fprop"]
+    assert np.mean(result == want.astype(np.float16)) > 0.99  # the rest lie next to a tie
+
+
 @pytest.mark.parametrize("name", ["normal", "direct", "fft", "winograd", "winograd_nonfused"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 1e-3), (np.float32, 1e-5)])
 def test_constant_filters(name, dtype, tolerance, rng):
@@ -144,6 +153,24 @@ def test_fused_winograd_keeps_its_tiles_out_of_memory(rng):
     )
     assert "gemm" not in {kernel.template for kernel in fused.kernels}
     assert "gemm" in {kernel.template for kernel in nonfused.kernels}
+
+
+@pytest.mark.slow
+def test_winograd_on_a_large_wide_layer_stores_no_transformed_input(rng):
+    x, w = normal(rng, 1, 512, 48, 50), normal(rng, 500, 512, 3, 3)
+    lowered = npujit.jit(lambda x: nn.conv2d(x, w), policy=EXACT).lower(x)
+    assert ran(lowered) == {"winograd"}
+    assert max(output.size for kernel in lowered.kernels for output in kernel.outputs) < 2 * x.size
+    assert_close(lowered.compile()(x), np.asarray(nn.conv2d(x.astype(float), w)))
+
+
+@pytest.mark.parametrize("name", ["implicit_gemm", "winograd"])
+def test_an_infinity_reaches_only_the_windows_that_hold_it(name, rng):
+    select("fprop", name)
+    x, w, _ = ODD.arrays(rng)
+    x[0, 0, 3, 4] = np.inf
+    result = npujit.jit(ODD.conv, device="gpu")(x, w)
+    np.testing.assert_array_equal(np.isfinite(result), np.isfinite(ODD.conv(x, w)))
 
 
 @pytest.mark.parametrize("name", ["normal", "implicit_gemm", "precomp_gemm", "gemm", "direct"])
