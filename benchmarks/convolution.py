@@ -15,7 +15,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 import npujit
-from benchmarks._harness import Row, describe, race
+from benchmarks._harness import Row, against_best, race
 from benchmarks._peers import check_agreement, normal, with_onnx_runtime, with_torch
 from npujit import nn
 
@@ -107,12 +107,10 @@ def _backward(layer: Layer) -> dict[str, float]:
 def _family(
     name: str, measure: Callable[[Layer], dict[str, float]], layers: list[Layer], at_least: float
 ) -> Iterator[Row]:
-    ratios = []
-    for layer in layers:
-        seconds = measure(layer)
-        ratios.append(min(t for who, t in seconds.items() if who != "npujit") / seconds["npujit"])
-        yield Row(f"{name} {layer}: best peer / npujit", ratios[-1], detail=describe(seconds))
-    yield Row(f"{name}, geometric mean", statistics.geometric_mean(ratios), at_least)
+    rows = [against_best(f"{name} {layer}", measure(layer), None) for layer in layers]
+    yield from rows
+    mean = statistics.geometric_mean(row.value for row in rows)
+    yield Row(f"{name}, geometric mean: best peer / npujit", mean, at_least)
 
 
 def run() -> Iterator[Row]:
@@ -121,4 +119,5 @@ def run() -> Iterator[Row]:
     yield from _family("conv, strided", _forward, _STRIDED, 0.9)
     yield from _family("conv, stem", _forward, _STEM, 0.9)
     yield from _family("conv, depthwise", _forward, _DEPTHWISE, 0.9)
-    yield from _family("conv backward, batch 8", _backward, _3X3 + _1X1[2:6] + _STRIDED[:2], 0.9)
+    of_each_sort = _3X3 + _1X1[2:4] + _STRIDED[:2] + _STEM + _DEPTHWISE[1:2]
+    yield from _family("conv backward, batch 8", _backward, of_each_sort, 0.9)

@@ -65,7 +65,7 @@ def fused(problem: Problem) -> Node:
 
     With channels too many for that, or too few blocks for threads to share, the stages run in turn.
     """
-    build, geometry, x, w = problem
+    build, geometry, x, _ = problem
     plan = _plan(problem, points=4)
     most_tiles = _tiles_in_a_block(problem, plan)
     if most_tiles < _FEWEST_TILES:
