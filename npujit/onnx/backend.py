@@ -1,4 +1,4 @@
-"""The `onnx.backend` interface. It computes in the model's own dtypes, with HF32 off."""
+"""The `onnx.backend` interface. It runs on the "cpu" device, where no precision policy applies."""
 
 from __future__ import annotations
 
@@ -13,11 +13,10 @@ from onnx.backend import base
 
 from npujit import tree
 from npujit.dispatch.jit import jit
-from npujit.lowering.precision.policy import Policy
 from npujit.onnx.graph import OnnxGraph
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, DTypeError
 
-_EXACT = Policy(conv_allow_hf32=False, conv_allow_tf32=False)
 _MOST_STATIC_VALUES = 64
 
 
@@ -29,7 +28,8 @@ class PreparedModel(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or one array."""
-        given = self._by_name(inputs)
+        named = self._by_name(inputs)
+        given = {info.name: self._converted(info, named[info.name]) for info in self._graph.inputs}
         statics = {
             name: tree.map(np.array, given.pop(name)) for name in sorted(self._graph.static_inputs)
         }
@@ -37,12 +37,22 @@ class PreparedModel(base.BackendRep):
         key = structure, *((x.shape, x.dtype, x.tobytes()) for x in leaves)
         if key not in self._functions:
             call = functools.partial(self._call, statics)
-            self._functions[key] = jit(call, policy=_EXACT, device="cpu")
-        results = self._functions[key](tree.map(np.asarray, given))
+            self._functions[key] = jit(call, device="cpu")
+        results = self._functions[key](given)
         return self._outputs(*tree.map(np.array, results))
 
     def _call(self, statics: dict[str, Any], others: dict[str, Any]) -> tuple[Any, ...]:
         return self._graph(*({**statics, **others}[info.name] for info in self._graph.inputs))
+
+    def _converted(self, info: ValueInfo, x: Any) -> Any:
+        x = tree.map(np.asarray, x) if info.name in self._graph.containers else np.asarray(x)
+        for array in tree.leaves(x):
+            if array.dtype != info.dtype:
+                raise DTypeError(
+                    f"The input {info.name!r} must be {info.dtype}, and is {array.dtype}. Convert "
+                    "it with astype."
+                )
+        return x
 
     def _by_name(self, inputs: Any) -> dict[str, Any]:
         names = [info.name for info in self._graph.inputs]

@@ -46,12 +46,11 @@ def parse(content: bytes, label: str) -> onnx.ModelProto:
 def take_weights(model: onnx.ModelProto, folder: Path | None) -> dict[str, NDArray]:
     """Moves the large tensors out of `model`, and all external data in. `weight_key` links them."""
     tensors = [*_tensors(model)]
-    limits.UNPACKED_BYTES.check(sum(map(_unpacked_bytes, tensors)))
+    sizes = [unpacked_bytes(tensor.dims, tensor.data_type) for tensor in tensors]
+    limits.UNPACKED_BYTES.check(sum(sizes))
     weights: dict[str, NDArray] = {}
-    for tensor in tensors:
-        is_computable = element_types.is_supported(tensor.data_type)
-        is_weight = is_computable and _unpacked_bytes(tensor) > _LARGEST_INLINE_BYTES
-        if is_weight:
+    for tensor, size in zip(tensors, sizes, strict=True):
+        if size > _LARGEST_INLINE_BYTES and element_types.is_supported(tensor.data_type):
             key = f"{len(weights)}:{tensor.name}"
             weights[key] = to_array(tensor, folder)
             tensor.CopyFrom(_placeholder(tensor, key))
@@ -101,8 +100,8 @@ def _check_location(name: str, location: str, folder: Path | None) -> None:
             f"{subject}, and a ModelProto does not say which folder that is in. Pass the model's "
             "path, or load it with load_external_data=True."
         )
-    path = Path(os.path.normpath(folder / location))
-    if os.path.isabs(location) or not path.is_relative_to(folder):
+    path = folder / location
+    if os.path.isabs(location) or not path.parent.resolve().is_relative_to(folder.resolve()):
         raise ModelError(
             f"{subject}, which is outside the model's folder and is not read. Save the model "
             "again, with its data beside it."
@@ -121,17 +120,19 @@ def _check_location(name: str, location: str, folder: Path | None) -> None:
 
 def densified(sparse: onnx.SparseTensorProto) -> NDArray:
     values, indices = to_array(sparse.values), to_array(sparse.indices)
-    limits.UNPACKED_BYTES.check(math.prod(sparse.dims) * values.itemsize)
-    dense = np.zeros(sparse.dims, values.dtype)
-    if indices.ndim == 1:
-        dense.reshape(-1)[indices] = values
-    else:
-        dense[*indices.T] = values
+    try:
+        dense = np.zeros(sparse.dims, values.dtype)
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[*indices.T] = values
+    except (ValueError, IndexError, TypeError) as error:
+        raise ModelError(f"The sparse tensor {sparse.values.name!r} is invalid: {error}.") from None
     return dense
 
 
-def _unpacked_bytes(tensor: onnx.TensorProto) -> int:
-    return abs(math.prod(tensor.dims)) * element_types.item_size(tensor.data_type)
+def unpacked_bytes(shape: Iterable[int], element_type: int) -> int:
+    return abs(math.prod(shape)) * element_types.item_size(element_type)
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

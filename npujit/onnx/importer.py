@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import math
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
@@ -31,7 +30,8 @@ from npujit.tracing.trace import Tracer, active_trace
 _Scope = MutableMapping[str, Value]
 
 # What a rule trips over when a node's attributes do not fit its operands.
-_SYMPTOMS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+_SYMPTOMS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, MemoryError)
+_NEVER_FOLDED = (Kind.CONTRACTION, Kind.CONTROL)
 _ALWAYS_FOLDED = 1024  # elements: shape arithmetic goes on when the budget is spent
 
 
@@ -127,13 +127,10 @@ class Importer:
         has_room = self._folded_bytes < limits.FOLDED_BYTES
         most = limits.STATIC_ELEMENTS.most if has_room else _ALWAYS_FOLDED
         return all(
-            all(math.prod(type.shape) <= most for type in piece.types)
+            all(type.size <= most for type in piece.types)
             and (piece.op.kind not in _NEVER_FOLDED or piece.op in (ops.named, ops.result))
             for piece in body.walk()
         )
-
-
-_NEVER_FOLDED = (Kind.CONTRACTION, Kind.CONTROL)
 
 
 def _trace(

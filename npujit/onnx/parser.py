@@ -19,6 +19,7 @@ from npujit.onnx.structure import Body, Declared, Expansion, Node
 from npujit.runtime.dtypes import FLOAT32, INT64, NDArray, TensorType
 from npujit.runtime.errors import ModelError, UnsupportedError
 
+_FunctionKey = tuple[str, str, str]  # domain, name and overload
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
@@ -31,10 +32,13 @@ class _Context(NamedTuple):
 
 def parse(model: onnx.ModelProto, weights: Mapping[str, NDArray]) -> Body:
     parser = _Parser(model.functions, weights)
+    limits.NODES.check(parser.expanded_count(model.graph.node, 0))
     body = parser.graph(model.graph, _Context(opsets_of(model)))
     for name in (*body.inputs, *body.outputs):
         parser.check_type(body.declared[name].element_type, name)
     parser.report_unsupported()
+    if "" in (*body.inputs, *body.outputs):
+        raise ModelError("The model is invalid: one of its inputs or outputs has no name.")
     if body.captures:
         raise ModelError(f"The model is invalid: nothing defines {_some(sorted(body.captures))}.")
     return body
@@ -59,6 +63,21 @@ class _Parser:
         self._unsupported: dict[str, list[str]] = collections.defaultdict(list)
         self._unnamed: collections.Counter[str] = collections.Counter()
         self._node_count = 0
+        self._unpacked_bytes = sum(weight.nbytes for weight in weights.values())
+        self._function_counts: dict[_FunctionKey, int] = {}
+
+    def expanded_count(self, nodes: Sequence[onnx.NodeProto], depth: int) -> int:
+        """Takes time by the size of the file, where parsing takes it by this count."""
+        limits.NESTING.check(depth)
+        count = len(nodes)
+        for node in nodes:
+            graphs = (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+            count += sum(self.expanded_count(graph.node, depth + 1) for graph in graphs)
+            if (key := _callee(node)) in self._functions and key not in self._function_counts:
+                body = self._functions[key].node
+                self._function_counts[key] = self.expanded_count(body, depth + 1)
+            count += self._function_counts.get(key, 0)
+        return count
 
     def check_type(self, code: int, user: str) -> None:
         if not element_types.is_supported(code):
@@ -77,7 +96,9 @@ class _Parser:
         _require_text(*(value.name for value in (*graph.input, *graph.output)))
         _require_text(*(tensor.name for tensor in graph.initializer))
         constants = {t.name: self._tensor(t, t.name) for t in graph.initializer}
-        constants |= {s.values.name: files.densified(s) for s in graph.sparse_initializer}
+        constants |= {
+            s.values.name: self._sparse(s, s.values.name) for s in graph.sparse_initializer
+        }
         inputs = tuple(value.name for value in graph.input if value.name not in constants)
         nodes = self._nodes(graph.node, constants, context)
         declared = {value.name: _declared(value.type) for value in (*graph.output, *graph.input)}
@@ -102,7 +123,7 @@ class _Parser:
         self, protos: Sequence[onnx.NodeProto], constants: dict[str, Any], context: _Context
     ) -> tuple[Node, ...]:
         """Constant nodes go into `constants`."""
-        self._node_count += len(protos)
+        self._node_count += len(protos)  # a graph passed to a function escapes the first count
         limits.NODES.check(self._node_count)
         limits.NESTING.check(context.depth)
         nodes = []
@@ -117,7 +138,7 @@ class _Parser:
                     nodes.append(node)
             except ModelError:
                 raise
-            except (ValueError, IndexError) as error:
+            except (ValueError, TypeError, IndexError) as error:
                 message = f"The node {proto.name!r} ({proto.op_type}) is invalid: {error}."
                 raise ModelError(message) from None
         return _in_order(nodes)
@@ -145,22 +166,22 @@ class _Parser:
         make = functools.partial(
             Node, proto.name, op_type, source_of(proto), tuple(proto.input), tuple(proto.output)
         )
-        if function := self._functions.get((domain, op_type, proto.overload)):
+        if function := self._functions.get(_callee(proto)):
             return make({"body": self._function(function, proto, context)}, ops.CALL, {})
         opset = context.opsets.get(domain, 0)
         given = {a.name: self._attribute(a, proto.name, context) for a in proto.attribute}
         operator = schemas.find(op_type, domain, opset)
         if operator is None:
-            is_old = not domain and opset < schemas.OLDEST_OPSET
-            label = f"{domain}.{op_type}".lstrip(".") + (f" of opset {opset}" if is_old else "")
+            is_newer = not domain and schemas.find(op_type, domain, schemas.NEWEST_OPSET)
+            label = f"{domain}.{op_type}".lstrip(".") + (f" of opset {opset}" if is_newer else "")
             self._unsupported[label].append(proto.name)
             return None
-        _check_signature(proto, operator, given.keys())
+        operator.check(proto)
         for name in _TYPE_ATTRIBUTES:
             if given.get(name):
                 self.check_type(given[name], proto.name)
         if operator.defined_by:
-            call = _copy(proto, operator)
+            call = operator.spelled_out(proto)
             expand = functools.partial(_expand, call, operator.defined_by, context.opsets)
             return make({"body": Expansion(expand)}, operator.rule, operator.typed_like)
         defaults = {n: self._attribute(a, n, context) for n, a in operator.defaults.items()}
@@ -183,12 +204,18 @@ class _Parser:
             case AttributeProto.TENSOR:
                 return self._tensor(attribute.t, user)
             case AttributeProto.SPARSE_TENSOR:
-                return files.densified(attribute.sparse_tensor)
+                return self._sparse(attribute.sparse_tensor, user)
             case AttributeProto.STRING:
                 return attribute.s.decode()
             case AttributeProto.STRINGS:
                 return [text.decode() for text in attribute.strings]
         return helper.get_attribute_value(attribute)
+
+    def _sparse(self, sparse: onnx.SparseTensorProto, user: str) -> NDArray:
+        self.check_type(sparse.values.data_type, user)
+        self._unpacked_bytes += files.unpacked_bytes(sparse.dims, sparse.values.data_type)
+        limits.UNPACKED_BYTES.check(self._unpacked_bytes)
+        return files.densified(sparse)
 
     def _tensor(self, tensor: onnx.TensorProto, user: str) -> NDArray | Constant:
         self.check_type(tensor.data_type, user)
@@ -198,14 +225,6 @@ class _Parser:
         if not weight or weight.type != (tuple(tensor.dims), element_types.dtype(tensor.data_type)):
             raise ModelError(f"The model is damaged: its weight {key!r} is missing or misshapen.")
         return weight
-
-
-def _copy(proto: onnx.NodeProto, operator: schemas.Operator) -> onnx.NodeProto:
-    """The node with every default spelled out. Being a copy, it does not keep the file alive."""
-    attributes = {**operator.defaults, **{a.name: a for a in proto.attribute}}
-    return onnx.NodeProto(
-        op_type=proto.op_type, input=proto.input, output=proto.output, attribute=attributes.values()
-    )
 
 
 def _expand(
@@ -225,20 +244,6 @@ def _expand(
     body = parser._function(function, call, _Context(opsets))
     parser.report_unsupported()
     return body
-
-
-def _check_signature(
-    proto: onnx.NodeProto, operator: schemas.Operator, attributes: Iterable[str]
-) -> None:
-    schema, inputs = operator.schema, proto.input
-    if not schema.min_input <= len(inputs) <= schema.max_input:
-        raise ValueError(f"{len(inputs)} inputs do not fit version {schema.since_version} of it")
-    if not schema.min_output <= len(proto.output) <= schema.max_output:
-        raise ValueError(f"it cannot have {len(proto.output)} outputs")
-    if unknown := set(attributes) - operator.known_attributes:
-        raise ValueError(f"version {schema.since_version} has no attribute {_some([*unknown])}")
-    if missing := operator.required_attributes - set(attributes):
-        raise ValueError(f"it needs the attribute {_some([*missing])}")
 
 
 def _in_order(nodes: list[Node]) -> tuple[Node, ...]:
@@ -281,6 +286,10 @@ def _require_text(*names: str | bytes) -> None:
             raise ModelError(
                 f"The model is damaged: {name!r} is no text. Fetch or export it again."
             )
+
+
+def _callee(node: onnx.NodeProto) -> _FunctionKey:
+    return _domain(node.domain), node.op_type, node.overload
 
 
 def _domain(name: str) -> str:

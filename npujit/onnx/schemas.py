@@ -22,10 +22,37 @@ class Operator(NamedTuple):
     schema: defs.OpSchema
     rule: Rule
     defaults: Mapping[str, onnx.AttributeProto]
-    known_attributes: frozenset[str]
+    attribute_types: Mapping[str, int]
     required_attributes: frozenset[str]
     typed_like: Mapping[int, int]
     defined_by: defs.OpSchema | None  # the schema whose function body is expanded
+
+    def check(self, node: onnx.NodeProto) -> None:
+        schema = self.schema
+        if not schema.min_input <= len(node.input) <= schema.max_input:
+            raise ValueError(f"{len(node.input)} inputs do not fit version {schema.since_version}")
+        if not schema.min_output <= len(node.output) <= schema.max_output:
+            raise ValueError(f"it cannot have {len(node.output)} outputs")
+        for attribute in node.attribute:
+            if attribute.name not in self.attribute_types:
+                raise ValueError(
+                    f"version {schema.since_version} has no attribute {attribute.name!r}"
+                )
+            if attribute.type != (wanted := self.attribute_types[attribute.name]):
+                kind = onnx.AttributeProto.AttributeType.Name(wanted).lower()
+                raise ValueError(f"its attribute {attribute.name!r} must have the type {kind}")
+        if missing := self.required_attributes - {attribute.name for attribute in node.attribute}:
+            raise ValueError(f"it needs the attribute {min(missing)!r}")
+
+    def spelled_out(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """The node with every default. Being a copy, it does not keep the file alive."""
+        attributes = {**self.defaults, **{a.name: a for a in node.attribute}}
+        return onnx.NodeProto(
+            op_type=node.op_type,
+            input=node.input,
+            output=node.output,
+            attribute=attributes.values(),
+        )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -49,7 +76,7 @@ def find(op_type: str, domain: str, opset: int) -> Operator | None:
         schema,
         rule,
         {name: a.default_value for name, a in attributes.items() if a.default_value.type},
-        frozenset(schema.attributes),
+        {name: attribute.type.value for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
         _typed_like(schema),
         defined_by,

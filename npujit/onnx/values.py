@@ -63,6 +63,7 @@ def _computed(x: Tracer) -> NDArray:
             f"A {x.type} value decides a shape or an axis, and is only known when the program "
             "runs. Pass the inputs that it depends on as NumPy arrays."
         )
+    limits.STATIC_WORK.check(max(type.size for node in needed for type in node.types))
     body = Graph.pruned(needed, inputs, [x.node])
     arguments = [_computed(captured[node]) for node in inputs]
     run = jit(lambda *xs: bind_many(ops.named, *xs, body=body, op_type="Const"), device="cpu")

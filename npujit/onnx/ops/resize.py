@@ -47,11 +47,13 @@ _COORDINATES: dict[str, Callable[[NDArray, _Axis], Any]] = {
     "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
     "tf_crop_and_resize": _cropped,
 }
-_ROUNDINGS: dict[str, Callable[[NDArray], Any]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_HALF = 0.5 + 1e-6  # so that a tie stays one, though its scale was rounded
+_ROUNDINGS: dict[str, Callable[[NDArray, _Axis], Any]] = {
+    "round_prefer_floor": lambda x, a: np.ceil(x - _HALF),
+    "round_prefer_ceil": lambda x, a: np.floor(x + _HALF),
+    "floor": lambda x, a: np.floor(x),
+    "ceil": lambda x, a: np.ceil(x),
+    "simple": lambda x, a: np.ceil(x) if a.scale < 1 else np.floor(x),  # before opset 11
 }
 _FITS: dict[str, Any] = {"stretch": None, "not_larger": min, "not_smaller": max}
 _MOST_UNROLLED_TAPS = 4
@@ -152,7 +154,7 @@ def resize(
         if axis.new == axis.old and np.array_equal(places, np.arange(axis.old)):
             continue
         if mode == "nearest":
-            nearest = _ROUNDINGS[nearest_mode](places).clip(0, axis.old - 1)
+            nearest = _ROUNDINGS[nearest_mode](places, axis).clip(0, axis.old - 1)
             y = _picked(y, number, nearest.astype(INT64))
         else:
             cubic = cubic_coeff_a if mode == "cubic" else None
@@ -172,5 +174,5 @@ def upsample(x: Tensor, scales: Any, *, mode: str) -> Tensor:
         scales=scales,
         mode=mode.removeprefix("bi"),
         coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor" if min(scales) >= 1 else "ceil",
+        nearest_mode="simple",
     )

@@ -12,6 +12,7 @@ from npujit import lax
 from npujit import numpy as xp
 from npujit.nn import sliding
 from npujit.numpy.shapes import along
+from npujit.onnx import limits
 from npujit.onnx.ops import windows
 from npujit.onnx.ops.registry import op
 from npujit.onnx.ops.resize import cubic_weights
@@ -49,6 +50,7 @@ def _reflected(taps: _Taps, length: int, align_corners: int) -> _Taps:
 
 def _terms(x: Tensor, images: Tensor, taps: Sequence[_Taps]) -> Iterator[Tensor]:
     """The weighted neighbours, with their channels last. Positions are clamped to the image."""
+    limits.PIECES.check(math.prod(map(len, taps)))
     pixels = xp.moveaxis(x, 1, -1)
     for corner in itertools.product(*taps):
         index = (xp.clip(at, 0, n - 1) for (at, _), n in zip(corner, x.shape[2:], strict=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,36 +17,52 @@ from npujit.runtime.errors import ShapeError
 from npujit.tracing.promotion import normalise_axis
 from npujit.tracing.tensor import Tensor
 
+_LONGEST_DIRECT = 1024  # its two matrices of roots then take 8 MiB
+_Complex = Sequence[Tensor]  # a real part, and perhaps an imaginary one
 
-def _roots(length: int, rows: int, columns: int, dtype: DType) -> tuple[Tensor, Tensor]:
-    """The cosines and the sines of 2 pi j k / length. Those that should be 0 are."""
-    limits.STATIC_ELEMENTS.check(length)
-    angles = 2 * np.pi * np.arange(length) / length
+
+def _roots(length: int, sign: int, rows: int, columns: int, dtype: DType) -> _Complex:
+    """exp(sign 2 pi i j k / length). Parts that should be 0 are."""
+    roots = np.exp(sign * 2j * np.pi * np.arange(length) / length)
     turns = xp.arange(rows)[:, None] * xp.arange(columns) % length
-    tables = (
-        np.where(abs(t) < 1e-12, 0, t).astype(dtype) for t in (np.cos(angles), np.sin(angles))
-    )
-    cosines, sines = (xp.take(table, turns) for table in tables)
-    return cosines, sines
+    tables = (np.where(abs(part) < 1e-12, 0, part) for part in (roots.real, roots.imag))
+    return [xp.take(table.astype(dtype), turns) for table in tables]
+
+
+def _product(times: Callable[..., Tensor], x: _Complex, y: _Complex) -> _Complex:
+    real, imaginary = (times(x[0], part) for part in y)
+    if len(x) == 1:
+        return real, imaginary
+    return real - times(x[1], y[1]), imaginary + times(x[1], y[0])
+
+
+def _spectrum(x: _Complex, length: int, sign: int, bins: int) -> _Complex:
+    """Along the last axis. A long signal is folded into a matrix, as Cooley and Tukey do."""
+    *batch, given = x[0].shape
+    rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+    if length <= _LONGEST_DIRECT or rows == 1:
+        return _product(xp.matmul, x, _roots(length, sign, given, bins, x[0].dtype))
+    columns, widths = length // rows, [*[(0, 0)] * len(batch), (0, length - given)]
+    x = [xp.matrix_transpose(xp.pad(part, widths).reshape(*batch, rows, columns)) for part in x]
+    twiddles = _roots(length, sign, columns, rows, x[0].dtype)
+    x = _product(xp.multiply, _spectrum(x, rows, sign, rows), twiddles)
+    x = _spectrum([*map(xp.matrix_transpose, x)], columns, sign, columns)
+    return [xp.matrix_transpose(part).reshape(*batch, length)[..., :bins] for part in x]
 
 
 def _transform(x: Tensor, length: int, onesided: int, inverse: int = 0) -> Tensor:
-    """Along the last axis but one. The last holds a real part, and perhaps an imaginary one."""
+    """Along the last axis but one. The last holds the parts of each number."""
     if x.shape[-1] not in (1, 2) or length < 1:
         raise ShapeError(f"A DFT of length {length} cannot be taken of shape {x.shape}.")
+    limits.STATIC_ELEMENTS.check(length)
     half, is_real = length // 2 + 1, onesided and inverse
     x = x[..., : half if is_real else length, :]
     if is_real:  # the other half of the spectrum mirrors this one
-        bins = xp.arange(x.shape[-2])[:, None]
-        x = xp.where((bins == 0) | (2 * bins == length), x, 2 * x)
-    cosines, sines = _roots(
-        length, x.shape[-2], half if onesided and not inverse else length, x.dtype
-    )
-    sines = sines if inverse else -sines
-    real, imaginary = x[..., 0] @ cosines, x[..., 0] @ sines
-    if x.shape[-1] == 2:
-        real, imaginary = real - x[..., 1] @ sines, imaginary + x[..., 1] @ cosines
-    y = xp.stack([real] if is_real else [real, imaginary], -1)
+        given = xp.arange(x.shape[-2])[:, None]
+        x = xp.where((given == 0) | (2 * given == length), x, 2 * x)
+    bins = half if onesided and not inverse else length
+    parts = _spectrum(xp.unstack(x, axis=-1), length, 1 if inverse else -1, bins)
+    y = xp.stack(parts[:1] if is_real else parts, -1)
     return y / length if inverse else y
 
 
