@@ -63,6 +63,14 @@ def _parsed_option(flag: str, name: str, parse: Callable[[str], Any], **details:
     return click.option(flag, name, callback=callback, **details)
 
 
+def input_option(required: bool) -> _Decorator:
+    """Passes the texts as `inputs`, for `offline.sources` to read."""
+    text = "A .npz, a .npy, or a folder of .npy or .bin samples. Repeat it for several inputs."
+    return click.option(
+        "--input", "inputs", required=required, multiple=True, metavar="[NAME=]PATH", help=text
+    )
+
+
 input_shape_option = _parsed_option(
     "--input_shape",
     "input_shapes",
@@ -101,15 +109,27 @@ def policy_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return decorated
 
 
-def _mode_option(name: str, modes: Collection[str], remark: str) -> _Decorator:
+def _mode(modes: Collection[str], text: str) -> str:
     """Not a `click.Choice`, which would list the modes with hyphens, as flags are matched."""
-    listed = ", ".join(modes)
+    if (mode := text.strip().lower().replace("-", "_")) not in modes:
+        raise click.BadParameter(f"{text!r:.40} is not one of: {', '.join(modes)}.")
+    return mode
 
-    def parse(text: str) -> str:
-        if (mode := text.strip().lower().replace("-", "_")) not in modes:
-            raise ArgumentError(f"{text!r:.40} is not one of: {listed}.")
-        return mode
 
+def modes_option(remark: str) -> _Decorator:
+    """For commands that compare modes. It takes commas or repeats, and passes a list as `modes`."""
+
+    def parse(_context: click.Context, _: click.Parameter, texts: Collection[str]) -> list[str]:
+        names = filter(str.strip, ",".join(texts).split(","))
+        return [*dict.fromkeys(_mode(MODES, name) for name in names)]
+
+    text = f"One, or several to compare, as in force_fp16,allow_mix_precision. {remark}"
+    flags = ("--precision_mode", "--precision_mode_v2", "modes")
+    return click.option(*flags, multiple=True, callback=parse, metavar="MODES", help=text)
+
+
+def _mode_option(name: str, modes: Collection[str], remark: str) -> _Decorator:
+    parse, listed = functools.partial(_mode, modes), ", ".join(modes)
     return _parsed_option(f"--{name}", name, parse, metavar="MODE", help=f"{listed}. {remark}")
 
 

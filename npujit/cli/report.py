@@ -13,36 +13,21 @@ import click
 from npujit.analysis.precision import page, text
 from npujit.analysis.precision.report import PrecisionReport
 from npujit.analysis.precision.study import Study
-from npujit.cli import _flags, _samples
+from npujit.cli import _flags
 from npujit.inference import loading
 from npujit.inference.definition import merged
 from npujit.inference.model import Model
-from npujit.lowering.precision.modes import MODES
+from npujit.inference.offline.sources import places, read_inputs
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import chips
 
 _LIST_SUFFIX = ".keep_dtype.cfg"
 
 
-def _modes(context: click.Context, flag: click.Parameter, values: Sequence[str]) -> list[str]:
-    choice = click.Choice([*MODES], case_sensitive=False)
-    names = filter(None, (name.strip() for value in values for name in value.split(",")))
-    return [*dict.fromkeys(choice.convert(name, flag, context) for name in names)]
-
-
 @click.command()
 @click.option("--model", "source", required=True, metavar="FILE", help="ONNX, or a saved model.")
-@click.option("--input", "files", required=True, multiple=True, metavar="FILE", help=_samples.HELP)
-@click.option(
-    "--precision_mode",
-    "--precision_mode_v2",
-    "modes",
-    multiple=True,
-    callback=_modes,
-    metavar="MODES",
-    help="One, or several to compare, as in force_fp16,allow_mix_precision. By default the "
-    "model's or the policy file's, or else force_fp16.",
-)
+@_flags.input_option(required=True)
+@_flags.modes_option("By default the model's or the policy file's, or else force_fp16.")
 @_flags.policy_file_options
 @click.option("--soc_version", metavar="CHIP", help="By default the model's, or NPUJIT_SOC.")
 @click.option(
@@ -62,7 +47,7 @@ def _modes(context: click.Context, flag: click.Parameter, values: Sequence[str])
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 def command(
     source: str,
-    files: Sequence[str],
+    inputs: Sequence[str],
     modes: list[str],
     overlay: Overlay,
     soc_version: str | None,
@@ -73,13 +58,14 @@ def command(
     as_json: bool,
 ) -> None:
     """Say whether a model survives a precision mode, and which op breaks it. Exits 1 if not."""
-    for target in filter(None, (html, fix)):
-        _check_target(target, [source, *files])
     chip = None if soc_version is None else chips.ascend_chip(soc_version, "--soc_version")
     definition = loading.read(source)
+    paths = [str(place.path) for place in places(definition.inputs, inputs)]
+    for target in filter(None, (html, fix)):
+        _check_target(target, [source, *paths])
     policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
     model = Model(dataclasses.replace(definition, policy=policy, chip=chip or definition.chip))
-    study = Study(model, _samples.read(files, model.inputs), {}, tolerance)
+    study = Study(model, (*read_inputs(model.inputs, inputs).values(),), {}, tolerance)
     policies = [*map(study.policy, modes)] or [study.policy(None)]
     reports = [*map(study.report, policies)]
     for report in reports:

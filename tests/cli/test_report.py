@@ -82,11 +82,11 @@ def test_what_cannot_be_judged_fails_and_saves_no_fix():
         ("--tolerance -1", 2, "tolerance"),
         ("--fix m.onnx", 2, "is the model or an input"),
         ("--html absent/r.html", 2, "cannot be written"),
-        ("--input absent.npz", 1, "absent.npz cannot be read"),
-        ("--input m.onnx", 1, "not a whole .npy or .npz"),
-        ("--input cut.npz", 1, "not a whole .npy or .npz"),
-        ("--input other.npz", 1, "no array named w. It has: x"),
-        ("--input other.npz --input in.npz", 1, "gives 'x' a second time"),
+        ("--input absent.npz", 1, "no file or folder at absent.npz"),
+        ("--input m.onnx,m.onnx", 1, "not written by np.save"),
+        ("--input cut.npz", 1, "not written by np.save"),
+        ("--input other.npz", 1, "no data for 'w'"),
+        ("--input other.npz --input in.npz", 1, "'x' is given twice"),
     ],
 )
 def test_mistakes_get_a_message(flags, status, message):

@@ -1,0 +1,95 @@
+"""`npujit bench`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import npujit
+from npujit.cli import _flags
+from npujit.inference import declaring
+from npujit.inference.definition import merged, shape_text
+from npujit.inference.model import Model
+from npujit.inference.offline.trial import trial_batch
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime import tables
+from npujit.runtime.errors import warn
+from npujit.runtime.profiler import summary
+
+_KERNELS_SHOWN = 10
+_COLUMNS = {
+    "policy": "policy",
+    "median_ms": "median ms",
+    "min_ms": "min ms",
+    "p99_ms": "p99 ms",
+    "samples_per_second": "samples/s",
+    "gflops": "GFLOP/s",
+    "compile_ms": "compile ms",
+}
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@_flags.input_option(required=False)
+@_flags.input_shape_option
+@click.option(
+    "--batch-size",
+    "--batchsize",
+    type=click.IntRange(min=1),
+    help="By default 1, or up to 32 of the given samples.",
+)
+@click.option("--device", metavar="DEVICE", help="A visible index, or a name such as cpu.")
+@_flags.modes_option("By default the model's.")
+@click.option(
+    "--policy", "files", multiple=True, metavar="FILE", help="From Policy.save. Repeatable."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+def command(
+    source: str,
+    inputs: Sequence[str],
+    input_shapes: declaring.InputShapes | None,
+    batch_size: int | None,
+    device: str | None,
+    modes: Sequence[str],
+    files: Sequence[str],
+    as_json: bool,
+) -> None:
+    """Time one batch of a model, on generated or given inputs, under one policy or several."""
+    overlays = {mode: Overlay.of(mode) for mode in modes}
+    overlays |= {file: Overlay.of(Policy.load(file)) for file in files}
+    model = npujit.load(source, device=device, input_shapes=input_shapes)
+    definition = model.definition
+    arrays = trial_batch(definition, inputs, batch_size)
+    samples = next((len(array) for array in arrays if array.ndim), 1)
+    if batch_size not in (None, samples):
+        warn(f"The batch has {samples} samples: the model or the data does not allow {batch_size}.")
+
+    timings = {}
+    for name, overlay in (overlays or {model.policy.precision_mode: Overlay()}).items():
+        variant = dataclasses.replace(definition, policy=merged(definition.policy, overlay))
+        timings[name] = npujit.benchmark(Model(variant, device), *arrays)
+    results = [_result(name, timing, samples) for name, timing in timings.items()]
+    shapes = {input.name: array.shape for input, array in zip(model.inputs, arrays, strict=True)}
+    if as_json:
+        click.echo(json.dumps({"batch_size": samples, "inputs": shapes, "results": results}))
+        return
+    listed = ", ".join(f"{name} {shape_text(shape)}" for name, shape in shapes.items())
+    click.echo(f"{'Given' if inputs else 'Generated'} inputs: {listed}")
+    click.echo("Times are the emulator's, and do not predict the chip's.\n")
+    click.echo(tables.render([*_COLUMNS.values()], ([*map(r.get, _COLUMNS)] for r in results)))
+    if len(timings) == 1:
+        (timing,) = timings.values()
+        click.echo(f"\n{summary.kernel_table(timing.kernels[:_KERNELS_SHOWN])}")
+
+
+def _result(policy: str, timing: npujit.Benchmark, samples: int) -> dict[str, Any]:
+    fields = ("median_ms", "min_ms", "p99_ms", "gflops", "compile_ms", "calls")
+    return {
+        "policy": policy,
+        "samples_per_second": samples / timing.median_ms * 1e3,
+        **{field: getattr(timing, field) for field in fields},
+    }

@@ -1,0 +1,111 @@
+"""`npujit infer`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
+
+import click
+
+import npujit
+from npujit.cli import _flags
+from npujit.inference import declaring
+from npujit.inference.definition import merged
+from npujit.inference.model import Model
+from npujit.inference.offline import job, resuming, sources, summary
+from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
+from npujit.inference.offline.layout import layouts
+from npujit.lowering.precision.policy import Overlay
+from npujit.runtime import progress
+from npujit.runtime.errors import NpujitError
+
+
+@click.command()
+@click.option("--model", "source", required=True, metavar="FILE", help="ONNX, or a saved model.")
+@_flags.input_option(required=True)
+@click.option("--output", required=True, metavar="DIR", help="Gets <output name>.npy for each.")
+@click.option("--device", metavar="0,1,2", help="Visible indices. By default all.")
+@click.option(
+    "--batch-size",
+    "--batchsize",
+    type=click.IntRange(min=1),
+    default=USUAL_BATCH_SIZE,
+    show_default=True,
+)
+@_flags.input_shape_option
+@_flags.policy_options
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@click.option("--profile", metavar="DIR", help="Write a profile to this folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+def command(
+    source: str,
+    inputs: Sequence[str],
+    output: str,
+    device: str | None,
+    batch_size: int,
+    input_shapes: declaring.InputShapes | None,
+    overlay: Overlay,
+    scheduler: str | None,
+    profile: str | None,
+    as_json: bool,
+) -> None:
+    """Run a model over a data set. If it is cut short, the same command resumes."""
+    if scheduler is not None and profile is not None:
+        raise click.UsageError("--profile sees only this process, so it excludes --scheduler.")
+    devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
+    definition = npujit.load(source, input_shapes=input_shapes).definition
+    model = Model(dataclasses.replace(definition, policy=merged(definition.policy, overlay)))
+    columns = sources.from_paths(model.inputs, inputs)
+    dataset = Dataset(definition, columns, batch_size)
+
+    folder = resuming.OutputFolder(
+        pathlib.Path(output),
+        dataset,
+        layouts(model, dataset),
+        resuming.fingerprint(model, devices or ()),
+    )
+    folder.check_targets([pathlib.Path(source), *(c.path for c in columns if c.path)])
+    profiled = contextlib.nullcontext() if profile is None else npujit.profile(profile)
+    with (
+        job.open_runner(model, devices, scheduler) as runner,
+        profiled,
+        folder,
+        _progress(dataset.count) as advance,
+    ):
+        tally = job.run(dataset, runner, folder, advance)
+
+    paths = {each.name: str(path) for each, path in zip(model.outputs, folder.targets, strict=True)}
+    facts = tally.summary() | {"batch_size": dataset.batch_size, "outputs": paths}
+    if as_json:
+        click.echo(json.dumps(facts))
+        return
+    click.echo(summary.as_text(facts) + "\n")
+    for name, path in paths.items():
+        click.echo(f"Output {name!r}: {click.format_filename(path)}")
+    if isinstance(profiled, npujit.profile):
+        click.echo(f"Trace: {profiled.trace_path}")
+
+
+@contextlib.contextmanager
+def _progress(total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal and, if the job stops, a word on what is left of it."""
+    done = 0
+
+    def advance(samples: int) -> None:
+        nonlocal done
+        done += samples
+        advance_bar(samples)
+
+    try:
+        with progress.bar("Samples", total) as advance_bar:
+            yield advance
+    except (NpujitError, KeyboardInterrupt):
+        if done:
+            click.echo(
+                f"{done:,} of {total:,} samples are finished and kept. The same command resumes.",
+                err=True,
+            )
+        raise

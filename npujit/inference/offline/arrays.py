@@ -1,0 +1,57 @@
+"""`npujit.infer`: a job from arrays to arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.inference.loading import ModelSource, load
+from npujit.inference.model import Model
+from npujit.inference.offline import job, sources
+from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Batch, Dataset
+from npujit.inference.offline.layout import Layout, layouts
+from npujit.inference.offline.runner import Choice
+from npujit.runtime.dtypes import NDArray
+
+
+class _InMemory:
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self.layouts = layouts
+        self.arrays = tuple(np.empty(*layout.type) for layout in layouts)
+
+    def has(self, batch: Batch) -> bool:
+        return False
+
+    def put(self, batch: Batch, outputs: Sequence[NDArray]) -> None:
+        for layout, whole, part in zip(self.layouts, self.arrays, outputs, strict=True):
+            if layout.axis is None:
+                whole[...] = part
+            elif batch.rows:
+                length = part.shape[layout.axis]
+                start = length * batch.rows.start // len(batch.rows)
+                whole[(*[slice(None)] * layout.axis, slice(start, start + length))] = part
+
+
+def infer(
+    model: Model | ModelSource,
+    inputs: Any,
+    *,
+    devices: Choice = None,
+    batch_size: int = USUAL_BATCH_SIZE,
+    scheduler: Any = None,
+) -> tuple[NDArray, ...]:
+    """Runs a model over a data set, a batch at a time, on all visible devices or those given.
+
+    `inputs` is an array, a list of one for each input, or a dict by name, with a sample in each
+    row. The results are in input order, and are the same for any number of devices. `scheduler`
+    is the address of a Dask scheduler, or a `distributed.Client`.
+    """
+    if not isinstance(model, Model):
+        model = load(model)
+    dataset = Dataset(model.definition, sources.from_arrays(model.inputs, inputs), batch_size)
+    store = _InMemory(layouts(model, dataset))
+    with job.open_runner(model, devices, scheduler) as runner:
+        job.run(dataset, runner, store)
+    return store.arrays

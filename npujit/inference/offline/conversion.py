@@ -1,0 +1,41 @@
+"""Converting data to an input's dtype. A float may round, and nothing else may change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import DTypeError
+
+
+def converted(array: NDArray, input: ValueInfo, label: Callable[[int], str]) -> NDArray:
+    """In C order and native byte order. `label` names a position on axis 0."""
+    target = input.dtype
+    if target.name == "bfloat16" and array.dtype.name == "void16":  # all that np.save keeps of it
+        array = array.view(target)
+    if array.dtype.name == target.name:
+        return np.asarray(array, target, order="C")
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
+    if array.dtype.kind not in "biuf":
+        raise DTypeError(
+            f"{label(0)} holds {array.dtype.name}, and the input {input.name!r} takes {target}."
+        )
+    with np.errstate(all="ignore"):
+        result = array.astype(target, order="C")
+        if array.dtype.kind == dtypes.info(target).kind == "f":
+            changed = np.isinf(result) & np.isfinite(array)
+        else:  # the first comparison misses lost digits, and the second a lost sign
+            changed = (result != array) | (result.astype(array.dtype) != array)
+    if changed.any():
+        position = np.unravel_index(changed.argmax(), array.shape)
+        raise DTypeError(
+            f"{label(int(position[0]) if position else 0)} holds {array[position]}, which would "
+            f"change as {target}, the dtype of the input {input.name!r}. Correct the value, or "
+            "convert the data yourself."
+        )
+    return result

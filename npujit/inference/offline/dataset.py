@@ -1,0 +1,121 @@
+"""A data set, cut into batches that depend on neither the devices nor on earlier runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npujit.inference import batching
+from npujit.inference.definition import Definition, bounds_of, describe
+from npujit.inference.offline.columns import Column, Files
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+
+USUAL_BATCH_SIZE = 32
+
+
+class Batch(NamedTuple):
+    number: int
+    rows: range
+    size: int  # with the padding
+    arrays: list[NDArray]
+
+
+class Dataset:
+    def __init__(self, definition: Definition, columns: Sequence[Column], batch_size: int) -> None:
+        if isinstance(batch_size, bool) or not isinstance(batch_size, int | np.integer):
+            raise ArgumentTypeError(f"batch_size must be an integer, not {batch_size!r:.60}.")
+        if batch_size < 1:
+            raise ArgumentError(f"batch_size must be at least 1, not {batch_size}.")
+        self.columns = columns
+        self.is_batched = _holding_samples(definition, columns)
+        self._batched = [c for c, batched in zip(columns, self.is_batched, strict=True) if batched]
+        self.count = _common_count(self._batched)
+        self.files = _paired_files(self._batched)  # the ones that outputs are named after
+        self._sizes = definition.batch_sizes or _free_sizes(
+            self._batched[0], min(int(batch_size), self.count or 1)
+        )
+        self.batch_size = max((n for n in self._sizes if n <= batch_size), default=self._sizes[0])
+        self._starts = range(0, self.count or 1, self.batch_size)
+        self._shared = {c: c.whole() for c in columns if c not in self._batched}
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def batch(self, number: int) -> Batch:
+        rows = range(self.count)[self._starts[number] :][: self.batch_size]
+        return self.batch_of(number, rows, batching.plan(len(rows), self._sizes)[0].size)
+
+    def batch_of(self, number: int, rows: range, size: int) -> Batch:
+        def array(column: Column) -> NDArray:
+            if column in self._shared:
+                return self._shared[column]
+            part, missing = column.read(rows), size - len(rows)
+            widths = [(0, missing), *[(0, 0)] * (part.ndim - 1)]
+            # The last row is valid input, where zeros may not be.
+            return np.pad(part, widths, "edge" if part.size else "constant") if missing else part
+
+        return Batch(number, rows, size, [*map(array, self.columns)])
+
+    def label(self, row: int) -> str:
+        if len(self._batched) > 1 and not self.files:
+            return f"Row {row}"
+        return (self.files or self._batched[0]).label(row)
+
+
+def _holding_samples(definition: Definition, columns: Sequence[Column]) -> list[bool]:
+    """The inputs whose axis 0 varies or, in a model of fixed shapes, is that of the first."""
+
+    def leading(column: Column) -> int | str | None:
+        shape = column.input.shape
+        if (
+            shape == ()
+            or definition.is_static(column.input)
+            or (shape, column.count) == (None, None)
+        ):
+            return None
+        return shape[0] if shape and isinstance(shape[0], int) else "varies"
+
+    extents = [*map(leading, columns)]
+    batch = "varies" if "varies" in extents else next(filter(None, extents), None)
+    if batch is None:
+        raise ShapeError(
+            f"The model takes ({describe(definition.inputs)}), so it has no axis for samples. "
+            "Call it directly."
+        )
+    return [extent == batch for extent in extents]
+
+
+def _free_sizes(column: Column, wanted: int) -> tuple[int]:
+    """For a model that declares no batch sizes: the nearest that its axis 0 allows."""
+    extent = column.input.shape[0] if column.input.shape else None
+    if isinstance(extent, str) and (bounds := bounds_of(extent)):
+        return (max(1, bounds[0], min(wanted, bounds[-1])),)
+    return (extent if isinstance(extent, int) else wanted,)
+
+
+def _common_count(columns: Sequence[Column]) -> int:
+    for column in columns:
+        if column.count is None:
+            raise ShapeError(f"There is one number in {column.origin}. Give a row for each sample.")
+        if column.count != columns[0].count:
+            raise ShapeError(
+                f"Every input needs the same number of samples, but {columns[0].origin} has "
+                f"{columns[0].count:,} and {column.origin} has {column.count:,}."
+            )
+    return columns[0].count or 0
+
+
+def _paired_files(columns: Sequence[Column]) -> Files | None:
+    """Folders pair up in the order of their names. Where some names agree, all must."""
+    folders = [column for column in columns if isinstance(column, Files)]
+    stems = [{name.rpartition(".")[0] for name in folder.names} for folder in folders]
+    for folder, own in zip(folders[1:], stems[1:], strict=True):
+        if own & stems[0] and (lone := own - stems[0]):
+            raise ArgumentError(
+                f"{folder.origin} has a sample {min(lone)!r} and {folders[0].origin} has none, "
+                "so their files would be paired wrongly. Give both the same names."
+            )
+    return folders[0] if folders else None

@@ -1,0 +1,103 @@
+"""The loop of a job: read a batch, hand it to a device, and store the results in order."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from npujit.inference.model import Model
+from npujit.inference.offline.dataset import Batch, Dataset
+from npujit.inference.offline.layout import Layout
+from npujit.inference.offline.local import Streams
+from npujit.inference.offline.runner import Choice, Finished, Runner
+from npujit.inference.offline.summary import Tally
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import (
+    ArgumentError,
+    ClusterError,
+    IndexingError,
+    IntegerOverflowError,
+    NpujitError,
+)
+
+_VALUE_ERRORS = (ArgumentError, IndexingError, IntegerOverflowError)  # that a sample can cause
+
+
+class Store(Protocol):
+    layouts: Sequence[Layout]
+
+    def has(self, batch: Batch) -> bool:
+        """Whether an earlier run left this batch's results."""
+
+    def put(self, batch: Batch, outputs: Sequence[NDArray]) -> None: ...
+
+
+def open_runner(model: Model, devices: Choice, scheduler: Any) -> contextlib.closing[Runner]:
+    if scheduler is None:
+        return contextlib.closing(Streams(model, devices))
+    if importlib.util.find_spec("distributed") is None:
+        raise ClusterError("A scheduler needs Dask. Install it with: pip install 'npujit[dask]'")
+    from npujit.inference.offline.cluster import Cluster
+
+    return contextlib.closing(Cluster(model, devices, scheduler))
+
+
+def run(
+    dataset: Dataset,
+    runner: Runner,
+    store: Store,
+    advance: Callable[[int], object] = lambda samples: None,
+) -> Tally:
+    tally = Tally(runner.seats)
+    in_flight: collections.deque[tuple[Batch, Callable[[], Finished]]] = collections.deque()
+
+    def finish_all_but(count: int) -> None:
+        while len(in_flight) > count:
+            batch, wait = in_flight.popleft()
+            try:
+                finished = wait()
+            except _VALUE_ERRORS as error:
+                raise _blamed(error, batch, dataset, runner) from None
+            pairs = zip(store.layouts, finished.outputs, strict=True)
+            store.put(batch, [layout.trimmed(output, batch) for layout, output in pairs])
+            tally.add(len(batch.rows), finished)
+            advance(len(batch.rows))
+
+    for number in range(len(dataset)):
+        try:
+            batch = dataset.batch(number)
+        except NpujitError:
+            finish_all_but(0)  # the batches before a bad sample are kept
+            raise
+        if store.has(batch):
+            tally.resumed += len(batch.rows)
+            advance(len(batch.rows))
+        else:
+            finish_all_but(runner.capacity - 1)
+            in_flight.append((batch, runner.submit(batch)))
+    finish_all_but(0)
+    return tally
+
+
+def _blamed(error: NpujitError, batch: Batch, dataset: Dataset, runner: Runner) -> NpujitError:
+    """Finds the first sample that fails by halving. Each half is padded, so nothing compiles."""
+
+    def failure(rows: range) -> NpujitError | None:
+        try:
+            runner.submit(dataset.batch_of(batch.number, rows, batch.size))()
+        except _VALUE_ERRORS as found:
+            return found
+        return None
+
+    rows = batch.rows
+    while len(rows) > 1:
+        half = len(rows) // 2
+        rows = rows[:half] if failure(rows[:half]) else rows[half:]
+    if not rows or (found := failure(rows)) is None or found.queued_at is None:
+        return error  # no one sample's fault
+    blamed = type(found)(f"{dataset.label(rows[0])} fails in the model. {found.args[0]}")
+    blamed.source = found.source
+    return blamed

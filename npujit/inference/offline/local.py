@@ -1,0 +1,62 @@
+"""Running batches on this process's devices: each has a stream, and they take turns."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from npujit import mstx
+from npujit.dispatch.transfer import device_put
+from npujit.inference.model import Model
+from npujit.inference.offline.dataset import Batch
+from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
+from npujit.runtime import devices
+from npujit.runtime.devices import Device, DeviceLike
+from npujit.runtime.errors import ArgumentError
+from npujit.runtime.stream import Stream
+
+
+def _resolved(names: list[DeviceLike] | None) -> list[Device]:
+    chosen = devices.devices() if names is None else [*map(devices.resolve, names)]
+    if not chosen or len(set(chosen)) < len(chosen) or len({d.kind for d in chosen}) > 1:
+        raise ArgumentError(
+            f"Choose at least one device, all of one kind and each once, "
+            f"not [{', '.join(map(str, chosen))}]."
+        )
+    return chosen
+
+
+class Streams:
+    def __init__(self, model: Model, choice: Choice, worker: str | None = None) -> None:
+        chosen = _resolved(named_devices(model, choice))
+        self._model = model if model.device is None else Model(model.definition)
+        self._streams = [*map(Stream, chosen)]
+        self.seats = [Seat(worker, device.kind, device.index, device.id) for device in chosen]
+        self.capacity = len(chosen) + 1
+        self._turns = itertools.cycle(zip(self._streams, self.seats, strict=True))
+        self._lock = threading.Lock()  # a Dask worker submits from several threads
+
+    def submit(self, batch: Batch) -> Callable[[], Finished]:
+        label = f"batch {batch.number} (samples {batch.rows.start} to {batch.rows.stop - 1})"
+        with self._lock:
+            stream, seat = next(self._turns)
+            with stream:
+                arrays, misses = device_put(batch.arrays), self._model.cache_info().misses
+                with mstx.annotate(label, stream):
+                    start = stream.record_event()
+                    outputs = self._model(*arrays)
+                    end = stream.record_event()
+            was_compiled = self._model.cache_info().misses > misses
+
+        def wait() -> Finished:
+            milliseconds = start.elapsed_time(end)
+            return Finished([*map(np.asarray, outputs)], seat, milliseconds, was_compiled)
+
+        return wait
+
+    def close(self) -> None:
+        for stream in self._streams:
+            stream.drain()

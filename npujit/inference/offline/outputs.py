@@ -1,0 +1,123 @@
+"""How one output lies on disk: in a `.npy` file, or in a folder with a file for each sample."""
+
+from __future__ import annotations
+
+import collections
+import math
+import os
+import pathlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from npujit.inference.offline import npy
+from npujit.inference.offline.columns import Files, is_raw
+from npujit.inference.offline.layout import Layout
+from npujit.runtime.dtypes import NDArray
+
+_LONGEST_NAME_BYTES = 200  # file systems allow 255
+
+
+def file_names(names: Sequence[str]) -> list[str]:
+    """Each names a visible entry directly in the folder, and no two differ only in case."""
+    plain = [
+        re.sub(r"^[ .-]|[^\w .:-]", "_", name)
+        .encode()[:_LONGEST_NAME_BYTES]
+        .decode(errors="ignore")
+        or "_"
+        for name in names
+    ]
+    taken: set[str] = set()
+    copies: collections.Counter[str] = collections.Counter()
+    for number in sorted(range(len(names)), key=lambda n: plain[n] != names[n]):  # unchanged first
+        stem = plain[number]
+        while {plain[number].casefold(), f"{plain[number]}.npy".casefold()} & taken:
+            copies[stem] += 1
+            plain[number] = f"{stem}_{copies[stem]}"
+        taken |= {plain[number].casefold(), f"{plain[number]}.npy".casefold()}
+    return plain
+
+
+class ArrayFile:
+    """It has its whole size from the start, and each batch fills its own part."""
+
+    def __init__(self, layout: Layout, count: int, path: pathlib.Path) -> None:
+        self.path, self._layout, self._count = path, layout, count
+        self._header = npy.header_of(*layout.type)
+
+    def prepare(self) -> None:
+        self.path.touch()
+        with self.path.open("r+b") as file:
+            file.write(self._header)
+            file.truncate(len(self._header) + self._layout.type.nbytes)
+
+    def write(self, rows: range, array: NDArray) -> Iterator[NDArray]:
+        """Yields what `read` will."""
+        offsets, length = self._runs(rows)
+        runs = array.ravel().view(np.uint8).reshape(len(offsets), length)
+        with self.path.open("r+b") as file:
+            for offset, run in zip(offsets, runs, strict=True):
+                file.seek(offset)
+                file.write(run.data)
+                yield run
+
+    def read(self, rows: range) -> Iterator[bytes]:
+        offsets, length = self._runs(rows)
+        with self.path.open("rb") as file:
+            for offset in offsets:
+                file.seek(offset)
+                yield file.read(length)
+
+    def publish(self, target: pathlib.Path) -> None:
+        with self.path.open("r+b") as file:
+            os.fsync(file.fileno())
+        self.path.replace(target)
+
+    def _runs(self, rows: range) -> tuple[Sequence[int], int]:
+        """Where the rows start, once for each position on the axes before theirs, and how long."""
+        start, axis, type = len(self._header), self._layout.axis, self._layout.type
+        if axis is None or not type.nbytes:
+            return [start], type.nbytes
+        stride = type.nbytes // math.prod(type.shape[:axis])
+        row = stride // self._count
+        return range(start + rows.start * row, start + type.nbytes, stride), len(rows) * row
+
+
+class SampleFolder:
+    """Each file has the name and the format of its sample's."""
+
+    def __init__(self, axis: int, samples: Files, path: pathlib.Path) -> None:
+        self.path, self._axis, self._names = path, axis, samples.names
+        self._keeps_axis = samples.has_batch_axis()
+
+    def prepare(self) -> None:
+        self.path.mkdir(exist_ok=True)
+
+    def write(self, rows: range, array: NDArray) -> Iterator[bytes]:
+        """Yields what `read` will."""
+        for row, sample in zip(rows, np.split(array, len(rows), self._axis), strict=True):
+            if sample.shape[self._axis] == 1 and not self._keeps_axis:
+                sample = sample.squeeze(self._axis)
+            name = self._names[row]
+            header = b"" if is_raw(name) else npy.header_of(sample.shape, sample.dtype)
+            content = header + sample.tobytes()
+            (self.path / name).write_bytes(content)
+            yield content
+
+    def read(self, rows: range) -> Iterator[bytes]:
+        return ((self.path / self._names[row]).read_bytes() for row in rows)
+
+    def publish(self, target: pathlib.Path) -> None:
+        """A folder that is already there may hold other files, so it is added to."""
+        if target.is_dir():
+            for name in self._names:
+                os.replace(self.path / name, target / name)
+            return
+        for name in {*os.listdir(self.path)}.difference(self._names):  # of another job
+            os.remove(self.path / name)
+        self.path.replace(target)
+
+
+Output: TypeAlias = ArrayFile | SampleFolder

@@ -1,0 +1,80 @@
+"""What a job did: its speed, its compute times and each device's share."""
+
+from __future__ import annotations
+
+import array
+import collections
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from npujit.inference.offline.runner import Finished, Seat
+from npujit.runtime import tables
+
+
+class Tally:
+    def __init__(self, seats: Iterable[Seat]) -> None:
+        self.resumed = 0
+        self._started = self._ended = time.perf_counter()
+        self._samples = collections.Counter(dict.fromkeys(seats, 0))
+        self._steady, self._compiling = array.array("d"), array.array("d")
+
+    def add(self, samples: int, finished: Finished) -> None:
+        self._ended = time.perf_counter()
+        self._samples[finished.seat] += samples
+        (self._compiling if finished.was_compiled else self._steady).append(finished.milliseconds)
+
+    def summary(self) -> dict[str, Any]:
+        computed, seconds = self._samples.total(), self._ended - self._started
+        return {
+            "samples": computed + self.resumed,
+            "resumed": self.resumed,
+            "batches": len(self._steady) + len(self._compiling),
+            "seconds": seconds,
+            "samples_per_second": computed / seconds if computed else 0.0,
+            "compute_ms": _statistics(np.asarray(self._steady or self._compiling)),
+            "compute_includes_compiling": bool(self._compiling and not self._steady),
+            "devices": [
+                {
+                    "worker": seat.worker,
+                    "kind": seat.kind,
+                    "index": seat.device_index,
+                    "id": seat.device_id,
+                    "samples": samples,
+                    "share": samples / (computed or 1),
+                }
+                for seat, samples in sorted(self._samples.items())
+            ],
+        }
+
+
+def _statistics(times: Any) -> dict[str, float] | None:
+    if not len(times):
+        return None
+    least, median, p99, most = np.percentile(times, [0, 50, 99, 100]).tolist()
+    return {"min": least, "median": median, "mean": float(times.mean()), "p99": p99, "max": most}
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    lines = [
+        f"{summary['samples'] - summary['resumed']:,} samples in {summary['seconds']:,.2f} s: "
+        f"{summary['samples_per_second']:,.1f} samples/s, with reading, compiling and writing"
+    ]
+    if summary["resumed"]:
+        lines.append(f"{summary['resumed']:,} more were finished by an earlier run")
+    if times := summary["compute_ms"]:
+        note = "with compiling" if summary["compute_includes_compiling"] else "emulated"
+        listed = ", ".join(f"{name} {value:,.3f}" for name, value in times.items())
+        lines.append(f"Compute time of a batch (ms, {note}): {listed}")
+    shares = summary["devices"]
+    columns = [
+        *["worker"] * any(each["worker"] for each in shares),
+        "kind",
+        "index",
+        "id",
+        "samples",
+    ]
+    rows = [(*map(each.get, columns), f"{each['share']:6.1%}") for each in shares]
+    return "\n".join([*lines, "", tables.render((*columns, "share"), rows)])

@@ -1,0 +1,66 @@
+"""One batch to time a model on: from the user's files, or made up from what it declares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npujit.inference.definition import Definition, bounds_of, shape_text
+from npujit.inference.offline import sources
+from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
+from npujit.onnx.value_info import ValueInfo
+from npujit.runtime import chips, dtypes
+from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.errors import ShapeError
+
+
+def trial_batch(
+    definition: Definition, texts: Sequence[str], batch_size: int | None
+) -> list[NDArray]:
+    """`texts` are the `--input` flags. The model's own batch sizes win over `batch_size`."""
+    if not texts:
+        return _generated(definition, batch_size or min(definition.batch_sizes, default=1))
+    columns = sources.from_paths(definition.inputs, texts)
+    counts = {c.count for c in columns if c.count is not None and not definition.is_static(c.input)}
+    if batch_size is None and len(counts) != 1:  # they are operands, and not rows of samples
+        return [column.whole() for column in columns]
+    return Dataset(definition, columns, batch_size or USUAL_BATCH_SIZE).batch(0).arrays
+
+
+def _generated(definition: Definition, batch_size: int) -> list[NDArray]:
+    """Floats are uniform in [0, 1). Integers are 0, which is a valid index into anything."""
+    types = [_type(definition, input, batch_size) for input in definition.inputs]
+    if sum(type.nbytes for type in types) > chips.HOST.memory_bytes // 4:
+        raise ShapeError(
+            f"Inputs of ({', '.join(map(str, types))}) are too large for this machine's memory."
+        )
+    random = np.random.default_rng(0).random
+    return [
+        np.asarray(random(shape, np.float32), dtype)
+        if dtypes.info(dtype).kind == "f"
+        else np.full(shape, dtype == dtypes.BOOL, dtype)
+        for shape, dtype in types
+    ]
+
+
+def _type(definition: Definition, input: ValueInfo, batch_size: int) -> TensorType:
+    if definition.is_static(input):
+        raise ShapeError(
+            f"The values of the input {input.name!r} decide a shape, so they cannot be made up. "
+            "Give --input."
+        )
+    shape = []
+    for axis, extent in enumerate([None, None] if input.shape is None else input.shape):
+        if isinstance(extent, int):
+            shape.append(extent)
+        elif axis == 0:
+            shape.append(batch_size)
+        elif bounds := bounds_of(extent or ""):
+            shape.append(bounds[-1])
+        else:
+            raise ShapeError(
+                f"The input {input.name!r} has shape {shape_text(input.shape)}, which leaves more "
+                f'than the batch open. Give --input, or --input_shape "{input.name}:SIZE,SIZE,...".'
+            )
+    return TensorType(tuple(shape), input.dtype)

@@ -1,0 +1,44 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import npujit
+from npujit.cli import main
+from tests.inference.samples import masked_inputs, onnx_dense, onnx_masked
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx_dense(), "dense.onnx")
+    onnx.save(onnx_masked(), "masked.onnx")
+
+
+def bench(line, status=0):
+    result = CliRunner().invoke(main, ["bench", *line.split()], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout) if "--json" in line else result.output
+
+
+def test_policies_are_timed_side_by_side():
+    npujit.Policy(matmul_allow_hf32=True).save("p.json")
+    report = bench("dense.onnx --batch-size 8 --precision_mode origin,FP16 --policy p.json --json")
+    assert report["inputs"] == {"x": [8, 4]}
+    assert [each["policy"] for each in report["results"]] == ["origin", "fp16", "p.json"]
+    for each in report["results"]:
+        assert each["samples_per_second"] == pytest.approx(8000 / each["median_ms"])
+
+
+def test_open_dimensions_come_from_a_flag_or_from_given_inputs():
+    assert "--input_shape" in bench("masked.onnx", 1)
+    text = bench("masked.onnx --input_shape ids:-1,7;mask:-1,7")
+    assert "Generated inputs: ids [1, 7]" in text and "must_keep_origin_dtype" in text
+    np.savez("in.npz", *masked_inputs(3))
+    assert "Given inputs: ids [3, 5]" in bench("masked.onnx --input in.npz")
+
+
+def test_an_unknown_mode_is_bad_usage():
+    assert "'fp8' is not" in bench("dense.onnx --precision_mode fp16,fp8", 2)

@@ -1,0 +1,107 @@
+import json
+import os
+import signal
+import socket
+
+import dask.config
+import distributed
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import npujit
+from npujit import errors
+from npujit.cli import main
+from npujit.inference.offline import cluster, job, sources
+from npujit.inference.offline.arrays import _InMemory, infer
+from npujit.inference.offline.dataset import Dataset
+from npujit.inference.offline.layout import layouts
+from tests.inference.samples import masked_inputs, onnx_dense, onnx_masked, wave
+
+pytestmark = pytest.mark.slow
+
+
+def local_cluster(workers):
+    return distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        env={"ASCEND_RT_VISIBLE_DEVICES": "3,6", "NPUJIT_NUM_THREADS": "1"},
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(2) as running, distributed.Client(running, set_as_default=False) as client:
+        yield client
+
+
+def test_results_equal_the_local_ones_under_the_callers_policy(client):
+    model, inputs = npujit.load(onnx_masked()), masked_inputs(50)
+    with npujit.precision("force_fp16"):
+        found = infer(model, inputs, batch_size=4, scheduler=client)
+        assert model.cache_info().misses == 0
+        expected = infer(model, inputs, batch_size=4)
+    assert [*map(bytes, found)] == [*map(bytes, expected)]
+    plugins = client.run(lambda dask_worker: [*dask_worker.plugins])
+    assert "npujit" not in str(plugins)
+
+
+def test_the_command_uses_each_workers_own_devices(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx_dense(), "m.onnx")
+    np.save("x.npy", wave(200, 4))
+    line = "infer --model m.onnx --input x.npy --output out --batch-size 4 --json --scheduler"
+    result = CliRunner().invoke(main, [*line.split(), client.scheduler.address])
+    seats = {(each["worker"], each["id"]) for each in json.loads(result.stdout)["devices"]}
+    assert seats == {(worker, id) for worker in client.nthreads() for id in (3, 6)}
+    assert bytes(np.load("out/y.npy")) == bytes(infer("m.onnx", wave(200, 4), batch_size=4)[0])
+
+
+def test_errors_on_a_worker_come_back_as_they_are(client):
+    ids, mask = masked_inputs(20)
+    ids[13, 0] = 100
+    with pytest.raises(errors.IndexingError, match="Row 13 fails"):
+        infer(onnx_masked(), [ids, mask], batch_size=8, scheduler=client)
+    with pytest.raises(errors.DeviceError, match="not the index of a visible device"):
+        infer(onnx_dense(), wave(8, 4), devices=[2], scheduler=client)
+
+
+def test_a_killed_worker_changes_nothing_and_batches_in_flight_are_bounded(client, rng):
+    model, x = npujit.load(onnx_dense()), rng.normal(size=(400, 4)).astype(np.float32)
+    dataset = Dataset(model.definition, sources.from_arrays(model.inputs, x), 4)
+    store, victim = _InMemory(layouts(model, dataset)), min(client.run(os.getpid).values())
+    known_tasks = []
+
+    def after_a_batch(_):
+        known_tasks.append(len(client.cluster.scheduler.tasks))
+        if len(known_tasks) == 20:
+            os.kill(victim, signal.SIGKILL)
+
+    with job.open_runner(model, None, client) as runner:
+        job.run(dataset, runner, store, after_a_batch)
+    assert bytes(store.arrays[0]) == bytes(infer(model, x, batch_size=4)[0])
+    assert max(known_tasks) < 20
+    assert victim not in client.run(os.getpid).values()
+
+
+def test_a_cluster_with_no_worker_is_an_error_and_no_hang(monkeypatch):
+    monkeypatch.setattr(cluster, "WORKER_WAIT_SECONDS", 0.1)
+    with local_cluster(0) as empty, pytest.raises(errors.ClusterError, match="no worker"):
+        infer(onnx_dense(), wave(8, 4), scheduler=empty.scheduler_address)
+
+
+def test_a_wrong_scheduler_is_explained():
+    with pytest.raises(errors.ArgumentTypeError, match="an address"):
+        infer(onnx_dense(), wave(8, 4), scheduler="")
+    with (
+        socket.socket() as closed,
+        dask.config.set({"distributed.comm.timeouts.connect": 0.2}),
+    ):
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(errors.ClusterError, match="No Dask scheduler answers"):
+            infer(onnx_dense(), wave(8, 4), scheduler=f"127.0.0.1:{closed.getsockname()[1]}")
