@@ -49,7 +49,7 @@ MOVES = """
     {x}[positions({y}, len({x})), ..., positions({y}, {x}.shape[-1])]
     update({x}, np.s_[{slices}], 'set', {x}[{slices}][..., ::-1])
     update({x}, np.s_[{slices}], 'max', {x}.max()); update({x}, {x} > 1, 'set', 0)
-    update({x}, np.s_[..., positions({z}, {x}.shape[-1])], 'min', 1)
+    update({x}, np.s_[..., positions({z}.ravel()[:20], {x}.shape[-1])], 'min', 1)
     update({x}, positions({x}.max(axis=tuple(range(1, {x}.ndim))), len({x})), 'set', {x})
 """
 SELECTING_REDUCTIONS = """
@@ -116,6 +116,16 @@ def is_exact_in_any_order(result, operands):
     return terms * max(map(magnitude, operands)) ** 2 < 2**16
 
 
+def is_too_large(step, values):
+    """Asked before NumPy runs it, since a product or a lookup can be gigabytes."""
+    try:
+        return (
+            npujit.eval_shape(lambda *values: run([step], values)[-1], *values).size > MOST_ELEMENTS
+        )
+    except (ValueError, TypeError, IndexError):
+        return False
+
+
 def make_input(random, shape):
     dtype, rng = np.dtype(random.choice(DTYPES)), np.random.default_rng(random.getrandbits(32))
     values = np.array(rng.integers(-8, 9, shape) / (4 if dtype.kind == "f" else 1))
@@ -177,11 +187,11 @@ def make_program(random, length):
         names = {name: number for name, number in names.items() if f"{{{name}}}" in template}
         operands = [values[number] for number in names.values()]
         step = template.format(**fields, **{name: f"v{n}" for name, n in names.items()})
-        if "positions({" in template and np.prod([x.size for x in operands]) > 20 * MOST_ELEMENTS:
+        if len(names) > 1 and is_too_large(step, values):
             continue
         try:
             result = np.asarray(numpy_result(run, [step], values)[-1])
-        except (ValueError, TypeError, IndexError, OverflowError, MemoryError):
+        except (ValueError, TypeError, IndexError, OverflowError):
             continue
         needs_exact_sums = template in SUM_TEMPLATES or ".mean" in template
         if (
