@@ -56,3 +56,23 @@ def check_agreement(contestants: dict[str, Call]) -> dict[str, Call]:
             if not np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want):
                 raise AssertionError(f"npujit and {name} disagree.")
     return contestants
+
+
+def with_openvino(model: str, **feeds: np.ndarray) -> Call:
+    """Install it with `--no-deps`, which leaves out its telemetry package."""
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: array.shape for name, array in feeds.items()})
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda: [*request.infer(feeds, share_outputs=True).values()]
+
+
+def model_feeds(model: npujit.Model, *shape: int) -> dict[str, np.ndarray]:
+    """A batch of images or of unpadded token ids."""
+    ids = _rng.integers(1000, 30000, shape)
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    feeds["pixel_values"] = normal(shape[0], 3, 224, 224)
+    return {each.name: feeds[each.name] for each in model.inputs}

@@ -28,39 +28,34 @@ Feeds = dict[str, np.ndarray]
 
 class Case(NamedTuple):
     model: str
-    feeds: dict[str, Feeds]  # the first shape and a further one
+    shapes: dict[str, tuple[int, ...]]  # the first shape and a further one
     further_seconds: float
 
 
-def _tokens(*shape: int) -> Feeds:
-    ids = np.random.default_rng(0).integers(1000, 30000, shape)
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-
-
-def _images(count: int) -> Feeds:
-    return {"pixel_values": _peers.normal(count, 3, 224, 224)}
-
-
 CASES = {
-    "MiniLM": Case("minilm", {"1x16": _tokens(1, 16), "8x128": _tokens(8, 128)}, 1.0),
-    "ResNet-50": Case("resnet-50", {"batch 1": _images(1), "batch 8": _images(8)}, 2.5),
+    "MiniLM": Case("minilm", {"1x16": (1, 16), "8x128": (8, 128)}, 1.0),
+    "ResNet-50": Case("resnet-50", {"batch 1": (1,), "batch 8": (8,)}, 2.5),
 }
 
 
 def run() -> Iterator[Row]:
     for name, case in CASES.items():
         path = str(model_path(case.model))
-        yield from _starting(name, path, case)
-        yield from _steady(name, path, case)
+        model = npujit.load(path)
+        feeds = {label: _peers.model_feeds(model, *shape) for label, shape in case.shapes.items()}
+        yield from _starting(name, path, feeds, case.further_seconds)
+        yield from _steady(name, path, model, feeds)
 
 
-def _starting(name: str, path: str, case: Case) -> Iterator[Row]:
+def _starting(
+    name: str, path: str, batches: dict[str, Feeds], further_seconds: float
+) -> Iterator[Row]:
     """Medians over new processes, timed after their imports."""
     samples: dict[str, list[dict[str, float]]] = {"empty": [], "warm": [], _PEER: []}
     for _ in range(_ROUNDS):
         with tempfile.TemporaryDirectory() as folder:
-            files = [pathlib.Path(folder, f"{shape}.npz") for shape in case.feeds]
-            for file, feeds in zip(files, case.feeds.values(), strict=True):
+            files = [pathlib.Path(folder, f"{shape}.npz") for shape in batches]
+            for file, feeds in zip(files, batches.values(), strict=True):
                 np.savez(file, **feeds)
             for contestant, found in samples.items():
                 runtime = _PEER if contestant == _PEER else "npujit"
@@ -73,21 +68,20 @@ def _starting(name: str, path: str, case: Case) -> Iterator[Row]:
         {figure: statistics.median(each[figure] for each in found) for figure in found[0]}
         for found in samples.values()
     )
-    first, further = case.feeds
+    first, further = batches
     for cache, ours, bound in (("empty", empty, 4.0), ("warm", warm, 1.5)):
         label = f"{name} load and first {first}, {cache} cache: s"
         yield Row(label, ours["first"], at_most=bound, detail=f"{_PEER} {peer['first']:.2f} s")
     label, detail = f"{name} then {further}, empty cache: s", f"{_PEER} {peer['further']:.2f} s"
-    yield Row(label, empty["further"], at_most=case.further_seconds, detail=detail)
+    yield Row(label, empty["further"], at_most=further_seconds, detail=detail)
     label = f"{name} peak memory: npujit / {_PEER}"
     detail = f"npujit {empty['peak']:.0f} MiB, {_PEER} {peer['peak']:.0f} MiB"
     yield Row(label, empty["peak"] / peer["peak"], at_most=1.5, detail=detail)
 
 
-def _steady(name: str, path: str, case: Case) -> Iterator[Row]:
+def _steady(name: str, path: str, model: npujit.Model, batches: dict[str, Feeds]) -> Iterator[Row]:
     """Timed under the default policy, which rounds convolutions' operands to HF32."""
-    model = npujit.load(path)
-    for shape, feeds in case.feeds.items():
+    for shape, feeds in batches.items():
         contestants = {
             "npujit": functools.partial(model, **feeds),
             _PEER: _peers.with_onnx_runtime(path, **feeds),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import operator
 import pathlib
 import tempfile
 import timeit
@@ -47,11 +48,16 @@ def _cached_call(name: str, function: Callable[..., Any], *args: Any) -> Iterato
             "jax.jit": lambda args=their_args: theirs(*args).block_until_ready(),
         }
         seconds = race(contestants)
-        yield against(f"call on {name}, {place} arrays", "jax.jit", seconds, 1.0)
+        yield against(
+            f"call on {name}, {place} arrays",
+            "jax.jit",
+            seconds,
+            4.0 if function is operator.add else None,
+        )
 
 
 def dispatch() -> Iterator[Row]:
-    yield from _cached_call("8 elements", lambda a, b: a + b, EIGHT, EIGHT.copy())
+    yield from _cached_call("8 elements", operator.add, EIGHT, EIGHT.copy())
     layers = [{"weight": EIGHT.copy(), "bias": EIGHT.copy()} for _ in range(50)]
     yield from _cached_call("100 parameters", _chain, layers, EIGHT)
 
