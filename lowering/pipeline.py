@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import timeit
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph import printer
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.kernels import templates
+from npujit.lowering.knobs import Knobs
+from npujit.lowering.knowledge import Choices, Entry, KnowledgeBase, program_key
 from npujit.lowering.llvm import entry, modules
 from npujit.lowering.loops import printer as loop_printer
 from npujit.lowering.options import Options
@@ -30,7 +33,7 @@ from npujit.lowering.precision.policy import Policy
 from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.records import Records
 from npujit.lowering.program.schedule import schedule
-from npujit.lowering.program.steps import Loop
+from npujit.lowering.program.steps import Launch, Loop
 from npujit.runtime.chips import HOST
 from npujit.runtime.errors import ArgumentError, UnsupportedError
 from npujit.runtime.executable import Executable
@@ -41,18 +44,24 @@ from npujit.runtime.native.toolchain import Target
 _TIMING_SECONDS = 0.02
 
 
-def _optimise(graph: Graph, options: Options) -> Graph:
+def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
     passes: list[Callable[[Graph], Graph]] = [
         inline_named_ops,
         lower_loops,
         drop_dead_results,
         legalise,
         simplify,
-        functools.partial(expand_convolutions, options=options, stopwatch=_seconds),
+        functools.partial(
+            expand_convolutions, options=options, stopwatch=_seconds, tuned=choices.algorithms
+        ),
         # Checked kernels are told their buffers' ends, which the kernels inside a tile are not.
-        *([] if options.checks_memory else [functools.partial(tile_attention, cpu=options.cpu)]),
+        *(
+            []
+            if options.checks_memory
+            else [functools.partial(tile_attention, cpu=options.cpu, knobs=choices.graph)]
+        ),
         dot_products,
-        turn_left_operands,
+        functools.partial(turn_left_operands, knobs=choices.graph),
         split_reductions,
         simplify,
         functools.partial(pack_weights, cpu=options.cpu),
@@ -63,16 +72,37 @@ def _optimise(graph: Graph, options: Options) -> Graph:
 class Lowering:
     """One graph at each of its stages."""
 
-    def __init__(self, traced: Graph, options: Options) -> None:
+    def __init__(self, traced: Graph, options: Options, choices: Choices | None = None) -> None:
+        """Without `choices`, it takes what the knowledge base has."""
         self.traced, self.options = traced, options
-        self.assigned = assign(
-            fold_constants(traced), options.policy, options.chip, options.saturates_by_default
-        )
-        self.optimised = _optimise(self.assigned, options)
-        self.program = schedule(self.optimised)
+        self.assigned = self.assign(traced, options)
+        knowledge = KnowledgeBase(None if choices else options.knowledge, options.cpu)
+        known = knowledge.get(program_key(self.assigned), Entry()) if knowledge else Entry()
+        choices = choices or Choices(known.knobs, known.algorithms)
+        self.optimised = _optimise(self.assigned, options, choices)
+        self.program = schedule(self.optimised, choices.graph)
         self.memory = plan_memory(self.program.main)
         self.records = Records(self.program)
-        self._modules = modules.kernel_modules(self.program, options)
+
+        @functools.cache
+        def tuned(key: str) -> Knobs:
+            return choices.kernels.get(key) or knowledge.get(key, Entry()).knobs
+
+        self._modules = modules.kernel_modules(self.program, options, tuned)
+        kernels = {module.key: module.knobs for module in self._modules.values() if module.knobs}
+        self.choices = dataclasses.replace(choices, kernels=kernels)
+
+    @staticmethod
+    def assign(traced: Graph, options: Options) -> Graph:
+        return assign(
+            fold_constants(traced), options.policy, options.chip, options.saturates_by_default
+        )
+
+    def kernel_key(self, launch: Launch) -> str:
+        return self._modules[launch].key
+
+    def symbols(self) -> list[entry.Callee]:
+        return [module.callee for module in self._modules.values()]
 
     def _units(self) -> list[tuple[str, Target]]:
         callees = {launch: module.callee for launch, module in self._modules.items()}
@@ -83,9 +113,15 @@ class Lowering:
         return [(main, self.options.cpu.target), *kernels]
 
     def _loops_text(self) -> str:
-        works = {module.callee.symbol: launch.work for launch, module in self._modules.items()}
-        cpu = self.options.cpu
-        return "\n".join(loop_printer.to_text(s, templates.build(w, cpu)) for s, w in works.items())
+        distinct = {
+            module.callee.symbol: (launch, module) for launch, module in self._modules.items()
+        }
+        return "\n".join(
+            loop_printer.to_text(
+                symbol, templates.build(launch.work, self.options.cpu, module.knobs)
+            )
+            for symbol, (launch, module) in distinct.items()
+        )
 
     def as_text(self, stage: str) -> str:
         stages: dict[str, Callable[[], str]] = {

@@ -1,11 +1,12 @@
 """A JAX-like compiler for a CPU-emulated Ascend NPU."""
 
 from npujit import device_context, errors, lax, mstx, nn, numpy, onnx, random, tree
-from npujit.analysis import Benchmark, benchmark
+from npujit.analysis import Benchmark, PrecisionReport, benchmark, find_policy, precision_report
 from npujit.dispatch.cache import clear_caches
 from npujit.dispatch.jit import disable_jit, jit
 from npujit.dispatch.transfer import block_until_ready, device_put
 from npujit.inference import Model, export, load
+from npujit.inference.offline.arrays import infer
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
 from npujit.runtime.profiler.profile import profile
@@ -34,6 +35,7 @@ __all__ = [
     "Event",
     "Model",
     "Policy",
+    "PrecisionReport",
     "ShapeDtypeStruct",
     "Stream",
     "benchmark",
@@ -49,8 +51,10 @@ __all__ = [
     "errors",
     "eval_shape",
     "export",
+    "find_policy",
     "grad",
     "hessian",
+    "infer",
     "jacfwd",
     "jacrev",
     "jit",
@@ -63,6 +67,7 @@ __all__ = [
     "on_device",
     "onnx",
     "precision",
+    "precision_report",
     "profile",
     "random",
     "scope",

@@ -15,6 +15,7 @@ from npujit.lowering import ops
 from npujit.lowering.fusion import access
 from npujit.lowering.fusion.pieces import Piece, is_assembled, pieces
 from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
 from npujit.lowering.passes.simplify import is_widening
 from npujit.lowering.passes.split_reductions import LONGEST_ROW
@@ -85,12 +86,13 @@ def _literals(graph: Graph) -> set[Node]:
     return scalars - floats if len(floats) > _MOST_LITERALS else scalars
 
 
-def plan(graph: Graph) -> Plan:
-    return _Planner(graph).plan
+def plan(graph: Graph, knobs: Knobs) -> Plan:
+    return _Planner(graph, knobs).plan
 
 
 class _Planner:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, knobs: Knobs) -> None:
+        self._knobs, self._most_nodes = knobs, knobs.get("kernel_nodes", _MOST_NODES)
         self.plan = Plan(set(), {}, _literals(graph))
         self._demands: dict[Node, dict[_Demand, None]] = collections.defaultdict(dict)
         self._expression_cost = _expression_costs(graph)
@@ -121,7 +123,7 @@ class _Planner:
     def _should_inline(self, node: Node, demands: list[_Demand]) -> bool:
         if node.op is ops.iota or not demands:  # such as the start of a slice that spans its axis
             return True
-        if any(_is_full(demand, slack=2 if _is_free(node) else 1) for demand in demands):
+        if any(self._is_full(demand, slack=2 if _is_free(node) else 1) for demand in demands):
             return False
         if _is_free(node):
             return True
@@ -132,18 +134,34 @@ class _Planner:
             return is_light and self._expression_cost[node.args[0]] == 0
         demand, is_once = demands[0], len(demands) == 1 and demands[0].evaluations <= node.type.size
         if node.op.kind is Kind.CONTRACTION:
-            return is_once and demand.group.product is None and demand.visits_in_order(node)
+            is_free_to = self._knobs.get("fuses_epilogues", 1) == 1 and demand.group.product is None
+            return is_once and is_free_to and demand.visits_in_order(node)
         if node.op.kind is Kind.REDUCTION:
             return is_once and _can_hold_reduction(demand)
-        return is_once or (self._expression_cost[node] <= _CHEAP and len(demands) <= _MOST_DEMANDS)
+        return is_once or (
+            self._expression_cost[node] <= self._knobs.get("repeat_cost", _CHEAP)
+            and len(demands) <= _MOST_DEMANDS
+        )
+
+    def _is_full(self, demand: _Demand, slack: int = 1) -> bool:
+        group, index_length = demand.group, sum(len(c.key) for c in demand.point)
+        slack += len(group.piece.moves) // 4
+        is_large = group.nodes >= slack * self._most_nodes or group.cost >= slack * _MOST_COST
+        return is_large or index_length > _LONGEST_INDEX
 
     def _host(self, node: Node, demands: list[_Demand]) -> _Demand | None:
         """The first kernel that reads the node can store it too, and spare a pass over memory."""
-        if node.op.kind is not Kind.ELEMENTWISE or not demands:
+        if (
+            node.op.kind is not Kind.ELEMENTWISE
+            or not demands
+            or not self._knobs.get("stores_siblings", 1)
+        ):
             return None
         first = min(demands, key=lambda demand: demand.group.order)
         is_alone = sum(demand.group is first.group for demand in demands) == 1
-        return first if is_alone and not _is_full(first) and first.visits_in_order(node) else None
+        return (
+            first if is_alone and not self._is_full(first) and first.visits_in_order(node) else None
+        )
 
     def _start_groups(self, node: Node, position: int) -> None:
         self.plan.stored.add(node)
@@ -196,13 +214,6 @@ def _is_free(node: Node) -> bool:
     if node.op is ops.cast:
         return is_widening(node.args[0].dtype, node.dtype)
     return node.op.kind is Kind.VIEW or node.op is ops.dynamic_slice
-
-
-def _is_full(demand: _Demand, slack: int = 1) -> bool:
-    group, index_length = demand.group, sum(len(c.key) for c in demand.point)
-    slack += len(group.piece.moves) // 4
-    is_large = group.nodes >= slack * _MOST_NODES or group.cost >= slack * _MOST_COST
-    return is_large or index_length > _LONGEST_INDEX
 
 
 def _can_hold_reduction(demand: _Demand) -> bool:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels.formula import Apply, Expr, Gemm, Lookup, Read
+from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Var, lane
+from npujit.runtime.native.abi import SCRATCH_BYTES
 
 # Blocks of the whole depth need no partial sums, and measured as fast as any other up to here.
 _DEEPEST_BLOCK = 1024
@@ -22,6 +24,7 @@ _CHUNK_PRODUCTS = 2**19  # multiply-adds: the least that is worth handing to ano
 _CHUNKS_WANTED = 16
 _FMAS_IN_FLIGHT = 8  # two units, each four cycles deep
 _MOST_ROWS_PREFETCHING = 400  # with more, the wait for each block of weights is soon repaid
+_FEWEST_UNROLLED = 2**14  # products; unrolling less only adds compile time
 _FEWEST_TURNED = 2**11  # elements; below this, the longer code is not worth its compile time
 
 
@@ -48,32 +51,38 @@ class GemmSchedule:
     block_depth: int  # KC
     depth_run: int  # the left operand lies evenly spaced over runs of this many depths
     prefetches_right: bool
-    unroll: int = 4
+    unroll: int
 
 
-def choose(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> GemmSchedule:
+def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedule:
     batches, rows, depth, columns = gemm.extents
     itemsize = max(gemm.product.dtype.itemsize, 4)
-    tile_rows, panel = _tile_rows(rows, cpu), cpu.panel_width(itemsize)
+    tile_rows = min(knobs.get("tile_rows", _tile_rows(rows, cpu)), rows, cpu.family.tile_rows)
+    panel = cpu.panel_width(itemsize)
     left, run = _left_packing(gemm, tile_rows)
     right, is_panels = _right_packing(gemm, panel, has_few_rows=rows <= 2 * cpu.family.tile_rows)
     tile_panels = 1 << (cpu.family.tile_rows // tile_rows).bit_length() - 1
     tile_columns = panel * tile_panels
     group_rows = tile_rows * (_STRIPS_PACKED_ACROSS if left is Packing.ACROSS_DEPTH else 1)
 
-    room = cpu.family.l2_bytes // 2 // itemsize  # the right block stays in L2 while strips sweep it
+    # The right block stays in L2 while strips sweep it.
+    room = cpu.family.l2_bytes * knobs.get("l2_eighths", 4) // 8 // itemsize
     deepest = _DEEPEST_BLOCK if left is Packing.NONE else _DEEPEST_PACKED_BLOCK
     is_streamed = right is Packing.NONE and not is_panels and depth * columns > room
     if is_streamed and left is Packing.NONE and run == depth:
         block_depth = _STREAMED_ROWS * (1 if rows <= 2 else 2)
     else:
-        block_depth = _even_block(depth, deepest, run if run < depth else panel)
+        block_depth = _even_block(
+            depth, knobs.get("block_depth", deepest), run if run < depth else panel
+        )
     widest = min(room // min(block_depth, depth), _WIDEST_BLOCK * (4 if is_streamed else 1))
     block_columns = _even_block(columns, widest, tile_columns)
-    block_rows = _even_block(rows, _TALLEST_BLOCK, group_rows)
+    tallest = min(_TALLEST_BLOCK, SCRATCH_BYTES // 4 // (block_columns * itemsize))  # for its sums
+    block_rows = _even_block(rows, tallest, group_rows)
 
     products = max(rows, 4) * depth * columns  # with fewer rows, the time goes into reading
     wanted = min(2 if is_streamed else _CHUNKS_WANTED, batches * products // _CHUNK_PRODUCTS)
+    wanted = knobs.get("chunks", wanted)
     while is_shared and batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
         # More row blocks pack the right operand more often; more column blocks, the left one.
         aspect = (0.5 if right is Packing.NONE else 2) * (1 if left is Packing.NONE else 0.25)
@@ -85,10 +94,12 @@ def choose(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> GemmSchedule:
             break
     block_batches = max(1, min(batches, _CHUNK_PRODUCTS // products))
     is_weight = right is Packing.NONE and is_panels and batches * depth * columns > room // 4
-    prefetches = is_weight and tile_rows < rows <= _MOST_ROWS_PREFETCHING
+    prefetches = is_weight and knobs.get("prefetch", tile_rows < rows <= _MOST_ROWS_PREFETCHING)
+    unroll = knobs.get("unroll", 1 if products < _FEWEST_UNROLLED and is_shared else 4)
+    unroll = unroll if run < depth else math.gcd(unroll, block_depth)
     tile = tile_rows, panel, tile_panels, group_rows
     block = block_batches, block_rows, block_columns, block_depth
-    return GemmSchedule(left, right, *tile, *block, run, prefetches)
+    return GemmSchedule(left, right, *tile, *block, run, bool(prefetches), unroll)
 
 
 def _tile_rows(rows: int, cpu: Cpu) -> int:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import transposing
 from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, lookups, walk
 from npujit.lowering.kernels.scope import Scope, Span, merge_variables
+from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import Index, Var, unflatten
@@ -19,13 +19,10 @@ _WORTH_KEEPING = 6  # the cost above which a stored copy of a row beats computin
 _SHORTEST_ROW = 8  # shorter rows are folded side by side, one to a lane
 _LARGE_TABLE_BYTES = 2**14  # swapping loops doubled a 5x5 depthwise layer, and slowed a narrow 3x3
 _MOST_CHUNKS = 2**20
-
-
-@dataclass(frozen=True)
-class NestSchedule:
-    map_vectors: int = 2  # a step; independent vectors hide the latency of long formulas
-    sweep_vectors: int = 4  # a reduction's accumulators
-    chunk_cost: int = 2**17  # some 10 microseconds
+_MAP_VECTORS = 2  # a step; independent vectors hide the latency of long formulas
+_SWEEP_VECTORS = 4  # a reduction's accumulators
+_CHUNK_COST = 2**17  # some 10 microseconds
+_LEAST_UNROLLED = 2**15  # unrolling less work only adds compile time
 
 
 def work(nest: Nest) -> int:
@@ -36,12 +33,15 @@ def work(nest: Nest) -> int:
     return total
 
 
-def build(nest: Nest, cpu: Cpu, schedule: NestSchedule, *, is_shared: bool) -> ir.Function:
+def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function:
+    is_small = is_shared and work(nest) < _LEAST_UNROLLED
+    map_vectors = knobs.get("map_vectors", 1 if is_small else _MAP_VECTORS)
+    sweep_vectors = knobs.get("sweep_vectors", _SWEEP_VECTORS)
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
         folds_columns = any(spans[-1].variables[-1] in e.variables for e in _reductions(nest))
-        vectors = schedule.sweep_vectors if folds_columns else schedule.map_vectors
+        vectors = sweep_vectors if folds_columns else map_vectors
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
         if folds_columns and _rereads_a_large_table(nest, spans):
             spans[-2:] = spans[-1], spans[-2]
@@ -50,11 +50,14 @@ def build(nest: Nest, cpu: Cpu, schedule: NestSchedule, *, is_shared: bool) -> i
         scope.write(nest.writes)
 
     spans, body = transposing.tiled(nest, spans, cpu) or (spans, write)
-    wanted = min(work(nest) // schedule.chunk_cost, _MOST_CHUNKS if is_shared else 1)
+    wanted = min(
+        work(nest) // knobs.get("chunk_cost", _CHUNK_COST), _MOST_CHUNKS if is_shared else 1
+    )
     counts, size = _partition(spans[: _shareable(nest, spans)], wanted)
     code = Code(nest.slots, math.prod(counts))
-    sweep_bytes = schedule.sweep_vectors * cpu.family.vector_bytes
-    scope = Scope(code, sweep_bytes, _reused(nest), _prefetches(nest, cpu))
+    sweep_bytes = sweep_vectors * cpu.family.vector_bytes
+    prefetches = _prefetches(nest, cpu) if knobs.get("prefetch", 1) else {}
+    scope = Scope(code, sweep_bytes, _reused(nest), prefetches)
     if counts:
         *positions, number = unflatten(code.chunk, counts)
         for position in positions:

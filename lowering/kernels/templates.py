@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import gemm, gemm_schedule, nest, sort, tiles
 from npujit.lowering.kernels.formula import Gemm, Nest, Reduce, Sort, Tiles, Work, walk
+from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.lowering.loops import ir
 
-_SMALL = 2**15  # operations; unrolling less than this only adds compile time
 
-
-def build(work: Work, cpu: Cpu, *, is_shared: bool = True) -> ir.Function:
+def build(work: Work, cpu: Cpu, knobs: Knobs = UNTUNED, *, is_shared: bool = True) -> ir.Function:
     """Work that is not shared between threads is not cut into chunks for their sake."""
-    is_small = is_shared and operations(work) < _SMALL
     match work:
         case Nest():
-            schedule = nest.NestSchedule(map_vectors=1) if is_small else nest.NestSchedule()
-            return nest.build(work, cpu, schedule, is_shared=is_shared)
+            return nest.build(work, cpu, knobs, is_shared=is_shared)
         case Gemm():
-            blocking = gemm_schedule.choose(work, cpu, is_shared=is_shared)
-            return gemm.build(work, cpu, replace(blocking, unroll=1) if is_small else blocking)
+            return gemm.build(
+                work, cpu, gemm_schedule.choose(work, cpu, knobs, is_shared=is_shared)
+            )
         case Sort():
             return sort.build(work)
         case Tiles():

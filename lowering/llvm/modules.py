@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import xxhash
@@ -11,6 +12,7 @@ import xxhash
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import templates
 from npujit.lowering.kernels.formula import Work
+from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.lowering.llvm import kernel
 from npujit.lowering.llvm.entry import Callee
 from npujit.lowering.options import Options
@@ -27,9 +29,13 @@ class Module(NamedTuple):
     callee: Callee
     text: str
     target: Target
+    key: str  # the symbol that it has untuned
+    knobs: Knobs
 
 
-def kernel_modules(program: Program, options: Options) -> dict[Launch, Module]:
+def kernel_modules(
+    program: Program, options: Options, tuned: Callable[[str], Knobs]
+) -> dict[Launch, Module]:
     """In a program of very many kernels, those that do little are not optimised."""
     launches = [step for step in steps.walk(program.main.steps) if isinstance(step, Launch)]
     uses = collections.Counter(launch.work for launch in launches)
@@ -41,21 +47,26 @@ def kernel_modules(program: Program, options: Options) -> dict[Launch, Module]:
             or launch.work in in_loops
             or (uses[launch.work] * templates.operations(launch.work) > _MINOR_OPERATIONS)
         )
-        return _module(launch.work, options.cpu, options.checks_memory, is_optimised)
+        make = functools.partial(
+            _module, launch.work, options.cpu, options.checks_memory, is_optimised
+        )
+        untuned = make(UNTUNED)
+        knobs = tuned(untuned.key)
+        return make(knobs)._replace(key=untuned.key) if knobs else untuned
 
     return {launch: module(launch) for launch in launches}
 
 
 @functools.lru_cache(maxsize=512)
-def _module(work: Work, cpu: Cpu, is_checked: bool, is_optimised: bool) -> Module:
-    function = templates.build(work, cpu)
+def _module(work: Work, cpu: Cpu, is_checked: bool, is_optimised: bool, knobs: Knobs) -> Module:
+    function = templates.build(work, cpu, knobs)
     text = kernel.to_llvm(function, cpu, is_checked=is_checked)
     symbol = f"{templates.name(work)}_{xxhash.xxh3_128_hexdigest(text.encode(), is_optimised)}"
     target = cpu.target if is_optimised else cpu.target._replace(level=0)
     chunks, can_fail = function.chunk.extent, "@npujit_fail" in text
     is_brief = chunks == 1 and templates.operations(work) < BRIEF_OPERATIONS
     callee = Callee(symbol, chunks, is_checked, is_brief and not can_fail)
-    return Module(callee, text.replace(kernel.NAME, f"@{symbol}"), target)
+    return Module(callee, text.replace(kernel.NAME, f"@{symbol}"), target, symbol, knobs)
 
 
 def forget() -> None:

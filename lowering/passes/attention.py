@@ -15,6 +15,7 @@ from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.lowering.ops.control import INDEX
 from npujit.lowering.passes.matmuls import is_transposed
 
@@ -36,7 +37,9 @@ class _Region(NamedTuple):
         return node.type.size // (self.batches * self.rows)
 
 
-def tile_attention(graph: Graph, cpu: Cpu) -> Graph:
+def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs) -> Graph:
+    if not knobs.get("attention_rows", 1):
+        return graph
     bodies = [graph, *(body for node in graph.walk() for body in node.bodies())]
     uses = collections.Counter(arg for node in graph.walk() for arg in node.args)
     uses.update(output for body in bodies for output in body.outputs)
@@ -45,7 +48,7 @@ def tile_attention(graph: Graph, cpu: Cpu) -> Graph:
         if node.op is not ops.matmul or not _is_private(_region(build.original, cpu), uses):
             return None
         region = _region(node, cpu)
-        return region and _tiled(region, _block_rows(region, cpu), build)
+        return region and _tiled(region, _block_rows(region, cpu, knobs), build)
 
     return rewrite(graph, rule)
 
@@ -96,10 +99,10 @@ def _is_private(region: _Region | None, uses: Mapping[Node, int]) -> bool:
     return all(inside[node] == uses[node] for node in region.nodes)
 
 
-def _block_rows(region: _Region, cpu: Cpu) -> int:
+def _block_rows(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> int:
     """Scores and weights fill half of L2 if they can. Zero if not even one row fits in scratch."""
     row_bytes = max(region.columns(node) * max(node.dtype.itemsize, 4) for node in region.nodes)
-    wanted = max(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes)
+    wanted = knobs.get("attention_rows", max(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes))
     most = min(region.rows, _MOST_BLOCK_BYTES // row_bytes)
     divisors = [rows for rows in range(wanted * 2 // 3, 2 * wanted) if region.rows % rows == 0]
     return min(most, min(divisors, key=lambda rows: abs(rows - wanted), default=wanted))

@@ -11,6 +11,7 @@ from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering.knobs import Knobs
 from npujit.runtime.dtypes import NDArray, TensorType
 
 _FEW_ROWS = 3
@@ -47,7 +48,7 @@ def is_transposed(x: Node) -> bool:
     return x.op is ops.transpose and x.attrs["axes"][-2] == len(x.shape) - 1
 
 
-def turn_left_operands(graph: Graph) -> Graph:
+def turn_left_operands(graph: Graph, knobs: Knobs) -> Graph:
     """A wide product would pack a transposed left operand again for each block of its columns."""
 
     def rule(node: Node, build: Builder) -> Node | None:
@@ -55,7 +56,7 @@ def turn_left_operands(graph: Graph) -> Graph:
             return None
         return build(ops.matmul, build(ops.materialise, node.args[0]), node.args[1])
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule) if knobs.get("turns_left_operands", 1) else graph
 
 
 def pack_weights(graph: Graph, cpu: Cpu) -> Graph:

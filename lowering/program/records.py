@@ -43,6 +43,9 @@ class Records:
         arguments = tuple(buffer.type for buffer, _ in step.arguments)
         return StepRecord(charged, self._kernel_numbers[step.kernel], checks, arguments)
 
+    def kernel_of(self, launch: Launch) -> KernelRecord:
+        return self.kernels[self._kernel_numbers[launch.kernel]]
+
     def to_text(self) -> str:
         return "\n".join(self._lines(self._main, "")) + "\n"
 

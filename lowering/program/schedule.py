@@ -10,6 +10,7 @@ from npujit.lowering.fusion.plan import Plan, plan
 from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Graph, Node
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
+from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Var
 from npujit.lowering.ops.control import INDEX
 from npujit.lowering.program.copies import drop_copies
@@ -28,22 +29,24 @@ from npujit.lowering.program.steps import (
 from npujit.runtime.dtypes import INT64, TensorType
 
 
-def schedule(graph: Graph) -> Program:
+def schedule(graph: Graph, knobs: Knobs) -> Program:
     inputs = [Buffer(type, Role.INPUT) for type in graph.input_types]
     outputs = [Buffer(type, Role.OUTPUT) for type in graph.output_types]
     constants: dict[Constant, Buffer] = {}
-    return Program(constants, inputs, outputs, _Scheduler(constants).block(graph, inputs, outputs))
+    return Program(
+        constants, inputs, outputs, _Scheduler(constants, knobs).block(graph, inputs, outputs)
+    )
 
 
 class _Scheduler:
-    def __init__(self, constants: dict[Constant, Buffer]) -> None:
-        self._constants = constants
+    def __init__(self, constants: dict[Constant, Buffer], knobs: Knobs) -> None:
+        self._constants, self._knobs = constants, knobs
         self._block = Block([], [])
         self._buffers: dict[Node, list[Buffer]] = {}
 
     def block(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Block:
         self._buffers = {node: [buffer] for node, buffer in zip(graph.inputs, inputs, strict=True)}
-        fusion = plan(graph)
+        fusion = plan(graph, self._knobs)
         for node in graph.nodes:
             if node in fusion.groups:
                 self._launch(node, fusion)
@@ -68,6 +71,9 @@ class _Scheduler:
             self._copy(node, source, output)
         drop_copies(self._block)
         return self._block
+
+    def _inner(self) -> _Scheduler:
+        return _Scheduler(self._constants, self._knobs)
 
     def _temporary(self, type: TensorType) -> Buffer:
         self._block.temporaries.append(Buffer(type))
@@ -117,7 +123,7 @@ class _Scheduler:
                 self._copy(initial, self._buffer(initial), buffer)
         counter = self._temporary(INDEX)
         inputs = [counter, *map(self._buffer, node.args[:fixed]), *carry]
-        body = _Scheduler(self._constants).block(node.attrs["body"], inputs, carry)
+        body = self._inner().block(node.attrs["body"], inputs, carry)
         condition = carry[0] if count is None else None
         self._block.steps.append(Loop(node.origin, counter, count, condition, body))
 
@@ -125,9 +131,7 @@ class _Scheduler:
         """The body's steps become one launch, and its temporaries move to scratch memory."""
         body, number = node.attrs["body"], Buffer(INDEX, Role.INPUT)
         rows = [Buffer(type, Role.OUTPUT) for type in body.output_types]
-        block = _Scheduler(self._constants).block(
-            body, [number, *map(self._buffer, node.args)], rows
-        )
+        block = self._inner().block(body, [number, *map(self._buffer, node.args)], rows)
         memory, stacks = plan_memory(block), dict(zip(rows, self._results(node), strict=True))
         slots: dict[Buffer, int] = {}
 
@@ -149,7 +153,7 @@ class _Scheduler:
     def _switch(self, node: Node) -> None:
         selector, *operands = map(self._buffer, node.args)
         branches = tuple(
-            _Scheduler(self._constants).block(branch, operands, self._results(node))
+            self._inner().block(branch, operands, self._results(node))
             for branch in node.attrs["branches"]
         )
         self._block.steps.append(Switch(node.origin, selector, branches))

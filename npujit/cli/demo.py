@@ -30,7 +30,7 @@ def _make_encoder(rng: np.random.Generator) -> Callable[[Any], Any]:
     """A transformer encoder with random weights."""
 
     def weight(rows: int, columns: int) -> NDArray:
-        return rng.standard_normal((rows, columns), np.float32) * rows**-0.5
+        return rng.normal(0, rows**-0.5, (rows, columns)).astype(np.float32)
 
     shapes = [(_WIDTH, _WIDTH)] * 4 + [(_WIDTH, 4 * _WIDTH), (4 * _WIDTH, _WIDTH)]
     layers = [[weight(*shape) for shape in shapes] for _ in range(_LAYERS)]

@@ -76,7 +76,15 @@ class Jitted(Staged):
             self._cache.hits += 1
         else:
             options = self._options(device)
-            program = self._compile(call, options, lambda: self._lower(call, options))
+
+            def lower() -> tuple[Lowering, tree.TreeDef]:
+                graph, result_structure = self._function.trace(call)
+                if options.aoe and (tune := settings.current.before_compile):
+                    transfer.block_until_ready(arrays)
+                    tune(TracedCall(self._function.name, graph, buffers, options, device))
+                return Lowering(graph, options), result_structure
+
+            program = self._compile(call, options, lower)
             program.load_onto(device)
             if variant := self._cache.find(call):
                 variant.add_shortcut(shortcut, program)

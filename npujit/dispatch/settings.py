@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import pathlib
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import environment
 from npujit.runtime.devices import Device
+from npujit.runtime.native import object_cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,9 @@ class Settings:
     timeout_seconds: int = 900
     conv_algorithms: ConvAlgorithms = dataclasses.field(default_factory=ConvAlgorithms)
     compiles_online: bool | None = None  # op_compile: None is unset
+    aoe_mode: str | None = None
+    aoe_job: str = "2"
+    before_compile: Callable[[Any], None] | None = None  # AOE's, which gets the `TracedCall`
 
 
 current = Settings()
@@ -40,6 +46,10 @@ def saturates_by_default() -> bool:
     return environment.integer("INF_NAN_MODE_ENABLE", 1, 0, 1) == 0
 
 
+def knowledge_folder() -> pathlib.Path:
+    return object_cache.directory().with_name("tuning")
+
+
 def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:
     """Later overlays win."""
     policy = settings.policy
@@ -52,4 +62,8 @@ def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> 
         settings.checks_memory,
         settings.conv_algorithms,
         saturates_by_default(),
+        knowledge_folder(),
+        (settings.aoe_mode, settings.aoe_job)
+        if settings.aoe_mode and device.kind == "ascend"
+        else None,
     )

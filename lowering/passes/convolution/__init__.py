@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.graph.nodes import Graph, Node
@@ -11,7 +13,10 @@ from npujit.lowering.passes.convolution.layout import Layout
 from npujit.lowering.passes.convolution.problem import Problem
 
 
-def expand_convolutions(graph: Graph, options: Options, stopwatch: choice.Stopwatch) -> Graph:
+def expand_convolutions(
+    graph: Graph, options: Options, stopwatch: choice.Stopwatch, tuned: Mapping[str, str]
+) -> Graph:
+    """`tuned` has algorithms, by op name, that take the place of the heuristic's."""
     layout = Layout()
 
     def rule(node: Node, build: Builder) -> Node | None:
@@ -26,7 +31,9 @@ def expand_convolutions(graph: Graph, options: Options, stopwatch: choice.Stopwa
             return build.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
 
         problem = Problem(build, node.attrs["geometry"], *map(grouped, roles, node.args))
-        name, algorithm = choice.choose(node.op, problem, options, stopwatch)
+        name, algorithm = choice.choose(
+            node.op, problem, options, stopwatch, tuned.get(node.origin.name)
+        )
         build.origin = node.origin._replace(note=f"algorithm={name}")
         result = algorithm.expand(problem)
         if roles[-1] == "w":

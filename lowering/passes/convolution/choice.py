@@ -41,12 +41,18 @@ _fastest: dict[Hashable, str] = {}
 
 
 def choose(
-    op: Op, problem: Problem, options: Options, stopwatch: Stopwatch
+    op: Op, problem: Problem, options: Options, stopwatch: Stopwatch, tuned: str | None
 ) -> tuple[str, Algorithm]:
     direction, selection = _DIRECTIONS[op], options.conv_algorithms
     name = getattr(selection, direction.name) if options.chip.kind == "gpu" else "normal"
     if name == "performance" and options.cpu.runs_here():
         name = _timed(direction, problem, options.cpu, stopwatch)
+    elif (
+        name == "normal"
+        and tuned in direction.algorithms
+        and not _lack(direction.algorithms[tuned], problem, _MOST_TIMED_WORKSPACE)
+    ):
+        name = tuned
     elif name not in direction.algorithms:
         name = direction.normal(problem)
     elif lack := _lack(direction.algorithms[name], problem, _MOST_WORKSPACE):

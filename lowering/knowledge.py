@@ -1,0 +1,119 @@
+"""The knowledge base: what the tuner found, for later processes to use without searching.
+
+Each entry is a small JSON file of its own, replaced atomically, so any number of processes may
+write at once. docs/tuning.md has the format.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import pathlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import xxhash
+
+from npujit.lowering import knobs
+from npujit.lowering.cpus import Cpu
+from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.knobs import UNTUNED, Knobs
+from npujit.runtime import files
+from npujit.runtime.errors import warn
+
+FORMAT_VERSION = 1
+JOBS = ("1", "2")
+_MOST_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Choices:
+    """All that is tuned about one program."""
+
+    graph: Knobs = UNTUNED
+    algorithms: Mapping[str, str] = field(default_factory=dict)  # by the convolution's name
+    kernels: Mapping[str, Knobs] = field(default_factory=dict)  # by the untuned kernel's symbol
+
+
+class Entry(NamedTuple):
+    """A kernel's has only knobs."""
+
+    knobs: Knobs = UNTUNED
+    algorithms: Mapping[str, str] = {}
+    jobs: tuple[str, ...] = ()  # that have searched this program
+
+
+def program_key(graph: Graph) -> str:
+    """Of a graph whose precision is assigned. Source lines and weights do not count."""
+    text = "\n".join(f"{node.origin.name} {node.op} {node.types}" for node in graph.walk())
+    return f"program_{xxhash.xxh3_128_hexdigest(text.encode(errors='replace'))}"
+
+
+class KnowledgeBase(Mapping[str, Entry]):
+    """One CPU's entries, by `program_key` or by kernel symbol."""
+
+    def __init__(self, root: pathlib.Path | None, cpu: Cpu) -> None:
+        self._folder = root and root / f"{cpu.target.architecture}-{cpu.target.cpu}"
+
+    @functools.cached_property
+    def _keys(self) -> set[str]:
+        try:
+            names = os.listdir(self._folder) if self._folder else []
+        except OSError:
+            return set()
+        return {name.removesuffix(".json") for name in names if name.endswith(".json")}
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Any:
+        return iter(self._keys)
+
+    def __getitem__(self, key: str) -> Entry:
+        if self._folder is None or key not in self._keys:
+            raise KeyError(key)
+        path = self._folder / f"{key}.json"
+        try:
+            with path.open("rb") as file:
+                return _decode(json.loads(file.read(_MOST_BYTES)))
+        except (OSError, ValueError, RecursionError) as error:
+            warn(f"The tuning entry {path} is ignored: {error}. Delete it, or tune again.")
+            self._keys.remove(key)
+            raise KeyError(key) from None
+
+    def write(self, key: str, entry: Entry) -> None:
+        assert self._folder is not None
+        content = {
+            "format_version": FORMAT_VERSION,
+            **entry._asdict(),
+            "knobs": dict(sorted(entry.knobs)),
+        }
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with files.replacing(self._folder / f"{key}.json", is_durable=False) as file:
+                file.write(json.dumps(content, indent=1).encode())
+        except OSError as error:
+            warn(f"What tuning found could not be saved: {error}. Set NPUJIT_CACHE_DIR.")
+
+
+def _decode(content: Any) -> Entry:
+    match content:
+        case {"format_version": int(version)} if version > FORMAT_VERSION:
+            raise ValueError(f"its format, version {version}, is newer than this npujit")
+        case {
+            "format_version": 1,
+            "knobs": dict(values),
+            "algorithms": dict(names),
+            "jobs": list(jobs),
+        }:
+            tables = knobs.GEMM, knobs.NEST, knobs.GRAPH
+            for name, value in values.items():
+                if type(value) is not int or not any(value in t.get(name, ()) for t in tables):
+                    raise ValueError(f"{name!r:.40} cannot be {value!r:.40}")
+            if all(name in knobs.CONVOLUTION_ALGORITHMS for name in names.values()) and all(
+                job in JOBS for job in jobs
+            ):
+                return Entry(Knobs(values.items()), names, tuple(jobs))
+    raise ValueError("it is not laid out as an entry")

@@ -1,0 +1,1 @@
+"""AOE: choosing by measurement, and remembering the choice."""

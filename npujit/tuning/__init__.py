@@ -1,0 +1,1 @@
+"""Running the autotuner on calls and models."""

@@ -1,0 +1,137 @@
+"""The tuner's effects. Its clock is replaced by one that knows which candidate should win."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import npujit
+from npujit import nn
+from npujit.cli import main
+from npujit.device_context.ascend import op_tuning
+from npujit.lowering.program.steps import Launch
+from npujit.lowering.tuning import timing
+from tests.support import normal, run_python
+
+FAVOURITES = {("chunks", 4), ("fuses_epilogues", 0), ("Conv2D_1", "winograd_nonfused")}
+
+
+def dense(x, w):
+    return nn.relu(x @ w)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        "npujit.lowering.knobs.CONVOLUTION_ALGORITHMS", ("gemm", "winograd_nonfused")
+    )
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    taken = []
+
+    def sample(self, grouping):
+        choices, steps = self.lowering.choices, self.lowering.records.step_numbers
+        chosen = set().union(choices.graph, choices.algorithms.items(), *choices.kernels.values())
+        groups = [grouping and grouping(self.lowering, s) for s in steps if isinstance(s, Launch)]
+        taken.append(chosen)
+        return dict.fromkeys(groups, 1e-3 * 0.5 ** len(chosen & FAVOURITES))
+
+    monkeypatch.setattr(timing.Contestant, "sample", sample)
+    return taken
+
+
+@pytest.fixture
+def args(rng):
+    return normal(rng, 24, 16), normal(rng, 16, 64)
+
+
+def chunks(args):
+    return npujit.jit(dense).lower(*args).as_text("loops").split("parallel(")[1].split(")")[0]
+
+
+def test_online_tunes_once_and_later_processes_use_the_result(samples, args):
+    assert chunks(args) == "1"
+    op_tuning.aoe_tune_mode("online")
+    np.testing.assert_allclose(npujit.jit(dense)(*args), dense(*args), atol=1e-5)
+    assert chunks(args) == "4"
+    searched = len(samples)
+    npujit.jit(dense)(*args)
+    assert len(samples) == searched
+    later = """
+        import numpy as np, npujit
+        f = npujit.jit(lambda x, w: npujit.nn.relu(x @ w))
+        print(f.lower(np.ones((24, 16), "f4"), np.ones((16, 64), "f4")).as_text("loops"))
+    """
+    assert "parallel(4)" in run_python(later).stdout
+
+
+def test_job_1_moves_fusion_boundaries(samples, args):
+    op_tuning.aoe_tune_mode("online")
+    op_tuning.aoe_job_type("1")
+    npujit.jit(dense)(*args)
+    assert [kernel.template for kernel in npujit.jit(dense).lower(*args).kernels] == ["gemm", "map"]
+    assert chunks(args) == "1"
+
+
+def test_job_2_chooses_convolution_algorithms(monkeypatch, samples, rng):
+    monkeypatch.setattr("npujit.lowering.tuning.search._TABLES", {})
+    args = normal(rng, 1, 4, 8, 8), normal(rng, 4, 4, 3, 3)
+    op_tuning.aoe_tune_mode("online")
+    npujit.jit(nn.conv2d)(*args)
+    assert "algorithm=winograd_nonfused" in npujit.jit(nn.conv2d).lower(*args).as_text("fused")
+
+
+def test_a_fast_candidate_with_a_wrong_result_is_not_kept(monkeypatch, samples, args):
+    run = timing.Contestant._run
+
+    def faulty(self, stamps):
+        run(self, stamps)
+        self.outputs[0][0, 0] += bool(self.lowering.choices.kernels)
+
+    monkeypatch.setattr(timing.Contestant, "_run", faulty)
+    op_tuning.aoe_tune_mode("online")
+    npujit.jit(dense)(*args)
+    assert chunks(args) == "1"
+
+
+def test_a_kernel_that_wins_alone_is_dropped_if_the_program_does_not(monkeypatch, samples, args):
+    by_kernel = timing.Contestant.sample
+    monkeypatch.setattr(
+        timing.Contestant, "sample", lambda self, by: by_kernel(self, by) if by else {None: 1e-3}
+    )
+    op_tuning.aoe_tune_mode("online")
+    npujit.jit(dense)(*args)
+    assert chunks(args) == "1"
+
+
+def test_offline_leaves_the_work_to_the_command(samples, args):
+    op_tuning.aoe_tune_mode("offline")
+    npujit.jit(dense)(*args)
+    assert not samples
+    assert chunks(args) == "1"
+    (result,) = json.loads(CliRunner().invoke(main, ["tune", "--json"]).stdout)
+    assert result["kept"] == ["MatMul_1: chunks=4"]
+    assert chunks(args) == "4"
+    assert "Nothing is waiting" in CliRunner().invoke(main, ["tune"]).output
+
+
+def test_the_command_tunes_a_model_with_the_real_clock_and_keeps_to_a_budget(tmp_path, args):
+    x, w = args
+    npujit.export(lambda x: dense(x, w), x).save(tmp_path / "m.npum")
+    command = ["tune", str(tmp_path / "m.npum"), "--budget", "1", "--json"]
+    (result,) = json.loads(CliRunner().invoke(main, command).stdout)
+    assert 0 < result["after_ms"] <= result["before_ms"]
+    np.testing.assert_allclose(npujit.load(tmp_path / "m.npum")(x)[0], dense(x, w), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "setter, value",
+    [(op_tuning.aoe_tune_mode, "on"), (op_tuning.aoe_job_type, 1), (op_tuning.aoe_job_type, "3")],
+)
+def test_bad_settings(setter, value):
+    with pytest.raises(ValueError, match="takes"):
+        setter(value)
