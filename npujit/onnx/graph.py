@@ -38,6 +38,7 @@ class OnnxGraph:
         self.static_inputs = statics.static_inputs(body)  # their values decide a shape or an axis
         self.containers = frozenset(n for n, type in body.declared.items() if type.is_container)
         self.opset = parser.opsets_of(model).get("")
+        self.constants = body.constants  # initializers and Constant nodes, by name
         self.node_count = len(model.graph.node)
 
     @classmethod

@@ -76,7 +76,7 @@ def find(op_type: str, domain: str, opset: int) -> Operator | None:
         schema,
         rule,
         {name: a.default_value for name, a in attributes.items() if a.default_value.type},
-        {name: attribute.type.value for name, attribute in schema.attributes.items()},
+        {name: int(a.type) for name, a in schema.attributes.items()},  # type: ignore[call-overload]
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
         _typed_like(schema),
         defined_by,
