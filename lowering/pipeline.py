@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import gc
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -69,9 +71,22 @@ def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
     return functools.reduce(lambda graph, apply: apply(graph), passes, graph)
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Lowering makes many objects that live on, and looking for cycles took a tenth of its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Lowering:
     """One graph at each of its stages."""
 
+    @_without_collections()
     def __init__(self, traced: Graph, options: Options, choices: Choices | None = None) -> None:
         """Without `choices`, it takes what the knowledge base has."""
         self.traced, self.options = traced, options

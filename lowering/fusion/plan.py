@@ -96,6 +96,7 @@ class _Planner:
         self.plan = Plan(set(), {}, _literals(graph))
         self._demands: dict[Node, dict[_Demand, None]] = collections.defaultdict(dict)
         self._expression_cost = _expression_costs(graph)
+        self._uses = collections.Counter(arg for node in graph.nodes for arg in node.args)
         self._outputs = set(graph.outputs)
         self._whole_operands: set[Node] = set()  # of ops that take buffers, not formulas
         for position in reversed(range(len(graph.nodes))):
@@ -131,7 +132,7 @@ class _Planner:
             # Packing rounds what is in memory anyway. Other values are rounded as they are stored.
             is_table = node.op is ops.gather and all(i.op is ops.constant for i in node.args[1:])
             is_light = node.op in ops.ROUNDINGS or is_table
-            return is_light and self._expression_cost[node.args[0]] == 0
+            return is_light and self._is_in_memory(node.args[0])
         demand, is_once = demands[0], len(demands) == 1 and demands[0].evaluations <= node.type.size
         if node.op.kind is Kind.CONTRACTION:
             is_free_to = self._knobs.get("fuses_epilogues", 1) == 1 and demand.group.product is None
@@ -142,6 +143,13 @@ class _Planner:
             self._expression_cost[node] <= self._knobs.get("repeat_cost", _CHEAP)
             and len(demands) <= _MOST_DEMANDS
         )
+
+    def _is_in_memory(self, node: Node) -> bool:
+        """Whether it is stored whatever its user does, as a residual that is needed again is."""
+        while node.op.kind is Kind.VIEW and self._uses[node] == 1:
+            node = node.args[0]
+        cost = self._expression_cost[node]
+        return cost == 0 or (self._uses[node] > 1 and cost > _CHEAP)
 
     def _is_full(self, demand: _Demand, slack: int = 1) -> bool:
         group, index_length = demand.group, sum(len(c.key) for c in demand.point)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import xxhash
 
-from npujit.runtime import dtypes
+from npujit.runtime import dtypes, parking
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.memory import aligned_empty
 
@@ -41,6 +41,7 @@ class Constant:
         content = np.asarray(array, type.dtype, order="C")
         key = f"{type}{xxhash.xxh3_128_hexdigest(content.reshape(-1).view(np.uint8).data)}"
         if is_immutable:
+            parking.put_back(content)
             _resident.setdefault(key, content)
         snapshot = _share(key, type, lambda: content)
         return cls(key, type, lambda: snapshot)
@@ -56,8 +57,12 @@ class Constant:
         """`compute(*parents' values)`, put off while it is large. `how` must identify `compute`."""
 
         def evaluate() -> NDArray:
+            values = [parent.value() for parent in parents]
             with np.errstate(all="ignore"):
-                return np.asarray(compute(*(parent.value() for parent in parents)))
+                result = np.asarray(compute(*values))
+            for value in values:
+                parking.put_back(value)
+            return result
 
         deferrals = 1 + sum(parent._deferrals for parent in parents)
         if type.nbytes <= _SMALL_BYTES or deferrals > _MOST_DEFERRALS:
@@ -89,6 +94,7 @@ def _share(key: str, type: TensorType, compute: Callable[[], NDArray]) -> NDArra
     array = _resident.get(key)
     if array is None:
         array = aligned_empty(*type)
-        array[...] = compute()
+        array[...] = value = compute()
+        parking.put_back(value)
         _resident[key] = array
     return array

@@ -14,7 +14,7 @@ from npujit.inference.traced import TracedGraphs
 from npujit.lowering.precision.policy import Overlay
 from npujit.onnx.graph import OnnxGraph
 from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import chips, files
+from npujit.runtime import chips, files, parking
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import FileError, ModelError, NpujitError
 
@@ -148,10 +148,10 @@ def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
             f"it unpacks to {unpacked:,} bytes, over the limit of {limit:,}, which is "
             f"{MOST_GROWTH} times its size or this machine's memory."
         )
-    arrays: dict[str, NDArray] = {}
-    for member in dict.fromkeys(manifest.weights):
+    for member in manifest.weights:
         require(member.endswith(".safetensors"), "a safetensors file", member)
-        arrays |= weights.read(_unpack(members, member))
+    shards = (weights.read(_unpack(members, name)) for name in dict.fromkeys(manifest.weights))
+    arrays = parking.parked(entry for shard in shards for entry in shard.items())
     source = _join(manifest, _unpack(members, _SOURCE_MEMBERS[manifest.source]), arrays)
     definition = Definition(
         source,
