@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import logging
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
@@ -55,6 +56,8 @@ def command(
     """Run a model over a data set. If it is cut short, the same command resumes."""
     if scheduler is not None and profile is not None:
         raise click.UsageError("--profile sees only this process, so it excludes --scheduler.")
+    # Dask logs a traceback for a lost scheduler, which the job's own error explains.
+    logging.getLogger("distributed.client").disabled = True
     devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
     definition = npujit.load(source, input_shapes=input_shapes).definition
     model = Model(dataclasses.replace(definition, policy=merged(definition.policy, overlay)))

@@ -155,6 +155,9 @@ def test_samples_of_several_lengths_need_a_batch_size_of_one():
     assert "s1.npy has a sample of shape [5]" in infer(f"{MASKED} --input ids,mask", 1)
     infer(f"{MASKED} --input ids,mask --batch-size 1")
     assert np.load("out/hidden/s1.npy").shape == (5, 16)
+    np.save("mask/s1.npy", wave(4))
+    text = infer(f"{MASKED} --input ids,mask --batch-size 1", 1)
+    assert "ids/s1.npy does not fit" in text and "1 of 2 samples" in text
 
 
 @pytest.mark.parametrize("count", [0, 21])

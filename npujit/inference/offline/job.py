@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -21,6 +22,7 @@ from npujit.runtime.errors import (
     IndexingError,
     IntegerOverflowError,
     NpujitError,
+    ShapeError,
 )
 
 _VALUE_ERRORS = (ArgumentError, IndexingError, IntegerOverflowError)  # that a sample can cause
@@ -61,6 +63,9 @@ def run(
                 finished = wait()
             except _VALUE_ERRORS as error:
                 raise _blamed(error, batch, dataset, runner) from None
+            except ShapeError as error:  # of a later file than the one that was traced first
+                label = dataset.label(batch.rows.start)
+                raise ShapeError(f"{label} does not fit the model. {error}") from None
             pairs = zip(store.layouts, finished.outputs, strict=True)
             store.put(batch, [layout.trimmed(output, batch) for layout, output in pairs])
             tally.add(len(batch.rows), finished)
@@ -77,9 +82,21 @@ def run(
             advance(len(batch.rows))
         else:
             finish_all_but(runner.capacity - 1)
-            in_flight.append((batch, runner.submit(batch)))
+            in_flight.append((batch, _submitted(batch, runner)))
     finish_all_but(0)
     return tally
+
+
+def _submitted(batch: Batch, runner: Runner) -> Callable[[], Finished]:
+    """A batch that fails at once still waits for its turn, so that the earlier ones are kept."""
+
+    def fail(error: NpujitError) -> Finished:
+        raise error
+
+    try:
+        return runner.submit(batch)
+    except NpujitError as error:
+        return functools.partial(fail, error)
 
 
 def _blamed(error: NpujitError, batch: Batch, dataset: Dataset, runner: Runner) -> NpujitError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
 from npujit.runtime import devices
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime.errors import ArgumentError, NpujitError
 from npujit.runtime.stream import Stream
 
 
@@ -59,4 +60,5 @@ class Streams:
 
     def close(self) -> None:
         for stream in self._streams:
-            stream.drain()
+            with contextlib.suppress(NpujitError):  # or a later synchronize() would raise it
+                stream.synchronize()

@@ -11,10 +11,10 @@ import pytest
 from click.testing import CliRunner
 
 import npujit
-from npujit import errors
+from npujit import errors, infer
 from npujit.cli import main
 from npujit.inference.offline import cluster, job, sources
-from npujit.inference.offline.arrays import _InMemory, infer
+from npujit.inference.offline.arrays import _InMemory
 from npujit.inference.offline.dataset import Dataset
 from npujit.inference.offline.layout import layouts
 from tests.inference.samples import masked_inputs, onnx_dense, onnx_masked, wave

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit import errors
-from npujit.inference.offline.arrays import infer
+from npujit import errors, infer
 from tests.inference.samples import (
     dense,
     masked_inputs,
@@ -127,12 +126,14 @@ def test_floats_round_and_keep_their_special_values():
     assert infer(identity("float"), x)[0].tobytes() == x.astype(np.float32).tobytes()
 
 
-@pytest.mark.parametrize("row", [0, 13, 20])
-def test_a_sample_that_fails_in_the_model_is_named(row):
+@pytest.mark.parametrize(("row", "blocking"), [(0, "0"), (13, "0"), (13, "1"), (20, "0")])
+def test_a_sample_that_fails_in_the_model_is_named(row, blocking, monkeypatch):
+    monkeypatch.setenv("ASCEND_LAUNCH_BLOCKING", blocking)
     ids, mask = masked_inputs(21)
-    ids[row, 2] = 100
+    ids[row:, 2] = 100
     with pytest.raises(errors.IndexingError, match=f"Row {row} fails .* index 100"):
         infer(onnx_masked(), [ids, mask], batch_size=8)
+    npujit.synchronize()
 
 
 def test_the_policy_and_the_models_device_apply(model):
