@@ -66,16 +66,17 @@ class PreparedModel(base.BackendRep):
         return dict(inputs)
 
 
-class Backend(base.Backend):
-    @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        if not cls.supports_device(device):
-            raise ArgumentError(f'The backend runs on the device "CPU", not on {device!r}.')
-        return PreparedModel(OnnxGraph.load(model))
-
-    @classmethod
-    def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0].upper() == "CPU"
+def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+    if not supports_device(device):
+        raise ArgumentError(f'The backend runs on the device "CPU", not on {device!r}.')
+    return PreparedModel(OnnxGraph.load(model))
 
 
-prepare, run_model, supports_device = Backend.prepare, Backend.run_model, Backend.supports_device
+def run_model(
+    model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any
+) -> tuple[Any, ...]:
+    return prepare(model, device).run(inputs)
+
+
+def supports_device(device: str) -> bool:
+    return device.partition(":")[0].upper() == "CPU"

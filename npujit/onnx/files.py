@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from onnx import numpy_helper
 
 from npujit.onnx import element_types, limits
 from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ModelError
+from npujit.runtime.errors import ArgumentTypeError, ModelError
 
 _LARGEST_INLINE_BYTES = 4096  # a larger tensor is a weight
 _LARGEST_MESSAGE = 2**31  # protobuf's own limit
@@ -31,6 +32,12 @@ def read(path: Path) -> onnx.ModelProto:
             return parse(file.read(), str(path))
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def copied(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not isinstance(model, onnx.ModelProto):
+        raise ArgumentTypeError(f"Pass a path or an onnx.ModelProto, not {type(model).__name__}.")
+    return copy.deepcopy(model)
 
 
 def parse(content: bytes, label: str) -> onnx.ModelProto:

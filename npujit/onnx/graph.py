@@ -50,8 +50,7 @@ class OnnxGraph:
             path = Path(os.path.abspath(source))
             model, folder = files.read(path), path.parent
         else:
-            model, folder = type(source)(), None
-            model.CopyFrom(source)
+            model, folder = files.copied(source), None
         weights = files.take_weights(model, folder)
         return cls(model.SerializeToString(), weights)
 

@@ -61,6 +61,12 @@ def test_an_invalid_graph(nodes, opset, message):
         backend.run_model(unary(nodes, opset=opset), [np.ones(2, np.float32)])
 
 
+@pytest.mark.parametrize(("source", "message"), [(b"", "not bytes"), (onnx.ModelProto(), "ONNX")])
+def test_what_is_no_model(source, message):
+    with pytest.raises(NpujitError, match=message):
+        OnnxGraph.load(source)
+
+
 def test_a_file_cut_anywhere_is_called_truncated(rng, tmp_path):
     content, path = parsed(PRODUCT, w=normal(rng, 2, 2)).SerializeToString(), tmp_path / "m.onnx"
     for length in range(len(content) - len(b"B\t\n\x05local\x10\x01")):

@@ -22,11 +22,10 @@ _Complex = Sequence[Tensor]  # a real part, and perhaps an imaginary one
 
 
 def _roots(length: int, sign: int, rows: int, columns: int, dtype: DType) -> _Complex:
-    """exp(sign 2 pi i j k / length). Parts that should be 0 are."""
+    """exp(sign 2 pi i j k / length)."""
     roots = np.exp(sign * 2j * np.pi * np.arange(length) / length)
     turns = xp.arange(rows)[:, None] * xp.arange(columns) % length
-    tables = (np.where(abs(part) < 1e-12, 0, part) for part in (roots.real, roots.imag))
-    return [xp.take(table.astype(dtype), turns) for table in tables]
+    return [xp.take(part.astype(dtype), turns) for part in (roots.real, roots.imag)]
 
 
 def _product(times: Callable[..., Tensor], x: _Complex, y: _Complex) -> _Complex:
