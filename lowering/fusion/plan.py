@@ -74,7 +74,7 @@ class _Unknown(Atom):
     __slots__ = ()
 
     def __init__(self, index: access.DataIndex) -> None:
-        self.key = f"[{id(index.node)} {' '.join(c.key for c in index.coordinates)}]"
+        self.key = f"[{id(index.node)}<{index.extent} {' '.join(c.key for c in index.coordinates)}]"
         self.low, self.high = 0, index.extent - 1
         self.variables = frozenset(v for c in index.coordinates for v in c.variables)
 

@@ -5,6 +5,7 @@ Text is built directly because llvmlite's IR objects are some thirty times slowe
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ Lines: TypeAlias = "list[str | Lines]"  # nested, so that a place can be filled 
 Operand: TypeAlias = "Vec | float"
 
 
+@functools.cache
 def element_type(dtype: DType) -> str:
     """16-bit floats are held as their bits: LLVM would call routines that a JIT does not have."""
     named = {BOOL: "i1", FLOAT32: "float", FLOAT64: "double"}

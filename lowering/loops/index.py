@@ -6,8 +6,8 @@ back, so a chain of reshapes usually leaves a plain linear index.
 
 from __future__ import annotations
 
+import functools
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 
@@ -47,7 +47,7 @@ class Var(Atom):
 
     def __init__(self, name: str, extent: int, lanes: int = 1) -> None:
         self.name, self.extent, self.lanes = name, extent, lanes
-        self.key, self.low, self.high = f"{name}<{extent}", 0, extent - 1
+        self.key, self.low, self.high = f"{name}<{extent}x{lanes}", 0, extent - 1
         self.variables = frozenset([self])
 
     def __str__(self) -> str:
@@ -91,20 +91,27 @@ class Remainder(Division):
         return self.divisor - 1
 
 
-_key = operator.attrgetter("key")
+_remembered = functools.lru_cache(maxsize=4096)  # divisions are costly, and the same ones recur
+
+
+def _atom_key(term: tuple[Atom, int]) -> str:
+    return term[0].key
 
 
 class Index(_ByKey):
     __slots__ = ("constant", "terms")
 
     def __init__(self, terms: Mapping[Atom, int], constant: int = 0) -> None:
-        self.terms = {atom: terms[atom] for atom in sorted(terms, key=_key) if terms[atom]}
+        pairs = sorted(terms.items(), key=_atom_key) if len(terms) > 1 else terms.items()
+        self.terms = {atom: factor for atom, factor in pairs if factor}
         self.constant = self.low = self.high = constant
         self.variables = frozenset()
         key = ""
         for atom, factor in self.terms.items():
-            self.low += min(0, factor * atom.high)
-            self.high += max(0, factor * atom.high)
+            if factor < 0:
+                self.low += factor * atom.high
+            else:
+                self.high += factor * atom.high
             self.variables |= atom.variables
             key += f"{factor}*{atom.key}+"
         self.key = key + str(constant)
@@ -112,7 +119,7 @@ class Index(_ByKey):
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.terms, self.constant + other) if other else self
-        return weighted_sum([(self, 1), (other, 1)])
+        return weighted_sum([(self, 1), (other, 1)]) if other.terms else self + other.constant
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
@@ -120,6 +127,7 @@ class Index(_ByKey):
     def __mul__(self, factor: int) -> Index:
         return self if factor == 1 else weighted_sum([(self, factor)])
 
+    @_remembered
     def __floordiv__(self, divisor: int) -> Index:
         whole, rest = self._split(divisor)
         if rest.high < divisor:
@@ -134,6 +142,7 @@ class Index(_ByKey):
                 return whole + inner.dividend // divisor % (inner.divisor // divisor)
         return whole + Quotient(rest, divisor).index
 
+    @_remembered
     def __mod__(self, divisor: int) -> Index:
         _, rest = self._split(divisor)
         if rest.high < divisor:
