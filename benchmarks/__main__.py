@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import dataclasses
-import importlib
 import json
+import multiprocessing
 import pkgutil
 from typing import TextIO
 
 import click
 
 import benchmarks
+from benchmarks import _chart
+from benchmarks._harness import Row, run_suite
 
 SUITES = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if not m.name.startswith("_")]
 
@@ -18,17 +21,19 @@ SUITES = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if not m.nam
 @click.command()
 @click.argument("suites", nargs=-1, type=click.Choice(SUITES))
 @click.option("--json", "json_file", type=click.File("w"), help="Also write the figures here.")
-def main(suites: tuple[str, ...], json_file: TextIO | None) -> None:
-    rows = []
-    for suite in suites or SUITES:
-        for row in importlib.import_module(f"benchmarks.{suite}").run():
-            bounds = [(">=", row.at_least), ("<=", row.at_most)]
-            target = " ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
-            verdict = "" if row.is_met else "MISSED"
-            click.echo(f"{row.name:<58} {row.value:8.3g}  {target:<8} {verdict:<6} {row.detail}")
-            rows.append({"suite": suite, **dataclasses.asdict(row)})
+@click.option("--chart", type=click.Path(dir_okay=False), help="Draw the headline figures here.")
+def main(suites: tuple[str, ...], json_file: TextIO | None, chart: str | None) -> None:
+    rows: dict[str, list[Row]] = {}
+    # A process for each suite, so that none inherits another's threads, caches or heap.
+    spawn = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        for suite in suites or SUITES:
+            rows[suite] = pool.submit(run_suite, suite).result()
     if json_file:
-        json.dump(rows, json_file, indent=1)
+        json.dump({s: [*map(dataclasses.asdict, r)] for s, r in rows.items()}, json_file, indent=1)
+    if chart:
+        _chart.draw([row for each in rows.values() for row in each], chart)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -82,3 +83,14 @@ def mean_against(
 ) -> Row:
     ratio = statistics.geometric_mean(seconds[peer] / seconds["npujit"] for seconds in races)
     return Row(f"{name}, geometric mean: {peer} / npujit", ratio, at_least)
+
+
+def run_suite(name: str) -> list[Row]:
+    rows = []
+    for row in importlib.import_module(f"benchmarks.{name}").run():
+        bounds = [(">=", row.at_least), ("<=", row.at_most)]
+        target = " ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
+        verdict = "" if row.is_met else "MISSED"
+        print(f"{row.name:<58} {row.value:8.3g}  {target:<8} {verdict:<6} {row.detail}", flush=True)
+        rows.append(row)
+    return rows
