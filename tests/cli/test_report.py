@@ -63,6 +63,13 @@ def test_takes_a_tolerance_a_chip_and_npy_files():
     assert json.loads(run(f"{flags} --tolerance 0.2", 0))["error"] == fields["error"]
 
 
+def test_a_constant_goes_by_its_name_in_the_model():
+    text = NORM.replace("{", "<float[4] gain = {1, -7e4, 2, 3}> {").replace("h, h", "h, gain")
+    onnx.save(onnx.parser.parse_model(text.replace("Sqrt", "Abs")), "m.onnx")
+    np.savez("in.npz", w=W, x=X / 1000)
+    assert "gain (70,000) overflows float16, in square (Mul)" in run("", 1)
+
+
 def test_a_saved_model_is_judged_under_its_own_policy():
     npujit.load("m.onnx", policy="allow_fp32_to_fp16").save("m.npum")
     assert run("", 0, "m.npum").startswith("Passes under allow_fp32_to_fp16")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from npujit.analysis.precision.records import OpRow, counted, number
+from npujit.analysis.precision.records import OpRow, Unholdable, counted, number
 
 _FOLDERS = re.compile(r"(^|\()[^()]*/(?=[^/()]*:\d+\)?$)")
 
@@ -95,22 +95,20 @@ CULPRITS = (
 def explanation(culprit: OpRow) -> str:
     count = len(culprit.followers)
     return culprit.cause + (
-        f", and the harm spreads to {counted(count, 'more op')}" if count else ""
+        f"; it spreads to {counted(count, 'more op')}" if count else ""
     )
 
 
 def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:
     """One sentence for each constant that its format cannot hold."""
-    users: dict[tuple[float, str], list[OpRow]] = {}
+    users: dict[tuple[Unholdable, str], list[OpRow]] = {}
     for op in ops:
-        for value in op.unholdable:
-            users.setdefault((value, op.operand_format), []).append(op)
-    for (value, format), (first, *others) in users.items():
+        for constant in op.unholdable:
+            users.setdefault((constant, op.operand_format), []).append(op)
+    for (constant, format), (first, *others) in users.items():
         more = f" and {counted(len(others), 'more op')}" if others else ""
-        fate = "overflows" if abs(value) > 1 else "is zero in"
-        yield printable(
-            f"{number(value)} {fate} {format}, in {first.name} ({first.op_type}){more}."
-        )
+        fate = "overflows" if constant.overflows else "is zero in"
+        yield printable(f"{constant} {fate} {format}, in {first.name} ({first.op_type}){more}.")
 
 
 def harmless(ops: Iterable[OpRow], culprits: Iterable[OpRow]) -> str:

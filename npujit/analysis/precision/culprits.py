@@ -6,10 +6,11 @@ import collections
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from npujit.analysis.precision import progress, stepping
+from npujit.analysis.precision import stepping
 from npujit.analysis.precision.trials import Decisions, Trials, numerics
 from npujit.lowering import ops
 from npujit.lowering.graph.nodes import Node
+from npujit.runtime import progress
 
 
 class Blame(NamedTuple):

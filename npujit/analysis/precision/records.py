@@ -28,6 +28,21 @@ def counted(count: int, noun: str) -> str:
 
 
 @dataclass(frozen=True)
+class Unholdable:
+    """A constant operand that its format turns to inf, or to all zeros."""
+
+    value: float  # of an array, the largest magnitude
+    name: str = ""  # in the model, where that is certain
+
+    @property
+    def overflows(self) -> bool:
+        return abs(self.value) > 1
+
+    def __str__(self) -> str:
+        return f"{self.name} ({number(self.value)})" if self.name else number(self.value)
+
+
+@dataclass(frozen=True)
 class OpRow:
     """Errors are relative, in the L2 norm. Magnitudes are the reference's, and finite.
 
@@ -50,7 +65,7 @@ class OpRow:
     overflows: int
     nans: int
     flushes: int
-    unholdable: tuple[float, ...]  # constant operands that round to inf or to zero
+    unholdable: tuple[Unholdable, ...]
     effect: float | None = None  # of a culprit: the error that it causes in the outputs
     followers: tuple[str, ...] = ()  # ops that only suffer from this culprit's values
 
@@ -64,14 +79,14 @@ class OpRow:
     def cause(self) -> str:
         """The likeliest reason for its error, as a clause."""
         operands = self.operand_format
-        if huge := [x for x in self.unholdable if abs(x) > 1]:
+        if huge := [x for x in self.unholdable if x.overflows]:
             outcome = ", and NaN follows" if self.nans else ""
-            return f"its constant {number(huge[0])} overflows {operands}{outcome}"
+            return f"its constant {huge[0]} overflows {operands}{outcome}"
         for role, size, format in self._ranges():
             if size > (limit := limit_of(format)):
                 return f"its {role} reaches {number(size)}, past {format}'s {number(limit)}"
         if self.unholdable:
-            return f"its constant {number(self.unholdable[0])} is zero in {operands}"
+            return f"its constant {self.unholdable[0]} is zero in {operands}"
         if self.nans or self.overflows:
             return f"it gives {'NaN' if self.nans else 'inf'} on operands rounded to {operands}"
         if self.implementation == vendor_files.FAST:

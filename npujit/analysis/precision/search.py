@@ -12,7 +12,6 @@ import functools
 import math
 from collections.abc import Collection, Sequence
 
-from npujit.analysis.precision import progress
 from npujit.analysis.precision.records import Fix
 from npujit.analysis.precision.trials import (
     Decisions,
@@ -29,6 +28,7 @@ from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.decide import CUBE, Decision, pieces
 from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.policy import Policy
+from npujit.runtime import progress
 
 # Harmless ops go back first, on this share of the budget, so that no one op uses it all up early.
 _FIRST_SHARE = 0.25

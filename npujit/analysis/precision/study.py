@@ -21,6 +21,7 @@ from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.onnx.graph import OnnxGraph
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, warn
 
 
@@ -85,6 +86,8 @@ class Study:
         numbered = [f"output {number}" for number in range(len(call.graph.outputs))]
         is_model = isinstance(function, Model)
         self._output_names = [each.name for each in staged.outputs] if is_model else numbered
+        source = staged.definition.source if is_model else function
+        self._constants = source.constants if isinstance(source, OnnxGraph) else {}
 
     def policy(self, asked: Policy | str | None) -> Policy:
         return Overlay.of(asked).applied_to(self.trials.call.options.policy)
@@ -103,7 +106,7 @@ class Study:
             outputs, error, symptom = (), math.inf, str(failure)
 
         decisions = trials.decisions(policy)
-        rows, blames = survey(trials, decisions), []
+        rows, blames = survey(trials, decisions, self._constants), []
         fix = functools.cache(functools.partial(search, trials, policy, tolerance))
         if error > tolerance:
             blames = culprits.alone(trials, decisions, tolerance)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import collections
-import functools
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from npujit.analysis.precision import progress, statistics, stepping
+from npujit.analysis.precision import statistics
+from npujit.analysis.precision.constants import ConstantFinder, NamedConstants
 from npujit.analysis.precision.records import OpRow, limit_of
 from npujit.analysis.precision.statistics import Tally
 from npujit.analysis.precision.stepping import Lanes
 from npujit.analysis.precision.trials import BAD_VALUES, Decisions, Trials
-from npujit.lowering import ops
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Node
-from npujit.lowering.precision.formats import FORMATS, is_governed
+from npujit.lowering.graph.nodes import Node, Precision
+from npujit.lowering.precision.formats import is_governed
+from npujit.runtime import progress
 from npujit.runtime.dtypes import NDArray
 
 
@@ -28,7 +26,9 @@ class _Measures:
     largest_operand: float = 0.0
 
 
-def survey(trials: Trials, decisions: Decisions) -> dict[Node, OpRow]:
+def survey(
+    trials: Trials, decisions: Decisions, named_constants: NamedConstants
+) -> dict[Node, OpRow]:
     """The floating-point ops that the reference runs, in the graph's order."""
     measured: dict[Node, _Measures] = collections.defaultdict(_Measures)
     run, watched = trials.stepper.run, set(trials.ops)
@@ -55,35 +55,16 @@ def survey(trials: Trials, decisions: Decisions) -> dict[Node, OpRow]:
 
     with progress.bar("Measuring each op", trials.runs.total()) as advance:
         trials.stepper.walk(trials.graph, [(x, x) for x in trials.call.inputs], visit, lanes=2)
-    extreme = functools.cache(_extreme)
+    finder = ConstantFinder(named_constants)
     return {
-        node: _row(node, decisions, measured[node], [*map(extreme, _constants(node))])
+        node: _row(node, decisions[node].precision, measured[node], finder)
         for node in trials.ops
         if node in measured
     }
 
 
-def _constants(node: Node) -> list[Constant]:
-    sources = map(stepping.source, node.args)
-    return [x.attrs["value"] for x in sources if x.op is ops.constant and is_governed(x.dtype)]
-
-
-def _extreme(constant: Constant) -> float:
-    """The finite element that is furthest from zero."""
-    values = constant.value()
-    size = statistics.largest(np.ravel(values, "K"))
-    return -size if values.size == 1 and values.item() < 0 else size
-
-
-def _is_unholdable(value: float, format: str) -> bool:
-    if format not in FORMATS or not value:
-        return False
-    with np.errstate(all="ignore"):
-        return not 0 < abs(float(np.float32(value).astype(FORMATS[format].dtype))) < math.inf
-
-
-def _row(node: Node, decisions: Decisions, measures: _Measures, constants: list[float]) -> OpRow:
-    origin, precision = node.origin, decisions[node].precision
+def _row(node: Node, precision: Precision, measures: _Measures, finder: ConstantFinder) -> OpRow:
+    origin = node.origin
     overflows, nans, flushes, _ = measures.own.counts
     largest, max_abs_error = measures.accumulated.peaks
     return OpRow(
@@ -103,5 +84,5 @@ def _row(node: Node, decisions: Decisions, measures: _Measures, constants: list[
         overflows=overflows,
         nans=nans,
         flushes=flushes,
-        unholdable=tuple(x for x in constants if _is_unholdable(x, precision.operand_format)),
+        unholdable=finder.unholdable(node, precision.operand_format),
     )

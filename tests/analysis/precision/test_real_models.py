@@ -43,7 +43,7 @@ def test_minilm_gives_nan_because_of_the_masks_constant():
     report = failing_report("minilm")
     (culprit,) = report.culprits
     assert report.error == math.inf and report.outputs[0].nans
-    assert (culprit.name, culprit.unholdable) == ("/Mul", (np.finfo(np.float32).min,))
+    assert (culprit.name, culprit.unholdable[0].value) == ("/Mul", np.finfo(np.float32).min)
 
 
 def test_distilgpt2_fails_in_a_layer_norm_and_not_in_the_gelu_that_overflows_first():

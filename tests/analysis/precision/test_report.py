@@ -84,7 +84,7 @@ def test_a_constant_that_the_format_cannot_hold_is_named(mode):
     report = precision_report(function, X, MASK[None], policy=mode)
     culprit = report.culprits[0]
     assert (report.error, culprit.op_type, culprit.nans) == (math.inf, "Mul", 30)
-    assert culprit.unholdable == (np.finfo(np.float32).min,)
+    assert [each.value for each in culprit.unholdable] == [np.finfo(np.float32).min]
     assert "NaN" in report.verdict and "-3.4e+38" in report.verdict
 
 

@@ -1,0 +1,55 @@
+"""Finds the constants that a format cannot hold."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from npujit.analysis.precision import statistics, stepping
+from npujit.analysis.precision.records import Unholdable
+from npujit.lowering import ops
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.nodes import Node
+from npujit.lowering.precision.formats import FORMATS, is_governed
+from npujit.runtime.dtypes import NDArray
+
+NamedConstants = Mapping[str, NDArray | Constant]
+
+
+class ConstantFinder:
+    def __init__(self, named: NamedConstants) -> None:
+        self._named = named
+        self._extreme = functools.cache(_extreme)
+
+    def unholdable(self, node: Node, format: str) -> tuple[Unholdable, ...]:
+        sources = [x for x in map(stepping.source, node.args) if x.op is ops.constant]
+        extremes = [self._extreme(x.attrs["value"]) for x in sources if is_governed(x.dtype)]
+        return tuple(Unholdable(x, self._names.get(x, "")) for x in extremes if _is_lost(x, format))
+
+    @functools.cached_property
+    def _names(self) -> dict[float, str]:
+        """The graph has lost their names, so each is known by its extreme, if that is unique."""
+        names = collections.defaultdict(list)
+        for name, value in self._named.items():
+            constant = value if isinstance(value, Constant) else Constant.of(value)
+            if is_governed(constant.type.dtype):
+                names[self._extreme(constant)].append(name)
+        return {extreme: first for extreme, (first, *others) in names.items() if not others}
+
+
+def _extreme(constant: Constant) -> float:
+    """The largest finite magnitude. A lone number keeps its sign."""
+    values = constant.value()
+    size = statistics.largest(np.ravel(values, "K"))
+    return -size if values.size == 1 and values.item() < 0 else size
+
+
+def _is_lost(value: float, format: str) -> bool:
+    if format not in FORMATS or not value:
+        return False
+    with np.errstate(all="ignore"):
+        return not 0 < abs(float(np.float32(value).astype(FORMATS[format].dtype))) < math.inf
