@@ -94,9 +94,7 @@ CULPRITS = (
 
 def explanation(culprit: OpRow) -> str:
     count = len(culprit.followers)
-    return culprit.cause + (
-        f"; it spreads to {counted(count, 'more op')}" if count else ""
-    )
+    return culprit.cause + (f"; it spreads to {counted(count, 'more op')}" if count else "")
 
 
 def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:

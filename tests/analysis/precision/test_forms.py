@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit.analysis import precision_report
+from npujit import precision_report
 from tests.analysis.precision import cases
 from tests.analysis.precision.cases import MASK, X
 

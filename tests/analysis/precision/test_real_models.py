@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit.analysis import precision_report
+from npujit import precision_report
 from tools.onnx_models import model_path
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit import Policy, errors, lax, nn
-from npujit.analysis import precision_report
+from npujit import Policy, errors, lax, nn, precision_report
 from npujit.analysis.precision import native
 from npujit.lowering.graph import interpreter
 from tests.analysis.precision import cases
@@ -189,7 +188,7 @@ def test_what_cannot_be_judged_does_not_pass(function, args, statement):
     assert not report.ok and not report.is_conclusive and report.find_fix() is None
     assert statement in report.verdict and statement in report._repr_html_().replace("&quot;", '"')
     with pytest.raises(errors.NpujitError, match=statement):
-        npujit.analysis.find_policy(function, *args)
+        npujit.find_policy(function, *args)
 
 
 @pytest.mark.parametrize("tolerance", [-1, math.nan, math.inf, "1e-2", None])

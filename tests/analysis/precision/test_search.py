@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit import Policy, errors, lax, nn
-from npujit.analysis import find_policy, precision_report
+from npujit import Policy, errors, find_policy, lax, nn, precision_report
 from tests.analysis.precision import cases
 from tests.analysis.precision.cases import MASK, W, X, error_of, normal
 
