@@ -11,8 +11,7 @@ import click
 
 import npujit
 
-# The vendor's modules, and what stands in for them.
-_EMULATED_MODULES = {"mstx": npujit.mstx}
+_STAND_INS = os.path.join(os.path.dirname(npujit.__file__), "acl", "stand_ins")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -28,14 +27,13 @@ def command(
     script: str,
     arguments: Sequence[str],
 ) -> None:
-    """Run a Python script unchanged, with `import mstx` resolving to the emulator."""
+    """Run a Python script unchanged, with the emulator as its `acl` and `mstx` modules."""
     filters = [
         None if text is None else [name.strip() for name in text.split(",")]
         for text in (mstx_domain_include, mstx_domain_exclude)
     ]
     if all(filters) or (any(filters) and directory is None):
         raise click.UsageError("Give at most one mstx domain filter, together with --profile.")
-    sys.modules.update(_EMULATED_MODULES)
     if directory is None:
         sys.exit(_run_as_main(script, arguments))
     with npujit.profile(directory, domains=filters[0], exclude_domains=filters[1]) as profile:
@@ -48,7 +46,9 @@ def command(
 def _run_as_main(script: str, arguments: Sequence[str]) -> str | int | None:
     """Returns what to pass to `sys.exit`."""
     sys.argv = [script, *arguments]
-    sys.path[0] = os.path.dirname(os.path.realpath(script))
+    sys.path[:1] = [_STAND_INS, os.path.dirname(os.path.realpath(script))]
+    inherited = os.environ.get("PYTHONPATH")  # the processes that the script starts need them too
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STAND_INS, inherited]))
     try:
         runpy.run_path(script, run_name="__main__")
     except SystemExit as request:

@@ -1,0 +1,48 @@
+"""`init` and `finalize`."""
+
+from __future__ import annotations
+
+import json
+import pathlib
+
+from npujit.acl import _addresses
+from npujit.acl import constants as acl
+from npujit.acl._calls import ExpectedError, log, returns_code, returns_value
+from npujit.acl._contexts import contexts, process, require_init
+from npujit.runtime import chips
+from npujit.runtime.errors import FileError
+
+__all__ = ["finalize", "get_soc_name", "init"]
+
+
+@returns_code
+def init(config_path: str = "", /) -> None:
+    if process.is_initialised:
+        raise ExpectedError("acl is initialised already.", acl.ACL_ERROR_REPEAT_INITIALIZE)
+    try:
+        settings = config_path and json.loads(pathlib.Path(config_path).read_bytes().strip() or "0")
+    except (OSError, ValueError) as error:
+        raise FileError(f"{config_path} is not a JSON file that can be read: {error}") from None
+    if settings:
+        log.warning(
+            "acl: the settings in %s are not emulated. For a profile, use `npujit run --profile`.",
+            config_path,
+        )
+    process.is_initialised, process.was_finalised = True, False
+
+
+@returns_code
+def finalize() -> None:
+    """Waits for queued work, and releases the contexts and the device memory that were leaked."""
+    if process.was_finalised:
+        raise ExpectedError("acl is finalised already.", acl.ACL_ERROR_REPEAT_FINALIZE)
+    require_init()
+    for _, context in contexts.items():
+        context.destroy()
+    _addresses.free_device_memory()
+    process.is_initialised, process.was_finalised = False, True
+
+
+@returns_value(None)
+def get_soc_name() -> str:
+    return chips.selected_ascend_chip().name

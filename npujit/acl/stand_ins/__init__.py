@@ -1,0 +1,1 @@
+"""With this folder on `sys.path`, the vendor's module names import the emulator."""
