@@ -16,7 +16,7 @@ from npujit.dispatch.recompiles import RecompileWatch
 from npujit.lowering import pipeline
 from npujit.lowering.options import Options
 from npujit.runtime import memory
-from npujit.runtime.native import object_cache, toolchain
+from npujit.runtime.native import loader, object_cache, toolchain
 
 MOST_VARIANTS = 256  # the oldest that is not in recent use is dropped
 _MOST_PROGRAMS = 32  # of one variant, which differ in their options
@@ -101,7 +101,8 @@ def clear_caches() -> None:
     for cache in list(_caches):
         cache.clear()
     pipeline.clear_caches()
-    with toolchain.lock:
+    with toolchain.exclusive():
+        loader.unload_dropped()
         object_cache.forget_recent()
     memory.release_idle()
 

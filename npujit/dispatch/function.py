@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,11 +39,13 @@ class Function:
             results, result_structure = tree.flatten(self._invoke(args, kwargs, call.static))
             return [self._as_result(result) for result in results]
 
-        with contextlib.ExitStack() as outside:  # what surrounds the call is no part of the graph
-            for stack in surroundings.STACKS:
-                outside.enter_context(surroundings.replaced(stack, ()))
-            outside.enter_context(surroundings.replaced(active_trace, None))
-            graph, _ = trace_function(flat, call.signatures, self.name)
+        # What surrounds the call is no part of the graph. A copy needs no restoring, which Ctrl-C
+        # could cut short.
+        context = contextvars.copy_context()
+        for stack in surroundings.STACKS:
+            context.run(stack.set, ())
+        context.run(active_trace.set, None)
+        graph, _ = context.run(trace_function, flat, call.signatures, self.name)
         return graph, result_structure
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -52,7 +52,7 @@ def precision(
     return pushed(precision_blocks, Overlay.of(policy_or_mode, **fields))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _is_users(filename: str) -> bool:
     packages = ("npujit", "npujit.lowering", "npujit.runtime", "numpy")
     folders = tuple(sys.modules[package].__path__[0] + os.sep for package in packages)

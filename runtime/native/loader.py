@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from npujit.runtime.errors import CompileError
 from npujit.runtime.native import toolchain
 
+
+class Library:
+    """Once this is dropped, the next `link` unmaps its code."""
+
+    def __init__(self, addresses: dict[str, int]) -> None:
+        self._addresses = addresses
+
+    def __getitem__(self, name: str) -> int:
+        return self._addresses[name]
+
+
 _library_numbers = itertools.count()
-
-
-class Library(Protocol):
-    """Addresses by exported name. The code is unmapped when this is dropped."""
-
-    def __getitem__(self, name: str, /) -> int: ...
+# llvmlite's handles are held here, so that their finalisers never run in the garbage collector.
+_handles: dict[weakref.ref[Library], Any] = {}
+_dropped: collections.deque[weakref.ref[Library]] = collections.deque()
 
 
 def keep_forever(*objects: object) -> None:
@@ -28,21 +38,29 @@ def keep_forever(*objects: object) -> None:
 @functools.cache
 def _engine() -> Any:
     engine = toolchain.llvm().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-    keep_forever(engine)
+    keep_forever(engine, _handles)
     return engine
 
 
-def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> Library:
-    with toolchain.lock:
-        builder = toolchain.llvm().JITLibraryBuilder().add_current_process()
-        for code in objects:
-            builder.add_object_img(code)
-        for name in exports:
-            builder.export_symbol(name)
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
-        try:
-            library: Library = builder.link(_engine(), f"library{next(_library_numbers)}")
-        except RuntimeError as error:
-            raise CompileError(f"npujit could not load its generated code: {error}") from None
-        return library
+@toolchain.exclusive()
+def link(objects: Iterable[bytes], exports: Sequence[str], imports: Mapping[str, int]) -> Library:
+    unload_dropped()
+    builder = toolchain.llvm().JITLibraryBuilder().add_current_process()
+    for code in objects:
+        builder.add_object_img(code)
+    for name in exports:
+        builder.export_symbol(name)
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    try:
+        handle = builder.link(_engine(), f"library{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise CompileError(f"npujit could not load its generated code: {error}") from None
+    library = Library({name: handle[name] for name in exports})
+    _handles[weakref.ref(library, _dropped.append)] = handle
+    return library
+
+
+def unload_dropped() -> None:
+    while _dropped:
+        _handles.pop(_dropped.popleft()).close()

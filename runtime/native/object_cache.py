@@ -6,6 +6,7 @@ A damaged entry is a miss, and a disk that cannot be written is no error.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import pathlib
@@ -14,6 +15,7 @@ import cachetools
 import platformdirs
 
 from npujit.runtime import environment, files
+from npujit.runtime.errors import warn
 
 _CHECKSUM_BYTES = 32
 _DISK_BYTES = 512 * 2**20
@@ -30,6 +32,23 @@ def directory() -> pathlib.Path:
     return pathlib.Path(root).expanduser() / "objects"
 
 
+def _is_private() -> bool:
+    """Whoever can write to the folder decides which machine code this process runs."""
+    status = directory().stat()
+    is_private = status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
+    if not is_private:
+        _warn_once(directory())
+    return is_private
+
+
+@functools.lru_cache(maxsize=1)
+def _warn_once(folder: pathlib.Path) -> None:
+    warn(
+        f"Compiled code is not cached in {folder}, because other users can write to it. "
+        "Make it yours alone (chmod 700), or set NPUJIT_CACHE_DIR to another folder."
+    )
+
+
 def _path(name: str) -> pathlib.Path:
     return directory() / name[:2] / name
 
@@ -42,7 +61,7 @@ def read(name: str) -> bytes | None:
     if name in _recent:
         return _recent[name]
     try:
-        entry = _path(name).read_bytes()
+        entry = _path(name).read_bytes() if _is_private() else b""
     except OSError:
         return None
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
@@ -60,7 +79,9 @@ def write(name: str, code: bytes) -> None:
     limit = environment.integer("NPUJIT_CACHE_BYTES", _DISK_BYTES, 0, 2**60)
     with contextlib.suppress(OSError):
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(exist_ok=True)
+        if not _is_private():
+            return
+        folder.mkdir(mode=0o700, exist_ok=True)
         with files.replacing(folder / name, is_durable=False) as file:
             file.write(_checksum(name, code) + code)
         _prune(folder, limit // _FOLDERS)

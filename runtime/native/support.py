@@ -63,9 +63,9 @@ def _text(architecture: str) -> str:
     )
 
 
+@toolchain.exclusive()
 def load() -> Support:
-    with toolchain.lock:
-        return _load_once()
+    return _load_once()
 
 
 _load_once = functools.cache(Support)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import platform
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from npujit.runtime import locks
@@ -11,7 +13,7 @@ from npujit.runtime.errors import CompileError, UnsupportedError
 from npujit.runtime.native import object_cache
 
 # LLVM's state is process-wide, and a child must not inherit it in the middle of a compile.
-lock = locks.held_across_fork()
+_lock = locks.held_across_fork()
 
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _PORTABLE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
@@ -27,6 +29,16 @@ class Target(NamedTuple):
 class ObjectCode(NamedTuple):
     code: bytes
     was_compiled: bool  # rather than found in a cache
+
+
+@contextlib.contextmanager
+def exclusive() -> Iterator[None]:
+    """Surrounds each use of LLVM.
+
+    Ctrl-C waits, since llvmlite would lose it in a finaliser, or keep its own lock for good.
+    """
+    with locks.ctrl_c_deferred(), _lock:
+        yield
 
 
 @functools.cache
@@ -45,6 +57,7 @@ def host_architecture() -> str:
 
 
 @functools.cache
+@exclusive()
 def host_target() -> Target:
     features = llvm().get_host_cpu_features().flatten()
     return Target(host_architecture(), llvm().get_host_cpu_name(), features)
@@ -70,7 +83,7 @@ def _machine(target: Target) -> Any:
 
 
 def _emit(text: str, target: Target, method: str) -> Any:
-    with lock, llvm().create_context() as context:
+    with llvm().create_context() as context:
         machine = _machine(target)
         header = (
             f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
@@ -85,6 +98,7 @@ def _emit(text: str, target: Target, method: str) -> Any:
             ) from None
 
 
+@exclusive()
 def assembly(text: str, target: Target) -> str:
     return str(_emit(text, target, "emit_assembly"))
 
@@ -93,17 +107,17 @@ def _key(text: str, target: Target) -> str:
     return object_cache.key(text, repr(target), platform.system(), repr(llvm().llvm_version_info))
 
 
+@exclusive()
 def is_cached(text: str, target: Target) -> bool:
-    with lock:
-        return object_cache.read(_key(text, target)) is not None
+    return object_cache.read(_key(text, target)) is not None
 
 
+@exclusive()
 def object_code(text: str, target: Target) -> ObjectCode:
     key = _key(text, target)
-    with lock:
-        code = object_cache.read(key)
-        if code is not None:
-            return ObjectCode(code, was_compiled=False)
-        code = _emit(text, target, "emit_object")
-        object_cache.write(key, code)
-        return ObjectCode(code, was_compiled=True)
+    code = object_cache.read(key)
+    if code is not None:
+        return ObjectCode(code, was_compiled=False)
+    code = _emit(text, target, "emit_object")
+    object_cache.write(key, code)
+    return ObjectCode(code, was_compiled=True)

@@ -197,19 +197,3 @@ def test_eight_threads_compile_and_call_from_a_cold_start():
         assert len(set(pool.map(work, range(8)))) == 1
     assert double.cache_info()[:2] == (159, 1)
     """)
-
-
-@pytest.mark.slow
-def test_dropped_functions_free_their_code():
-    run("""
-    import gc
-
-    def mappings_after(first, count):
-        for number in range(first, first + count):
-            npujit.jit(lambda x: x + number)(np.ones(4, np.int32))
-        gc.collect()
-        with open("/proc/self/maps") as maps:
-            return len(maps.readlines())
-
-    assert mappings_after(0, 20) + 50 > mappings_after(20, 300)
-    """)

@@ -13,5 +13,5 @@ def threads_num(num: int) -> None:
         raise ArgumentTypeError(f"num is a whole number of threads, not {num!r}.")
     if not 1 <= num <= MOST_THREADS:
         raise ArgumentError(f"num must be from 1 to {MOST_THREADS}, not {num}.")
-    with toolchain.lock:
+    with toolchain.exclusive():
         support.load().workers.resize(num)

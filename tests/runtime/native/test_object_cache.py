@@ -1,8 +1,10 @@
 import concurrent.futures
 import os
+import textwrap
 
 import pytest
 
+from npujit.errors import NpujitWarning
 from npujit.runtime.native import object_cache
 from tests.support import run_python
 
@@ -42,6 +44,22 @@ def test_a_folder_that_cannot_be_written_is_no_error(tmp_path):
     (tmp_path / "cache").write_text("a file in the folder's place stops root too")
     object_cache.write(NAME, b"code")
     assert object_cache.read(NAME) == b"code" and from_disk(NAME) is None
+
+
+def test_a_full_disk_is_no_error_and_keeps_no_part_of_an_entry():
+    fill = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    result = run_python(fill + textwrap.dedent(COUNT_COMPILES), PYTHONDONTWRITEBYTECODE="1")
+    assert (result.stdout, result.stderr, entries()) == ("1", "", [])
+
+
+def test_the_folder_is_private_and_is_not_used_once_others_can_write_to_it():
+    object_cache.write(NAME, b"code")
+    assert object_cache.directory().stat().st_mode & 0o777 == 0o700
+    object_cache.directory().chmod(0o777)
+    with pytest.warns(NpujitWarning, match="other users can write") as caught:
+        assert from_disk(NAME) is None
+        object_cache.write(object_cache.key("b"), b"code")
+    assert len(caught) == len(entries()) == 1
 
 
 def test_the_least_recently_used_entries_make_room(monkeypatch):
