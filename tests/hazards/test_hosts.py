@@ -1,0 +1,83 @@
+"""Restricted machines, and processes that hold other compilers."""
+
+import importlib.util
+import os
+import pathlib
+
+import pytest
+
+from npujit.errors import CompileError
+from npujit.runtime.native import loader, toolchain, workers
+from tests.support import run_python
+
+
+def test_threads_keep_to_the_affinity_mask_and_leave_it_alone():
+    run_python(
+        """
+        import os
+        core = {max(os.sched_getaffinity(0))}
+        os.sched_setaffinity(0, core)
+        os.environ.pop("NPUJIT_NUM_THREADS", None)
+        import numpy as np, npujit
+        assert int(npujit.jit(np.sum)(np.ones(10**6, np.int32))) == 10**6
+        assert len(os.listdir("/proc/self/task")) == 1 and os.sched_getaffinity(0) == core
+        """,
+        OPENBLAS_NUM_THREADS="1",
+    )
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("150000 100000\n", 2), ("max 100000\n", 64)])
+def test_a_containers_quota_limits_the_threads(monkeypatch, quota, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+    monkeypatch.setattr(pathlib.Path, "read_text", lambda _: quota)
+    assert workers.usable_cores() == cores
+
+
+def test_a_missing_routine_is_an_error_and_no_crash():
+    text = "declare void @absent()\ndefine void @f() {\ncall void @absent()\nret void\n}"
+    with pytest.raises(CompileError, match="could not load"):
+        loader.link([toolchain.object_code(text, toolchain.portable_target()).code], ["f"], {})
+
+
+def test_16_bit_conversions_need_no_routine_on_a_cpu_without_them():
+    run_python(
+        """
+        import ml_dtypes, numpy as np, npujit
+        x, narrow = np.linspace(-9, 9, 37), (np.float16, ml_dtypes.bfloat16)
+
+        def convert(*wide):
+            return [x.astype(dtype).astype(x.dtype) for x in wide for dtype in narrow]
+
+        wide = x, x.astype(np.float32)
+        np.testing.assert_array_equal(npujit.jit(convert, device="cpu")(*wide), convert(*wide))
+        """,
+        NPUJIT_CPU=toolchain.portable_target().cpu,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["npujit numba jax torch", "torch jax numba npujit"])
+def test_numba_jax_and_torch_in_the_same_process(order):
+    if missing := [name for name in order.split() if not importlib.util.find_spec(name)]:
+        assert not os.environ.get("CI"), missing
+        pytest.skip(f"needs {missing}, from the reference extra")
+    run_python(f"""
+        import concurrent.futures, importlib, numpy as np
+        x = np.arange(100_000, dtype=np.float32) % 3
+        COMPILERS = dict(
+            npujit=lambda npujit, f: npujit.jit(f),
+            numba=lambda numba, f: numba.njit(f),
+            jax=lambda jax, f: jax.jit(f),
+            torch=lambda torch, f: lambda x: f(torch.from_numpy(x)),
+        )
+
+        def check(name, factors):
+            for n in factors:
+                compiled = COMPILERS[name](importlib.import_module(name), lambda x: (x * n).sum())
+                assert float(compiled(x)) == 99_999 * n, name
+
+        for name in {order.split()}:
+            check(name, [2])
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            list(pool.map(check, COMPILERS, [[3, 4, 5]] * 4))
+    """)

@@ -1,0 +1,156 @@
+"""Runs changing shapes, policies, streams and devices, and checks that the process does not grow.
+
+    python tools/soak.py [--seconds 600] [--seed 0]
+
+Operands are small whole numbers, so every result has one right value and is compared exactly.
+It reads /proc, so it needs Linux.
+"""
+
+from __future__ import annotations
+
+import argparse
+import concurrent.futures
+import gc
+import mmap
+import os
+import pathlib
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import npujit
+from npujit.dispatch.cache import MOST_VARIANTS
+from npujit.runtime import memory
+
+THREADS = 3
+CALLS_PER_SHAPE = 30
+REPORTS = 6
+NUDGE = np.float32(1 + 2**-14)  # float32 keeps it, and every narrower format rounds it away
+
+# Each policy, and the kinds of device on which it narrows the operands of a product.
+POLICIES = [
+    (npujit.Policy(), ()),
+    (npujit.Policy(matmul_allow_hf32=True), ("ascend",)),
+    (npujit.Policy(matmul_allow_tf32=True), ("gpu",)),
+    (npujit.Policy("force_fp16"), ("ascend",)),
+    (npujit.Policy("allow_mix_precision_bf16"), ("ascend",)),
+]
+
+
+class Usage(NamedTuple):
+    megabytes: int
+    threads: int
+    mappings: int
+    files: int
+
+    @classmethod
+    def now(cls) -> Usage:
+        deadline = time.monotonic() + 10  # an idle stream keeps its thread for a moment
+        while threading.active_count() > THREADS + 1 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        gc.collect()
+        memory.release_idle()  # the pool would otherwise be seen filling up to its own limit
+        process = pathlib.Path("/proc/self")
+        return cls(
+            int((process / "statm").read_text().split()[1]) * mmap.PAGESIZE // 10**6,
+            len(os.listdir(process / "task")),
+            len((process / "maps").read_text().splitlines()),
+            len(os.listdir(process / "fd")),
+        )
+
+
+# The caches of code may still be filling.
+ALLOWED_GROWTH = Usage(megabytes=64, threads=0, mappings=150, files=0)
+
+
+def rearrange(x: Any, y: Any) -> Any:
+    return np.concatenate([np.sort(x, axis=1), np.maximum(x, 0)[::-1]]), y.T
+
+
+def reduce(x: Any, y: Any) -> Any:
+    return (x - x.max(axis=1, keepdims=True)).min(axis=0), y.argmax(axis=0)
+
+
+def select(x: Any, y: Any) -> Any:
+    return np.where(x > 0, x, y[:, 0])[x.argmin(axis=0)], np.cumsum(y > 0, axis=1)
+
+
+long_lived = npujit.jit(lambda x: x * 2 + 1)
+
+
+def expect(got: Any, want: Any, what: object) -> None:
+    for mine, numpys in zip(npujit.tree.leaves(got), npujit.tree.leaves(want), strict=True):
+        np.testing.assert_array_equal(np.asarray(mine), numpys, str(what), strict=True)
+
+
+def call_long_lived(length: int, device: npujit.Device) -> None:
+    x = np.arange(length, dtype=np.int32)
+    expect(long_lived(npujit.device_put(x, device)), x * 2 + 1, (length, device))
+
+
+def one_shape(rng: np.random.Generator) -> int:
+    """Makes functions and streams, calls them at one new shape and drops them. Counts the calls."""
+    rows, depth, columns = rng.integers(1, [400, 120, 200])
+    workloads: list[Callable[..., Any]] = [rearrange, reduce, select]
+    workload = workloads[rng.integers(len(workloads))]
+    jitted, product = npujit.jit(workload), npujit.jit(lambda x, y: x @ y)
+    devices = [device for kind in ("ascend", "gpu", "cpu") for device in npujit.devices(kind)[:3]]
+    streams = {device: npujit.Stream(device) for device in devices}
+    policies = [POLICIES[number] for number in rng.integers(len(POLICIES), size=2)]
+    pending = []
+    for _ in range(CALLS_PER_SHAPE):
+        x = rng.integers(-2, 3, (rows, depth)).astype(np.float32)
+        y = rng.integers(-1, 2, (depth, columns)).astype(np.float32)
+        policy, narrows_on = policies[rng.integers(len(policies))]
+        device = devices[rng.integers(len(devices))]
+        place = streams[device] if rng.random() < 0.7 else npujit.on_device(device)
+        with npujit.precision(policy), place:
+            got = jitted(x, y), product(x * NUDGE, y)
+        want = workload(x, y), (x @ y) * (1 if device.kind in narrows_on else NUDGE)
+        pending.append((got, want, (workload.__name__, x.shape, y.shape, policy, device)))
+    for result in pending:
+        expect(*result)
+    call_long_lived(int(rng.integers(1, 100_000)), rng.choice(np.array(npujit.devices())))
+    return 2 * len(pending) + 1
+
+
+def soak(seconds: float, seed: int) -> list[Usage]:
+    """The usage after each of `REPORTS` equal parts of the time."""
+    for length in range(1, MOST_VARIANTS + 1):  # from here on, each new shape evicts one
+        call_long_lived(length, npujit.default_device())
+    generators = np.random.default_rng(seed).spawn(THREADS)
+    usages, calls, start = [], 0, time.monotonic()
+    print("seconds", "calls", *Usage._fields, sep="\t")
+    with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
+        while len(usages) < REPORTS:
+            calls += sum(pool.map(one_shape, generators))
+            elapsed = time.monotonic() - start
+            if elapsed >= seconds * (len(usages) + 1) / REPORTS:
+                usages.append(Usage.now())
+                print(round(elapsed), calls, *usages[-1], sep="\t", flush=True)
+    return usages
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", ".* has been recompiled")
+    with tempfile.TemporaryDirectory() as folder:  # or it would flush the user's cache
+        os.environ["NPUJIT_CACHE_DIR"] = folder
+        usages = soak(arguments.seconds, arguments.seed)
+    settled, last = usages[REPORTS // 2 - 1], usages[-1]
+    growth = Usage(*(after - before for before, after in zip(settled, last, strict=True)))
+    if any(grown > allowed for grown, allowed in zip(growth, ALLOWED_GROWTH, strict=True)):
+        raise SystemExit(f"The process grew by {growth}, and may grow by {ALLOWED_GROWTH}.")
+    print("Every result was right, and the process did not grow.")
+
+
+if __name__ == "__main__":
+    main()
