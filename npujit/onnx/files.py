@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from npujit.onnx import element_types, limits
+from npujit.runtime import parking
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError, ModelError
 
@@ -55,15 +57,20 @@ def take_weights(model: onnx.ModelProto, folder: Path | None) -> dict[str, NDArr
     tensors = [*_tensors(model)]
     sizes = [unpacked_bytes(tensor.dims, tensor.data_type) for tensor in tensors]
     limits.UNPACKED_BYTES.check(sum(sizes))
-    weights: dict[str, NDArray] = {}
-    for tensor, size in zip(tensors, sizes, strict=True):
+    return parking.parked(_taken(zip(tensors, sizes, strict=True), folder))
+
+
+def _taken(
+    tensors: Iterable[tuple[onnx.TensorProto, int]], folder: Path | None
+) -> Iterator[tuple[str, NDArray]]:
+    numbers = itertools.count()
+    for tensor, size in tensors:
         if size > _LARGEST_INLINE_BYTES and element_types.is_supported(tensor.data_type):
-            key = f"{len(weights)}:{tensor.name}"
-            weights[key] = to_array(tensor, folder)
+            key = f"{next(numbers)}:{tensor.name}"
+            yield key, to_array(tensor, folder)
             tensor.CopyFrom(_placeholder(tensor, key))
         elif weight_key(tensor) is not None:
             tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, folder), tensor.name))
-    return weights
 
 
 def _placeholder(tensor: onnx.TensorProto, key: str) -> onnx.TensorProto:
