@@ -1,6 +1,22 @@
 """Neural-network functions. Each is one op, which computes in at least float32 and rounds once."""
 
-from npujit.nn.activations import erf, gelu, log_softmax, relu, sigmoid, silu, softmax
+from npujit.nn.activations import (
+    elu,
+    erf,
+    gelu,
+    leaky_relu,
+    log_sigmoid,
+    log_softmax,
+    logsumexp,
+    one_hot,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    swish,
+    tanh,
+)
 from npujit.nn.attention import attention
 from npujit.nn.convolution import conv1d, conv2d, conv_transpose2d
 from npujit.nn.normalisation import batch_norm, layer_norm, rms_norm
@@ -13,14 +29,22 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv_transpose2d",
+    "elu",
     "erf",
     "gelu",
     "layer_norm",
+    "leaky_relu",
+    "log_sigmoid",
     "log_softmax",
+    "logsumexp",
     "max_pool2d",
+    "one_hot",
     "relu",
     "rms_norm",
     "sigmoid",
     "silu",
     "softmax",
+    "softplus",
+    "swish",
+    "tanh",
 ]

@@ -51,8 +51,53 @@ def silu(x: Any) -> Tensor:
     return _activation("Swish", lambda x: x / (1 + xp.exp(-x)), as_float(x))
 
 
+swish = silu
+
+
+def tanh(x: Any) -> Tensor:
+    return bind(ops.tanh, as_float(x))
+
+
+def leaky_relu(x: Any, negative_slope: float = 0.01) -> Tensor:
+    return _activation("LeakyRelu", lambda x: xp.where(x < 0, negative_slope * x, x), as_float(x))
+
+
+def elu(x: Any, alpha: float = 1.0) -> Tensor:
+    def body(x: Tensor) -> Tensor:
+        # The inner `where` keeps an overflow on the unused side out of the gradient.
+        return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, 0, x)))
+
+    return _activation("Elu", body, as_float(x))
+
+
+def softplus(x: Any) -> Tensor:
+    return _activation("Softplus", lambda x: xp.logaddexp(x, 0), as_float(x))
+
+
+def log_sigmoid(x: Any) -> Tensor:
+    return _activation("LogSigmoid", lambda x: -xp.logaddexp(-x, 0), as_float(x))
+
+
+def one_hot(x: Any, num_classes: int, *, dtype: Any = np.float32, axis: int = -1) -> Tensor:
+    """A new axis that is 1 at index `x`. An index out of range gives all zeros."""
+    matches = xp.expand_dims(x, -1) == xp.arange(num_classes)
+    return xp.moveaxis(matches.astype(dtype), -1, axis)
+
+
+def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(a)))`, without overflow."""
+
+    def body(a: Tensor) -> Tensor:
+        peak = bind(ops.stop_gradient, xp.max(a, axis, keepdims=True, initial=-math.inf))
+        peak = xp.where(xp.isfinite(peak), peak, 0)
+        total = xp.log(xp.sum(xp.exp(a - peak), axis, keepdims=True)) + peak
+        return total if keepdims else xp.squeeze(total, axis)
+
+    return _activation("ReduceLogSumExp", body, as_float(a))
+
+
 def _below_peak(x: Tensor, axis: Any) -> Tensor:
-    return x - bind(ops.stop_gradient, xp.max(x, axis, keepdims=True))
+    return x - bind(ops.stop_gradient, xp.max(x, axis, keepdims=True)) if x.size else x
 
 
 def softmax(x: Any, axis: Any = -1) -> Tensor:

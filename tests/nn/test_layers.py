@@ -28,6 +28,12 @@ DEFINITIONS = {
     "Gelu": (nn.gelu, lambda x: x * (1 + erf(x / math.sqrt(2))) / 2),
     "Sigmoid": (nn.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
     "Swish": (nn.silu, lambda x: x / (1 + np.exp(-x))),
+    "Tanh": (nn.tanh, np.tanh),
+    "LeakyRelu": (nn.leaky_relu, lambda x: np.maximum(x, x / 100)),
+    "Elu": (nn.elu, lambda x: np.where(x > 0, x, np.exp(x) - 1)),
+    "Softplus": (nn.softplus, lambda x: np.log(1 + np.exp(x))),
+    "LogSigmoid": (nn.log_sigmoid, lambda x: -np.log(1 + np.exp(-x))),
+    "ReduceLogSumExp": (nn.logsumexp, lambda x: np.log(np.exp(x).sum())),
     "SoftmaxV2": (nn.softmax, softmax),
     "LogSoftmaxV2": (nn.log_softmax, lambda x: np.log(softmax(x))),
     "LayerNorm": (nn.layer_norm, lambda x: standardised(x, -1)),
@@ -96,3 +102,42 @@ def test_attention(rng, masking, causal):
 def test_log_softmax_keeps_a_loss_that_is_nearly_zero():
     result = npujit.jit(nn.log_softmax)(np.array([30, 0], np.float32))
     np.testing.assert_allclose(result, [-math.exp(-30), -30], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("activation", "values", "slopes"),
+    [
+        (nn.elu, [-1, 0, 200], [0, 1, 1]),
+        (nn.softplus, [0, math.log(2), 200], [0, 0.5, 1]),
+        (nn.log_sigmoid, [-200, -math.log(2), 0], [1, 0.5, 0]),
+    ],
+)
+def test_activations_and_their_slopes_do_not_overflow(activation, values, slopes):
+    got = npujit.jit(npujit.vmap(npujit.value_and_grad(activation)))(np.float32([-200, 0, 200]))
+    np.testing.assert_allclose(got, [values, slopes], atol=1e-7)
+
+
+def test_logsumexp_of_extreme_rows():
+    x = np.float32([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0], [-np.inf, 3]])
+    got = npujit.jit(lambda x: nn.logsumexp(x, axis=1))(x)
+    np.testing.assert_allclose(got, [1000 + math.log(2), -np.inf, np.inf, 3], rtol=1e-7)
+    assert nn.logsumexp(x[:, :0], 1, keepdims=True).tolist() == [[-np.inf]] * 4
+
+
+def test_one_hot():
+    got = npujit.jit(lambda x: nn.one_hot(x, 3, axis=0))(np.int8([2, 0, -1, 3]))
+    assert got.dtype == np.float32
+    assert got.tolist() == [[0, 1, 0, 0], [0, 0, 0, 0], [1, 0, 0, 0]]
+
+
+@pytest.mark.parametrize("layer", [nn.softmax, nn.log_softmax])
+def test_softmax_over_an_empty_axis(layer):
+    assert npujit.jit(layer)(np.zeros((2, 0), np.float32)).shape == (2, 0)
+
+
+def test_attention_names_the_axes_that_do_not_fit():
+    q = np.ones((2, 4, 5, 8), np.float32)
+    with pytest.raises(ShapeError, match=r"head axes.*\(2, 4\) and \(2, 2\)"):
+        nn.attention(q, q[:, :2], q[:, :2])
+    with pytest.raises(ShapeError, match=r"and mask.*\(2, 4, 5, 5\) and \(2, 5\)"):
+        nn.attention(q, q, q, mask=np.ones((2, 5), bool))
