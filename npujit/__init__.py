@@ -1,6 +1,9 @@
 """A JAX-like compiler for a CPU-emulated Ascend NPU."""
 
-from npujit import device_context, errors, lax, mstx, nn, numpy, onnx, random, tree
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from npujit import device_context, errors, lax, mstx, nn, numpy, onnx, random, tree, tree_util
 from npujit.analysis import Benchmark, PrecisionReport, benchmark, find_policy, precision_report
 from npujit.dispatch.cache import clear_caches
 from npujit.dispatch.jit import disable_jit, jit
@@ -28,6 +31,9 @@ from npujit.transforms import (
     vmap,
 )
 
+if TYPE_CHECKING:
+    from npujit import acl
+
 __all__ = [
     "Array",
     "Benchmark",
@@ -38,6 +44,7 @@ __all__ = [
     "PrecisionReport",
     "ShapeDtypeStruct",
     "Stream",
+    "acl",
     "benchmark",
     "block_until_ready",
     "clear_caches",
@@ -74,7 +81,17 @@ __all__ = [
     "set_device",
     "synchronize",
     "tree",
+    "tree_util",
     "value_and_grad",
     "vjp",
     "vmap",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """What few programs use, and would slow the import for all."""
+    if name == "acl":
+        return importlib.import_module("npujit.acl")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("npujit")
+    raise AttributeError(f"module 'npujit' has no attribute {name!r}")
