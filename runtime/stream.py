@@ -247,6 +247,9 @@ class Event:
         self._times = times = [] if stream else [clock.now()]
         self._marker = stream.submit(lambda: times.append(clock.now())) if stream else None
 
+    def __repr__(self) -> str:
+        return f"Event({'complete' if self.query() else 'pending'})"
+
     def query(self) -> bool:
         marker = self._marker
         return marker is None or marker.poll()

@@ -80,6 +80,12 @@ def as_buffer(leaf: Any) -> NDArray:
     return np.asarray(array, dtypes.canonical(array.dtype), order="C")
 
 
+def stand_in(leaf: Any) -> Any:
+    """An array for a `ShapeDtypeStruct`. Nothing touches its pages, so it takes no memory."""
+    is_type = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__")
+    return np.empty(leaf.shape, leaf.dtype) if is_type else leaf
+
+
 def _check_is_array_like(leaf: Any) -> None:
     if isinstance(leaf, Tracer):
         raise leaf.leak_error()

@@ -29,6 +29,11 @@ class Function:
         args, kwargs, static = self._split(args, kwargs)
         return arguments.inspect((tuple(args), kwargs), static)
 
+    def inspect_types(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
+        """For a call that will not run, where a shape and a dtype may stand for an array."""
+        args, kwargs, static = self._split(args, kwargs)
+        return arguments.inspect(tree.map(arguments.stand_in, (tuple(args), kwargs)), static)
+
     def trace(self, call: Call) -> tuple[Graph, tree.TreeDef]:
         """The graph, and the nesting of its results."""
         result_structure = tree.LEAF

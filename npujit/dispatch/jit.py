@@ -91,8 +91,8 @@ class Jitted(Staged):
         return program.launch(buffers, arrays, device)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        """Traces and lowers for these arguments, without running anything."""
-        call, (_, arrays) = self._function.inspect(args, kwargs)
+        """Traces and lowers for these arguments, or `ShapeDtypeStruct`s, and runs nothing."""
+        call, (_, arrays) = self._function.inspect_types(args, kwargs)
         options = self._options(choose_device(self._pin(), arrays))
         lowered = self._lower(call, options)
 

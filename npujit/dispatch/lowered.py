@@ -68,6 +68,9 @@ class Compiled(Staged):
         self._program.load_onto(device)
         self._loaded.add(device)
 
+    def __repr__(self) -> str:
+        return f"<compiled {self._function.name}({_listed(self._call)}) for {self._chip.name}>"
+
 
 def _listed(call: Call) -> str:
     described = call.describe().items()
@@ -97,3 +100,7 @@ class Lowered:
     def compile(self) -> Compiled:
         """A callable for arguments of the lowered types, under the policy of that time."""
         return self._compile()
+
+    def __repr__(self) -> str:
+        types = ", ".join(map(str, self._lowering.assigned.input_types))
+        return f"<function lowered for ({types}); see as_text()>"

@@ -232,3 +232,10 @@ def test_nested_and_disabled_jit():
     with npujit.disable_jit():
         np.testing.assert_array_equal(branching(-X), X)
     assert branching.cache_info().misses == 0
+
+
+def test_lowering_for_a_shape_and_a_dtype():
+    lowered = npujit.jit(np.negative).lower(npujit.ShapeDtypeStruct((2, 3), np.float32))
+    compiled, x = lowered.compile(), np.ones((2, 3), np.float32)
+    np.testing.assert_array_equal(compiled(x), -x)
+    assert "lowered for (f" in repr(lowered) and "compiled negative(" in repr(compiled)
