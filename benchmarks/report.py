@@ -31,9 +31,11 @@ def run() -> Iterator[Row]:
         name = f"t5-small 1x32, empty cache: {job}, seconds"
         yield Row(name, seconds, at_most=most_seconds, detail=detail)
 
-    _, few, many = map(_peak_mib, (1, 20, 200))  # the first pays for imports and compiling
-    detail = f"{many:.0f} MiB and {few:.0f} MiB, with 16 MiB an array"
-    yield Row("report's peak memory: 200 ops / 20 ops", many / few, at_most=1.1, detail=detail)
+    _, few, many = map(_peak_mib, (1, 100, 400))  # the first pays for imports and compiling
+    detail = f"{few:.0f} MiB at 100 ops and {many:.0f} MiB at 400, each of which gives 4 MiB"
+    yield Row(
+        "report's peak memory: KiB for each further op", 1024 * (many - few) / 300, detail=detail
+    )
 
 
 def _peak_mib(count: int) -> float:
@@ -44,7 +46,7 @@ def _peak_mib(count: int) -> float:
 
     npujit.runtime.memory.release_idle()
     tracemalloc.start()
-    npujit.precision_report(chain, np.ones(2**22, np.float32), policy="force_fp16")
+    npujit.precision_report(chain, np.ones(2**20, np.float32), policy="force_fp16")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 2**20

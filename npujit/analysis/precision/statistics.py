@@ -56,9 +56,14 @@ class Tally:
         return [*map(int, self._sums[5:])]
 
     @property
-    def peaks(self) -> list[float]:
-        """The reference's largest finite magnitude, and the largest finite difference."""
-        return [*map(float, self._peaks)]
+    def largest(self) -> float:
+        """The reference's largest finite magnitude."""
+        return float(self._peaks[0])
+
+    @property
+    def max_abs_error(self) -> float:
+        *_, broken = self._sums[:5].tolist()
+        return math.inf if broken else float(self._peaks[1])
 
 
 def _compare(reference: Any, found: Any, limit: Any) -> list[Any]:

@@ -130,7 +130,6 @@ class Study:
 
 def _output_row(name: str, tally: Tally) -> OutputRow:
     overflows, nans, *_ = tally.counts
-    _, max_abs_error = tally.peaks
     return OutputRow(
-        name, tally.error, tally.cosine, max_abs_error, overflows, nans, tally.is_all_zeros
+        name, tally.error, tally.cosine, tally.max_abs_error, overflows, nans, tally.is_all_zeros
     )

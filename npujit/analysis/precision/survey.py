@@ -66,7 +66,6 @@ def survey(
 def _row(node: Node, precision: Precision, measures: _Measures, finder: ConstantFinder) -> OpRow:
     origin = node.origin
     overflows, nans, flushes, _ = measures.own.counts
-    largest, max_abs_error = measures.accumulated.peaks
     return OpRow(
         name=origin.name,
         op_type=origin.op_type,
@@ -78,8 +77,8 @@ def _row(node: Node, precision: Precision, measures: _Measures, finder: Constant
         own_error=measures.own.error,
         accumulated_error=measures.accumulated.error,
         cosine=measures.accumulated.cosine,
-        max_abs_error=max_abs_error,
-        largest=largest,
+        max_abs_error=measures.accumulated.max_abs_error,
+        largest=measures.accumulated.largest,
         largest_operand=measures.largest_operand,
         overflows=overflows,
         nans=nans,

@@ -36,7 +36,7 @@ def _paragraphs(report: PrecisionReport, every_op: bool) -> Iterator[str]:
         yield _table(columns.OUTPUTS, report.outputs)
     if report.ops:
         yield _ops(report.ops, every_op)
-    if report.fix:
+    if report.fix and not report.ok:
         yield _wrapped(str(report.fix))
     elif report.culprits:
         yield "To search for a policy that passes, use npujit.find_policy, or --fix FILE."

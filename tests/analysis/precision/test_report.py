@@ -84,6 +84,7 @@ def test_a_constant_that_the_format_cannot_hold_is_named(mode):
     culprit = report.culprits[0]
     assert (report.error, culprit.op_type, culprit.nans) == (math.inf, "Mul", 30)
     assert [each.value for each in culprit.unholdable] == [np.finfo(np.float32).min]
+    assert report.outputs[0].max_abs_error == math.inf
     assert "NaN" in report.verdict and "-3.4e+38" in report.verdict
 
 
