@@ -49,3 +49,8 @@ def test_a_leaked_value_names_where_it_was_made(use):
     npujit.jit(keeps)(X)
     with pytest.raises(errors.LeakedTracerError, match=r"Tanh_1 of keeps\(\), made at .*Return it"):
         use(kept[0])
+
+
+def test_a_traced_length_that_numpy_itself_refuses():
+    with pytest.raises(npujit.errors.ConcretizationError, match=r"static_argnums[^$]*np\.zeros"):
+        npujit.jit(lambda n: np.zeros(n))(3)

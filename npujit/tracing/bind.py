@@ -13,7 +13,7 @@ from npujit.lowering.graph import interpreter
 from npujit.lowering.graph.nodes import Graph, Node, Op, Origin
 from npujit.runtime import devices, dtypes
 from npujit.runtime.dtypes import NDArray, TensorType
-from npujit.runtime.errors import NpujitError
+from npujit.runtime.errors import ConcretizationError, NpujitError
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.tensor import Tensor
@@ -94,6 +94,16 @@ def trace_function(
     except NpujitError as error:
         error.source = error.source or surroundings.failing_line(error.__traceback__)
         raise
+    except TypeError as error:
+        # NumPy replaces the error from `Tracer.__index__` with its own, as in `np.zeros(n)`.
+        if "integer, got 'Traced<" not in str(error):
+            raise
+        explained = ConcretizationError(
+            f"A shape needs a concrete value, and a traced one has none: NumPy {error}. Take it "
+            "from an array's shape, or list the argument in static_argnums."
+        )
+        explained.source = surroundings.failing_line(error.__traceback__)
+        raise explained from error
     graph = trace.builder.finish(outputs)
     used = graph_reads(graph)
     captured = {node: tracer for node, tracer in trace.captured.items() if node in used}
