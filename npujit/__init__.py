@@ -1,15 +1,12 @@
 """A JAX-like compiler for a CPU-emulated Ascend NPU."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from npujit import device_context, errors, lax, mstx, nn, numpy, onnx, random, tree, tree_util
-from npujit.analysis import Benchmark, PrecisionReport, benchmark, find_policy, precision_report
+from npujit import errors, lax, mstx, nn, numpy, onnx, random, tree, tree_util
 from npujit.dispatch.cache import clear_caches
 from npujit.dispatch.jit import disable_jit, jit
 from npujit.dispatch.transfer import block_until_ready, device_put
-from npujit.inference import Model, export, load
-from npujit.inference.offline.arrays import infer
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
 from npujit.runtime.profiler.profile import profile
@@ -31,8 +28,34 @@ from npujit.transforms import (
     vmap,
 )
 
+__version__ = "0.1.0"
+
+# Most programs need none of these, so their modules are imported on first use.
+_LAZY = {
+    "acl": (),
+    "analysis": ("Benchmark", "PrecisionReport", "benchmark", "find_policy", "precision_report"),
+    "device_context": (),
+    "inference": ("Model", "export", "load"),
+    "inference.offline.arrays": ("infer",),
+}
+
 if TYPE_CHECKING:
-    from npujit import acl
+    from npujit import acl, device_context
+    from npujit.analysis import Benchmark, PrecisionReport, benchmark, find_policy, precision_report
+    from npujit.inference import Model, export, load
+    from npujit.inference.offline.arrays import infer
+else:
+
+    def __getattr__(name: str) -> object:
+        for place, names in _LAZY.items():
+            if name == place or name in names:
+                module = importlib.import_module(f"npujit.{place}")
+                return module if name == place else getattr(module, name)
+        raise AttributeError(f"module 'npujit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Array",
@@ -86,12 +109,3 @@ __all__ = [
     "vjp",
     "vmap",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """What few programs use, and would slow the import for all."""
-    if name == "acl":
-        return importlib.import_module("npujit.acl")
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("npujit")
-    raise AttributeError(f"module 'npujit' has no attribute {name!r}")

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from npujit import __version__
 from npujit.runtime.errors import NpujitError, NpujitWarning
 
 
@@ -48,6 +49,9 @@ class _Commands(click.Group):
         "token_normalize_func": lambda flag: flag.replace("_", "-"),
     },
 )
-@click.version_option(package_name="npujit")
+@click.version_option(__version__)
 def main() -> None:
-    """A compiler for an Ascend NPU that is emulated on this machine's CPU."""
+    """A compiler for an Ascend NPU that is emulated on this machine's CPU.
+
+    Start with `npujit demo`. `npujit COMMAND --help` lists a command's flags.
+    """
