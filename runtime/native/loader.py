@@ -13,6 +13,9 @@ from typing import Any
 from npujit.runtime.errors import CompileError
 from npujit.runtime.native import toolchain
 
+# An engine keeps some 9 KB for each library that it ever held, until it is itself dropped.
+_LIBRARIES_PER_ENGINE = 128
+
 
 class Library:
     """Once this is dropped, the next `link` unmaps its code."""
@@ -26,7 +29,7 @@ class Library:
 
 _library_numbers = itertools.count()
 # llvmlite's handles are held here, so that their finalisers never run in the garbage collector.
-_handles: dict[weakref.ref[Library], Any] = {}
+_handles: dict[weakref.ref[Library], tuple[Any, Any]] = {}
 _dropped: collections.deque[weakref.ref[Library]] = collections.deque()
 
 
@@ -35,11 +38,12 @@ def keep_forever(*objects: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
 
 
-@functools.cache
-def _engine() -> Any:
-    engine = toolchain.llvm().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-    keep_forever(engine, _handles)
-    return engine
+keep_forever(_handles)
+
+
+@functools.lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    return toolchain.llvm().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 @toolchain.exclusive()
@@ -52,15 +56,18 @@ def link(objects: Iterable[bytes], exports: Sequence[str], imports: Mapping[str,
         builder.export_symbol(name)
     for name, address in imports.items():
         builder.import_symbol(name, address)
+    number = next(_library_numbers)
+    engine = _engine(number // _LIBRARIES_PER_ENGINE)
     try:
-        handle = builder.link(_engine(), f"library{next(_library_numbers)}")
+        handle = builder.link(engine, f"library{number}")
     except RuntimeError as error:
         raise CompileError(f"npujit could not load its generated code: {error}") from None
     library = Library({name: handle[name] for name in exports})
-    _handles[weakref.ref(library, _dropped.append)] = handle
+    _handles[weakref.ref(library, _dropped.append)] = handle, engine
     return library
 
 
 def unload_dropped() -> None:
     while _dropped:
-        _handles.pop(_dropped.popleft()).close()
+        handle, _its_engine = _handles.pop(_dropped.popleft())  # which must outlive it
+        handle.close()

@@ -39,6 +39,24 @@ def test_a_missing_routine_is_an_error_and_no_crash():
         loader.link([toolchain.object_code(text, toolchain.portable_target()).code], ["f"], {})
 
 
+def test_code_outlives_the_engines_that_replace_its_own_and_they_leave_nothing():
+    run_python("""
+        import npujit
+        from npujit.runtime.native import loader, toolchain
+        from tools.soak import Usage
+        text, kept = "define void @f() {\\nret void\\n}", npujit.jit(lambda x: x + 1)
+        code = toolchain.object_code(text, toolchain.portable_target()).code
+
+        def megabytes_after(links):
+            for _ in range(links):
+                loader.link([code], ["f"], {})
+            assert int(kept(1)) == 2
+            return Usage.now().megabytes
+
+        assert megabytes_after(300) + 6 > megabytes_after(2000)
+    """)
+
+
 def test_16_bit_conversions_need_no_routine_on_a_cpu_without_them():
     run_python(
         """

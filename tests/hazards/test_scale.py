@@ -44,9 +44,9 @@ def test_more_elements_than_32_bits_count():
 
 
 @pytest.mark.slow
-def test_five_thousand_discarded_functions_leave_little_behind(tmp_path):
-    run_python(
-        """
+def test_five_thousand_discarded_functions_leave_little_behind(monkeypatch, tmp_path):
+    monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path))
+    code = """if True:
         import numpy as np, npujit
         from tools.soak import Usage
 
@@ -58,9 +58,8 @@ def test_five_thousand_discarded_functions_leave_little_behind(tmp_path):
 
         before, after = usage_after(range(1000, 1020)), usage_after(range(2000, 7000))
         assert after.megabytes < before.megabytes + 100 and after.mappings < before.mappings + 50
-        """,
-        NPUJIT_CACHE_DIR=str(tmp_path),
-    )
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True, timeout=600)
 
 
 @pytest.mark.slow
