@@ -68,7 +68,7 @@ def command(
     if "precision_mode" not in dict(policy.fields):
         click.echo("Every op keeps its dtype. For ATC's default, add --precision_mode=force_fp16.")
     if signatures:
-        click.echo(f"Saved, and compiled for {len(signatures)} shape(s) into this machine's cache.")
+        click.echo("Saved, and compiled into this machine's cache.")
     else:
         click.echo("Saved. Its shapes are dynamic, so each compiles when it is first used.")
 
