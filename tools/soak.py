@@ -3,13 +3,14 @@
     python tools/soak.py [--seconds 600] [--seed 0]
 
 Operands are small whole numbers, so every result has one right value and is compared exactly.
-It reads /proc, so it needs Linux.
+It reads /proc and needs Linux with glibc.
 """
 
 from __future__ import annotations
 
 import argparse
 import concurrent.futures
+import ctypes
 import gc
 import mmap
 import os
@@ -55,6 +56,7 @@ class Usage(NamedTuple):
             time.sleep(0.1)
         gc.collect()
         memory.release_idle()  # the pool would otherwise be seen filling up to its own limit
+        ctypes.CDLL(None).malloc_trim(0)
         process = pathlib.Path("/proc/self")
         return cls(
             int((process / "statm").read_text().split()[1]) * mmap.PAGESIZE // 10**6,
