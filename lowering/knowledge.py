@@ -6,7 +6,6 @@ write at once. docs/tuning.md has the format.
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import pathlib
@@ -20,7 +19,7 @@ from npujit.lowering import knobs
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.knobs import UNTUNED, Knobs
-from npujit.runtime import files
+from npujit.runtime import files, locks
 from npujit.runtime.errors import warn
 
 FORMAT_VERSION = 1
@@ -57,7 +56,7 @@ class KnowledgeBase(Mapping[str, Entry]):
     def __init__(self, root: pathlib.Path | None, cpu: Cpu) -> None:
         self._folder = root and root / f"{cpu.target.architecture}-{cpu.target.cpu}"
 
-    @functools.cached_property
+    @locks.cached_property
     def _keys(self) -> set[str]:
         try:
             names = os.listdir(self._folder) if self._folder else []

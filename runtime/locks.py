@@ -27,7 +27,7 @@ def held_across_fork() -> threading.RLock:
     return lock
 
 
-class cached_property(functools.cached_property[_Value]):
+class cached_property(functools.cached_property[_Value]):  # noqa: TID251
     """Without Python 3.11's one lock for all instances, which a forked child may inherit held."""
 
     def __init__(self, function: Callable[[Any], _Value]) -> None:

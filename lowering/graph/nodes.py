@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from npujit.runtime import locks
 from npujit.runtime.dtypes import DType, Shape, TensorType
 from npujit.runtime.errors import Source
 
@@ -136,7 +136,7 @@ class Graph:
                 yield node
                 pending.extend(node.bodies())
 
-    @functools.cached_property
+    @locks.cached_property
     def digraph(self) -> networkx.DiGraph[int]:
         """Nodes are positions in `nodes`. Operand order is in `args`: edges cannot hold it."""
         import networkx

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import pathlib
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import environment
+from npujit.runtime import environment, locks
 from npujit.runtime.devices import Device
 from npujit.runtime.native import object_cache
 
@@ -32,7 +31,7 @@ class Settings:
 
 
 current = Settings()
-_lock = threading.Lock()
+_lock = locks.held_across_fork()
 
 
 def update(change: Callable[[Settings], Settings]) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit.lowering.graph.constants import Constant
+from npujit.runtime import locks
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import Source
 
@@ -36,7 +36,7 @@ class Node:
     rule: Rule
     typed_like: Mapping[int, int]  # for an output, an input that the schema gives the same type
 
-    @functools.cached_property
+    @locks.cached_property
     def reads(self) -> frozenset[str]:
         bodies = (value for value in self.attributes.values() if isinstance(value, Body))
         return frozenset(self.inputs).union(*(body.captures for body in bodies)) - {""}
@@ -52,11 +52,11 @@ class Body:
     constants: Mapping[str, NDArray | Constant]
     declared: Mapping[str, Declared] = field(default_factory=dict)
 
-    @functools.cached_property
+    @locks.cached_property
     def defines(self) -> frozenset[str]:
         return frozenset(self.inputs).union(self.constants, *(n.outputs for n in self.nodes))
 
-    @functools.cached_property
+    @locks.cached_property
     def captures(self) -> frozenset[str]:
         """The names that it takes from the graphs around it."""
         return frozenset(self.outputs).union(*(n.reads for n in self.nodes)) - self.defines - {""}

@@ -6,7 +6,6 @@ calls a jitted function, whose results must come from the device under its polic
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from npujit.lowering import ops
 from npujit.lowering.graph import interpreter
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.precision.policy import Policy
+from npujit.runtime import locks
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand, Signature, trace_function
@@ -78,7 +78,9 @@ def _outline(value: Any) -> Hashable:
 
 
 @cachetools.cached(
-    cachetools.LRUCache(_MOST_PROGRAMS), key=lambda *args: _outline(args), lock=threading.Lock()
+    cachetools.LRUCache(_MOST_PROGRAMS),
+    key=lambda *args: _outline(args),
+    lock=locks.held_across_fork(),
 )
 def _compiled(name: str, graph: Graph, policy: Policy | None) -> Jitted:
     signatures = [*map(Signature, graph.input_types)]

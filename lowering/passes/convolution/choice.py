@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+import cachetools
 import numpy as np
 
 from npujit.lowering import ops
@@ -37,7 +38,7 @@ _DIRECTIONS = {
     ops.conv_dgrad: _Direction("dgrad", algorithms.DATA, heuristics.data_gradient),
     ops.conv_wgrad: _Direction("wgrad", algorithms.FILTER, heuristics.filter_gradient),
 }
-_fastest: dict[Hashable, str] = {}
+_fastest: cachetools.LRUCache[Hashable, str] = cachetools.LRUCache(4096)
 
 
 def choose(

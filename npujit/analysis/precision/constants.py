@@ -15,6 +15,7 @@ from npujit.lowering import ops
 from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Node
 from npujit.lowering.precision.formats import FORMATS, is_governed
+from npujit.runtime import locks
 from npujit.runtime.dtypes import NDArray
 
 NamedConstants = Mapping[str, NDArray | Constant]
@@ -30,7 +31,7 @@ class ConstantFinder:
         extremes = [self._extreme(x.attrs["value"]) for x in sources if is_governed(x.dtype)]
         return tuple(Unholdable(x, self._names.get(x, "")) for x in extremes if _is_lost(x, format))
 
-    @functools.cached_property
+    @locks.cached_property
     def _names(self) -> dict[float, str]:
         """The graph has lost their names, so each is known by its extreme, if that is unique."""
         names = collections.defaultdict(list)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -19,7 +18,7 @@ from npujit.lowering.precision import assign
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
 from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime import dtypes
+from npujit.runtime import dtypes, locks
 from npujit.runtime.chips import HOST
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentError, IndexingError, IntegerOverflowError
@@ -101,7 +100,7 @@ class Trials:
         """How often the reference runs each op."""
         return self._stepped_reference[1]
 
-    @functools.cached_property
+    @locks.cached_property
     def _stepped_reference(self) -> tuple[list[NDArray], collections.Counter[Node]]:
         """It may differ from `reference` in its last bits, by the order of summation."""
         runs: collections.Counter[Node] = collections.Counter()

@@ -15,6 +15,8 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from npujit.runtime import locks
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Flow = Literal["data", "call", "branch", "loop", "scan"]
 
@@ -29,7 +31,7 @@ class Rule:
     is_direct: bool = False  # it is no op itself, and gets the importer's values as they are
     flow: Flow = "data"  # how values get from its inputs to its outputs
 
-    @functools.cached_property
+    @locks.cached_property
     def _parameters(self) -> Sequence[str]:
         return _parameters(self.function)
 

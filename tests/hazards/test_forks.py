@@ -1,0 +1,23 @@
+from tests.support import run_python
+
+
+def test_children_forked_at_any_moment_of_another_threads_compile():
+    run_python("""
+        import faulthandler, os, threading, time
+        import numpy as np, npujit
+        x, done = np.ones(100, np.float32), threading.Event()
+
+        def keep_compiling():
+            while not done.is_set():
+                npujit.jit(lambda x: x * time.time())(x)
+
+        threading.Thread(target=keep_compiling).start()
+        try:
+            for _ in range(25):
+                if (child := os.fork()) == 0:
+                    faulthandler.dump_traceback_later(20, exit=True)
+                    os._exit(float(npujit.jit(np.sum)(x)) != 100)
+                assert os.waitpid(child, 0)[1] == 0
+        finally:
+            done.set()
+    """)
