@@ -86,6 +86,24 @@ batch_sizes_option = _parsed_option(
     help="As in 1,8. Other batches are padded or split onto these sizes.",
 )
 
+
+def model_argument(*, required: bool) -> _Decorator:
+    """Passes `source`, given by position or, as the other commands take it, with --model."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @click.argument("source", metavar="MODEL" if required else "[MODEL]", required=False)
+        @click.option("--model", metavar="FILE", help="In place of MODEL.")
+        @functools.wraps(command)
+        def with_source(source: str | None, model: str | None, **others: Any) -> Any:
+            if (source and model) or (required and not (source or model)):
+                raise click.UsageError("Name one model: an ONNX file, or a saved model.")
+            return command(source=source or model, **others)
+
+        return with_source
+
+    return decorate
+
+
 _VENDOR_FILES = {
     "keep_dtype": "Nodes and OpType:: entries that keep their dtype, one a line.",
     "modify_mixlist": "Changes to the lists of the mixed modes, as JSON.",

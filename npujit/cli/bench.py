@@ -33,7 +33,7 @@ _COLUMNS = {
 
 
 @click.command()
-@click.argument("source", metavar="MODEL")
+@_flags.model_argument(required=True)
 @_flags.input_option(required=False)
 @_flags.input_shape_option
 @click.option(

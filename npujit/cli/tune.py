@@ -22,7 +22,7 @@ from npujit.tuning import aoe
 
 
 @click.command()
-@click.argument("source", metavar="[MODEL]", required=False)
+@_flags.model_argument(required=False)
 @_flags.input_option(required=False)
 @_flags.input_shape_option
 @click.option("--batch-size", type=click.IntRange(min=1), help="As for bench.")

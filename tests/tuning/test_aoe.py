@@ -122,7 +122,7 @@ def test_offline_leaves_the_work_to_the_command(samples, args):
 def test_the_command_tunes_a_model_with_the_real_clock_and_keeps_to_a_budget(tmp_path, args):
     x, w = args
     npujit.export(lambda x: dense(x, w), x).save(tmp_path / "m.npum")
-    command = ["tune", str(tmp_path / "m.npum"), "--budget", "1", "--json"]
+    command = ["tune", "--model", str(tmp_path / "m.npum"), "--budget", "1", "--json"]
     (result,) = json.loads(CliRunner().invoke(main, command).stdout)
     assert 0 < result["after_ms"] <= result["before_ms"]
     np.testing.assert_allclose(npujit.load(tmp_path / "m.npum")(x)[0], dense(x, w), atol=1e-5)
