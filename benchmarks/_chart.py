@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from benchmarks._harness import Row
 
 _HEADLINES = re.compile(
-    r"(GEMM, geometric mean|Dense .*|Row kernels, .*|Attention, length 512|MLP.*784.*|"
-    r"call on 8 elements, NumPy arrays|First call .*|minilm 8x128|resnet-50 1|distilgpt2 1x128)"
-    r": .* / npujit"
+    r"(GEMM, geometric mean|GEMM 1x768x3072|Dense .*|Row kernels, .*|Attention, length 512|"
+    r"MLP.*784.*|call on 8 elements, device arrays|First call .*|"
+    r"minilm 8x128|resnet-50 1|distilgpt2 1x128): .* / npujit"
 )
 
 
