@@ -22,8 +22,6 @@ from npujit.lowering.precision.variants import VARIANTS
 from npujit.runtime.chips import Chip
 from npujit.runtime.dtypes import DType
 
-_COMPUTING_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
-
 
 def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool = False) -> Graph:
     """Each op of the result has its formats, and the reason for them, in `origin.precision`."""
@@ -130,8 +128,7 @@ def _new_body(
 
 def _can_overflow(piece: Node) -> bool:
     """False for the ops that only move elements."""
-    computes = piece.op.kind in _COMPUTING_KINDS or piece.attrs.get("combine", "set") != "set"
-    return computes and piece.op is not ops.select
+    return piece.computes and piece.op is not ops.select
 
 
 def _cast_origin(origin: Origin) -> Origin:
