@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from npujit.runtime import locks
 from npujit.runtime.errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
@@ -63,8 +64,13 @@ def info(dtype: DType) -> Info:
     return _SUPPORTED[dtype.name]
 
 
+_import_lock = locks.held_across_fork()  # a child would wait for ever for a half-done import
+
+
+@functools.cache
 def bfloat16() -> DType:
-    import ml_dtypes  # slow to import, and most programs never need it
+    with _import_lock:
+        import ml_dtypes  # slow to import, and most programs never need it
 
     dtype: DType = np.dtype(ml_dtypes.bfloat16)
     return dtype
@@ -107,4 +113,4 @@ def extremes(dtype: DType) -> tuple[float, float]:
 
 
 def largest_finite(dtype: DType) -> float:
-    return float.fromhex("0x1.fep127") if dtype.kind == "V" else float(np.finfo(dtype).max)
+    return float.fromhex("0x1.fep127") if dtype.name == "bfloat16" else float(np.finfo(dtype).max)

@@ -21,3 +21,22 @@ def test_children_forked_at_any_moment_of_another_threads_compile():
         finally:
             done.set()
     """)
+
+
+def test_a_child_forked_while_another_thread_first_needs_bfloat16():
+    run_python("""
+        import faulthandler, os, sys, threading, time
+        import numpy as np, npujit
+        third = np.float32([1 / 3])
+
+        def rounded():
+            return npujit.jit(np.matmul, policy="mixed_bfloat16")(third, np.float32([1])).item()
+
+        threading.Thread(target=rounded).start()
+        while "ml_dtypes" not in sys.modules:
+            time.sleep(0.0001)
+        if (child := os.fork()) == 0:
+            faulthandler.dump_traceback_later(10, exit=True)
+            os._exit(rounded() != 171 / 512)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
