@@ -1,6 +1,43 @@
-"""Ctrl-C while a function is traced, compiled or dropped."""
+"""Ctrl-C while a function is traced, compiled, run or dropped."""
 
+import pytest
+
+import npujit
 from tests.support import run_python
+
+
+def test_ctrl_c_stops_a_scan_and_a_kernel_that_workers_share():
+    run_python(
+        """
+        import signal, numpy as np, npujit
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        x = np.ones(2**21, np.float32)
+        for endless in [
+            lambda x: npujit.lax.scan(lambda y, _: (np.cos(y), None), x[:4], length=10**13)[0],
+            lambda x: np.sin(x[:, None] * x).sum(axis=1),
+        ]:
+            compiled = npujit.jit(endless).lower(x).compile()
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                compiled(x.copy())  # which is freed at once, so no worker may still read it
+                raise AssertionError("the call ended by itself")
+            except KeyboardInterrupt:
+                assert float(npujit.jit(np.sum)(x)) == x.size
+        """,
+        NPUJIT_NUM_THREADS="3",
+    )
+
+
+def test_ctrl_c_while_a_static_argument_is_hashed_is_not_wrapped():
+    class Interrupting:
+        def __hash__(self):
+            raise KeyboardInterrupt
+
+    function = npujit.jit(lambda static: 1, static_argnums=0)
+    for _ in ["first call", "behind a guard"]:
+        with pytest.raises(KeyboardInterrupt):
+            function(Interrupting())
+        assert int(function("other")) == function.cache_info().currsize == 1
 
 
 def test_ctrl_c_at_any_moment_of_a_first_call_arrives_and_harms_nothing():

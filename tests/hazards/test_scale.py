@@ -1,5 +1,6 @@
 """Arrays, graphs and numbers of compiles that are larger than other tests use."""
 
+import functools
 import subprocess
 import sys
 
@@ -16,6 +17,40 @@ def test_thousands_of_operands_and_results():
     stacked, doubled = npujit.jit(lambda rows: (np.stack(rows * 6), [2 * r for r in rows]))(rows)
     np.testing.assert_array_equal(stacked, np.stack(rows * 6))
     np.testing.assert_array_equal(np.stack([*map(np.asarray, doubled)]), 2 * np.stack(rows))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: x * x - x,
+        lambda x: np.roll(x, 1) + np.roll(x, -1),
+        lambda x: x[1:] - x[:-1],
+        lambda x: x + x[::-1] - x.max(),
+    ],
+    ids=["reuse", "roll", "stencil", "reduction"],
+)
+def test_code_grows_no_faster_than_an_unrolled_loop(step):
+    def code_size(steps):
+        unrolled = npujit.jit(lambda x: functools.reduce(lambda x, _: step(x), range(steps), x))
+        return len(unrolled.lower(np.ones(256, np.float32)).as_text("loops"))
+
+    assert code_size(48) < 3 * code_size(24)
+
+
+@pytest.mark.slow
+def test_a_graph_far_deeper_than_pythons_stack_compiles_prints_and_saves(tmp_path):
+    def deep(x):
+        table = npujit.numpy.asarray(np.arange(2000.0))
+        for _ in range(700):  # one chain of values, and one of constants
+            x, table = -(x[::-1] + 1), 1 - table[::-1]
+        return x * table
+
+    x, gradient = np.arange(2000.0) + 1, npujit.jit(npujit.grad(lambda x: deep(x).sum()))
+    lowered = gradient.lower(x)
+    assert len(lowered.graph) > 1000 and lowered.as_text("traced") and lowered.as_text("fused")
+    np.testing.assert_array_equal(lowered.compile()(x), x - 1)
+    npujit.export(deep, x).save(tmp_path / "deep")
+    np.testing.assert_array_equal(npujit.load(tmp_path / "deep")(x)[0], x * (x - 1))
 
 
 def test_a_large_captured_array_is_not_written_into_the_code():
