@@ -44,11 +44,14 @@ class NpujitWarning(UserWarning):
     """The category of all npujit warnings."""
 
 
+_NOT_THE_USER = {"npujit", *sys.stdlib_module_names}
+
+
 def warn(message: str) -> None:
-    """Attributes the warning to the innermost caller outside npujit."""
+    """Attributes the warning to the innermost caller outside npujit and the standard library."""
     frame: Any = sys._getframe()
     level = 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("npujit."):
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, NpujitWarning, stacklevel=level)
 

@@ -7,12 +7,11 @@ import json
 import os
 import pathlib
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from npujit.runtime import files
-from npujit.runtime.errors import ArgumentError, NpujitWarning
+from npujit.runtime import errors, files
+from npujit.runtime.errors import ArgumentError
 
 Path: TypeAlias = str | os.PathLike[str]
 _Value = TypeVar("_Value")
@@ -138,6 +137,6 @@ def warn(problems: Iterable[str]) -> None:
     """One warning for each of the first problems, and one that counts the rest."""
     remaining = iter(problems)
     for problem in itertools.islice(remaining, _MOST_WARNINGS):
-        warnings.warn(problem, NpujitWarning, stacklevel=2)
+        errors.warn(problem)
     if count := sum(1 for _ in remaining):
-        warnings.warn(f"{count} more entries have no effect.", NpujitWarning, stacklevel=2)
+        errors.warn(f"{count} more entries have no effect.")

@@ -47,6 +47,7 @@ def write(tmp_path_factory):
 def warnings_of(action):
     with pytest.warns(NpujitWarning) as caught:
         action()
+    assert {warning.filename for warning in caught} == {__file__}
     return [str(warning.message).partition("file.cfg:")[2] for warning in caught]
 
 
