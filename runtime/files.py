@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import pathlib
+import shutil
 import uuid
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -17,12 +18,14 @@ def replacing(path: str | os.PathLike[str], *, is_durable: bool = True) -> Itera
 
     A durable one is whole even after a power cut, which takes milliseconds.
     """
-    target = pathlib.Path(path).resolve()  # a link stays a link
+    target = pathlib.Path(os.path.realpath(path))  # a link stays a link
     if target.exists() and not target.is_file():  # such as /dev/null, which must stay
         raise OSError(errno.EINVAL, "It is not a regular file", os.fspath(path))
     unfinished = target.parent / f".{uuid.uuid4().hex}.part"
     try:
         with unfinished.open("xb") as file:
+            with contextlib.suppress(OSError):  # there is no old file, or the disk has no modes
+                shutil.copymode(target, unfinished)
             yield file
             if is_durable:
                 file.flush()

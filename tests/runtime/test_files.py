@@ -18,3 +18,11 @@ def test_only_a_regular_file_is_replaced(tmp_path):
     with pytest.raises(OSError, match="regular file"), files.replacing(pipe):
         pass
     assert pipe.is_fifo()
+
+
+def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):
+    (path := tmp_path / "file").touch(mode=0o600)
+    (link := tmp_path / "link").symlink_to(path)
+    with files.replacing(link) as file:
+        file.write(b"new")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", 0o600)
