@@ -18,6 +18,10 @@ def count_visible(kind: str) -> int:
         return 0
 
 
+def change_settings(**fields: Any) -> None:
+    settings.update(lambda old: dataclasses.replace(old, **fields))
+
+
 def set_policy(**fields: Any) -> None:
     """Changes the policy of the whole process. Blocks and `jit(policy=)` win over it."""
     overlay = Overlay.of(**fields)

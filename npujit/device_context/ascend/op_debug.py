@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-
-from npujit.dispatch import settings
+from npujit.device_context._shared import change_settings
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 from npujit.runtime.executable import LONGEST_TIMEOUT_SECONDS
 
@@ -15,8 +13,7 @@ def execute_timeout(op_timeout: int) -> None:
         raise ArgumentTypeError(f"op_timeout is a whole number of seconds, not {op_timeout!r}.")
     if op_timeout < 0:
         raise ArgumentError(f"op_timeout cannot be {op_timeout}. Pass 0 for no limit.")
-    seconds = min(int(op_timeout), LONGEST_TIMEOUT_SECONDS)
-    settings.update(lambda current: dataclasses.replace(current, timeout_seconds=seconds))
+    change_settings(timeout_seconds=min(int(op_timeout), LONGEST_TIMEOUT_SECONDS))
 
 
 def debug_option(option_value: str) -> None:
@@ -25,4 +22,4 @@ def debug_option(option_value: str) -> None:
         raise ArgumentTypeError(f'option_value is the string "oom", not {option_value!r}.')
     if option_value != "oom":
         raise ArgumentError(f'{option_value!r} is not a debug option. The only one is "oom".')
-    settings.update(lambda current: dataclasses.replace(current, checks_memory=True))
+    change_settings(checks_memory=True)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-
-from npujit.dispatch import settings
+from npujit.device_context._shared import change_settings
 from npujit.lowering.knowledge import JOBS
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 from npujit.tuning import aoe
@@ -18,19 +16,18 @@ def op_compile(value: bool) -> None:
     """
     if not isinstance(value, bool):
         raise ArgumentTypeError(f"op_compile takes True or False, not {value!r}.")
-    settings.update(lambda old: dataclasses.replace(old, compiles_online=value))
+    change_settings(compiles_online=value)
 
 
 def aoe_tune_mode(tune_mode: str) -> None:
     """With "online", a call tunes what it compiles. With "offline", it leaves that for later."""
     if not isinstance(tune_mode, str) or tune_mode not in aoe.MODES:
         raise ArgumentError(f'aoe_tune_mode takes "online" or "offline", not {tune_mode!r}.')
-    hook = aoe.MODES[tune_mode]
-    settings.update(lambda old: dataclasses.replace(old, aoe_mode=tune_mode, before_compile=hook))
+    change_settings(aoe_mode=tune_mode, before_compile=aoe.MODES[tune_mode])
 
 
 def aoe_job_type(config: str) -> None:
     """Job "1" tunes fusion and layouts; "2", the default, kernel schedules and algorithms."""
     if not isinstance(config, str) or config not in JOBS:
         raise ArgumentError(f'aoe_job_type takes the string "1" or "2", not {config!r}.')
-    settings.update(lambda old: dataclasses.replace(old, aoe_job=config))
+    change_settings(aoe_job=config)
