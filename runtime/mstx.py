@@ -121,7 +121,8 @@ def _start(message: str, stream: Stream | int | None, domain: Domain | str) -> _
             return None
         queue = None
     started = Range(next(_ids), message, found.name, threading.get_native_id(), clock.now())
-    target.ranges.append(started)
+    if not target.add_range(started):
+        return None
     _queue_marker(started, queue)
     return _OpenRange(started, found, queue)
 

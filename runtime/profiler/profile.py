@@ -68,25 +68,27 @@ class profile:
             self.trace_path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.trace_path.parent).close()
         self._recording = recording.Recording(self._domains, self._excluded)
-        recording.switch_to(self._recording)
+        self._timeline, self._process_id, self._block = None, os.getpid(), contextlib.ExitStack()
+        self._block.enter_context(recording.diverted_to(self._recording))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if recording.current is None:  # in a forked child
+        if os.getpid() != self._process_id:  # a forked child leaves the files to its parent
             return
         try:
             if kind is KeyboardInterrupt:
                 stream.cancel_all()
             stream.drain()
         finally:
-            recording.switch_to(None)
+            self._block.close()
             unfinished = mstx.abandon_open_ranges()
             self._write()
         if unfinished:
             warn(f"mstx ranges that never ended are not in the profile: {unfinished[:10]}.")
         if self._recording.is_full:
             warn(
-                f"The profile is full: it details the first {recording.MOST_LAUNCHES:,} launches. "
+                f"The profile is full: it details the first {recording.MOST_LAUNCHES:,} launches, "
+                f"{recording.MOST_HOST_SPANS:,} host events and {recording.MOST_RANGES:,} ranges. "
                 "op_statistic.csv and the kernels in summary() count all. Profile a shorter part."
             )
 
@@ -95,6 +97,11 @@ class profile:
         if self._timeline is None:
             raise ProfilerError("The profile is not finished. Call summary() after its block.")
         return summary.summarise(self._timeline, limit)
+
+    def __repr__(self) -> str:
+        timeline = self._timeline
+        runs = f"kernel runs: {sum(t.count for t in timeline.totals)}" if timeline else "unfinished"
+        return f"<profile in {self.directory}, {runs}>"
 
     def _write(self) -> None:
         self._timeline = Timeline(self._recording)

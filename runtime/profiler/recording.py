@@ -9,19 +9,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from npujit.runtime import clock
+from npujit.runtime import clock, locks
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.executable import Executable, KernelRecord, StepRecord
 from npujit.runtime.native import abi
 
-# Past these, only totals are kept. The trace of a full profile is about 100 MB.
+# Past these, only the kernels' totals are kept. The trace of a full profile is about 100 MB.
 MOST_HOST_SPANS = 100_000
+MOST_RANGES = 100_000
 MOST_LAUNCHES = 100_000
 
-COMPILE_TIME = (
-    "Compile Time(us)"  # among a call's details: what its program took, whenever that was
-)
+# Among a call's details: what its program took to compile, whenever that was.
+COMPILE_TIME = "Compile Time(us)"
 
 
 class Lane(NamedTuple):
@@ -98,6 +98,14 @@ class Recording:
     def wants(self, domain: str) -> bool:
         return domain not in self._excluded and (self._domains is None or domain in self._domains)
 
+    def add_range(self, new: Range) -> bool:
+        """Whether there was room."""
+        if len(self.ranges) >= MOST_RANGES:
+            self.is_full = True
+            return False
+        self.ranges.append(new)
+        return True
+
     @contextlib.contextmanager
     def span(self, name: str, category: str, details: Mapping[str, Any]) -> Iterator[HostSpan]:
         span = HostSpan(name, category, details)
@@ -135,23 +143,28 @@ class Recording:
                     kept.totals[:] += new.totals
 
 
-current: Recording | None = None  # one for the whole process
-
-
-def switch_to(recording: Recording | None) -> None:
-    global current
-    current = recording
+current: Recording | None = None  # one for the whole process: that of the latest open block
+_open: dict[object, Recording | None] = {}  # threads may leave their blocks in any order
+_lock = locks.held_across_fork()
 
 
 @contextlib.contextmanager
 def diverted_to(recording: Recording | None) -> Iterator[None]:
-    """An open profile misses the block, and then goes on."""
-    before = current
-    switch_to(recording)
+    """Whatever was recording misses the block, and then goes on."""
+    block = object()
     try:
+        _open[block] = recording
+        _follow_latest()
         yield
     finally:
-        switch_to(before)
+        _open.pop(block, None)
+        _follow_latest()
+
+
+def _follow_latest() -> None:
+    global current
+    with _lock:
+        current = [None, *_open.values()][-1]
 
 
 def span(
@@ -162,4 +175,9 @@ def span(
     return recording.span(name, category, details) if recording else contextlib.nullcontext()
 
 
-os.register_at_fork(after_in_child=lambda: switch_to(None))  # the parent writes the profile
+def _leave_to_parent() -> None:
+    _open.clear()
+    _follow_latest()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

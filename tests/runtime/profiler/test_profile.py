@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import itertools
 import os
 import subprocess
@@ -124,6 +125,27 @@ def test_past_its_end_a_profile_keeps_totals(tmp_path, monkeypatch):
     assert 0 < len(rows(tmp_path, "kernel_details.csv")) <= 25
     counts = {row["OP Type"]: row["Count"] for row in rows(tmp_path, "op_statistic.csv")}
     assert counts["MatMul"] == "3000"
+
+
+def test_a_flood_of_marks_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "MOST_RANGES", 3)
+    with pytest.warns(NpujitWarning, match="full"), npujit.profile(tmp_path):
+        for number in range(9):
+            with mstx.annotate(f"step {number}"):
+                mstx.mark("inside")
+    assert [row["message"] for row in rows(tmp_path, "msprof_tx.csv")] == [
+        *("step 0", "inside", "step 1")
+    ]
+
+
+def test_a_profile_may_end_while_another_thread_benchmarks(tmp_path):
+    benchmark = contextlib.ExitStack()
+    with benchmark, npujit.profile(tmp_path) as profile:
+        double(ONES)
+        assert repr(profile) == f"<profile in {tmp_path}, unfinished>"
+        benchmark.enter_context(recording.diverted_to(None))
+    assert len(rows(tmp_path, "kernel_details.csv")) == 1 and recording.current is None
+    assert repr(profile).endswith(", kernel runs: 1>")
 
 
 def test_a_failed_block_is_still_written(tmp_path):
