@@ -17,6 +17,7 @@ from npujit.runtime.mstx import (
     range_end,
     range_start,
 )
+from npujit.runtime.profiler import recording
 from npujit.runtime.stream import Stream
 from npujit.tracing.surroundings import ranges
 from npujit.tracing.trace import active_trace
@@ -33,6 +34,7 @@ __all__ = [
 ]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_active_trace = active_trace.get  # bound once, which spares each block a method object
 
 
 def annotate(
@@ -53,18 +55,20 @@ class _Block:
 
     def __init__(self, message: str, stream: Stream | int | None, domain: Domain | str) -> None:
         self._message, self._stream, self._domain = message, stream, domain
-        self._entries: list[Any] = []  # a range's id or, while tracing, the token of `ranges`
+        self._entries: tuple[Any, ...] = ()  # ids of ranges or, while tracing, tokens of `ranges`
 
     def __enter__(self) -> _Block:
-        if active_trace.get() is None:
-            self._entries.append(range_start(self._message, self._stream, self._domain))
-        else:
+        if _active_trace() is not None:
             traced = annotation(self._message, self._domain)
-            self._entries.append(ranges.set((*ranges.get(), traced)) if traced else 0)
+            self._entries += (ranges.set((*ranges.get(), traced)) if traced else 0,)
+        elif recording.current is not None:
+            self._entries += (range_start(self._message, self._stream, self._domain),)
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        entry = self._entries.pop()
+        if not self._entries:
+            return
+        entry, self._entries = self._entries[-1], self._entries[:-1]
         if type(entry) is not int:
             ranges.reset(entry)
         elif entry:
