@@ -48,7 +48,7 @@ def sigmoid(x: Any) -> Tensor:
 
 
 def silu(x: Any) -> Tensor:
-    return _activation("Swish", lambda x: x / (1 + xp.exp(-x)), as_float(x))
+    return _activation("Swish", lambda x: x * sigmoid(x), as_float(x))
 
 
 swish = silu

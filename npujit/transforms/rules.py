@@ -52,7 +52,7 @@ class Mapped(NamedTuple):
 VJP: dict[Op, Callable[..., Sequence[Cotangent | None]]] = {}
 
 # By op type, for named ops whose bodies have a wasteful or overflowing derivative. These rules get
-# no attributes, and return one named op.
+# no attributes, so the op type must mean one function, also in ONNX. They return one named op.
 NAMED_VJP: dict[str, Callable[..., Sequence[Cotangent | None]]] = {}
 
 # Their results are not floats, or are constant between steps.

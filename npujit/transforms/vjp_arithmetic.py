@@ -167,14 +167,8 @@ VJP |= {
 }
 
 
-def _swish_gradient(g: Tensor, x: Tensor) -> Tensor:
-    gate = named_op("Sigmoid", lambda x: 1 / (1 + bind(ops.exp, -x)), x)
-    return g * (gate * (1 + x * (1 - gate)))
-
-
-# Through their bodies, Relu would get 0.5 at zero, and the others 0 * inf where exp(-x) overflows.
+# Through their bodies, Relu would get 0.5 at zero, and Sigmoid 0 * inf where exp(-x) overflows.
 NAMED_VJP |= {
     "Relu": lambda g, y, x: [named_op("ReluGrad", lambda g, y: where(y > 0, g, 0), g, y)],
     "Sigmoid": lambda g, y, x: [named_op("SigmoidGrad", lambda g, y: g * (y * (1 - y)), g, y)],
-    "Swish": lambda g, y, x: [named_op("SwishGrad", _swish_gradient, g, x)],
 }

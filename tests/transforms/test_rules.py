@@ -16,6 +16,7 @@ from npujit.tracing.bind import bind
 from npujit.transforms.batching import BATCH_CONTROL
 from npujit.transforms.reverse import LINEARISE
 from npujit.transforms.rules import BATCHING, NAMED_VJP, NO_DERIVATIVE, VJP
+from tests.onnx.models import parsed
 from tests.transforms.checks import assert_close, check_batching, check_derivatives
 
 # Passes insert these after all transforms.
@@ -266,3 +267,11 @@ def test_ties_zeros_and_overflow(function, x, gradient):
 
 def test_each_override_is_among_the_layers():
     assert set(NAMED_VJP) <= set(LAYERS)
+
+
+def test_an_onnx_op_that_shares_a_layers_op_type_keeps_its_own_gradient():
+    model = npujit.load(parsed("g (float[2] x) => (float[2] y) { y = Swish<alpha=3.0>(x) }", 24))
+    x = np.float32([0.5, -1])
+    gate = 1 / (1 + np.exp(-3 * x))
+    got = npujit.grad(lambda x: model(x)[0].sum())(x)
+    assert_close(got, gate * (1 + 3 * x * (1 - gate)), 1e-6)
