@@ -13,6 +13,7 @@ from npujit.lowering import ops
 from npujit.runtime import dtypes
 from npujit.runtime.errors import ArgumentError, DTypeError, ShapeError
 from npujit.tracing import promotion
+from npujit.tracing.arguments import integer, normalise_axis, normalise_shape
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.branches import cond, switch
@@ -58,8 +59,8 @@ def rsqrt(x: Any) -> Tensor:
 
 def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest values, descending, and their int32 indices. Ties keep their order."""
-    x, k = promotion.operand(operand), promotion.integer("top_k", "k", k)
-    axis = promotion.normalise_axis("top_k", axis, x.ndim)
+    x, k = promotion.operand(operand), integer("top_k", "k", k)
+    axis = normalise_axis("top_k", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ArgumentError(f"top_k: cannot take {k} values from an axis of {x.shape[axis]}.")
 
@@ -84,7 +85,7 @@ def _starts(op: str, x: Operand, start_indices: Any, sizes: Sequence[int]) -> li
 
 def dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Sequence[int]) -> Tensor:
     """A block of fixed size at a run-time position, which is clamped so that the block fits."""
-    x, sizes = promotion.operand(operand), promotion.normalise_shape("dynamic_slice", slice_sizes)
+    x, sizes = promotion.operand(operand), normalise_shape("dynamic_slice", slice_sizes)
     return bind(
         ops.dynamic_slice, x, *_starts("dynamic_slice", x, start_indices, sizes), sizes=sizes
     )
@@ -107,7 +108,7 @@ def dynamic_update_slice(operand: Any, update: Any, start_indices: Any) -> Tenso
 
 
 def _along(op: str, axis: int, entry: Any, others: Sequence[int]) -> list[Any]:
-    axis = promotion.normalise_axis(op, axis, len(others))
+    axis = normalise_axis(op, axis, len(others))
     return [*others[:axis], entry, *others[axis + 1 :]]
 
 

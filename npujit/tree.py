@@ -115,10 +115,10 @@ class TreeDef(NamedTuple):
         return _CONTAINERS.get(self.container, _NAMEDTUPLE).put_together(self.data, children)
 
     def __repr__(self) -> str:
-        if self.container is not None and self.container not in _BUILT_IN:
-            return f"{self.container.__name__}{list(self.children)}"
         if self.container is None:
             return "*"
+        if self.container not in _BUILT_IN:
+            return f"{self.container.__name__}{list(self.children)}"
         return repr(_CONTAINERS[self.container].put_together(self.data, self.children))
 
 

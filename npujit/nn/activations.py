@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,8 @@ def as_float(x: Any) -> Operand:
     return promotion.cast(x, promotion.ufunc_dtypes(np.exp, [x])[0])
 
 
-def _activation(op_type: str, body: Callable[[Tensor], Tensor], x: Operand) -> Tensor:
-    result: Tensor = named_op(op_type, body, x)
-    return result
-
-
 def relu(x: Any) -> Tensor:
-    return _activation("Relu", lambda x: xp.maximum(0, x), promotion.operand(x))
+    return named_op("Relu", lambda x: xp.maximum(0, x), promotion.operand(x))
 
 
 def erf(x: Any) -> Tensor:
@@ -40,15 +34,15 @@ def gelu(x: Any, approximate: bool = False) -> Tensor:
             return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
         return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
-    return _activation("Gelu", body, as_float(x))
+    return named_op("Gelu", body, as_float(x))
 
 
 def sigmoid(x: Any) -> Tensor:
-    return _activation("Sigmoid", lambda x: 1 / (1 + xp.exp(-x)), as_float(x))
+    return named_op("Sigmoid", lambda x: 1 / (1 + xp.exp(-x)), as_float(x))
 
 
 def silu(x: Any) -> Tensor:
-    return _activation("Swish", lambda x: x * sigmoid(x), as_float(x))
+    return named_op("Swish", lambda x: xp.multiply(x, sigmoid(x)), as_float(x))
 
 
 swish = silu
@@ -59,7 +53,7 @@ def tanh(x: Any) -> Tensor:
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Tensor:
-    return _activation("LeakyRelu", lambda x: xp.where(x < 0, negative_slope * x, x), as_float(x))
+    return named_op("LeakyRelu", lambda x: xp.where(x < 0, negative_slope * x, x), as_float(x))
 
 
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
@@ -67,15 +61,15 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
         # The inner `where` keeps an overflow on the unused side out of the gradient.
         return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, 0, x)))
 
-    return _activation("Elu", body, as_float(x))
+    return named_op("Elu", body, as_float(x))
 
 
 def softplus(x: Any) -> Tensor:
-    return _activation("Softplus", lambda x: xp.logaddexp(x, 0), as_float(x))
+    return named_op("Softplus", lambda x: xp.logaddexp(x, 0), as_float(x))
 
 
 def log_sigmoid(x: Any) -> Tensor:
-    return _activation("LogSigmoid", lambda x: -xp.logaddexp(-x, 0), as_float(x))
+    return named_op("LogSigmoid", lambda x: -xp.logaddexp(-x, 0), as_float(x))
 
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = np.float32, axis: int = -1) -> Tensor:
@@ -93,7 +87,7 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
         total = xp.log(xp.sum(xp.exp(a - peak), axis, keepdims=True)) + peak
         return total if keepdims else xp.squeeze(total, axis)
 
-    return _activation("ReduceLogSumExp", body, as_float(a))
+    return named_op("ReduceLogSumExp", body, as_float(a))
 
 
 def _below_peak(x: Tensor, axis: Any) -> Tensor:
@@ -105,7 +99,7 @@ def softmax(x: Any, axis: Any = -1) -> Tensor:
         weights = xp.exp(_below_peak(x, axis))
         return weights * (1 / xp.sum(weights, axis, keepdims=True))
 
-    return _activation("SoftmaxV2", body, as_float(x))
+    return named_op("SoftmaxV2", body, as_float(x))
 
 
 def log_softmax(x: Any, axis: Any = -1) -> Tensor:
@@ -116,4 +110,4 @@ def log_softmax(x: Any, axis: Any = -1) -> Tensor:
         rest = xp.sum(xp.exp(shifted) - is_peak, axis, keepdims=True)
         return shifted - xp.log1p(rest + (xp.sum(is_peak, axis, keepdims=True) - 1))
 
-    return _activation("LogSoftmaxV2", body, as_float(x))
+    return named_op("LogSoftmaxV2", body, as_float(x))

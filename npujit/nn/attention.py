@@ -6,12 +6,11 @@ import math
 from typing import Any
 
 from npujit import numpy as xp
-from npujit.lowering import ops
 from npujit.nn.activations import as_float, softmax
 from npujit.runtime import dtypes
 from npujit.runtime.errors import ShapeError
 from npujit.tracing import promotion
-from npujit.tracing.bind import bind, named_op
+from npujit.tracing.bind import named_op
 from npujit.tracing.tensor import Tensor
 
 
@@ -40,13 +39,12 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
     masks = [promotion.cast(m, q.dtype if dtypes.is_float(m.dtype) else dtypes.BOOL) for m in masks]
 
     def body(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tensor:
-        scores = (q @ xp.swapaxes(k, -1, -2)) * (1 / math.sqrt(max(q.shape[-1], 1)))
+        scores = (q @ k.mT) * (1 / math.sqrt(max(q.shape[-1], 1)))
         if causal:
-            queries, keys = (bind(ops.iota, length=length) for length in scores.shape[-2:])
-            masks = (*masks, keys <= queries.reshape(-1, 1))
+            queries, keys = map(xp.arange, scores.shape[-2:])
+            masks = (*masks, keys <= queries[:, None])
         for mask in masks:
             scores = xp.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
         return softmax(scores) @ v
 
-    result: Tensor = named_op("FlashAttentionScore", body, q, k, v, *masks)
-    return result
+    return named_op("FlashAttentionScore", body, q, k, v, *masks)

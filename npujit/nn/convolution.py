@@ -152,8 +152,7 @@ class _Layer(NamedTuple):
 
 
 def _add_bias(y: Tensor, bias: Tensor) -> Tensor:
-    column = bind(ops.reshape, bias, shape=(*bias.shape, *[1] * (len(y.shape) - 2)))
-    return bind(ops.add, y, promotion.broadcast(column, y.shape))
+    return y + bias.reshape(bias.size, *[1] * (y.ndim - 2))
 
 
 def _layer(name: str, op: Op, rank: int, x: Any, w: Any, bias: Any, groups: Any) -> _Layer:
@@ -169,7 +168,7 @@ def _layer(name: str, op: Op, rank: int, x: Any, w: Any, bias: Any, groups: Any)
 
 def _mismatch(layer: _Layer) -> str | None:
     _, op, rank, x, w, bias, groups = layer
-    if not len(x.shape) == len(w.shape) == rank + 2:
+    if not x.ndim == w.ndim == rank + 2:
         return f"the input and the weight must each have {rank + 2} axes"
     if 0 in w.shape[2:]:
         return "the kernel is empty"

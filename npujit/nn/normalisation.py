@@ -37,8 +37,7 @@ def _normalisation(
         y = y if weight is None else y * weight
         return y if bias is None else y + bias
 
-    result: Tensor = named_op(op_type, body, x, *given.values())
-    return result
+    return named_op(op_type, body, x, *given.values())
 
 
 def _inverse_root_mean_square(x: Tensor, axis: Any, eps: float) -> Tensor:

@@ -61,8 +61,7 @@ def max_pool(
         patches = windows(x, geometry, dtypes.extremes(x.dtype)[0])
         return bind(ops.pool_max, patches, axes=_tap_axes(rank))
 
-    result: Tensor = named_op("MaxPool", body, x)
-    return result
+    return named_op("MaxPool", body, x)
 
 
 def avg_pool(
@@ -92,12 +91,9 @@ def avg_pool(
         total = bind(ops.reduce_sum, windows(x, geometry, 0), axes=_tap_axes(rank))
         counts = functools.reduce(np.multiply.outer, map(counted, given, geometry.outputs))
         counts = counts if np.ptp(counts) else counts.max()
-        return bind(
-            ops.divide, total, promotion.broadcast(np.asarray(counts, x.dtype), total.shape)
-        )
+        return total / np.asarray(counts, x.dtype)
 
-    result: Tensor = named_op("AvgPool", body, x)
-    return result
+    return named_op("AvgPool", body, x)
 
 
 def geometries(
@@ -113,7 +109,7 @@ def geometries(
     """The windows as the arguments give them, and with the padding that `ceil_mode` adds."""
     name, (letters, names) = f"{op}{rank}d", sliding.axis_names(rank)
     description = f"The input is {x.shape} and must be NC{letters}: (batch, channels, {names})."
-    if len(x.shape) != rank + 2:
+    if x.ndim != rank + 2:
         raise ShapeError(f"{name}: the input must have {rank + 2} axes. {description}")
     taps = sliding.per_axis(name, "kernel_size", kernel_size, rank)
     stride = taps if stride is None else stride
@@ -144,7 +140,7 @@ def windows(x: Operand, geometry: Geometry, fill: float) -> Tensor:
     x = bind(ops.strided_slice, x, ranges=tuple(map(range, covered)))
     split = (*x.shape[:2], *(n for axis in geometry for n in (axis.outputs, axis.taps)))
     order = (0, 1, *range(2, len(split), 2), *range(3, len(split), 2))
-    return bind(ops.transpose, bind(ops.reshape, x, shape=split), axes=order)
+    return x.reshape(split).transpose(order)
 
 
 def _tap_axes(rank: int) -> tuple[int, ...]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from npujit.lowering.ops.geometry import Axis, Geometry, Padding
 from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.tracing.arguments import integers
 
 _AXIS_NAMES = {1: ("L", "length"), 2: ("HW", "height, width"), 3: ("DHW", "depth, height, width")}
 
@@ -25,12 +25,7 @@ def _is_sequence(value: Any) -> bool:
 
 def per_axis(op: str, name: str, value: Any, rank: int, least: int = 1) -> Shape:
     """One integer stands for every axis."""
-    try:
-        numbers = tuple(map(operator.index, value if _is_sequence(value) else [value]))
-    except TypeError as error:
-        if type(error) is not TypeError:  # a traced value, which has a better message
-            raise
-        raise ArgumentTypeError(f"{op}: {name} must be made of integers, not {value!r}.") from None
+    numbers = integers(op, name, value)
     if len(numbers) not in (1, rank) or min(numbers) < least:
         raise ArgumentError(
             f"{op}: {name} must be an integer from {least} up, or {rank} of them, not {value!r}."
@@ -76,12 +71,8 @@ def geometry(
     if is_same(padding):
         totals = (axis.with_outputs(-(-axis.size // axis.stride)).after for axis in axes)
         return Geometry(_padded_by(a, max(total, 0)) for a, total in zip(axes, totals, strict=True))
-    return Geometry(
-        axis._replace(before=before, after=after)
-        for axis, (before, after) in zip(
-            axes, explicit_padding(op, padding, len(size)), strict=True
-        )
-    )
+    padded = zip(axes, explicit_padding(op, padding, len(size)), strict=True)
+    return Geometry(axis._replace(before=before, after=after) for axis, (before, after) in padded)
 
 
 def require_a_window(op: str, windows: Geometry, operands: str) -> None:

@@ -15,8 +15,9 @@ from npujit.numpy.shapes import atleast_1d, flip, moveaxis, ndim, shape, size, s
 from npujit.numpy.sorting import argsort, searchsorted
 from npujit.runtime.dtypes import FLOAT64
 from npujit.runtime.errors import ArgumentTypeError, ShapeError
+from npujit.tracing.arguments import choice, normalise_axes, normalise_axis
 from npujit.tracing.bind import tensor
-from npujit.tracing.promotion import as_float, choice, normalise_axes, normalise_axis
+from npujit.tracing.promotion import as_float
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = ["convolve", "correlate", "gradient", "interp", "polyval", "trapezoid"]

@@ -16,18 +16,10 @@ from npujit.runtime import dtypes
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import BOOL, FLOAT64
 from npujit.runtime.errors import ArgumentError
+from npujit.tracing.arguments import choice, normalise_shape
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind
-from npujit.tracing.promotion import (
-    cast,
-    choice,
-    concrete,
-    holds_tracer,
-    kind_of,
-    normalise_shape,
-    operand,
-    result_dtype,
-)
+from npujit.tracing.promotion import cast, concrete, holds_tracer, kind_of, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import active_trace
 

@@ -12,8 +12,9 @@ from npujit.numpy.reductions import accumulating
 from npujit.numpy.shapes import flattened_unless_given, sliced, with_axes
 from npujit.runtime.dtypes import BOOL
 from npujit.runtime.errors import ArgumentError, AxisError
+from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.bind import Operand, bind, named_op
-from npujit.tracing.promotion import broadcast, normalise_axis, operand
+from npujit.tracing.promotion import broadcast, operand
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]

@@ -11,9 +11,10 @@ from npujit.numpy.scalar_types import ScalarType
 from npujit.runtime import devices, dtypes
 from npujit.runtime.dtypes import BOOL, FLOAT16, DType
 from npujit.runtime.errors import DTypeError, ShapeError, UnsupportedError
+from npujit.tracing.arguments import choice
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.promotion import cast, choice, is_weak, operand, result_dtype
+from npujit.tracing.promotion import cast, is_weak, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 

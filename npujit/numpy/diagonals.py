@@ -14,7 +14,8 @@ from npujit.numpy.shapes import moveaxis, ravel, with_axes
 from npujit.numpy.taking import open_grid
 from npujit.runtime.dtypes import BOOL, NDArray
 from npujit.runtime.errors import ShapeError
-from npujit.tracing.promotion import normalise_axes, normalise_shape, operand
+from npujit.tracing.arguments import normalise_axes, normalise_shape
+from npujit.tracing.promotion import operand
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [

@@ -15,8 +15,9 @@ from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite, primitive
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import INT32, DType
+from npujit.tracing.arguments import integer
 from npujit.tracing.bind import bind, named_op, tensor
-from npujit.tracing.promotion import as_float, cast, integer, kind_of, operand
+from npujit.tracing.promotion import as_float, cast, kind_of, operand
 from npujit.tracing.tensor import Tensor, implements, refuse_in_place
 
 __all__ = [

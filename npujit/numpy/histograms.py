@@ -13,16 +13,9 @@ from npujit.numpy.sorting import searchsorted
 from npujit.numpy.taking import unwrapped
 from npujit.runtime.dtypes import FLOAT64, Shape
 from npujit.runtime.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from npujit.tracing.arguments import integer
 from npujit.tracing.bind import Operand
-from npujit.tracing.promotion import (
-    as_float,
-    cast,
-    concrete,
-    integer,
-    kind_of,
-    operand,
-    result_dtype,
-)
+from npujit.tracing.promotion import as_float, cast, concrete, kind_of, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 

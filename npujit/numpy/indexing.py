@@ -12,16 +12,9 @@ from npujit.lowering import ops
 from npujit.numpy.shapes import broadcast_to, moveaxis, reshape, transpose
 from npujit.runtime.dtypes import BOOL, INT64, NDArray, Shape
 from npujit.runtime.errors import ArgumentError, IndexingError
+from npujit.tracing.arguments import integer
 from npujit.tracing.bind import Operand, bind, tensor
-from npujit.tracing.promotion import (
-    broadcast,
-    cast,
-    concrete,
-    holds_tracer,
-    integer,
-    kind_of,
-    operand,
-)
+from npujit.tracing.promotion import broadcast, cast, concrete, holds_tracer, kind_of, operand
 from npujit.tracing.tensor import Tensor, implements, is_numeric
 from npujit.tracing.trace import Tracer
 

@@ -28,17 +28,9 @@ from npujit.numpy.shapes import (
 )
 from npujit.runtime.dtypes import INT64
 from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.tracing.arguments import integer, integers, normalise_axis, normalise_shape
 from npujit.tracing.bind import Operand, bind, tensor
-from npujit.tracing.promotion import (
-    broadcast_shapes,
-    concrete,
-    integer,
-    integers,
-    normalise_axis,
-    normalise_shape,
-    operand,
-    promoted,
-)
+from npujit.tracing.promotion import broadcast_shapes, concrete, operand, promoted
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 
@@ -195,16 +187,15 @@ def tile(A: Any, reps: Any) -> Tensor:
 
 @implements()
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    a, axis = flattened_unless_given("repeat", a, axis)
+    x, axis = flattened_unless_given("repeat", a, axis)
     way_out = "The counts decide the shape: pass a NumPy array, or list them in static_argnums."
     counts = concrete(repeats, "repeat", way_out).ravel()
-    before, length, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if counts.size not in (1, length) or (counts < 0).any():
         raise ShapeError(f"repeat needs one count, or {length}, and none negative; got {counts}.")
     if counts.size != 1:
-        repeated: Tensor = a.take(np.repeat(np.arange(length), counts.astype(INT64)), axis)
-        return repeated
-    copies = broadcast_to(expand_dims(a, axis + 1), (*before, length, int(counts[0]), *after))
+        return x.take(np.repeat(np.arange(length), counts.astype(INT64)), axis)
+    copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, int(counts[0]), *after))
     return copies.reshape(*before, length * int(counts[0]), *after)
 
 

@@ -16,8 +16,9 @@ from npujit.numpy.shapes import broadcast_to, matrix_transpose, ndim, shape, wit
 from npujit.numpy.summation import einsum
 from npujit.runtime.dtypes import Shape
 from npujit.runtime.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
+from npujit.tracing.arguments import choice, integer, normalise_axes
 from npujit.tracing.bind import named_op
-from npujit.tracing.promotion import as_float, choice, integer, normalise_axes
+from npujit.tracing.promotion import as_float
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [

@@ -14,8 +14,9 @@ from npujit.numpy.shapes import broadcast_to, moveaxis, squeeze
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT64, Shape
 from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.tracing.arguments import normalise_axes
 from npujit.tracing.bind import Operand, named_op
-from npujit.tracing.promotion import as_float, cast, normalise_axes, operand, promoted
+from npujit.tracing.promotion import as_float, cast, operand, promoted
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]

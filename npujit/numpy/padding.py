@@ -12,16 +12,9 @@ from npujit.numpy.joining import concatenate
 from npujit.numpy.shapes import broadcast_to, flip, moveaxis, size
 from npujit.runtime import dtypes
 from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.tracing.arguments import choice, normalise_axis
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.promotion import (
-    broadcast_shapes,
-    cast,
-    choice,
-    concrete,
-    kind_of,
-    normalise_axis,
-    operand,
-)
+from npujit.tracing.promotion import broadcast_shapes, cast, concrete, kind_of, operand
 from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
 
 __all__ = ["pad"]

@@ -14,15 +14,9 @@ from npujit.numpy.elementwise import multiply
 from npujit.numpy.joining import stack
 from npujit.numpy.shapes import expand_dims, moveaxis, ndim, ravel, with_axes
 from npujit.runtime.errors import ShapeError
+from npujit.tracing.arguments import normalise_axes, normalise_axis
 from npujit.tracing.bind import Operand, bind
-from npujit.tracing.promotion import (
-    broadcast,
-    broadcast_shapes,
-    normalise_axes,
-    normalise_axis,
-    operand,
-    promoted,
-)
+from npujit.tracing.promotion import broadcast, broadcast_shapes, operand, promoted
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [

@@ -15,8 +15,9 @@ from npujit.numpy.shapes import along, broadcast_to, expand_dims, flattened_unle
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import BOOL, INT32, INT64, Shape
 from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.tracing.arguments import normalise_axes
 from npujit.tracing.bind import Operand, bind, named_op
-from npujit.tracing.promotion import broadcast, cast, kind_of, normalise_axes, operand
+from npujit.tracing.promotion import broadcast, cast, kind_of, operand
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [

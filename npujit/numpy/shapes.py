@@ -9,18 +9,15 @@ from typing import Any
 from npujit.lowering import ops
 from npujit.runtime.dtypes import Shape
 from npujit.runtime.errors import AxisError, ShapeError
-from npujit.tracing.bind import Operand, bind, tensor
-from npujit.tracing.promotion import (
-    broadcast,
-    broadcast_shapes,
-    broadcast_together,
+from npujit.tracing.arguments import (
     choice,
     integers,
     normalise_axes,
     normalise_axis,
     normalise_shape,
-    operand,
 )
+from npujit.tracing.bind import Operand, bind, tensor
+from npujit.tracing.promotion import broadcast, broadcast_shapes, broadcast_together, operand
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [
@@ -190,10 +187,9 @@ def sliced(a: Operand, axis: int, start: Any = None, stop: Any = None, step: Any
 
 @implements()
 def flip(m: Any, axis: Any = None) -> Tensor:
-    m = tensor(operand(m))
-    axes = normalise_axes("flip", axis, m.ndim)
-    flipped: Tensor = m[tuple(slice(None, None, -1 if n in axes else 1) for n in range(m.ndim))]
-    return flipped
+    x = tensor(operand(m))
+    axes = normalise_axes("flip", axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if n in axes else 1) for n in range(x.ndim))]
 
 
 @implements()

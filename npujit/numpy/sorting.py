@@ -12,8 +12,9 @@ from npujit.numpy.shapes import flattened_unless_given, flip, moveaxis, with_axe
 from npujit.numpy.taking import take, take_along_axis
 from npujit.runtime.dtypes import INT64
 from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.tracing.arguments import choice, integers
 from npujit.tracing.bind import bind, named_op
-from npujit.tracing.promotion import choice, integers, kind_of, operand, promoted
+from npujit.tracing.promotion import kind_of, operand, promoted
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [

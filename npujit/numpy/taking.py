@@ -22,17 +22,9 @@ from npujit.numpy.shapes import (
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import INT64, Shape
 from npujit.runtime.errors import DTypeError, IndexingError, ShapeError
+from npujit.tracing.arguments import choice, normalise_shape
 from npujit.tracing.bind import Operand, tensor
-from npujit.tracing.promotion import (
-    broadcast_together,
-    cast,
-    choice,
-    concrete,
-    kind_of,
-    normalise_shape,
-    operand,
-    promoted,
-)
+from npujit.tracing.promotion import broadcast_together, cast, concrete, kind_of, operand, promoted
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [

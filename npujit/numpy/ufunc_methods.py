@@ -22,8 +22,9 @@ from npujit.numpy.reductions import (
 from npujit.numpy.shapes import moveaxis, sliced
 from npujit.runtime import dtypes
 from npujit.runtime.errors import UnsupportedError
+from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.bind import tensor
-from npujit.tracing.promotion import kind_of, normalise_axis, operand, ufunc_dtypes
+from npujit.tracing.promotion import kind_of, operand, ufunc_dtypes
 from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {

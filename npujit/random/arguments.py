@@ -11,6 +11,7 @@ from npujit.runtime import dtypes
 from npujit.runtime.dtypes import DType, Shape, TensorType
 from npujit.runtime.errors import ArgumentTypeError, DTypeError, ShapeError
 from npujit.tracing import promotion
+from npujit.tracing.arguments import normalise_shape
 from npujit.tracing.bind import Operand, named_op
 from npujit.tracing.tensor import Tensor
 
@@ -40,7 +41,7 @@ def checked_dtype(op: str, dtype: Any, default: type, kinds: str) -> DType:
 def checked_shape(op: str, shape: Any, **parameters: Shape) -> Shape:
     """None is the shape that the parameters have together."""
     common = promotion.broadcast_shapes(f"random.{op}", *parameters.values())
-    result = common if shape is None else promotion.normalise_shape(f"random.{op}", shape)
+    result = common if shape is None else normalise_shape(f"random.{op}", shape)
     for name, needed in parameters.items():
         if promotion.broadcast_shapes(f"random.{op}", needed, result) != result:
             raise ShapeError(
@@ -52,5 +53,4 @@ def checked_shape(op: str, shape: Any, **parameters: Shape) -> Shape:
 
 def drawn(op: str, op_type: str, key: Any, body: Callable[[Tensor], Tensor]) -> Tensor:
     """One named op, so that a precision policy rounds its result and none of its steps."""
-    result: Tensor = named_op(op_type, body, _checked_key(op, key))
-    return result
+    return named_op(op_type, body, _checked_key(op, key))

@@ -22,15 +22,13 @@ def _fraction(bits: Tensor, places: int) -> Tensor:
     """The top bits as a multiple of 2**-places in [0, 1), in a float as wide as `bits`."""
     width = 8 * bits.dtype.itemsize
     whole = (bits >> width - places).astype(f"int{width}")  # CPUs convert signed integers faster
-    result: Tensor = whole.astype(f"float{width}") * 2.0**-places
-    return result
+    return whole.astype(f"float{width}") * 2.0**-places
 
 
 def _open_fraction(bits: Tensor) -> Tensor:
     """Neither 0 nor 1, so that logarithms of it are finite and not zero."""
     places = np.finfo(f"float{8 * bits.dtype.itemsize}").nmant
-    result: Tensor = _fraction(bits, places) + 2.0 ** -(places + 1)
-    return result
+    return _fraction(bits, places) + 2.0 ** -(places + 1)
 
 
 def unit_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -43,13 +41,11 @@ def _open_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
 
 
 def standard_gumbel(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    result: Tensor = -xp.log(-xp.log(_open_uniform(key, shape, dtype)))
-    return result
+    return -xp.log(-xp.log(_open_uniform(key, shape, dtype)))
 
 
 def _standard_exponential(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    result: Tensor = -xp.log(_open_uniform(key, shape, dtype))
-    return result
+    return -xp.log(_open_uniform(key, shape, dtype))
 
 
 def _standard_normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -58,8 +54,7 @@ def _standard_normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
         [random_bits(k, shape, 64) for k in split(key)] if dtype == FLOAT64 else words(key, shape)
     )
     radial, angular = map(_open_fraction, pair)
-    result: Tensor = xp.sqrt(-2 * xp.log(radial)) * xp.cos(math.pi * angular)
-    return result
+    return xp.sqrt(-2 * xp.log(radial)) * xp.cos(math.pi * angular)
 
 
 def _sample(

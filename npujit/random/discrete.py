@@ -16,6 +16,7 @@ from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32, FLOAT64, INT32, DType, Shape
 from npujit.runtime.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
 from npujit.tracing import promotion
+from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.tensor import Tensor
 
 _UINT64 = np.dtype(np.uint64)
@@ -34,8 +35,7 @@ def _high_product(a: Tensor, b: Tensor) -> Tensor:
     a_high, a_low, b_high, b_low = a >> 32, a & _LOW_WORD, b >> 32, b & _LOW_WORD
     first = a_high * b_low + (a_low * b_low >> 32)
     second = a_low * b_high + (first & _LOW_WORD)
-    result: Tensor = a_high * b_high + (first >> 32) + (second >> 32)
-    return result
+    return a_high * b_high + (first >> 32) + (second >> 32)
 
 
 def _below(key: Tensor, shape: Shape, count: Tensor, dtype: DType) -> Tensor:
@@ -64,8 +64,7 @@ def _bound(name: str, value: Any, dtype: DType, less: int = 0) -> Tensor:
         )
     own = np.iinfo(x.dtype)
     within = xp.clip(x, max(own.min, info.min), min(own.max, info.max + less))
-    result: Tensor = within.astype(_UINT64) - less
-    return result
+    return within.astype(_UINT64) - less
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Tensor:
@@ -78,8 +77,7 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
         low, high = promotion.scalars_and_operands([minval, maxval])
         is_empty = high <= low if isinstance(high, Tensor) else low >= high
         count = xp.where(is_empty, 1, last - first + 1)
-        result: Tensor = (first + _below(key, shape, count, dtype)).astype(dtype)
-        return result
+        return (first + _below(key, shape, count, dtype)).astype(dtype)
 
     return drawn("randint", "RandomUniformInt", key, body)
 
@@ -109,7 +107,7 @@ def categorical(
     `shape` ends in the shape of the other axes. Any axes before those count draws.
     """
     logits = promotion.operand(logits)
-    axis = promotion.normalise_axis("random.categorical", axis, logits.ndim)
+    axis = normalise_axis("random.categorical", axis, logits.ndim)
     batch, classes = logits.shape[:axis] + logits.shape[axis + 1 :], logits.shape[axis]
     shape = checked_shape("categorical", shape, **{"each class of logits": batch})
     leading = len(shape) - len(batch)
@@ -131,7 +129,7 @@ def categorical(
 def _population(op: str, x: Any, axis: int) -> tuple[Tensor, int]:
     """An integer stands for the numbers below it."""
     if xp.shape(x):
-        return xp.asarray(x), promotion.normalise_axis(f"random.{op}", axis, xp.ndim(x))
+        return xp.asarray(x), normalise_axis(f"random.{op}", axis, xp.ndim(x))
     (length,) = checked_shape(op, x)
     return xp.arange(length, dtype=INT32), 0
 

@@ -47,5 +47,4 @@ def words(key: Tensor, shape: Shape) -> Words:
 def random_bits(key: Tensor, shape: Shape, width: int) -> Tensor:
     """uint64 for a width of 64, and otherwise uint32."""
     a, b = words(key, shape)
-    result: Tensor = a.astype(np.uint64) << 32 | b.astype(np.uint64) if width == 64 else a ^ b
-    return result
+    return a.astype(np.uint64) << 32 | b.astype(np.uint64) if width == 64 else a ^ b

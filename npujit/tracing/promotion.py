@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,14 +10,10 @@ import numpy as np
 from npujit.lowering import ops
 from npujit.runtime import dtypes, value_checks
 from npujit.runtime.dtypes import FLOAT16, FLOAT32, DType, NDArray, Shape
-from npujit.runtime.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    AxisError,
-    DTypeError,
-    IntegerOverflowError,
-    ShapeError,
-)
+from npujit.runtime.errors import ArgumentTypeError, DTypeError, IntegerOverflowError, ShapeError
+from npujit.tracing.arguments import choice as choice
+from npujit.tracing.arguments import normalise_axes as normalise_axes
+from npujit.tracing.arguments import normalise_axis as normalise_axis
 from npujit.tracing.bind import Operand, bind, named_op, tensor
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 from npujit.tracing.trace import Tracer
@@ -175,49 +170,3 @@ def broadcast_together(op: str, *operands: Operand) -> list[Operand]:
         return [*operands]
     shape = broadcast_shapes(op, *shapes)
     return [broadcast(x, shape) for x in operands]
-
-
-def integer(op: str, name: str, value: Any) -> int:
-    if not hasattr(value, "__index__"):
-        raise ArgumentTypeError(f"{op}: {name} must be an integer, not {value!r:.40}.")
-    return operator.index(value)
-
-
-def integers(op: str, name: str, values: Any) -> Shape:
-    """One integer or a sequence of them, such as a shape."""
-    return tuple(integer(op, name, n) for n in (values if np.iterable(values) else [values]))
-
-
-def normalise_shape(op: str, shape: Any) -> Shape:
-    lengths = integers(op, "each length", shape)
-    if min(lengths, default=0) < 0:
-        raise ShapeError(f"{op}: shape {lengths} has a negative length.")
-    return lengths
-
-
-def normalise_axis(op: str, axis: Any, ndim: int) -> int:
-    number = integer(op, "axis", axis)
-    if not -ndim <= number < ndim:
-        choices = f"Use one from {-ndim} to {ndim - 1}." if ndim else "A scalar has no axes."
-        raise AxisError(
-            f"{op}: axis {number} is out of bounds for an array of dimension {ndim}. {choices}"
-        )
-    return number % ndim
-
-
-def normalise_axes(op: str, axes: Any, ndim: int) -> Shape:
-    """None is every axis. The order given is kept."""
-    if axes is None:
-        return tuple(range(ndim))
-    numbers = tuple(normalise_axis(op, axis, ndim) for axis in integers(op, "axis", axes))
-    if len(set(numbers)) < len(numbers):
-        raise AxisError(f"{op}: axes {axes} name an axis twice.")
-    return numbers
-
-
-def choice(op: str, name: str, value: Any, choices: Iterable[Any]) -> None:
-    """Refuses an option that is not among `choices`."""
-    if value not in (listed := [*choices]):
-        raise ArgumentError(
-            f"{op}: {name}={value!r} is not supported. Use one of: {', '.join(map(repr, listed))}."
-        )

@@ -15,7 +15,7 @@ from npujit.lowering.ops.geometry import Geometry
 from npujit.runtime.dtypes import INT32, Shape
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.tensor import Tensor
-from npujit.transforms.primitives import broadcast, move_axis, reshape, where, zeros
+from npujit.transforms.primitives import broadcast, move_axis, reshape, spread_over, where, zeros
 from npujit.transforms.rules import BATCHING, VJP, Mapped
 
 _MAKER = {roles[-1]: op for op, roles in CONVOLUTIONS.items()}
@@ -69,14 +69,9 @@ def _pool_max_vjp(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
     taps = [extent if axis in axes else 1 for axis, extent in enumerate(x.shape)]
     count = math.prod(taps)
     numbers = broadcast(tensor(np.arange(count, dtype=INT32).reshape(taps)), x.shape)
-
-    def spread(reduced: Tensor) -> Tensor:
-        kept = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-        return broadcast(reshape(reduced, kept), x.shape)
-
-    is_peak = bind(ops.bitwise_or, bind(ops.equal, x, spread(y)), bind(ops.not_equal, x, x))
+    is_peak = (x == spread_over(y, x, axes)) | (x != x)
     first = bind(ops.reduce_min, where(is_peak, numbers, count), axes=axes)
-    return [where(bind(ops.equal, numbers, spread(first)), spread(g), 0)]
+    return [where(numbers == spread_over(first, x, axes), spread_over(g, x, axes), 0)]
 
 
 VJP |= {op: functools.partial(_convolution_vjp, op) for op in CONVOLUTIONS}

@@ -42,13 +42,11 @@ def steps(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:
     read = {(n.args[0], n.attrs["position"]): n for n in graph.nodes if n.op is ops.result}
     for node in graph.nodes[len(graph.inputs) :]:
         if len(node.types) != 1:
-            yield (
-                node,
-                [
-                    read.get((node, place)) or Node(ops.result, (node,), {}, (type,), node.origin)
-                    for place, type in enumerate(node.types)
-                ],
-            )
+            results = [
+                read.get((node, place)) or Node(ops.result, (node,), {}, (type,), node.origin)
+                for place, type in enumerate(node.types)
+            ]
+            yield node, results
         elif node.op is not ops.result:
             yield node, [node]
 

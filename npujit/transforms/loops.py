@@ -11,6 +11,7 @@ from npujit import tree
 from npujit.runtime.dtypes import BOOL, TensorType
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ConcretizationError, ShapeError
 from npujit.tracing import promotion
+from npujit.tracing.arguments import integer
 from npujit.tracing.bind import Signature
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.functions import (
@@ -77,7 +78,7 @@ def _length(scanned: Sequence[Tensor], length: int | None) -> int:
         raise ShapeError("scan runs over axis 0 of xs, which holds a scalar. Close over that one.")
     lengths = {str(x.type): x.shape[0] for x in scanned}
     if length is not None:
-        lengths[f"length={length}"] = promotion.integer("scan", "length", length)
+        lengths[f"length={length}"] = integer("scan", "length", length)
     if not lengths:
         raise ArgumentError("scan needs arrays in xs, or a length.")
     first, *others = set(lengths.values())

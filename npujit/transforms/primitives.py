@@ -59,6 +59,12 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x if x.shape == tuple(shape) else bind(ops.reshape, x, shape=tuple(shape))
 
 
+def spread_over(reduced: Tensor, x: Tensor, axes: Shape) -> Tensor:
+    """Repeats a reduction's result along the axes that `x` lost."""
+    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+    return broadcast(reshape(reduced, kept), x.shape)
+
+
 def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x if [*axes] == sorted(axes) else bind(ops.transpose, x, axes=tuple(axes))
 

@@ -10,7 +10,7 @@ from typing import Any
 from npujit import tree
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import DType, Shape, TensorType
-from npujit.tracing import promotion
+from npujit.tracing.arguments import normalise_shape
 from npujit.tracing.bind import Signature
 from npujit.transforms.functions import (
     at_users_line,
@@ -29,7 +29,7 @@ class ShapeDtypeStruct:
     dtype: DType
 
     def __init__(self, shape: Iterable[int], dtype: Any) -> None:
-        object.__setattr__(self, "shape", promotion.normalise_shape("ShapeDtypeStruct", shape))
+        object.__setattr__(self, "shape", normalise_shape("ShapeDtypeStruct", shape))
         object.__setattr__(self, "dtype", dtypes.canonical(dtype))
 
     @property

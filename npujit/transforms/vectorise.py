@@ -12,6 +12,7 @@ from npujit import tree
 from npujit.runtime.dtypes import TensorType
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import promotion
+from npujit.tracing.arguments import normalise_axis, normalise_shape
 from npujit.tracing.bind import Signature, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.batching import replay_batched
@@ -60,12 +61,12 @@ def _batch_size(arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | 
 def _in_axis(x: Tensor, axis: int) -> int:
     if not x.shape:
         raise ShapeError(f"vmap cannot map over the scalar {x.type}. Give in_axes None for it.")
-    return promotion.normalise_axis("vmap's in_axes", axis, x.ndim)
+    return normalise_axis("vmap's in_axes", axis, x.ndim)
 
 
 def _placed(result: Mapped, axis: int | None) -> Tensor:
     if axis is not None:
-        axis = promotion.normalise_axis("vmap's out_axes", axis, len(result.shape) + 1)
+        axis = normalise_axis("vmap's out_axes", axis, len(result.shape) + 1)
         return move_axis(result.spread(), 0, axis)
     if result.is_batched:
         raise ArgumentError(
@@ -88,7 +89,7 @@ def vmap(
     require_callable("vmap", fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     if axis_size is not None:
-        (axis_size,) = promotion.normalise_shape("vmap's axis_size", [axis_size])
+        (axis_size,) = normalise_shape("vmap's axis_size", [axis_size])
     for axis in tree.leaves((in_axes, out_axes)):
         if not isinstance(axis, int | np.integer):
             raise ArgumentTypeError(f"vmap's in_axes and out_axes hold ints or None, not {axis!r}.")

@@ -11,7 +11,6 @@ from npujit.runtime.dtypes import INT64, Shape
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (
-    broadcast,
     cast,
     flip,
     full,
@@ -19,6 +18,7 @@ from npujit.transforms.primitives import (
     positions,
     reshape,
     shift,
+    spread_over,
     total,
     transpose,
     where,
@@ -101,19 +101,13 @@ VJP |= {
 }
 
 
-def _over(reduced: Tensor, x: Tensor, axes: Shape) -> Tensor:
-    """Repeats a reduction's result along the axes that `x` lost."""
-    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
-    return broadcast(reshape(reduced, kept), x.shape)
-
-
 def _reduce_extreme(op: Op, g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
     """Ties share the cotangent evenly. As one op, it compares values that were rounded alike."""
 
     def gradient(x: Tensor, g: Tensor) -> Tensor:
-        is_extreme = x == _over(bind(op, x, axes=axes), x, axes)
+        is_extreme = x == spread_over(bind(op, x, axes=axes), x, axes)
         ties = cast(total(cast(is_extreme, INT64), axes), g.dtype)
-        return where(is_extreme, _over(g / ties, x, axes), 0)
+        return where(is_extreme, spread_over(g / ties, x, axes), 0)
 
     return [named_op(f"{op.op_type}Grad", gradient, x, g)]
 
@@ -158,7 +152,7 @@ def _matmul(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]
 
 
 VJP |= {
-    ops.reduce_sum: lambda g, y, x, axes: [_over(g, x, axes)],
+    ops.reduce_sum: lambda g, y, x, axes: [spread_over(g, x, axes)],
     ops.reduce_prod: _reduce_prod,
     ops.reduce_max: functools.partial(_reduce_extreme, ops.reduce_max),
     ops.reduce_min: functools.partial(_reduce_extreme, ops.reduce_min),
