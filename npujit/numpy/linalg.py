@@ -34,6 +34,13 @@ def _needs_factorisation(what: str) -> NoReturn:
     )
 
 
+def __getattr__(name: str) -> NoReturn:
+    raise AttributeError(
+        f"npujit.numpy.linalg has no {name!r}: it has products and norms, and nothing that needs "
+        "a matrix factorisation. Compute that with NumPy outside the jitted function."
+    )
+
+
 def _root(total: Tensor, order: float) -> Tensor:
     """Its slope at zero is infinite, and is taken as zero."""
     safe = where(total == 0, 1, total)

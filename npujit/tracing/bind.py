@@ -94,14 +94,10 @@ def trace_function(
     except NpujitError as error:
         error.source = error.source or surroundings.failing_line(error.__traceback__)
         raise
-    except TypeError as error:
-        # NumPy replaces the error from `Tracer.__index__` with its own, as in `np.zeros(n)`.
-        if "integer, got 'Traced<" not in str(error):
+    except (TypeError, ValueError) as error:
+        if (problem := _hidden_by_numpy(error)) is None:
             raise
-        explained = ConcretizationError(
-            f"A shape needs a concrete value, and a traced one has none: NumPy {error}. Take it "
-            "from an array's shape, or list the argument in static_argnums."
-        )
+        explained = ConcretizationError(problem)
         explained.source = surroundings.failing_line(error.__traceback__)
         raise explained from error
     graph = trace.builder.finish(outputs)
@@ -109,6 +105,21 @@ def trace_function(
     captured = {node: tracer for node, tracer in trace.captured.items() if node in used}
     inputs = [*graph.inputs[: len(arguments)], *captured]
     return Traced(Graph.pruned(graph.nodes, inputs, outputs), [*captured.values()])
+
+
+def _hidden_by_numpy(error: Exception) -> str | None:
+    """NumPy replaces a tracer's own error in `np.zeros(n)` and in `ndarray[0] = x`."""
+    if "integer, got 'Traced<" in str(error):
+        return (
+            f"A shape needs a concrete value, and a traced one has none: NumPy {error}. Take it "
+            "from an array's shape, or list the argument in static_argnums."
+        )
+    if "setting an array element" in str(error) and isinstance(error.__cause__, NpujitError):
+        return (
+            "A NumPy array cannot hold a traced value. Make the array with npujit.numpy, and write "
+            "y = y.at[index].set(value)."
+        )
+    return None
 
 
 def graph_reads(graph: Graph) -> set[Node]:

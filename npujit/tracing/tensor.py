@@ -9,9 +9,9 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
-from npujit.runtime.dtypes import DType, Shape, TensorType
+from npujit.runtime.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -86,6 +86,8 @@ def _operators(name: str) -> tuple[Callable[..., Tensor], ...]:
 
 
 class Tensor:
+    """An `Array` or a traced value. Users know it as `npujit.numpy.ndarray`."""
+
     __slots__ = ()
     __array_priority__ = 100
 
@@ -133,6 +135,18 @@ class Tensor:
                 f"Array API version {api_version!r} is not supported. Use {API_VERSIONS[-1]!r}."
             )
         return importlib.import_module("npujit.numpy")
+
+    def block_until_ready(self) -> Tensor:
+        """A traced value has nothing to wait for."""
+        return self
+
+    if TYPE_CHECKING:  # both subclasses have these, each in its own way
+
+        def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray: ...
+        def __float__(self) -> float: ...
+        def __index__(self) -> int: ...
+        def item(self) -> Any: ...
+        def tolist(self) -> Any: ...
 
     def __len__(self) -> int:
         if not self.shape:

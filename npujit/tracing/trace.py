@@ -30,6 +30,10 @@ inherited_origin: ContextVar[Origin | None] = ContextVar("npujit_origin", defaul
 # As inputs these could not be folded or packed, and would take memory.
 _REPEATED_ON_CAPTURE = (ops.constant, ops.iota, ops.broadcast)
 _KEEP_ARRAYS = "Keep computing with arrays, or list the argument in static_argnums."
+_STAY_TRACED = (
+    "Build arrays with npujit.numpy.asarray, also one that a traced value is to index, and write "
+    "to one as y = y.at[index].set(value)."
+)
 
 
 class Trace:
@@ -216,8 +220,7 @@ class Tracer(Tensor):
         return self._as_number("tolist()").tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        way_out = "Use npujit.numpy.asarray, also on a NumPy array that a traced value is to index."
-        return np.array(self.concrete("Conversion to a NumPy array", way_out), dtype)
+        return np.array(self.concrete("Conversion to a NumPy array", _STAY_TRACED), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
@@ -228,6 +231,14 @@ class Tracer(Tensor):
     ) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
         return _call_implementation(name, args, kwargs)
+
+    def __format__(self, specification: str) -> str:
+        """Printing shows the value where there is one, as under grad outside jit."""
+        value = self.owner.value_of(self.node)
+        return repr(self) if value is None else format(value, specification)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __repr__(self) -> str:
         return f"Traced<{self.type}, {self.node.origin.name}>"

@@ -116,6 +116,9 @@ class Pullback:
     def __call__(self, cotangent: Any) -> Any:
         return staged("vjp", Pullback._apply, self, cotangent)
 
+    def __repr__(self) -> str:
+        return f"<pullback from {self.image} to {self.domain}>"
+
     def _apply(self, cotangent: Any) -> Any:
         given = self.image.read(cotangent, "The cotangent")
         residuals = flatten(self.residuals, "Residuals").leaves

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -43,11 +44,11 @@ def require_callable(transform: str, *functions: object) -> None:
 
 
 def as_operand(leaf: Any, what: str) -> Operand:
-    is_array = isinstance(leaf, Tensor | numbers.Number) or hasattr(leaf, "__array__")
-    if not is_array:
+    if not (isinstance(leaf, numbers.Number) or hasattr(leaf, "__array__")):
+        advice = " Decorate its class with npujit.tree.register_dataclass."
         raise ArgumentTypeError(
             f"{what} may hold arrays, numbers and pytrees of them, not {leaf!r:.40} "
-            f"({type(leaf).__name__})."
+            f"({type(leaf).__name__}).{advice if dataclasses.is_dataclass(leaf) else ''}"
         )
     return promotion.operand(leaf)
 

@@ -77,7 +77,9 @@ def _placed(result: Mapped, axis: int | None) -> Tensor:
 
 def _shared(leaf: Any) -> Any:
     """A NumPy array that is not mapped is still traced, so that mapped values can index it."""
-    is_numeric = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
+    if not isinstance(leaf, np.ndarray):
+        return leaf
+    is_numeric = leaf.dtype.kind in "biuf" or leaf.dtype.name == "bfloat16"
     return tensor(promotion.operand(leaf)) if is_numeric else leaf
 
 

@@ -13,6 +13,10 @@ def assign(x):
     x[0] = 1
 
 
+def store_in_an_ndarray(x):
+    np.zeros(3)[0] = x[0, 0]
+
+
 def accumulate_into_an_ndarray(x):
     total = np.zeros(3)
     total += x[0]
@@ -69,6 +73,7 @@ MISTAKES = [
     (lambda x: xp.arange(x.argmax()), TypeError, "arange.*fixed n"),
     (lambda x: np.arange(3)[x.argmax()], TypeError, "npujit.numpy.asarray"),
     (assign, TypeError, r"x.at\[index\].set"),
+    (store_in_an_ndarray, TypeError, r"cannot hold a traced value.*y.at\[index\].set"),
     (accumulate_into_an_ndarray, TypeError, r"y = y \+ x"),
     (lambda x: x.sort(), TypeError, r"x = np.sort\(x\)"),
     (lambda x: x.sum(0, None, np.zeros(3)), TypeError, "immutable"),

@@ -106,6 +106,17 @@ def test_leaving_the_trace_never_loses_a_gradient_silently(escape):
     assert grad(lambda x: x * escape(lax.stop_gradient(x)))(1.0) == escape(np.float64(1))
 
 
+def test_printing_shows_a_value_where_there_is_one(capsys):
+    def noisy(x):
+        print(x, f"{x.sum():.2f}")
+        return x.sum()
+
+    npujit.grad(noisy)(np.ones(2))
+    assert capsys.readouterr().out == "[1. 1.] 2.00\n"
+    npujit.eval_shape(noisy, np.ones(2))
+    assert capsys.readouterr().out.count("Traced<f64") == 2
+
+
 def test_a_pullback_can_be_reused_and_passed_through_jit():
     y, pullback, aux = vjp(lambda x: ({"y": x * x}, x + 1), np.arange(3.0), has_aux=True)
     assert_close((y, aux), ({"y": np.array([0.0, 1, 4])}, np.array([1.0, 2, 3])))

@@ -88,3 +88,9 @@ def test_eval_shape_computes_nothing():
         3,
         2,
     )
+
+
+def test_a_mapped_value_can_index_a_shared_bfloat16_table():
+    table = np.arange(3).astype(npujit.numpy.bfloat16)
+    picked = npujit.vmap(lambda table, i: table[i], (None, 0))(table, np.array([2, 0]))
+    assert picked.tolist() == [2, 0]
