@@ -10,6 +10,7 @@ import numpy as np
 from npujit import numpy as xp
 from npujit import tree
 from npujit.lowering import ops
+from npujit.numpy.shapes import sliced
 from npujit.runtime import dtypes
 from npujit.runtime.errors import ArgumentError, DTypeError, ShapeError
 from npujit.tracing import promotion
@@ -17,21 +18,51 @@ from npujit.tracing.arguments import integer, normalise_axis, normalise_shape
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.branches import cond, switch
-from npujit.transforms.functions import signature_of, with_weakness
+from npujit.transforms.functions import flatten, signature_of, with_weakness
 from npujit.transforms.loops import fori_loop, scan, while_loop
 from npujit.transforms.operands import one_index
 from npujit.transforms.primitives import take
 
 __all__ = [
-    "clamp", "cond", "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim",
-    "dynamic_update_index_in_dim", "dynamic_update_slice", "dynamic_update_slice_in_dim",
-    "fori_loop", "map", "rsqrt", "scan", "select", "stop_gradient", "switch", "top_k", "while_loop",
+    "associative_scan", "clamp", "cond", "dynamic_index_in_dim", "dynamic_slice",
+    "dynamic_slice_in_dim", "dynamic_update_index_in_dim", "dynamic_update_slice",
+    "dynamic_update_slice_in_dim", "fori_loop", "map", "rsqrt", "scan", "select", "stop_gradient",
+    "switch", "top_k", "while_loop",
 ]  # fmt: skip
 
 
 def map(f: Callable[[Any], Any], xs: Any) -> Any:
     """Stacks `f(x)` for each row of `xs`, one after another. It takes less memory than vmap."""
     return scan(lambda _, x: (None, f(x)), None, xs)[1]
+
+
+def associative_scan(
+    fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
+) -> Any:
+    """Running results of an associative `fn`, which gets whole slices along `axis` at a time."""
+    leaves, _, structure = flatten(elems, "The elements of associative_scan")
+    axes = [normalise_axis("associative_scan", axis, x.ndim) for x in leaves]
+    if len(lengths := {x.shape[axis] for x in leaves}) > 1:
+        raise ShapeError(f"associative_scan needs one length along axis {axis}, not {lengths}.")
+
+    def rows(arrays: list[Tensor], *bounds: int | None) -> list[Tensor]:
+        return [sliced(x, n, *bounds) for x, n in zip(arrays, axes, strict=True)]
+
+    def combined(*operands: list[Tensor]) -> list[Tensor]:
+        return structure.flatten_up_to(fn(*(structure.unflatten(each) for each in operands)))
+
+    def running(arrays: list[Tensor], length: int) -> list[Tensor]:
+        """Those of neighbouring pairs are the odd results. One more step gives the even ones."""
+        if length < 2:
+            return arrays
+        odd = running(combined(rows(arrays, 0, -1, 2), rows(arrays, 1, None, 2)), length // 2)
+        even = combined(rows(odd, 0, (length - 1) // 2), rows(arrays, 2, None, 2))
+        places = np.argsort(np.r_[0, 1:length:2, 2:length:2])
+        parts = zip(rows(arrays, 0, 1), odd, even, strict=True)
+        return [xp.concatenate(each, axis).take(places, axis) for each in parts]
+
+    order = None, None, -1 if reverse else 1
+    return structure.unflatten(rows(running(rows(leaves, *order), max(lengths, default=0)), *order))
 
 
 def stop_gradient(x: Any) -> Any:

@@ -1,8 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import npujit
 from npujit import jit, lax, vmap
+from npujit import numpy as xp
 
 GRID = np.arange(20.0).reshape(4, 5)
 
@@ -40,6 +43,26 @@ def test_top_k_is_stable_and_puts_nan_first():
     assert npujit.grad(lambda x: lax.top_k(x, 2)[0].sum())(x[0]).tolist() == [0, 1, 1, 0]
 
 
+@pytest.mark.parametrize("length", [0, 1, 2, 7, 12])
+def test_associative_scan_keeps_the_order_of_operands(length, rng):
+    matrices = rng.standard_normal((length, 2, 2))
+    for step in (1, -1):
+        want = np.reshape([*itertools.accumulate(matrices[::step], np.matmul)], (-1, 2, 2))[::step]
+        np.testing.assert_allclose(lax.associative_scan(xp.matmul, matrices, step < 0), want)
+
+
+def test_associative_scan_of_a_tree_along_an_axis():
+    def compose(first, second):
+        return first[0] * second[0], second[0] * first[1] + second[1]
+
+    def states(inputs):
+        return lax.associative_scan(compose, (xp.full_like(inputs, 0.5), inputs), axis=-1)[1]
+
+    weights = np.triu(0.5 ** (np.arange(5) - np.arange(5)[:, None]))
+    np.testing.assert_allclose(jit(states)(GRID), GRID @ weights)
+    np.testing.assert_allclose(npujit.jacrev(states)(GRID[0]), weights.T)
+
+
 def test_elementwise_functions():
     x = np.array([0.25, 4.0])
     assert lax.select(x > 1, lax.rsqrt(x), lax.clamp(1.0, x, 2.0)).tolist() == [1, 0.5]
@@ -53,6 +76,7 @@ def test_elementwise_functions():
         (lambda: lax.dynamic_slice(GRID, (0.5, 0), (1, 1)), TypeError, "integer"),
         (lambda: lax.dynamic_update_slice(GRID, GRID.T, (0, 0)), ValueError, "does not fit"),
         (lambda: lax.dynamic_update_slice(GRID, GRID > 0, (0, 0)), TypeError, "astype"),
+        (lambda: lax.associative_scan(max, (GRID, GRID.T)), ValueError, "one length"),
         (lambda: lax.top_k(GRID, 6), ValueError, "6 values from an axis of 5"),
     ],
 )

@@ -13,6 +13,9 @@ from npujit.tracing import promotion
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.tensor import Tensor
 
+# These keep a mean of 0 and a variance of 1 from layer to layer (Klambauer and others, 2017).
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
 
 def as_float(x: Any) -> Operand:
     """Integers become the float that NumPy's own functions would give them."""
@@ -70,6 +73,39 @@ def softplus(x: Any) -> Tensor:
 
 def log_sigmoid(x: Any) -> Tensor:
     return named_op("LogSigmoid", lambda x: -xp.logaddexp(-x, 0), as_float(x))
+
+
+def selu(x: Any) -> Tensor:
+    return named_op("Selu", lambda x: _SELU_SCALE * elu(x, _SELU_ALPHA), as_float(x))
+
+
+def mish(x: Any) -> Tensor:
+    return named_op("Mish", lambda x: xp.multiply(x, tanh(softplus(x))), as_float(x))
+
+
+def relu6(x: Any) -> Tensor:
+    def body(x: Tensor) -> Tensor:
+        return xp.where(x >= 6, 6, relu(x))  # `minimum` would pass half the gradient at 6
+
+    return named_op("Relu6", body, promotion.operand(x))
+
+
+def hard_sigmoid(x: Any) -> Tensor:
+    return named_op("HardSigmoid", lambda x: relu6(x + 3) / 6, as_float(x))
+
+
+def hard_swish(x: Any) -> Tensor:
+    return named_op("HardSwish", lambda x: xp.multiply(x, hard_sigmoid(x)), as_float(x))
+
+
+def glu(x: Any, axis: int = -1) -> Tensor:
+    """The first half of `axis`, gated by the sigmoid of the second."""
+
+    def body(x: Tensor) -> Tensor:
+        values, gates = xp.split(x, 2, axis)
+        return values * sigmoid(gates)
+
+    return named_op("GLU", body, as_float(x))
 
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = np.float32, axis: int = -1) -> Tensor:

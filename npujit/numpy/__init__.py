@@ -16,6 +16,7 @@ from npujit.numpy.elementwise import *
 from npujit.numpy.floats import *
 from npujit.numpy.histograms import *
 from npujit.numpy.inspection import *
+from npujit.numpy.integers import *
 from npujit.numpy.joining import *
 from npujit.numpy.moments import *
 from npujit.numpy.nan_reductions import *

@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from npujit.numpy.creation import asarray, zeros_like
-from npujit.numpy.cumulative import diff
+from npujit.numpy.cumulative import cumprod, cumsum, diff
 from npujit.numpy.elementwise import maximum, minimum
 from npujit.numpy.joining import concatenate
 from npujit.numpy.padding import pad
 from npujit.numpy.products import matmul
 from npujit.numpy.selection import where
-from npujit.numpy.shapes import atleast_1d, flip, moveaxis, ndim, shape, size, sliding_window_view
+from npujit.numpy.shapes import (
+    atleast_1d,
+    broadcast_to,
+    flip,
+    moveaxis,
+    ndim,
+    shape,
+    size,
+    sliding_window_view,
+)
 from npujit.numpy.sorting import argsort, searchsorted
-from npujit.runtime.dtypes import FLOAT64
+from npujit.runtime.dtypes import FLOAT64, INT64
 from npujit.runtime.errors import ArgumentTypeError, ShapeError
-from npujit.tracing.arguments import choice, normalise_axes, normalise_axis
+from npujit.tracing.arguments import choice, normalise_axes, normalise_axis, normalise_shape
 from npujit.tracing.bind import tensor
-from npujit.tracing.promotion import as_float
+from npujit.tracing.promotion import as_float, kind_of, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 
-__all__ = ["convolve", "correlate", "gradient", "interp", "polyval", "trapezoid"]
+__all__ = [
+    "convolve",
+    "correlate",
+    "gradient",
+    "interp",
+    "polyval",
+    "trapezoid",
+    "unwrap",
+    "vander",
+]
 
 
 @implements()
@@ -118,3 +137,25 @@ def polyval(p: Any, x: Any) -> Tensor:
     for coefficient in asarray(p):
         total = total * points + coefficient
     return total
+
+
+@implements()
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
+    points = asarray(x)
+    if points.ndim != 1:
+        raise ShapeError(f"vander takes a vector, not shape {points.shape}.")
+    (count,) = normalise_shape("vander", points.size if N is None else N)
+    factors = broadcast_to(points[:, None], (points.size, count)).at[:, :1].set(1)
+    powers = cumprod(factors, 1, result_dtype(points, INT64))
+    return powers if increasing else flip(powers, 1)
+
+
+@implements()
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = math.tau) -> Tensor:
+    angles = asarray(p, result_dtype(p, period))
+    jumps = diff(angles, axis=axis)
+    half = period / 2 if kind_of(angles) == "f" else period // 2
+    reduced = (jumps + half) % period - half
+    reduced = where((2 * reduced == -period) & (jumps > 0), half, reduced)  # a tie keeps its sign
+    turns = where(abs(jumps) < (period / 2 if discont is None else discont), 0, reduced - jumps)
+    return angles + pad(cumsum(turns, axis, angles.dtype), {axis: (min(angles.shape[axis], 1), 0)})

@@ -9,7 +9,7 @@ from npujit.lowering.ops.reductions import identity
 from npujit.numpy.joining import concatenate
 from npujit.numpy.padding import pad
 from npujit.numpy.reductions import accumulating
-from npujit.numpy.shapes import flattened_unless_given, sliced, with_axes
+from npujit.numpy.shapes import flattened_unless_given, ravel, sliced, with_axes
 from npujit.runtime.dtypes import BOOL
 from npujit.runtime.errors import ArgumentError, AxisError
 from npujit.tracing.arguments import normalise_axis
@@ -17,7 +17,7 @@ from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.promotion import broadcast, operand
 from npujit.tracing.tensor import Tensor, implements
 
-__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "ediff1d"]
 
 _OP_TYPES = {"add": "Cumsum", "multiply": "Cumprod", "maximum": "Cummax", "minimum": "Cummin"}
 
@@ -93,3 +93,10 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         later, earlier = sliced(x, axis, 1), sliced(x, axis, None, -1)
         x = later != earlier if x.dtype == BOOL else later - earlier
     return x
+
+
+@implements()
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Tensor:
+    steps = diff(ravel(ary))
+    parts = [part for part in (to_begin, steps, to_end) if part is not None]
+    return concatenate(parts, None, dtype=steps.dtype)

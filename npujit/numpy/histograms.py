@@ -23,12 +23,16 @@ __all__ = ["bincount", "histogram"]
 
 
 @implements()
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
-    """For traced values `minlength` is the length, and a value past it is an IndexError."""
+def bincount(
+    x: Any, /, weights: Any = None, minlength: int = 0, *, length: int | None = None
+) -> Tensor:
+    """A value past `length` is an IndexError. For traced values `minlength` is a `length` too."""
     values = operand(x)
     if values.ndim != 1 or (kind_of(values) == "f" and values.size):
         raise DTypeError(f"bincount takes a vector of integers, not {values.dtype} {values.shape}.")
-    if not (isinstance(values, Tracer) and minlength):
+    if length is not None:
+        minlength = length
+    elif not (isinstance(values, Tracer) and minlength):
         use = "bincount, whose length depends on the data,"
         known = concrete(values, use, "Pass the number of bins as minlength=.")
         minlength = max(minlength, int(known.max()) + 1 if known.size else 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,9 @@ from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 
 __all__ = [
-    "append", "array_split", "block", "column_stack", "concat", "concatenate", "dsplit", "dstack",
-    "hsplit", "hstack", "repeat", "resize", "roll", "split", "stack", "tile", "unstack", "vsplit",
-    "vstack",
+    "append", "array_split", "block", "c_", "column_stack", "concat", "concatenate", "dsplit",
+    "dstack", "hsplit", "hstack", "r_", "repeat", "resize", "roll", "split", "stack", "tile",
+    "unstack", "vsplit", "vstack",
 ]  # fmt: skip
 
 
@@ -103,9 +103,28 @@ def dstack(tup: Iterable[Any]) -> Tensor:
     return concatenate(map(atleast_3d, tup), 2)
 
 
+def _as_columns(x: Any) -> Any:
+    return x if ndim(x) > 1 else reshape(x, (-1, 1))
+
+
 @implements()
 def column_stack(tup: Iterable[Any]) -> Tensor:
-    return concatenate([x if ndim(x) > 1 else reshape(x, (-1, 1)) for x in tup], 1)
+    return concatenate(map(_as_columns, tup), 1)
+
+
+class _Joiner:
+    """`r_[a, 0, 1:4]` joins arrays, numbers and ranges. NumPy's string directives are refused."""
+
+    def __init__(self, join: Callable[[list[Operand]], Tensor]) -> None:
+        self._join = join
+
+    def __getitem__(self, index: Any) -> Tensor:
+        parts = index if isinstance(index, tuple) else [index]
+        return self._join(promoted(*(np.r_[x] if isinstance(x, slice) else x for x in parts)))
+
+
+r_ = _Joiner(lambda parts: concatenate(map(atleast_1d, parts)))
+c_ = _Joiner(lambda parts: concatenate(map(_as_columns, parts), -1))
 
 
 @implements()

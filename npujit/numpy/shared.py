@@ -1,6 +1,8 @@
-"""NumPy's own objects, which touch no array's values: constants, kinds and index helpers."""
+"""NumPy's own objects, which touch no array's values: constants, kinds, indices and windows."""
 
 from numpy import (
+    bartlett,
+    blackman,
     broadcast_shapes,
     diag_indices,
     dtype,
@@ -8,10 +10,13 @@ from numpy import (
     euler_gamma,
     floating,
     generic,
+    hamming,
+    hanning,
     index_exp,
     inexact,
     inf,
     integer,
+    kaiser,
     mgrid,
     nan,
     ndindex,
@@ -24,10 +29,11 @@ from numpy import (
     tril_indices,
     triu_indices,
     unsignedinteger,
-)  # fmt: skip
+)
 
 __all__ = [
-    "broadcast_shapes", "diag_indices", "dtype", "e", "euler_gamma", "floating", "generic",
-    "index_exp", "inexact", "inf", "integer", "mgrid", "nan", "ndindex", "newaxis", "number",
-    "ogrid", "pi", "s_", "signedinteger", "tril_indices", "triu_indices", "unsignedinteger",
+    "bartlett", "blackman", "broadcast_shapes", "diag_indices", "dtype", "e", "euler_gamma",
+    "floating", "generic", "hamming", "hanning", "index_exp", "inexact", "inf", "integer", "kaiser",
+    "mgrid", "nan", "ndindex", "newaxis", "number", "ogrid", "pi", "s_", "signedinteger",
+    "tril_indices", "triu_indices", "unsignedinteger",
 ]  # fmt: skip

@@ -46,6 +46,9 @@ def test_every_float_ufunc_at_special_values(name):
     i64 < 2**70, u64 > -(2**70), i8 == 10**400, u64 == 2**64 - 1
     i8 // -1, i64 // -1, i64 % -1, abs(i8), -i8, divmod(i8, 7), divmod(100, i8), xp.sign(i8)
     i8 << 7, i8 << 8, i8 >> 9, u8 >> u8, u8 << u8, 1 << u8, i64 >> 64, u64 << 63
+    xp.gcd.outer(i8, i8), xp.lcm.outer(i8, i8), xp.gcd(u8, np.uint8([144, 233])[:, None])
+    xp.gcd(u64 * 0 + 7540113804746346429, 12200160415121876738), xp.lcm(i64, 6), xp.gcd(k, 0)
+    [xp.bitwise_count(x) for x in (i8, u8, k, i64, u64, b, i64.astype("i2"))]
     i8**3, u8**u8, (-2) ** abs(k), 2.0**k, xp.reciprocal(i8 | 1), xp.float_power(i8, 2)
     xp.floor(i8), xp.ceil(u64), xp.trunc(b), xp.fix(m), xp.rint(i8), xp.isnan(i), xp.isinf(b)
     xp.round(d, 2), xp.round(m * 100, -1), xp.round(i * 25, -2), xp.around(i64, 3), m.round(1)

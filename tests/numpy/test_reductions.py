@@ -103,12 +103,20 @@ def test_axes_dtypes_and_nan(name):
     xp.gradient(m), xp.gradient(i, 2, axis=1, edge_order=2)
     xp.gradient(d, xp.cumsum(abs(d[0])), axis=1, edge_order=2)
     xp.trapezoid(m), xp.trapezoid(m, v), xp.trapezoid(m, d, axis=0)
+    xp.vander(v), xp.vander(k, 6, True), xp.vander(u8, 1), xp.vander(k, 0), xp.vander(empty[:, 0])
+    xp.ediff1d(m), xp.ediff1d(i8, i8[:2], i8[0]), xp.ediff1d(v, 1, [2, 3]), xp.ediff1d(s)
+    xp.unwrap(5 * m), xp.unwrap(9 * d, 5, 0), xp.unwrap(i), xp.unwrap(empty, axis=0)
+    xp.unwrap(i, period=4), xp.unwrap(i, period=3), xp.unwrap(k, period=4.0), xp.unwrap(d, period=f)
     xp.polyval(k, m), xp.polyval([1.5, 2], v)
     [how(*pair, mode) for how in (xp.convolve, xp.correlate)
         for pair in ((v, w[:4]), (w[:4], v)) for mode in ("full", "same", "valid")]
 """)
 def test_like_numpy(expression):
     check(expression)
+
+
+def test_bincount_takes_a_length_as_in_jax():
+    check_ours("xp.bincount(abs(k), length=5)", "np.bincount(abs(k), minlength=5)")
 
 
 def test_descending_order_is_stable():

@@ -72,6 +72,8 @@ def test_like_numpy(expression):
     xp.array(3, ndmin=2), xp.array([]), xp.asarray(f)
     xp.array([s, f]), xp.array([[s, 1], v[:2]], "f4")
     xp.asarray([m, d]), xp.sum([v, w]), v + [s] * 7
+    xp.r_[v, 0.5, s], xp.r_[m, d], xp.r_[k, 1:4], xp.r_[0:1:3j], xp.r_[n], v * xp.hanning(7)
+    xp.c_[v, w], xp.c_[m.T, v, 0:7], xp.c_[t, t], xp.c_[s, 2]
     xp.linspace(0, 1, 7), xp.ascontiguousarray(m.T), m[xp.ix_([0, 2], k)], xp.zeros(xp.asarray(2))
 """)
 def test_creation(expression):

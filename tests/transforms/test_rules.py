@@ -242,6 +242,8 @@ def test_a_named_op_and_its_gradient_stay_one_op_each(name, rng):
     ("function", "x", "gradient"),
     [
         (nn.relu, [-1, 0, 1], [0, 0, 1]),
+        (nn.relu6, [0, 1, 6, 7], [0, 1, 0, 0]),
+        (nn.mish, [-1000, 0, 1000], [0, 0.6, 1]),
         (nn.sigmoid, [-1000, 1000], [0, 0]),
         (nn.silu, [-1000, 1000], [0, 1]),
         (nn.gelu, [-1000, 1000], [0, 1]),
