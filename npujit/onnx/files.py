@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import math
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import numpy_helper
+from onnx import numpy_helper, shape_inference
 
 from npujit.onnx import element_types, limits
 from npujit.runtime import parking
@@ -50,6 +51,17 @@ def parse(content: bytes, label: str) -> onnx.ModelProto:
     if not model.HasField("graph") or not model.opset_import:  # opsets are written last
         raise ModelError(f"{label} is truncated, or is not an ONNX file. Fetch or export it again.")
     return model
+
+
+def type_outputs(model: onnx.ModelProto) -> None:
+    """To look at a value inside a model, people list it as an output by its name alone."""
+    outputs = model.graph.output
+    if untyped := [number for number, output in enumerate(outputs) if not output.type.ByteSize()]:
+        with contextlib.suppress(shape_inference.InferenceError, onnx.checker.ValidationError):
+            graph = shape_inference.infer_shapes(model).graph
+            known = {each.name: each.type for each in (*graph.output, *graph.value_info)}
+            for number in untyped:
+                outputs[number].type.CopyFrom(known[outputs[number].name])
 
 
 def take_weights(model: onnx.ModelProto, folder: Path | None) -> dict[str, NDArray]:

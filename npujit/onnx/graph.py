@@ -52,6 +52,7 @@ class OnnxGraph:
         else:
             model, folder = files.copied(source), None
         weights = files.take_weights(model, folder)
+        files.type_outputs(model)
         return cls(model.SerializeToString(), weights)
 
     def split(self) -> tuple[bytes, dict[str, NDArray]]:

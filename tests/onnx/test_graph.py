@@ -199,3 +199,11 @@ def test_the_backend_takes_lists_dicts_and_names_its_outputs(rng, layer):
             prepared.run(inputs)
     with pytest.raises(DTypeError, match="'x' must be float32"):
         prepared.run([x.astype(float)])
+
+
+def test_a_value_that_is_listed_as_an_output_by_name_alone_gets_its_type(rng):
+    text = "f (float[n, 64] x) => (int64[n, 1] y) { h = MatMul(x, w) y = ArgMax<axis = 1>(h) }"
+    model = parsed(text, w=rng.standard_normal((64, 32), np.float32))
+    model.graph.output.add(name="h")
+    assert npujit.load(model).outputs[1] == ("h", ("n", 32), np.float32)
+    assert_like_onnxruntime(model, {"x": rng.standard_normal((3, 64), np.float32)})

@@ -56,7 +56,6 @@ def determinant(x: Tensor) -> Tensor:
         below = xp.where(rows > step, factors, 0)[..., None] * matrix[..., step, :][..., None, :]
         return matrix - below, product * xp.where(best[..., 0] == step, pivot, -pivot)
 
-    product: Tensor = lax.fori_loop(0, x.shape[-1], eliminate, (x, xp.ones(x.shape[:-2], x.dtype)))[
-        1
-    ]
+    start = x, xp.ones(x.shape[:-2], x.dtype)
+    product: Tensor = lax.fori_loop(0, x.shape[-1], eliminate, start)[1]
     return product
