@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import logging
 import pathlib
@@ -14,7 +13,6 @@ import click
 import npujit
 from npujit.cli import _flags
 from npujit.inference import declaring
-from npujit.inference.definition import merged
 from npujit.inference.model import Model
 from npujit.inference.offline import job, resuming, sources, summary
 from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
@@ -25,22 +23,18 @@ from npujit.runtime.errors import NpujitError
 
 
 @click.command()
-@click.option("--model", "source", required=True, metavar="FILE", help="ONNX, or a saved model.")
+@_flags.model_argument(required=True)
 @_flags.input_option(required=True)
 @click.option("--output", required=True, metavar="DIR", help="Gets <output name>.npy for each.")
-@click.option("--device", metavar="0,1,2", help="Visible indices. By default all.")
-@click.option(
-    "--batch-size",
-    "--batchsize",
-    type=click.IntRange(min=1),
-    default=USUAL_BATCH_SIZE,
-    show_default=True,
+@click.option("--device", metavar="0,1,2", help="Visible indices, or cpu or gpu. By default all.")
+@_flags.batch_size_option(
+    f"By default {USUAL_BATCH_SIZE}, or the nearest that the model takes.", default=USUAL_BATCH_SIZE
 )
 @_flags.input_shape_option
 @_flags.policy_options
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--profile", metavar="DIR", help="Write a profile to this folder.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@_flags.json_option
 def command(
     source: str,
     inputs: Sequence[str],
@@ -53,14 +47,17 @@ def command(
     profile: str | None,
     as_json: bool,
 ) -> None:
-    """Run a model over a data set. If it is cut short, the same command resumes."""
+    """Run a model over a data set, on several devices.
+
+    The devices take batches in turn. If the job is cut short, the same command resumes it.
+    """
     if scheduler is not None and profile is not None:
         raise click.UsageError("--profile sees only this process, so it excludes --scheduler.")
     # Dask logs a traceback for a lost scheduler, which the job's own error explains.
     logging.getLogger("distributed.client").disabled = True
     devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
-    definition = npujit.load(source, input_shapes=input_shapes).definition
-    model = Model(dataclasses.replace(definition, policy=merged(definition.policy, overlay)))
+    definition = npujit.load(source, input_shapes=input_shapes).definition.overlaid(overlay)
+    model = Model(definition)
     columns = sources.from_paths(model.inputs, inputs)
     dataset = Dataset(definition, columns, batch_size)
 
@@ -68,7 +65,7 @@ def command(
         pathlib.Path(output),
         dataset,
         layouts(model, dataset),
-        resuming.fingerprint(model, devices or ()),
+        resuming.fingerprint(model, devices or (), npujit.__version__),
     )
     folder.check_targets([pathlib.Path(source), *(c.path for c in columns if c.path)])
     profiled = contextlib.nullcontext() if profile is None else npujit.profile(profile)

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npujit.inference import rows as row_analysis
 from npujit.inference.definition import Definition
-from npujit.inference.rows import RowFlow
-from npujit.inference.traced import trace_alone
+from npujit.inference.flows import Flows, OutputRows
+from npujit.lowering.graph.nodes import Origin
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import stream as streams
-from npujit.runtime.dtypes import Shape, TensorType
+from npujit.runtime.dtypes import Shape
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError, warn
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
@@ -56,11 +55,11 @@ def plan(count: int, sizes: Sequence[int]) -> list[Piece]:
     return [Piece(rows, sizes[bisect.bisect_left(sizes, len(rows))]) for rows in parts]
 
 
-def warn_of_mixing(flow: RowFlow) -> None:
-    if not flow.mixers:
+def warn_of_mixing(mixers: Sequence[Origin]) -> None:
+    if not mixers:
         return
-    names = [f"{origin.name} ({origin.op_type})" for origin in flow.mixers[:_NAMED_MIXERS]]
-    more = f" and {len(flow.mixers) - len(names)} more" if len(flow.mixers) > len(names) else ""
+    names = [f"{origin.name} ({origin.op_type})" for origin in mixers[:_NAMED_MIXERS]]
+    more = f" and {len(mixers) - len(names)} more" if len(mixers) > len(names) else ""
     warn(
         "The rows of a batch are not independent. Data is reduced or moved over the batch axis in "
         f"{', '.join(names)}{more}, so padding or splitting a batch onto the declared sizes can "
@@ -69,11 +68,10 @@ def warn_of_mixing(flow: RowFlow) -> None:
 
 
 class Batcher:
-    def __init__(self, definition: Definition) -> None:
-        self._definition = definition
+    def __init__(self, definition: Definition, flows: Flows) -> None:
+        self._definition, self._flows = definition, flows
         self._sizes = definition.batch_sizes
         self._is_batched = [*map(definition.is_batched, definition.inputs)]
-        self._flows: dict[tuple[bytes, ...], RowFlow] = {}  # by the values of the static inputs
 
     def row_count(self, arrays: Sequence[Operand]) -> int:
         inputs = zip(self._definition.inputs, arrays, self._is_batched, strict=True)
@@ -90,59 +88,35 @@ class Batcher:
         count = self.row_count(arrays)
         if count in self._sizes:
             return tuple(function(*arrays))
-        pieces, flow = plan(count, self._sizes), self._flow(arrays)
-        warn_of_mixing(flow)
-        axes = [self._row_axes(flow, n, pieces) for n in range(len(self._definition.outputs))]
+        pieces = plan(count, self._sizes)
+        outputs, mixers = self._flows.of(arrays, self._is_batched, self._sizes[-1])
+        warn_of_mixing(mixers)
+        if len(pieces) > 1:
+            self._check_joinable(outputs, count)
         results = [function(*self._take(arrays, piece)) for piece in pieces]
         return tuple(
-            _joined(parts, pieces, along) if along else parts[0]
-            for parts, along in zip(zip(*results, strict=True), axes, strict=True)
+            _joined(parts, pieces, output.axes) if output.axes else parts[0]
+            for parts, output in zip(zip(*results, strict=True), outputs, strict=True)
         )
 
     def _take(self, arrays: Sequence[Operand], piece: Piece) -> list[Operand]:
-        pad = functools.partial(_padded, piece)
+        pad = functools.partial(padded, piece)
         return [
             _moved(pad, (piece.size, *array.shape[1:]), [array]) if batched else array
             for array, batched in zip(arrays, self._is_batched, strict=True)
         ]
 
-    def _row_axes(self, flow: RowFlow, number: int, pieces: Sequence[Piece]) -> list[int]:
-        """What the model declares of an output, where that is true, or else where the rows flow."""
-        definition, output = self._definition, self._definition.outputs[number]
-        names = {i.shape[0] for i in definition.inputs if i.shape and definition.is_batched(i)}
-        declared = enumerate(zip(output.shape or (), flow.shapes[number], strict=False))
-        axes = [a for a, (name, n) in declared if name and name in names and n == self._sizes[-1]]
-        if not axes and (followed := flow.axes[number]) is not None:
-            axes = [followed]
-        if len(pieces) > 1 and len(axes) != 1 and (axes or flow.depends[number]):
-            raise ShapeError(
-                f"A batch of {pieces[-1].rows.stop} must be split to fit the declared sizes "
-                f"{[*self._sizes]}, but the output {output.name!r} does not have one entry for "
-                "each row, so its pieces cannot be joined. Declare a larger batch size."
-            )
-        return axes
-
-    def _flow(self, arrays: Sequence[Operand]) -> RowFlow:
-        definition, size = self._definition, self._sizes[-1]
-        statics = {
-            number: np.asarray(array)
-            for number, (input, array) in enumerate(zip(definition.inputs, arrays, strict=True))
-            if definition.is_static(input)
-        }
-        key = tuple(value.tobytes() for value in statics.values())
-        if key not in self._flows:
-            types = [
-                TensorType((size, *x.shape[1:]) if batched else x.shape, x.dtype)
-                for x, batched in zip(arrays, self._is_batched, strict=True)
-            ]
-            graph = trace_alone(
-                lambda *xs: definition.source(*(statics.get(n, x) for n, x in enumerate(xs))), types
-            )
-            self._flows[key] = row_analysis.follow(graph, self._is_batched, size)
-        return self._flows[key]
+    def _check_joinable(self, outputs: Sequence[OutputRows], count: int) -> None:
+        for output in outputs:
+            if len(output.axes) != 1 and (output.axes or output.depends):
+                raise ShapeError(
+                    f"A batch of {count} must be split to fit the declared sizes {[*self._sizes]}, "
+                    f"but the output {output.name!r} does not have one entry for each row, so its "
+                    "pieces cannot be joined. Declare a larger batch size."
+                )
 
 
-def _padded(piece: Piece, array: Any) -> Any:
+def padded(piece: Piece, array: Any) -> Any:
     """Repeats the last row, which is valid input where zeros may not be."""
     rows, missing = array[piece.rows.start : piece.rows.stop], piece.size - len(piece.rows)
     if not missing:

@@ -24,6 +24,10 @@ InputShapes: TypeAlias = Mapping[str, Sequence[Dimension]]
 def declare(
     definition: Definition, input_shapes: InputShapes, batch_sizes: tuple[int, ...]
 ) -> Definition:
+    if not isinstance(input_shapes, Mapping):
+        raise ArgumentTypeError(
+            f'input_shapes takes a dict such as {{"x": (-1, 3)}}, not {input_shapes!r:.60}.'
+        )
     if not input_shapes and batch_sizes in ((), definition.batch_sizes):
         return definition
     if isinstance(definition.source, TracedGraphs):
@@ -113,7 +117,7 @@ def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definiti
     if sizes:
         is_batched = [*map(definition.is_batched, definition.inputs)]
         flow = rows.follow(graphs[-1], is_batched, sizes[-1])
-        batching.warn_of_mixing(flow)
+        batching.warn_of_mixing(flow.mixers)
         row_axes, first = flow.axes, definition.inputs[is_batched.index(True)]
         batch = first.shape[0] if first.shape else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
 from npujit.lowering.precision.policy import Overlay
@@ -41,6 +41,10 @@ class Definition:
     batch_sizes: tuple[int, ...] = ()  # ascending
     policy: Overlay = field(default_factory=Overlay)  # over what is in force at each call
     chip: Chip | None = None
+
+    def overlaid(self, policy: Overlay, chip: Chip | None = None) -> Definition:
+        """What is given wins over its own."""
+        return replace(self, policy=merged(self.policy, policy), chip=chip or self.chip)
 
     def is_static(self, input: ValueInfo) -> bool:
         return input.name in self.source.static_inputs

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import dtypes
-from npujit.runtime.errors import ArgumentTypeError, DTypeError, ShapeError
+from npujit.runtime.dtypes import DType, NDArray, Shape
+from npujit.runtime.errors import ArgumentTypeError, DTypeError, NpujitError, ShapeError
 from npujit.tracing.bind import Operand
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
@@ -19,10 +20,43 @@ _PYTHON_VALUES = (bool, int, float, list)
 _KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}  # of Python's numbers, by dtype
 
 
+class Static(NamedTuple):
+    """The value of a static input, as part of a cache key."""
+
+    content: bytes
+    shape: Shape
+    dtype: DType
+
+    @classmethod
+    def of(cls, value: Operand) -> Static:
+        array = np.asarray(value)
+        return cls(array.tobytes(), array.shape, array.dtype)
+
+    def array(self) -> NDArray:
+        return np.frombuffer(self.content, self.dtype).reshape(self.shape)
+
+    def __repr__(self) -> str:
+        return str(self.array().tolist())
+
+
 def checked(
     definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Operand]:
     """One array for each input, of its dtype and of a shape that it allows."""
+    arrays = as_arrays(definition, args, kwargs)
+    for input, array in zip(definition.inputs, arrays, strict=True):
+        if not fits(input, array):
+            raise ShapeError(
+                f"The input {input.name!r} must have shape {shape_text(input.shape)}, "
+                f"not {shape_text(array.shape)}."
+            )
+    return arrays
+
+
+def as_arrays(
+    definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Operand]:
+    """One array for each input, of its dtype."""
     inputs = definition.inputs
     if kwargs or len(args) != len(inputs):
         args = _in_order(inputs, args, kwargs)
@@ -32,11 +66,6 @@ def checked(
             raise DTypeError(
                 f"The input {input.name!r} must be {input.dtype}, not {array.dtype}. "
                 f"Convert it with .astype({input.dtype.name!r})."
-            )
-        if input.shape is not None and not allows(input.shape, array.shape):
-            raise ShapeError(
-                f"The input {input.name!r} must have shape {shape_text(input.shape)}, "
-                f"not {shape_text(array.shape)}."
             )
     return arrays
 
@@ -80,7 +109,7 @@ def _as_array(input: ValueInfo, value: Any) -> Operand:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _takes_python(input: ValueInfo, dtype: dtypes.DType) -> bool:
+def _takes_python(input: ValueInfo, dtype: DType) -> bool:
     return dtype.kind in _KINDS_TAKEN[dtypes.info(input.dtype).kind]
 
 
@@ -88,15 +117,19 @@ def _from_python(input: ValueInfo, value: Any) -> Operand:
     """Python's numbers have no width, so they take the input's, if it can hold them."""
     try:
         array = np.asarray(value)
-        fits = not array.size or _takes_python(input, array.dtype)
-        return np.asarray(value, input.dtype) if fits else array
+        is_held = not array.size or _takes_python(input, array.dtype)
+        return np.asarray(value, input.dtype) if is_held else array
     except (OverflowError, ValueError) as error:
         raise DTypeError(
             f"The input {input.name!r} cannot be made an array of {input.dtype}: {error}"
         ) from None
 
 
-def allows(declared: Sequence[Dimension], shape: dtypes.Shape) -> bool:
+def fits(input: ValueInfo, array: Operand) -> bool:
+    return input.shape is None or allows(input.shape, array.shape)
+
+
+def allows(declared: Sequence[Dimension], shape: Shape) -> bool:
     if len(declared) != len(shape):
         return False
     for wanted, extent in zip(declared, shape, strict=True):
@@ -107,7 +140,17 @@ def allows(declared: Sequence[Dimension], shape: dtypes.Shape) -> bool:
     return True
 
 
-def disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str | None:
+def applied(definition: Definition, *arrays: Operand) -> tuple[Tensor, ...]:
+    """The model's source on these inputs."""
+    try:
+        return definition.source(*arrays)
+    except NpujitError as error:
+        if cause := _disagreement(definition.inputs, arrays):
+            raise ShapeError(f"{cause} {error}") from error
+        raise
+
+
+def _disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str | None:
     """Two inputs that give one named dimension different sizes.
 
     Exporters reuse names carelessly, so this explains a failure and is no reason to refuse a call.

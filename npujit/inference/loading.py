@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import pathlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 from npujit.inference import batching, declaring
-from npujit.inference.definition import Definition, merged
+from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.inference.saved import archive
 from npujit.lowering.precision.policy import Overlay, Policy
@@ -67,15 +66,16 @@ def load(
             f"NPUJIT_SOC selects {selected.name}. Set NPUJIT_SOC={saved.name}, or convert it with "
             f"`npujit compile --soc_version {selected.name}`."
         )
-    return Model(dataclasses.replace(definition, policy=merged(definition.policy, overlay)), device)
+    return Model(definition.overlaid(overlay), device)
 
 
 def read(source: ModelSource) -> Definition:
     if hasattr(source, "graph") and hasattr(source, "opset_import"):
         return _from_onnx(source)
     if not isinstance(source, str | os.PathLike):
+        advice = " npujit.export makes a model of a function." if callable(source) else ""
         raise ArgumentTypeError(
-            f"load takes a path or an onnx.ModelProto, not {type(source).__name__}."
+            f"load takes a path or an onnx.ModelProto, not {type(source).__name__}.{advice}"
         )
     path = pathlib.Path(source)
     if not os.path.isfile(path):

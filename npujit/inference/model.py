@@ -15,6 +15,7 @@ from npujit.dispatch.lowered import Lowered, Staged, TracedCall
 from npujit.inference import inputs
 from npujit.inference.batching import Batcher
 from npujit.inference.definition import Definition, describe, merged
+from npujit.inference.flows import Flows
 from npujit.inference.programs import Programs
 from npujit.inference.saved import archive
 from npujit.inference.traced import TracedGraphs
@@ -22,10 +23,9 @@ from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import chips
 from npujit.runtime.devices import DeviceLike
-from npujit.runtime.errors import NpujitError, ShapeError, warn
+from npujit.runtime.errors import ArgumentTypeError, warn
 from npujit.tracing.bind import Operand
 from npujit.tracing.surroundings import precision_blocks
-from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace
 
 
@@ -33,9 +33,12 @@ class Model(Staged):
     """What `npujit.load` and `npujit.export` return. It compiles for each input shape it meets."""
 
     def __init__(self, definition: Definition, device: DeviceLike | None = None) -> None:
+        if not isinstance(definition, Definition):
+            raise ArgumentTypeError("Make a Model with npujit.load or npujit.export.")
         self.definition = definition
         self.device = device  # if every call runs there
-        self._batcher = Batcher(definition) if definition.batch_sizes else None
+        self.flows = Flows(definition)
+        self._batcher = Batcher(definition, self.flows) if definition.batch_sizes else None
         function = functools.partial(_apply, definition, self._batcher)
         self._programs = Programs(function, definition, device)
 
@@ -115,13 +118,8 @@ def _unpickle(content: bytes, device: DeviceLike | None) -> Model:
     return Model(archive.read(io.BytesIO(content), "The pickled model"), device)
 
 
-def _apply(definition: Definition, batcher: Batcher | None, *arrays: Operand) -> tuple[Tensor, ...]:
+def _apply(definition: Definition, batcher: Batcher | None, *arrays: Operand) -> tuple[Any, ...]:
     """What is traced."""
     if batcher and isinstance(definition.source, TracedGraphs):
         return batcher.run(definition.source, arrays)  # it has no graph for other sizes
-    try:
-        return definition.source(*arrays)
-    except NpujitError as error:
-        if cause := inputs.disagreement(definition.inputs, arrays):
-            raise ShapeError(f"{cause} {error}") from error
-        raise
+    return inputs.applied(definition, *arrays)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from npujit import tree
-from npujit.dispatch.arguments import Call
+from npujit.dispatch.arguments import Call, stand_in
 from npujit.dispatch.function import Function
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.lowered import Compiled, Lowered
@@ -18,28 +16,10 @@ from npujit.dispatch.program import Program
 from npujit.dispatch.statics import Statics
 from npujit.inference import inputs
 from npujit.inference.definition import Definition
+from npujit.inference.inputs import Static
 from npujit.lowering.options import Options
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.runtime.dtypes import DType, NDArray, Shape
 from npujit.tracing.bind import Operand, Signature
-
-
-class _Static(NamedTuple):
-    """An array as part of a cache key."""
-
-    content: bytes
-    shape: Shape
-    dtype: DType
-
-    @classmethod
-    def of(cls, array: NDArray) -> _Static:
-        return cls(array.tobytes(), array.shape, array.dtype)
-
-    def array(self) -> NDArray:
-        return np.frombuffer(self.content, self.dtype).reshape(self.shape)
-
-    def __repr__(self) -> str:
-        return str(self.array().tolist())
 
 
 class Programs(Jitted):
@@ -51,7 +31,7 @@ class Programs(Jitted):
         self, function: Callable[..., Any], definition: Definition, device: DeviceLike | None
     ) -> None:
         def model(*arguments: Any) -> Any:
-            return function(*(x.array() if isinstance(x, _Static) else x for x in arguments))
+            return function(*(x.array() if isinstance(x, Static) else x for x in arguments))
 
         self._definition = definition
         self._static = {n for n, i in enumerate(definition.inputs) if definition.is_static(i)}
@@ -63,6 +43,7 @@ class Programs(Jitted):
         return self(*self._arguments(arrays))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        args, kwargs = tuple(map(stand_in, args)), {n: stand_in(x) for n, x in kwargs.items()}
         call, device = self._inspect(self.checked_arguments(args, kwargs))
         options = self._options(device)
         lowered = self._lower(call, options)
@@ -95,7 +76,7 @@ class Programs(Jitted):
     def _arguments(self, arrays: Sequence[Operand]) -> Sequence[Any]:
         if not self._static:
             return arrays
-        return [_Static.of(np.asarray(x)) if n in self._static else x for n, x in enumerate(arrays)]
+        return [Static.of(x) if n in self._static else x for n, x in enumerate(arrays)]
 
     def _inspect(self, arguments: Sequence[Any]) -> tuple[Call, Device]:
         call, (_, placed) = self._function.inspect(arguments, {})

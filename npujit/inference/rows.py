@@ -19,7 +19,6 @@ _MIXED = 0  # it depends on the batch, and no axis tells the rows apart
 
 
 class RowFlow(NamedTuple):
-    shapes: tuple[Shape, ...]  # of the outputs
     axes: tuple[int | None, ...]  # of each output, the one that holds the rows one after another
     depends: tuple[bool, ...]  # whether each output depends on the batch at all
     mixers: tuple[Origin, ...]  # ops whose result for one row depends on other rows
@@ -37,8 +36,8 @@ def follow(graph: Graph, is_batched: Sequence[bool], size: int) -> RowFlow:
         found = follower.locate(node.shape, place or _MIXED)
         is_whole = found and node.shape[found.axis] == found.run * size
         axes.append(found.axis if found and is_whole else None)
-    shapes, depends = tuple(n.shape for n in graph.outputs), tuple(p is not None for p in places)
-    return RowFlow(shapes, tuple(axes), depends, tuple(follower.mixers))
+    depends = tuple(place is not None for place in places)
+    return RowFlow(tuple(axes), depends, tuple(follower.mixers))
 
 
 class _Location(NamedTuple):

@@ -77,6 +77,27 @@ def test_an_output_that_is_declared_wrongly_is_still_trimmed_on_its_batch_axis()
     np.testing.assert_array_equal(model(x)[0], x.T, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("graph", "function"),
+    [
+        ("(float[n, 4] x) => (float[n, m] y) { y = Transpose(x) }", np.transpose),
+        ("(float[any, any] x) => (float[any, any] y) { y = Neg(x) }", np.negative),
+    ],
+)
+def test_a_careless_name_does_not_mislead_where_another_axis_is_as_long(graph, function):
+    model = npujit.load(onnx_model(f"f {graph}"), batch_sizes=[4])
+    for x in (wave(3, 4), wave(6, 4)):
+        np.testing.assert_array_equal(model(x)[0], function(x), strict=True)
+        np.testing.assert_array_equal(npujit.infer(model, x)[0], function(x), strict=True)
+
+
+def test_the_rows_are_found_anew_for_each_shape():
+    text = "f (float[n, m] x) => (float[a, b] y) { y = Transpose(x) }"
+    model = npujit.load(onnx_model(text), batch_sizes=[1])
+    model(wave(2, 1))  # here either axis could be the batch's
+    np.testing.assert_array_equal(model(wave(2, 3))[0], wave(2, 3).T, strict=True)
+
+
 def test_padding_repeats_the_last_row_and_warns_of_a_reduction():
     with pytest.warns(errors.NpujitWarning, match=r"batch axis in ReduceSum_1 \(ReduceSum\)"):
         model = npujit.export(lambda x: x.sum(0), wave(4, 2), batch_sizes=[4])

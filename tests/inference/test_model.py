@@ -230,3 +230,22 @@ def test_shapes_share_packed_weights_which_go_with_the_model():
 
 def test_import_leaves_the_file_libraries_unloaded():
     run_python("import npujit, sys; assert not {'onnx', 'safetensors', 'rich'} & {*sys.modules}")
+
+
+def test_lowers_for_a_shape_and_a_dtype():
+    compiled = npujit.load(onnx_dense()).lower(x=npujit.ShapeDtypeStruct((2, 4), "f4")).compile()
+    np.testing.assert_allclose(compiled(wave(2, 4))[0], dense(wave(2, 4)), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "way_out"),
+    [
+        (lambda: npujit.Model("m.onnx"), "npujit.load"),
+        (lambda: npujit.infer(dense, wave(2, 4)), "npujit.export"),
+        (lambda: npujit.infer(onnx_masked(), "in.npz"), "np.load"),
+        (lambda: npujit.load(onnx_dense(), input_shapes="x:1,4"), "takes a dict"),
+    ],
+)
+def test_a_newcomers_mistake_gets_the_way_out(mistake, way_out):
+    with pytest.raises(errors.ArgumentTypeError, match=way_out):
+        mistake()

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from npujit.inference.definition import shape_text
-from npujit.inference.inputs import allows
+from npujit.inference.inputs import allows, fits
 from npujit.inference.offline import npy
 from npujit.inference.offline.conversion import converted
 from npujit.onnx.value_info import ValueInfo
@@ -82,7 +82,7 @@ class Files:
     def whole(self) -> NDArray:
         if self.count == 1 and not is_raw(self.names[0]):
             array = self._load(0)
-            if self.input.shape is None or allows(self.input.shape, array.shape):
+            if fits(self.input, array):
                 return array
         rows = self.read(range(self.count))
         return rows.reshape(()) if self.input.shape == () and self.count == 1 else rows

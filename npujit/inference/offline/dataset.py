@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,13 +49,10 @@ class Dataset:
         return self.batch_of(number, rows, batching.plan(len(rows), self._sizes)[0].size)
 
     def batch_of(self, number: int, rows: range, size: int) -> Batch:
-        def array(column: Column) -> NDArray:
+        def array(column: Column) -> Any:
             if column in self._shared:
                 return self._shared[column]
-            part, missing = column.read(rows), size - len(rows)
-            widths = [(0, missing), *[(0, 0)] * (part.ndim - 1)]
-            # The last row is valid input, where zeros may not be.
-            return np.pad(part, widths, "edge" if part.size else "constant") if missing else part
+            return batching.padded(batching.Piece(range(len(rows)), size), column.read(rows))
 
         return Batch(number, rows, size, [*map(array, self.columns)])
 

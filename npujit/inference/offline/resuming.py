@@ -35,11 +35,12 @@ _DIGEST_BYTES = 16
 _OTHER_KINDS = ("gpu", "cpu")  # than the default. The kind changes results, and the index does not
 
 
-def fingerprint(model: Model, devices: Sequence[str]) -> bytes:
-    """Of all that decides a result, besides the inputs."""
+def fingerprint(model: Model, devices: Sequence[str], version: str) -> bytes:
+    """Of all that decides a result, besides the inputs. `version` is npujit's."""
     definition = model.resolved()
     graph, weights = definition.source.split()
     settings = (
+        version,
         json.dumps(values.POLICY.encode(definition.policy), sort_keys=True),
         definition.chip and definition.chip.name,
         [kind for kind in _OTHER_KINDS if any(kind in name.lower() for name in devices)],

@@ -31,6 +31,10 @@ def read_inputs(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> dict[str, 
 
 
 def from_arrays(inputs: Sequence[ValueInfo], given: Any) -> list[Column]:
+    if isinstance(given, str | os.PathLike):
+        raise ArgumentTypeError(
+            "infer takes plain arrays, and not a path. Pass np.load(path), or run `npujit infer`."
+        )
     if isinstance(given, Mapping):
         return _matched(inputs, {n: functools.partial(_array, x) for n, x in given.items()}, [])
     arrays = given if isinstance(given, list | tuple) else [given]

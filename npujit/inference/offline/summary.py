@@ -58,8 +58,9 @@ def _statistics(times: Any) -> dict[str, float] | None:
 
 
 def as_text(summary: dict[str, Any]) -> str:
+    count = summary["samples"] - summary["resumed"]
     lines = [
-        f"{summary['samples'] - summary['resumed']:,} samples in {summary['seconds']:,.2f} s: "
+        f"{count:,} sample{'s' * (count != 1)} in {summary['seconds']:,.2f} s: "
         f"{summary['samples_per_second']:,.1f} samples/s, with reading, compiling and writing"
     ]
     if summary["resumed"]:

@@ -177,3 +177,11 @@ def test_each_device_has_a_range_for_each_batch(model, tmp_path):
 def test_mistakes_are_explained(model, inputs, options, message):
     with pytest.raises(errors.NpujitError, match=message):
         infer(model, inputs, **options)
+
+
+def test_an_export_that_fixed_its_batch_size_is_named_as_the_cause():
+    text = "f (float[n, 4] x) => (float[n, 3] y) { row = Reshape(x, shape) y = MatMul(row, w) }"
+    model, x = npujit.load(onnx_model(text, shape=np.array([1, -1]), w=wave(4, 3))), wave(5, 4)
+    with pytest.raises(errors.ShapeError, match=r"Use a batch size of 1\. In the node 'MatMul_1'"):
+        infer(model, x)
+    np.testing.assert_allclose(infer(model, x, batch_size=1)[0], x @ wave(4, 3), atol=1e-6)
