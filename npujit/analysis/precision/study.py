@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.analysis.precision import culprits, verdict
+from npujit.analysis.precision import batches, culprits, verdict
 from npujit.analysis.precision.records import OutputRow
 from npujit.analysis.precision.report import PrecisionReport
 from npujit.analysis.precision.search import search
@@ -76,17 +76,16 @@ class Study:
                 f"Expected a function or a model, not {type(function).__name__}. "
                 "Open a model's file with npujit.load."
             )
-        is_staged = isinstance(function, Staged) and hasattr(function, "trace")
-        staged: Any = function if is_staged else jit(function)
-        call: TracedCall = staged.trace(*args, **kwargs)
+        call = _traced(function, args, kwargs)
         # The search may run long after the caller has reused its arrays.
         self.trials = Trials(call._replace(inputs=[x.copy() for x in call.inputs]))
         self.obstacle = self.trials.obstacle()
         self._tolerance = float(tolerance)
-        numbered = [f"output {number}" for number in range(len(call.graph.outputs))]
-        is_model = isinstance(function, Model)
-        self._output_names = [each.name for each in staged.outputs] if is_model else numbered
-        source = staged.definition.source if is_model else function
+        self._output_names = [f"output {number}" for number in range(len(call.graph.outputs))]
+        source: object = function
+        if isinstance(function, Model):
+            self._output_names = [each.name for each in function.outputs]
+            source = function.definition.source
         self._constants = source.constants if isinstance(source, OnnxGraph) else {}
 
     def policy(self, asked: Policy | str | None) -> Policy:
@@ -117,15 +116,24 @@ class Study:
             names = tuple(follower.origin.name for follower in followers)
             rows[node] = dataclasses.replace(rows[node], effect=effect, followers=names)
         blamed = tuple(rows[blame.node] for blame in blames)
+        typed = dict(zip(self._output_names, (x.dtype for x in trials.reference), strict=True))
         return about(
             verdict.sentence(policy, trials.chip, error <= tolerance, symptom, blamed, is_joint),
             error,
             outputs=outputs,
             ops=tuple(rows.values()),
             culprits=blamed,
-            notes=tuple(verdict.notes([*map(dtypes_of, trials.ops)], rows.values())),
+            notes=tuple(verdict.notes([*map(dtypes_of, trials.ops)], rows.values(), typed)),
             _search=fix,
         )
+
+
+def _traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedCall:
+    if isinstance(function, Model):
+        return batches.traced(function, args, kwargs)
+    is_staged = isinstance(function, Staged) and hasattr(function, "trace")
+    call: TracedCall = (function if is_staged else jit(function)).trace(*args, **kwargs)
+    return call
 
 
 def _output_row(name: str, tally: Tally) -> OutputRow:

@@ -62,7 +62,8 @@ def _culprit(rank: int, op: OpRow) -> str:
 def _ops(ops: Sequence[OpRow], every_op: bool) -> str:
     """A column that says the same of every op moves to the title."""
     ranked = sorted(range(len(ops)), key=lambda n: (ops[n].effect is None, -ops[n].own_error))
-    shown = [ops[position] for position in sorted(ranked if every_op else ranked[:_MOST_OPS])]
+    is_whole = every_op or len(ops) <= _MOST_OPS + 1
+    shown = [ops[position] for position in sorted(ranked if is_whole else ranked[:_MOST_OPS])]
     title = counted(len(ops), "op")
     if len(shown) < len(ops):
         title = f"The worst {len(shown)} of {title}"

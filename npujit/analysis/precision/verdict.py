@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from npujit.analysis.precision.columns import described
 from npujit.analysis.precision.records import OpRow, OutputRow, counted, number
@@ -37,7 +37,9 @@ def sentence(
     return f"{opening}, chiefly because of {described(culprits[0])}: {culprits[0].cause}."
 
 
-def notes(traced: Sequence[Collection[DType]], rows: Collection[OpRow]) -> Iterator[str]:
+def notes(
+    traced: Sequence[Collection[DType]], rows: Collection[OpRow], outputs: Mapping[str, DType]
+) -> Iterator[str]:
     """`traced` has the dtypes that each op was traced with."""
     if count := sum(any(map(dtypes.is_narrow_float, each)) for each in traced):
         yield (
@@ -46,6 +48,11 @@ def notes(traced: Sequence[Collection[DType]], rows: Collection[OpRow]) -> Itera
         )
     if count := sum(set(each) == {FLOAT64} for each in traced):
         yield f"No policy narrows the {counted(count, 'op')} in float64."
+    if whole := [name for name, dtype in outputs.items() if dtype.kind in "iu"]:
+        yield (
+            f"The integers in {', '.join(whole)} are measured as magnitudes. If they are classes "
+            "or indices, that error does not say how many are wrong."
+        )
     in_float16 = [row for row in rows if row.operand_format == "float16"]
     if near := [row for row in in_float16 if 1 <= row.headroom < _THIN_HEADROOM]:
         closest = min(near, key=lambda row: row.headroom)

@@ -226,3 +226,8 @@ def test_memory_does_not_grow_with_the_number_of_ops(monkeypatch):
         return memory.stats()["peak_bytes_in_use"]
 
     assert 0 < cost(60) == cost(6)
+
+
+def test_a_note_says_how_integer_outputs_are_measured():
+    (note,) = fp16(lambda x: (x @ W, (x @ W).argmax(-1)), X).notes
+    assert "The integers in output 1 are measured as magnitudes" in note

@@ -1,0 +1,48 @@
+"""A model on more samples than it takes at once, as one loop, so that each op has one row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit import lax
+from npujit.dispatch.lowered import TracedCall
+from npujit.inference import batching, inputs
+from npujit.inference.model import Model
+from npujit.inference.offline import sources
+from npujit.inference.offline.dataset import Dataset
+from npujit.inference.traced import TracedGraphs, trace_alone
+from npujit.runtime.dtypes import TensorType
+
+
+def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedCall:
+    definition = model.definition
+    arrays = inputs.as_arrays(definition, args, kwargs)
+    is_one_batch = not definition.batch_sizes and all(map(inputs.fits, definition.inputs, arrays))
+    if is_one_batch or not all(x.size for x in arrays):
+        return model.trace(*arrays)
+
+    columns = sources.from_arrays(definition.inputs, arrays)
+    dataset = Dataset(definition, columns, batching.LARGEST_SIZE)
+    # The last batch is filled from the start, so that no sample counts more than twice.
+    rows = np.resize(np.arange(dataset.count), (len(dataset), dataset.batch(0).size))
+    batched = zip(arrays, dataset.is_batched, strict=True)
+    call = model.trace(*(x[rows[0]] if is_batched else x for x, is_batched in batched))
+    if len(rows) == 1:
+        return call
+
+    stacks = [
+        x[rows] if is_batched else np.broadcast_to(x, (len(rows), *x.shape))
+        for input, x, is_batched in zip(
+            definition.inputs, map(np.asarray, arrays), dataset.is_batched, strict=True
+        )
+        if not definition.is_static(input)
+    ]
+    step = TracedGraphs([call.graph])
+    graph = trace_alone(
+        lambda *xs: lax.map(lambda batch: step(*batch), xs),
+        [TensorType(x.shape, x.dtype) for x in stacks],
+    )
+    return call._replace(graph=graph, inputs=stacks)
