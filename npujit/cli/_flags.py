@@ -1,4 +1,4 @@
-"""Flags in the spelling of the vendor's ATC, for every command that takes a model."""
+"""The flags that commands share, in the spelling of the vendor's ATC."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from npujit.inference import batching
 from npujit.inference.definition import bounds_of, merged
 from npujit.lowering.precision.modes import MODES, V2_NAMES
 from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime import chips
 from npujit.runtime.errors import ArgumentError
 
 _SIZE = re.compile(r"[0-9]{1,18}")
@@ -65,12 +66,29 @@ def _parsed_option(flag: str, name: str, parse: Callable[[str], Any], **details:
 
 def input_option(required: bool) -> _Decorator:
     """Passes the texts as `inputs`, for `offline.sources` to read."""
-    text = "A .npz, a .npy, or a folder of .npy or .bin samples. Repeat it for several inputs."
+    text = (
+        "A .npz of arrays named after the inputs, or a .npy, with a sample in each row; or a "
+        "folder of .npy or .bin samples. Repeat it for several inputs."
+    )
     return click.option(
         "--input", "inputs", required=required, multiple=True, metavar="[NAME=]PATH", help=text
     )
 
 
+def batch_size_option(text: str, **details: Any) -> _Decorator:
+    flags = ("--batch-size", "--batchsize")
+    return click.option(*flags, type=click.IntRange(min=1), metavar="N", help=text, **details)
+
+
+trial_size_option = batch_size_option("By default 1, or up to 32 of the given samples.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+chip_option = click.option(
+    "--soc_version",
+    "chip",
+    metavar="CHIP",
+    callback=lambda _, __, name: None if name is None else chips.ascend_chip(name, "--soc_version"),
+    help="As in Ascend310P3. By default the model's, or NPUJIT_SOC.",
+)
 input_shape_option = _parsed_option(
     "--input_shape",
     "input_shapes",
@@ -88,14 +106,16 @@ batch_sizes_option = _parsed_option(
 
 
 def model_argument(*, required: bool) -> _Decorator:
-    """Passes `source`, given by position or, as the other commands take it, with --model."""
+    """Passes `source`, given by position or, as ATC takes it, with --model."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @click.argument("source", metavar="MODEL" if required else "[MODEL]", required=False)
-        @click.option("--model", metavar="FILE", help="In place of MODEL.")
+        @click.option("--model", metavar="FILE", help="In place of MODEL: ONNX, or a saved model.")
         @functools.wraps(command)
         def with_source(source: str | None, model: str | None, **others: Any) -> Any:
-            if (source and model) or (required and not (source or model)):
+            if source and model:
+                raise click.UsageError(f"Name one model. {source!r} follows no flag.")
+            if required and not (source or model):
                 raise click.UsageError("Name one model: an ONNX file, or a saved model.")
             return command(source=source or model, **others)
 
@@ -121,7 +141,7 @@ def policy_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(overlay=merged(base, Overlay.of(None, **files)), **others)
 
     decorated: Callable[..., Any] = with_overlay
-    flags = _VENDOR_FILES | {"policy": "From Policy.save. The other flags win over it."}
+    flags = _VENDOR_FILES | {"policy": "From report --fix, or Policy.save. Other flags win."}
     for name, text in reversed(flags.items()):
         decorated = click.option(f"--{name}", metavar="FILE", help=text)(decorated)
     return decorated

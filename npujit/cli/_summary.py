@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from typing import Any
 
 from npujit.inference.definition import Definition, shape_text
@@ -11,6 +12,7 @@ from npujit.lowering.precision.policy import Policy
 from npujit.runtime import tables
 
 _IN_FORCE = "whichever is in force when it runs"
+_LONGEST_FACT = 200
 
 
 def summarise(path: str, definition: Definition) -> dict[str, Any]:
@@ -35,12 +37,12 @@ def as_text(summary: dict[str, Any]) -> str:
     source = {"onnx": "an ONNX graph", "traced": "a traced function"}[summary["source"]]
     facts = {
         "format": f"saved model, version {version}, of {source}" if version else "ONNX",
-        "size": f"{summary['nodes']:,} nodes, {summary['weights']:,} weights "
-        f"of {summary['weight_bytes'] / 2**20:,.1f} MiB",
+        "nodes": f"{summary['nodes']:,}",
+        "weights": f"{summary['weight_bytes'] / 2**20:,.1f} MiB",
         "chip": summary["chip"] or _IN_FORCE,
         "precision_mode": policy.pop("precision_mode", _IN_FORCE),
         **{
-            name: f"{json.dumps(value):.200}"
+            name: textwrap.shorten(json.dumps(value), _LONGEST_FACT)
             for name, value in policy.items()
             if value not in (getattr(Policy(), name), [])
         },

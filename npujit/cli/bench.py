@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import click
 import npujit
 from npujit.cli import _flags
 from npujit.inference import declaring
-from npujit.inference.definition import merged, shape_text
+from npujit.inference.definition import shape_text
 from npujit.inference.model import Model
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.precision.policy import Overlay, Policy
@@ -36,18 +35,13 @@ _COLUMNS = {
 @_flags.model_argument(required=True)
 @_flags.input_option(required=False)
 @_flags.input_shape_option
-@click.option(
-    "--batch-size",
-    "--batchsize",
-    type=click.IntRange(min=1),
-    help="By default 1, or up to 32 of the given samples.",
-)
+@_flags.trial_size_option
 @click.option("--device", metavar="DEVICE", help="A visible index, or a name such as cpu.")
 @_flags.modes_option("By default the model's.")
 @click.option(
     "--policy", "files", multiple=True, metavar="FILE", help="From Policy.save. Repeatable."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@_flags.json_option
 def command(
     source: str,
     inputs: Sequence[str],
@@ -58,7 +52,10 @@ def command(
     files: Sequence[str],
     as_json: bool,
 ) -> None:
-    """Time one batch of a model, on generated or given inputs, under one policy or several."""
+    """Time one batch of a model, under one policy or several.
+
+    Without --input, the inputs are generated. Times are the emulator's, and not the chip's.
+    """
     overlays = {mode: Overlay.of(mode) for mode in modes}
     overlays |= {file: Overlay.of(Policy.load(file)) for file in files}
     model = npujit.load(source, device=device, input_shapes=input_shapes)
@@ -66,12 +63,11 @@ def command(
     arrays = trial_batch(definition, inputs, batch_size)
     samples = next((len(array) for array in arrays if array.ndim), 1)
     if batch_size not in (None, samples):
-        warn(f"The batch has {samples} samples: the model or the data does not allow {batch_size}.")
+        warn(f"The batch size is {samples}: the model or the data does not allow {batch_size}.")
 
     timings = {}
     for name, overlay in (overlays or {model.policy.precision_mode: Overlay()}).items():
-        variant = dataclasses.replace(definition, policy=merged(definition.policy, overlay))
-        timings[name] = npujit.benchmark(Model(variant, device), *arrays)
+        timings[name] = npujit.benchmark(Model(definition.overlaid(overlay), device), *arrays)
     results = [_result(name, timing, samples) for name, timing in timings.items()]
     shapes = {input.name: array.shape for input, array in zip(model.inputs, arrays, strict=True)}
     if as_json:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import os
 import pathlib
@@ -13,44 +12,47 @@ import numpy as np
 
 from npujit.cli import _flags, _summary
 from npujit.inference import declaring, loading
-from npujit.inference.definition import Definition, merged
+from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.lowering.precision.modes import MODES
-from npujit.lowering.precision.policy import Overlay
-from npujit.runtime import chips
-from npujit.runtime.errors import UnsupportedError
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.chips import Chip
+from npujit.runtime.errors import UnsupportedError, warn
 
 _SUFFIX = ".npum"
 _ONNX = 5  # in ATC's numbering of frameworks
 
 
 @click.command()
-@click.option("--model", "source", required=True, metavar="FILE", help="ONNX, or a saved model.")
+@_flags.model_argument(required=True)
 @click.option("--output", required=True, metavar="FILE", help=f"With no suffix, gets {_SUFFIX}.")
-@click.option("--framework", type=int, default=_ONNX, help=f"Only {_ONNX}, which is ONNX.")
+@click.option(
+    "--framework", type=int, metavar="5", default=_ONNX, help=f"Only {_ONNX}, which is ONNX."
+)
 @_flags.input_shape_option
 @_flags.batch_sizes_option
-@click.option("--soc_version", metavar="CHIP", help="By default the model's, or NPUJIT_SOC.")
+@_flags.chip_option
 @_flags.policy_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@_flags.json_option
 def command(
     source: str,
     output: str,
     framework: int,
     input_shapes: declaring.InputShapes | None,
     batch_sizes: tuple[int, ...] | None,
-    soc_version: str | None,
+    chip: Chip | None,
     overlay: Overlay,
     as_json: bool,
 ) -> None:
-    """Convert a model to a saved one that carries its shapes, policy and chip, as ATC does."""
+    """Save a model with its shapes, policy and chip, as ATC does.
+
+    The file is for npujit: it is no .om, and holds no code for a real chip.
+    """
     if framework != _ONNX:
         raise click.UsageError(f"Only --framework={_ONNX} is supported. Export the model to ONNX.")
     target = _target(output, source)
-    chip = None if soc_version is None else chips.ascend_chip(soc_version, "--soc_version")
     definition = declaring.declare(loading.read(source), input_shapes or {}, batch_sizes or ())
-    policy = merged(definition.policy, overlay)
-    model = Model(dataclasses.replace(definition, policy=policy, chip=chip or definition.chip))
+    model = Model(definition.overlaid(overlay, chip))
 
     _check_mode(model.resolved())
     signatures = definition.fixed_signatures()
@@ -65,7 +67,7 @@ def command(
         click.echo(json.dumps(summary))
         return
     click.echo(_summary.as_text(summary) + "\n")
-    if "precision_mode" not in dict(policy.fields):
+    if "precision_mode" not in dict(model.definition.policy.fields):
         click.echo("Every op keeps its dtype. For ATC's default, add --precision_mode=force_fp16.")
     if signatures:
         click.echo("Saved, and compiled into this machine's cache.")
@@ -76,6 +78,11 @@ def command(
 def _check_mode(definition: Definition) -> None:
     """Compiling checks this too, but a model with dynamic shapes is saved without compiling."""
     name, chip = dict(definition.policy.fields)["precision_mode"], definition.chip
+    if chip and name == Policy().precision_mode and "float32" not in chip.cube_dtypes:
+        warn(
+            f"{chip.name} has no float32 matrix products or convolutions, so under {name} a model "
+            "that has them will not run. Choose --precision_mode allow_fp32_to_fp16 or force_fp16."
+        )
     if chip and MODES[name].low_dtype not in chip.vector_dtypes:
         raise UnsupportedError(
             f"{chip.name} has no {MODES[name].low_dtype}, which {name} needs. "

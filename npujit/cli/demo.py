@@ -15,6 +15,7 @@ import numpy as np
 
 import npujit
 from npujit import mstx, nn
+from npujit.cli import _flags
 from npujit.runtime import tables
 from npujit.runtime.dtypes import NDArray
 
@@ -79,13 +80,13 @@ def _run(folder: pathlib.Path) -> dict[str, Any]:
     }
 
 
-@click.command("demo")
+@click.command()
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=pathlib.Path),
     help="The folder for the profile.  [default: a new temporary one]",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@_flags.json_option
 def command(output: pathlib.Path | None, as_json: bool) -> None:
     """Compile, run and profile a small built-in model."""
     result = _run(output or pathlib.Path(tempfile.mkdtemp(prefix="npujit-demo-")))

@@ -11,7 +11,12 @@ from npujit.runtime.chips import GIB
 
 
 @click.command()
-@click.option("--kind", type=click.Choice(devices.KINDS, case_sensitive=False), default="ascend")
+@click.option(
+    "--kind",
+    type=click.Choice(devices.KINDS, case_sensitive=False),
+    default="ascend",
+    help="By default ascend.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def command(kind: str, as_json: bool) -> None:
     """List the visible devices: index, id, chip and memory."""

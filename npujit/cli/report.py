@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import pathlib
@@ -19,20 +18,21 @@ from npujit.inference.definition import merged
 from npujit.inference.model import Model
 from npujit.inference.offline.sources import places, read_inputs
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime import chips
+from npujit.runtime.chips import Chip
 
 _LIST_SUFFIX = ".keep_dtype.cfg"
 
 
 @click.command()
-@click.option("--model", "source", required=True, metavar="FILE", help="ONNX, or a saved model.")
+@_flags.model_argument(required=True)
 @_flags.input_option(required=True)
 @_flags.modes_option("By default the model's or the policy file's, or else force_fp16.")
 @_flags.policy_file_options
-@click.option("--soc_version", metavar="CHIP", help="By default the model's, or NPUJIT_SOC.")
+@_flags.chip_option
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
+    metavar="ERROR",
     default=1e-2,
     show_default=True,
     help="The largest relative L2 error that an output may have.",
@@ -44,27 +44,32 @@ _LIST_SUFFIX = ".keep_dtype.cfg"
     help=f"Save a policy that fixes the first mode, and beside it ATC's list as *{_LIST_SUFFIX}.",
 )
 @click.option("--all_ops", is_flag=True, help="Print every op, and not only the worst.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@_flags.json_option
 def command(
     source: str,
     inputs: Sequence[str],
     modes: list[str],
     overlay: Overlay,
-    soc_version: str | None,
+    chip: Chip | None,
     tolerance: float,
     html: str | None,
     fix: str | None,
     all_ops: bool,
     as_json: bool,
 ) -> None:
-    """Say whether a model survives a precision mode, and which op breaks it. Exits 1 if not."""
-    chip = None if soc_version is None else chips.ascend_chip(soc_version, "--soc_version")
+    """Find the ops that break under a precision mode, and a fix.
+
+    It runs the model on the samples, and compares the outputs with those at full precision. If a
+    mode fails, it exits with 1, even where --fix finds a fix.
+    """
     definition = loading.read(source)
     paths = [str(place.path) for place in places(definition.inputs, inputs)]
+    if html and fix and os.path.realpath(html) == os.path.realpath(fix):
+        raise click.UsageError("--html and --fix name the same file. Choose another name.")
     for target in filter(None, (html, fix)):
         _check_target(target, [source, *paths])
     policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
-    model = Model(dataclasses.replace(definition, policy=policy, chip=chip or definition.chip))
+    model = Model(definition.overlaid(policy, chip))
     study = Study(model, (*read_inputs(model.inputs, inputs).values(),), {}, tolerance)
     policies = [*map(study.policy, modes)] or [study.policy(None)]
     reports = [*map(study.report, policies)]

@@ -27,7 +27,10 @@ def command(
     script: str,
     arguments: Sequence[str],
 ) -> None:
-    """Run a Python script unchanged, with the emulator as its `acl` and `mstx` modules."""
+    """Run a Python script with the emulator as its acl and mstx.
+
+    The script needs no change. What follows its name is passed to it.
+    """
     filters = [
         None if text is None else [name.strip() for name in text.split(",")]
         for text in (mstx_domain_include, mstx_domain_exclude)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -13,7 +12,6 @@ import npujit
 from npujit.cli import _flags
 from npujit.dispatch.lowered import TracedCall
 from npujit.inference import declaring
-from npujit.inference.definition import merged
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.knowledge import JOBS
 from npujit.lowering.precision.policy import Overlay
@@ -25,7 +23,7 @@ from npujit.tuning import aoe
 @_flags.model_argument(required=False)
 @_flags.input_option(required=False)
 @_flags.input_shape_option
-@click.option("--batch-size", type=click.IntRange(min=1), help="As for bench.")
+@_flags.trial_size_option
 @click.option(
     "--job_type",
     type=click.Choice(JOBS),
@@ -38,7 +36,7 @@ from npujit.tuning import aoe
     help="For each program. By default 30.",
 )
 @_flags.policy_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@_flags.json_option
 def command(
     source: str | None,
     inputs: Sequence[str],
@@ -49,14 +47,15 @@ def command(
     overlay: Overlay,
     as_json: bool,
 ) -> None:
-    """Tune a model for this CPU or, with no model, the programs that offline mode has saved."""
+    """Tune a model's kernels for this CPU.
+
+    With no model, it tunes the programs that ran under aoe_tune_mode("offline").
+    """
     budget = budget or aoe.default_budget()
     if source is not None:
-        model = npujit.load(source, input_shapes=input_shapes)
-        model = npujit.Model(
-            replace(model.definition, policy=merged(model.definition.policy, overlay))
-        )
-        call = model.trace(*trial_batch(model.definition, inputs, batch_size))
+        definition = npujit.load(source, input_shapes=input_shapes).definition
+        model = npujit.Model(definition.overlaid(overlay))
+        call = model.trace(*trial_batch(definition, inputs, batch_size))
         results = [_tuned(call._replace(name=source), job_type or "2", budget)]
     elif inputs or input_shapes or batch_size or overlay.fields:
         raise click.UsageError("Inputs, shapes and policies describe a model. Name one.")

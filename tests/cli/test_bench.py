@@ -1,26 +1,13 @@
-import json
-
 import numpy as np
-import onnx
 import pytest
-from click.testing import CliRunner
 
 import npujit
-from npujit.cli import main
-from tests.inference.samples import masked_inputs, onnx_dense, onnx_masked
-
-
-@pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    onnx.save(onnx_dense(), "dense.onnx")
-    onnx.save(onnx_masked(), "masked.onnx")
+from tests.cli.helpers import run
+from tests.inference.samples import masked_inputs
 
 
 def bench(line, status=0):
-    result = CliRunner().invoke(main, ["bench", *line.split()], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return json.loads(result.stdout) if "--json" in line else result.output
+    return run(f"bench {line}", status=status)
 
 
 def test_policies_are_timed_side_by_side():

@@ -1,31 +1,15 @@
-import json
 import pathlib
 
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
-import onnx
 import pytest
-from click.testing import CliRunner
 
 import npujit
 from npujit import errors
-from npujit.cli import _flags, main
-from tests.inference.samples import FIXTURES, dense, masked_inputs, onnx_dense, onnx_masked, wave
-
-
-@pytest.fixture(autouse=True)
-def models(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    onnx.save(onnx_dense(), "dense.onnx")
-    onnx.save(onnx_dense(1), "one.onnx")
-    onnx.save(onnx_masked(), "masked.onnx")
-
-
-def run(line, *more, status=0):
-    result = CliRunner().invoke(main, [*line.split(), *more], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output if status else result.stdout
+from npujit.cli import _flags
+from tests.cli.helpers import run
+from tests.inference.samples import FIXTURES, dense, masked_inputs, wave
 
 
 def test_compiles_with_the_flags_of_atc_into_the_disk_cache():
@@ -80,16 +64,16 @@ def test_shapes_can_be_fixed_ranged_and_freed():
 
 def test_converts_a_saved_model_and_reports_as_json():
     line = "compile --output m --soc_version Ascend910B1 --precision_mode allow_fp32_to_fp16 --json"
-    summary = json.loads(run(line, f"--model={FIXTURES / 'onnx-v1.npum'}"))
+    summary = run(line, f"--model={FIXTURES / 'onnx-v1.npum'}")
     assert summary.pop("compiled") == 0
-    assert summary == json.loads(run("inspect m.npum --json"))
+    assert summary == run("inspect m.npum --json")
     assert (summary["chip"], summary["batch_sizes"]) == ("Ascend910B1", [1, 4])
     assert summary["policy"]["precision_mode"] == "allow_fp32_to_fp16"
     assert summary["policy"]["keep_dtype"] == ["OpType::ReduceSum"]
 
 
 def test_inspects_both_kinds_of_file():
-    summary = json.loads(run("inspect --model dense.onnx --json"))
+    summary = run("inspect --model dense.onnx --json")
     assert summary["inputs"] == [{"name": "x", "shape": ["batch", 4], "dtype": "float32"}]
     assert (summary["nodes"], summary["format_version"], summary["policy"]) == (3, None, None)
     text = run("inspect", str(FIXTURES / "traced-v1.npum"))
@@ -151,3 +135,8 @@ def test_any_text_gives_shapes_or_a_message(text):
         return
     spelled = ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
     assert _flags.input_shapes(spelled) == shapes
+
+
+@pytest.mark.filterwarnings("default")
+def test_warns_of_a_chip_that_cannot_run_what_is_saved_without_compiling():
+    assert "will not run" in run("compile dense.onnx --output m --soc_version Ascend310P3")

@@ -13,12 +13,11 @@ import time
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 
 import npujit
-from npujit.cli import main
 from npujit.inference.offline import outputs
-from tests.inference.samples import dense, masked_inputs, onnx_dense, onnx_masked, onnx_model, wave
+from tests.cli.helpers import run
+from tests.inference.samples import dense, masked_inputs, onnx_dense, onnx_model, wave
 from tests.support import ROOT
 
 X = np.random.default_rng(0).normal(size=(21, 4)).astype(np.float32)
@@ -28,18 +27,13 @@ OUT = pathlib.Path("out")
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files(users_folder, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    onnx.save(onnx_dense(), "dense.onnx")
-    onnx.save(onnx_masked(), "masked.onnx")
     np.save("x.npy", X)
 
 
 def infer(line, status=0):
-    result = CliRunner().invoke(main, ["infer", *line.split()], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return json.loads(result.stdout) if "--json" in line and not status else result.output
+    return run(f"infer {line}", status=status)
 
 
 def start(line, **options):
@@ -245,6 +239,18 @@ def test_only_work_that_still_holds_is_reused(interrupted, change, flags, resume
     assert infer(f"{DENSE} --input x.npy {flags} --json")["resumed"] == resumed
     infer(f"{DENSE} --input x.npy {flags} --output fresh")
     assert contents("out") == contents("fresh")
+
+
+def test_the_work_of_another_version_is_not_reused(interrupted, monkeypatch):
+    monkeypatch.setattr(npujit, "__version__", "0.0.1")
+    assert infer(f"{DENSE} --input x.npy --json")["resumed"] == 0
+
+
+def test_a_model_that_was_saved_for_another_chip_gets_one_warning():
+    run("compile dense.onnx --output m --soc_version Ascend310P3 --precision_mode fp16")
+    with pytest.warns(npujit.errors.NpujitWarning) as caught:
+        npujit.infer("m.npum", X)
+    assert [str(each.message)[:36] for each in caught] == ["This model was saved for Ascend310P3"]
 
 
 def test_two_jobs_cannot_share_a_folder(interrupted):
