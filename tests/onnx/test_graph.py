@@ -207,3 +207,9 @@ def test_a_value_that_is_listed_as_an_output_by_name_alone_gets_its_type(rng):
     model.graph.output.add(name="h")
     assert npujit.load(model).outputs[1] == ("h", ("n", 32), np.float32)
     assert_like_onnxruntime(model, {"x": rng.standard_normal((3, 64), np.float32)})
+
+
+def test_softplus_has_the_sigmoid_for_its_gradient():
+    model = npujit.load(parsed("f (float[3] x) => (float[3] y) { y = Softplus(x) }"))
+    gradient = npujit.jit(npujit.grad(lambda x: model(x)[0].sum()))(np.float32([-100, 0, 100]))
+    np.testing.assert_allclose(gradient, [0, 0.5, 1], atol=1e-7)

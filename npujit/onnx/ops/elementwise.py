@@ -12,8 +12,8 @@ from npujit.lowering import ops
 from npujit.onnx import element_types
 from npujit.onnx.ops.registry import exact_op, op
 from npujit.runtime import dtypes
+from npujit.tracing.arguments import choice
 from npujit.tracing.bind import bind
-from npujit.tracing.promotion import choice
 from npujit.tracing.tensor import Tensor
 
 _LIKE_NUMPY: dict[str, Callable[..., Tensor]] = {
@@ -56,6 +56,7 @@ _LIKE_NUMPY: dict[str, Callable[..., Tensor]] = {
     "Sign": xp.sign,
     "Sin": xp.sin,
     "Sinh": xp.sinh,
+    "Softplus": nn.softplus,  # ONNX's function body, log(exp(x) + 1), overflows from 89 on
     "Sqrt": xp.sqrt,
     "Sub": xp.subtract,
     "Tan": xp.tan,
@@ -113,12 +114,6 @@ def is_infinite(x: Tensor, *, detect_negative: int, detect_positive: int) -> Ten
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     x = x if min is None else xp.maximum(x, min)
     return x if max is None else xp.minimum(x, max)
-
-
-@op("Softplus")
-def softplus(x: Tensor) -> Tensor:
-    """ONNX's function body, log(exp(x) + 1), overflows from 89 on."""
-    return xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))
 
 
 @op("Gelu")

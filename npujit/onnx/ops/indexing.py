@@ -13,8 +13,8 @@ from npujit.onnx.ops.registry import exact_op, number, op
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import INT64, NDArray
 from npujit.runtime.errors import ShapeError
+from npujit.tracing.arguments import choice, normalise_axis
 from npujit.tracing.bind import Operand, tensor
-from npujit.tracing.promotion import choice, normalise_axis
 from npujit.tracing.tensor import Tensor
 
 _UPDATES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}

@@ -12,7 +12,7 @@ from npujit.numpy.shapes import along, sliding_window_view
 from npujit.onnx import element_types
 from npujit.onnx.ops.registry import op
 from npujit.runtime.errors import UnsupportedError
-from npujit.tracing.promotion import choice, normalise_axis
+from npujit.tracing.arguments import choice, normalise_axis
 from npujit.tracing.tensor import Tensor
 
 

@@ -13,7 +13,7 @@ from npujit.onnx.ops.convolution import conv
 from npujit.onnx.ops.registry import exact_op, op
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32, INT32
-from npujit.tracing.promotion import normalise_axis
+from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.tensor import Tensor
 
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from npujit import lax, nn
 from npujit import numpy as xp
-from npujit.onnx.ops.elementwise import softplus
 from npujit.onnx.ops.registry import op
-from npujit.tracing.promotion import choice
+from npujit.tracing.arguments import choice
 from npujit.tracing.tensor import Tensor
 
 _Activation = Callable[[Tensor], Tensor]
@@ -28,7 +27,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "hardsigmoid": (lambda x, a, b: xp.clip(a * x + b, 0, 1), (0.2, 0.5)),
     "elu": (lambda x, a: xp.where(x < 0, a * xp.expm1(x), x), (1,)),
     "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "softplus": (softplus, ()),
+    "softplus": (nn.softplus, ()),
 }
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 

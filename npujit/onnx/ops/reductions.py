@@ -14,8 +14,8 @@ from npujit.numpy.shapes import sliced
 from npujit.onnx.ops.registry import ints, number, op
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import NDArray, Shape
+from npujit.tracing.arguments import normalise_axes, normalise_axis
 from npujit.tracing.bind import bind
-from npujit.tracing.promotion import normalise_axes, normalise_axis
 from npujit.tracing.tensor import Tensor
 
 _Reduction = Callable[[Tensor, Shape], Tensor]

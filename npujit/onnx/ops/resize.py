@@ -14,7 +14,7 @@ from npujit.onnx import limits
 from npujit.onnx.ops.registry import ints, op
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32, INT64, NDArray
-from npujit.tracing.promotion import choice, normalise_axes
+from npujit.tracing.arguments import choice, normalise_axes
 from npujit.tracing.tensor import Tensor
 
 

@@ -17,7 +17,7 @@ from npujit.onnx.ops import windows
 from npujit.onnx.ops.registry import op
 from npujit.onnx.ops.resize import cubic_weights
 from npujit.runtime.dtypes import INT64
-from npujit.tracing.promotion import choice
+from npujit.tracing.arguments import choice
 from npujit.tracing.tensor import Tensor
 
 _Taps = list[tuple[Tensor, Any]]  # along one axis: positions, each with its weight

@@ -13,7 +13,7 @@ from npujit.onnx.ops.shapes import chunk_lengths, cut
 from npujit.onnx.values import Leaf, Value, static
 from npujit.runtime.dtypes import INT64, NDArray
 from npujit.runtime.errors import ArgumentError, IndexingError
-from npujit.tracing.promotion import normalise_axis
+from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.tensor import Tensor
 
 

@@ -16,7 +16,8 @@ from npujit.onnx.values import Leaf, Value, type_of
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32, INT64, NDArray
 from npujit.runtime.errors import ShapeError
-from npujit.tracing.promotion import broadcast_shapes, choice, normalise_axes, normalise_axis
+from npujit.tracing.arguments import choice, normalise_axes, normalise_axis
+from npujit.tracing.promotion import broadcast_shapes
 from npujit.tracing.tensor import Tensor
 
 

@@ -14,7 +14,7 @@ from npujit.onnx import element_types, limits
 from npujit.onnx.ops.registry import number, op
 from npujit.runtime.dtypes import DType, NDArray
 from npujit.runtime.errors import ShapeError
-from npujit.tracing.promotion import normalise_axis
+from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.tensor import Tensor
 
 _LONGEST_DIRECT = 1024  # its two matrices of roots then take 8 MiB

@@ -9,7 +9,7 @@ from npujit.lowering.ops.geometry import Geometry, Padding
 from npujit.nn import sliding
 from npujit.numpy.taking import open_grid
 from npujit.runtime.dtypes import Shape
-from npujit.tracing.promotion import choice
+from npujit.tracing.arguments import choice
 from npujit.tracing.tensor import Tensor
 
 
