@@ -9,26 +9,20 @@ import numpy as np
 
 from npujit import numpy as xp
 from npujit.lowering import ops
-from npujit.tracing import promotion
-from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.bind import bind, named_op
+from npujit.tracing.promotion import as_inexact, operand
 from npujit.tracing.tensor import Tensor
 
 # These keep a mean of 0 and a variance of 1 from layer to layer (Klambauer and others, 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def as_float(x: Any) -> Operand:
-    """Integers become the float that NumPy's own functions would give them."""
-    x = promotion.operand(x)
-    return promotion.cast(x, promotion.ufunc_dtypes(np.exp, [x])[0])
-
-
 def relu(x: Any) -> Tensor:
-    return named_op("Relu", lambda x: xp.maximum(0, x), promotion.operand(x))
+    return named_op("Relu", lambda x: xp.maximum(0, x), operand(x))
 
 
 def erf(x: Any) -> Tensor:
-    return bind(ops.erf, as_float(x))
+    return bind(ops.erf, as_inexact(x))
 
 
 def gelu(x: Any, approximate: bool = False) -> Tensor:
@@ -37,26 +31,26 @@ def gelu(x: Any, approximate: bool = False) -> Tensor:
             return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
         return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
-    return named_op("Gelu", body, as_float(x))
+    return named_op("Gelu", body, as_inexact(x))
 
 
 def sigmoid(x: Any) -> Tensor:
-    return named_op("Sigmoid", lambda x: 1 / (1 + xp.exp(-x)), as_float(x))
+    return named_op("Sigmoid", lambda x: 1 / (1 + xp.exp(-x)), as_inexact(x))
 
 
 def silu(x: Any) -> Tensor:
-    return named_op("Swish", lambda x: xp.multiply(x, sigmoid(x)), as_float(x))
+    return named_op("Swish", lambda x: xp.multiply(x, sigmoid(x)), as_inexact(x))
 
 
 swish = silu
 
 
 def tanh(x: Any) -> Tensor:
-    return bind(ops.tanh, as_float(x))
+    return bind(ops.tanh, as_inexact(x))
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Tensor:
-    return named_op("LeakyRelu", lambda x: xp.where(x < 0, negative_slope * x, x), as_float(x))
+    return named_op("LeakyRelu", lambda x: xp.where(x < 0, negative_slope * x, x), as_inexact(x))
 
 
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
@@ -64,38 +58,38 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
         # The inner `where` keeps an overflow on the unused side out of the gradient.
         return xp.where(x > 0, x, alpha * xp.expm1(xp.where(x > 0, 0, x)))
 
-    return named_op("Elu", body, as_float(x))
+    return named_op("Elu", body, as_inexact(x))
 
 
 def softplus(x: Any) -> Tensor:
-    return named_op("Softplus", lambda x: xp.logaddexp(x, 0), as_float(x))
+    return named_op("Softplus", lambda x: xp.logaddexp(x, 0), as_inexact(x))
 
 
 def log_sigmoid(x: Any) -> Tensor:
-    return named_op("LogSigmoid", lambda x: -xp.logaddexp(-x, 0), as_float(x))
+    return named_op("LogSigmoid", lambda x: -xp.logaddexp(-x, 0), as_inexact(x))
 
 
 def selu(x: Any) -> Tensor:
-    return named_op("Selu", lambda x: _SELU_SCALE * elu(x, _SELU_ALPHA), as_float(x))
+    return named_op("Selu", lambda x: _SELU_SCALE * elu(x, _SELU_ALPHA), as_inexact(x))
 
 
 def mish(x: Any) -> Tensor:
-    return named_op("Mish", lambda x: xp.multiply(x, tanh(softplus(x))), as_float(x))
+    return named_op("Mish", lambda x: xp.multiply(x, tanh(softplus(x))), as_inexact(x))
 
 
 def relu6(x: Any) -> Tensor:
     def body(x: Tensor) -> Tensor:
         return xp.where(x >= 6, 6, relu(x))  # `minimum` would pass half the gradient at 6
 
-    return named_op("Relu6", body, promotion.operand(x))
+    return named_op("Relu6", body, operand(x))
 
 
 def hard_sigmoid(x: Any) -> Tensor:
-    return named_op("HardSigmoid", lambda x: relu6(x + 3) / 6, as_float(x))
+    return named_op("HardSigmoid", lambda x: relu6(x + 3) / 6, as_inexact(x))
 
 
 def hard_swish(x: Any) -> Tensor:
-    return named_op("HardSwish", lambda x: xp.multiply(x, hard_sigmoid(x)), as_float(x))
+    return named_op("HardSwish", lambda x: xp.multiply(x, hard_sigmoid(x)), as_inexact(x))
 
 
 def glu(x: Any, axis: int = -1) -> Tensor:
@@ -105,7 +99,7 @@ def glu(x: Any, axis: int = -1) -> Tensor:
         values, gates = xp.split(x, 2, axis)
         return values * sigmoid(gates)
 
-    return named_op("GLU", body, as_float(x))
+    return named_op("GLU", body, as_inexact(x))
 
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = np.float32, axis: int = -1) -> Tensor:
@@ -123,7 +117,7 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
         total = xp.log(xp.sum(xp.exp(a - peak), axis, keepdims=True)) + peak
         return total if keepdims else xp.squeeze(total, axis)
 
-    return named_op("ReduceLogSumExp", body, as_float(a))
+    return named_op("ReduceLogSumExp", body, as_inexact(a))
 
 
 def _below_peak(x: Tensor, axis: Any) -> Tensor:
@@ -135,7 +129,7 @@ def softmax(x: Any, axis: Any = -1) -> Tensor:
         weights = xp.exp(_below_peak(x, axis))
         return weights * (1 / xp.sum(weights, axis, keepdims=True))
 
-    return named_op("SoftmaxV2", body, as_float(x))
+    return named_op("SoftmaxV2", body, as_inexact(x))
 
 
 def log_softmax(x: Any, axis: Any = -1) -> Tensor:
@@ -146,4 +140,4 @@ def log_softmax(x: Any, axis: Any = -1) -> Tensor:
         rest = xp.sum(xp.exp(shifted) - is_peak, axis, keepdims=True)
         return shifted - xp.log1p(rest + (xp.sum(is_peak, axis, keepdims=True) - 1))
 
-    return named_op("LogSoftmaxV2", body, as_float(x))
+    return named_op("LogSoftmaxV2", body, as_inexact(x))

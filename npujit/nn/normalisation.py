@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from npujit import numpy as xp
-from npujit.nn.activations import as_float
 from npujit.runtime.dtypes import Shape
 from npujit.runtime.errors import ArgumentError, ShapeError
-from npujit.tracing import promotion
 from npujit.tracing.bind import Operand, named_op
+from npujit.tracing.promotion import as_inexact, operand
 from npujit.tracing.tensor import Tensor
 
 
@@ -18,7 +17,7 @@ def _normalisation(
     op_type: str, normalise: Callable[..., Tensor], x: Operand, shape: Shape, **parameters: Any
 ) -> Tensor:
     """`normalise(x, **statistics) * weight + bias`, with each given parameter put in `shape`."""
-    given = {name: promotion.operand(p) for name, p in parameters.items() if p is not None}
+    given = {name: operand(p) for name, p in parameters.items() if p is not None}
     lengths = [n for n in shape if n != 1]
     for name, parameter in given.items():
         if [n for n in parameter.shape if n != 1] not in ([], lengths):
@@ -51,7 +50,7 @@ def _standardised(x: Tensor, axis: Any, eps: float) -> Tensor:
 
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
     """Gives the last axis mean 0 and variance 1, then scales and shifts it."""
-    x = as_float(x)
+    x = as_inexact(x)
     return _normalisation(
         "LayerNorm", lambda x: _standardised(x, -1, eps), x, x.shape[-1:], weight=weight, bias=bias
     )
@@ -63,7 +62,7 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Tensor:
     def normalise(x: Tensor) -> Tensor:
         return x * _inverse_root_mean_square(x, -1, eps)
 
-    x = as_float(x)
+    x = as_inexact(x)
     return _normalisation("RmsNorm", normalise, x, x.shape[-1:], weight=weight)
 
 
@@ -76,7 +75,7 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalises each channel, axis 1, by `mean` and `var`, or else by the batch's own."""
-    x = as_float(x)
+    x = as_inexact(x)
     if x.ndim < 2:
         raise ShapeError(
             f"BatchNorm needs an input (batch, channels, ...), and got shape {x.shape}."

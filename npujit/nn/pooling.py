@@ -10,11 +10,10 @@ import numpy as np
 from npujit.lowering import ops
 from npujit.lowering.ops.geometry import Axis, Geometry
 from npujit.nn import sliding
-from npujit.nn.activations import as_float
 from npujit.runtime import dtypes
 from npujit.runtime.errors import ShapeError
-from npujit.tracing import promotion
 from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.promotion import as_inexact, operand
 from npujit.tracing.tensor import Tensor
 
 __all__ = ["avg_pool2d", "max_pool2d"]
@@ -54,7 +53,7 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Tensor:
     """Max pooling over `rank` spatial axes."""
-    x = promotion.operand(x)
+    x = operand(x)
     _, geometry = geometries("max_pool", rank, x, kernel_size, stride, padding, dilation, ceil_mode)
 
     def body(x: Tensor) -> Tensor:
@@ -75,7 +74,7 @@ def avg_pool(
     count_include_pad: bool = True,
 ) -> Tensor:
     """Average pooling over `rank` spatial axes. What `ceil_mode` adds is never counted."""
-    x = as_float(x)
+    x = as_inexact(x)
     given, geometry = geometries(
         "avg_pool", rank, x, kernel_size, stride, padding, dilation, ceil_mode
     )

@@ -116,6 +116,12 @@ def as_float(x: Any) -> Operand:
     return x if dtypes.is_float(x.dtype) else cast(x, dtypes.FLOAT64)
 
 
+def as_inexact(x: Any) -> Operand:
+    """Integers and booleans become the narrowest float that holds them, as in `np.exp`."""
+    x = operand(x)
+    return cast(x, ufunc_dtypes(np.exp, [x])[0])
+
+
 def cast(x: Any, dtype: DType) -> Operand:
     if type(x) in _PYTHON_SCALARS:
         try:
