@@ -11,9 +11,6 @@ from npujit.lowering import ops
 from npujit.runtime import dtypes, value_checks
 from npujit.runtime.dtypes import FLOAT16, FLOAT32, DType, NDArray, Shape
 from npujit.runtime.errors import ArgumentTypeError, DTypeError, IntegerOverflowError, ShapeError
-from npujit.tracing.arguments import choice as choice
-from npujit.tracing.arguments import normalise_axes as normalise_axes
-from npujit.tracing.arguments import normalise_axis as normalise_axis
 from npujit.tracing.bind import Operand, bind, named_op, tensor
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 from npujit.tracing.trace import Tracer
