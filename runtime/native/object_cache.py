@@ -28,8 +28,11 @@ def key(*parts: str) -> str:
 
 
 def directory() -> pathlib.Path:
-    root = os.environ.get("NPUJIT_CACHE_DIR") or platformdirs.user_cache_dir("npujit")
-    return pathlib.Path(root).expanduser() / "objects"
+    try:
+        root = os.environ.get("NPUJIT_CACHE_DIR") or platformdirs.user_cache_dir("npujit")
+        return pathlib.Path(root).expanduser() / "objects"
+    except RuntimeError:  # a user with no home gets a folder that cannot exist, so no disk cache
+        return pathlib.Path(os.devnull, "objects")
 
 
 def _is_private() -> bool:
@@ -69,12 +72,17 @@ def read(name: str) -> bytes | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(_path(name))  # the least recently used entries are the first to go
-    _recent[name] = code
+    _remember(name, code)
     return code
 
 
+def _remember(name: str, code: bytes) -> None:
+    if len(code) <= _recent.maxsize:
+        _recent[name] = code
+
+
 def write(name: str, code: bytes) -> None:
-    _recent[name] = code
+    _remember(name, code)
     folder = _path(name).parent
     limit = environment.integer("NPUJIT_CACHE_BYTES", _DISK_BYTES, 0, 2**60)
     with contextlib.suppress(OSError):
@@ -91,8 +99,9 @@ def _prune(folder: pathlib.Path, room: int) -> None:
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: -entry.stat().st_mtime_ns)
     for entry in entries:
-        room -= entry.stat().st_size
-        if room < 0:
+        if (size := entry.stat().st_size) <= room:
+            room -= size
+        else:
             os.unlink(entry)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import os
@@ -18,6 +19,7 @@ from npujit.runtime.native import abi
 MOST_THREADS = 1024
 # About 100 microseconds: bridges the gap between kernels and between back-to-back calls.
 _SPINS = 4000
+_QUOTA_FILES = [("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")]  # cgroup 2 and 1
 
 
 def usable_cores() -> int:
@@ -25,11 +27,13 @@ def usable_cores() -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    try:
-        quota, period = pathlib.Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # no such controller, or a quota of "max"
-        return cores
+    for names in _QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # no such controller, or a quota of "max"
+            text = " ".join(pathlib.Path("/sys/fs/cgroup", name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
 
 
 class Workers:
