@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,13 +22,13 @@ from npujit.runtime.errors import (
     NpujitError,
     Source,
 )
-from npujit.runtime.memory import SMALLEST_POOLED_BYTES, Memory
+from npujit.runtime.memory import Memory, aligned_empty
 from npujit.runtime.native import abi, loader, support
 
 LONGEST_TIMEOUT_SECONDS = 2**32  # fits a word as nanoseconds
 ENTRY = "npujit_main"
+_HAS_GIL = "t" not in sys.abiflags
 _BYTE = np.dtype(np.uint8)
-_empty = np.empty  # NumPy's module has a __getattr__, which makes each lookup in it slow
 
 
 class OpRecord(NamedTuple):
@@ -86,16 +88,21 @@ class Executable:
         self.arena_bytes = arena_bytes
         self.kernels = tuple(kernels)
         self.steps = tuple(steps)
-        self._allocations = [(*spec, spec.nbytes < SMALLEST_POOLED_BYTES) for spec in outputs]
         self._support = support.load()
         self._code = loader.link(objects, [ENTRY], self._support.symbols)
         self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=is_brief)
+        self.attempt = self._bare_call() if is_brief and _HAS_GIL else None
+
+    def _bare_call(self) -> Callable[..., int]:
+        """`attempt(*inputs, *outputs)` runs with no Python around it, and gives only a status.
+
+        A brief program keeps the GIL, so its calls never overlap and can share their memory.
+        """
+        arena, native = aligned_empty((self.arena_bytes,), _BYTE), self._support
+        return functools.partial(native.call, native.brief_context.words, self._plan, arena, 0)
 
     def allocate_outputs(self, memory: Memory) -> list[NDArray]:
-        outputs = []
-        for shape, dtype, is_small in self._allocations:  # a comprehension costs a Python call
-            outputs.append(_empty(shape, dtype) if is_small else memory.allocate(shape, dtype))
-        return outputs
+        return [memory.allocate(*type) for type in self.outputs]
 
     def run(
         self,

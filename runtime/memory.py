@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import collections
+import functools
 import gc
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from npujit.runtime import locks
-from npujit.runtime.dtypes import DType, NDArray, Shape
+from npujit.runtime.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.errors import ACL_OUT_OF_MEMORY, OutOfMemoryError
 
 ALIGNMENT = 64
@@ -53,6 +54,11 @@ class Memory:
             root = np.frombuffer(block, dtype, count)
             self._charge(root, block)
         return root.reshape(shape)
+
+    def allocator(self, type: TensorType) -> Callable[[], NDArray]:
+        """`allocate` for one type. For a small one, it runs no Python."""
+        is_small = type.nbytes < SMALLEST_POOLED_BYTES
+        return functools.partial(np.empty if is_small else self.allocate, *type)
 
     def hold(self, constants: Iterable[NDArray]) -> None:
         """Counts a program's weights for as long as they live, once however many share them."""

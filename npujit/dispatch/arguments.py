@@ -19,7 +19,7 @@ from npujit.tracing.trace import Tracer
 PYTHON_SCALARS = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64}
 
 # Each leaf's values, and the leaves that live on a device.
-Inputs = tuple[list[NDArray], list[Array]]
+Inputs = tuple[tuple[NDArray, ...], list[Array]]
 
 
 class Call(NamedTuple):
@@ -45,7 +45,7 @@ class Call(NamedTuple):
 
 def inspect(dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any]) -> tuple[Call, Inputs]:
     leaves, structure = tree.flatten(dynamic)
-    buffers = [as_buffer(leaf.buffer if type(leaf) is Array else leaf) for leaf in leaves]
+    buffers = tuple(as_buffer(leaf.buffer if type(leaf) is Array else leaf) for leaf in leaves)
     signatures = tuple(
         Signature(TensorType(buffer.shape, buffer.dtype), type(leaf) in PYTHON_SCALARS)
         for leaf, buffer in zip(leaves, buffers, strict=True)

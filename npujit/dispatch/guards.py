@@ -6,9 +6,7 @@ A guard may turn down a call that would fit, since that only costs time. For `f(
     def guard(args, kwargs):
         if len(args) != 1 or kwargs: return None
         [v0] = args
-        arrays = []
-        ...  # _ARRAY_CHECK, of v0
-        return [v0], arrays
+        return match(c7, v0)  # in native code: see leaves.ll
 """
 
 from __future__ import annotations
@@ -21,22 +19,15 @@ from typing import Any
 import numpy as np
 
 from npujit import tree
-from npujit.dispatch.arguments import PYTHON_SCALARS, Call, Inputs, as_buffer, root_key
+from npujit.dispatch import leaves
+from npujit.dispatch.arguments import PYTHON_SCALARS, Call, as_buffer, root_key
 from npujit.dispatch.statics import static_key
-from npujit.tracing.array import Array
 from npujit.tracing.bind import Signature
 
-Guard = Callable[[tuple[Any, ...], dict[str, Any]], Inputs | None]
+Guard = Callable[[tuple[Any, ...], dict[str, Any]], leaves.Matched | None]
 
 _FILENAME = f"{__file__}/<guard>"  # inside the package, so that no error takes it for the user's
 _SCALAR_TYPES = {dtype: kind for kind, dtype in PYTHON_SCALARS.items()}
-_ARRAY_CHECK = """\
-if type({v}) is not ndarray:
-    if type({v}) is Array: arrays.append({v}); {v} = {v}.buffer
-    elif isinstance({v}, generic): {v} = as_buffer({v})
-    else: return None
-if {v}.shape != {shape} or ({v}.dtype is not {dtype} and {v}.dtype != {dtype}): return None
-if not {v}.flags.c_contiguous: {v} = as_buffer({v})"""
 
 
 def _children(value: Any, expected: tuple[Any, ...]) -> list[Any] | None:
@@ -45,8 +36,6 @@ def _children(value: Any, expected: tuple[Any, ...]) -> list[Any] | None:
 
 
 _NAMES = {
-    "Array": Array,
-    "ndarray": np.ndarray,
     "generic": np.generic,
     "as_buffer": as_buffer,
     "static_key": static_key,
@@ -63,10 +52,9 @@ class _Writer:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._namespace: dict[str, Any] = dict(_NAMES)
+        self._namespace: dict[str, Any] = _NAMES | {"match": leaves.load().match}
         self._variables = (f"v{number}" for number in itertools.count())
         self._leaves = [""] * len(call.signatures)
-        # Breadth first, so that a batch is looked at before a deep tree of weights.
         self._pending: collections.deque[tuple[str, tree.TreeDef, int]] = collections.deque()
 
     def guard(self) -> Guard:
@@ -86,24 +74,25 @@ class _Writer:
         if kwargs.data:
             yield f"{_listed([by_place[name] for name in kwargs.data])} = kwargs.values()"
         static = {by_place[place]: key for place, key in self._call.static_keys.items()}
-        yield "arrays = []"
         while self._pending:
             name, node, first_leaf = self._pending.popleft()
             if name in static:
                 yield f"if static_key({name}) != {self._constant(static[name])}: return None"
             elif node.container is None:
                 self._leaves[first_leaf] = name
-                yield self._leaf(name, self._call.signatures[first_leaf])
+                yield from self._as_array(name, self._call.signatures[first_leaf])
             else:
                 yield from self._container(name, node, self._name_children(node, first_leaf))
-        yield f"return {_listed(self._leaves)}, arrays"
+        examples = tuple(leaves.example(type) for type, _ in self._call.signatures)
+        yield f"return match({', '.join([self._constant(examples), *self._leaves])})"
 
-    def _leaf(self, name: str, signature: Signature) -> str:
+    def _as_array(self, name: str, signature: Signature) -> Iterator[str]:
         (shape, dtype), is_weak = signature
         if is_weak:
-            kind = _SCALAR_TYPES[dtype].__name__
-            return f"if type({name}) is not {kind}: return None\n{name} = as_buffer({name})"
-        return _ARRAY_CHECK.format(v=name, shape=self._constant(shape), dtype=self._constant(dtype))
+            yield f"if type({name}) is not {_SCALAR_TYPES[dtype].__name__}: return None"
+            yield f"{name} = as_buffer({name})"
+        elif not shape:
+            yield f"if isinstance({name}, generic): {name} = as_buffer({name})"
 
     def _container(self, name: str, node: tree.TreeDef, children: Sequence[str]) -> Iterator[str]:
         kind = node.container

@@ -16,7 +16,7 @@ from npujit.dispatch.arguments import Call
 from npujit.dispatch.cache import CacheInfo, ProgramCache
 from npujit.dispatch.function import Function
 from npujit.dispatch.lowered import Compiled, Lowered, Staged, TracedCall
-from npujit.dispatch.placement import choose_device
+from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.dispatch.statics import Statics
 from npujit.lowering.options import Options
@@ -56,8 +56,8 @@ class Jitted(Staged):
         try:
             for variant in cache.recent:
                 if inputs := variant.guard(args, kwargs):
-                    buffers, arrays = inputs
-                    device = choose_device(self._pinned, arrays)
+                    buffers, arrays, home = inputs
+                    device = self._pinned or unpinned_device(home)
                     shortcut = settings.current, _precision_blocks(), device
                     if program := variant.shortcuts.get(shortcut):
                         cache.hits += 1

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit.dispatch import guards
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
-from npujit.dispatch.placement import choose_device
+from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
@@ -28,7 +28,7 @@ class TracedCall(NamedTuple):
 
     name: str
     graph: Graph
-    inputs: list[NDArray]
+    inputs: Sequence[NDArray]
     options: Options
     device: Device
 
@@ -49,13 +49,15 @@ class Compiled(Staged):
         self._loaded: set[Device] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call, inputs = self._call, self._guard(args, kwargs)
-        if inputs is None:
-            call, inputs = self._function.inspect(args, kwargs)
-        device = choose_device(self._pinned, inputs[1])
+        if matched := self._guard(args, kwargs):
+            call, (buffers, arrays, home) = self._call, matched
+            device = self._pinned or unpinned_device(home)
+        else:
+            call, (buffers, arrays) = self._function.inspect(args, kwargs)
+            device = choose_device(self._pinned, arrays)
         if call is not self._call or device not in self._loaded:
             self._admit(call, device)
-        return self._program.launch(*inputs, device)
+        return self._program.launch(buffers, arrays, device)
 
     def _admit(self, call: Call, device: Device) -> None:
         if call.key != self._call.key or device.chip != self._chip:

@@ -11,19 +11,19 @@ from npujit.tracing.array import Array
 
 
 def choose_device(pinned: Device | None, arrays: Sequence[Array]) -> Device:
-    """The function's own, else the current stream's, else the arguments', else the default."""
-    home = None
+    home = arrays[0].device if arrays else None
     for array in arrays:
-        if array.device is not home:
-            if home is not None:
-                raise DeviceError(
-                    f"The arguments live on both {home.describe()} and {array.device.describe()}. "
-                    "Move them to one device with npujit.device_put.",
-                    ACL_INVALID_PARAMETER,
-                )
-            home = array.device
-    if pinned is not None:
-        return pinned
+        if home and array.device is not home:
+            raise DeviceError(
+                f"The arguments live on both {home.describe()} and {array.device.describe()}. "
+                "Move them to one device with npujit.device_put.",
+                ACL_INVALID_PARAMETER,
+            )
+    return pinned or unpinned_device(home)
+
+
+def unpinned_device(home: Device | None) -> Device:
+    """The current stream's, else the arguments', else the default."""
     if streams := entered_streams():
         return streams[-1].device
     return home or default_device()

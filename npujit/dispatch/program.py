@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from npujit import tree
-from npujit.dispatch import captures, settings, transfer
+from npujit.dispatch import captures, leaves, settings, transfer
 from npujit.dispatch.function import Function
 from npujit.lowering.pipeline import Lowering
 from npujit.runtime import clock
@@ -24,8 +23,9 @@ from npujit.runtime.stream import Stream, entered_streams
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 
-_FIRST = operator.itemgetter(0)
 _UNSEEN = contextlib.nullcontext()
+# How a call runs in the calling thread, and what makes each of its outputs.
+_Inline = tuple[Callable[..., int | None], tuple[Callable[[], NDArray], ...]]
 
 
 class Program:
@@ -40,29 +40,36 @@ class Program:
         self._captures = captures.of(function.python)
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
+        self._launch = leaves.load().launch
+        self._inline: dict[Device, _Inline] = {}
         self._output_bytes = sum(spec.nbytes for spec in self.executable.outputs)
 
     def load_onto(self, device: Device) -> None:
-        """Counts its weights against the device's memory."""
+        """Counts its weights against the device's memory. It comes before any launch there."""
         device.memory.hold(self.executable.constants)
+        executable, memory = self.executable, device.memory
 
-    def launch(self, inputs: list[NDArray], arrays: Sequence[Array], device: Device) -> Any:
+        def run(*buffers: NDArray) -> None:
+            executable.run(buffers, (), memory, settings.current.timeout_seconds)
+
+        allocators = tuple(map(memory.allocator, executable.outputs))
+        self._inline[device] = executable.attempt or run, allocators
+
+    def launch(self, inputs: tuple[NDArray, ...], arrays: Sequence[Array], device: Device) -> Any:
         """`arrays` are the inputs that live on a device. With no stream, all are only borrowed."""
         if self._captures:
             captures.warn_if_stale(self._captures, self.name)
-        if entered_streams() or recording.current:
-            return self._nest(self._launch_in_full(inputs, arrays, device))
-        for array in arrays:
-            if array.producer:
-                array.block_until_ready()
-        outputs = self.executable.allocate_outputs(device.memory)
-        self.executable.run(inputs, outputs, device.memory, settings.current.timeout_seconds)
-        if self._nest is _FIRST:
-            return Array(outputs[0], device)
-        return self._nest([*map(Array, outputs, itertools.repeat(device))])
+        if not (entered_streams() or recording.current):
+            for array in arrays:
+                if array.producer:
+                    array.block_until_ready()
+            run, allocators = self._inline[device]
+            if (results := self._launch(inputs, run, allocators, device)) is not None:
+                return self._nest(results)
+        return self._nest(self._launch_in_full(inputs, arrays, device))
 
     def _launch_in_full(
-        self, inputs: list[NDArray], arrays: Sequence[Array], device: Device
+        self, inputs: Sequence[NDArray], arrays: Sequence[Array], device: Device
     ) -> list[Array]:
         stream, profile = streams.current(device), recording.current
         with profile.span(self.name, "cpu_op", self._details) if profile else _UNSEEN as span:
@@ -79,7 +86,7 @@ class Program:
     def _queue(
         self,
         run: Callable[..., None],
-        inputs: list[NDArray],
+        inputs: Sequence[NDArray],
         arrays: Sequence[Array],
         stream: Stream,
     ) -> list[Array]:
@@ -110,7 +117,7 @@ class Program:
         timeout_seconds: int,
         profile: Recording | None,
         span: HostSpan | None,
-        inputs: list[NDArray],
+        inputs: Sequence[NDArray],
         outputs: list[NDArray],
     ) -> None:
         executable, lane = self.executable, Lane(device, stream.id if stream else 0)
@@ -119,8 +126,8 @@ class Program:
             executable.run(inputs, outputs, device.memory, timeout_seconds, cancelled, stamps)
 
 
-def _nesting(structure: tree.TreeDef) -> Callable[[list[Array]], Any]:
+def _nesting(structure: tree.TreeDef) -> Callable[[Sequence[Array]], Any]:
     if structure.container is None:
-        return _FIRST
+        return operator.itemgetter(0)
     is_flat = structure.container is tuple and not any(c.container for c in structure.children)
     return tuple if is_flat else structure.unflatten
