@@ -26,6 +26,7 @@ from npujit.runtime import devices
 from npujit.runtime.devices import Device, DeviceLike
 from npujit.runtime.errors import ArgumentTypeError, NpujitError, warn
 from npujit.tracing import surroundings
+from npujit.tracing.array import stands_for_tracer
 from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.trace import active_trace
 
@@ -50,7 +51,10 @@ class Jitted(Staged):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _active_trace() is not None or _is_disabled.get():
-            with surroundings.pushed(precision_blocks, self._overlay):
+            with (
+                surroundings.pushed(precision_blocks, self._overlay),
+                surroundings.replaced(stands_for_tracer, _active_trace() is None),
+            ):
                 return self._function.run_as_python(args, kwargs)
         cache = self._cache
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from npujit.runtime import devices
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.stream import Task
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import FUNCTIONS, Tensor
+
+# Set inside a jitted function under `disable_jit`, where an `Array` does a traced value's job.
+stands_for_tracer = ContextVar("npujit_stands_for_tracer", default=False)
 
 
 class Array(Tensor):
@@ -47,9 +51,18 @@ class Array(Tensor):
         """Plain NumPy treats an `Array` as the read-only ndarray of its values."""
         if not all(issubclass(kind, Array | np.ndarray) for kind in types):
             return NotImplemented
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        if stands_for_tracer.get() and name in FUNCTIONS:
+            return FUNCTIONS[name](*args, **kwargs)
         args = tuple(map(_on_host, args))
         kwargs = {name: _on_host(value) for name, value in kwargs.items()}
         return self.buffer.__array_function__(function, (np.ndarray,), args, kwargs)
+
+    def __array_wrap__(self, values: NDArray, _: object = None, return_scalar: bool = False) -> Any:
+        """NumPy's ufuncs pass their new results through this."""
+        if stands_for_tracer.get():
+            return Array(values, self.device)
+        return values[()] if return_scalar else values
 
     def __dlpack__(self, **options: Any) -> Any:
         """Contiguous, since not every consumer survives negative or zero strides."""

@@ -234,6 +234,14 @@ def test_nested_and_disabled_jit():
     assert branching.cache_info().misses == 0
 
 
+def test_plain_numpy_gives_arrays_only_inside_a_function_whose_jit_is_disabled():
+    f = npujit.jit(lambda x: (np.exp(x).at[0].set(0), np.cumsum(x).at[0].set(np.exp(x[1]))))
+    with npujit.disable_jit():
+        first, second = f(np.zeros(2))
+        assert (first.tolist(), second.tolist()) == ([0, 1], [1, 0])
+        assert (type(np.exp(first)), type(np.exp(first[0]))) == (np.ndarray, np.float64)
+
+
 def test_lowering_for_a_shape_and_a_dtype():
     lowered = npujit.jit(np.negative).lower(npujit.ShapeDtypeStruct((2, 3), np.float32))
     compiled, x = lowered.compile(), np.ones((2, 3), np.float32)
