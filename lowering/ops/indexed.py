@@ -29,7 +29,8 @@ def _concatenate_type(*parts: TensorType, axis: int) -> TensorType:
 
 def _pad_type(x: TensorType, fill: TensorType, widths: tuple[tuple[int, int], ...]) -> TensorType:
     fits = fill == ((), x.dtype) and len(widths) == len(x.shape)
-    require(fits and all(min(pair) >= 0 for pair in widths), "pad", f"widths for {x}", widths)
+    fits = fits and all(len(pair) == 2 and min(pair) >= 0 for pair in widths)
+    require(fits, "pad", f"widths for {x}", widths)
     return TensorType(
         tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)), x.dtype
     )

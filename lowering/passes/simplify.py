@@ -22,6 +22,8 @@ def simplify(graph: Graph) -> Graph:
 
 
 def _simplify(node: Node, build: Builder) -> Node | None:
+    if node.op is ops.iota:
+        return _drop_empty(node, build)
     if node.op.kind in (Kind.SOURCE, Kind.CONTROL):
         return None
     by_op, by_kind = _BY_OP.get(node.op), _BY_KIND.get(node.op.kind)

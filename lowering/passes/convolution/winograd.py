@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder
@@ -52,9 +51,9 @@ def _matrices(outputs: int, taps: int) -> tuple[NDArray, NDArray, NDArray]:
     def evaluation(terms: int) -> NDArray:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    bases = [np.append(polynomial.polyfromroots(rest), 0) for rest in others]
+    bases = [np.append(np.polynomial.polynomial.polyfromroots(rest), 0) for rest in others]
     return (
-        np.array([*bases, polynomial.polyfromroots(points)]),
+        np.array([*bases, np.polynomial.polynomial.polyfromroots(points)]),
         evaluation(taps) / np.array([*scales, 1])[:, None],
         evaluation(outputs).T,
     )
