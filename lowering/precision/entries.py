@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from npujit.runtime import errors, files
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 
 Path: TypeAlias = str | os.PathLike[str]
 _Value = TypeVar("_Value")
@@ -24,6 +24,7 @@ _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 class Entry(str):
     """Compares as plain text, so a policy is identified by its content."""
 
+    __slots__ = ("where",)  # a file may hold millions
     where: str
 
     @classmethod
@@ -63,8 +64,14 @@ class FrozenMap(Mapping[str, _Value]):
         return repr(self._items)
 
 
+def _name(path: Path, what: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"{what} takes the path of a file, not {path!r:.60}.")
+    return os.fspath(path)
+
+
 def read_lines(path: Path, what: str, limit: int = MOST_CHARACTERS) -> list[str]:
-    name = os.fspath(path)
+    name = _name(path, what)
     if not os.path.isfile(name):
         raise ArgumentError(f"{what}: there is no file {name!r}. A string here is read as a path.")
     try:
@@ -90,7 +97,7 @@ def read_entries(path: Path, what: str) -> Iterator[Entry]:
 
 def read_json(path: Path, what: str, limit: int = MOST_CHARACTERS) -> Any:
     """The document, with each string in it an `Entry`."""
-    name, lines = os.fspath(path), read_lines(path, what, limit)
+    lines, name = read_lines(path, what, limit), os.fspath(path)
     if not any(map(str.strip, lines)):
         raise ArgumentError(f"{what}: {name} is empty. It must hold a JSON object.")
     # No JSON string spans lines, and `located` meets them in the order in which they are written.
@@ -127,7 +134,7 @@ def _without_repeats(pairs: Iterable[tuple[Entry, Any]]) -> dict[str, Any]:
 
 def write_text(path: Path, text: str) -> None:
     try:
-        with files.replacing(path) as file:
+        with files.replacing(_name(path, "Saving a policy")) as file:
             file.write(text.encode())
     except OSError as error:
         raise ArgumentError(f"{path} cannot be saved: {error.strerror}.") from None

@@ -28,9 +28,11 @@ def read(path: entries.Path) -> dict[str, Any]:
             f"{', '.join(_BY_CONTENT)}."
         )
     if (version := fields.pop("version", None)) != VERSION:
+        is_newer = isinstance(version, int) and version > VERSION
+        way_out = "Upgrade npujit." if is_newer else f'Write "version": {VERSION}, as a number.'
         raise ArgumentError(
-            f"{path} has format version {version!r}, and this npujit reads version {VERSION}. "
-            "Upgrade npujit."
+            f"{path} has format version {version!r:.40}, and this npujit reads version {VERSION}. "
+            f"{way_out}"
         )
     return by_content(fields, os.fspath(path))
 

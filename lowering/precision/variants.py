@@ -71,6 +71,8 @@ def _replace_piece(op: Op, formula: _Formula, body: Graph) -> Graph:
 
 
 def _replace_whole(formula: _Formula, body: Graph) -> Graph:
+    if len(body.inputs) != 1 or body.input_types != body.output_types:
+        return body  # a saved model may give any op this op type
     build = Builder()
     return build.finish([formula(build, *map(build.parameter, body.input_types))])
 

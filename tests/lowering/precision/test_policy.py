@@ -4,6 +4,7 @@ import json
 import os
 import pathlib
 import pickle
+import sys
 
 import pytest
 
@@ -71,6 +72,12 @@ def test_bad_fields(fields, error, message):
         npujit.precision(**fields)
 
 
+@pytest.mark.parametrize("method", [Policy.load, FULL.save, FULL.save_keep_dtype])
+def test_a_file_is_given_by_its_path(method):
+    with pytest.raises(npujit.errors.ArgumentTypeError, match="path of a file"):
+        method(sys.stdout)
+
+
 def test_version_1_loads_whole():
     assert Policy.load(VERSION_1) == FULL
 
@@ -106,6 +113,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     [
         ({"format": None}, "not written by Policy.save"),
         ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": "1"}, "as a number"),
         ({"keep_dtype": str(VERSION_1)}, "not a path"),
         ({"overflow": 3}, "not a valid policy"),
         ({"policy": "fp16"}, "no field 'policy'"),
