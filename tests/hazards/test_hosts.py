@@ -26,11 +26,43 @@ def test_threads_keep_to_the_affinity_mask_and_leave_it_alone():
     )
 
 
-@pytest.mark.parametrize(("quota", "cores"), [("150000 100000\n", 2), ("max 100000\n", 64)])
-def test_a_containers_quota_limits_the_threads(monkeypatch, quota, cores):
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu.cfs_quota_us": "300000\n", "cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu.cfs_quota_us": "-1\n", "cpu.cfs_period_us": "100000\n"}, 64),
+        ({}, 64),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(monkeypatch, files, cores):
+    def read_text(path):
+        if path.name not in files:
+            raise FileNotFoundError(path)
+        return files[path.name]
+
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    monkeypatch.setattr(pathlib.Path, "read_text", lambda _: quota)
+    monkeypatch.setattr(pathlib.Path, "read_text", read_text)
     assert workers.usable_cores() == cores
+
+
+def test_a_user_with_no_home_folder_can_compile():
+    run_python("""
+        import os, pwd
+        for name in ["HOME", "XDG_CACHE_HOME", "NPUJIT_CACHE_DIR"]:
+            os.environ.pop(name, None)
+        pwd.getpwuid = {}.__getitem__
+        import npujit
+        assert int(npujit.jit(lambda x: x + 1)(1)) == 2
+    """)
+
+
+def test_cached_code_is_only_for_the_cpu_that_it_was_made_for():
+    text, target = "define void @only_here() {\nret void\n}", toolchain.portable_target()
+    toolchain.object_code(text, target)
+    others = [target._replace(cpu="another"), target._replace(features="+another")]
+    assert [toolchain.is_cached(text, each) for each in [target, *others]] == [True, False, False]
 
 
 def test_a_missing_routine_is_an_error_and_no_crash():

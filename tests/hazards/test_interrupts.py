@@ -10,8 +10,13 @@ def test_ctrl_c_stops_a_scan_and_a_kernel_that_workers_share():
     run_python(
         """
         import signal, numpy as np, npujit
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        x = np.ones(2**21, np.float32)
+        x, total = np.ones(2**21, np.float32), npujit.jit(np.sum)
+
+        def launch_inside_a_launch(*_):
+            assert float(total(x)) == x.size
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, launch_inside_a_launch)
         for endless in [
             lambda x: npujit.lax.scan(lambda y, _: (np.cos(y), None), x[:4], length=10**13)[0],
             lambda x: np.sin(x[:, None] * x).sum(axis=1),
@@ -22,7 +27,7 @@ def test_ctrl_c_stops_a_scan_and_a_kernel_that_workers_share():
                 compiled(x.copy())  # which is freed at once, so no worker may still read it
                 raise AssertionError("the call ended by itself")
             except KeyboardInterrupt:
-                assert float(npujit.jit(np.sum)(x)) == x.size
+                assert float(total(x)) == x.size
         """,
         NPUJIT_NUM_THREADS="3",
     )

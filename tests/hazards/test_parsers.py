@@ -1,34 +1,65 @@
-"""Each parser of ours, on seeded mutations of a valid input. NPUJIT_FUZZ_CASES runs more."""
+"""Each parser of ours, on seeded mutations of a valid input."""
 
 import contextlib
-import os
+import functools
 import pathlib
 import random
 import re
 
+import numpy as np
 import pytest
 
-from npujit import Policy
+import npujit
+from npujit import Policy, nn
 from npujit.cli import _flags
 from npujit.errors import NpujitError
+from npujit.inference.traced import trace_alone
+from npujit.lowering.precision.assign import assign
 from npujit.runtime import visibility
+from npujit.runtime.dtypes import FLOAT32, TensorType
 
-CASES = int(os.environ.get("NPUJIT_FUZZ_CASES", "500"))
 POLICY = pathlib.Path(__file__).parents[1] / "lowering/precision/fixtures/policy_v1.json"
+VALUES = [
+    "null",
+    "true",
+    "[]",
+    "{}",
+    "1e999",
+    "NaN",
+    "-1",
+    '""',
+    '"\\ud800"',
+    '"\\n"',
+    '"gray-list"',
+]
 ODDITIES = [
     *'{}[]",:;=#~-\\ \t\r\n\0\ufeff\u2028\x85\u0663\xb2\udcff',
-    *["", "null", "true", "[]", "{}", "1e999", "NaN", "-1", '"\\ud800"', '"\\n"', "OpType::"],
-    *["9" * 5000, "[" * 5000, '{"a":' * 5000],
+    *VALUES,
+    *["", "OpType::", "9" * 5000, "[" * 5000, '{"a":' * 5000],
 ]
 
 
 def mutated(text, generator):
     tokens = re.findall(r'"[^"]*"|\w+|.', text, re.DOTALL)
+    words = [number for number, token in enumerate(tokens) if len(token) > 1]
+    if words and generator.random() < 0.6:  # keeps the syntax, and so reaches the checks behind it
+        for number in generator.choices(words, k=generator.randint(1, 2)):
+            tokens[number] = generator.choice([*VALUES, *(tokens[word] for word in words)])
+        return "".join(tokens)
     for _ in range(generator.randint(1, 3)):
         start = generator.randrange(len(tokens) + 1)
         stop = start + generator.choice([0, 1, 1, 1, 5, 20])
         tokens[start:stop] = [generator.choice(generator.choice([ODDITIES, tokens or ODDITIES]))]
     return "".join(tokens)
+
+
+@functools.cache
+def graph():
+    def layer(x):
+        with npujit.scope("block3"):
+            return [np.log(nn.softmax(np.tanh(nn.gelu(np.exp(x @ x)))))]
+
+    return trace_alone(layer, [TensorType((2, 2), FLOAT32)])
 
 
 def from_file(read):
@@ -38,6 +69,7 @@ def from_file(read):
         policy = read(file)
         policy.save(copy)
         assert Policy.load(copy) == policy
+        assign(graph(), policy, npujit.default_device().chip)
 
     return parse
 
@@ -56,16 +88,16 @@ PARSERS = {
     "input_shape": (_flags.input_shapes, "input:0:1,3,224;b:-1,1~10;scalar:"),
     "batch sizes": (_flags.batch_sizes, "1,2, 4,8"),
     "keep_dtype": (
-        from_file(lambda path: Policy(keep_dtype=path)),
+        from_file(lambda path: Policy("force_fp16", keep_dtype=path)),
         "# kept\nblock3/Softmax_1\nOpType::Exp\n",
     ),
     "mixlist": (
-        from_file(lambda path: Policy(modify_mixlist=path)),
+        from_file(lambda path: Policy("mixed_float16", modify_mixlist=path)),
         '{"black-list":{"to-add":["Exp","Tanh"]},"white-list":{"to-remove":["MatMul"]}}',
     ),
     "ini": (
         from_file(lambda path: Policy(op_precision_mode=path)),
-        "[ByOpType]\nGelu=high_performance # fast\n[ByNodeName]\na/Exp_1=high_precision\n",
+        "[ByOpType]\nGelu=high_performance # fast\n[ByNodeName]\nblock3/Exp_1=high_precision\n",
     ),
     "policy": (from_file(Policy.load), re.sub(r"\s", "", POLICY.read_text())),
 }
@@ -73,10 +105,14 @@ PARSERS = {
 
 @pytest.mark.filterwarnings("ignore::npujit.errors.NpujitWarning")
 @pytest.mark.parametrize("name", PARSERS)
-def test_any_text_gives_a_result_or_our_error(name, tmp_path, monkeypatch):
+def test_any_text_gives_a_result_or_our_error(name, seeds, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     parse, valid = PARSERS[name]
     parse(valid)
-    for seed in range(CASES):
+    accepted = 0
+    for seed in seeds(300):
         with contextlib.suppress(NpujitError):
             parse(mutated(valid, random.Random(seed)))
+            accepted += 1
+    print(f"{name}: {accepted} of {len(seeds(300))} mutations were accepted")
+    assert accepted

@@ -1,0 +1,127 @@
+"""A graph that passes a saved model's checks is safe to run, though no tracing would make it.
+
+Random damage to a file seldom gets past those checks. These graphs are built to.
+"""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+
+import npujit
+from npujit.errors import IndexingError, NpujitError
+from npujit.inference.saved import graphs, primitives, values
+from npujit.inference.traced import TracedGraphs
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder
+from npujit.lowering.graph import interpreter
+from npujit.lowering.graph.nodes import Kind, Origin
+from npujit.runtime import dtypes
+
+LEFT_OUT = ("parameter", "constant", "power")  # NumPy refuses some integer powers
+OPS = [getattr(ops, name) for name in primitives.PRIMITIVES if name not in LEFT_OUT]
+OPS = [op for op in OPS if op.kind is not Kind.CONTROL]
+OPS += [op for op in OPS if op.kind is not Kind.ELEMENTWISE] * 4  # these compute addresses
+OBJECTIONS = (NpujitError, ArithmeticError, LookupError, TypeError, ValueError)
+EXTENTS = [0, 1, 1, 2, 2, 3, 3, 5, 17]
+
+
+def random_attribute(name, like, pick):
+    """As JSON. Most have one entry for each axis of the shape `like`."""
+
+    def count():
+        return pick([0, 1, 1, 2, 3])
+
+    def stride():
+        return pick([1, 1, 1, 2, 3, 2**47])
+
+    def padding():
+        return pick([-2, -1, 0, 0, 1, 2, 6])
+
+    def axis(size):
+        window = {"taps": pick([1, 2, 3]), "stride": stride(), "dilation": stride()}
+        return {"size": pick([size, size, 3]), "before": padding(), "after": padding(), **window}
+
+    return {
+        "axes": [pick(range(len(like))) for _ in like[pick([0, 0, 1, 2]) :]],
+        "combine": pick(["set", "add", "multiply", "maximum", "minimum"]),
+        "dtype": pick([*values.DTYPES]),
+        "geometry": [*map(axis, like[2:])],
+        "ranges": [
+            {"start": count(), "count": count(), "step": pick([-1, 1]) * stride()} for _ in like
+        ],
+        "shape": [pick(EXTENTS) for _ in range(pick([0, 1]))] + [pick([n, n, 3]) for n in like],
+        "sizes": [count() for _ in like],
+        "widths": [[count(), count()] for _ in like],
+    }.get(name, count())
+
+
+def random_graph(pick):
+    build, dtype = Builder(), dtypes.canonical(pick([*values.DTYPES, *["float32"] * 6]))
+    made = []
+
+    def operand(rank):
+        if made and pick([True, False]):
+            return pick(made)
+        shape = tuple(pick(EXTENTS) for _ in range(pick([0, rank, rank])))
+        return build.parameter(dtypes.TensorType(shape, pick([dtype, dtype, dtypes.INT64])))
+
+    for op in [pick(OPS) for _ in range(4)]:
+        for _ in range(300):  # until the op's shape rule has no objection
+            rank = pick(range(5))
+            args = [operand(rank) for _ in range(pick([0, 1, 1, 2, 2, 2, 3]))]
+            args += args[-1:] * pick([0, 0, 1])
+            with contextlib.suppress(*OBJECTIONS):
+                attributes = {
+                    name: primitives.ATTRIBUTES[name].decode(
+                        random_attribute(name, args[0].shape if args else (), pick)
+                    )
+                    for name in primitives.PRIMITIVES[op.name]
+                }
+                made.append(build(op, *args, **attributes))
+                break
+    used = {arg for node in made for arg in node.args}
+    build.inputs = [node for node in build.inputs if node in used]
+    return build.finish(made)
+
+
+def test_a_verified_graph_keeps_to_its_buffers_and_computes_what_it_says(seeds, rng):
+    npujit.device_context.ascend.op_debug.debug_option("oom")
+    compared = 0
+    for seed in seeds(30):
+        graph = random_graph(random.Random(seed).choice)
+        loaded = TracedGraphs.join(*graphs.encode([graph]))
+        inputs = [rng.integers(-1, 3, shape).astype(dtype) for shape, dtype in graph.input_types]
+        try:
+            with np.errstate(all="ignore"):
+                results = npujit.jit(loaded, device="cpu")(*inputs)
+                wanted = interpreter.evaluate(graph, inputs)
+        except IndexingError:
+            continue
+        compared += 1
+        for got, want in zip(results, wanted, strict=True):
+            got, want = (np.asarray(x).astype(float) for x in (got, want))
+            np.testing.assert_allclose(got, want, 0.02, 0.02, err_msg=f"seed {seed}")
+    assert compared > len(seeds(30)) / 2
+
+
+def test_padding_takes_two_widths_an_axis():
+    build = Builder()
+    x, fill = (build.parameter(dtypes.TensorType(shape, dtypes.INT64)) for shape in [(3,), ()])
+    with pytest.raises(NpujitError, match="widths"):
+        build(ops.pad, x, fill, widths=((1,),))
+
+
+def test_an_empty_range_writes_nothing():
+    npujit.device_context.ascend.op_debug.debug_option("oom")
+    assert npujit.jit(lambda: npujit.numpy.arange(0))().shape == (0,)
+
+
+def test_an_op_under_a_false_op_type_is_not_replaced_by_that_types_variant():
+    build, x = Builder(), np.float32([1, 2])
+    build.origin = Origin("Gelu_1", "Gelu")
+    operand = build.parameter(dtypes.TensorType(x.shape, x.dtype))
+    loaded = TracedGraphs.join(*graphs.encode([build.finish([build(ops.add, operand, operand)])]))
+    policy = npujit.Policy(op_precision_mode={"Gelu": "high_performance"})
+    assert npujit.jit(loaded, policy=policy)(x)[0].tolist() == [2, 4]
