@@ -1,9 +1,10 @@
-"""Runs changing shapes, policies, streams and devices, and checks that the process does not grow.
+"""Runs changing shapes, policies, streams and devices, and checks that the process stays flat.
 
     python tools/soak.py [--seconds 600] [--seed 0]
 
 Operands are small whole numbers, so every result has one right value and is compared exactly.
-It reads /proc and needs Linux with glibc.
+Memory is measured twice: `megabytes` is what the process needs, and `pooled` what it held besides,
+as freed blocks that npujit and malloc keep for reuse. It reads /proc and needs Linux with glibc.
 """
 
 from __future__ import annotations
@@ -27,7 +28,9 @@ import numpy as np
 import npujit
 from npujit.dispatch.cache import MOST_VARIANTS
 from npujit.runtime import memory
+from npujit.runtime.devices import KINDS
 
+PROCESS = pathlib.Path("/proc/self")
 THREADS = 3
 CALLS_PER_SHAPE = 30
 REPORTS = 6
@@ -45,6 +48,8 @@ POLICIES = [
 
 class Usage(NamedTuple):
     megabytes: int
+    pooled: int
+    on_devices: int  # bytes
     threads: int
     mappings: int
     files: int
@@ -55,19 +60,29 @@ class Usage(NamedTuple):
         while threading.active_count() > THREADS + 1 and time.monotonic() < deadline:
             time.sleep(0.1)
         gc.collect()
-        memory.release_idle()  # the pool would otherwise be seen filling up to its own limit
+        with_pools = resident_megabytes()
+        memory.release_idle()
         ctypes.CDLL(None).malloc_trim(0)
-        process = pathlib.Path("/proc/self")
         return cls(
-            int((process / "statm").read_text().split()[1]) * mmap.PAGESIZE // 10**6,
-            len(os.listdir(process / "task")),
-            len((process / "maps").read_text().splitlines()),
-            len(os.listdir(process / "fd")),
+            needed := resident_megabytes(),
+            with_pools - needed,
+            sum(device.memory_stats()["bytes_in_use"] for device in some_devices(None)),
+            len(os.listdir(PROCESS / "task")),
+            len((PROCESS / "maps").read_text().splitlines()),
+            len(os.listdir(PROCESS / "fd")),
         )
 
 
-# The caches of code may still be filling.
-ALLOWED_GROWTH = Usage(megabytes=64, threads=0, mappings=150, files=0)
+# The caches of code may still be filling. npujit's pool has a limit of 1 GiB.
+ALLOWED_GROWTH = Usage(megabytes=64, pooled=1100, on_devices=0, threads=0, mappings=150, files=0)
+
+
+def resident_megabytes() -> int:
+    return int((PROCESS / "statm").read_text().split()[1]) * mmap.PAGESIZE // 10**6
+
+
+def some_devices(of_each_kind: int | None) -> list[npujit.Device]:
+    return [device for kind in KINDS for device in npujit.devices(kind)[:of_each_kind]]
 
 
 def rearrange(x: Any, y: Any) -> Any:
@@ -101,7 +116,7 @@ def one_shape(rng: np.random.Generator) -> int:
     workloads: list[Callable[..., Any]] = [rearrange, reduce, select]
     workload = workloads[rng.integers(len(workloads))]
     jitted, product = npujit.jit(workload), npujit.jit(lambda x, y: x @ y)
-    devices = [device for kind in ("ascend", "gpu", "cpu") for device in npujit.devices(kind)[:3]]
+    devices = some_devices(3)
     streams = {device: npujit.Stream(device) for device in devices}
     policies = [POLICIES[number] for number in rng.integers(len(POLICIES), size=2)]
     pending = []
@@ -151,7 +166,7 @@ def main() -> None:
     growth = Usage(*(after - before for before, after in zip(settled, last, strict=True)))
     if any(grown > allowed for grown, allowed in zip(growth, ALLOWED_GROWTH, strict=True)):
         raise SystemExit(f"The process grew by {growth}, and may grow by {ALLOWED_GROWTH}.")
-    print("Every result was right, and the process did not grow.")
+    print(f"Every result was right. The second half changed the process by {growth}.")
 
 
 if __name__ == "__main__":
