@@ -45,10 +45,10 @@ def test_a_graph_far_deeper_than_pythons_stack_compiles_prints_and_saves(tmp_pat
             x, table = -(x[::-1] + 1), 1 - table[::-1]
         return x * table
 
-    x, gradient = np.arange(2000.0) + 1, npujit.jit(npujit.grad(lambda x: deep(x).sum()))
+    x, gradient = np.arange(2000.0) + 1, npujit.jit(npujit.grad(lambda x: deep(x) @ x))
     lowered = gradient.lower(x)
     assert len(lowered.graph) > 1000 and lowered.as_text("traced") and lowered.as_text("fused")
-    np.testing.assert_array_equal(lowered.compile()(x), x - 1)
+    np.testing.assert_array_equal(lowered.compile()(x), 2 * x * (x - 1))
     npujit.export(deep, x).save(tmp_path / "deep")
     np.testing.assert_array_equal(npujit.load(tmp_path / "deep")(x)[0], x * (x - 1))
 
