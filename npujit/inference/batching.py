@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npujit import lax
 from npujit.inference.definition import Definition
 from npujit.inference.flows import Flows, OutputRows
 from npujit.lowering.graph.nodes import Origin
@@ -26,6 +27,7 @@ from npujit.tracing.trace import active_trace
 MOST_SIZES = 100  # as in ATC
 LARGEST_SIZE = 2**31
 _NAMED_MIXERS = 3
+_MOST_UNROLLED = 2  # more pieces are traced as a loop, so that the program does not grow with them
 _EXACT = Overlay.of("must_keep_origin_dtype")  # moving rows is no op of the model, and never rounds
 
 
@@ -93,7 +95,12 @@ class Batcher:
         warn_of_mixing(mixers)
         if len(pieces) > 1:
             self._check_joinable(outputs, count)
-        results = [function(*self._take(arrays, piece)) for piece in pieces]
+        functions = [function] * len(pieces)
+        if active_trace.get() is not None and len(pieces) > _MOST_UNROLLED:
+            whole = pieces[-1].rows.start
+            pieces = [Piece(range(whole), whole), pieces[-1]]
+            functions = [functools.partial(self._looped, function, outputs), function]
+        results = [f(*self._take(arrays, p)) for f, p in zip(functions, pieces, strict=True)]
         return tuple(
             _joined(parts, pieces, output.axes) if output.axes else parts[0]
             for parts, output in zip(zip(*results, strict=True), outputs, strict=True)
@@ -105,6 +112,20 @@ class Batcher:
             _moved(pad, (piece.size, *array.shape[1:]), [array]) if batched else array
             for array, batched in zip(arrays, self._is_batched, strict=True)
         ]
+
+    def _looped(
+        self, function: Callable[..., Sequence[Tensor]], outputs: Sequence[OutputRows], *arrays: Any
+    ) -> list[Tensor]:
+        """`function` on a multiple of the largest size."""
+        size, steps = self._sizes[-1], self.row_count(arrays) // self._sizes[-1]
+        stacks = {
+            number: x.reshape(steps, size, *x.shape[1:])
+            for number, x in enumerate(arrays)
+            if self._is_batched[number]
+        }
+        results = lax.map(lambda rows: function(*map(rows.get, range(len(arrays)), arrays)), stacks)
+        with surroundings.pushed(surroundings.precision_blocks, _EXACT):
+            return [*map(_unstacked, results, outputs)]
 
     def _check_joinable(self, outputs: Sequence[OutputRows], count: int) -> None:
         for output in outputs:
@@ -123,6 +144,13 @@ def padded(piece: Piece, array: Any) -> Any:
         return rows
     last = rows[-1:] if piece.rows else np.zeros((), array.dtype)
     return np.concatenate([rows, np.broadcast_to(last, (missing, *array.shape[1:]))])
+
+
+def _unstacked(stack: Any, output: OutputRows) -> Any:
+    if not output.axes:
+        return stack[0]
+    shape = [n * len(stack) if a in output.axes else n for a, n in enumerate(output.type.shape)]
+    return np.moveaxis(stack, 0, output.axes[0]).reshape(shape)
 
 
 def _joined(parts: Sequence[Tensor], pieces: Sequence[Piece], axes: Sequence[int]) -> Any:

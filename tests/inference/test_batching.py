@@ -176,10 +176,22 @@ def test_padding_keeps_the_order_of_a_stream_and_does_not_wait(model):
     assert result.device is stream.device
 
 
-def test_an_undeclared_size_works_inside_transforms(model):
-    x = wave(7, 4)
+@pytest.mark.parametrize("rows", [7, 14])
+def test_an_undeclared_size_works_inside_transforms(model, rows):
+    x = wave(rows, 4)
     gradient = npujit.jit(npujit.grad(lambda x: model(x)[0].sum()))(x)
     np.testing.assert_allclose(gradient, (1 - dense(x) ** 2) @ W.T, atol=1e-5)
+
+
+def test_a_program_does_not_grow_with_the_rows_that_an_export_gets():
+    def function(x, scale):
+        return (x * scale).T, x.reshape(-1), npujit.numpy.asarray(W)
+
+    jitted = npujit.jit(npujit.export(function, wave(1, 4), np.float32(2), batch_sizes=[1, 4]))
+    few, many = ((wave(rows, 4), np.float32(3)) for rows in (13, 401))
+    assert len(jitted.lower(*few).graph) == len(jitted.lower(*many).graph)
+    for got, want in zip(jitted(*many), function(*many), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
 
 
 def test_op_compile_true_compiles_each_exact_shape(model):
