@@ -80,7 +80,9 @@ class _Parser:
         return count
 
     def check_type(self, code: int, user: str) -> None:
-        if not element_types.is_supported(code):
+        if not code:
+            self._unsupported["a type that is not declared, or is not a tensor's"].append(user)
+        elif not element_types.is_supported(code):
             self._unsupported[f"the element type {element_types.name(code)}"].append(user)
 
     def report_unsupported(self) -> None:

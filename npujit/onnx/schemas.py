@@ -14,6 +14,8 @@ from npujit.onnx.ops.registry import Rule
 
 OLDEST_OPSET = 7  # before it, ops broadcast by other rules
 NEWEST_OPSET = defs.onnx_opset_version()
+# ONNX Runtime had these before the standard, and its optimiser writes them into older models.
+_STANDARD_SINCE = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 
 
 class Operator(NamedTuple):
@@ -58,6 +60,8 @@ class Operator(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def find(op_type: str, domain: str, opset: int) -> Operator | None:
     """None for an op that npujit cannot import."""
+    if not domain:
+        opset = max(opset, _STANDARD_SINCE.get(op_type, 0))
     if not defs.has(op_type, opset, domain):
         return None
     schema = defs.get_schema(op_type, opset, domain)

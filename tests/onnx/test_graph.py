@@ -213,3 +213,9 @@ def test_softplus_has_the_sigmoid_for_its_gradient():
     model = npujit.load(parsed("f (float[3] x) => (float[3] y) { y = Softplus(x) }"))
     gradient = npujit.jit(npujit.grad(lambda x: model(x)[0].sum()))(np.float32([-100, 0, 100]))
     np.testing.assert_allclose(gradient, [0, 0.5, 1], atol=1e-7)
+
+
+def test_layer_norm_from_before_its_opset_is_imported_as_onnx_runtime_writes_it(rng):
+    text = "f (float[2, 8] x) => (float[2, 8] y) { y = LayerNormalization<epsilon = 0.1>(x, w, b) }"
+    w, b, x = rng.standard_normal(8, "f4"), np.ones(8, "f4"), rng.standard_normal((2, 8), "f4")
+    assert_like_onnxruntime(parsed(text, 12, w=w, b=b), {"x": x})
