@@ -80,7 +80,7 @@ def test_an_output_that_is_declared_wrongly_is_still_trimmed_on_its_batch_axis()
 @pytest.mark.parametrize(
     ("graph", "function"),
     [
-        ("(float[n, 4] x) => (float[n, m] y) { y = Transpose(x) }", np.transpose),
+        ("(float[n, m] x) => (float[n, m] y) { y = Transpose(x) }", np.transpose),
         ("(float[any, any] x) => (float[any, any] y) { y = Neg(x) }", np.negative),
     ],
 )
