@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -39,8 +40,9 @@ def race(contestants: Contestants, rounds: int = 9) -> dict[str, float]:
         call()
         repeats[name] = max(1, round(_TURN_SECONDS / _time(call, 3)))
     samples: dict[str, list[float]] = {name: [] for name in contestants}
+    order = random.Random(0)  # a turn's speed depends, by a tenth, on whose came before
     for _ in range(rounds):
-        for name, call in contestants.items():
+        for name, call in order.sample([*contestants.items()], len(contestants)):
             _wait_for_quiet()
             _time(call, -(-repeats[name] // 2))
             samples[name].append(_time(call, repeats[name]))
