@@ -23,7 +23,8 @@ NEST: Table = {
     "chunk_cost": (2**15, 2**19, 2**21),
     "map_vectors": (1, 4),
     "sweep_vectors": (2, 8, 1),
-    "prefetch": (0,),
+    "group_rows": (3, 1),
+    "prefetch": (0, 1),
 }
 GRAPH: Table = {
     "attention_rows": (0, 32, 64, 128, 256),  # of a block; 0 builds the whole score matrix

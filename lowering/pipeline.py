@@ -20,6 +20,7 @@ from npujit.lowering.knowledge import Choices, Entry, KnowledgeBase, program_key
 from npujit.lowering.llvm import entry, modules
 from npujit.lowering.loops import printer as loop_printer
 from npujit.lowering.options import Options
+from npujit.lowering.passes import matmuls
 from npujit.lowering.passes.attention import tile_attention
 from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.dead_results import drop_dead_results
@@ -27,7 +28,7 @@ from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
 from npujit.lowering.passes.legalise import legalise
 from npujit.lowering.passes.loops import lower_loops
-from npujit.lowering.passes.matmuls import dot_products, pack_weights, turn_left_operands
+from npujit.lowering.passes.partial_sorts import shorten_sorts
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.precision.assign import assign
@@ -62,11 +63,13 @@ def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
             if options.checks_memory
             else [functools.partial(tile_attention, cpu=options.cpu, knobs=choices.graph)]
         ),
-        dot_products,
-        functools.partial(turn_left_operands, knobs=choices.graph),
+        shorten_sorts,
+        matmuls.reroute_thin_products,
+        matmuls.split_depths,
+        functools.partial(matmuls.turn_left_operands, knobs=choices.graph),
         split_reductions,
         simplify,
-        functools.partial(pack_weights, cpu=options.cpu),
+        functools.partial(matmuls.pack_weights, cpu=options.cpu),
     ]
     return functools.reduce(lambda graph, apply: apply(graph), passes, graph)
 

@@ -17,6 +17,8 @@ from npujit.runtime.errors import ACL_OUT_OF_MEMORY, OutOfMemoryError
 
 ALIGNMENT = 64
 SMALLEST_POOLED_BYTES = 2048  # below this NumPy's own free lists are quicker than ours
+# With the caches cold after a kernel, the pool takes 13 microseconds: a tenth of a large GEMV.
+_SMALLEST_POOLED_RESULT_BYTES = 2**15
 _IDLE_LIMIT_BYTES = 2**30
 
 
@@ -56,8 +58,8 @@ class Memory:
         return root.reshape(shape)
 
     def allocator(self, type: TensorType) -> Callable[[], NDArray]:
-        """`allocate` for one type. For a small one, it runs no Python."""
-        is_small = type.nbytes < SMALLEST_POOLED_BYTES
+        """Makes a call's results of one type. For small ones it runs no Python."""
+        is_small = type.nbytes < _SMALLEST_POOLED_RESULT_BYTES
         return functools.partial(np.empty if is_small else self.allocate, *type)
 
     def hold(self, constants: Iterable[NDArray]) -> None:

@@ -16,7 +16,7 @@ from npujit.runtime.native.abi import SCRATCH_BYTES
 _DEEPEST_BLOCK = 1024
 # A packed left operand is packed again for each block of columns, so blocks go wide, not deep.
 _DEEPEST_PACKED_BLOCK = 384
-_STREAMED_ROWS = 4  # at a time, of a large right operand read in place; 16 was slower
+_STREAMED_ROWS = 8  # at a time, of a large right operand read in place; 4 and 16 were slower
 _TALLEST_BLOCK = 1024
 _WIDEST_BLOCK = 512
 _STRIPS_PACKED_ACROSS = 8  # a transposed left operand is then read in whole cache lines
@@ -70,7 +70,7 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
     deepest = _DEEPEST_BLOCK if left is Packing.NONE else _DEEPEST_PACKED_BLOCK
     is_streamed = right is Packing.NONE and not is_panels and depth * columns > room
     if is_streamed and left is Packing.NONE and run == depth:
-        block_depth = _STREAMED_ROWS * (1 if rows <= 2 else 2)
+        block_depth = _STREAMED_ROWS
     else:
         block_depth = _even_block(
             depth, knobs.get("block_depth", deepest), run if run < depth else panel

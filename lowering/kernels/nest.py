@@ -21,6 +21,8 @@ _LARGE_TABLE_BYTES = 2**14  # swapping loops doubled a 5x5 depthwise layer, and 
 _MOST_CHUNKS = 2**20
 _MAP_VECTORS = 2  # a step; independent vectors hide the latency of long formulas
 _SWEEP_VECTORS = 4  # a reduction's accumulators
+_GROUP_ROWS, _GROUP_VECTORS = 6, 2  # a fifth faster than one row at a time, and 3 by 4 a tenth
+_LONGEST_GROUPED = 2**13  # in longer rows, so few accumulators would cost accuracy
 _CHUNK_COST = 2**17  # some 10 microseconds
 _LEAST_UNROLLED = 2**15  # unrolling less work only adds compile time
 
@@ -36,12 +38,11 @@ def work(nest: Nest) -> int:
 def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function:
     is_small = is_shared and work(nest) < _LEAST_UNROLLED
     map_vectors = knobs.get("map_vectors", 1 if is_small else _MAP_VECTORS)
-    sweep_vectors = knobs.get("sweep_vectors", _SWEEP_VECTORS)
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
         folds_columns = any(spans[-1].variables[-1] in e.variables for e in _reductions(nest))
-        vectors = sweep_vectors if folds_columns else map_vectors
+        vectors = knobs.get("sweep_vectors", _SWEEP_VECTORS) if folds_columns else map_vectors
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
         if folds_columns and _rereads_a_large_table(nest, spans):
             spans[-2:] = spans[-1], spans[-2]
@@ -49,14 +50,16 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
     def write(scope: Scope, _: Values) -> None:
         scope.write(nest.writes)
 
-    spans, body = transposing.tiled(nest, spans, cpu) or (spans, write)
+    grouped = _grouped_rows(nest, spans, cpu, knobs.get("group_rows", _GROUP_ROWS))
+    spans, body = grouped or transposing.tiled(nest, spans, cpu) or (spans, write)
     wanted = min(
         work(nest) // knobs.get("chunk_cost", _CHUNK_COST), _MOST_CHUNKS if is_shared else 1
     )
-    counts, size = _partition(spans[: _shareable(nest, spans)], wanted)
+    counts, size = _partition(spans if grouped else spans[: _shareable(nest, spans)], wanted)
     code = Code(nest.slots, math.prod(counts))
+    sweep_vectors = knobs.get("sweep_vectors", _GROUP_VECTORS if grouped else _SWEEP_VECTORS)
     sweep_bytes = sweep_vectors * cpu.family.vector_bytes
-    prefetches = _prefetches(nest, cpu) if knobs.get("prefetch", 1) else {}
+    prefetches = _prefetches(nest, cpu) if knobs.get("prefetch", not grouped) else {}
     scope = Scope(code, sweep_bytes, _reused(nest), prefetches)
     if counts:
         *positions, number = unflatten(code.chunk, counts)
@@ -119,6 +122,37 @@ def _rereads_a_large_table(nest: Nest, spans: Sequence[Span]) -> bool:
         and read.variables & last_two == {spans[-1].variables[-1]}
         and read.variables >= {*reduction.swept}
     )
+
+
+def _grouped_rows(
+    nest: Nest, spans: Sequence[Span], cpu: Cpu, height: int
+) -> tuple[list[Span], transposing.Body] | None:
+    """Loops that end in one over groups of rows, and the body that writes a group.
+
+    A cheap reduction of a large array waits for memory, which serves several streams faster.
+    """
+    reductions = _reductions(nest)
+    if len(reductions) != 1 or not spans or spans[-1].lanes > 1 or nest.serial:
+        return None
+    (reduction,), (*outer, rows) = reductions, spans
+    is_large = _points([*reduction.variables, *reduction.swept]) * 4 > cpu.family.l2_bytes
+    is_cheap = _sweep_cost(reduction.operands) < _WORTH_KEEPING
+    is_row = rows.variables[-1] in reduction.variables
+    if not (is_large and is_cheap and is_row and _points(reduction.swept) <= _LONGEST_GROUPED):
+        return None
+    group = Var("group", -(-rows.extent // height))
+
+    def write_group(scope: Scope, _: Values) -> None:
+        def write(first: Index, count: int, _: Values) -> None:
+            places = [rows.at(first + number) for number in range(count)]
+            for place, total in zip(places, scope.reduce(reduction, places), strict=True):
+                inner = scope.bind(place)
+                inner.values[reduction] = total
+                inner.write(nest.writes)
+
+        scope.code.steps(rows.extent, height, write, block=Block(scope.bindings[group], height))
+
+    return [*outer, Span((group,))], write_group
 
 
 def _scattered(indices: Sequence[Index], variable: Var) -> int:

@@ -107,7 +107,7 @@ class Scope:
                 operands = map(self.value, expr.operands)
                 return self.code.apply(expr.op, *operands, result=expr.dtype, **expr.attrs)
         assert isinstance(expr, Reduce)
-        return self._reduce(expr)
+        return self.reduce(expr)[0]
 
     def write(self, writes: Sequence[Write]) -> None:
         """Reads everything before it stores anything, so a kernel may update a buffer in place."""
@@ -150,11 +150,14 @@ class Scope:
 
         return self.code.steps(span.extent, span.lanes, step, initial, span.block)
 
-    def _reduce(self, reduction: Reduce) -> Value:
-        """With lanes already in use, each folds a column. Otherwise they share a row."""
+    def reduce(self, reduction: Reduce, rows: Sequence[Mapping[Var, Index]] = ({},)) -> Values:
+        """With lanes already in use, each folds a column. Otherwise they share a row.
+
+        Several `rows`, each a further binding, are folded side by side in one loop.
+        """
         code, (operand,) = self.code, reduction.operands
         spans = merge_variables(reduction.swept, [operand])
-        bound = (self.bindings[variable] for variable in reduction.variables)
+        bound = (self.bind(rows[0]).bindings[variable] for variable in reduction.variables)
         lanes = max((v.lanes for index in bound for v in index.variables), default=1)
         is_row = lanes == 1
         if is_row:
@@ -166,7 +169,7 @@ class Scope:
         keep = self._room_to_keep(reduction) if is_row else {}
         neutral = bits_of(identity(reduction.combiner, reduction.dtype), reduction.dtype)
 
-        def fold(scope: Scope, totals: Values) -> Values:
+        def fold(scope: Scope, total: Value) -> Value:
             value = scope.value(operand)
             scope.write([Write(read.slot, read.index, expr) for expr, read in keep.items()])
             if is_row:
@@ -177,18 +180,22 @@ class Scope:
                     filler = code.literal(neutral, value.dtype, count)
                     positions = [min(number, count) for number in range(lanes)]
                     value = code.pick_lanes(code.splat(value, count), filler, positions)
-            return [code.apply(reduction.combiner, totals[0], value)]
+            return code.apply(reduction.combiner, total, value)
 
-        (total,) = self.sweep(
-            spans, [operand], fold, [code.literal(neutral, reduction.dtype, lanes)]
-        )
+        def fold_rows(scope: Scope, totals: Values) -> Values:
+            if rows[0]:
+                scope.hoist([operand], rows[0])
+            return [fold(scope.bind(row), total) for row, total in zip(rows, totals, strict=True)]
+
+        initial = [code.literal(neutral, reduction.dtype, lanes)] * len(rows)
+        totals = self.sweep(spans, [operand], fold_rows, initial)
         self.kept.update(keep)
-        while is_row and total.lanes > 1:
-            half = total.lanes // 2
-            halves = [
-                code.pick_lanes(total, total, range(start, start + half)) for start in (0, half)
-            ]
-            total = code.apply(reduction.combiner, *halves)
+        return [self._fold_lanes(reduction.combiner, t) for t in totals] if is_row else totals
+
+    def _fold_lanes(self, combiner: str, total: Value) -> Value:
+        while (half := total.lanes // 2) > 0:
+            halves = (self.code.pick_lanes(total, total, range(n, n + half)) for n in (0, half))
+            total = self.code.apply(combiner, *halves)
         return total
 
     def _prefetch(self, places: Iterable[tuple[int, Index]], lanes: int) -> None:

@@ -16,28 +16,68 @@ from npujit.runtime.dtypes import NDArray, TensorType
 
 _FEW_ROWS = 3
 _WIDE = 256
+_SMALL_RESULT = 2**13  # elements; up to here, the result has too few blocks for threads to share
+_SHALLOWEST_PART, _PART_PRODUCTS, _MOST_PARTS = 512, 2**19, 16
 
 
-def dot_products(graph: Graph) -> Graph:
-    """Turns into sums along rows those products that would not fill, or not repay, a tile.
-
-    They have one column, or so few rows that packing a transposed operand is most of the work.
-    """
+def reroute_thin_products(graph: Graph) -> Graph:
+    """For products that would not fill, or not repay, a tile."""
 
     def rule(node: Node, build: Builder) -> Node | None:
         if node.op is not ops.matmul:
             return None
+        (a, b), columns = node.args, node.shape[-1]
+        rows = node.type.size // columns // math.prod(b.shape[:-2])
+        if columns <= _FEW_ROWS < rows and is_transposed(a) and len(a.shape) == len(b.shape):
+            return _turned(build(ops.matmul, _turned(b, build), _turned(a, build)), build)
+        # With so few rows, packing a transposed operand would be most of the work.
+        if columns == 1 or (rows <= _FEW_ROWS and is_transposed(b)):
+            return build.reshape(_dot_products(a, b, rows, build), node.shape)
+        return None
+
+    return rewrite(graph, rule)
+
+
+def _dot_products(a: Node, b: Node, rows: int, build: Builder) -> Node:
+    *batch, depth, columns = b.shape
+    shape = (*batch, columns, rows, depth)
+    left = build.reshape(a, (*batch, 1, rows, depth))
+    right = build.reshape(_turned(b, build), (*batch, columns, 1, depth))
+    products = build(ops.multiply, build.broadcast(left, shape), build.broadcast(right, shape))
+    return _turned(build(ops.reduce_sum, products, axes=(len(batch) + 2,)), build)
+
+
+def _turned(x: Node, build: Builder) -> Node:
+    rank = len(x.shape) - 2
+    return build.transpose(x, (*range(rank), rank + 1, rank))
+
+
+def split_depths(graph: Graph) -> Graph:
+    """A deep product with a small result, such as a weight's gradient, is summed in parts."""
+
+    def rule(node: Node, build: Builder) -> Node | None:
+        if node.op is not ops.matmul or node.type.size > _SMALL_RESULT:
+            return None
         a, b = node.args
         *batch, depth, columns = b.shape
-        rows, rank = a.type.size // depth // math.prod(batch), len(batch)
-        if columns > 1 and (rows > _FEW_ROWS or not is_transposed(b)):
+        rows, rank = node.type.size // columns // math.prod(batch), len(batch)
+        most = min(_MOST_PARTS, depth // _SHALLOWEST_PART, depth * node.type.size // _PART_PRODUCTS)
+        if most < 4 or depth < 4 * columns or b.op is ops.constant:
             return None
-        shape, swap = (*batch, columns, rows, depth), (*range(rank), rank + 1, rank)
-        left = build.reshape(a, (*batch, 1, rows, depth))
-        right = build.reshape(build.transpose(b, swap), (*batch, columns, 1, depth))
-        products = build(ops.multiply, build.broadcast(left, shape), build.broadcast(right, shape))
-        sums = build(ops.reduce_sum, products, axes=(rank + 2,))
-        return build.reshape(build.transpose(sums, swap), node.shape)
+        parts = next((count for count in range(most, most // 2, -1) if depth % count == 0), most)
+        a, part = build.reshape(a, (*batch, rows, depth)), depth // parts
+
+        def over(depths: range) -> tuple[Node, Node]:
+            return build.slice(a, rank + 1, depths), build.slice(b, rank, depths)
+
+        left, right = over(range(parts * part))
+        left = build.reshape(left, (*batch, rows, parts, part))
+        left = build.transpose(left, (*range(rank), rank + 1, rank, rank + 2))
+        products = build(ops.matmul, left, build.reshape(right, (*batch, parts, part, columns)))
+        total = build(ops.reduce_sum, products, axes=(rank,))
+        if depth % parts:
+            total = build(ops.add, total, build(ops.matmul, *over(range(parts * part, depth))))
+        return build.reshape(total, node.shape)
 
     return rewrite(graph, rule)
 

@@ -56,3 +56,22 @@ def test_heads_are_split_and_joined_without_copies(rng):
     q, k = whole(rng, 2, 24, 48), whole(rng, 2, 24, 48)
     assert len(npujit.jit(scores).lower(q, k).kernels) == 1
     assert_like_numpy(scores, q, k)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_a_transposed_matrix_by_a_few_columns_is_read_along_its_rows(rng, columns):
+    a, b = whole(rng, 2, 300, 170), whole(rng, 2, 300, columns)
+    assert_like_numpy(lambda a, b: (a.swapaxes(1, 2) @ b, a[0].T @ b[1], a.mT @ b[0]), a, b)
+    kernels = npujit.jit(lambda a, b: a.T @ b).lower(a[0], b[0]).kernels
+    assert kernels[0].template == "gemm"
+
+
+@pytest.mark.parametrize("depth", [8192, 10007])
+def test_a_deep_product_with_a_small_result_is_summed_in_parts(rng, depth):
+    def gradients(x, y):
+        return x[0].T @ y[0] + 1, x.swapaxes(1, 2) @ y, x.swapaxes(1, 2) @ y[0]
+
+    x, y = whole(rng, 2, depth, 20), whole(rng, 2, depth, 17)
+    assert_like_numpy(gradients, x, y)
+    kernels = npujit.jit(lambda x, y: x.T @ y).lower(x[0], y[0]).kernels
+    assert any(len(kernel.outputs[0].shape) == 3 for kernel in kernels)

@@ -54,3 +54,13 @@ def test_results_do_not_depend_on_the_thread_count():
         print(hashlib.sha256(b"".join(np.asarray(r).tobytes() for r in results)).hexdigest())
     """
     assert len({run_python(code, NPUJIT_NUM_THREADS=count).stdout for count in "125"}) == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 1001, 333), (7, 5, 8000)])
+def test_rows_that_are_folded_side_by_side(each_cpu, rng, shape):
+    def function(x, v):
+        shifted = x - x[..., :1]
+        return x @ v, shifted.max(axis=-1) + x[..., 0], (x > 3).any(axis=-1).T
+
+    x, v = (rng.integers(-4, 5, each).astype(np.float32) for each in (shape, shape[-1]))
+    assert_like_numpy(function, x, v)

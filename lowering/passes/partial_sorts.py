@@ -1,0 +1,97 @@
+"""Where only one end of a long sort is used, as in top-k, sorts only the blocks that can hold it.
+
+The first k keys lie in the k blocks whose least keys come first. So one sort of the blocks' minima
+and one of those k blocks give what the whole sort would, ties included.
+"""
+
+from __future__ import annotations
+
+import math
+
+from npujit.lowering import ops
+from npujit.lowering.builder import Builder, rewrite
+from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.passes.simplify import repeated_value
+from npujit.runtime import dtypes
+
+_SHORTEST_BLOCK = 8  # with shorter ones, the two sorts save too little
+_MOST_STEPS = 8  # between a sort and the slice of it
+
+
+def shorten_sorts(graph: Graph) -> Graph:
+    def rule(node: Node, build: Builder) -> Node | None:
+        if node.op is not ops.strided_slice:
+            return None
+        return _sliced(node.args[0], node.attrs["ranges"], build, _MOST_STEPS)
+
+    return rewrite(graph, rule)
+
+
+def _sliced(node: Node, ranges: tuple[range, ...], build: Builder, steps: int) -> Node | None:
+    """`node[ranges]`, if it comes from one end of a sort. A descending sort is flips and a sum."""
+    if node.op is ops.argsort:
+        return _end_of_sort(node.args[0], ranges, build)
+    varying = [x for x in node.args if x.op is not ops.broadcast or repeated_value(x) is None]
+    if len(varying) != 1 or not steps:
+        return None
+    (x,) = varying
+    if node.op is ops.strided_slice:
+        pairs = zip(node.attrs["ranges"], ranges, strict=True)
+        inner = tuple(_composed(first, second) for first, second in pairs)
+        return _sliced(x, inner, build, steps - 1)
+    if node.op is ops.transpose:
+        inner = tuple(ranges[node.attrs["axes"].index(axis)] for axis in range(len(ranges)))
+    elif node.op.kind is Kind.ELEMENTWISE:
+        inner = ranges
+    else:
+        return None
+    if not (part := _sliced(x, inner, build, steps - 1)):
+        return None
+    return build.like(
+        node, [part if y is x else build(ops.strided_slice, y, ranges=inner) for y in node.args]
+    )
+
+
+def _composed(first: range, second: range) -> range:
+    start, step = first[second.start], first.step * second.step
+    return range(start, start + step * len(second), step)
+
+
+def _end_of_sort(keys: Node, ranges: tuple[range, ...], build: Builder) -> Node | None:
+    *outer, taken = ranges
+    length, (low, high) = keys.shape[-1], sorted((taken[0], taken[-1]))
+    count = min(high + 1, length - low)
+    if length < count * _SHORTEST_BLOCK**2 or keys.dtype == dtypes.BOOL:
+        return None
+    rows = build.reshape(keys, (keys.type.size // length, length))
+    if count == high + 1:
+        order = _first(rows, count, build)
+    else:  # the last come first when the keys are inverted and the ties reversed
+        backwards = range(length - 1, -1, -1)
+        order = _first(build.slice(build(ops.invert, rows), 1, backwards), count, build)
+        order = build(ops.subtract, build.full(order.type, length - 1), order)
+        taken = _composed(backwards, taken)
+    order = build.reshape(order, (*keys.shape[:-1], count))
+    return build(ops.strided_slice, order, ranges=(*outer, taken))
+
+
+def _first(keys: Node, count: int, build: Builder) -> Node:
+    """`argsort(keys)[:, :count]`"""
+    rows, length = keys.shape
+    size = math.isqrt(length // count)
+    if length % size:  # a stable sort leaves the padding last
+        greatest = build.constant(dtypes.extremes(keys.dtype)[1], keys.dtype)
+        keys = build(ops.pad, keys, greatest, widths=((0, 0), (0, -length % size)))
+    blocks = build.reshape(keys, (rows, keys.shape[1] // size, size))
+    row = build(ops.iota, length=rows)
+    row = build.broadcast(build.reshape(row, (rows, 1)), (rows, count))
+
+    def first_of(keys: Node) -> Node:
+        return build.slice(build(ops.argsort, keys), 1, range(count))
+
+    chosen = first_of(build(ops.reduce_min, blocks, axes=(2,)))
+    chosen = build(ops.gather, chosen, row, build(ops.argsort, chosen))  # ties need their order
+    places = first_of(build.reshape(build(ops.gather, blocks, row, chosen), (rows, count * size)))
+    sizes = build.full(places.type, size)
+    block = build(ops.gather, chosen, row, build(ops.floor_divide, places, sizes))
+    return build(ops.add, build(ops.multiply, block, sizes), build(ops.fmod, places, sizes))
