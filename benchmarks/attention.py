@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,3 +34,9 @@ def run() -> Iterator[Row]:
         slower = seconds | {"npujit": max(seconds["npujit"], seconds["spelled out"])}
         yield against(f"Attention, length {length}", "JAX", slower, 1.5)
         yield against(f"Attention, length {length}", "torch", slower, 1.0)
+    fused = functools.partial(functional.scaled_dot_product_attention, is_causal=True)
+    causal = {
+        "npujit": with_npujit(functools.partial(nn.attention, causal=True), *args),
+        "torch": with_torch(fused, *args),
+    }
+    yield against(f"Causal attention, length {length}", "torch", race(check_agreement(causal)), 1.0)

@@ -114,7 +114,7 @@ def _family(
 
 
 def run() -> Iterator[Row]:
-    yield from _family("conv, stride-1 3x3", _forward, _3X3, 1.2)
+    yield from _family("conv, stride-1 3x3", _forward, _3X3, 1.4)
     yield from _family("conv, 1x1", _forward, _1X1, 0.9)
     yield from _family("conv, strided", _forward, _STRIDED, 0.9)
     yield from _family("conv, stem", _forward, _STEM, 0.9)

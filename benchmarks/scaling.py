@@ -21,6 +21,7 @@ from benchmarks._peers import Call, normal, with_npujit
 from npujit import nn
 from npujit.device_context.cpu.op_tuning import threads_num
 
+_CALLS = 8
 # OpenBLAS chooses its kernels as it loads, so this needs a process of its own.
 _ON_AVX2 = """
 import numpy as np
@@ -34,9 +35,11 @@ print(*race(contestants).values())
 
 def _threads(name: str, call: Call) -> Row:
     def on(count: int) -> Call:
-        return lambda: (threads_num(count), call())
+        """Changing the count takes a while, so it is done once for several calls."""
+        return lambda: (threads_num(count), [call().shape for _ in range(_CALLS)])
 
     seconds = race({"one thread": on(1), "two threads": on(2)})
+    seconds = {name: time / _CALLS for name, time in seconds.items()}
     threads_num(THREADS)
     return Row(
         f"{name}: one thread / two",
@@ -69,7 +72,8 @@ def _first_calls() -> Row:
 def run() -> Iterator[Row]:
     yield _threads("GEMM 1024x1024x1024", with_npujit(np.matmul, *normal(2, 1024, 1024)))
     yield _threads("Attention, length 1024", with_npujit(nn.attention, *normal(3, 1, 8, 1024, 64)))
-    yield _threads("GELU 1024x1024", with_npujit(nn.gelu, normal(1024, 1024)))
+    for rows in (1024, 4096):
+        yield _threads(f"GELU {rows}x1024", with_npujit(nn.gelu, normal(rows, 1024)))
     held = os.environ | {"NPUJIT_CPU": "haswell", "OPENBLAS_CORETYPE": "Haswell"}
     ours, theirs = map(
         float, subprocess.check_output([sys.executable, "-c", _ON_AVX2], env=held).split()

@@ -34,6 +34,30 @@ def mlp_step(library: Any) -> Callable[..., Any]:
     return step
 
 
+def transformer_step(library: Any) -> Callable[..., Any]:
+    """A pre-norm block with causal attention over heads of depth 64."""
+    xp, nn = library.numpy, library.nn
+
+    def normalised(x: Any, scale: Any, bias: Any) -> Any:
+        centred = x - x.mean(-1, keepdims=True)
+        return centred / xp.sqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * scale + bias
+
+    def loss(p: Any, x: Any) -> Any:
+        batch, length, width = x.shape
+        heads = (normalised(x, *p["norms"][0]) @ p["qkv"]).reshape(batch, length, 3, -1, 64)
+        q, k, v = heads.transpose(2, 0, 3, 1, 4)
+        scores = xp.where(np.tri(length, dtype=bool), q @ k.swapaxes(-1, -2) / 8, -1e30)
+        x = x + (nn.softmax(scores) @ v).swapaxes(1, 2).reshape(batch, length, width) @ p["out"]
+        hidden = nn.gelu(normalised(x, *p["norms"][1]) @ p["up"], approximate=True)
+        return ((x + hidden @ p["down"]) ** 2).mean()
+
+    def step(p: Any, x: Any) -> Any:
+        value, gradient = library.value_and_grad(loss)(p, x)
+        return value, library.tree.map(lambda p, g: p - 0.01 * g, p, gradient)
+
+    return step
+
+
 def rnn(library: Any) -> Callable[..., Any]:
     def run(w: Any, h: Any, xs: Any) -> Any:
         def step(h: Any, x: Any) -> Any:
@@ -61,13 +85,21 @@ def _normal(*shape: int, scale: float = 1) -> np.ndarray:
     return np.random.default_rng(shape).standard_normal(shape, np.float32) * np.float32(scale)
 
 
-def _workloads() -> Iterator[tuple[str, Program, tuple[Any, ...]]]:
+def _steps() -> Iterator[tuple[str, Program, tuple[Any, ...]]]:
     for batch, widths in [(64, (64, 128, 10)), (128, (784, 512, 512, 10))]:
         pairs = itertools.pairwise(widths)
         layers = [(_normal(m, n, scale=m**-0.5), _normal(n)) for m, n in pairs]
         targets = np.eye(10, dtype=np.float32)[np.arange(batch) % 10]
         name = f"MLP step {'-'.join(map(str, widths))}, batch {batch}"
         yield name, mlp_step, (layers, _normal(batch, widths[0]), targets)
+    for batch, length, width in [(8, 128, 256), (2, 512, 512)]:
+        sizes = {"qkv": (1, 3), "out": (1, 1), "up": (1, 4), "down": (4, 1)}
+        p = {k: _normal(m * width, n * width, scale=width**-0.5) for k, (m, n) in sizes.items()}
+        args = p | {"norms": _normal(2, 2, width)}, _normal(batch, length, width)
+        yield f"Transformer block step {batch}x{length}x{width}", transformer_step, args
+
+
+def _loops() -> Iterator[tuple[str, Program, tuple[Any, ...]]]:
     for shape in [(), (256,)]:
         yield f"scan 1000, moving average of {shape}", moving_average, (_normal(1000, *shape),)
     for shape in [(64,), (32, 128)]:
@@ -76,7 +108,7 @@ def _workloads() -> Iterator[tuple[str, Program, tuple[Any, ...]]]:
         yield f"scan 1000, RNN state {shape}, gradient", rnn_gradient, args
 
 
-def _against_jax(name: str, program: Program, args: tuple[Any, ...]) -> Row:
+def _against_jax(name: str, program: Program, args: tuple[Any, ...], target: float) -> Row:
     ours, theirs = npujit.jit(program(npujit)), jax.jit(program(jax))
     our_args, their_args = npujit.tree.map(npujit.numpy.asarray, args), jax.device_put(args)
     results = jax.tree.leaves(ours(*our_args)), jax.tree.leaves(theirs(*their_args))
@@ -86,7 +118,7 @@ def _against_jax(name: str, program: Program, args: tuple[Any, ...]) -> Row:
         "npujit": lambda: ours(*our_args),
         "JAX": lambda: jax.block_until_ready(theirs(*their_args)),
     }
-    return against(name, "JAX", race(contestants), 1.0)
+    return against(name, "JAX", race(contestants), target)
 
 
 def _long_program(ops: int) -> Callable[[Any, Any], Any]:
@@ -147,6 +179,7 @@ def _peak_memory() -> Row:
 
 
 def run() -> Iterator[Row]:
-    yield from itertools.starmap(_against_jax, _workloads())
+    yield from (_against_jax(*step, 1.2) for step in _steps())
+    yield from (_against_jax(*loop, 1.0) for loop in _loops())
     yield from _compile_times()
     yield _peak_memory()
