@@ -17,11 +17,11 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph.nodes import Graph, Kind, Node
 from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.lowering.ops.control import INDEX
-from npujit.lowering.passes.matmuls import is_transposed
+from npujit.lowering.passes.matmuls import is_transposed, packed
 
 _ROW_WISE = (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION)
 _MOST_NODES = 200
-_FEWEST_ROWS = 48  # of a block; with fewer, packing the keys and values costs too much
+_FEWEST_ROWS = 48  # of a block; with fewer, packing the values costs too much
 _MOST_BLOCK_BYTES = 2**19  # of scores; a few such blocks must fit in a thread's scratch memory
 
 
@@ -48,7 +48,7 @@ def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs) -> Graph:
         if node.op is not ops.matmul or not _is_private(_region(build.original, cpu), uses):
             return None
         region = _region(node, cpu)
-        return region and _tiled(region, _block_rows(region, cpu, knobs), build)
+        return region and _tiled(region, _block_rows(region, cpu, knobs), cpu, build)
 
     return rewrite(graph, rule)
 
@@ -104,14 +104,18 @@ def _block_rows(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> int:
     row_bytes = max(region.columns(node) * max(node.dtype.itemsize, 4) for node in region.nodes)
     wanted = knobs.get("attention_rows", max(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes))
     most = min(region.rows, _MOST_BLOCK_BYTES // row_bytes)
-    divisors = [rows for rows in range(wanted * 2 // 3, 2 * wanted) if region.rows % rows == 0]
-    return min(most, min(divisors, key=lambda rows: abs(rows - wanted), default=wanted))
+    if region.rows <= min(2 * wanted, most):
+        return region.rows
+    strip = cpu.family.tile_rows
+    sizes = [rows for rows in range(wanted * 2 // 3, 2 * wanted) if region.rows % rows == 0]
+    fitting = min(reversed(sizes), key=lambda rows: -(-rows // strip) / rows, default=wanted)
+    return min(most, fitting)
 
 
-def _tiled(region: _Region, block: int, build: Builder) -> Node:
+def _tiled(region: _Region, block: int, cpu: Cpu, build: Builder) -> Node:
     """Where blocks do not divide the rows, the last one overlaps the one before it."""
     last, blocks = region.last, -(-region.rows // block)
-    tile = _Tile(region, block, blocks, build)
+    tile = _Tile(region, block, blocks, cpu, build)
     body = tile.build.finish([tile.product(last)])
     stacked = build(ops.parallel_map, *tile.operands, body=body, count=region.batches * blocks)
     result = build.reshape(stacked, (region.batches, blocks * block, last.shape[-1]))
@@ -125,7 +129,8 @@ def _tiled(region: _Region, block: int, build: Builder) -> Node:
 class _Tile:
     """Builds the body that computes one block of rows."""
 
-    def __init__(self, region: _Region, block: int, blocks: int, outer: Builder) -> None:
+    def __init__(self, region: _Region, block: int, blocks: int, cpu: Cpu, outer: Builder) -> None:
+        self._cpu = cpu
         self._region, self._block, self._blocks, self._outer = region, block, blocks, outer
         self.operands: list[Node] = []
         self.build = build = Builder()
@@ -139,7 +144,7 @@ class _Tile:
     def product(self, node: Node) -> Node:
         a, b = node.args
         if self._blocks > 1 and is_transposed(b):  # once, not for every block
-            b = self._outer(ops.materialise, b)
+            b = packed(b, self._cpu, self._outer)
         matrices = self.build.reshape(self._whole_of(b), (self._region.batches, *b.shape[-2:]))
         return self._like(node, [self._rows_of(a), self._slice(matrices, self._zero, b.shape[-2])])
 

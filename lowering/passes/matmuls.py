@@ -112,18 +112,32 @@ def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
         weight = b.args[0] if b.op is ops.cast else b  # 16-bit weights stay narrow
         if weight.op is not ops.constant:
             return None
-        *batch, depth, columns = weight.shape
-        panels = build(
-            ops.constant, value=_panels(weight.attrs["value"], cpu.panel_width(b.dtype.itemsize))
-        )
-        rank = len(batch)
-        view = build.transpose(panels, [*range(rank), rank + 1, rank, rank + 2])
-        view = build.reshape(view, (*batch, depth, view.shape[-2] * view.shape[-1]))
-        return build(
-            ops.matmul, a, build.cast(build.slice(view, rank + 1, range(columns)), b.dtype)
-        )
+        panels = _panels(weight.attrs["value"], cpu.panel_width(b.dtype.itemsize))
+        view = _as_matrix(build(ops.constant, value=panels), b.shape[-1], build)
+        return build(ops.matmul, a, build.cast(view, b.dtype))
 
     return rewrite(graph, rule)
+
+
+def packed(b: Node, cpu: Cpu, build: Builder) -> Node:
+    """The same for a right operand that is computed at run time, and read by many products."""
+    width, (*batch, depth, columns) = cpu.panel_width(b.dtype.itemsize), b.shape
+    if columns % width:
+        widths = (*[(0, 0)] * (len(batch) + 1), (0, -columns % width))
+        b = build(ops.pad, b, build.constant(0, b.dtype), widths=widths)
+    panels = _swap_outer(build.reshape(b, (*batch, depth, b.shape[-1] // width, width)), build)
+    return _as_matrix(build(ops.materialise, panels), columns, build)
+
+
+def _as_matrix(panels: Node, columns: int, build: Builder) -> Node:
+    *batch, count, depth, width = panels.shape
+    view = build.reshape(_swap_outer(panels, build), (*batch, depth, count * width))
+    return build.slice(view, len(batch) + 1, range(columns))
+
+
+def _swap_outer(x: Node, build: Builder) -> Node:
+    rank = len(x.shape) - 3
+    return build.transpose(x, (*range(rank), rank + 1, rank, rank + 2))
 
 
 def _panels(weight: Constant, width: int) -> Constant:

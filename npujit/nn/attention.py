@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from npujit import numpy as xp
@@ -12,6 +14,14 @@ from npujit.runtime.errors import ShapeError
 from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import as_inexact, broadcast_shapes, cast, operand, promoted
 from npujit.tracing.tensor import Tensor
+
+_NARROWEST_BAND, _MOST_BANDS = 384, 4  # four bands do 5/8 of the work, and each is compiled
+
+
+def _bands(queries: int) -> Iterable[tuple[int, int]]:
+    """Runs of causal queries, each of which leaves out the keys that it cannot see."""
+    count = min(max(queries // _NARROWEST_BAND, 1), _MOST_BANDS)
+    return itertools.pairwise(queries * number // count for number in range(count + 1))
 
 
 def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) -> Tensor:
@@ -38,13 +48,22 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
     )
     masks = [cast(m, q.dtype if dtypes.is_float(m.dtype) else dtypes.BOOL) for m in masks]
 
-    def body(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tensor:
+    def attend(q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
         scores = (q @ k.mT) * (1 / math.sqrt(max(q.shape[-1], 1)))
-        if causal:
-            queries, keys = map(xp.arange, scores.shape[-2:])
-            masks = (*masks, keys <= queries[:, None])
         for mask in masks:
             scores = xp.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
         return softmax(scores) @ v
+
+    def body(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tensor:
+        if not causal:
+            return attend(q, k, v, masks)
+        queries, keys = scores_shape[-2:]
+        whole = [xp.broadcast_to(mask, (*mask.shape[:-2], queries, keys)) for mask in masks]
+        parts = []
+        for start, stop in _bands(queries):
+            band = [mask[..., start:stop, :stop] for mask in whole]
+            band.append(xp.arange(min(stop, keys)) <= xp.arange(start, stop)[:, None])
+            parts.append(attend(q[..., start:stop, :], k[..., :stop, :], v[..., :stop, :], band))
+        return xp.concatenate(parts, -2)
 
     return named_op("FlashAttentionScore", body, q, k, v, *masks)

@@ -56,3 +56,19 @@ def test_weights_that_are_needed_again_are_computed_once(rng):
 
 def test_a_large_plain_product_is_left_alone(rng):
     assert templates(np.matmul, normal(rng, 600, 600), normal(rng, 600, 8)) == ["gemm"]
+
+
+@pytest.mark.parametrize("queries, keys", [(770, 770), (1100, 300), (520, 900)])
+def test_causal_attention_skips_only_what_it_cannot_see(rng, queries, keys):
+    q, (k, v) = normal(rng, 2, queries, 16), normal(rng, 2, 2, keys, 16)
+    bias = normal(rng, keys)
+    got = npujit.jit(lambda *args: nn.attention(*args, causal=True))(q, k, v, bias)
+    masked = np.where(np.tri(queries, keys, dtype=bool), bias, -np.inf)
+    np.testing.assert_allclose(got, spelled_out(q.astype(float), k, v, masked), atol=2e-5)
+
+
+def test_panels_of_keys_on_every_cpu(each_cpu, rng):
+    args = normal(rng, 2, 300, 20), *normal(rng, 2, 2, 1001, 20), normal(rng, 1001)
+    assert "tiles" in templates(spelled_out, *args)
+    want = spelled_out(*(x.astype(float) for x in args))
+    np.testing.assert_allclose(npujit.jit(spelled_out)(*args), want, atol=2e-5)
