@@ -9,19 +9,21 @@ widened and gathered, so the tile only ever sees plain numbers.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import transposing
-from npujit.lowering.kernels.formula import Gemm, Read, walk
-from npujit.lowering.kernels.gemm_schedule import GemmSchedule, Packing
+from npujit.lowering.kernels.formula import Gemm, walk
+from npujit.lowering.kernels.gemm_schedule import GemmSchedule, Packing, underlying_read
 from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import ZERO, Index, flatten, lane, unflatten
 
 _ROW_PADDING = 16  # elements; keeps the rows of a scratch block out of each other's cache sets
+_ROWS_AHEAD = 16  # while packing; it gains 1 to 6%
 
 
 def build(gemm: Gemm, cpu: Cpu, schedule: GemmSchedule) -> ir.Function:
@@ -87,7 +89,8 @@ class _Writer:
                 code.blocks(rows, 1, lambda row: self._epilogue(scope, strip, row.start), strip)
 
             code.steps(rows, schedule.tile_rows, across, block=strip)
-            code.when(depths.number, "equal", self.depth_blocks - 1, finish)
+            if not schedule.finishes_tiles:
+                code.when(depths.number, "equal", self.depth_blocks - 1, finish)
 
         code.blocks(rows, schedule.group_rows, multiply_group, self.rows)
 
@@ -106,13 +109,20 @@ class _Writer:
     def _pack_right(self, scope: Scope, depths: Block) -> None:
         gemm, place = self.gemm, functools.partial(self._panel_index, depths)
 
+        read, width = underlying_read(gemm.right), self.schedule.panel_columns
+        pitch = read and read.index.stride(gemm.depth)
+        # The hardware does not foresee short runs that lie a page or more apart.
+        jumps = self.schedule.right is Packing.ACROSS_DEPTH and self.columns.size < self.shape[2]
+        ahead = [(read.slot, read.index + _ROWS_AHEAD * pitch)] if read and pitch and jumps else []
+
         def copy(inner: Scope, _: Values) -> None:
             index = place(inner.bindings[gemm.depth], inner.bindings[gemm.column])
             self.code.store(self.panels, index, inner.value(gemm.right))
+            inner.prefetch(ahead, width)
 
         spans = [
             Span((gemm.depth,), block=depths),
-            Span((gemm.column,), self.schedule.panel_columns, self.columns),
+            Span((gemm.column,), width, self.columns),
         ]
         if self.schedule.right is Packing.TURNED:
             transposing.copy_turned(scope, gemm.right, spans, self.panels, place, self.cpu)
@@ -164,8 +174,8 @@ class _Writer:
             return code.load(self.panels, self._panel_index(depths, depth, columns))
 
         def accumulate(first: Index, count: int, sums: Values) -> Values:
-            if schedule.prefetches_right and count > 1:  # the strips take turns at each depth
-                self._prefetch_next_block(scope, first + row // schedule.tile_rows % count, column)
+            if schedule.prefetches_right and count > 1:
+                self._prefetch_next_block(scope, row, first, count, column)
             for depth in (first + step for step in range(count)):
                 rights, before = [right(depth, columns) for columns in vectors], iter(sums)
                 lefts = (left(row, depth) for row in rows)
@@ -176,7 +186,12 @@ class _Writer:
 
         zeros = [code.literal(0, self.dtype, count) for count in widths.values()] * height
         sums = self._over_depth(depths, accumulate, zeros)
-        places = [self._sum_index(row, each, columns) for each in rows for columns in vectors]
+        points = [*itertools.product(rows, vectors)]
+        if schedule.finishes_tiles:
+            for point, total in zip(points, sums, strict=True):
+                self._finish(scope, *point, total)
+            return
+        places = [self._sum_index(row, *point) for point in points]
 
         def store(adds: bool) -> None:
             for place, value in zip(places, sums, strict=True):
@@ -186,16 +201,21 @@ class _Writer:
         code.when(depths.number, "equal", 0, lambda: store(adds=False))
         code.when(depths.number, "greater", 0, lambda: store(adds=True))
 
-    def _prefetch_next_block(self, scope: Scope, depth: Index, column: Index) -> None:
-        """Asks for the same place in the block of panels that this thread likely gets next."""
-        gemm, width = self.gemm, self.schedule.panel_columns
-        (read,) = (
-            expr
-            for expr in walk([gemm.right], lambda e: not isinstance(e, Read))
-            if isinstance(expr, Read)
-        )
-        here = scope.bind({gemm.depth: depth, gemm.column: column}).index(read.index)
-        self.code.prefetch(read.slot, here + self.columns.size * gemm.depth.extent, width)
+    def _prefetch_next_block(
+        self, scope: Scope, row: Index, first: Index, count: int, column: Index
+    ) -> None:
+        """Asks for the same depths in the block of panels that this thread likely gets next.
+
+        The strips share them out, so that requests flow evenly for as long as the block lasts.
+        """
+        gemm, schedule = self.gemm, self.schedule
+        read = underlying_read(gemm.right)
+        assert read
+        for turn in range(0, count, -(-schedule.block_rows // schedule.tile_rows)):
+            depth = first + (row // schedule.tile_rows + turn) % count
+            here = scope.bind({gemm.depth: depth, gemm.column: column}).index(read.index)
+            ahead = here + self.columns.size * gemm.depth.extent
+            self.code.prefetch(read.slot, ahead, schedule.panel_columns)
 
     def _over_depth(
         self, depths: Block, accumulate: Callable[[Index, int, Values], Values], sums: Values
@@ -217,19 +237,22 @@ class _Writer:
 
     def _epilogue(self, scope: Scope, strip: Block, row: Index) -> None:
         gemm, nest = self.gemm, self.gemm.epilogue
-        batch, extents = scope.bindings[gemm.batch], [v.extent for v in nest.variables]
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
         lanes = math.gcd(2 * self.cpu.lanes(max(widest, 4)), self.columns.size)
 
         def finish(column: Index, width: int, _: Values) -> None:
             columns = column + lane(width).index
-            point = unflatten(flatten([batch, row, columns], self.shape), extents)
-            inner = scope.bind(dict(zip(nest.variables, point, strict=True)))
             total = self.code.load(self.sums, self._sum_index(strip.start, row, columns))
-            inner.values[gemm.product] = total
-            inner.write(nest.writes)
+            self._finish(scope, row, columns, total)
 
         self.code.steps(gemm.column.extent, lanes, finish, block=self.columns)
+
+    def _finish(self, scope: Scope, row: Index, columns: Index, total: ir.Value) -> None:
+        nest, place = self.gemm.epilogue, [scope.bindings[self.gemm.batch], row, columns]
+        point = unflatten(flatten(place, self.shape), [v.extent for v in nest.variables])
+        inner = scope.bind(dict(zip(nest.variables, point, strict=True)))
+        inner.values[self.gemm.product] = total
+        inner.write(nest.writes)
 
 
 def _interleaved(width: int, block: Block, position: Index, depths: Block, depth: Index) -> Index:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.kernels.formula import Apply, Expr, Gemm, Lookup, Read
+from npujit.lowering.kernels.formula import Apply, Expr, Gemm, Lookup, Read, walk
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Var, lane
 from npujit.runtime.native.abi import SCRATCH_BYTES
@@ -22,8 +22,13 @@ _WIDEST_BLOCK = 512
 _STRIPS_PACKED_ACROSS = 8  # a transposed left operand is then read in whole cache lines
 _CHUNK_PRODUCTS = 2**19  # multiply-adds: the least that is worth handing to another thread
 _CHUNKS_WANTED = 16
+# A block's rows over its columns, by whether (left, right) are packed. More row blocks pack the
+# right operand more often, and more column blocks the left one.
+_ASPECTS = {(False, False): 0.5, (False, True): 8, (True, False): 0.125, (True, True): 0.5}
 _FMAS_IN_FLIGHT = 8  # two units, each four cycles deep
 _MOST_ROWS_PREFETCHING = 400  # with more, the wait for each block of weights is soon repaid
+# In a shallow tile, a detour through scratch memory costs 4%. A long epilogue would spill the sums.
+_SHALLOW, _LIGHT_EPILOGUE = 128, 6
 _FEWEST_UNROLLED = 2**14  # products; unrolling less only adds compile time
 _FEWEST_TURNED = 2**11  # elements; below this, the longer code is not worth its compile time
 
@@ -51,6 +56,7 @@ class GemmSchedule:
     block_depth: int  # KC
     depth_run: int  # the left operand lies evenly spaced over runs of this many depths
     prefetches_right: bool
+    finishes_tiles: bool  # the epilogue takes the sums from the tile's registers
     unroll: int
 
 
@@ -82,10 +88,11 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
 
     products = max(rows, 4) * depth * columns  # with fewer rows, the time goes into reading
     wanted = min(2 if is_streamed else _CHUNKS_WANTED, batches * products // _CHUNK_PRODUCTS)
+    if right is Packing.NONE and is_panels:  # more chunks pack nothing more often
+        wanted = min(2 * _CHUNKS_WANTED, 4 * batches * products // _CHUNK_PRODUCTS)
     wanted = knobs.get("chunks", wanted)
     while is_shared and batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
-        # More row blocks pack the right operand more often; more column blocks, the left one.
-        aspect = (0.5 if right is Packing.NONE else 2) * (1 if left is Packing.NONE else 0.25)
+        aspect = _ASPECTS[left is not Packing.NONE, right is not Packing.NONE]
         if block_rows > max(16 * tile_rows, block_columns * aspect):
             block_rows = _even_block(rows, block_rows // 2 + tile_rows, group_rows)
         elif block_columns > tile_columns:
@@ -94,12 +101,16 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
             break
     block_batches = max(1, min(batches, _CHUNK_PRODUCTS // products))
     is_weight = right is Packing.NONE and is_panels and batches * depth * columns > room // 4
-    prefetches = is_weight and knobs.get("prefetch", tile_rows < rows <= _MOST_ROWS_PREFETCHING)
+    is_brief = tile_rows < rows <= _MOST_ROWS_PREFETCHING
+    prefetches = is_weight and knobs.get("prefetch", is_shared and is_brief)
+    is_light = sum(expr.cost for expr in walk(gemm.epilogue.expressions)) <= _LIGHT_EPILOGUE
+    is_shallow = depth <= min(block_depth, _SHALLOW)
+    finishes = is_light and is_shallow and (products >= _CHUNK_PRODUCTS or not is_shared)
     unroll = knobs.get("unroll", 1 if products < _FEWEST_UNROLLED and is_shared else 4)
     unroll = unroll if run < depth else math.gcd(unroll, block_depth)
     tile = tile_rows, panel, tile_panels, group_rows
     block = block_batches, block_rows, block_columns, block_depth
-    return GemmSchedule(left, right, *tile, *block, run, bool(prefetches), unroll)
+    return GemmSchedule(left, right, *tile, *block, run, bool(prefetches), finishes, unroll)
 
 
 def _tile_rows(rows: int, cpu: Cpu) -> int:
@@ -142,14 +153,19 @@ def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packi
     return Packing.ALONG_DEPTH if is_panels else Packing.ACROSS_DEPTH, is_panels
 
 
+def underlying_read(operand: Expr) -> Read | None:
+    """Beneath an operand's roundings and casts."""
+    while isinstance(operand, Apply):
+        operand = operand.operands[0]
+    return operand if isinstance(operand, Read) else None
+
+
 def _stride(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> int | None:
     """The stride of an operand that is read as it lies, within aligned runs of `variable`.
 
     With `moves`, the stride of that other variable instead.
     """
-    while isinstance(expr, Apply):
-        expr = expr.operands[0]
-    if not isinstance(expr, Read):
+    if not (read := underlying_read(expr)):
         return 0
     within = lane(run)
     position = Var("run", variable.extent // run).index * run + within.index
@@ -157,9 +173,9 @@ def _stride(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> in
     def replace(atom: Atom) -> Index:
         return position if atom == variable else atom.index
 
-    if any(isinstance(a, Lookup) and variable in a.variables for a in expr.index.atoms()):
+    if any(isinstance(a, Lookup) and variable in a.variables for a in read.index.atoms()):
         return None
-    return expr.index.substitute(replace).stride(moves or within)
+    return read.index.substitute(replace).stride(moves or within)
 
 
 def _even_block(extent: int, largest: int, unit: int) -> int:

@@ -145,7 +145,8 @@ def _grouped_rows(
     def write_group(scope: Scope, _: Values) -> None:
         def write(first: Index, count: int, _: Values) -> None:
             places = [rows.at(first + number) for number in range(count)]
-            for place, total in zip(places, scope.reduce(reduction, places), strict=True):
+            totals = scope.bind(places[0]).reduce(reduction, places)
+            for place, total in zip(places, totals, strict=True):
                 inner = scope.bind(place)
                 inner.values[reduction] = total
                 inner.write(nest.writes)

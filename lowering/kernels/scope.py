@@ -153,11 +153,11 @@ class Scope:
     def reduce(self, reduction: Reduce, rows: Sequence[Mapping[Var, Index]] = ({},)) -> Values:
         """With lanes already in use, each folds a column. Otherwise they share a row.
 
-        Several `rows`, each a further binding, are folded side by side in one loop.
+        Several `rows`, each another binding of the row, are folded side by side in one loop.
         """
         code, (operand,) = self.code, reduction.operands
         spans = merge_variables(reduction.swept, [operand])
-        bound = (self.bind(rows[0]).bindings[variable] for variable in reduction.variables)
+        bound = (self.bindings[variable] for variable in reduction.variables)
         lanes = max((v.lanes for index in bound for v in index.variables), default=1)
         is_row = lanes == 1
         if is_row:
@@ -175,7 +175,7 @@ class Scope:
             if is_row:
                 position = scope.bindings[reduction.swept[-1]]
                 count = max((variable.lanes for variable in position.variables), default=1)
-                scope._prefetch(self.prefetches.get(reduction, ()), count)
+                scope.prefetch(self.prefetches.get(reduction, ()), count)
                 if count < lanes:  # lanes past the tail must not change the total
                     filler = code.literal(neutral, value.dtype, count)
                     positions = [min(number, count) for number in range(lanes)]
@@ -198,9 +198,10 @@ class Scope:
             total = self.code.apply(combiner, *halves)
         return total
 
-    def _prefetch(self, places: Iterable[tuple[int, Index]], lanes: int) -> None:
+    def prefetch(self, places: Iterable[tuple[int, Index]], lanes: int) -> None:
+        """Asks for `lanes` elements at each (slot, index)."""
         for slot, index in places:
-            first = self.index(index).substitute(lambda a: ZERO if a == lane(lanes) else a.index)
+            first = self.index(index).substitute(_first_lane)
             self.code.prefetch(slot, first, lanes)
 
     def _room_to_keep(self, reduction: Reduce) -> dict[Expr, Read]:
@@ -215,3 +216,7 @@ class Scope:
             if is_wanted and fits and expr.variables >= {*reduction.swept}:
                 room[expr] = Read(self.code.scratch("row", expr.dtype, count), position, expr.dtype)
         return room
+
+
+def _first_lane(atom: Atom) -> Index:
+    return ZERO if isinstance(atom, Var) and atom.lanes > 1 else atom.index

@@ -60,7 +60,12 @@ def test_results_do_not_depend_on_the_thread_count():
 def test_rows_that_are_folded_side_by_side(each_cpu, rng, shape):
     def function(x, v):
         shifted = x - x[..., :1]
-        return x @ v, shifted.max(axis=-1) + x[..., 0], (x > 3).any(axis=-1).T
+        return (
+            x @ v,
+            (x * v[0]).sum(axis=-1),
+            shifted.max(axis=-1) + x[..., 0],
+            (x > 3).any(axis=-1).T,
+        )
 
     x, v = (rng.integers(-4, 5, each).astype(np.float32) for each in (shape, shape[-1]))
     assert_like_numpy(function, x, v)
