@@ -19,6 +19,7 @@ from npujit.lowering.knobs import Knobs
 from npujit.lowering.knowledge import Choices, Entry, KnowledgeBase, program_key
 from npujit.lowering.llvm import entry, modules
 from npujit.lowering.loops import printer as loop_printer
+from npujit.lowering.loops.code import ScratchOverflow
 from npujit.lowering.options import Options
 from npujit.lowering.passes import matmuls
 from npujit.lowering.passes.attention import tile_attention
@@ -97,7 +98,14 @@ class Lowering:
         knowledge = KnowledgeBase(None if choices else options.knowledge, options.cpu)
         known = knowledge.get(program_key(self.assigned), Entry()) if knowledge else Entry()
         choices = choices or Choices(known.knobs, known.algorithms)
-        self.optimised = _optimise(self.assigned, options, choices)
+        try:
+            self._lower(choices, knowledge)
+        except ScratchOverflow:  # only fusion decides how many values an attention block stores
+            untiled = choices.graph.but("attention_rows", 0)
+            self._lower(dataclasses.replace(choices, graph=untiled), knowledge)
+
+    def _lower(self, choices: Choices, knowledge: KnowledgeBase) -> None:
+        self.optimised = _optimise(self.assigned, self.options, choices)
         self.program = schedule(self.optimised, choices.graph)
         self.memory = plan_memory(self.program.main)
         self.records = Records(self.program)
@@ -106,7 +114,7 @@ class Lowering:
         def tuned(key: str) -> Knobs:
             return choices.kernels.get(key) or knowledge.get(key, Entry()).knobs
 
-        self._modules = modules.kernel_modules(self.program, options, tuned)
+        self._modules = modules.kernel_modules(self.program, self.options, tuned)
         kernels = {module.key: module.knobs for module in self._modules.values() if module.knobs}
         self.choices = dataclasses.replace(choices, kernels=kernels)
 

@@ -18,6 +18,10 @@ from npujit.runtime.native.abi import SCRATCH_BYTES
 Values = Sequence[Value]
 
 
+class ScratchOverflow(Exception):
+    """A kernel needs more scratch memory than a thread has."""
+
+
 class Block(NamedTuple):
     """The `number`th run of `size` elements of an axis. The last run may be short."""
 
@@ -49,7 +53,8 @@ class Code:
         """Sets aside scratch memory, and returns its position in `pointers`."""
         offset = SCRATCH_BYTES - self.free_scratch_bytes
         self.free_scratch_bytes -= -(-count * dtype.itemsize // ALIGNMENT) * ALIGNMENT
-        assert self.free_scratch_bytes >= 0
+        if self.free_scratch_bytes < 0:
+            raise ScratchOverflow
         extent = range(offset, offset + count * dtype.itemsize)
         self.pointers.append(Pointer(f"{name}{len(self.pointers)}", dtype, scratch=extent))
         return len(self.pointers) - 1
@@ -108,7 +113,8 @@ class Code:
             self._statements.append(ir.Prefetch(pointer, index + offset))
 
     def call(self, function: ir.Function, arguments: Sequence[tuple[int, Index]]) -> None:
-        assert all(p.scratch.stop <= self.free_scratch_bytes for p in function.pointers)
+        if any(pointer.scratch.stop > self.free_scratch_bytes for pointer in function.pointers):
+            raise ScratchOverflow
         addresses = tuple((self.pointers[slot], index) for slot, index in arguments)
         self._statements.append(
             ir.Call(function, addresses, SCRATCH_BYTES - self.free_scratch_bytes)

@@ -139,6 +139,7 @@ class _Tile:
         self._zero, self._batch = build.constant(0), build(ops.floor_divide, number, count)
         self._row = build(ops.multiply, build(ops.fmod, number, count), build.constant(block))
         self._rows_of = functools.cache(self._rows)
+        self._outside_of = functools.cache(self._outside)
         self._whole_of = functools.cache(self._whole)
 
     def product(self, node: Node) -> Node:
@@ -151,8 +152,7 @@ class _Tile:
     def _rows(self, node: Node) -> Node:
         region, columns = self._region, self._region.columns(node)
         if node not in region.nodes:
-            whole = self.build.reshape(self._whole_of(node), (region.batches, region.rows, columns))
-            return self._slice(whole, self._row, self._block)
+            return self._outside_of(node, ())
         if node.op is ops.matmul:
             return self.product(node)
         args = [*map(self._rows_of, node.args)]
@@ -162,17 +162,29 @@ class _Tile:
             return self.build.broadcast(args[0], (self._block, columns))
         return self._like(node, args)
 
+    def _outside(self, node: Node, views: tuple[Node, ...]) -> Node:
+        """The block's rows of what `views` make of a node that does not depend on the scores.
+
+        A mask may be large only once it is computed. So its operands are sliced, and not it.
+        """
+        region = self._region
+        if self._outside_of.cache_info().misses < _MOST_NODES:
+            if node.op.kind is Kind.VIEW:
+                return self._outside_of(node.args[0], (node, *views))
+            is_mask = node.shape[-2:] == (region.rows, region.last.args[0].shape[-1])
+            if is_mask and node.op.kind is Kind.ELEMENTWISE:
+                return self._like(node, [self._outside_of(arg, views) for arg in node.args])
+        whole = functools.reduce(lambda x, view: self._like(view, [x]), views, self._whole_of(node))
+        matrices = self.build.reshape(whole, (region.batches, region.rows, region.columns(whole)))
+        return self._slice(matrices, self._row, self._block)
+
     def _whole(self, node: Node) -> Node:
-        """Views come along into the body, and so do masks that are only large once computed."""
-        is_expanding = node.op.kind is Kind.ELEMENTWISE and node.shape[-2:] == self._scores_shape()
+        """Views come along into the body."""
         is_light = node.op.kind is Kind.VIEW or node.op in (ops.constant, ops.iota)
-        if (is_light or is_expanding) and self._whole_of.cache_info().misses < _MOST_NODES:
+        if is_light and self._whole_of.cache_info().misses < _MOST_NODES:
             return self._like(node, [*map(self._whole_of, node.args)])
         self.operands.append(node)
         return self.build.parameter(node.type)
-
-    def _scores_shape(self) -> tuple[int, int]:
-        return self._region.rows, self._region.last.args[0].shape[-1]
 
     def _slice(self, matrices: Node, row: Node, rows: int) -> Node:
         shape = rows, matrices.shape[-1]

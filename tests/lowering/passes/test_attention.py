@@ -3,7 +3,7 @@ import pytest
 
 import npujit
 from npujit import nn
-from tests.support import normal
+from tests.support import assert_like_numpy, normal
 
 
 def spelled_out(q, k, v, bias):
@@ -72,3 +72,32 @@ def test_panels_of_keys_on_every_cpu(each_cpu, rng):
     assert "tiles" in templates(spelled_out, *args)
     want = spelled_out(*(x.astype(float) for x in args))
     np.testing.assert_allclose(npujit.jit(spelled_out)(*args), want, atol=2e-5)
+
+
+def test_a_block_computes_only_its_own_rows_of_a_mask(rng):
+    def function(q, bias):
+        bias = np.tanh(bias)
+        return spelled_out(q, q, q, bias + bias.T)
+
+    args = normal(rng, 2, 1100, 8), normal(rng, 1100, 1100)
+    assert "tiles" in templates(function, *args)
+    assert_like_numpy(function, *args, atol=2e-5)
+
+
+@pytest.mark.parametrize("queries, keys, depth", [(512, 512, 512), (64, 2048, 64)])
+def test_computed_operands_that_are_shaped_like_a_mask(rng, queries, keys, depth):
+    def function(q, k, v):
+        return nn.softmax((q / 8) @ (k / 8)) @ v
+
+    args = normal(rng, 8, queries, depth), normal(rng, 8, depth, keys), normal(rng, 8, keys, 8)
+    assert "tiles" in templates(function, *args)
+    assert_like_numpy(function, *args, atol=2e-5)
+
+
+def test_a_block_that_would_overfill_scratch_memory_is_not_tiled(rng):
+    def function(q, k, v):
+        return nn.softmax(sum([q[n] @ k[n] for n in range(12)])) @ v
+
+    args = normal(rng, 12, 48, 2) / 4, normal(rng, 12, 2, 8192), normal(rng, 8192, 4)
+    assert "tiles" not in templates(function, *args)
+    assert_like_numpy(function, *args, atol=2e-5)
