@@ -113,32 +113,44 @@ def with_bodies(node: Node, transform: Callable[[Graph], Graph]) -> Node:
     return Node(node.op, node.args, attrs, node.types, node.origin)
 
 
-def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """Offers each node to `rule` once. Loop and branch bodies are rewritten too; named ops' not."""
-    return _rebuild(graph, Builder(), rule, lambda body: rewrite(body, rule))
+def rewrite(graph: Graph, rule: Rule, only: Op | None = None) -> Graph:
+    """Offers each node, or each of one op, to `rule` once.
+
+    Loop and branch bodies are rewritten too; named ops' are not.
+    """
+    return _rebuild(graph, Builder(), rule, only, lambda body: rewrite(body, rule, only))
 
 
 def rewrite_exhaustively(graph: Graph, rule: Rule) -> Graph:
     """Like `rewrite`, but what `rule` builds is offered to it again, and duplicates are merged."""
     return _rebuild(
-        graph, _Simplifier(rule), lambda *_: None, lambda body: rewrite_exhaustively(body, rule)
+        graph,
+        _Simplifier(rule),
+        lambda *_: None,
+        None,
+        lambda body: rewrite_exhaustively(body, rule),
     )
 
 
-def _rebuild(graph: Graph, build: Builder, rule: Rule, nested: Callable[[Graph], Graph]) -> Graph:
+def _rebuild(
+    graph: Graph, build: Builder, rule: Rule, only: Op | None, nested: Callable[[Graph], Graph]
+) -> Graph:
     build.inputs = list(graph.inputs)
-    values: dict[Node, Any] = {node: node for node in graph.inputs}
+    changed: dict[Node, Any] = {}
     for old in graph.nodes[len(graph.inputs) :]:
-        args = tuple(values[arg] for arg in old.args)
-        if old.op is ops.result and isinstance(args[0], list):
-            values[old] = args[0][old.attrs["position"]]
-            continue
-        node = old if args == old.args else Node(old.op, args, old.attrs, old.types, old.origin)
+        node = old
+        if not changed.keys().isdisjoint(old.args):
+            args: tuple[Any, ...] = tuple(map(changed.get, old.args, old.args))
+            if old.op is ops.result and isinstance(args[0], list):
+                changed[old] = args[0][old.attrs["position"]]
+                continue
+            node = Node(old.op, args, old.attrs, old.types, old.origin)
         if node.op.kind is Kind.CONTROL and node.op not in (ops.named, ops.result):
             node = with_bodies(node, nested)
         build.origin, build.original = node.origin, old
-        new = rule(node, build)
+        new = rule(node, build) if only is None or node.op is only else None
         if new is None:
             new = build.append(node)
-        values[old] = new[0] if isinstance(new, list) and len(new) == 1 else new
-    return build.finish([values[node] for node in graph.outputs])
+        if new is not old:
+            changed[old] = new[0] if isinstance(new, list) and len(new) == 1 else new
+    return build.finish([changed.get(node, node) for node in graph.outputs])

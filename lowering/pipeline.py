@@ -136,7 +136,11 @@ class Lowering:
             self.program, self.memory, callees, self.records.step_numbers, self.options.cpu
         )
         kernels = {(module.text, module.target): None for module in self._modules.values()}
-        return [(main, self.options.cpu.target), *kernels]
+        level = 2 if self._has_loop() else 0  # a straight line of calls gains nothing
+        return [(main, self.options.cpu.target._replace(level=level)), *kernels]
+
+    def _has_loop(self) -> bool:
+        return any(isinstance(step, Loop) for step in self.records.step_numbers)
 
     def _loops_text(self) -> str:
         distinct = {
@@ -177,7 +181,7 @@ class Lowering:
                 'Unset NPUJIT_CPU to run; lower(...).as_text("asm") works for any CPU.'
             )
         objects, records = self.object_code(), self.records
-        has_loop = any(isinstance(step, Loop) for step in records.step_numbers)
+        is_small = sum(kernel.flops for kernel in records.kernels) < modules.BRIEF_OPERATIONS
         executable = Executable(
             [each.code for each in objects],
             [constant.resident() for constant in self.program.constants],
@@ -185,8 +189,7 @@ class Lowering:
             self.memory.arena_bytes,
             records.kernels,
             records.steps,
-            is_brief=not has_loop
-            and sum(k.flops for k in records.kernels) < modules.BRIEF_OPERATIONS,
+            is_brief=is_small and not self._has_loop(),
         )
         return executable, any(each.was_compiled for each in objects)
 

@@ -92,9 +92,11 @@ class Node:
             return self.op.name not in ("bitcast", "materialise", "stop_gradient")
         return bool(self.attrs.get("combine", "set") != "set")
 
-    def bodies(self) -> Iterator[Graph]:
-        for value in self.attrs.values():
-            yield from (g for g in (value if type(value) is tuple else [value]) if type(g) is Graph)
+    def bodies(self) -> list[Graph]:
+        if self.op.kind is not Kind.CONTROL:
+            return []
+        groups = (value if type(value) is tuple else [value] for value in self.attrs.values())
+        return [each for group in groups for each in group if type(each) is Graph]
 
     def __repr__(self) -> str:
         return f"<{self.origin.name}: {self.op} {', '.join(map(str, self.types))}>"

@@ -111,11 +111,11 @@ def lookups(index: Index) -> tuple[Expr, ...]:
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
     """Each distinct expression once. The operands of one are visited if `enter` says so."""
-    pending, seen = list(roots), set()
+    pending, seen = list(roots), set[str]()
     while pending:
         expr = pending.pop()
-        if expr not in seen:
-            seen.add(expr)
+        if expr.key not in seen:
+            seen.add(expr.key)
             yield expr
             if enter(expr):
                 pending.extend(expr.operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from npujit.lowering.cpus import Cpu
@@ -32,6 +33,7 @@ def name(work: Work) -> str:
     return type(work).__name__.lower()
 
 
+@functools.lru_cache(maxsize=64)  # asked several times in a row
 def operations(work: Work) -> int:
     """A rough count of scalar operations. For a matrix product, its exact FLOPs."""
     match work:

@@ -40,17 +40,18 @@ class _Region(NamedTuple):
 def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs) -> Graph:
     if not knobs.get("attention_rows", 1):
         return graph
-    bodies = [graph, *(body for node in graph.walk() for body in node.bodies())]
-    uses = collections.Counter(arg for node in graph.walk() for arg in node.args)
-    uses.update(output for body in bodies for output in body.outputs)
+    nodes = [*graph.walk()]
+    nested = (body for node in nodes for body in node.bodies())
+    uses = collections.Counter(arg for node in nodes for arg in node.args)
+    uses.update(output for body in (graph, *nested) for output in body.outputs)
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op is not ops.matmul or not _is_private(_region(build.original, cpu), uses):
+        if not _is_private(_region(build.original, cpu), uses):
             return None
         region = _region(node, cpu)
         return region and _tiled(region, _block_rows(region, cpu, knobs), cpu, build)
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule, ops.matmul)
 
 
 def _region(last: Node, cpu: Cpu) -> _Region | None:

@@ -24,8 +24,6 @@ def reroute_thin_products(graph: Graph) -> Graph:
     """For products that would not fill, or not repay, a tile."""
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op is not ops.matmul:
-            return None
         (a, b), columns = node.args, node.shape[-1]
         rows = node.type.size // columns // math.prod(b.shape[:-2])
         if columns <= _FEW_ROWS < rows and is_transposed(a) and len(a.shape) == len(b.shape):
@@ -35,7 +33,7 @@ def reroute_thin_products(graph: Graph) -> Graph:
             return build.reshape(_dot_products(a, b, rows, build), node.shape)
         return None
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule, ops.matmul)
 
 
 def _dot_products(a: Node, b: Node, rows: int, build: Builder) -> Node:
@@ -56,7 +54,7 @@ def split_depths(graph: Graph) -> Graph:
     """A deep product with a small result, such as a weight's gradient, is summed in parts."""
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op is not ops.matmul or node.type.size > _SMALL_RESULT:
+        if node.type.size > _SMALL_RESULT:
             return None
         a, b = node.args
         *batch, depth, columns = b.shape
@@ -79,7 +77,7 @@ def split_depths(graph: Graph) -> Graph:
             total = build(ops.add, total, build(ops.matmul, *over(range(parts * part, depth))))
         return build.reshape(total, node.shape)
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule, ops.matmul)
 
 
 def is_transposed(x: Node) -> bool:
@@ -92,11 +90,11 @@ def turn_left_operands(graph: Graph, knobs: Knobs) -> Graph:
     """A wide product would pack a transposed left operand again for each block of its columns."""
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op is not ops.matmul or node.shape[-1] < _WIDE or not is_transposed(node.args[0]):
+        if node.shape[-1] < _WIDE or not is_transposed(node.args[0]):
             return None
         return build(ops.matmul, build(ops.materialise, node.args[0]), node.args[1])
 
-    return rewrite(graph, rule) if knobs.get("turns_left_operands", 1) else graph
+    return rewrite(graph, rule, ops.matmul) if knobs.get("turns_left_operands", 1) else graph
 
 
 def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
@@ -106,8 +104,6 @@ def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
     """
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op is not ops.matmul:
-            return None
         a, b = node.args
         weight = b.args[0] if b.op is ops.cast else b  # 16-bit weights stay narrow
         if weight.op is not ops.constant:
@@ -116,7 +112,7 @@ def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
         view = _as_matrix(build(ops.constant, value=panels), b.shape[-1], build)
         return build(ops.matmul, a, build.cast(view, b.dtype))
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule, ops.matmul)
 
 
 def packed(b: Node, cpu: Cpu, build: Builder) -> Node:

@@ -20,11 +20,9 @@ _MOST_STEPS = 8  # between a sort and the slice of it
 
 def shorten_sorts(graph: Graph) -> Graph:
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op is not ops.strided_slice:
-            return None
         return _sliced(node.args[0], node.attrs["ranges"], build, _MOST_STEPS)
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule, ops.strided_slice)
 
 
 def _sliced(node: Node, ranges: tuple[range, ...], build: Builder, steps: int) -> Node | None:

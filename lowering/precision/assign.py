@@ -19,6 +19,7 @@ from npujit.lowering.precision.formats import FORMATS, is_governed
 from npujit.lowering.precision.idle_entries import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.lowering.precision.variants import VARIANTS
+from npujit.runtime import dtypes
 from npujit.runtime.chips import Chip
 from npujit.runtime.dtypes import DType
 
@@ -108,7 +109,7 @@ def _new_body(
     is_fast = decision.precision.implementation == vendor_files.FAST
     saturates = decision.saturates and any(map(_can_overflow, pieces(node)))
     cube_format = decision.cube_format
-    is_ready = [arg.dtype.name == cube_format for arg in args]
+    is_ready = [dtypes.info(arg.dtype).name == cube_format for arg in args]
     if node.op is ops.named:
         traced = [*(x.dtype for x in node.args), *(type.dtype for type in node.types)]
         changes = bool(cube_format) or traced != [*(x.dtype for x in args), *result_dtypes]

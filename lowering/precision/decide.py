@@ -51,7 +51,7 @@ class Decider:
 
     def decide(self, node: Node, held: Sequence[Node]) -> Decision:
         """`held` are the operands in the dtypes that their producers left them in."""
-        source = (node.args if node.op is ops.bitcast else held)[0].dtype.name
+        source = dtypes.info((node.args if node.op is ops.bitcast else held)[0].dtype).name
         if node.op in TRANSPARENT:
             return Decision(Precision(source, source, "passes its operand on"))
         decision = self._for_kernel(node, held)  # a cast too may ask for what the chip lacks
@@ -64,16 +64,17 @@ class Decider:
         contractions = [piece for piece in pieces(node) if piece.op.kind is Kind.CONTRACTION]
         core = CUBE if contractions else VECTOR
         traced = _traced_dtype(node)
+        name = dtypes.info(traced).name
         if not is_governed(traced):
             # Arithmetic on Python floats is a host's work, done before it launches the kernel.
             is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
             core = AI_CPU if is_work and self._chip.kind == "ascend" else core
-            return Decision(Precision(traced.name, traced.name, "never narrowed", core))
+            return Decision(Precision(name, name, "never narrowed", core))
         if self._chip.kind != "ascend":
             reason = f"no mode applies on the {self._chip.kind}"
-            decision = Decision(Precision(traced.name, traced.name, reason, core))
+            decision = Decision(Precision(name, name, reason, core))
             return self._with_short_float32(decision, node.origin, contractions)
-        decision = self._by_mode(node, held, traced.name, core)
+        decision = self._by_mode(node, held, name, core)
         decision = self._with_short_float32(decision, node.origin, contractions)
         return self._with_variant(decision, node.origin)
 
