@@ -27,6 +27,7 @@ from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
+from npujit.lowering.passes.invariants import move_invariants
 from npujit.lowering.passes.legalise import legalise
 from npujit.lowering.passes.loops import lower_loops
 from npujit.lowering.passes.partial_sorts import shorten_sorts
@@ -55,6 +56,7 @@ def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
         drop_dead_results,
         legalise,
         simplify,
+        functools.partial(move_invariants, cpu=options.cpu),
         functools.partial(
             expand_convolutions, options=options, stopwatch=_seconds, tuned=choices.algorithms
         ),
