@@ -69,6 +69,8 @@ def stop_gradient(x: Any) -> Any:
     """The same pytree, as a constant to derivatives."""
 
     def stopped(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return xp.asarray(leaf)
         if not isinstance(leaf, Tensor):
             return leaf
         return with_weakness([bind(ops.stop_gradient, leaf)], [signature_of(leaf, "x")])[0]

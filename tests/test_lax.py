@@ -83,3 +83,11 @@ def test_elementwise_functions():
 def test_mistakes_are_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_stop_gradient_does_not_hand_back_a_numpy_array():
+    x = np.arange(3.0)
+    stopped = lax.stop_gradient({"x": x})["x"]
+    x[:] = 7
+    assert isinstance(stopped, npujit.Array)
+    np.testing.assert_array_equal(stopped, [0, 1, 2])
