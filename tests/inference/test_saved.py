@@ -80,6 +80,19 @@ def test_every_primitive_is_in_the_format_or_is_only_made_by_passes():
     assert all(getattr(ops, name).name == name for name in primitives.PRIMITIVES)
 
 
+def test_no_elementwise_op_of_version_1_is_lost_or_renamed():
+    released = """
+        add subtract multiply divide floor_divide remainder fmod power maximum minimum negative
+        absolute sign square sqrt copysign floor ceil trunc rint
+        equal not_equal less less_equal greater greater_equal
+        bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+        exp log tanh erf expm1 log1p log2 log10 sin cos tan arcsin arccos arctan arctan2
+        sinh cosh arcsinh arccosh arctanh hypot
+        select stop_gradient
+    """
+    assert {primitives.PRIMITIVES[name] for name in released.split()} == {()}
+
+
 def test_a_new_process_gives_the_same_bits_without_the_sources(tmp_path):
     onnx.save(samples.onnx_masked(), tmp_path / "m.onnx")
     models = {

@@ -10,6 +10,8 @@ from typing import Any
 
 from npujit.inference.saved import values
 from npujit.inference.saved.values import COUNT, DTYPE, FLAG, SHAPE, SIGNED, TEXT, Codec
+from npujit.lowering import ops
+from npujit.lowering.graph.nodes import Kind, Op
 from npujit.lowering.ops.geometry import Axis, Geometry
 
 _POSITIVE = values.integer(1)
@@ -59,19 +61,16 @@ ATTRIBUTES = {
     "widths": values.sequence(SHAPE),
 }
 
-_WITHOUT_ATTRIBUTES = """
-    add subtract multiply divide floor_divide remainder fmod power maximum minimum negative absolute
-    sign square sqrt copysign floor ceil trunc rint
-    equal not_equal less less_equal greater greater_equal
-    bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
-    exp log tanh erf expm1 log1p log2 log10 sin cos tan arcsin arccos arctan arctan2
-    sinh cosh arcsinh arccosh arctanh hypot
-    select stop_gradient matmul gather dynamic_update_slice argsort
-"""
+_ELEMENTWISE = [
+    op.name
+    for op in vars(ops).values()
+    if isinstance(op, Op) and op.kind is Kind.ELEMENTWISE
+    if op not in (ops.materialise, ops.round_mantissa, ops.saturate)
+]
 
 PRIMITIVES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(_WITHOUT_ATTRIBUTES.split(), ()),
-    "parameter": (),
+    **dict.fromkeys(_ELEMENTWISE, ()),
+    **dict.fromkeys(["parameter", "matmul", "gather", "dynamic_update_slice", "argsort"], ()),
     "constant": ("value",),
     "iota": ("length",),
     "cast": ("dtype",),
