@@ -70,7 +70,7 @@ def _name(path: Path, what: str) -> str:
     return os.fspath(path)
 
 
-def read_lines(path: Path, what: str, limit: int = MOST_CHARACTERS) -> list[str]:
+def read_text(path: Path, what: str, limit: int = MOST_CHARACTERS) -> str:
     name = _name(path, what)
     if not os.path.isfile(name):
         raise ArgumentError(f"{what}: there is no file {name!r}. A string here is read as a path.")
@@ -85,23 +85,23 @@ def read_lines(path: Path, what: str, limit: int = MOST_CHARACTERS) -> list[str]
         raise ArgumentError(
             f"{what}: {name} is over the limit of {limit:,} characters. Is it the right file?"
         )
-    return text.split("\n")
+    return text
 
 
 def read_entries(path: Path, what: str) -> Iterator[Entry]:
     """The lines that are not blank."""
-    for number, line in enumerate(read_lines(path, what), 1):
+    for number, line in enumerate(read_text(path, what).split("\n"), 1):
         if line.strip():
             yield Entry.at(line, f"{os.fspath(path)}:{number}")
 
 
-def read_json(path: Path, what: str, limit: int = MOST_CHARACTERS) -> Any:
-    """The document, with each string in it an `Entry`."""
-    lines, name = read_lines(path, what, limit), os.fspath(path)
-    if not any(map(str.strip, lines)):
+def parse_json(text: str, name: str, what: str) -> Any:
+    """The document of the file `name`, with each string in it an `Entry`."""
+    if not text.strip():
         raise ArgumentError(f"{what}: {name} is empty. It must hold a JSON object.")
     # No JSON string spans lines, and `located` meets them in the order in which they are written.
-    numbers = (n for n, line in enumerate(lines, 1) for _ in _JSON_STRING.finditer(line))
+    lines = enumerate(text.split("\n"), 1)
+    numbers = (n for n, line in lines for _ in _JSON_STRING.finditer(line))
 
     def located(value: Any) -> Any:
         if isinstance(value, str):
@@ -111,7 +111,7 @@ def read_json(path: Path, what: str, limit: int = MOST_CHARACTERS) -> Any:
         return [*map(located, value)] if isinstance(value, list) else value
 
     try:
-        return located(json.loads("\n".join(lines), object_pairs_hook=tuple))
+        return located(json.loads(text, object_pairs_hook=tuple))
     except ArgumentError:
         raise
     except json.JSONDecodeError as error:

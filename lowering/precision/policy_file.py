@@ -21,7 +21,9 @@ def write(path: entries.Path, fields: Mapping[str, Any]) -> None:
 
 
 def read(path: entries.Path) -> dict[str, Any]:
-    fields = entries.read_json(path, "Policy.load", _MOST_CHARACTERS)
+    text = entries.read_text(path, "Policy.load", _MOST_CHARACTERS)
+    # Parsing takes many times the text's memory, which a file of another kind does not deserve.
+    fields = _FORMAT in text and entries.parse_json(text, os.fspath(path), "Policy.load")
     if not isinstance(fields, dict) or fields.pop("format", None) != _FORMAT:
         raise ArgumentError(
             f"{path} was not written by Policy.save. Pass one of the vendor's files to Policy as "

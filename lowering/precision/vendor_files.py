@@ -58,7 +58,8 @@ def read_mixlist(source: Any) -> Mixlist | None:
         return None
     where = "modify_mixlist"
     if _is_path(source):
-        where, source = os.fspath(source), entries.read_json(source, where)
+        text, where = entries.read_text(source, where), os.fspath(source)
+        source = entries.parse_json(text, where, "modify_mixlist")
     elif not isinstance(source, Mapping):
         raise ArgumentTypeError(f"modify_mixlist takes a path or a dict, not {source!r}.")
     lists = {

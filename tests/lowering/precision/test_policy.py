@@ -5,6 +5,7 @@ import os
 import pathlib
 import pickle
 import sys
+import tracemalloc
 
 import pytest
 
@@ -124,3 +125,16 @@ def test_a_damaged_file_is_refused(change, message, tmp_path):
     path.write_text(json.dumps(json.loads(VERSION_1.read_text()) | change))
     with pytest.raises(ArgumentError, match=message):
         Policy.load(path)
+
+
+def test_a_large_file_of_another_kind_is_refused_without_being_parsed(tmp_path):
+    path = tmp_path / "tokenizer.json"
+    size = path.write_text(json.dumps([["a"]] * 500_000))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ArgumentError, match=r"not written by Policy\.save"):
+            Policy.load(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 25 * size
