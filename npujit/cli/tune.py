@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import npujit
 from npujit.cli import _flags
-from npujit.dispatch.lowered import TracedCall
 from npujit.inference import declaring
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.knowledge import JOBS
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.errors import NpujitError, warn
+from npujit.runtime.errors import NpujitError
 from npujit.tuning import aoe
 
 
@@ -52,39 +51,37 @@ def command(
     With no model, it tunes the programs that ran under aoe_tune_mode("offline").
     """
     budget = budget or aoe.default_budget()
+    results, failures = [], []
+
+    def tune(model: npujit.Model, name: str, job: str) -> None:
+        call = model.trace(*trial_batch(model.definition, inputs, batch_size))
+        outcome = aoe.tune(call._replace(name=name), job, budget)
+        results.append({"program": name, "job_type": job, **outcome._asdict()})
+        if not as_json:
+            click.echo(_as_text(results[-1]))
+
     if source is not None:
         definition = npujit.load(source, input_shapes=input_shapes).definition
-        model = npujit.Model(definition.overlaid(overlay))
-        call = model.trace(*trial_batch(definition, inputs, batch_size))
-        results = [_tuned(call._replace(name=source), job_type or "2", budget)]
+        tune(npujit.Model(definition.overlaid(overlay)), source, job_type or "2")
     elif inputs or input_shapes or batch_size or overlay.fields:
         raise click.UsageError("Inputs, shapes and policies describe a model. Name one.")
     else:
-        results = [*_tune_waiting([job_type] if job_type else JOBS, budget)]
+        for job in [job_type] if job_type else JOBS:
+            for path in sorted(aoe.waiting_folder(job).glob("*.npum")):
+                try:
+                    tune(npujit.load(path), path.stem, job)
+                    path.unlink(missing_ok=True)
+                except NpujitError as error:
+                    failures.append(f"{path} was not tuned: {error}")
     if as_json:
         click.echo(json.dumps(results))
-    else:
-        nothing = (
+    elif not (results or failures):
+        click.echo(
             'Nothing is waiting. Name a model, or run a program under aoe_tune_mode("offline").'
         )
-        click.echo("\n".join(map(_as_text, results)) or nothing)
-
-
-def _tuned(call: TracedCall, job: str, budget: int) -> dict[str, Any]:
-    return {"program": call.name, "job_type": job, **aoe.tune(call, job, budget)._asdict()}
-
-
-def _tune_waiting(jobs: Sequence[str], budget: int) -> Iterator[dict[str, Any]]:
-    for job in jobs:
-        for path in sorted(aoe.waiting_folder(job).glob("*.npum")):
-            try:
-                model = npujit.load(path)
-                call = model.trace(*trial_batch(model.definition, (), None))
-                yield _tuned(call._replace(name=path.stem), job, budget)
-            except NpujitError as error:
-                warn(f"{path} was not tuned: {error} Tune it with --input, or delete it.")
-            else:
-                path.unlink(missing_ok=True)
+    if failures:
+        way_out = "Delete such a file. To tune it first, name it and give --input."
+        raise click.ClickException("\n".join([*failures, way_out]))
 
 
 def _as_text(result: dict[str, Any]) -> str:
@@ -94,5 +91,5 @@ def _as_text(result: dict[str, Any]) -> str:
         else "nothing beat its {before_ms:.4g} ms"
     )
     ending = "" if result["is_complete"] else " The budget ran out first."
-    summary = f"{{program}}: {gain}, after {{candidates}} candidates.{ending}".format(**result)
+    summary = f"{{program}}: {gain}. Candidates: {{candidates}}.{ending}".format(**result)
     return "\n  ".join([summary, *result["kept"]])

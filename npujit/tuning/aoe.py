@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pathlib
+import re
 from collections.abc import Callable
 
 from npujit.dispatch import settings
@@ -53,19 +54,20 @@ def _save_for_later(call: TracedCall) -> None:
     def declared(stem: str, nodes: tuple[Node, ...]) -> tuple[ValueInfo, ...]:
         return tuple(ValueInfo(f"{stem}_{number}", *node.type) for number, node in enumerate(nodes))
 
-    _, graph, _, options, _ = call
+    name, graph, _, options, _ = call
     if not (job := _unsearched_job(call)):
         return
     interface = declared("input", graph.inputs), declared("output", graph.outputs)
     definition = Definition(
         TracedGraphs([graph]), *interface, (), Overlay.of(options.policy), options.chip
     )
-    path = waiting_folder(job) / f"{program_key(Lowering.assign(graph, options))}.npum"
+    label = re.sub(r"\W", "", name, flags=re.ASCII)[:40]
+    path = waiting_folder(job) / f"{label}_{program_key(Lowering.assign(graph, options))}.npum"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         archive.save(definition, path)
     except (OSError, NpujitError) as error:
-        warn(f"{call.name} could not be saved for `npujit tune`: {error}")
+        warn(f"{name} could not be saved for `npujit tune`: {error}")
 
 
 MODES: dict[str, Callable[[TracedCall], None]] = {"online": _tune_now, "offline": _save_for_later}

@@ -12,6 +12,7 @@ from npujit.cli import main
 from npujit.device_context.ascend import op_tuning
 from npujit.lowering.program.steps import Launch
 from npujit.lowering.tuning import timing
+from npujit.tuning import aoe
 from tests.support import normal, run_python
 
 FAVOURITES = {("chunks", 4), ("fuses_epilogues", 0), ("Conv2D_1", "winograd_nonfused")}
@@ -114,9 +115,21 @@ def test_offline_leaves_the_work_to_the_command(samples, args):
     assert not samples
     assert chunks(args) == "1"
     (result,) = json.loads(CliRunner().invoke(main, ["tune", "--json"]).stdout)
+    assert result["program"].startswith("dense_")
     assert result["kept"] == ["MatMul_1: chunks=4"]
     assert chunks(args) == "4"
     assert "Nothing is waiting" in CliRunner().invoke(main, ["tune"]).output
+
+
+def test_a_waiting_program_that_fails_is_kept_and_does_not_stop_the_others(samples, args):
+    op_tuning.aoe_tune_mode("offline")
+    npujit.jit(lambda x, row: x[row - 100])(args[0], 100)  # generated integers are 0
+    npujit.jit(dense)(*args)
+    result = CliRunner().invoke(main, ["tune"])
+    assert result.exit_code == 1
+    assert "out of bounds" in result.stderr
+    assert "MatMul_1: chunks=4" in result.stdout
+    assert [path.name[:7] for path in aoe.waiting_folder("2").iterdir()] == ["lambda_"]
 
 
 def test_the_command_tunes_a_model_with_the_real_clock_and_keeps_to_a_budget(tmp_path, args):
