@@ -160,7 +160,10 @@ class _Writer:
     ) -> None:
         code, gemm, schedule = self.code, self.gemm, self.schedule
         rows, panel = [row + offset for offset in range(height)], schedule.panel_columns
-        widths = {start: min(panel, width - start) for start in range(0, width, panel)}
+        # An odd width that spans registers would be shuffled in every step, so the tail is cut up.
+        starts = [*range(0, width - width % panel, panel)]
+        starts += range(width - width % panel, width, panel // self.cpu.family.tile_vectors)
+        widths = {start: stop - start for start, stop in itertools.pairwise([*starts, width])}
         vectors = [column + start + lane(count).index for start, count in widths.items()]
 
         def left(row: Index, depth: Index) -> ir.Value:
