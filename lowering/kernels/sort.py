@@ -1,4 +1,7 @@
-"""A stable, bottom-up merge sort of integer keys, with no branch on the data."""
+"""A stable sort of integer keys with no branch on the data: by merging, or for long rows by bytes.
+
+Either way, a pass moves a row's keys and their order from one half of its spare room to the other.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,8 @@ from npujit.runtime.dtypes import BOOL, INT64
 
 _KEYS, ORDER, _SPARE_KEYS, _SPARE_ORDER = range(4)
 _CHUNK_ELEMENTS = 1024
+_DIGITS = 256
+_ROW_PER_KEY_BYTE = 40  # elements; the two ways measured alike there
 
 
 def work(sort: Sort) -> int:
@@ -18,7 +23,9 @@ def work(sort: Sort) -> int:
 
 def build(sort: Sort) -> ir.Function:
     length, rows_per_chunk = sort.length, -(-_CHUNK_ELEMENTS // sort.length)
-    passes = (length - 1).bit_length()
+    passes, one_pass = (length - 1).bit_length(), _merge_runs
+    if length >= _ROW_PER_KEY_BYTE * sort.dtype.itemsize:
+        passes, one_pass = sort.dtype.itemsize, _distribute
     code = Code([sort.dtype, INT64] * 2, -(-sort.rows // rows_per_chunk))
 
     def sort_row(row: Index, count: int, _: Values) -> None:
@@ -28,9 +35,9 @@ def build(sort: Sort) -> ir.Function:
             code.store(_SPARE_KEYS, halves + i, code.load(_KEYS, row * length + i))
             code.store(_SPARE_ORDER, halves + i, code.index_value(i))
 
-        def merge_pass(number: Index, _: Values) -> None:
+        def move(number: Index, _: Values) -> None:
             source, target = (halves + (number + n) % 2 * length for n in (0, 1))
-            _merge_runs(code, length, code.index_value(number), source, target)
+            one_pass(code, length, code.index_value(number), source, target)
 
         def copy_out(i: Index, _: Values) -> None:
             code.store(
@@ -38,11 +45,46 @@ def build(sort: Sort) -> ir.Function:
             )
 
         code.loop(ZERO, ZERO + length, copy_in)
-        code.loop(ZERO, ZERO + passes, merge_pass)
+        code.loop(ZERO, ZERO + passes, move)
         code.loop(ZERO, ZERO + length, copy_out)
 
     code.steps(sort.rows, 1, sort_row, block=Block(code.chunk, rows_per_chunk))
     return code.finish()
+
+
+def _distribute(code: Code, length: int, number: ir.Value, source: Index, target: Index) -> None:
+    """Orders by byte `number` of the keys: counts each value of it, then fills their ranges."""
+    apply, dtype = code.apply, code.pointers[_KEYS].dtype
+    places = code.scratch("places", INT64, _DIGITS)
+    zero, one, eight, mask = (code.literal(n, INT64) for n in (0, 1, 8, _DIGITS - 1))
+    sign = code.literal((dtype.kind == "i") << 8 * dtype.itemsize - 1, INT64)
+    shift = apply("multiply", number, eight)
+
+    def next_place(key: ir.Value) -> Index:
+        unsigned = apply("bitwise_xor", apply("cast", key, result=INT64), sign)
+        digit = apply("bitwise_and", apply("right_shift", unsigned, shift), mask)
+        place = code.load(places, code.as_index(digit, _DIGITS))
+        code.store(places, code.as_index(digit, _DIGITS), apply("add", place, one))
+        return code.as_index(place, length)
+
+    def count(i: Index, _: Values) -> None:
+        next_place(code.load(_SPARE_KEYS, source + i))
+
+    def accumulate(digit: Index, total: Values) -> Values:
+        size = code.load(places, digit)
+        code.store(places, digit, total[0])
+        return [apply("add", total[0], size)]
+
+    def fill(i: Index, _: Values) -> None:
+        key = code.load(_SPARE_KEYS, source + i)
+        place = target + next_place(key)
+        code.store(_SPARE_KEYS, place, key)
+        code.store(_SPARE_ORDER, place, code.load(_SPARE_ORDER, source + i))
+
+    code.loop(ZERO, ZERO + _DIGITS, lambda digit, _: code.store(places, digit, zero))
+    code.loop(ZERO, ZERO + length, count)
+    code.loop(ZERO, ZERO + _DIGITS, accumulate, [zero])
+    code.loop(ZERO, ZERO + length, fill)
 
 
 def _merge_runs(code: Code, length: int, number: ir.Value, source: Index, target: Index) -> None:
