@@ -30,6 +30,7 @@ from npujit.lowering.passes.inline import inline_named_ops
 from npujit.lowering.passes.invariants import move_invariants
 from npujit.lowering.passes.legalise import legalise
 from npujit.lowering.passes.loops import lower_loops
+from npujit.lowering.passes.packing import pack_weights
 from npujit.lowering.passes.partial_sorts import shorten_sorts
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
@@ -72,7 +73,7 @@ def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
         functools.partial(matmuls.turn_left_operands, knobs=choices.graph),
         split_reductions,
         simplify,
-        functools.partial(matmuls.pack_weights, cpu=options.cpu),
+        functools.partial(pack_weights, cpu=options.cpu),
     ]
     return functools.reduce(lambda graph, apply: apply(graph), passes, graph)
 

@@ -17,7 +17,8 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph.nodes import Graph, Kind, Node
 from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.lowering.ops.control import INDEX
-from npujit.lowering.passes.matmuls import is_transposed, packed
+from npujit.lowering.passes.matmuls import is_transposed
+from npujit.lowering.passes.packing import packed
 
 _ROW_WISE = (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION)
 _MOST_NODES = 200

@@ -14,7 +14,7 @@ from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph.nodes import Graph, Kind, Node
 from npujit.lowering.passes.dead_results import drop_dead_results
-from npujit.lowering.passes.matmuls import packed
+from npujit.lowering.passes.packing import packed
 from npujit.lowering.passes.simplify import is_widening, simplify
 
 # None of these can fail, so running them for a loop of no steps changes nothing.
