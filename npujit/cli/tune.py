@@ -14,7 +14,7 @@ from npujit.inference import declaring
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.knowledge import JOBS
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.errors import NpujitError
+from npujit.runtime.errors import ModelNotFoundError, NpujitError
 from npujit.tuning import aoe
 
 
@@ -71,6 +71,8 @@ def command(
                 try:
                     tune(npujit.load(path), path.stem, job)
                     path.unlink(missing_ok=True)
+                except ModelNotFoundError:
+                    continue  # another `npujit tune` has finished it
                 except NpujitError as error:
                     failures.append(f"{path} was not tuned: {error}")
     if as_json:

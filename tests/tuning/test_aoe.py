@@ -132,6 +132,22 @@ def test_a_waiting_program_that_fails_is_kept_and_does_not_stop_the_others(sampl
     assert [path.name[:7] for path in aoe.waiting_folder("2").iterdir()] == ["lambda_"]
 
 
+def test_programs_that_another_command_has_finished_are_skipped(monkeypatch, samples, args):
+    op_tuning.aoe_tune_mode("offline")
+    npujit.jit(dense)(*args)
+    npujit.jit(np.exp)(args[0])
+    tune = aoe.tune
+
+    def overtaken(*given):
+        for path in aoe.waiting_folder("2").iterdir():
+            path.unlink()
+        return tune(*given)
+
+    monkeypatch.setattr(aoe, "tune", overtaken)
+    result = CliRunner().invoke(main, ["tune", "--json"])
+    assert (result.exit_code, len(json.loads(result.stdout))) == (0, 1)
+
+
 def test_the_command_tunes_a_model_with_the_real_clock_and_keeps_to_a_budget(tmp_path, args):
     x, w = args
     npujit.export(lambda x: dense(x, w), x).save(tmp_path / "m.npum")
