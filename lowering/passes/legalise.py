@@ -1,10 +1,10 @@
-"""Rewrites what kernels have no instructions for: 16-bit arithmetic, and sorting floats."""
+"""Rewrites what has no good instructions: 16-bit arithmetic, sorting floats, folding bools."""
 
 from __future__ import annotations
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering.graph.nodes import Graph, Kind, Node
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32
 
@@ -16,10 +16,19 @@ def legalise(graph: Graph) -> Graph:
 def _legalise(node: Node, build: Builder) -> Node | None:
     if node.op is ops.argsort:
         return build(ops.argsort, _sort_keys(node.args[0], build))
+    if node.op.kind is Kind.REDUCTION and node.dtype == dtypes.BOOL:
+        return _folded_as_bytes(node, build)
     is_narrow = any(dtypes.is_narrow_float(arg.dtype) for arg in node.args)
     if is_narrow and node.computes and node.op is not ops.cast:
         return build.cast(build.like(node, [_widened(arg, build) for arg in node.args]), node.dtype)
     return None
+
+
+def _folded_as_bytes(node: Node, build: Builder) -> Node:
+    """LLVM would carry a long vector of bools round a loop as that many scalars."""
+    op = ops.reduce_max if node.op in (ops.reduce_sum, ops.reduce_max) else ops.reduce_min
+    as_bytes = build.cast(node.args[0], dtypes.integer(8, signed=False))
+    return build.cast(build(op, as_bytes, **node.attrs), dtypes.BOOL)
 
 
 def _widened(x: Node, build: Builder) -> Node:

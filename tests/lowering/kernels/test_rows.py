@@ -69,3 +69,9 @@ def test_rows_that_are_folded_side_by_side(each_cpu, rng, shape):
 
     x, v = (rng.integers(-4, 5, each).astype(np.float32) for each in (shape, shape[-1]))
     assert_like_numpy(function, x, v)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_long_runs_of_bools(rng, axis):
+    rare = rng.random((300, 500)) < 0.002
+    assert_like_numpy(lambda x: (x.any(axis), (~x).all(axis), x.max(axis), (~x).min(axis)), rare)
