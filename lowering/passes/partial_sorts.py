@@ -6,20 +6,25 @@ and one of those k blocks give what the whole sort would, ties included.
 
 from __future__ import annotations
 
+import collections
 import math
 
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.graph.nodes import Graph, Kind, Node
-from npujit.lowering.passes.simplify import repeated_value
 from npujit.runtime import dtypes
 
 _SHORTEST_BLOCK = 8  # with shorter ones, the two sorts save too little
 _MOST_STEPS = 8  # between a sort and the slice of it
+_MOST_USES = 2  # each slice gets sorts of its own, and many cost more than the whole
 
 
 def shorten_sorts(graph: Graph) -> Graph:
+    uses = collections.Counter(arg for node in graph.walk() for arg in node.args)
+
     def rule(node: Node, build: Builder) -> Node | None:
+        if uses[build.original.args[0]] > _MOST_USES:
+            return None
         return _sliced(node.args[0], node.attrs["ranges"], build, _MOST_STEPS)
 
     return rewrite(graph, rule, ops.strided_slice)
@@ -29,7 +34,9 @@ def _sliced(node: Node, ranges: tuple[range, ...], build: Builder, steps: int) -
     """`node[ranges]`, if it comes from one end of a sort. A descending sort is flips and a sum."""
     if node.op is ops.argsort:
         return _end_of_sort(node.args[0], ranges, build)
-    varying = [x for x in node.args if x.op is not ops.broadcast or repeated_value(x) is None]
+    table = node.args[:1] if node.op is ops.gather else ()  # only its indices are sliced
+    operands = node.args[len(table) :]
+    varying = [x for x in operands if x.op is not ops.broadcast]
     if len(varying) != 1 or not steps:
         return None
     (x,) = varying
@@ -39,15 +46,17 @@ def _sliced(node: Node, ranges: tuple[range, ...], build: Builder, steps: int) -
         return _sliced(x, inner, build, steps - 1)
     if node.op is ops.transpose:
         inner = tuple(ranges[node.attrs["axes"].index(axis)] for axis in range(len(ranges)))
-    elif node.op.kind is Kind.ELEMENTWISE:
-        inner = ranges
+    elif table or node.op.kind is Kind.ELEMENTWISE:
+        inner = ranges[: len(x.shape)]
     else:
         return None
     if not (part := _sliced(x, inner, build, steps - 1)):
         return None
-    return build.like(
-        node, [part if y is x else build(ops.strided_slice, y, ranges=inner) for y in node.args]
-    )
+    parts = (part if y is x else build(ops.strided_slice, y, ranges=inner) for y in operands)
+    result = build.like(node, [*table, *parts])
+    for axis in range(len(inner), len(ranges)):
+        result = build.slice(result, axis, ranges[axis])
+    return result
 
 
 def _composed(first: range, second: range) -> range:

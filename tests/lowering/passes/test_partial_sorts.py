@@ -39,3 +39,27 @@ def test_top_k_keeps_ties_in_order(rng, axis):
 def test_the_middle_of_a_sort_needs_all_of_it(rng):
     x = rng.standard_normal(1000)
     assert_like_numpy(lambda x: (np.argsort(x)[500:502], np.argsort(x)[::999]), x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sort(x[:, 0])[-5:],
+        lambda x: np.sort(x, 0)[:5, 1:],
+        lambda x: np.partition(x.T, 4)[:, 4],
+        lambda x: x[np.argsort(x[:, 0])][:5, ::-2],
+    ],
+)
+def test_an_end_of_what_a_sort_orders(rng, function):
+    x = rng.standard_normal((1013, 3))
+    assert_like_numpy(function, x)
+    assert longest_sort(function, x) < 200
+
+
+def test_many_slices_share_one_whole_sort(rng):
+    def function(x):
+        order = np.argsort(x)
+        return [order[number] for number in range(10)]
+
+    kernels = npujit.jit(function).lower(rng.standard_normal(1000)).kernels
+    assert [kernel.template for kernel in kernels].count("sort") == 1
