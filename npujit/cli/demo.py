@@ -25,6 +25,9 @@ _POLICIES = {
     "matmul_allow_hf32": npujit.Policy(matmul_allow_hf32=True),
     "force_fp16": npujit.Policy("force_fp16"),
 }
+_FLOAT16_CUBE_POLICIES = {
+    mode: npujit.Policy(mode) for mode in ("allow_fp32_to_fp16", "force_fp16")
+}
 
 
 def _make_encoder(rng: np.random.Generator) -> Callable[[Any], Any]:
@@ -53,7 +56,8 @@ def _run(folder: pathlib.Path) -> dict[str, Any]:
     encoder, x = _make_encoder(rng), rng.standard_normal((_BATCH, _LENGTH, _WIDTH), np.float32)
     reference = np.asarray(encoder(x.astype(np.float64)))  # outside jit, on NumPy
     jitted, policies = npujit.jit(encoder), []
-    for name, policy in _POLICIES.items():
+    offered = _POLICIES if "float32" in devices[0].chip.cube_dtypes else _FLOAT16_CUBE_POLICIES
+    for name, policy in offered.items():
         with npujit.precision(policy):
             call = functools.partial(jitted, x)
             first, *later = timeit.repeat(call, number=1, repeat=21)
@@ -68,13 +72,14 @@ def _run(folder: pathlib.Path) -> dict[str, Any]:
                     ),
                 }
             )
-    with npujit.profile(folder) as profile:
+    with npujit.precision(next(iter(offered.values()))), npujit.profile(folder) as profile:
+        kernels = jitted.lower(x).kernels
         for device in devices:
             with npujit.Stream(device) as stream, mstx.annotate("model execute", stream=stream):
                 jitted(x)
     return {
         "devices": [{"index": d.index, "id": d.id, "chip": d.chip.name} for d in devices],
-        "kernels": [str(kernel) for kernel in jitted.lower(x).kernels],
+        "kernels": [str(kernel) for kernel in kernels],
         "policies": policies,
         "trace": str(profile.trace_path),
     }

@@ -1,7 +1,10 @@
 import json
 import pathlib
 
+import pytest
+
 from tests.cli.helpers import run
+from tests.support import run_python
 
 
 def test_narrower_policies_lose_more_and_the_trace_has_every_device():
@@ -16,3 +19,12 @@ def test_the_tables_name_devices_kernels_policies_and_the_trace():
     output = run("demo --output prof")
     for expected in ["ascend:7 (id 7)", "gemm layer1/MatMul_1", "force_fp16", "trace_view.json"]:
         assert expected in output
+
+
+@pytest.mark.slow
+def test_a_chip_without_float32_products_gets_modes_that_it_has(monkeypatch, tmp_path):
+    monkeypatch.setenv("NPUJIT_SOC", "Ascend310P3")
+    command = ["demo", "--json", "--output", str(tmp_path)]
+    report = json.loads(run_python(f"from npujit.cli import main; main({command})").stdout)
+    cube_only, everything = (policy["relative_error"] for policy in report["policies"])
+    assert 1e-5 < cube_only < everything < 1e-2
