@@ -78,7 +78,7 @@ class KnowledgeBase(Mapping[str, Entry]):
             with path.open("rb") as file:
                 return _decode(json.loads(file.read(_MOST_BYTES)))
         except (OSError, ValueError, RecursionError) as error:
-            warn(f"The tuning entry {path} is ignored: {error}. Delete it, or tune again.")
+            warn(f"The tuning entry {path} is ignored: {error}. Delete it.")
             self._keys.remove(key)
             raise KeyError(key) from None
 

@@ -92,7 +92,7 @@ def search(
         before, after = final.medians()
         if not (best.agrees_with(start) and [*final.winners(_FINAL_MARGIN)]):
             best, after = start, before
-    _remember(best.lowering, job)
+    _remember(start.lowering.choices, best.lowering, job)
     kept = [*_describe(best.lowering)] if best is not start else []
     return Outcome(before * 1e3, after * 1e3, candidates, kept, is_complete)
 
@@ -157,13 +157,17 @@ def _kernel_trials(start: Contestant) -> Iterator[_Trial]:
         yield _Trial(_by_kernel, change)
 
 
-def _remember(lowering: Lowering, job: str) -> None:
-    options, choices = lowering.options, lowering.choices
-    knowledge, key = KnowledgeBase(options.knowledge, options.cpu), program_key(lowering.assigned)
-    jobs = tuple(sorted({job, *knowledge.get(key, Entry()).jobs}))
+def _remember(start: Choices, best: Lowering, job: str) -> None:
+    """Only what this search changed, since another process may have tuned the rest meanwhile."""
+    options, choices = best.options, best.choices
+    knowledge, key = KnowledgeBase(options.knowledge, options.cpu), program_key(best.assigned)
     for symbol, values in choices.kernels.items():
-        knowledge.write(symbol, Entry(values))
-    knowledge.write(key, Entry(choices.graph, choices.algorithms, jobs))
+        if values != start.kernels.get(symbol):
+            knowledge.write(symbol, Entry(values))
+    known = knowledge.get(key, Entry())
+    graph = known.knobs if choices.graph == start.graph else choices.graph
+    algorithms = known.algorithms if choices.algorithms == start.algorithms else choices.algorithms
+    knowledge.write(key, Entry(graph, algorithms, tuple(sorted({job, *known.jobs}))))
 
 
 def _describe(lowering: Lowering) -> Iterator[str]:

@@ -11,7 +11,7 @@ from npujit import nn
 from npujit.cli import main
 from npujit.device_context.ascend import op_tuning
 from npujit.lowering.program.steps import Launch
-from npujit.lowering.tuning import timing
+from npujit.lowering.tuning import search, timing
 from npujit.tuning import aoe
 from tests.support import normal, run_python
 
@@ -76,6 +76,17 @@ def test_job_1_moves_fusion_boundaries(samples, args):
     npujit.jit(dense)(*args)
     assert [kernel.template for kernel in npujit.jit(dense).lower(*args).kernels] == ["gemm", "map"]
     assert chunks(args) == "1"
+
+
+def test_a_search_keeps_what_another_found_meanwhile(samples, args):
+    _, graph, inputs, options, _ = npujit.jit(dense).trace(*args)
+    others = ["1"]
+
+    def run(job):
+        search.search(graph, options, inputs, job, 30, 0, lambda _: others and run(others.pop()))
+
+    run("2")
+    assert [kernel.template for kernel in npujit.jit(dense).lower(*args).kernels] == ["gemm", "map"]
 
 
 def test_job_2_chooses_convolution_algorithms(monkeypatch, samples, rng):
