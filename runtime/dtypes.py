@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from npujit.runtime import locks
 from npujit.runtime.errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
@@ -64,13 +63,9 @@ def info(dtype: DType) -> Info:
     return _SUPPORTED[dtype.name]
 
 
-_import_lock = locks.held_across_fork()  # a child would wait for ever for a half-done import
-
-
 @functools.cache
 def bfloat16() -> DType:
-    with _import_lock:
-        import ml_dtypes  # slow to import, and most programs never need it
+    import ml_dtypes  # slow to import, and most programs never need it
 
     dtype: DType = np.dtype(ml_dtypes.bfloat16)
     return dtype

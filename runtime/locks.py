@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
+import logging  # noqa: F401  (so that `fork` takes its lock after `_finish_imports`, not before)
 import math
 import os
 import queue
@@ -16,6 +18,25 @@ from typing import Any, TypeVar
 
 _Value = TypeVar("_Value")
 _SIGNAL_SECONDS = 0.1  # a signal that another thread received does not wake a waiting one
+_IMPORTED_ON_FIRST_USE = (
+    "npujit", "numpy", "llvmlite", "ml_dtypes", "networkx", "onnx", "rich", "safetensors", "zipfile"
+)  # fmt: skip
+
+
+def _finish_imports() -> None:
+    """A child would wait for ever for a module that another thread had half imported."""
+    # Python offers no public view of the imports that are under way.
+    under_way = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+    deadline, idle = time.monotonic() + 10, (None, threading.get_ident())
+    while time.monotonic() < deadline and any(
+        name.partition(".")[0] in _IMPORTED_ON_FIRST_USE
+        and getattr(lock(), "owner", None) not in idle
+        for name, lock in [*under_way.items()]
+    ):
+        time.sleep(0.001)
+
+
+os.register_at_fork(before=_finish_imports)
 
 
 def held_across_fork() -> threading.RLock:

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import run_python
 
 
@@ -38,5 +40,26 @@ def test_a_child_forked_while_another_thread_first_needs_bfloat16():
         if (child := os.fork()) == 0:
             faulthandler.dump_traceback_later(10, exit=True)
             os._exit(rounded() != 171 / 512)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+@pytest.mark.parametrize("module", ["npujit.analysis", "networkx", "onnx", "rich"])
+def test_a_child_forked_during_another_threads_first_import(module):
+    run_python(f"""
+        import faulthandler, os, sys, threading, time
+        import numpy as np, npujit
+
+        def use():
+            if {module!r} == "onnx":
+                return npujit.onnx.backend
+            return str(npujit.benchmark(np.exp, 1.0)), npujit.jit(np.exp).lower(1.0).graph
+
+        threading.Thread(target=use).start()
+        while {module!r} not in sys.modules:
+            time.sleep(0.0001)
+        if (child := os.fork()) == 0:
+            faulthandler.dump_traceback_later(10, exit=True)
+            os._exit(not use())
         assert os.waitpid(child, 0)[1] == 0
     """)
