@@ -90,7 +90,7 @@ def _visible(kind: str) -> _Visible:
 
 def devices(kind: str = "ascend") -> list[Device]:
     """The visible devices of one kind: "ascend", "gpu" (both emulated) or "cpu"."""
-    return list(_visible(kind).devices)
+    return list(_visible(str(kind).strip().lower()).devices)
 
 
 def resolve(device: DeviceLike) -> Device:

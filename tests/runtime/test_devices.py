@@ -84,3 +84,8 @@ def test_arrays_of_two_devices_do_not_mix():
 
 def test_a_device_pickles_by_name():
     assert pickle.loads(pickle.dumps(npujit.devices()[3])) is npujit.devices()[3]
+
+
+def test_a_kind_may_be_spelled_as_mindspore_does():
+    assert npujit.devices("Ascend") == npujit.devices()
+    assert npujit.devices("GPU") == npujit.devices("gpu")
