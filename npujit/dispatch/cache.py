@@ -13,7 +13,6 @@ from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
 from npujit.dispatch.program import Program
 from npujit.dispatch.recompiles import RecompileWatch
-from npujit.lowering import pipeline
 from npujit.lowering.options import Options
 from npujit.runtime import memory
 from npujit.runtime.native import loader, object_cache, toolchain
@@ -98,6 +97,8 @@ _caches: weakref.WeakSet[ProgramCache] = weakref.WeakSet()
 
 def clear_caches() -> None:
     """Drops all compiled programs and idle memory. The disk cache stays."""
+    from npujit.lowering import pipeline  # on first use, to keep `import npujit` quick
+
     for cache in list(_caches):
         cache.clear()
     pipeline.clear_caches()

@@ -8,7 +8,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from npujit import tree
 from npujit.dispatch import settings, transfer
@@ -19,8 +19,8 @@ from npujit.dispatch.lowered import Compiled, Lowered, Staged, TracedCall
 from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.dispatch.statics import Statics
+from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
-from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import devices
 from npujit.runtime.devices import Device, DeviceLike
@@ -29,6 +29,9 @@ from npujit.tracing import surroundings
 from npujit.tracing.array import stands_for_tracer
 from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.trace import active_trace
+
+if TYPE_CHECKING:
+    from npujit.lowering.pipeline import Lowering
 
 _is_disabled = contextvars.ContextVar("npujit_disabled", default=False)
 # Bound once, since Python makes a new bound method for each `imported_name.get()`.
@@ -81,13 +84,12 @@ class Jitted(Staged):
         else:
             options = self._options(device)
 
-            def lower() -> tuple[Lowering, tree.TreeDef]:
-                graph, result_structure = self._function.trace(call)
+            def offer_to_tuner(graph: Graph) -> None:
                 if options.aoe and (tune := settings.current.before_compile):
                     transfer.block_until_ready(arrays)
                     tune(TracedCall(self._function.name, graph, buffers, options, device))
-                return Lowering(graph, options), result_structure
 
+            lower = functools.partial(self._lower, call, options, offer_to_tuner)
             program = self._compile(call, options, lower)
             program.load_onto(device)
             if variant := self._cache.find(call):
@@ -125,8 +127,13 @@ class Jitted(Staged):
     def _options(self, device: Device) -> Options:
         return settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
 
-    def _lower(self, call: Call, options: Options) -> tuple[Lowering, tree.TreeDef]:
+    def _lower(
+        self, call: Call, options: Options, once_traced: Callable[[Graph], None] = lambda _: None
+    ) -> tuple[Lowering, tree.TreeDef]:
+        from npujit.lowering.pipeline import Lowering  # here, to keep `import npujit` quick
+
         graph, result_structure = self._function.trace(call)
+        once_traced(graph)
         return Lowering(graph, options), result_structure
 
     def _compile(

@@ -12,7 +12,6 @@ from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
-from npujit.lowering.pipeline import Lowering
 from npujit.runtime.chips import Chip
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
@@ -21,6 +20,8 @@ from npujit.runtime.executable import KernelRecord
 
 if TYPE_CHECKING:
     import networkx
+
+    from npujit.lowering.pipeline import Lowering
 
 
 class TracedCall(NamedTuple):

@@ -6,12 +6,11 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npujit import tree
 from npujit.dispatch import captures, leaves, settings, transfer
 from npujit.dispatch.function import Function
-from npujit.lowering.pipeline import Lowering
 from npujit.runtime import clock
 from npujit.runtime import stream as streams
 from npujit.runtime.devices import Device
@@ -22,6 +21,9 @@ from npujit.runtime.profiler.recording import HostSpan, Lane, Recording
 from npujit.runtime.stream import Stream, entered_streams
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
+
+if TYPE_CHECKING:
+    from npujit.lowering.pipeline import Lowering
 
 _UNSEEN = contextlib.nullcontext()
 # How a call runs in the calling thread, and what makes each of its outputs.

@@ -44,7 +44,9 @@ def test_a_child_forked_while_another_thread_first_needs_bfloat16():
     """)
 
 
-@pytest.mark.parametrize("module", ["npujit.analysis", "networkx", "onnx", "rich"])
+@pytest.mark.parametrize(
+    "module", ["npujit.analysis", "npujit.lowering.pipeline", "networkx", "onnx", "rich"]
+)
 def test_a_child_forked_during_another_threads_first_import(module):
     run_python(f"""
         import faulthandler, os, sys, threading, time

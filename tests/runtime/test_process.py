@@ -20,6 +20,7 @@ def test_importing_starts_no_thread_and_loads_no_compiler():
         assert threading.active_count() == 1
         assert before is None or os.listdir("/proc/self/task") == before
         assert not {"llvmlite", "networkx", "rich", "ml_dtypes"} & set(sys.modules)
+        assert "npujit.lowering.pipeline" not in sys.modules
     """)
 
 
