@@ -22,7 +22,7 @@ GEMM: Table = {
 NEST: Table = {
     "chunk_cost": (2**15, 2**19, 2**21),
     "map_vectors": (1, 4),
-    "sweep_vectors": (2, 8, 1),
+    "sweep_vectors": (2, 8, 4, 1),
     "group_rows": (3, 1),
     "prefetch": (0, 1),
 }

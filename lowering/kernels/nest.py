@@ -21,6 +21,7 @@ _LARGE_TABLE_BYTES = 2**14  # swapping loops doubled a 5x5 depthwise layer, and 
 _MOST_CHUNKS = 2**20
 _MAP_VECTORS = 2  # a step; independent vectors hide the latency of long formulas
 _SWEEP_VECTORS = 4  # a reduction's accumulators
+_STREAM_VECTORS = 8  # of each row, in a column fold: rows that lie 4 KiB apart evict each other
 _GROUP_ROWS, _GROUP_VECTORS = 6, 2  # a fifth faster than one row at a time, and 3 by 4 a tenth
 _LONGEST_GROUPED = 2**13  # in longer rows, so few accumulators would cost accuracy
 _CHUNK_COST = 2**17  # some 10 microseconds
@@ -41,10 +42,12 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
-        folds_columns = any(spans[-1].variables[-1] in e.variables for e in _reductions(nest))
-        vectors = knobs.get("sweep_vectors", _SWEEP_VECTORS) if folds_columns else map_vectors
+        folds = [e for e in _reductions(nest) if spans[-1].variables[-1] in e.variables]
+        streams = any(len(e.swept) == 1 and _waits_for_memory(e, cpu) for e in folds)
+        fold_vectors = _STREAM_VECTORS if streams else _SWEEP_VECTORS
+        vectors = knobs.get("sweep_vectors", fold_vectors) if folds else map_vectors
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
-        if folds_columns and _rereads_a_large_table(nest, spans):
+        if folds and _rereads_a_large_table(nest, spans):
             spans[-2:] = spans[-1], spans[-2]
 
     def write(scope: Scope, _: Values) -> None:
@@ -124,6 +127,11 @@ def _rereads_a_large_table(nest: Nest, spans: Sequence[Span]) -> bool:
     )
 
 
+def _waits_for_memory(reduction: Reduce, cpu: Cpu) -> bool:
+    is_large = _points([*reduction.variables, *reduction.swept]) * 4 > cpu.family.l2_bytes
+    return is_large and _sweep_cost(reduction.operands) < _WORTH_KEEPING
+
+
 def _grouped_rows(
     nest: Nest, spans: Sequence[Span], cpu: Cpu, height: int
 ) -> tuple[list[Span], transposing.Body] | None:
@@ -135,10 +143,9 @@ def _grouped_rows(
     if len(reductions) != 1 or not spans or spans[-1].lanes > 1 or nest.serial:
         return None
     (reduction,), (*outer, rows) = reductions, spans
-    is_large = _points([*reduction.variables, *reduction.swept]) * 4 > cpu.family.l2_bytes
-    is_cheap = _sweep_cost(reduction.operands) < _WORTH_KEEPING
     is_row = rows.variables[-1] in reduction.variables
-    if not (is_large and is_cheap and is_row and _points(reduction.swept) <= _LONGEST_GROUPED):
+    is_short = _points(reduction.swept) <= _LONGEST_GROUPED
+    if not (is_row and is_short and _waits_for_memory(reduction, cpu)):
         return None
     group = Var("group", -(-rows.extent // height))
 
