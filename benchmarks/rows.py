@@ -1,11 +1,8 @@
-"""Elementwise and row kernels on 4096x1024, against JAX and torch.compile.
-
-Each contestant allocates its result as it normally does. npujit's comes from its pool, so a peer
-that takes page faults pays for them here.
-"""
+"""Elementwise and row kernels on 4096x1024, against JAX and torch.compile."""
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +14,10 @@ from benchmarks._harness import Row, against, mean_against, race
 from benchmarks._peers import check_agreement, normal, with_jax, with_npujit, with_torch
 from npujit import nn
 
+# npujit's results come from its pool. Unless malloc keeps freed memory too, a peer faults its pages
+# in on some runs and not others, and takes up to ten times as long.
+_MALLOC_OPTIONS = {-1: 2**31 - 1, -4: 0, -8: 1}  # M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX
+
 
 def adam_step(weights: Any, gradient: Any, first: Any, second: Any) -> Any:
     first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient * gradient
@@ -24,6 +25,8 @@ def adam_step(weights: Any, gradient: Any, first: Any, second: Any) -> Any:
 
 
 def run() -> Iterator[Row]:
+    for option, value in _MALLOC_OPTIONS.items():
+        ctypes.CDLL(None).mallopt(option, value)
     x, weight, bias = normal(4096, 1024), normal(1024), normal(1024)
     # name: the arguments, then the function for npujit, JAX and torch
     kernels = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import statistics
@@ -21,7 +22,6 @@ from benchmarks._peers import Call, normal, with_npujit
 from npujit import nn
 from npujit.device_context.cpu.op_tuning import threads_num
 
-_CALLS = 8
 # OpenBLAS chooses its kernels as it loads, so this needs a process of its own.
 _ON_AVX2 = """
 import numpy as np
@@ -34,12 +34,11 @@ print(*race(contestants).values())
 
 
 def _threads(name: str, call: Call) -> Row:
-    def on(count: int) -> Call:
-        """Changing the count takes a while, so it is done once for several calls."""
-        return lambda: (threads_num(count), [call().shape for _ in range(_CALLS)])
-
-    seconds = race({"one thread": on(1), "two threads": on(2)})
-    seconds = {name: time / _CALLS for name, time in seconds.items()}
+    # Setting the count takes as long as a small kernel, so only a turn's warm-up pays for it.
+    use = functools.lru_cache(maxsize=1)(threads_num)
+    seconds = race(
+        {"one thread": lambda: (use(1), call()), "two threads": lambda: (use(2), call())}
+    )
     threads_num(THREADS)
     return Row(
         f"{name}: one thread / two",
