@@ -16,6 +16,7 @@ from npujit.runtime.native.abi import SCRATCH_BYTES
 _DEEPEST_BLOCK = 1024
 # A packed left operand is packed again for each block of columns, so blocks go wide, not deep.
 _DEEPEST_PACKED_BLOCK = 384
+_NARROWEST_PACKED_BLOCK = 128  # unless that leaves threads too few blocks to share
 _STREAMED_ROWS = 8  # at a time, of a large right operand read in place; 4 and 16 were slower
 _TALLEST_BLOCK = 1024
 _WIDEST_BLOCK = 512
@@ -88,14 +89,15 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
 
     products = max(rows, 4) * depth * columns  # with fewer rows, the time goes into reading
     wanted = min(2 if is_streamed else _CHUNKS_WANTED, batches * products // _CHUNK_PRODUCTS)
-    if right is Packing.NONE and is_panels:  # more chunks pack nothing more often
+    if right is Packing.NONE and is_panels:  # more chunks do not pack it more often
         wanted = min(2 * _CHUNKS_WANTED, 4 * batches * products // _CHUNK_PRODUCTS)
     wanted = knobs.get("chunks", wanted)
+    narrowest = 0 if left is Packing.NONE else min(_NARROWEST_PACKED_BLOCK, columns // 4)
     while is_shared and batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
         aspect = _ASPECTS[left is not Packing.NONE, right is not Packing.NONE]
         if block_rows > max(16 * tile_rows, block_columns * aspect):
             block_rows = _even_block(rows, block_rows // 2 + tile_rows, group_rows)
-        elif block_columns > tile_columns:
+        elif block_columns > max(tile_columns, narrowest):
             block_columns = _even_block(columns, block_columns // 2, tile_columns)
         else:
             break
