@@ -32,7 +32,7 @@ GRAPH: Table = {
     "stores_siblings": (0,),  # whether a kernel also stores values that others need
     "repeat_cost": (0, 12, 40),  # the costliest expression that is repeated and not stored
     "kernel_nodes": (16, 40),
-    "turns_left_operands": (0,),
+    "turns_left_operands": (0,),  # whether they are turned or converted once, and stored
 }
 CONVOLUTION_ALGORITHMS = ("implicit_gemm", "winograd", "winograd_nonfused", "gemm", "algo_1")
 

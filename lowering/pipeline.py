@@ -70,7 +70,7 @@ def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
         shorten_sorts,
         matmuls.reroute_thin_products,
         matmuls.split_depths,
-        functools.partial(matmuls.turn_left_operands, knobs=choices.graph),
+        functools.partial(matmuls.store_left_operands, knobs=choices.graph),
         split_reductions,
         simplify,
         functools.partial(pack_weights, cpu=options.cpu),

@@ -11,6 +11,7 @@ from npujit.lowering.knobs import Knobs
 
 _FEW_ROWS = 3
 _WIDE = 256
+_MOST_CONVERTED_ROWS = 256  # with more, a stored copy costs memory and gains little
 _SMALL_RESULT = 2**13  # elements; up to here, the result has too few blocks for threads to share
 _SHALLOWEST_PART, _PART_PRODUCTS, _MOST_PARTS = 512, 2**19, 16
 
@@ -81,12 +82,14 @@ def is_transposed(x: Node) -> bool:
     return x.op is ops.transpose and x.attrs["axes"][-2] == len(x.shape) - 1
 
 
-def turn_left_operands(graph: Graph, knobs: Knobs) -> Graph:
-    """A wide product would pack a transposed left operand again for each block of its columns."""
+def store_left_operands(graph: Graph, knobs: Knobs) -> Graph:
+    """A wide product would turn, round or widen its left operand for each block of its columns."""
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.shape[-1] < _WIDE or not is_transposed(node.args[0]):
+        (a, b), columns = node.args, node.shape[-1]
+        is_converted = a.op in ops.ROUNDINGS and node.type.size // columns <= _MOST_CONVERTED_ROWS
+        if columns < _WIDE or not (is_converted or is_transposed(a)):
             return None
-        return build(ops.matmul, build(ops.materialise, node.args[0]), node.args[1])
+        return build(ops.matmul, build(ops.materialise, a), b)
 
     return rewrite(graph, rule, ops.matmul) if knobs.get("turns_left_operands", 1) else graph
