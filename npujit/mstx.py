@@ -7,16 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from npujit.runtime.mstx import (
-    Domain,
-    annotation,
-    domain_create,
-    domain_destroy,
-    get_tool_id,
-    mark,
-    range_end,
-    range_start,
-)
+from npujit.runtime import mstx as recorded
+from npujit.runtime.mstx import Domain, domain_create, domain_destroy, get_tool_id, mark
 from npujit.runtime.profiler import recording
 from npujit.runtime.stream import Stream
 from npujit.tracing.surroundings import ranges
@@ -37,6 +29,32 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _active_trace = active_trace.get  # bound once, which spares each block a method object
 
 
+def range_start(
+    message: str, stream: Stream | int | None = None, domain: Domain | str = "default"
+) -> int:
+    """Starts a range and returns the id that ends it, or 0 if it is not being recorded.
+
+    With a stream, the range also gets the device time of the work queued until it ends. Inside a
+    jitted function it covers the kernels of the ops traced until it ends, on every run.
+    """
+    if _active_trace() is None:
+        return 0 if recording.current is None else recorded.range_start(message, stream, domain)
+    traced = recorded.annotation(message, domain)
+    if traced is None:
+        return 0
+    ranges.set((*ranges.get(), traced))
+    return traced.id
+
+
+def range_end(range_id: int = 0, domain: Domain | str = "default", rangeId: int = 0) -> None:
+    """Any thread may end a range. It waits for nothing. `rangeId` is the vendor's spelling."""
+    range_id = rangeId or range_id
+    if (traced := ranges.get()) and any(each.id == range_id for each in traced):
+        ranges.set(tuple(each for each in traced if each.id != range_id))
+    elif recording.current is not None:
+        recorded.range_end(range_id, domain)
+
+
 def annotate(
     message: str = "", stream: Stream | int | None = None, domain: Domain | str = "default"
 ) -> _Block:
@@ -55,13 +73,10 @@ class _Block:
 
     def __init__(self, message: str, stream: Stream | int | None, domain: Domain | str) -> None:
         self._message, self._stream, self._domain = message, stream, domain
-        self._entries: tuple[Any, ...] = ()  # ids of ranges or, while tracing, tokens of `ranges`
+        self._entries: tuple[int, ...] = ()  # the ids of its open ranges
 
     def __enter__(self) -> _Block:
-        if _active_trace() is not None:
-            traced = annotation(self._message, self._domain)
-            self._entries += (ranges.set((*ranges.get(), traced)) if traced else 0,)
-        elif recording.current is not None:
+        if recording.current is not None or _active_trace() is not None:
             self._entries += (range_start(self._message, self._stream, self._domain),)
         return self
 
@@ -69,9 +84,7 @@ class _Block:
         if not self._entries:
             return
         entry, self._entries = self._entries[-1], self._entries[:-1]
-        if type(entry) is not int:
-            ranges.reset(entry)
-        elif entry:
+        if entry:
             range_end(entry, self._domain)
 
     def __call__(self, function: _Function) -> _Function:

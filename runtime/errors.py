@@ -136,7 +136,7 @@ class ExecutionTimeoutError(DeviceError, TimeoutError):
 
 
 class CancelledError(NpujitError, RuntimeError):
-    """Queued work was abandoned, because of Ctrl-C or because the process is exiting."""
+    """Queued work was abandoned, because of Ctrl-C."""
 
 
 class ProfilerError(NpujitError, RuntimeError):

@@ -12,12 +12,14 @@ import queue
 import signal
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
 _Value = TypeVar("_Value")
 _SIGNAL_SECONDS = 0.1  # a signal that another thread received does not wake a waiting one
+_IMPORT_SECONDS = 10.0
 _IMPORTED_ON_FIRST_USE = (
     "npujit", "numpy", "llvmlite", "ml_dtypes", "networkx", "onnx", "rich", "safetensors", "zipfile"
 )  # fmt: skip
@@ -25,23 +27,58 @@ _IMPORTED_ON_FIRST_USE = (
 
 def _finish_imports() -> None:
     """A child would wait for ever for a module that another thread had half imported."""
-    # Python offers no public view of the imports that are under way.
-    under_way = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
-    deadline, idle = time.monotonic() + 10, (None, threading.get_ident())
-    while time.monotonic() < deadline and any(
-        name.partition(".")[0] in _IMPORTED_ON_FIRST_USE
-        and getattr(lock(), "owner", None) not in idle
-        for name, lock in [*under_way.items()]
-    ):
+    deadline = time.monotonic() + _IMPORT_SECONDS
+    while _is_another_thread_importing() and time.monotonic() < deadline:
         time.sleep(0.001)
+
+
+def _is_another_thread_importing() -> bool:
+    """This reads importlib's private table of locks, since no public view shows the same.
+
+    `sys.modules` will not do: a module's lock is taken while its file is still being looked for.
+    Python 3.11 to 3.15 have the table. On one without it `fork` does not wait, and
+    tests/hazards/test_forks.py, which CI also runs on the newest Python, says whether it must.
+    """
+    module_locks = getattr(getattr(importlib, "_bootstrap", None), "_module_locks", {})
+    for name, reference in [*module_locks.items()]:
+        lock = reference() if isinstance(reference, weakref.ref) else None
+        is_held = getattr(lock, "owner", None) not in (None, threading.get_ident())
+        if is_held and name.partition(".")[0] in _IMPORTED_ON_FIRST_USE:
+            return True
+    return False
 
 
 os.register_at_fork(before=_finish_imports)
 
 
-def held_across_fork() -> threading.RLock:
+class Lock:
+    """A reentrant lock that Ctrl-C cannot leave held by a `with` statement.
+
+    Python 3.14 looks for signals between a built-in `__enter__` and the block (python/cpython
+    #148874), but not after one that is written in Python. Every version looks for them on entering
+    a Python function, so `__exit__` has to be the built-in one.
+    """
+
+    def __init__(self) -> None:
+        lock = threading.RLock()
+        self.acquire, self.release, self._exit = lock.acquire, lock.release, lock.__exit__
+
+    def __enter__(self) -> None:
+        try:
+            self.acquire()
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # it was still waiting for the lock
+                self.release()
+            raise
+
+    @property
+    def __exit__(self) -> Callable[..., None]:
+        return self._exit
+
+
+def held_across_fork() -> Lock:
     """A process-wide lock. `fork` waits for it, so no child inherits half-changed state."""
-    lock = threading.RLock()
+    lock = Lock()
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )

@@ -6,6 +6,7 @@ import collections
 import functools
 import gc
 import math
+import mmap
 import weakref
 from collections.abc import Callable, Iterable
 
@@ -168,9 +169,29 @@ def aligned_empty(shape: Shape, dtype: DType) -> NDArray:
 
 
 def _aligned_block(size: int) -> memoryview:
-    raw = np.empty(size + ALIGNMENT, np.uint8)
+    try:
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise host_is_full(size) from None
     start = -raw.ctypes.data % ALIGNMENT
     return raw.data[start : start + size]
+
+
+def has_address_space(size: int) -> bool:
+    """Whether `ulimit -v` leaves room for that many more bytes. Asking uses no memory."""
+    try:
+        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=0).close()
+    except OSError:
+        return False
+    return True
+
+
+def host_is_full(size: int) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"The host has no room for {size:,} more bytes. "
+        "Free some memory, or raise the process's limit (ulimit -v).",
+        ACL_OUT_OF_MEMORY,
+    )
 
 
 def release_idle() -> None:

@@ -1,4 +1,8 @@
-"""mstx marks, ranges and domains, by the vendor's rules. Misuse warns and is then ignored."""
+"""mstx marks, ranges and domains, by the vendor's rules.
+
+Misuse warns and records nothing, as on the chip. An error would stop, and only while it is being
+profiled, a program that runs there.
+"""
 
 from __future__ import annotations
 
@@ -47,23 +51,28 @@ def mark(
         started.range.is_mark, started.range.end = True, started.range.start
 
 
-def range_start(
-    message: str, stream: Stream | int | None = None, domain: Domain | str = "default"
-) -> int:
-    """The id that ends the range, or 0 if it is not being recorded.
-
-    With a stream, the range also gets the device time of the work queued until it ends.
-    """
-    if recording.current is None or not (started := _start(message, stream, domain)):
+def range_start(message: str, stream: Stream | int | None, domain: Domain | str) -> int:
+    """Starts a range in the open profile. The id is 0 if the profile does not take it."""
+    if not (started := _start(message, stream, domain)):
         return 0
     _open_ranges[started.range.id] = started
     return started.range.id
 
 
-def range_end(range_id: int = 0, domain: Domain | str = "default", rangeId: int = 0) -> None:
-    """Any thread may end a range. It waits for nothing. `rangeId` is the vendor's spelling."""
-    if recording.current is not None:
-        _end(rangeId or range_id, domain)
+def range_end(range_id: int, domain: Domain | str) -> None:
+    is_id = isinstance(range_id, int)
+    started = _open_ranges.get(range_id) if is_id else None
+    if started is None:
+        if not (is_id and 0 <= range_id <= _last_abandoned_id):
+            warn(f"mstx: {range_id!r:.60} is not the id of an open range. Has it ended already?")
+    elif (found := _find_domain(domain)) and found is not started.domain:
+        warn(
+            f"mstx: the range {started.range.message!r:.60} stays open. It began in the domain "
+            f"{started.domain.name!r}, so pass that to range_end."
+        )
+    elif found and _open_ranges.pop(range_id, None):
+        started.range.end = clock.now()
+        _queue_marker(started.range, started.stream)
 
 
 def domain_create(name: str) -> Domain | None:
@@ -125,22 +134,6 @@ def _start(message: str, stream: Stream | int | None, domain: Domain | str) -> _
         return None
     _queue_marker(started, queue)
     return _OpenRange(started, found, queue)
-
-
-def _end(range_id: int, domain: Domain | str) -> None:
-    is_id = isinstance(range_id, int)
-    started = _open_ranges.get(range_id) if is_id else None
-    if started is None:
-        if not (is_id and 0 <= range_id <= _last_abandoned_id):
-            warn(f"mstx: {range_id!r:.60} is not the id of an open range. Has it ended already?")
-    elif (found := _find_domain(domain)) and found is not started.domain:
-        warn(
-            f"mstx: the range {started.range.message!r:.60} stays open. It began in the domain "
-            f"{started.domain.name!r}, so pass that to range_end."
-        )
-    elif found and _open_ranges.pop(range_id, None):
-        started.range.end = clock.now()
-        _queue_marker(started.range, started.stream)
 
 
 def _queue_marker(marked: Range, stream: Stream | None) -> None:

@@ -1,6 +1,7 @@
 """Streams: first-in, first-out queues of work on one device, and the events between them.
 
-A stream's thread starts with its first task and ends when it has been idle for a while.
+A stream's thread starts with its first task and ends when it has been idle for a while. The process
+finishes all queued work before it exits, and prints the failures that nobody read.
 """
 
 from __future__ import annotations
@@ -9,13 +10,15 @@ import atexit
 import collections
 import itertools
 import os
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from npujit.runtime import clock, devices, locks
+from npujit.runtime import clock, devices, environment, locks
 from npujit.runtime.errors import (
     ACL_EVENT_NOT_RECORDED,
     ArgumentTypeError,
@@ -23,15 +26,15 @@ from npujit.runtime.errors import (
     DeviceError,
     NpujitError,
     Source,
-    warn,
 )
 from npujit.runtime.native import abi
 
 MOST_TASKS = 1024
 MOST_BYTES = 256 * 2**20  # of the copies and results that queued tasks hold
-_MOST_FAILURES = 64
+_MOST_FAILURES = 64  # that one stream remembers for `synchronize`
+_MOST_PRINTED = 5
 _IDLE_SECONDS = 1.0
-_EXIT_SECONDS = 5.0
+_CANCEL_SECONDS = 5.0
 
 
 @dataclass(eq=False)
@@ -43,6 +46,7 @@ class _Failure:
 
     def report(self) -> Exception:
         self.is_reported = True
+        _unread.pop(self, None)
         return self.error.with_traceback(None)
 
 
@@ -96,7 +100,7 @@ class Stream:
         self.cancelled = abi.Flag()  # stops the native code of the running task
         # What waits in the queue must leave the running task room for its temporaries.
         self._most_bytes = min(MOST_BYTES, self.device.memory.limit // 4)
-        self._is_blocking = _launches_block()
+        self._is_blocking = environment.integer("ASCEND_LAUNCH_BLOCKING", 0, 0, 1) == 1
         self._queue: collections.deque[Task] = collections.deque()  # the first may be running
         self._failures: list[_Failure] = []
         self._forget_thread()
@@ -104,18 +108,19 @@ class Stream:
 
     def query(self) -> bool:
         """Whether all queued work has finished."""
-        with self._lock:
-            self._ensure_thread()
-            return not self._queue
+        self._keep_going()
+        return not self._queue
 
     def synchronize(self) -> None:
         """Waits for the work queued so far, and raises the first failure not yet reported."""
         self.drain()
         with self._lock:
             failures, self._failures = self._failures, []
-        for failure in failures:
-            if not failure.is_reported:
-                raise failure.report()
+        errors = [failure.report() for failure in failures if not failure.is_reported]
+        if len(errors) > 1:
+            errors[0].add_note(f"At least {len(errors) - 1} more of the stream's calls failed.")
+        if errors:
+            raise errors[0]
 
     def record_event(self, event: Event | None = None) -> Event:
         """An event that completes when the work queued so far has."""
@@ -141,9 +146,9 @@ class Stream:
         with self._lock:
             self._bytes += size
             self._queue.append(task)
-            self._ensure_thread()
+        self._keep_going()
         self._arrival.ring()
-        if self._is_blocking:
+        if self._is_blocking or _is_exiting:
             task.wait()
         return task
 
@@ -166,8 +171,7 @@ class Stream:
 
     def _wait_until(self, is_met: Callable[[], bool]) -> None:
         try:
-            with self._lock:
-                self._ensure_thread()
+            self._keep_going()
             self._progress.wait_until(is_met)
         except KeyboardInterrupt:
             cancel_all()
@@ -183,24 +187,45 @@ class Stream:
 
     def _forget_thread(self) -> None:
         """A forked child has the queue without the thread. It redoes the work if it is asked to."""
-        self._lock = threading.RLock()
+        self._lock = locks.Lock()
         self._arrival, self._progress = locks.Bell(), locks.Bell()
         self._thread: threading.Thread | None = None
         self._bytes = sum(task.size for task in self._queue)
 
-    def _ensure_thread(self) -> None:
-        if self._thread is None and self._queue:
-            thread = threading.Thread(target=self._serve, name=repr(self), daemon=True)
-            thread.start()
-            self._thread = thread
+    def _keep_going(self) -> None:
+        """Starts the stream's thread if work waits for one. Where none can start, the caller works.
 
-    def _serve(self) -> None:
-        while task := self._next_task():
+        That is so under a limit on threads or memory and, from Python 3.12, in an exit handler.
+        """
+        caller = threading.current_thread()
+        try:
+            with self._lock:
+                if self._thread or not self._queue or self._start_thread():
+                    return
+                self._thread = caller
+            self._serve(idle_seconds=0)
+        except BaseException:
+            if self._thread is caller:  # Ctrl-C struck while the caller worked
+                self._cancel()
+                self._thread = None
+            raise
+
+    def _start_thread(self) -> bool:
+        thread = threading.Thread(target=self._serve, name=repr(self), daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            return False
+        self._thread = thread
+        return True
+
+    def _serve(self, idle_seconds: float = _IDLE_SECONDS) -> None:
+        while task := self._next_task(idle_seconds):
             task._run()
             self._finish(task)
 
-    def _next_task(self) -> Task | None:
-        self._arrival.wait_until(lambda: self._queue, _IDLE_SECONDS)
+    def _next_task(self, idle_seconds: float) -> Task | None:
+        self._arrival.wait_until(lambda: self._queue, idle_seconds)
         with self._lock:
             if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
                 return None
@@ -212,12 +237,17 @@ class Stream:
 
     def _finish(self, task: Task) -> None:
         with self._lock:
+            if task.failure and not task.failure.is_reported:
+                self._remember(task.failure)
             task.work, task.needs = None, ()
-            if task.failure and task.failure not in self._failures:
-                unreported = [f for f in (*self._failures, task.failure) if not f.is_reported]
-                self._failures = unreported[:_MOST_FAILURES]
             self._bytes -= self._queue.popleft().size
         self._progress.ring()
+
+    def _remember(self, failure: _Failure) -> None:
+        self._failures = [each for each in self._failures if not each.is_reported]
+        if failure not in self._failures and len(self._failures) < _MOST_FAILURES:
+            self._failures.append(failure)
+            _unread.setdefault(failure, self)
 
     def __enter__(self) -> Stream:
         _entered.set((*entered_streams(), self))
@@ -276,16 +306,12 @@ def _checked_event(event: Event) -> Event:
     return event
 
 
-def _launches_block() -> bool:
-    value = os.environ.get("ASCEND_LAUNCH_BLOCKING", "").strip()
-    if value not in ("", "0", "1"):
-        warn(f"ASCEND_LAUNCH_BLOCKING={value!r} is ignored. Set it to 0 or 1.")
-    return value == "1"
-
-
 _entered: ContextVar[tuple[Stream, ...]] = ContextVar("npujit_streams", default=())
 entered_streams = _entered.get  # the outermost first
 _streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+# An unread failure keeps its stream alive, so that `synchronize` still finds it there.
+_unread: dict[_Failure, Stream] = {}
+_is_exiting = False
 
 
 def current(device: devices.Device | None = None) -> Stream | None:
@@ -324,15 +350,33 @@ def cancel_all() -> None:
 
 
 @atexit.register
-def _stop() -> None:
-    """Nobody is left to read results, and native code must not outlive the memory that it uses."""
-    cancel_all()
-    for stream in _live():
-        if stream._thread:
-            stream._progress.wait_until(stream.query, _EXIT_SECONDS)
+def _finish_at_exit() -> None:
+    """Exit handlers that run after this one can read every result, and their own calls block."""
+    global _is_exiting
+    _is_exiting = True
+    # A queue with no thread was inherited through `fork`, and the parent finishes it.
+    working = [stream for stream in _live() if stream._thread]
+    try:
+        for stream in working:
+            stream.drain()
+    except KeyboardInterrupt:
+        print("npujit: Ctrl-C cancelled the calls that were still queued.", file=sys.stderr)
+        for stream in working:  # native code must not outlive the memory that it uses
+            stream._progress.wait_until(stream.query, _CANCEL_SECONDS)
+    _print_unread_failures()
+
+
+def _print_unread_failures() -> None:
+    unread = [(each, stream) for each, stream in [*_unread.items()] if not each.is_reported]
+    for failure, stream in unread[:_MOST_PRINTED]:
+        print(f"npujit: a call on {stream} failed, and nobody read its result:", file=sys.stderr)
+        traceback.print_exception(failure.report())
+    if len(unread) > _MOST_PRINTED:
+        print(f"npujit: at least {len(unread) - _MOST_PRINTED} more calls failed.", file=sys.stderr)
 
 
 def _forget_threads() -> None:
+    _unread.clear()  # the parent prints these
     for stream in _live():
         stream._forget_thread()
 

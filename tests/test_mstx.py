@@ -168,6 +168,24 @@ def test_inside_jit_it_marks_its_kernels_on_every_run(tmp_path):
     assert starts == [row["Start Time(us)"] for row in kernels[1::3]]
 
 
+def test_inside_jit_ranges_that_overlap_mark_their_kernels_on_every_run(tmp_path):
+    @npujit.jit
+    def model(x):
+        first = mstx.range_start("first")
+        x = x @ x
+        with mstx.annotate("second"):
+            mstx.range_end(first)
+            x = x @ x
+        return x @ x
+
+    with npujit.profile(tmp_path):
+        for _ in range(2):
+            model(np.eye(16, dtype=np.float32))
+    kernels = rows(tmp_path, "kernel_details.csv")
+    assert [row["mstx Ranges"] for row in kernels] == ["first", "second", "N/A"] * 2
+    assert messages(tmp_path) == ["first", "second"] * 2
+
+
 def test_inside_a_loop_it_marks_each_turn(tmp_path):
     def body(_, x):
         with mstx.annotate("turn"):

@@ -22,11 +22,11 @@ class Support:
         exports = ["npujit_call", "npujit_work", *_FOR_PROGRAMS]
         library = builtins.build(__package__, "support.ll", exports, _placeholders())
         self.symbols = {name: library[name] for name in _FOR_PROGRAMS}
+        loader.keep_forever(self)  # before any worker runs, in case a later step fails
         self.workers = Workers(library["npujit_work"])
         self.call: Callable[..., int] = builtins.function(library, "npujit_call")
         self.idle_contexts: list[abi.Context] = []  # each running call has one to itself
         self.brief_context = abi.Context(self.workers.pool)  # of calls that keep the GIL
-        loader.keep_forever(self)
         os.register_at_fork(after_in_child=self.workers.restart)
 
 

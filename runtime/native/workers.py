@@ -7,18 +7,19 @@ import ctypes
 import math
 import os
 import pathlib
+import resource
 import threading
 
 import numpy as np
 
-from npujit.runtime import environment
+from npujit.runtime import environment, memory
 from npujit.runtime.dtypes import NDArray
-from npujit.runtime.memory import aligned_empty
 from npujit.runtime.native import abi
 
 MOST_THREADS = 1024
 # About 100 microseconds: bridges the gap between kernels and between back-to-back calls.
 _SPINS = 4000
+_USUAL_STACK_BYTES = 8 * 2**20
 _QUOTA_FILES = [("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")]  # cgroup 2 and 1
 
 
@@ -34,6 +35,18 @@ def usable_cores() -> int:
             if quota > 0:
                 return min(cores, math.ceil(quota / period))
     return cores
+
+
+def _affordable(count: int) -> int:
+    """How many of `count` new workers fit in a quarter of the address space that is left.
+
+    The rest is for the job and for LLVM, which ends the process if it runs out of memory.
+    """
+    stack_limit, _ = resource.getrlimit(resource.RLIMIT_STACK)  # also the size of a thread's stack
+    stack_bytes = _USUAL_STACK_BYTES if stack_limit == resource.RLIM_INFINITY else stack_limit
+    while count > 0 and not memory.has_address_space(4 * count * (stack_bytes + abi.SCRATCH_BYTES)):
+        count = count * 3 // 4
+    return count
 
 
 class Workers:
@@ -60,14 +73,25 @@ class Workers:
         """Surplus workers stay asleep. If the system refuses a thread, the others do its share."""
         self.threads = self.pool["threads"] = threads
         self.pool["spins"] = _SPINS if threads <= usable_cores() else 0
-        for number in range(len(self._started), threads - 1):
-            worker, scratch = abi.Worker(), aligned_empty((abi.SCRATCH_BYTES,), np.dtype(np.uint8))
-            worker["pool"], worker["number"] = self.pool.address, number
-            worker["scratch"] = scratch.ctypes.data
-            self._started.append((worker, scratch))
-            self._libc.pthread_create(
-                ctypes.byref(ctypes.c_void_p()),
-                None,
-                ctypes.c_void_p(self._work_function),
-                ctypes.c_void_p(worker.address),
-            )
+        for _ in range(_affordable(threads - 1 - len(self._started))):
+            if not self._start_worker():
+                break
+
+    def _start_worker(self) -> bool:
+        try:
+            worker = abi.Worker()
+            scratch = memory.aligned_empty((abi.SCRATCH_BYTES,), np.dtype(np.uint8))
+        except MemoryError:
+            return False
+        worker["pool"], worker["number"] = self.pool.address, len(self._started)
+        worker["scratch"] = scratch.ctypes.data
+        self._started.append((worker, scratch))
+        is_refused = self._libc.pthread_create(
+            ctypes.byref(ctypes.c_void_p()),
+            None,
+            ctypes.c_void_p(self._work_function),
+            ctypes.c_void_p(worker.address),
+        )
+        if is_refused:
+            self._started.pop()
+        return not is_refused

@@ -93,7 +93,7 @@ class Recording:
         self.overflows: dict[tuple[Device, int], Overflow] = {}
         self.is_full = False
         self._launches = 0
-        self._lock = threading.Lock()
+        self._lock = locks.Lock()
 
     def wants(self, domain: str) -> bool:
         return domain not in self._excluded and (self._domains is None or domain in self._domains)

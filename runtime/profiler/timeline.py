@@ -75,6 +75,7 @@ class Timeline:
             key=lambda each: each.start,
         )
         self.totals = _totals(self.executions, recording)
+        self.is_full = recording.is_full
 
 
 def _executions(run: Run) -> list[Execution]:

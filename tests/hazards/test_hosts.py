@@ -47,6 +47,51 @@ def test_a_containers_quota_limits_the_threads(monkeypatch, files, cores):
     assert workers.usable_cores() == cores
 
 
+UNDER_A_LIMIT = """
+        import os, pathlib, resource, numpy as np, npujit
+        assert int(npujit.jit(np.sum)(np.ones(3))) == 3
+        pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
+        limit = pages * resource.getpagesize() + 600 * 2**20
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+"""
+
+
+def test_workers_leave_most_of_a_limited_address_space_to_the_job():
+    run_python(
+        UNDER_A_LIMIT
+        + """
+        threads = len(os.listdir("/proc/self/task"))
+        npujit.device_context.cpu.op_tuning.threads_num(1024)
+        assert 0 < len(os.listdir("/proc/self/task")) - threads < 100
+        x = np.ones((2**15, 2**10), np.float32)
+        assert np.asarray(npujit.jit(lambda x: x + 1)(x)).min() == 2
+    """
+    )
+
+
+def test_what_a_limited_address_space_cannot_hold_is_our_error():
+    run_python(
+        UNDER_A_LIMIT
+        + """
+        import pytest
+        from npujit.runtime import memory, parking
+        weights = ((str(number), np.zeros(2**24, np.uint8)) for number in range(40))
+        for too_much in [
+            lambda: npujit.jit(lambda x: np.broadcast_to(x, 2**30) + 1)(np.float32(1)),
+            lambda: memory.aligned_empty((2**30,), np.dtype(np.uint8)),
+            lambda: parking.parked(weights),
+        ]:
+            with pytest.raises(npujit.errors.OutOfMemoryError, match="host"):
+                too_much()
+    """
+    )
+
+
+def test_a_system_without_fork_is_told_what_to_use():
+    result = run_python("import os; del os.fork, os.register_at_fork; import npujit", check=False)
+    assert "ImportError: npujit runs on Linux" in result.stderr and "WSL" in result.stderr
+
+
 def test_a_user_with_no_home_folder_can_compile():
     run_python("""
         import os, pwd

@@ -63,10 +63,14 @@ def test_weights_that_do_not_fit(rng):
 
 
 def test_a_fast_producer_waits_for_a_small_device():
-    with npujit.Stream(small_device(3)) as stream:
-        for _ in range(30):
-            double(MEBIBYTE)
+    device = small_device(3)
+    with npujit.Stream(device) as stream:
+        for number in range(29):
+            double(MEBIBYTE * number)
+        last = double(MEBIBYTE * 29)
     stream.synchronize()
+    np.testing.assert_array_equal(last, 58)
+    assert 2 * MIB <= device.memory_stats()["peak_bytes_in_use"] <= 3 * MIB
 
 
 def test_a_live_result_is_never_recycled():

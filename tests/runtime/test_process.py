@@ -1,9 +1,29 @@
 """What could hang or crash a process, each in a process of its own."""
 
+import re
+
 import pytest
 
 from tests.runtime.helpers import script
 from tests.support import run_python
+
+# The signal repeats until it finds the main thread in the place, however slow the machine is.
+CTRL_C = """
+    from npujit.runtime.native import support
+
+    def ctrl_c_inside(place):
+        def strike(_, frame):
+            if place == "native code":
+                has_arrived = support.load().workers.pool["callers"] > 0
+            else:
+                has_arrived = frame.f_code.co_qualname == "Bell.wait_until"
+            if has_arrived:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, strike)
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+"""
 
 
 def run(code, **environment):
@@ -25,18 +45,19 @@ def test_importing_starts_no_thread_and_loads_no_compiler():
 
 
 def test_ctrl_c_stops_running_and_queued_work():
-    run("""
-    def interrupted(wait):
-        threading.Timer(0.15, os.kill, [os.getpid(), signal.SIGINT]).start()
+    run(
+        CTRL_C
+        + """
+    def interrupted(wait, place):
         try:
+            ctrl_c_inside(place)
             wait()
         except KeyboardInterrupt as interrupt:
             return interrupt
         raise AssertionError("no interrupt")
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     spin(3), double(spin(3))
-    assert "While_1" in interrupted(lambda: spin(-1)).__notes__[0]
+    assert "While_1" in interrupted(lambda: spin(-1), "native code").__notes__[0]
 
     def flood():
         with first:
@@ -50,7 +71,7 @@ def test_ctrl_c_stops_running_and_queued_work():
             endless = spin(-1)
         with second:
             result = double(endless)
-        interrupted(wait)
+        interrupted(wait, "a wait")
         npujit.synchronize()
         try:
             int(result)
@@ -60,7 +81,8 @@ def test_ctrl_c_stops_running_and_queued_work():
             raise AssertionError("a cancelled call gave a result")
         with first:
             assert int(spin(4)) == 4
-    """)
+    """
+    )
 
 
 def test_ctrl_c_at_any_moment_leaves_streams_and_memory_in_order():
@@ -110,19 +132,100 @@ def test_an_interrupted_trace_leaves_nothing_behind():
     """)
 
 
-def test_exit_with_work_pending():
+def test_exit_beside_a_daemon_thread_that_is_in_native_code():
     output = run("""
-    x = np.ones((1000, 1000), np.float32)
-    double(x), spin(1)
+    spin(1)
     threading.Thread(target=spin, args=[-1], daemon=True).start()
-    with npujit.Stream():
-        spin(-1), double(x)
-    with npujit.Stream():
-        for _ in range(100):
-            x = double(x)
     print("done")
     """)
     assert output == "done\n"
+
+
+def test_queued_work_finishes_at_exit_and_exit_handlers_can_read_and_queue():
+    result = run_python("""
+        import atexit, time
+
+        def handler():
+            with stream:
+                print(int(x), int(increment(x)))
+
+        atexit.register(handler)  # runs after npujit's own
+        import npujit
+        atexit.register(handler)
+        increment, x = npujit.jit(lambda x: x + 1), 0
+        with npujit.Stream() as stream:
+            increment(increment(x))
+            stream.submit(lambda: time.sleep(0.3))
+            for _ in range(20):
+                x = increment(x)
+        other = npujit.Stream()
+        other.submit(lambda: time.sleep(0.6))
+        other.submit(lambda: print("nobody waited for this", flush=True))
+    """)
+    assert sorted(result.stdout.splitlines()) == ["20 21", "20 21", "nobody waited for this"]
+    assert result.stderr == ""
+
+
+def test_each_failure_that_nobody_read_is_printed_once_at_exit():
+    result = run_python(
+        script("""
+    import contextlib, sys, warnings
+    warnings.simplefilter("ignore", DeprecationWarning)  # of fork with threads
+    pick, x = npujit.jit(lambda x, index: x[index]), np.ones(3)
+    with npujit.Stream() as stream:
+        read = pick(x, np.array([5]))
+        failed = pick(x, np.array([6]))
+    with contextlib.suppress(IndexError):
+        np.asarray(read)
+    stream.drain()
+    if os.fork() == 0:
+        sys.exit()
+    os.wait()
+    with npujit.Stream() as stream:
+        stream.submit(lambda: time.sleep(0.3))
+        double(failed), pick(x, np.array([7]))
+    """)
+    )
+    assert re.findall(r"index (\d) is out of bounds", result.stderr) == ["6", "7"]
+    assert result.stderr.count("nobody read") == result.stderr.count("queued at") == 2
+
+
+def test_ctrl_c_ends_the_wait_at_exit():
+    result = run_python(
+        script(
+            CTRL_C
+            + """
+    import atexit
+    with npujit.Stream():
+        double(spin(-1))
+    atexit.register(ctrl_c_inside, "a wait")
+    """
+        )
+    )
+    assert result.stderr == "npujit: Ctrl-C cancelled the calls that were still queued.\n"
+
+
+def test_ctrl_c_at_any_moment_leaves_no_lock_held():
+    run("""
+    import random
+    from npujit.runtime import locks
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    lock = locks.Lock()
+    random.seed(0)
+    for _ in range(2000):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-4))
+            while True:
+                with lock:
+                    pass
+        except KeyboardInterrupt:
+            pass
+        try:
+            lock.release()
+        except RuntimeError:
+            continue
+        raise AssertionError("the lock was left held")
+    """)
 
 
 def test_a_forked_child_runs_compiles_and_finishes_queued_work():

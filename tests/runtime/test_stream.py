@@ -1,11 +1,13 @@
+import gc
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
 
 import npujit
-from npujit.errors import DeviceError, NpujitWarning
+from npujit.errors import DeviceError
 from npujit.runtime import stream as streams
 from tests.runtime.helpers import ONES, double, held, pick
 
@@ -75,6 +77,33 @@ def test_synchronize_raises_an_unread_failure_once(whole_device):
     synchronize()
 
 
+def test_synchronize_finds_the_failures_of_a_stream_that_was_dropped(monkeypatch):
+    monkeypatch.setattr(streams, "_IDLE_SECONDS", 0)
+    with npujit.Stream(6) as stream, held(stream):
+        pick(ONES, BAD), pick(ONES, BAD), pick(ONES, BAD)
+        thread = stream._thread
+    thread.join()
+    stream = weakref.ref(stream)
+    gc.collect()
+    with pytest.raises(IndexError, match="2 more of the stream's calls failed"):
+        npujit.synchronize(6)
+    gc.collect()
+    assert stream() is None
+
+
+def test_the_caller_does_the_work_where_no_thread_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with npujit.Stream() as stream:
+        failed, result = pick(ONES, BAD), double(double(ONES))
+    assert stream.query()
+    np.testing.assert_array_equal(result, 4)
+    with pytest.raises(IndexError):
+        np.asarray(failed)
+
+
 def test_launch_blocking(monkeypatch):
     monkeypatch.setenv("ASCEND_LAUNCH_BLOCKING", "1")
     with npujit.Stream() as stream:
@@ -84,7 +113,7 @@ def test_launch_blocking(monkeypatch):
             pick(ONES, BAD)
     stream.synchronize()
     monkeypatch.setenv("ASCEND_LAUNCH_BLOCKING", "yes")
-    with pytest.warns(NpujitWarning, match="0 or 1"):
+    with pytest.raises(ValueError, match="ASCEND_LAUNCH_BLOCKING='yes'"):
         npujit.Stream()
 
 

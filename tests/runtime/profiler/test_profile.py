@@ -129,10 +129,11 @@ def test_past_its_end_a_profile_keeps_totals(tmp_path, monkeypatch):
 
 def test_a_flood_of_marks_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "MOST_RANGES", 3)
-    with pytest.warns(NpujitWarning, match="full"), npujit.profile(tmp_path):
+    with pytest.warns(NpujitWarning, match="full"), npujit.profile(tmp_path) as profile:
         for number in range(9):
             with mstx.annotate(f"step {number}"):
                 mstx.mark("inside")
+    assert "filled up" in profile.summary()
     assert [row["message"] for row in rows(tmp_path, "msprof_tx.csv")] == [
         *("step 0", "inside", "step 1")
     ]
@@ -202,7 +203,7 @@ def msprof_analyze(tmp_path):
 
 
 @pytest.mark.slow
-def test_msprof_analyze_finds_the_slower_kernel(tmp_path, rng, msprof_analyze):
+def test_msprof_analyze_compares_the_times_that_were_recorded(tmp_path, rng, msprof_analyze):
     import openpyxl
 
     def model(x, w, rounds):
@@ -230,4 +231,10 @@ def test_msprof_analyze_finds_the_slower_kernel(tmp_path, rng, msprof_analyze):
     header = next(row for row in table if "Diff Total Ratio" in row)
     kind, ratio = header.index("Kernel"), header.index("Diff Total Ratio")
     ratios = {row[kind]: row[ratio] for row in table[table.index(header) + 1 :]}
-    assert "MatMul" in ratios and max(ratios, key=ratios.get) == "Sin"
+
+    def total(name, op_type):
+        kernels = rows(tmp_path / name, "kernel_details.csv")
+        return sum(float(row["Duration(us)"]) for row in kernels if row["Type"] == op_type)
+
+    recorded = {each: total("slow", each) / total("base", each) for each in ["MatMul", "Sin"]}
+    assert ratios == pytest.approx(recorded, rel=1e-3, abs=1e-3)
