@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import gc
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -40,6 +38,7 @@ from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.records import Records
 from npujit.lowering.program.schedule import schedule
 from npujit.lowering.program.steps import Launch, Loop
+from npujit.runtime import collector
 from npujit.runtime.chips import HOST
 from npujit.runtime.errors import ArgumentError, UnsupportedError
 from npujit.runtime.executable import Executable
@@ -78,22 +77,11 @@ def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
     return functools.reduce(lambda graph, apply: apply(graph), passes, graph)
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Lowering makes many objects that live on, and looking for cycles took a tenth of its time."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Lowering:
     """One graph at each of its stages."""
 
-    @_without_collections()
+    # Lowering makes many objects that live on, and looking for cycles took a tenth of its time.
+    @collector.paused()
     def __init__(self, traced: Graph, options: Options, choices: Choices | None = None) -> None:
         """Without `choices`, it takes what the knowledge base has."""
         self.traced, self.options = traced, options

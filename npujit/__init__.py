@@ -1,7 +1,15 @@
 """A JAX-like compiler for a CPU-emulated Ascend NPU."""
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING
+
+if sys.platform == "win32" or not hasattr(os, "register_at_fork"):
+    raise ImportError(
+        "npujit runs on Linux, and is untested on macOS. It needs POSIX threads and fork, which "
+        "this system lacks. On Windows, install it inside WSL 2 or a Linux container."
+    )
 
 from npujit import errors, lax, mstx, nn, numpy, onnx, random, tree, tree_util
 from npujit.dispatch.cache import clear_caches

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from npujit.dispatch.function import Function
 from npujit.dispatch.program import Program
 from npujit.dispatch.recompiles import RecompileWatch
 from npujit.lowering.options import Options
-from npujit.runtime import memory
+from npujit.runtime import locks, memory
 from npujit.runtime.native import loader, object_cache, toolchain
 
 MOST_VARIANTS = 256  # the oldest that is not in recent use is dropped
@@ -48,7 +47,7 @@ class Variant:
 class ProgramCache:
     def __init__(self, function: Function) -> None:
         self._function = function
-        self._lock = threading.RLock()
+        self._lock = locks.Lock()
         self.clear()
         _caches.add(self)
 
@@ -111,7 +110,7 @@ def clear_caches() -> None:
 def _replace_locks() -> None:
     """A thread that was tracing at the fork does not exist in the child."""
     for cache in _caches:
-        cache._lock = threading.RLock()
+        cache._lock = locks.Lock()
 
 
 os.register_at_fork(after_in_child=_replace_locks)

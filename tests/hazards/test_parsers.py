@@ -1,6 +1,5 @@
 """Each parser of ours, on seeded mutations of a valid input."""
 
-import contextlib
 import functools
 import pathlib
 import random
@@ -78,6 +77,8 @@ def visible(rules):
     def parse(text):
         ids, problem = rules(text, 8)
         assert (ids or problem) and len(ids) == len(set(ids) & set(range(8)))
+        if problem:
+            raise NpujitError(problem)
 
     return parse
 
@@ -109,10 +110,19 @@ def test_any_text_gives_a_result_or_our_error(name, seeds, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     parse, valid = PARSERS[name]
     parse(valid)
-    accepted = 0
-    for seed in seeds(300):
-        with contextlib.suppress(NpujitError):
-            parse(mutated(valid, random.Random(seed)))
-            accepted += 1
-    print(f"{name}: {accepted} of {len(seeds(300))} mutations were accepted")
-    assert accepted
+
+    def is_accepted(text):
+        try:
+            parse(text)
+        except NpujitError as error:
+            assert str(error), text
+            return False
+        return True
+
+    def outcomes(some_seeds):
+        texts = [mutated(valid, random.Random(seed)) for seed in some_seeds]
+        return {is_accepted(text) for text in dict.fromkeys(texts) if text != valid}
+
+    # These seeds are fixed, so that a run with a few others cannot fail here by chance.
+    assert outcomes(range(300)) == {True, False}, "the mutations miss a path of the parser"
+    outcomes(seed for seed in seeds(300) if seed >= 300)
