@@ -15,6 +15,7 @@ from npujit.tracing.tensor import Tensor
 
 # These keep a mean of 0 and a variance of 1 from layer to layer (Klambauer and others, 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_GELU_SATURATES = 30  # past it, the tanh form's gate is 0 or 1 in float64
 
 
 def relu(x: Any) -> Tensor:
@@ -25,13 +26,19 @@ def erf(x: Any) -> Tensor:
     return bind(ops.erf, as_inexact(x))
 
 
-def gelu(x: Any, approximate: bool = False) -> Tensor:
-    def body(x: Tensor) -> Tensor:
-        if approximate:
-            return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-        return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+def _exact_gelu(x: Tensor) -> Tensor:
+    """This form has an op type of its own, which its derivative rule is found by."""
+    return named_op("ExactGelu", lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), x)
 
-    return named_op("Gelu", body, as_inexact(x))
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    """(1 + tanh(u)) / 2 would cancel below zero, and is the same as sigmoid(2 * u)."""
+    bounded = xp.clip(x, -_GELU_SATURATES, _GELU_SATURATES)  # or the cube's slope overflows
+    return x * sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3))
+
+
+def gelu(x: Any, approximate: bool = False) -> Tensor:
+    return named_op("Gelu", _tanh_gelu if approximate else _exact_gelu, as_inexact(x))
 
 
 def sigmoid(x: Any) -> Tensor:
@@ -77,11 +84,12 @@ def mish(x: Any) -> Tensor:
     return named_op("Mish", lambda x: xp.multiply(x, tanh(softplus(x))), as_inexact(x))
 
 
-def relu6(x: Any) -> Tensor:
-    def body(x: Tensor) -> Tensor:
-        return xp.where(x >= 6, 6, relu(x))  # `minimum` would pass half the gradient at 6
+def capped_relu(x: Tensor, cap: int) -> Tensor:
+    return xp.where(x >= cap, cap, relu(x))  # `minimum` would pass half the gradient at the cap
 
-    return named_op("Relu6", body, operand(x))
+
+def relu6(x: Any) -> Tensor:
+    return named_op("Relu6", lambda x: capped_relu(x, 6), operand(x))
 
 
 def hard_sigmoid(x: Any) -> Tensor:
@@ -108,36 +116,57 @@ def one_hot(x: Any, num_classes: int, *, dtype: Any = np.float32, axis: int = -1
     return xp.moveaxis(matches.astype(dtype), -1, axis)
 
 
+def _log_sum_exp(shifted: Tensor, axis: Any) -> Tensor:
+    """The peaks' own terms are kept apart, so that log1p sees what is too small to add to 1."""
+    is_peak = (shifted == 0).astype(shifted.dtype)
+    rest = xp.sum(xp.exp(shifted) - is_peak, axis, keepdims=True)
+    return xp.log1p(rest + (xp.sum(is_peak, axis, keepdims=True) - 1))
+
+
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(a)))`, without overflow."""
 
     def body(a: Tensor) -> Tensor:
-        peak = bind(ops.stop_gradient, xp.max(a, axis, keepdims=True, initial=-math.inf))
+        peak = bind(ops.stop_gradient, _peak(a, axis))
         peak = xp.where(xp.isfinite(peak), peak, 0)
-        total = xp.log(xp.sum(xp.exp(a - peak), axis, keepdims=True)) + peak
+        total = _log_sum_exp(a - peak, axis) + peak
         return total if keepdims else xp.squeeze(total, axis)
 
     return named_op("ReduceLogSumExp", body, as_inexact(a))
 
 
-def _below_peak(x: Tensor, axis: Any) -> Tensor:
-    return x - bind(ops.stop_gradient, xp.max(x, axis, keepdims=True)) if x.size else x
+def _peak(x: Tensor, axis: Any) -> Tensor:
+    """Softmax lets its gradient flow through this, although the result does not depend on it.
+
+    The largest logit's gradient then comes out as minus the sum of the others'. It would otherwise
+    hold 1 - p, which cancels as its probability p nears 1.
+    """
+    return xp.max(x, axis, keepdims=True, **({} if x.size else {"initial": -math.inf}))
 
 
 def softmax(x: Any, axis: Any = -1) -> Tensor:
     def body(x: Tensor) -> Tensor:
-        weights = xp.exp(_below_peak(x, axis))
+        weights = xp.exp(x - _peak(x, axis))
         return weights * (1 / xp.sum(weights, axis, keepdims=True))
 
     return named_op("SoftmaxV2", body, as_inexact(x))
 
 
+def masked_softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """A row that is all -inf gives zeros and a zero gradient, where softmax gives NaN."""
+
+    def body(x: Tensor) -> Tensor:
+        peak = _peak(x, axis)
+        weights = xp.exp(x - xp.where(peak == -math.inf, 0, peak))
+        total = xp.sum(weights, axis, keepdims=True)
+        return weights * (1 / xp.where(total == 0, 1, total))
+
+    return named_op("SoftmaxV2", body, x)
+
+
 def log_softmax(x: Any, axis: Any = -1) -> Tensor:
     def body(x: Tensor) -> Tensor:
-        shifted = _below_peak(x, axis)
-        # The peaks' own terms are kept apart, so that log1p sees what is too small to add to 1.
-        is_peak = (shifted == 0).astype(x.dtype)
-        rest = xp.sum(xp.exp(shifted) - is_peak, axis, keepdims=True)
-        return shifted - xp.log1p(rest + (xp.sum(is_peak, axis, keepdims=True) - 1))
+        shifted = x - _peak(x, axis)
+        return shifted - _log_sum_exp(shifted, axis)
 
     return named_op("LogSoftmaxV2", body, as_inexact(x))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from npujit import numpy as xp
-from npujit.nn.activations import softmax
+from npujit.nn.activations import masked_softmax, softmax
 from npujit.runtime import dtypes
 from npujit.runtime.errors import ShapeError
 from npujit.tracing.bind import named_op
@@ -28,7 +28,7 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
     """`softmax(q @ k.T / sqrt(depth)) @ v`, on arrays of shape (batch, heads, length, depth).
 
     A float `mask` is added to the scores. Any other says which keys each query may see. With
-    `causal`, query i sees keys 0 to i. A query that sees no key gives NaN.
+    `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
     """
     q, k, v = promoted(*map(as_inexact, (q, k, v)))
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
@@ -48,11 +48,13 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
     )
     masks = [cast(m, q.dtype if dtypes.is_float(m.dtype) else dtypes.BOOL) for m in masks]
 
+    normalise = masked_softmax if masks else softmax  # `causal` alone leaves each query a key
+
     def attend(q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
         scores = (q @ k.mT) * (1 / math.sqrt(max(q.shape[-1], 1)))
         for mask in masks:
             scores = xp.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
-        return softmax(scores) @ v
+        return normalise(scores) @ v
 
     def body(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tensor:
         if not causal:

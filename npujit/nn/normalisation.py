@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from npujit import numpy as xp
+from npujit.lowering import ops
 from npujit.runtime.dtypes import Shape
 from npujit.runtime.errors import ArgumentError, ShapeError
-from npujit.tracing.bind import Operand, named_op
+from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.promotion import as_inexact, operand
 from npujit.tracing.tensor import Tensor
 
@@ -39,20 +40,29 @@ def _normalisation(
     return named_op(op_type, body, x, *given.values())
 
 
-def _inverse_root_mean_square(x: Tensor, axis: Any, eps: float) -> Tensor:
+def inverse_root_mean_square(x: Tensor, axis: Any, eps: float) -> Tensor:
     return 1 / xp.sqrt(xp.mean(x * x, axis, keepdims=True) + eps)
 
 
-def _standardised(x: Tensor, axis: Any, eps: float) -> Tensor:
-    centred = x - xp.mean(x, axis, keepdims=True)
-    return centred * _inverse_root_mean_square(centred, axis, eps)
+def centred(x: Tensor, axis: Any) -> Tensor:
+    """Subtracts the mean, and then what its rounding left over.
+
+    A normalisation divides by the spread. Of flat data, it would blow that remainder up to 1.
+    """
+    nearly = x - bind(ops.stop_gradient, xp.mean(x, axis, keepdims=True))
+    return nearly - xp.mean(nearly, axis, keepdims=True)
+
+
+def standardised(x: Tensor, axis: Any, eps: float) -> Tensor:
+    deviations = centred(x, axis)
+    return deviations * inverse_root_mean_square(deviations, axis, eps)
 
 
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
     """Gives the last axis mean 0 and variance 1, then scales and shifts it."""
     x = as_inexact(x)
     return _normalisation(
-        "LayerNorm", lambda x: _standardised(x, -1, eps), x, x.shape[-1:], weight=weight, bias=bias
+        "LayerNorm", lambda x: standardised(x, -1, eps), x, x.shape[-1:], weight=weight, bias=bias
     )
 
 
@@ -60,7 +70,7 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Tensor:
     """Divides by the root mean square of the last axis, then scales it."""
 
     def normalise(x: Tensor) -> Tensor:
-        return x * _inverse_root_mean_square(x, -1, eps)
+        return x * inverse_root_mean_square(x, -1, eps)
 
     x = as_inexact(x)
     return _normalisation("RmsNorm", normalise, x, x.shape[-1:], weight=weight)
@@ -85,7 +95,7 @@ def batch_norm(
 
     def normalise(x: Tensor, mean: Any = None, var: Any = None) -> Tensor:
         if mean is None:
-            return _standardised(x, (0, *range(2, x.ndim)), eps)
+            return standardised(x, (0, *range(2, x.ndim)), eps)
         return xp.subtract(x, mean) * (1 / xp.sqrt(var + eps))
 
     shape = (x.shape[1], *[1] * (x.ndim - 2))

@@ -100,10 +100,14 @@ def exp2(x: Tensor) -> Tensor:
 @composite("Cbrt")
 def cbrt(x: Tensor) -> Tensor:
     """One Newton step makes up for the rounding of 1/3."""
-    is_own_root = (x == 0) | (absolute(x) == math.inf)
-    size = absolute(where(is_own_root, 1, x))
+    side = bind(ops.copysign, broadcast(cast(1, x.dtype), x.shape), x)
+    size = x * side
+    # At 0 and inf the step would give NaN. There the square root has the same value and slope.
+    is_own_root = (size == 0) | (size == math.inf)
+    own_root = sqrt(where(is_own_root, size, 1))
+    size = where(is_own_root, 1, size)
     root = size ** (1 / 3)
-    return where(is_own_root, x, sign(x) * (root + (size / square(root) - root) / 3))
+    return side * where(is_own_root, own_root, root + (size / square(root) - root) / 3)
 
 
 def _larger_and_gap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -139,9 +143,16 @@ radians, degrees = Ufunc("radians", deg2rad), Ufunc("degrees", rad2deg)
 
 @implements()
 def sinc(x: Any) -> Tensor:
+    """Near zero it is a Taylor series, since the slope of sin(t) / t cancels there."""
+
     def body(x: Tensor) -> Tensor:
-        angle = math.pi * where(x == 0, 1, x)
-        return where(x == 0, 1 - square(math.pi * x) / 6, sin(angle) / angle)
+        angle = math.pi * x
+        is_small = absolute(angle) < 1
+        small_squared, large = square(where(is_small, angle, 0)), where(is_small, 1, angle)
+        series: Any = 1
+        for power in range(18 if x.dtype == dtypes.FLOAT64 else 12, 0, -2):
+            series = 1 - small_squared * series * (1 / (power * (power + 1)))
+        return where(is_small, series, sin(large) / large)
 
     return named_op("Sinc", body, as_float(x))
 

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 from npujit.numpy import diagonals, products
 from npujit.numpy.diagonals import eye
-from npujit.numpy.elementwise import sqrt, square
+from npujit.numpy.elementwise import square
+from npujit.numpy.moments import norm_root
 from npujit.numpy.products import matmul, tensordot, vecdot
-from npujit.numpy.selection import where
 from npujit.numpy.shapes import broadcast_to, matrix_transpose, ndim, shape, with_axes
 from npujit.numpy.summation import einsum
 from npujit.runtime.dtypes import Shape
@@ -41,13 +41,6 @@ def __getattr__(name: str) -> NoReturn:
     )
 
 
-def _root(total: Tensor, order: float) -> Tensor:
-    """Its slope at zero is infinite, and is taken as zero."""
-    safe = where(total == 0, 1, total)
-    root = sqrt(safe) if order == 2 else safe ** (1 / order)
-    return where(total == 0, 0 if order > 0 else math.inf, root)
-
-
 @implements("linalg.vector_norm")
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
     if isinstance(ord, str):
@@ -63,7 +56,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         if ord == -math.inf:
             return abs(x).min(axis, keepdims=keepdims)
         powers = square(x) if ord == 2 else abs(x) ** float(ord)
-        return _root(powers.sum(axis, keepdims=keepdims), float(ord))
+        return norm_root(powers.sum(axis, keepdims=keepdims), float(ord))
 
     return named_op("LpNorm", body, as_float(x))
 

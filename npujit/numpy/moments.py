@@ -79,10 +79,17 @@ def var(
     return _average(square(deviations), axes, keepdims, where, ddof)
 
 
+def norm_root(total: Tensor, order: float = 2) -> Tensor:
+    """Takes the root of a sum of powers. Its slope at zero is infinite, and is taken as zero."""
+    safe = selection.where(total == 0, 1, total)
+    root = sqrt(safe) if order == 2 else safe ** (1 / order)
+    return selection.where(total == 0, 0 if order > 0 else math.inf, root)
+
+
 @implements()
 def std(a: Any, *args: Any, **kwargs: Any) -> Tensor:
     """Takes what `var` takes."""
-    return sqrt(var(a, *args, **kwargs))
+    return named_op("Sqrt", norm_root, var(a, *args, **kwargs))
 
 
 @implements()

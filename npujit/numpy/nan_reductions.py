@@ -9,10 +9,9 @@ from typing import Any
 from npujit.numpy import reductions, selection
 from npujit.numpy.comparisons import isnan, logical_and
 from npujit.numpy.cumulative import cumprod, cumsum
-from npujit.numpy.elementwise import sqrt
-from npujit.numpy.moments import mean, var
+from npujit.numpy.moments import mean, norm_root, var
 from npujit.numpy.reductions import argmax, argmin, prod
-from npujit.tracing.bind import Operand
+from npujit.tracing.bind import Operand, named_op
 from npujit.tracing.promotion import checked, kind_of, operand
 from npujit.tracing.tensor import Tensor, implements
 
@@ -101,4 +100,4 @@ def nanvar(
 
 @implements()
 def nanstd(a: Any, *args: Any, **kwargs: Any) -> Tensor:
-    return sqrt(nanvar(a, *args, **kwargs))
+    return named_op("Sqrt", norm_root, nanvar(a, *args, **kwargs))

@@ -1,4 +1,8 @@
-"""The vjp rules of ops that compute. `g` is the cotangent of the result `y`."""
+"""The vjp rules of ops that compute. `g` is the cotangent of the result `y`.
+
+No rule subtracts `y` from a limit that it saturates at, as the textbook's 1 - y * y does for tanh:
+the rounding of `y` has by then taken the digits that the slope consists of.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,8 @@ import math
 
 from npujit.lowering import ops
 from npujit.lowering.graph.nodes import Op
-from npujit.runtime.dtypes import INT64, Shape
+from npujit.numpy.normal_tail import mills_ratio
+from npujit.runtime.dtypes import FLOAT64, INT64, Shape
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (
@@ -25,6 +30,8 @@ from npujit.transforms.primitives import (
 )
 from npujit.transforms.rules import NAMED_VJP, VJP
 
+_GELU_TAIL = 3  # below minus this, 1 + erf has lost more than two digits
+
 
 def _power(g: Tensor, y: Tensor, x: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
     """x**0 and 0**y are constant, where the formulas alone would give 0 * inf."""
@@ -39,8 +46,9 @@ def _to_larger(g: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _arctan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    scale = g / (a * a + b * b)
-    return scale * b, -scale * a
+    """Divides by the length twice, since its square may overflow or underflow."""
+    length = bind(ops.hypot, a, b)
+    return g * (b / length / length), -g * (a / length / length)
 
 
 def _hypot(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,6 +62,12 @@ def _copysign(g: Tensor, y: Tensor, x: Tensor, sign: Tensor) -> tuple[Tensor, No
 
 def _root(x: Tensor) -> Tensor:
     return bind(ops.sqrt, x)
+
+
+def _sigmoid_slope(x: Tensor) -> Tensor:
+    """The slope is even, so it is taken on the side where exp cannot overflow."""
+    decay = bind(ops.exp, -abs(x))
+    return decay / bind(ops.square, 1 + decay)
 
 
 VJP |= {
@@ -79,7 +93,7 @@ VJP |= {
     ops.square: lambda g, y, x: [g * (2 * x)],
     ops.sqrt: lambda g, y, x: [g * (0.5 / y)],
     ops.exp: lambda g, y, x: [g * y],
-    ops.expm1: lambda g, y, x: [g * (y + 1)],
+    ops.expm1: lambda g, y, x: [g * bind(ops.exp, x)],
     ops.log: lambda g, y, x: [g / x],
     ops.log1p: lambda g, y, x: [g / (x + 1)],
     ops.log2: lambda g, y, x: [g / (x * math.log(2))],
@@ -93,8 +107,8 @@ VJP |= {
     ops.arctan: lambda g, y, x: [g / (1 + x * x)],
     ops.sinh: lambda g, y, x: [g * bind(ops.cosh, x)],
     ops.cosh: lambda g, y, x: [g * bind(ops.sinh, x)],
-    ops.tanh: lambda g, y, x: [g * ((1 - y) * (1 + y))],
-    ops.arcsinh: lambda g, y, x: [g / bind(ops.cosh, y)],
+    ops.tanh: lambda g, y, x: [g * (4 * _sigmoid_slope(2 * x))],
+    ops.arcsinh: lambda g, y, x: [g / bind(ops.hypot, x, full(x.type, 1))],
     ops.arccosh: lambda g, y, x: [g / (_root(x - 1) * _root(x + 1))],
     ops.arctanh: lambda g, y, x: [g / ((1 - x) * (1 + x))],
     ops.cast: lambda g, y, x, dtype: [cast(g, x.dtype)],
@@ -161,8 +175,28 @@ VJP |= {
 }
 
 
-# Through their bodies, Relu would get 0.5 at zero, and Sigmoid 0 * inf where exp(-x) overflows.
+def _relu_gradient(g: Tensor, y: Tensor) -> Tensor:
+    return where(y > 0, g, 0)
+
+
+def _sigmoid_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * _sigmoid_slope(x)
+
+
+def _gelu_gradient(g: Tensor, x: Tensor) -> Tensor:
+    """The slope is the normal distribution function plus x times the density."""
+    density = bind(ops.exp, -0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
+    is_in_tail = x < -_GELU_TAIL
+    distance = where(is_in_tail, -x, _GELU_TAIL)
+    in_tail = density * mills_ratio(distance, terms=44 if x.dtype == FLOAT64 else 10)
+    elsewhere = 0.5 * (1 + bind(ops.erf, x * math.sqrt(0.5)))
+    return g * (where(is_in_tail, in_tail, elsewhere) + x * density)
+
+
+# Through their bodies, Relu would get 0.5 at zero, Sigmoid 0 * inf where exp(-x) overflows, and
+# the exact form of Gelu the rounding error of 1 + erf.
 NAMED_VJP |= {
-    "Relu": lambda g, y, x: [named_op("ReluGrad", lambda g, y: where(y > 0, g, 0), g, y)],
-    "Sigmoid": lambda g, y, x: [named_op("SigmoidGrad", lambda g, y: g * (y * (1 - y)), g, y)],
+    "Relu": lambda g, y, x: [named_op("ReluGrad", _relu_gradient, g, y)],
+    "Sigmoid": lambda g, y, x: [named_op("SigmoidGrad", _sigmoid_gradient, g, x)],
+    "ExactGelu": lambda g, y, x: [named_op("ExactGeluGrad", _gelu_gradient, g, x)],
 }

@@ -268,7 +268,7 @@ def test_ties_zeros_and_overflow(function, x, gradient):
 
 
 def test_each_override_is_among_the_layers():
-    assert set(NAMED_VJP) <= set(LAYERS)
+    assert set(NAMED_VJP) <= {*LAYERS, "ExactGelu"}  # which is the body of Gelu
 
 
 def test_an_onnx_op_that_shares_a_layers_op_type_keeps_its_own_gradient():
