@@ -27,7 +27,42 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
         ArgumentError,
         "A quantile must be between 0 and 1, and a percentile between 0 and 100.",
     ),
+    "CheckPowerOfZero": (
+        ArgumentError,
+        "The integer 0 has no negative power. Cast the base to a float, which gives inf.",
+    ),
+    "CheckUniformBounds": (
+        ArgumentError,
+        "random.uniform needs minval <= maxval, and both finite in its dtype. Swap the bounds, or "
+        "pass a wider dtype.",
+    ),
+    "CheckTruncationBounds": (
+        ArgumentError,
+        "random.truncated_normal needs lower <= upper, with a finite number of its dtype between "
+        "them. Swap the bounds, or pass a wider dtype.",
+    ),
+    "CheckIntegerBounds": (
+        ArgumentError,
+        "random.randint needs minval < maxval, and a dtype that holds the range. maxval itself is "
+        "never drawn: raise it, or pass a wider dtype.",
+    ),
+    "CheckProbability": (
+        ArgumentError,
+        "random.bernoulli needs each p to be between 0 and 1. Clip it, or take a logit's sigmoid.",
+    ),
+    "CheckLogits": (
+        ArgumentError,
+        "A row of logits to draw from holds NaN, more than one +inf, or too few that are above "
+        "-inf. Leave one class unmasked, or without replacement one for each draw.",
+    ),
+    "CheckWeights": (
+        ArgumentError,
+        "random.choice needs weights p that are finite and not negative. One must be above 0, or "
+        "without replacement one for each draw. Mend p, or draw fewer.",
+    ),
 }
+# Within an ONNX node, a check goes by the node's op type.
+_FAILURES |= {"Pow": _FAILURES["CheckPowerOfZero"], "Multinomial": _FAILURES["CheckLogits"]}
 
 
 def failure(op_type: str) -> NpujitError | None:

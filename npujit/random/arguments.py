@@ -51,6 +51,22 @@ def checked_shape(op: str, shape: Any, **parameters: Shape) -> Shape:
     return result
 
 
+def parameter(value: Any) -> Any:
+    """Gives a NumPy array for all that is not a tensor, so that checking it records no op."""
+    return value if isinstance(value, Tensor) else np.asarray(promotion.operand(value))
+
+
+def require(op: str, key: Any, is_possible: Any, check: str) -> Operand:
+    """Gives the key, if `is_possible` holds everywhere, and else the error that `check` names.
+
+    Where that depends on traced values, the program finds out as it runs.
+    """
+    key = _checked_key(op, key)
+    if not isinstance(is_possible, Tensor) and np.all(is_possible):
+        return key
+    return promotion.checked(key, np.all(is_possible), check)
+
+
 def drawn(op: str, op_type: str, key: Any, body: Callable[[Tensor], Tensor]) -> Tensor:
     """One named op, so that a precision policy rounds its result and none of its steps."""
     return named_op(op_type, body, _checked_key(op, key))

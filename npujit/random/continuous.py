@@ -10,12 +10,17 @@ import numpy as np
 
 from npujit import numpy as xp
 from npujit.lowering import ops
-from npujit.random.arguments import checked_dtype, checked_shape, drawn
+from npujit.numpy.normal_tail import mills_ratio
+from npujit.random.arguments import checked_dtype, checked_shape, drawn, parameter, require
 from npujit.random.keys import split
 from npujit.random.threefry import random_bits, words
 from npujit.runtime.dtypes import FLOAT64, DType, Shape
 from npujit.tracing.bind import bind
 from npujit.tracing.tensor import Tensor
+
+_FAR_TAIL = 5  # standard deviations; further out, erf is too near to 1 to be inverted
+_FAR_TAIL_TERMS = 24  # give the Mills ratio to float64's last bit there
+_WIDEST_FAR_TAIL = 10  # beyond its start by this much, the tail holds less than 1e-43 of itself
 
 
 def _fraction(bits: Tensor, places: int) -> Tensor:
@@ -34,6 +39,17 @@ def _open_fraction(bits: Tensor) -> Tensor:
 def unit_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """In [0, 1), as float32 or float64, with no more bits than `dtype` holds."""
     return _fraction(random_bits(key, shape, 8 * dtype.itemsize), xp.finfo(dtype).nmant)
+
+
+def uniform_is_below(key: Tensor, shape: Shape, dtype: DType, p: Any) -> Tensor:
+    """Says whether a uniform number is below `p`.
+
+    One float32 fraction would make any tiny `p` as likely as 2**-23, so a second one continues it.
+    """
+    if dtype == FLOAT64:
+        return unit_uniform(key, shape, dtype) < p
+    places, (a, b) = xp.finfo(dtype).nmant, words(key, shape)
+    return _open_fraction(b) * 2.0**-places < p - _fraction(a ^ b, places)
 
 
 def _open_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -84,18 +100,29 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
     return _sample("gumbel", "RandomGumbel", standard_gumbel, key, shape, dtype)
 
 
+def _largest(dtype: DType) -> np.float64:
+    """A NumPy scalar widens the bound that it is compared with, where a Python float would not."""
+    return np.float64(xp.finfo(dtype).max)
+
+
 def uniform(
     key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0
 ) -> Tensor:
     """In [minval, maxval)."""
     shape = checked_shape("uniform", shape, minval=xp.shape(minval), maxval=xp.shape(maxval))
     dtype = checked_dtype("uniform", dtype, np.float32, "f")
+    least, most, largest = parameter(minval), parameter(maxval), _largest(dtype)
+    is_possible = (-largest <= least) & (least <= most) & (most <= largest)
+    key = require("uniform", key, is_possible, "CheckUniformBounds")
 
     def body(key: Tensor) -> Tensor:
         low, high = xp.asarray(minval, dtype), xp.asarray(maxval, dtype)
         fraction = unit_uniform(key, shape, dtype)
         start, stop = low.astype(fraction.dtype), high.astype(fraction.dtype)
-        value = (fraction * (stop - start) + start).astype(dtype)
+        # Bounds whose distance overflows are halved, and the draw is doubled.
+        scale = xp.where(xp.isinf(stop - start), 2, 1).astype(fraction.dtype)
+        start, stop = start / scale, stop / scale
+        value = ((fraction * (stop - start) + start) * scale).astype(dtype)
         return xp.where(value >= high, low, value)  # rounding can reach the excluded end
 
     return drawn("uniform", "RandomUniform", key, body)
@@ -112,6 +139,33 @@ def _inverse_erf(y: Tensor) -> Tensor:
     return x
 
 
+def _central_quantile(fraction: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Inverts the distribution function of a normal within the bounds, by way of erf."""
+    last_below_one = math.nextafter(1, 0)
+    start, stop = (bind(ops.erf, bound * math.sqrt(0.5)) for bound in (low, high))
+    y = start + (stop - start) * fraction
+    return math.sqrt(2) * _inverse_erf(xp.clip(y, -last_below_one, last_below_one))
+
+
+def _far_quantile(fraction: Tensor, near: Tensor, far: Tensor) -> Tensor:
+    """Does the same from `_FAR_TAIL` on, with logarithms, since the probabilities underflow."""
+    first_ratio = mills_ratio(near, _FAR_TAIL_TERMS)
+
+    def decay(offset: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives -log(P(X > near + offset) / P(X > near)), and the inverse of its slope."""
+        ratio = mills_ratio(near + offset, _FAR_TAIL_TERMS)
+        return offset * (near + offset / 2) - xp.log(ratio / first_ratio), ratio
+
+    whole, _ = decay(xp.minimum(far - near, _WIDEST_FAR_TAIL))
+    wanted = -xp.log1p(fraction * xp.expm1(-xp.maximum(whole, 0)))
+    # The decay is nearly a parabola. Newton's method starts from that parabola's root.
+    offset = 2 * wanted * first_ratio / (1 + xp.sqrt(1 + 2 * wanted * first_ratio**2))
+    for _ in range(3):
+        reached, inverse_slope = decay(offset)
+        offset = offset - (reached - wanted) * inverse_slope
+    return near + offset
+
+
 def truncated_normal(
     key: Any, lower: Any, upper: Any, shape: Any = None, dtype: Any = None
 ) -> Tensor:
@@ -119,14 +173,23 @@ def truncated_normal(
     op = "truncated_normal"
     shape = checked_shape(op, shape, lower=xp.shape(lower), upper=xp.shape(upper))
     dtype = checked_dtype(op, dtype, np.float32, "f")
-    last_below_one = math.nextafter(1, 0)
+    least, most, largest = parameter(lower), parameter(upper), _largest(dtype)
+    is_possible = (least <= most) & (least <= largest) & (-largest <= most)
+    key = require(op, key, is_possible, "CheckTruncationBounds")
+    is_traced = isinstance(least, Tensor) or isinstance(most, Tensor)
+    may_be_far = is_traced or np.any((least > _FAR_TAIL) | (most < -_FAR_TAIL))
 
     def body(key: Tensor) -> Tensor:
         # In float32, the distribution function would be flat from about 4 on.
         low, high = xp.asarray(lower, FLOAT64), xp.asarray(upper, FLOAT64)
-        start, stop = (bind(ops.erf, bound * math.sqrt(0.5)) for bound in (low, high))
-        y = start + (stop - start) * _open_uniform(key, shape, FLOAT64)
-        value = math.sqrt(2) * _inverse_erf(xp.clip(y, -last_below_one, last_below_one))
+        fraction = _open_uniform(key, shape, FLOAT64)
+        value = _central_quantile(fraction, low, high)
+        if may_be_far:
+            is_above, is_below = low > _FAR_TAIL, high < -_FAR_TAIL
+            near = xp.where(is_above, low, xp.where(is_below, -high, _FAR_TAIL))
+            far = xp.where(is_above, high, xp.where(is_below, -low, math.inf))
+            distance = _far_quantile(fraction, near, far)
+            value = xp.where(is_above, distance, xp.where(is_below, -distance, value))
         return xp.clip(value, low, high).astype(dtype)
 
     return drawn(op, "TruncatedNormal", key, body)

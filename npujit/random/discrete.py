@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.random.arguments import checked_dtype, checked_shape, drawn
-from npujit.random.continuous import standard_gumbel, unit_uniform
+from npujit.random.arguments import checked_dtype, checked_shape, drawn, parameter, require
+from npujit.random.continuous import standard_gumbel, uniform_is_below, unit_uniform
 from npujit.random.keys import split
 from npujit.random.threefry import random_bits
 from npujit.runtime import dtypes
@@ -48,36 +48,40 @@ def _below(key: Tensor, shape: Shape, count: Tensor, dtype: DType) -> Tensor:
     return xp.where(count == 0, high, scaled)  # a count of 2**64 has wrapped
 
 
-def _bound(name: str, value: Any, dtype: DType, less: int = 0) -> Tensor:
-    """value - less, within the range of `dtype`, as the bits of a uint64."""
+def _checked_bound(name: str, value: Any, dtype: DType, less: int = 0) -> tuple[Any, Any]:
+    """Gives the bound, and whether `value - less` lies within the range of `dtype`."""
     info = np.iinfo(dtype)
     if isinstance(value, int):
         if not info.min <= value <= info.max + less:
             raise IntegerOverflowError(
                 f"random.randint: {name}={value} is out of bounds for {dtype}. Pass a wider dtype."
             )
-        return xp.asarray((value - less) % 2**64, _UINT64)
-    x = xp.asarray(value)
+        return value, True
+    x = parameter(value)
     if not dtypes.is_integer(x.dtype):
         raise DTypeError(
             f"random.randint: {name} must be integers, not {x.dtype}. For floats, use uniform."
         )
     own = np.iinfo(x.dtype)
-    within = xp.clip(x, max(own.min, info.min), min(own.max, info.max + less))
-    return within.astype(_UINT64) - less
+    return x, (x >= max(own.min, info.min)) & (x <= min(own.max, info.max + less))
+
+
+def _as_uint64(bound: Any) -> Tensor:
+    return xp.asarray(bound % 2**64 if isinstance(bound, int) else bound).astype(_UINT64)
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Tensor:
-    """In [minval, maxval), as int32 by default. An empty range gives `minval`."""
+    """In [minval, maxval), as int32 by default."""
     shape = checked_shape("randint", shape, minval=np.shape(minval), maxval=np.shape(maxval))
     dtype = checked_dtype("randint", dtype, np.int32, "iu")
+    low, low_fits = _checked_bound("minval", minval, dtype)
+    high, high_fits = _checked_bound("maxval", maxval, dtype, less=1)
+    if math.prod(shape):
+        key = require("randint", key, low_fits & high_fits & (low < high), "CheckIntegerBounds")
 
     def body(key: Tensor) -> Tensor:
-        first, last = _bound("minval", minval, dtype), _bound("maxval", maxval, dtype, less=1)
-        low, high = promotion.scalars_and_operands([minval, maxval])
-        is_empty = high <= low if isinstance(high, Tensor) else low >= high
-        count = xp.where(is_empty, 1, last - first + 1)
-        return (first + _below(key, shape, count, dtype)).astype(dtype)
+        first = _as_uint64(low)
+        return (first + _below(key, shape, _as_uint64(high) - first, dtype)).astype(dtype)
 
     return drawn("randint", "RandomUniformInt", key, body)
 
@@ -90,7 +94,8 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Tensor:
     """True with probability `p`."""
     (p,) = promotion.scalars_and_operands([p])
     shape, dtype = checked_shape("bernoulli", shape, p=xp.shape(p)), _precision_for(p)
-    return drawn("bernoulli", "Bernoulli", key, lambda key: unit_uniform(key, shape, dtype) < p)
+    key = require("bernoulli", key, (parameter(p) >= 0) & (parameter(p) <= 1), "CheckProbability")
+    return drawn("bernoulli", "Bernoulli", key, lambda key: uniform_is_below(key, shape, dtype, p))
 
 
 def _require_enough(op: str, wanted: int, available: int, replace: bool) -> None:
@@ -106,24 +111,37 @@ def categorical(
 
     `shape` ends in the shape of the other axes. Any axes before those count draws.
     """
-    logits = promotion.operand(logits)
+    logits = parameter(logits)
     axis = normalise_axis("random.categorical", axis, logits.ndim)
     batch, classes = logits.shape[:axis] + logits.shape[axis + 1 :], logits.shape[axis]
     shape = checked_shape("categorical", shape, **{"each class of logits": batch})
-    leading = len(shape) - len(batch)
-    draws, dtype = math.prod(shape[:leading]), _precision_for(logits)
+    draws = math.prod(shape[: len(shape) - len(batch)])
     _require_enough("categorical", max(draws, 1), classes, replace)
+    has_enough = (logits > -math.inf).sum(axis) >= (1 if replace else draws)
+    is_decided = (logits == math.inf).sum(axis) <= 1  # one infinite logit is a certainty
+    is_possible = has_enough & is_decided & (logits == logits).all(axis)
+    key = require("categorical", key, is_possible, "CheckLogits")
+    return _classes("categorical", key, logits, axis, shape, replace)
+
+
+def _classes(op: str, key: Any, logits: Any, axis: int, shape: Shape, replace: bool) -> Tensor:
+    """With Gumbel noise added, the logits rank as draws without replacement do."""
+    leading, dtype = len(shape) - (logits.ndim - 1), _precision_for(logits)
 
     def body(key: Tensor) -> Tensor:
-        # With Gumbel noise added, the scores rank as draws without replacement do.
-        noise = standard_gumbel(key, (*shape[0 if replace else leading :], classes), dtype)
-        scores = xp.moveaxis(logits, axis, -1).astype(dtype) + noise
+        rows = xp.moveaxis(logits, axis, -1).astype(dtype)
+        noise = standard_gumbel(key, (*shape[0 if replace else leading :], rows.shape[-1]), dtype)
+        # Added to a large logit, such as a mask's -1e9, the noise would be rounded away.
+        peak = xp.max(rows, -1, keepdims=True)
+        scores = xp.where(rows == peak, 0, rows - peak) + noise
         if replace:
             return xp.argmax(scores, axis=-1).astype(INT32)
-        best = xp.argsort(-scores)[..., :draws]
+        # Far below the peak it still is, so the noise alone breaks ties.
+        ranked = xp.lexsort(xp.broadcast_arrays(-noise, -scores))
+        best = ranked[..., : math.prod(shape[:leading])]
         return xp.moveaxis(best, -1, 0).reshape(shape).astype(INT32)
 
-    return drawn("categorical", "Multinomial", key, body)
+    return drawn(op, "Multinomial", key, body)
 
 
 def _population(op: str, x: Any, axis: int) -> tuple[Tensor, int]:
@@ -168,6 +186,10 @@ def choice(
             f"random.choice: p has shape {xp.shape(p)}. Give one weight for each of the "
             f"{available} items."
         )
+    if p is not None and wanted:
+        p = parameter(p)
+        has_enough = (p > 0).sum() >= (1 if replace else wanted)
+        key = require("choice", key, has_enough & ((p >= 0) & (p < math.inf)).all(), "CheckWeights")
     if p is None and replace:
         indices = randint(key, shape, 0, available)
     elif p is None:
@@ -175,5 +197,5 @@ def choice(
     elif replace:
         indices = _weighted_indices(key, xp.asarray(p), shape)
     else:
-        indices = categorical(key, xp.log(xp.asarray(p)), shape=shape, replace=False)
+        indices = _classes("choice", key, xp.log(xp.asarray(p, _precision_for(p))), 0, shape, False)
     return xp.take(a, indices, axis)
