@@ -245,7 +245,7 @@ def _expand(
     function = schemas.function_body(schema, opsets[schema.domain], call, protos)
     body = parser._function(function, call, _Context(opsets))
     parser.report_unsupported()
-    return body
+    return ops.stabilised(schema.name, body)
 
 
 def _in_order(nodes: list[Node]) -> tuple[Node, ...]:

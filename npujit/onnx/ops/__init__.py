@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from npujit.onnx.ops import (
+    activations,
     control,
     convolution,
     elementwise,
@@ -20,8 +21,8 @@ from npujit.onnx.ops import (
     shapes,
     signal,
 )
-from npujit.onnx.ops.functions import CALL, expansion_rule
+from npujit.onnx.ops.functions import CALL, expansion_rule, stabilised
 from npujit.onnx.ops.registry import rule_for
 from npujit.onnx.ops.vendor import vendor_op_type
 
-__all__ = ["CALL", "expansion_rule", "rule_for", "vendor_op_type"]
+__all__ = ["CALL", "expansion_rule", "rule_for", "stabilised", "vendor_op_type"]

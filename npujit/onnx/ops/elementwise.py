@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, activations and conversions."""
+"""Arithmetic, comparisons and conversions."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from npujit.onnx.ops.registry import exact_op, op
 from npujit.runtime import dtypes
 from npujit.tracing.arguments import choice
 from npujit.tracing.bind import bind
+from npujit.tracing.promotion import checked
 from npujit.tracing.tensor import Tensor
 
 _LIKE_NUMPY: dict[str, Callable[..., Tensor]] = {
@@ -50,13 +51,10 @@ _LIKE_NUMPY: dict[str, Callable[..., Tensor]] = {
     "Not": xp.logical_not,
     "Or": xp.logical_or,
     "Reciprocal": xp.reciprocal,
-    "Relu": nn.relu,
     "Round": xp.rint,
-    "Sigmoid": nn.sigmoid,
     "Sign": xp.sign,
     "Sin": xp.sin,
     "Sinh": xp.sinh,
-    "Softplus": nn.softplus,  # ONNX's function body, log(exp(x) + 1), overflows from 89 on
     "Sqrt": xp.sqrt,
     "Sub": xp.subtract,
     "Tan": xp.tan,
@@ -96,7 +94,18 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
 @op("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
     """The exponent may have any dtype, and the result has the base's."""
-    return x ** (y.astype(x.dtype) if dtypes.is_float(x.dtype) else y)
+    if dtypes.is_float(x.dtype):
+        return x ** y.astype(x.dtype)
+    return x**y if dtypes.is_float(y.dtype) else _integer_power(x, y)
+
+
+def _integer_power(x: Tensor, y: Tensor) -> Tensor:
+    """A negative power is rounded towards zero, so only those of 1 and -1 are not 0."""
+    is_negative = y < 0
+    exponent = xp.where(is_negative, y & 1, y).astype(dtypes.INT64)
+    exponent = checked(exponent, ~xp.any(is_negative & (x == 0)), "CheckPowerOfZero")
+    powers = bind(ops.power, *xp.broadcast_arrays(x.astype(dtypes.INT64), exponent))
+    return xp.where(is_negative & (abs(x) != 1), 0, powers)
 
 
 @op("BitShift")
@@ -114,12 +123,6 @@ def is_infinite(x: Tensor, *, detect_negative: int, detect_positive: int) -> Ten
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     x = x if min is None else xp.maximum(x, min)
     return x if max is None else xp.minimum(x, max)
-
-
-@op("Gelu")
-def gelu(x: Tensor, *, approximate: str) -> Tensor:
-    choice("Gelu", "approximate", approximate, ["none", "tanh"])
-    return nn.gelu(x, approximate == "tanh")
 
 
 @exact_op("Cast")

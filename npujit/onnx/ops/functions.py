@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from npujit.nn.activations import masked_softmax
 from npujit.onnx.ops.registry import Rule
+from npujit.onnx.structure import Body, Node
 
 # A body is only built once the types are known, which is too late to look for static inputs.
 _STATIC_INPUTS = {
@@ -17,6 +20,12 @@ _STATIC_INPUTS = {
     "Unpack": {1},
 }
 _MOVING = {"CenterCropPad", "DepthToSpace", "SpaceToDepth"}
+# By op type, the nodes of its body that get another rule than their own. A query that sees no key
+# would put NaN through Softmax, which no later Where can take out of the gradient.
+_RULES_WITHIN = {
+    "Attention": {"Softmax": Rule(masked_softmax)},
+    "FlexAttention": {"Softmax": Rule(masked_softmax)},
+}
 
 
 def _call(*operands: Any, body: Callable[..., list[Any]]) -> tuple[Any, ...]:
@@ -30,3 +39,13 @@ CALL = Rule(_call, is_direct=True, flow="call")
 def expansion_rule(op_type: str) -> Rule:
     static = frozenset(_STATIC_INPUTS.get(op_type, ()))
     return Rule(_call, static, widens=op_type not in _MOVING, sees_indices=True)
+
+
+def stabilised(op_type: str, body: Body) -> Body:
+    """Gives ONNX's function body for `op_type` the same steps that its `nn` twin takes."""
+    rules = _RULES_WITHIN.get(op_type, {})
+
+    def with_rule(node: Node) -> Node:
+        return dataclasses.replace(node, rule=rules.get(node.op_type, node.rule))
+
+    return dataclasses.replace(body, nodes=tuple(map(with_rule, body.nodes)))

@@ -107,10 +107,9 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
 def top_k(
     x: Tensor, k: Any, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    """Always sorted, which ONNX allows. Of equal elements the first comes first."""
+    """Always sorted, which ONNX allows. Of equal elements the first comes first. NaN is largest."""
     axis, count = normalise_axis("TopK", axis, x.ndim), number(k)
     if not 0 <= count <= x.shape[axis]:
         raise ShapeError(f"TopK cannot take {count} elements along axis {axis} of {x.shape}.")
-    keys = (-x if dtypes.is_float(x.dtype) else ~x) if largest else x
-    indices = sliced(xp.argsort(keys, axis), axis, 0, count)
+    indices = sliced(xp.argsort(x, axis, descending=bool(largest)), axis, 0, count)
     return xp.take_along_axis(x, indices, axis), indices

@@ -8,6 +8,7 @@ from typing import Any
 from npujit import numpy as xp
 from npujit.lowering.ops.geometry import Geometry
 from npujit.nn import pooling, sliding
+from npujit.numpy.moments import norm_root
 from npujit.numpy.taking import open_grid
 from npujit.onnx.ops import windows
 from npujit.onnx.ops.registry import exact_op, ints, op
@@ -33,11 +34,11 @@ def _patches(x: Tensor, fill: float, arguments: dict[str, Any]) -> tuple[Tensor,
 
 @exact_op("MaxPool")
 def max_pool(
-    x: Tensor, *, storage_order: int = 0, output_count: int, **window: Any
+    x: Tensor, *, storage_order: int = 0, has_optional_outputs: bool, **window: Any
 ) -> tuple[Tensor, ...]:
     """The indices count through all of `x`; `storage_order` reverses the spatial axes in them."""
     arguments = _arguments(x, **window)
-    if output_count == 1:
+    if not has_optional_outputs:
         return (pooling.max_pool(**arguments),)
     patches, geometry = _patches(x, dtypes.extremes(x.dtype)[0], arguments)
     best = xp.argmax(patches, -1)
@@ -58,7 +59,7 @@ def average_pool(x: Tensor, *, count_include_pad: int, **window: Any) -> Tensor:
 
 @op("LpPool")
 def lp_pool(x: Tensor, *, p: int, **window: Any) -> Tensor:
-    return xp.sum(_patches(abs(x) ** p, 0, _arguments(x, **window))[0], -1) ** (1 / p)
+    return norm_root(xp.sum(_patches(abs(x) ** p, 0, _arguments(x, **window))[0], -1), p)
 
 
 def _spatial_axes(x: Tensor) -> tuple[int, ...]:
@@ -77,7 +78,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 @op("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
-    return xp.sum(abs(x) ** p, _spatial_axes(x), keepdims=True) ** (1 / p)
+    return norm_root(xp.sum(abs(x) ** p, _spatial_axes(x), keepdims=True), p)
 
 
 @exact_op("MaxUnpool", static=["output_shape"])

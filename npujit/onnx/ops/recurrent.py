@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from npujit import lax, nn
 from npujit import numpy as xp
+from npujit.onnx.ops.activations import hard_sigmoid, softsign
 from npujit.onnx.ops.registry import op
 from npujit.tracing.arguments import choice
 from npujit.tracing.tensor import Tensor
@@ -21,12 +22,12 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "tanh": (xp.tanh, ()),
     "sigmoid": (nn.sigmoid, ()),
     "affine": (lambda x, a, b: a * x + b, (1, 0)),
-    "leakyrelu": (lambda x, a: xp.where(x < 0, a * x, x), (0.01,)),
+    "leakyrelu": (nn.leaky_relu, (0.01,)),
     "thresholdedrelu": (lambda x, a: xp.where(x > a, x, 0), (1,)),
     "scaledtanh": (lambda x, a, b: a * xp.tanh(b * x), (1, 1)),
-    "hardsigmoid": (lambda x, a, b: xp.clip(a * x + b, 0, 1), (0.2, 0.5)),
-    "elu": (lambda x, a: xp.where(x < 0, a * xp.expm1(x), x), (1,)),
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
+    "hardsigmoid": (hard_sigmoid, (0.2, 0.5)),
+    "elu": (nn.elu, (1,)),
+    "softsign": (softsign, ()),
     "softplus": (nn.softplus, ()),
 }
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

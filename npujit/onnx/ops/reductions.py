@@ -7,8 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from npujit import nn
 from npujit import numpy as xp
 from npujit.lowering import ops
+from npujit.numpy.moments import norm_root
 from npujit.numpy.reductions import with_kept_axes
 from npujit.numpy.shapes import sliced
 from npujit.onnx.ops.registry import ints, number, op
@@ -26,16 +28,13 @@ def _sum(x: Tensor, axes: Shape) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, axes: Shape) -> Tensor:
-    x = x if dtypes.is_float(x.dtype) else x.astype(dtypes.FLOAT64)
-    peak = bind(ops.stop_gradient, bind(ops.reduce_max, x, axes=axes))
-    peak = xp.where(xp.isfinite(peak), peak, 0)
-    return xp.log(_sum(xp.exp(x - xp.expand_dims(peak, axes)), axes)) + peak
+    return nn.logsumexp(x if dtypes.is_float(x.dtype) else x.astype(dtypes.FLOAT64), axes)
 
 
 # The primitives, unlike NumPy's functions, give the identity for an empty axis, as ONNX asks.
 _REDUCTIONS: dict[str, _Reduction] = {
     "ReduceL1": lambda x, axes: _sum(abs(x), axes),
-    "ReduceL2": lambda x, axes: xp.sqrt(_sum(x * x, axes)),
+    "ReduceL2": lambda x, axes: norm_root(_sum(x * x, axes)),
     "ReduceLogSum": lambda x, axes: xp.log(_sum(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: bind(ops.reduce_max, x, axes=axes),

@@ -37,7 +37,8 @@ class Rule:
 
     def facts_about(self, name: str, outputs: Sequence[str]) -> dict[str, Any]:
         """What the rule asks to know of its node, by naming it as a parameter."""
-        facts = {"node_name": name, "output_count": len(outputs)}
+        facts = {"node_name": name, "output_count": len(outputs)}  # those named "" too
+        facts["has_optional_outputs"] = any(outputs[1:])
         return {fact: value for fact, value in facts.items() if fact in self._parameters}
 
 
