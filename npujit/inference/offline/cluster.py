@@ -1,37 +1,82 @@
-"""Running batches on the workers of a Dask cluster. Only this file imports `distributed`."""
+"""Running batches on the workers of a Dask cluster. Only this file imports `distributed`.
+
+The client sends the saved model to the scheduler, and each worker fetches it from there at its
+first batch. It travels in pieces, since one Dask message cannot hold 4 GiB.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-import pickle
+import itertools
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import dask.config
 import distributed
 from distributed.client import ClosedClientError
 
+from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.local import Streams
 from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
+from npujit.inference.saved import archive
 from npujit.runtime.devices import DeviceLike
 from npujit.runtime.errors import ArgumentTypeError, ClusterError, NpujitError
 
 WORKER_WAIT_SECONDS = 60  # with no worker at all, the job fails after this
 _POLL_SECONDS = 2
 _BATCHES_A_THREAD = 2  # one computes while the next arrives
+_PIECE_BYTES = 32 * 2**20
+
+
+class _Stored(distributed.SchedulerPlugin):
+    """It keeps a job's model on the scheduler, for as long as the job's client is connected."""
+
+    def __init__(self, job: str, client: str) -> None:
+        self._job, self._client = job, client
+        self.pieces: list[bytes] = []
+
+    def remove_client(self, scheduler: distributed.Scheduler, client: str) -> None:
+        """A client that was killed cannot clean up, so the scheduler does."""
+        if client == self._client:
+            task = asyncio.create_task(_release(self._job, scheduler))
+            _releasing.add(task)
+            task.add_done_callback(_releasing.discard)
+
+
+_releasing: set[asyncio.Task[None]] = set()  # the event loop holds its tasks only weakly
+
+
+def _add_piece(job: str, piece: bytes, dask_scheduler: Any) -> None:
+    dask_scheduler.plugins[job].pieces.append(piece)
+
+
+def _piece(job: str, number: int, dask_scheduler: Any) -> bytes:
+    """Returns no bytes after the last piece."""
+    pieces = dask_scheduler.plugins[job].pieces
+    return pieces[number] if number < len(pieces) else b""
+
+
+async def _release(job: str, dask_scheduler: Any) -> None:
+    """Drops the job's model from the scheduler and from every worker."""
+    if job in dask_scheduler.plugins:
+        dask_scheduler.remove_plugin(job)
+    if job in dask_scheduler.worker_plugins:
+        await dask_scheduler.unregister_worker_plugin(None, job)
 
 
 class _Installed(distributed.WorkerPlugin):
-    """The model on a worker. The scheduler hands a plugin to late and restarted workers too."""
+    """It keeps the model on a worker. Late and restarted workers get a plugin too."""
 
-    def __init__(self, pickled_model: bytes, choice: list[DeviceLike] | None) -> None:
-        self._pickled_model, self._choice = pickled_model, choice
+    def __init__(self, job: str, choice: list[DeviceLike] | None) -> None:
+        self._job, self._choice = job, choice
         self._streams: Streams | None = None
 
     def setup(self, worker: distributed.Worker) -> None:
@@ -41,10 +86,34 @@ class _Installed(distributed.WorkerPlugin):
         """Loads in a task's thread, since `setup` would hold up the worker's heartbeat."""
         with self._lock:
             if self._streams is None:
-                model = pickle.loads(self._pickled_model)
-                self._streams = Streams(model, self._choice, self._address)
-                self._pickled_model = b""
+                self._streams = Streams(Model(self._fetch()), self._choice, self._address)
             return self._streams
+
+    def _fetch(self) -> Definition:
+        client: Any = distributed.get_client()
+        with _temporary_file(f"the worker {self._address}") as file:
+            for number in itertools.count():
+                with _talking():
+                    piece = client.run_on_scheduler(_piece, self._job, number)
+                if not piece:
+                    break
+                file.write(piece)
+            return archive.read(file, "The model that the client sent")
+
+
+@contextlib.contextmanager
+def _temporary_file(machine: str) -> Iterator[IO[bytes]]:
+    """The saved model passes through it, so that no second copy is held in memory."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except NpujitError:
+        raise
+    except OSError as error:
+        raise ClusterError(
+            f"The model cannot be written to a temporary file on {machine}: {error.strerror}. "
+            "Set TMPDIR there to a folder that has room for it."
+        ) from None
 
 
 def _run_on_worker(job: str, batch: Batch) -> Finished:
@@ -57,8 +126,6 @@ class Cluster:
     def __init__(self, model: Model, choice: Choice, scheduler: Any) -> None:
         self.seats: list[Seat] = []
         self._job = f"npujit-{uuid.uuid4().hex}"
-        # Workers have their own settings, so the model takes the policy and the chip with it.
-        plugin = _Installed(pickle.dumps(Model(model.resolved())), named_devices(model, choice))
         with contextlib.ExitStack() as cleanup:
             self._client: Any = scheduler
             if not isinstance(scheduler, distributed.Client):
@@ -66,8 +133,8 @@ class Cluster:
                 cleanup.callback(self._client.close)
             self._count_threads()
             cleanup.callback(self._uninstall)
-            with _talking():
-                self._client.register_plugin(plugin, name=self._job)
+            # Workers have their own settings, so the model takes the policy and the chip with it.
+            self._install(model.resolved(), named_devices(model, choice))
             self._cleanup = cleanup.pop_all()
 
     def submit(self, batch: Batch) -> Callable[[], Finished]:
@@ -107,10 +174,20 @@ class Cluster:
         self.capacity = _BATCHES_A_THREAD * threads
         self._next_count = time.monotonic() + _POLL_SECONDS
 
+    def _install(self, definition: Definition, choice: list[DeviceLike] | None) -> None:
+        with _temporary_file("the client") as file:
+            archive.write(definition, file)
+            file.seek(0)
+            with _talking():
+                self._client.register_plugin(_Stored(self._job, self._client.id), name=self._job)
+                while piece := file.read(_PIECE_BYTES):
+                    self._client.run_on_scheduler(_add_piece, self._job, piece)
+                self._client.register_plugin(_Installed(self._job, choice), name=self._job)
+
     def _uninstall(self) -> None:
         with contextlib.suppress(ClusterError), _talking():  # it may be the cluster that failed
             if self._client.status == "running":
-                self._client.unregister_worker_plugin(self._job)
+                self._client.run_on_scheduler(_release, self._job)
 
 
 def _connect(address: object) -> distributed.Client:

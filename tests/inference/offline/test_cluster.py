@@ -1,7 +1,11 @@
+import itertools
 import json
 import os
 import signal
 import socket
+import subprocess
+import sys
+import time
 
 import dask.config
 import distributed
@@ -18,6 +22,7 @@ from npujit.inference.offline.arrays import _InMemory
 from npujit.inference.offline.dataset import Dataset
 from npujit.inference.offline.layout import layouts
 from tests.inference.samples import masked_inputs, onnx_dense, onnx_masked, wave
+from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -87,6 +92,45 @@ def test_a_killed_worker_changes_nothing_and_batches_in_flight_are_bounded(clien
     assert bytes(store.arrays[0]) == bytes(infer(model, x, batch_size=4)[0])
     assert max(known_tasks) < 20
     assert victim not in client.run(os.getpid).values()
+
+
+def models_held(client):
+    scheduler = client.cluster.scheduler
+    on_workers = client.run(lambda dask_worker: [*dask_worker.plugins]).values()
+    names = [*scheduler.plugins, *scheduler.worker_plugins, *itertools.chain(*on_workers)]
+    return [name for name in names if name.startswith("npujit-")]
+
+
+def test_the_model_travels_in_pieces(client, monkeypatch):
+    monkeypatch.setattr(cluster, "_PIECE_BYTES", 1000)
+    model, inputs = npujit.load(onnx_masked()), masked_inputs(8)
+    with job.open_runner(model, None, client):
+        pieces = client.cluster.scheduler.plugins[models_held(client)[0]].pieces
+        assert len(pieces) > 6 and max(map(len, pieces)) == 1000
+    assert not models_held(client)
+    found = infer(model, inputs, scheduler=client)
+    assert [*map(bytes, found)] == [*map(bytes, infer(model, inputs))]
+
+
+def test_a_killed_client_leaves_no_model_behind(client):
+    script = f"""
+import npujit
+from npujit.inference.offline import job
+from tests.inference.samples import onnx_dense
+with job.open_runner(npujit.load(onnx_dense()), None, {client.scheduler.address!r}):
+    print(flush=True)
+    input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as process:
+        process.stdout.readline()
+        distributed.Client(client.scheduler.address, set_as_default=False).close()
+        assert len(models_held(client)) == 2 + len(client.nthreads())
+        process.kill()
+    deadline = time.monotonic() + 60
+    while models_held(client):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_a_cluster_with_no_worker_is_an_error_and_no_hang(monkeypatch):
