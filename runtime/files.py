@@ -33,3 +33,14 @@ def replacing(path: str | os.PathLike[str], *, is_durable: bool = True) -> Itera
         os.replace(unfinished, target)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def move(source: pathlib.Path, target: pathlib.Path) -> None:
+    """Renames a file. To another file system it is copied, and the source stays."""
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with source.open("rb") as original, replacing(target, is_durable=False) as copy:
+            shutil.copyfileobj(original, copy)

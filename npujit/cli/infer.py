@@ -15,10 +15,12 @@ from npujit.cli import _flags
 from npujit.inference import declaring
 from npujit.inference.model import Model
 from npujit.inference.offline import job, resuming, sources, summary
+from npujit.inference.offline.columns import Files
 from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
 from npujit.inference.offline.layout import layouts
+from npujit.inference.offline.outputs import file_names
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime import progress
+from npujit.runtime import chips, progress
 from npujit.runtime.errors import NpujitError
 
 
@@ -26,6 +28,7 @@ from npujit.runtime.errors import NpujitError
 @_flags.model_argument(required=True)
 @_flags.input_option(required=True)
 @click.option("--output", required=True, metavar="DIR", help="Gets <output name>.npy for each.")
+@click.option("--overwrite", is_flag=True, help="Write to a folder that holds other results.")
 @click.option("--device", metavar="0,1,2", help="Visible indices, or cpu or gpu. By default all.")
 @_flags.batch_size_option(
     f"By default {USUAL_BATCH_SIZE}, or the nearest that the model takes.", default=USUAL_BATCH_SIZE
@@ -39,6 +42,7 @@ def command(
     source: str,
     inputs: Sequence[str],
     output: str,
+    overwrite: bool,
     device: str | None,
     batch_size: int,
     input_shapes: declaring.InputShapes | None,
@@ -58,16 +62,20 @@ def command(
     devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
     definition = npujit.load(source, input_shapes=input_shapes).definition.overlaid(overlay)
     model = Model(definition)
-    columns = sources.from_paths(model.inputs, inputs)
+    chip = _chip(model, devices)
+    destination = pathlib.Path(output)
+    output_folders = [destination / name for name in file_names([x.name for x in model.outputs])]
+    columns = sources.from_paths(model.inputs, inputs, [destination, *output_folders])
     dataset = Dataset(definition, columns, batch_size)
 
     folder = resuming.OutputFolder(
-        pathlib.Path(output),
+        destination,
         dataset,
         layouts(model, dataset),
-        resuming.fingerprint(model, devices or (), npujit.__version__),
+        resuming.fingerprint(model, chip, npujit.__version__),
+        sources=[pathlib.Path(source), *(c.path for c in columns if c.path)],
+        may_overwrite=overwrite,
     )
-    folder.check_targets([pathlib.Path(source), *(c.path for c in columns if c.path)])
     profiled = contextlib.nullcontext() if profile is None else npujit.profile(profile)
     with (
         job.open_runner(model, devices, scheduler) as runner,
@@ -77,8 +85,20 @@ def command(
     ):
         tally = job.run(dataset, runner, folder, advance)
 
-    paths = {each.name: str(path) for each, path in zip(model.outputs, folder.targets, strict=True)}
-    facts = tally.summary() | {"batch_size": dataset.batch_size, "outputs": paths}
+    targets = zip(model.outputs, folder.targets.paths, strict=True)
+    paths = {each.name: str(path) for each, path in targets}
+    left_out = [
+        c.path / name for c in columns if isinstance(c, Files) for name in c.listing.left_out
+    ]
+    facts = tally.summary() | {
+        "batch_size": dataset.batch_size,
+        "outputs": paths,
+        "chip": chip.name,
+        "policy": summary.acting_policy(model.resolved().policy, chip),
+        "nonfinite_samples": folder.nonfinite_samples,
+        "files_left_out": len(left_out),
+        "first_left_out": str(left_out[0]) if left_out else None,
+    }
     if as_json:
         click.echo(json.dumps(facts))
         return
@@ -87,6 +107,14 @@ def command(
         click.echo(f"Output {name!r}: {click.format_filename(path)}")
     if isinstance(profiled, npujit.profile):
         click.echo(f"Trace: {profiled.trace_path}")
+
+
+def _chip(model: Model, devices: Sequence[str] | None) -> chips.Chip:
+    """Goes by the devices' names, since on a cluster the devices themselves are the workers'."""
+    for chip in (chips.HOST, chips.GPU):
+        if any(chip.kind in name.lower() for name in devices or ()):
+            return chip
+    return model.definition.chip or chips.selected_ascend_chip()
 
 
 @contextlib.contextmanager

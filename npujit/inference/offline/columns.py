@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import array
+import contextlib
 import math
 import os
 import pathlib
-import re
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from npujit.inference.definition import shape_text
 from npujit.inference.inputs import allows, fits
-from npujit.inference.offline import npy
+from npujit.inference.offline import folders, npy
 from npujit.inference.offline.conversion import converted
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime.dtypes import NDArray, Shape
-from npujit.runtime.errors import FileError, ShapeError
-
-SAMPLE_SUFFIXES = (".npy", ".bin")
+from npujit.runtime.errors import FileError, NpujitError, ShapeError
 
 
 def is_raw(name: str) -> bool:
@@ -56,39 +56,46 @@ class Rows:
 
 
 class Files:
-    """One sample in each, with or without a leading axis of 1."""
+    """Each file holds one sample, with or without a leading axis of 1."""
 
-    def __init__(self, input: ValueInfo, folder: pathlib.Path, names: list[str]) -> None:
-        self.input, self.path, self.names = input, folder, names
-        self.origin, self.count = str(folder), len(names)
+    def __init__(self, input: ValueInfo, listing: folders.Listing) -> None:
+        self.input, self.listing = input, listing
+        self.path, self.names = listing.folder, listing.names
+        self.origin, self.count = str(self.path), len(self.names)
+        self._stamps = array.array("q", (npy.stamp(self.path / name) for name in self.names))
 
-    @classmethod
-    def in_folder(cls, input: ValueInfo, folder: pathlib.Path) -> Files:
-        with npy.reading(folder), os.scandir(folder) as entries:
-            names = [
-                entry.name
-                for entry in entries
-                if entry.name.lower().endswith(SAMPLE_SUFFIXES)
-                and not entry.name.startswith(".")  # macOS leaves a ._a.npy beside a.npy
-                and not entry.is_dir()
-            ]
-        if not names:
-            raise FileError(f"{folder} has no .npy or .bin files. Name the folder that holds them.")
-        return cls(input, folder, sorted(names, key=_counting_order))
+    def pair_with(self, first: Files) -> None:
+        """Puts the samples in the order of their partners in `first`."""
+        order = folders.partners(first.listing, self.listing)
+        self.names = [self.names[position] for position in order]
+        self._stamps = array.array("q", (self._stamps[position] for position in order))
 
     def label(self, row: int) -> str:
         return str(self.path / self.names[row])
 
     def whole(self) -> NDArray:
         if self.count == 1 and not is_raw(self.names[0]):
-            array = self._load(0)
-            if fits(self.input, array):
-                return array
+            only = self._load(0)
+            if fits(self.input, only):
+                return only
         rows = self.read(range(self.count))
         return rows.reshape(()) if self.input.shape == () and self.count == 1 else rows
 
     def has_batch_axis(self) -> bool:
         return self._load(0).ndim == len(self.input.shape or ()) > 0
+
+    def has_several_shapes(self) -> bool:
+        """It reads every sample, unless the input allows only one shape."""
+        declared = self.input.shape
+        if declared is not None and all(isinstance(extent, int) for extent in declared[1:]):
+            return False
+        shapes = set()
+        for row in range(self.count):
+            with contextlib.suppress(NpujitError):  # a bad sample stops the job in its own turn
+                shapes.add(self._as_row(row).shape)
+            if len(shapes) > 1:
+                return True
+        return False
 
     def read(self, rows: range) -> NDArray:
         parts = [*map(self._as_row, rows)]
@@ -102,26 +109,39 @@ class Files:
         return np.concatenate(parts)
 
     def _as_row(self, row: int) -> NDArray:
-        array = self._load(row)
-        if _fits_as_sample(self.input, array.shape):
-            return array[np.newaxis]
-        if array.shape[:1] == (1,) and _fits_as_sample(self.input, array.shape[1:]):
-            return array
+        sample = self._load(row)
+        if _fits_as_sample(self.input, sample.shape):
+            return sample[np.newaxis]
+        if sample.shape[:1] == (1,) and _fits_as_sample(self.input, sample.shape[1:]):
+            return sample
         raise ShapeError(
-            f"{self.label(row)} has shape {shape_text(array.shape)}, which is not one sample: "
+            f"{self.label(row)} has shape {shape_text(sample.shape)}, which is not one sample: "
             f"{_wanted(self.input)}."
         )
 
     def _load(self, row: int) -> NDArray:
         path = self.path / self.names[row]
-        if not os.path.isfile(path):  # opening a pipe would wait for ever
-            raise FileError(f"{path} is not a regular file. Is it a broken link?")
-        if is_raw(path.name):
-            return _read_raw(path, self.input)
-        return converted(np.asarray(npy.NpyFile(path)), self.input, lambda _: str(path))
+        try:
+            if not os.path.isfile(path):  # opening a pipe would wait for ever
+                raise FileError(f"{path} is not a regular file. Is it a broken link?")
+            if is_raw(path.name):
+                return _read_raw(path, self.input)
+            return converted(npy.load(path), self.input, lambda _: str(path))
+        finally:  # a change also explains whatever else went wrong
+            npy.check_unchanged(path, self._stamps[row])
 
 
 Column: TypeAlias = Rows | Files
+
+
+def pair_folders(columns: Sequence[Column]) -> None:
+    """Orders the samples of every folder like those of the first."""
+    several = [column for column in columns if isinstance(column, Files) and column.count > 1]
+    for other in several[1:]:
+        first = several[0]
+        # A folder of another length and with other names may go whole to every batch.
+        if other.count == first.count or folders.share_a_stem(first.listing, other.listing):
+            other.pair_with(first)
 
 
 def _read_raw(path: pathlib.Path, input: ValueInfo) -> NDArray:
@@ -142,8 +162,3 @@ def _read_raw(path: pathlib.Path, input: ValueInfo) -> NDArray:
                 "A .bin file must already have that dtype."
             )
         return np.fromfile(path, input.dtype).reshape(shape)
-
-
-def _counting_order(name: str) -> tuple[str, str]:
-    """Puts 2.npy before 10.npy."""
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name), name

@@ -33,7 +33,8 @@ class Dataset:
         self.is_batched = _holding_samples(definition, columns)
         self._batched = [c for c, batched in zip(columns, self.is_batched, strict=True) if batched]
         self.count = _common_count(self._batched)
-        self.files = _paired_files(self._batched)  # the ones that outputs are named after
+        self._folders = [column for column in self._batched if isinstance(column, Files)]
+        self.files = next(iter(self._folders), None)  # the ones that outputs are named after
         self._sizes = definition.batch_sizes or _free_sizes(
             self._batched[0], min(int(batch_size), self.count or 1)
         )
@@ -55,6 +56,9 @@ class Dataset:
             return batching.padded(batching.Piece(range(len(rows)), size), column.read(rows))
 
         return Batch(number, rows, size, [*map(array, self.columns)])
+
+    def has_several_shapes(self) -> bool:
+        return any(folder.has_several_shapes() for folder in self._folders)
 
     def label(self, row: int) -> str:
         if len(self._batched) > 1 and not self.files:
@@ -103,16 +107,3 @@ def _common_count(columns: Sequence[Column]) -> int:
                 f"{columns[0].count:,} and {column.origin} has {column.count:,}."
             )
     return columns[0].count or 0
-
-
-def _paired_files(columns: Sequence[Column]) -> Files | None:
-    """Folders pair up in the order of their names. Where some names agree, all must."""
-    folders = [column for column in columns if isinstance(column, Files)]
-    stems = [{name.rpartition(".")[0] for name in folder.names} for folder in folders]
-    for folder, own in zip(folders[1:], stems[1:], strict=True):
-        if own & stems[0] and (lone := own - stems[0]):
-            raise ArgumentError(
-                f"{folder.origin} has a sample {min(lone)!r} and {folders[0].origin} has none, "
-                "so their files would be paired wrongly. Give both the same names."
-            )
-    return folders[0] if folders else None

@@ -55,6 +55,7 @@ def run(
 ) -> Tally:
     tally = Tally(runner.seats)
     in_flight: collections.deque[tuple[Batch, Callable[[], Finished]]] = collections.deque()
+    shared: dict[str, bytes] = {}
 
     def finish_all_but(count: int) -> None:
         while len(in_flight) > count:
@@ -66,6 +67,7 @@ def run(
             except ShapeError as error:  # of a later file than the one that was traced first
                 label = dataset.label(batch.rows.start)
                 raise ShapeError(f"{label} does not fit the model. {error}") from None
+            _check_shared(store.layouts, finished.outputs, shared)
             pairs = zip(store.layouts, finished.outputs, strict=True)
             store.put(batch, [layout.trimmed(output, batch) for layout, output in pairs])
             tally.add(len(batch.rows), finished)
@@ -85,6 +87,20 @@ def run(
             in_flight.append((batch, _submitted(batch, runner)))
     finish_all_but(0)
     return tally
+
+
+def _check_shared(
+    layouts: Sequence[Layout], outputs: Sequence[NDArray], earlier: dict[str, bytes]
+) -> None:
+    """An output that is stored once must be the same in every batch."""
+    for layout, output in zip(layouts, outputs, strict=True):
+        if layout.axis is None:
+            content = output.tobytes()
+            if earlier.setdefault(layout.name, content) != content:
+                raise ShapeError(
+                    f"The output {layout.name!r} has no entry for each sample, and differs between "
+                    "batches. Give the data in one batch, or call the model directly."
+                )
 
 
 def _submitted(batch: Batch, runner: Runner) -> Callable[[], Finished]:

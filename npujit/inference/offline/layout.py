@@ -37,10 +37,13 @@ def layouts(model: Model, dataset: Dataset) -> list[Layout]:
             f"({mixers[0].op_type}) reduces or moves data over the batch axis, so a sample's "
             "result depends on the others in its batch. A batch size of 1 keeps them apart."
         )
+    # An output that ignores the samples' values may still follow their shapes.
+    is_any_shared = any(not output.depends and len(output.axes) != 1 for output in outputs)
+    follows_shapes = is_any_shared and dataset.has_several_shapes()
     found = []
     for name, (shape, dtype), axes, depends in outputs:
         axis = axes[0] if len(axes) == 1 else None
-        if is_stacked := depends and axis is None:
+        if is_stacked := (depends or follows_shapes) and axis is None:
             if batch.size > 1:
                 raise ShapeError(
                     f"The output {name!r} does not have one entry for each sample, so its "

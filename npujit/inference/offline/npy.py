@@ -1,8 +1,13 @@
-"""NumPy's files: `.npy` read some rows at a time, and `.npz`."""
+"""NumPy's files go in, and arrays come out: some rows of a `.npy` at a time, or a `.npz` whole.
+
+No file is mapped. Mapped pages count as the process's memory, and a mapped file that someone saves
+again ends the process with SIGBUS.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import math
 import os
@@ -19,7 +24,9 @@ from npujit.runtime.dtypes import DType, NDArray, Shape
 from npujit.runtime.errors import FileError, NpujitError
 
 _WINDOW_BYTES = 8 * 2**20  # of a Fortran-ordered file, where each read visits every column
-_DAMAGE = (ValueError, EOFError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (EOFError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (ValueError, RuntimeError, tokenize.TokenError)  # such as an encrypted archive
+_ZIP_MAGIC = b"PK"
 
 
 @contextlib.contextmanager
@@ -37,6 +44,38 @@ def reading(origin: object) -> Iterator[None]:
         raise FileError(
             f"{origin} is damaged, or was not written by np.save or np.savez ({error!s:.200})."
         ) from None
+    except _UNREADABLE as error:
+        raise FileError(f"{origin} cannot be read ({error!s:.200}).") from None
+
+
+def stamp(path: pathlib.Path) -> int:
+    """Returns a number that changes when the file is written, replaced or removed."""
+    try:
+        status = path.stat()
+    except OSError:
+        return 0
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+def check_unchanged(path: pathlib.Path, earlier_stamp: int) -> None:
+    if stamp(path) != earlier_stamp:
+        raise FileError(
+            f"{path} changed while the job was running, so the results could mix two data sets. "
+            "Run the job again when the data is complete."
+        )
+
+
+def _check_kind(file: IO[bytes], magic: bytes, writer: str, origin: object) -> None:
+    """A file that starts otherwise is of another kind, and may well be intact."""
+    start = file.read(len(magic))
+    file.seek(0)
+    if not magic.startswith(start):
+        raise FileError(
+            f"{origin} was not written by {writer}. npujit reads .npy and .npz files, and raw .bin "
+            "samples, each by its suffix. Load the data in Python, and save it as one of those."
+        )
+    if start != magic:
+        raise EOFError(f"it has only {len(start)} bytes")
 
 
 class _Header(NamedTuple):
@@ -46,11 +85,18 @@ class _Header(NamedTuple):
 
 
 def _read_header(file: IO[bytes], size: int, origin: object) -> _Header:
+    """Reads up to the data, and checks that the rest of the file is exactly one array."""
     formats = np.lib.format
-    is_short = formats.read_magic(file) == (1, 0)
-    header = _Header(
-        *(formats.read_array_header_1_0 if is_short else formats.read_array_header_2_0)(file)
-    )
+    _check_kind(file, formats.MAGIC_PREFIX, "np.save", origin)
+    try:
+        if formats.read_magic(file) == (1, 0):
+            header = _Header(*formats.read_array_header_1_0(file))
+        else:
+            header = _Header(*formats.read_array_header_2_0(file))
+    except ValueError:
+        if file.tell() == size:
+            raise FileError(f"{origin} is cut short: it ends inside its header.") from None
+        raise
     if header.dtype.hasobject:
         raise FileError(
             f"{origin} holds pickled Python objects, which can run code when they are loaded. "
@@ -61,7 +107,23 @@ def _read_header(file: IO[bytes], size: int, origin: object) -> _Header:
     needed = file.tell() + math.prod(header.shape) * header.dtype.itemsize
     if size < needed:
         raise FileError(f"{origin} is cut short: it has {size:,} of {needed:,} bytes.")
+    if size > needed:
+        raise FileError(
+            f"{origin} has {size - needed:,} more bytes after its array, as when np.save is called "
+            "several times on one open file. Join the arrays with np.concatenate, and save once."
+        )
     return header
+
+
+def _read_whole(file: IO[bytes], size: int, origin: object) -> NDArray:
+    _read_header(file, size, origin)
+    file.seek(0)
+    return np.lib.format.read_array(file)
+
+
+def load(path: pathlib.Path) -> NDArray:
+    with reading(path), path.open("rb") as file:
+        return _read_whole(file, os.fstat(file.fileno()).st_size, path)
 
 
 def header_of(shape: Shape, dtype: DType) -> bytes:
@@ -73,10 +135,10 @@ def header_of(shape: Shape, dtype: DType) -> bytes:
 
 
 class NpyFile:
-    """Slices like an array. It is not mapped, since mapped pages count as the process's memory."""
+    """It slices like an array, for as long as the file stays as it was when this was made."""
 
     def __init__(self, path: pathlib.Path) -> None:
-        self.path = path
+        self.path, self._stamp = path, stamp(path)
         with reading(path), path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             self.shape, self._is_fortran, self.dtype = _read_header(file, size, path)
@@ -84,8 +146,7 @@ class NpyFile:
         self._window_rows, self._window = range(0), np.empty(0)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
-        with reading(self.path):
-            return np.asarray(np.load(self.path), dtype)
+        return np.asarray(load(self.path), dtype)
 
     def __getitem__(self, wanted: slice) -> NDArray:
         rows, width = range(self.shape[0])[wanted], math.prod(self.shape[1:])
@@ -100,29 +161,31 @@ class NpyFile:
         return self._window[rows.start - self._window_rows.start :][: len(rows)]
 
     def _read(self, starts: list[int], length: int) -> NDArray:
-        """A run of `length` elements from each start."""
+        """Returns a run of `length` elements from each start."""
+        runs = np.empty((len(starts), length * self.dtype.itemsize), np.uint8)
         with reading(self.path), self.path.open("rb") as file:
-            runs = np.empty((len(starts), length * self.dtype.itemsize), np.uint8)
             for start, run in zip(starts, runs, strict=True):
                 file.seek(self._start + start * self.dtype.itemsize)
-                if file.readinto(run.data) != len(run):
-                    raise EOFError("it became shorter while it was being read")
+                file.readinto(run.data)
+        check_unchanged(self.path, self._stamp)  # afterwards, to see a change during the read too
         return runs.view(self.dtype)
 
 
 def npz_members(path: pathlib.Path) -> dict[str, Callable[[], NDArray]]:
-    """What loads each array, by name, so that the unused ones cost nothing."""
+    """Returns a loader for each array, by name, so that the unused ones cost nothing."""
 
-    def loader(member: zipfile.ZipInfo) -> Callable[[], NDArray]:
-        def load() -> NDArray:
-            origin = f"{member.filename!r} in {path}"
-            with reading(origin), zipfile.ZipFile(path) as archive, archive.open(member) as file:
-                _read_header(file, member.file_size, origin)
-                file.seek(0)
-                return np.lib.format.read_array(file)
+    def load_member(name: str) -> NDArray:
+        origin = f"{name!r} in {path}"
+        with reading(origin), zipfile.ZipFile(path) as archive:
+            check_unchanged(path, listed_stamp)
+            with archive.open(name) as file:
+                return _read_whole(file, archive.getinfo(name).file_size, origin)
 
-        return load
-
-    with reading(path), zipfile.ZipFile(path) as archive:
-        members = [each for each in archive.infolist() if each.filename.endswith(".npy")]
-    return {member.filename.removesuffix(".npy"): loader(member) for member in members}
+    listed_stamp = stamp(path)
+    with reading(path), path.open("rb") as file:
+        _check_kind(file, _ZIP_MAGIC, "np.savez", path)
+        with zipfile.ZipFile(file) as archive:
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+    if len(set(names)) < len(names):
+        raise FileError(f"{path} holds two arrays under one name. Join them, and save once.")
+    return {name.removesuffix(".npy"): functools.partial(load_member, name) for name in names}

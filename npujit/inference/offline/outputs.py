@@ -7,14 +7,16 @@ import math
 import os
 import pathlib
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from npujit.inference.offline import npy
+from npujit.inference.offline import folders, npy
 from npujit.inference.offline.columns import Files, is_raw
 from npujit.inference.offline.layout import Layout
+from npujit.runtime import files
 from npujit.runtime.dtypes import NDArray
 
 _LONGEST_NAME_BYTES = 200  # file systems allow 255
@@ -70,10 +72,16 @@ class ArrayFile:
                 file.seek(offset)
                 yield file.read(length)
 
-    def publish(self, target: pathlib.Path) -> None:
+    def sync(self) -> None:
         with self.path.open("r+b") as file:
             os.fsync(file.fileno())
-        self.path.replace(target)
+
+    def publish(self, target: pathlib.Path) -> None:
+        files.move(self.path, target)
+
+    def recover(self, target: pathlib.Path) -> None:
+        """Copies back what an interrupted `publish` had moved."""
+        _copy_if_missing(target, self.path)
 
     def _runs(self, rows: range) -> tuple[Sequence[int], int]:
         """Where the rows start, once for each position on the axes before theirs, and how long."""
@@ -89,35 +97,63 @@ class SampleFolder:
     """Each file has the name and the format of its sample's."""
 
     def __init__(self, axis: int, samples: Files, path: pathlib.Path) -> None:
-        self.path, self._axis, self._names = path, axis, samples.names
+        self.path, self._axis, self.names = path, axis, samples.names
         self._keeps_axis = samples.has_batch_axis()
+        innermost = {name.rpartition("/")[0] for name in self.names}
+        # They include ".", and each comes after its parent.
+        self.subfolders = sorted(
+            {each for name in innermost for each in pathlib.Path(name, "file").parents}
+        )
 
     def prepare(self) -> None:
-        self.path.mkdir(exist_ok=True)
+        """Makes the samples' tree, and clears out what an unfinished job on others has left."""
+        for name in {*folders.files_under(self.path)}.difference(self.names):
+            os.remove(self.path / name)
+        for parent, _, _ in os.walk(self.path, topdown=False):
+            if not os.listdir(parent):
+                os.rmdir(parent)
+        self._make_tree(self.path)
 
     def write(self, rows: range, array: NDArray) -> Iterator[bytes]:
         """Yields what `read` will."""
         for row, sample in zip(rows, np.split(array, len(rows), self._axis), strict=True):
             if sample.shape[self._axis] == 1 and not self._keeps_axis:
                 sample = sample.squeeze(self._axis)
-            name = self._names[row]
+            name = self.names[row]
             header = b"" if is_raw(name) else npy.header_of(sample.shape, sample.dtype)
             content = header + sample.tobytes()
             (self.path / name).write_bytes(content)
             yield content
 
     def read(self, rows: range) -> Iterator[bytes]:
-        return ((self.path / self._names[row]).read_bytes() for row in rows)
+        return ((self.path / self.names[row]).read_bytes() for row in rows)
+
+    def sync(self) -> None:
+        """It does nothing, since a sync of each small file would take longer than the job."""
 
     def publish(self, target: pathlib.Path) -> None:
         """A folder that is already there may hold other files, so it is added to."""
-        if target.is_dir():
-            for name in self._names:
-                os.replace(self.path / name, target / name)
+        if not target.is_dir():
+            self.path.replace(target)
             return
-        for name in {*os.listdir(self.path)}.difference(self._names):  # of another job
-            os.remove(self.path / name)
-        self.path.replace(target)
+        self._make_tree(target)
+        for name in self.names:
+            files.move(self.path / name, target / name)
+
+    def recover(self, target: pathlib.Path) -> None:
+        """Copies back what an interrupted `publish` had moved."""
+        self.prepare()
+        for name in self.names:
+            _copy_if_missing(target / name, self.path / name)
+
+    def _make_tree(self, root: pathlib.Path) -> None:
+        for subfolder in self.subfolders:
+            (root / subfolder).mkdir(exist_ok=True)
+
+
+def _copy_if_missing(source: pathlib.Path, copy: pathlib.Path) -> None:
+    if source.is_file() and not copy.exists():
+        shutil.copyfile(source, copy)
 
 
 Output: TypeAlias = ArrayFile | SampleFolder

@@ -3,10 +3,12 @@
 The journal has a digest for each batch: of the model, the batch's inputs and its results as they
 were written. A later run skips a batch only if it gets the same digest from its own model and
 inputs and from what is on the disk now. So nothing depends on file times or on the order of writes.
+Each digest is followed by the number of the batch's samples whose results hold inf or NaN.
 """
 
 from __future__ import annotations
 
+import array
 import contextlib
 import fcntl
 import itertools
@@ -14,6 +16,7 @@ import json
 import os
 import pathlib
 import shutil
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -24,26 +27,27 @@ from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
 from npujit.inference.offline.layout import Layout
 from npujit.inference.offline.outputs import ArrayFile, Output, SampleFolder, file_names
+from npujit.inference.offline.targets import Targets
 from npujit.inference.saved import values
 from npujit.lowering import cpus
+from npujit.runtime import chips, dtypes
 from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentError, FileError
+from npujit.runtime.errors import FileError
 
 PARTIAL = ".npujit-partial"
 _JOURNAL = ".journal"  # no output's name starts with a dot
-_DIGEST_BYTES = 16
-_OTHER_KINDS = ("gpu", "cpu")  # than the default. The kind changes results, and the index does not
+_PUBLISHING = ".publishing"  # it exists once outputs may have left for their places
+_ENTRY = struct.Struct("<16sI")
 
 
-def fingerprint(model: Model, devices: Sequence[str], version: str) -> bytes:
-    """Of all that decides a result, besides the inputs. `version` is npujit's."""
+def fingerprint(model: Model, chip: chips.Chip, version: str) -> bytes:
+    """Returns a digest of all that decides a result, besides the inputs. `version` is npujit's."""
     definition = model.resolved()
     graph, weights = definition.source.split()
     settings = (
         version,
         json.dumps(values.POLICY.encode(definition.policy), sort_keys=True),
-        definition.chip and definition.chip.name,
-        [kind for kind in _OTHER_KINDS if any(kind in name.lower() for name in devices)],
+        chip.name,
         cpus.selected().target.cpu,
     )
     return _digest(settings, weights.values(), [graph])
@@ -51,21 +55,48 @@ def fingerprint(model: Model, devices: Sequence[str], version: str) -> bytes:
 
 def _digest(facts: object, arrays: Iterable[NDArray], contents: Iterable[Any]) -> bytes:
     digest = xxhash.xxh3_128(ascii(facts).encode())
-    for array in arrays:
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(array.ravel().view(np.uint8).data)
+    for each in arrays:
+        digest.update(f"{each.dtype}{each.shape}".encode())
+        digest.update(each.ravel().view(np.uint8).data)
     for content in contents:
         digest.update(content)
     return digest.digest()
+
+
+def _checksum(contents: Iterable[Any]) -> int:
+    checksum = xxhash.xxh3_64()
+    for content in contents:
+        checksum.update(content)
+    return checksum.intdigest()
+
+
+def _count_nonfinite(layouts: Sequence[Layout], outputs: Sequence[NDArray], count: int) -> int:
+    """Counts the samples of a batch that have inf or NaN in any output."""
+    is_nonfinite = np.zeros(count, bool)
+    for layout, output in zip(layouts, outputs, strict=True):
+        if dtypes.info(output.dtype).kind != "f" or (is_finite := np.isfinite(output)).all():
+            continue
+        if layout.axis is None:  # all the samples share it
+            return count
+        is_nonfinite |= ~np.moveaxis(is_finite, layout.axis, 0).reshape(count, -1).all(axis=1)
+    return int(is_nonfinite.sum())
 
 
 class OutputFolder:
     """Inside its block, it takes results. If the block ends well, they move into place."""
 
     def __init__(
-        self, folder: pathlib.Path, dataset: Dataset, layouts: Sequence[Layout], fingerprint: bytes
+        self,
+        folder: pathlib.Path,
+        dataset: Dataset,
+        layouts: Sequence[Layout],
+        fingerprint: bytes,
+        sources: Iterable[pathlib.Path],
+        may_overwrite: bool,
     ) -> None:
+        """`sources` are the paths that the job reads, which no output may replace."""
         self.layouts = layouts
+        self.nonfinite_samples = 0  # of the batches so far, with those that were resumed
         self._fingerprint = fingerprint, dataset.files and dataset.files.has_batch_axis()
         self._folder, self._partial = folder, folder / PARTIAL
         self._outputs: list[Output] = [
@@ -74,16 +105,11 @@ class OutputFolder:
             else ArrayFile(layout, dataset.count, self._partial / f"{name}.npy")
             for layout, name in zip(layouts, file_names([x.name for x in layouts]), strict=True)
         ]
-        self.targets = [folder / output.path.name for output in self._outputs]
-
-    def check_targets(self, sources: Iterable[pathlib.Path]) -> None:
-        """Refuses now what could not be published later, or would replace one of `sources`."""
-        kept = {os.path.realpath(path) for path in sources}
-        for output, target in zip(self._outputs, self.targets, strict=True):
-            if os.path.realpath(target) in kept:
-                raise ArgumentError(f"The output would replace {target}. Choose another folder.")
-            if os.path.exists(target) and target.is_dir() != isinstance(output, SampleFolder):
-                raise FileError(f"{target} is in an output's way. Move it, or use another folder.")
+        # These describe each finished batch, in less memory than a list of tuples would take.
+        self._starts, self._stops, self._checksums = (array.array("Q") for _ in range(3))
+        self.targets = Targets(folder, self._outputs, sources, may_overwrite)
+        with self._writing():
+            self.targets.check()
 
     def __enter__(self) -> OutputFolder:
         with self._writing(), contextlib.ExitStack() as cleanup:
@@ -98,6 +124,10 @@ class OutputFolder:
                 raise FileError(
                     f"Another job is writing to {self._folder}. Wait for it, or use another folder."
                 ) from None
+            if (self._partial / _PUBLISHING).exists():
+                for output, target in zip(self._outputs, self.targets.paths, strict=True):
+                    output.recover(target)
+                (self._partial / _PUBLISHING).unlink()
             for output in self._outputs:
                 output.prepare()
             cleanup.pop_all()
@@ -106,29 +136,81 @@ class OutputFolder:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._writing(), self._journal:
             if kind is None:
-                for output, target in zip(self._outputs, self.targets, strict=True):
-                    output.publish(target)
-                shutil.rmtree(self._partial, ignore_errors=True)
+                self._publish()
 
     def has(self, batch: Batch) -> bool:
-        stored = itertools.chain.from_iterable(each.read(batch.rows) for each in self._outputs)
         try:
-            self._journal.seek(batch.number * _DIGEST_BYTES)
-            entry = self._journal.read(_DIGEST_BYTES)
-            return bool(entry) and entry == self._entry(batch, stored)
+            self._journal.seek(batch.number * _ENTRY.size)
+            entry = self._journal.read(_ENTRY.size)
+            if len(entry) < _ENTRY.size:
+                return False
+            checksum = self._stored_checksum(batch.rows)
         except OSError:
             return False
+        _, nonfinite = _ENTRY.unpack(entry)
+        if entry != self._entry(batch, checksum, nonfinite):
+            return False
+        self._note_finished(batch.rows, checksum, nonfinite)
+        return True
 
     def put(self, batch: Batch, outputs: Sequence[NDArray]) -> None:
+        nonfinite = _count_nonfinite(self.layouts, outputs, len(batch.rows))
         pairs = zip(self._outputs, outputs, strict=True)
         written = itertools.chain.from_iterable(each.write(batch.rows, x) for each, x in pairs)
         with self._writing():
-            entry = self._entry(batch, written)
-            self._journal.seek(batch.number * _DIGEST_BYTES)
-            self._journal.write(entry)
+            self._check_owned()
+            checksum = _checksum(written)
+            self._journal.seek(batch.number * _ENTRY.size)
+            self._journal.write(self._entry(batch, checksum, nonfinite))
+        self._note_finished(batch.rows, checksum, nonfinite)
 
-    def _entry(self, batch: Batch, results: Iterable[Any]) -> bytes:
-        return _digest((self._fingerprint, len(batch.rows)), batch.arrays, results)
+    def _entry(self, batch: Batch, checksum: int, nonfinite: int) -> bytes:
+        facts = (self._fingerprint, len(batch.rows), checksum, nonfinite)
+        return _ENTRY.pack(_digest(facts, batch.arrays, ()), nonfinite)
+
+    def _stored_checksum(self, rows: range) -> int:
+        return _checksum(itertools.chain.from_iterable(each.read(rows) for each in self._outputs))
+
+    def _note_finished(self, rows: range, checksum: int, nonfinite: int) -> None:
+        self._starts.append(rows.start)
+        self._stops.append(rows.stop)
+        self._checksums.append(checksum)
+        self.nonfinite_samples += nonfinite
+
+    def _publish(self) -> None:
+        """All that is slow or may be refused comes before the first output moves."""
+        self._check_owned()
+        for output in self._outputs:
+            output.sync()
+        self._check_intact()
+        self.targets.check()
+        self._check_owned()
+        (self._partial / _PUBLISHING).touch()
+        self.targets.remove_stale()
+        for output, target in zip(self._outputs, self.targets.paths, strict=True):
+            output.publish(target)
+            self._check_owned()
+        shutil.rmtree(self._partial, ignore_errors=True)
+
+    def _check_owned(self) -> None:
+        """The lock is on the journal, so it keeps out no job that starts after `rm -r`."""
+        with contextlib.suppress(FileNotFoundError):
+            current = (self._partial / _JOURNAL).stat()
+            if os.path.samestat(current, os.fstat(self._journal.fileno())):
+                return
+        raise FileError(
+            f"{self._partial} was removed or replaced while the job was running, so the job's "
+            "work is no longer there. Run it again, when no other job writes to that folder."
+        )
+
+    def _check_intact(self) -> None:
+        """Reads all results back, since another process can write to them despite the lock."""
+        for start, stop, checksum in zip(self._starts, self._stops, self._checksums, strict=True):
+            if self._stored_checksum(range(start, stop)) != checksum:
+                raise FileError(
+                    f"The results for samples {start:,} to {stop - 1:,} changed in {self._partial} "
+                    "after they were written. Run the same command again to compute them anew."
+                )
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 import os
 import pathlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from npujit.inference.definition import describe
-from npujit.inference.offline import npy
-from npujit.inference.offline.columns import SAMPLE_SUFFIXES, Column, Files, Rows, is_raw
+from npujit.inference.offline import folders, npy
+from npujit.inference.offline.columns import Column, Files, Rows, is_raw, pair_folders
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
 
 _Opener: TypeAlias = Callable[[ValueInfo], Column]
+_Outputs: TypeAlias = Collection[pathlib.Path]
+_SUFFIXES = (*folders.SAMPLE_SUFFIXES, ".npz")
 
 
 class Place(NamedTuple):
@@ -59,19 +61,47 @@ def places(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> list[Place]:
     return found
 
 
-def from_paths(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> list[Column]:
+def from_paths(
+    inputs: Sequence[ValueInfo], texts: Sequence[str], outputs: _Outputs = ()
+) -> list[Column]:
+    """`outputs` are the folders that the job writes to, whose files are never samples."""
     named: dict[str, _Opener] = {}
-    unnamed: list[_Opener] = []
+    unnamed: list[tuple[pathlib.Path, _Opener]] = []
     for name, path in places(inputs, texts):
         if not os.path.exists(path):
             raise FileError(f"There is no file or folder at {path}.")
-        found = _by_name(inputs, path) if name is None else {name: functools.partial(_path, path)}
-        if repeated := found.keys() & named.keys():
-            raise ArgumentError(f"The input {min(repeated)!r} is given twice. Drop one.")
-        named |= found
+        if name is None:
+            found = _by_name(inputs, path, outputs)
+        else:
+            found = [(name, functools.partial(_path, path, outputs))]
+        for input_name, opener in found:
+            if input_name in named:
+                raise ArgumentError(f"The input {input_name!r} is given twice. Drop one.")
+            named[input_name] = opener
         if not found:
-            unnamed += _by_position(path)
-    return _matched(inputs, named, unnamed)
+            unnamed += [(path, opener) for opener in _by_position(path, outputs)]
+    rest = [input.name for input in inputs if input.name not in named]
+    _check_order({name: path for name, (path, _) in zip(rest, unnamed, strict=False)})
+    columns = _matched(inputs, named, [opener for _, opener in unnamed])
+    pair_folders(columns)
+    return columns
+
+
+def _check_order(paths: Mapping[str, pathlib.Path]) -> None:
+    """Refuses paths that go by position and look swapped, as in `val_mask.npy,val_ids.npy`."""
+
+    def mentions(path: pathlib.Path, name: str) -> bool:
+        spelled, wanted = (" ".join(folders.words(text)) for text in (_stem(path), name))
+        return f" {wanted} " in f" {spelled} "
+
+    doubtful = {name: path for name, path in paths.items() if not mentions(path, name)}
+    for name, path in doubtful.items():
+        for other in doubtful:
+            if mentions(path, other):
+                raise ArgumentError(
+                    f"By its position {path} goes to the input {name!r}, but its name suggests "
+                    f"{other!r}. Say which is meant, as in --input {other}={path}."
+                )
 
 
 def _matched(
@@ -91,31 +121,56 @@ def _matched(
     raise ArgumentTypeError(f"{problem}. The model takes ({describe(inputs)}).")
 
 
-def _by_name(inputs: Sequence[ValueInfo], path: pathlib.Path) -> dict[str, _Opener]:
-    """What is named after an input: members of an archive, the path, or entries of a folder."""
-    names = {input.name for input in inputs}
+def _by_name(
+    inputs: Sequence[ValueInfo], path: pathlib.Path, outputs: _Outputs
+) -> list[tuple[str, _Opener]]:
+    """Finds what is named after an input: an archive's arrays, the path, or a folder's entries."""
     if _is_archive(path):
         members = _members(path)
-        found = {name: members[name] for name in names & members.keys()}
-        is_positional = len(members) == 1 or [*members] == [f"arr_{n}" for n in range(len(members))]
-        if not found and not (members and is_positional):
+        if found := _named_after(inputs, members.items()):
+            return found
+        if len(members) == 1:
+            return _named_after(inputs, [(_stem(path), *members.values())])
+        if not members or [*members] != [f"arr_{n}" for n in range(len(members))]:
             raise ArgumentError(
                 f"{path} holds {[*members]!r:.200}, and the model takes ({describe(inputs)}). "
-                "Save the arrays under the names of the inputs."
+                "Save the arrays with np.savez, under the names of the inputs."
             )
-        return found
-    is_opened = len(inputs) > 1 and _stem(path) not in names and os.path.isdir(path)
-    with npy.reading(path):
-        entries = path.iterdir() if is_opened else [path]
-        return {_stem(e): functools.partial(_path, e) for e in entries if _stem(e) in names}
+        return []
+
+    def among(paths: Iterable[pathlib.Path]) -> list[tuple[str, _Opener]]:
+        candidates = ((_stem(each), functools.partial(_path, each, outputs)) for each in paths)
+        return _named_after(inputs, candidates)
+
+    found = among([path])
+    if not found and len(inputs) > 1 and os.path.isdir(path):
+        with npy.reading(path):
+            return among(path.iterdir())
+    return found
+
+
+def _named_after(
+    inputs: Sequence[ValueInfo], candidates: Iterable[tuple[str, _Opener]]
+) -> list[tuple[str, _Opener]]:
+    """Gives each input the candidates of its name. Failing that, letter case is ignored."""
+    names, listed = [input.name for input in inputs], [*candidates]
+    exact = [(label, opener) for label, opener in listed if label in names]
+    missing = {name.casefold(): name for name in names if name not in dict(exact)}
+    return exact + [
+        (missing[label.casefold()], opener)
+        for label, opener in listed
+        if label not in names and label.casefold() in missing
+    ]
 
 
 def _stem(path: pathlib.Path) -> str:
-    return path.stem if path.suffix.lower() in SAMPLE_SUFFIXES else path.name
+    return path.stem if path.suffix.lower() in _SUFFIXES else path.name
 
 
-def _by_position(path: pathlib.Path) -> list[_Opener]:
-    return [*_members(path).values()] if _is_archive(path) else [functools.partial(_path, path)]
+def _by_position(path: pathlib.Path, outputs: _Outputs) -> list[_Opener]:
+    if _is_archive(path):
+        return [*_members(path).values()]
+    return [functools.partial(_path, path, outputs)]
 
 
 def _is_archive(path: pathlib.Path) -> bool:
@@ -130,16 +185,16 @@ def _members(path: pathlib.Path) -> dict[str, _Opener]:
     return {name: functools.partial(rows, name) for name in loaders}
 
 
-def _path(path: pathlib.Path, input: ValueInfo) -> Column:
+def _path(path: pathlib.Path, outputs: _Outputs, input: ValueInfo) -> Column:
     if os.path.isdir(path):
-        return Files.in_folder(input, path)
+        return Files(input, folders.listing(path, outputs))
     if not os.path.isfile(path):
         raise FileError(f"{path} is not a regular file. Save the data to one.")
     if _is_archive(path):
-        openers = [*_by_name([input], path).values()] or _by_position(path)
-        return _matched([input], {}, openers)[0]
+        openers = [opener for _, opener in _by_name([input], path, outputs)]
+        return _matched([input], {}, openers or _by_position(path, outputs))[0]
     if is_raw(path.name):
-        return Files(input, path.parent, [path.name])
+        return Files(input, folders.Listing(path.parent, [path.name]))
     return Rows(input, npy.NpyFile(path), str(path))
 
 

@@ -1,9 +1,11 @@
-"""What a job did: its speed, its compute times and each device's share."""
+"""What a job did: its numerics, its speed, its compute times and each device's share."""
 
 from __future__ import annotations
 
 import array
 import collections
+import json
+import textwrap
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +13,12 @@ from typing import Any
 import numpy as np
 
 from npujit.inference.offline.runner import Finished, Seat
+from npujit.inference.saved import values
+from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import tables
+from npujit.runtime.chips import Chip
+
+_LONGEST_POLICY = 200
 
 
 class Tally:
@@ -57,6 +64,25 @@ def _statistics(times: Any) -> dict[str, float] | None:
     return {"min": least, "median": median, "mean": float(times.mean()), "p99": p99, "max": most}
 
 
+def acting_policy(policy: Overlay, chip: Chip) -> dict[str, Any]:
+    """Returns the policy as JSON. Off an Ascend chip only the flags of its short format act."""
+    fields: dict[str, Any] = values.POLICY.encode(policy)
+    if chip.kind == "ascend":
+        return fields
+    return {name: fields[name] for name in fields if name.endswith(f"_{chip.short_float32}")}
+
+
+def _policy_text(policy: dict[str, Any]) -> str:
+    """Names the mode, and every other field that differs from its default."""
+    changed = [
+        f"{name}={json.dumps(value)}"
+        for name, value in policy.items()
+        if name != "precision_mode" and value not in (getattr(Policy(), name), [])
+    ]
+    mode = policy.get("precision_mode", "no precision mode applies")
+    return textwrap.shorten(", ".join([mode, *changed]), _LONGEST_POLICY)
+
+
 def as_text(summary: dict[str, Any]) -> str:
     count = summary["samples"] - summary["resumed"]
     lines = [
@@ -65,6 +91,16 @@ def as_text(summary: dict[str, Any]) -> str:
     ]
     if summary["resumed"]:
         lines.append(f"{summary['resumed']:,} more were finished by an earlier run")
+    lines.append(f"Chip: {summary['chip']}. Policy: {_policy_text(summary['policy'])}")
+    lines.append(
+        f"Samples with inf or NaN in an output: {summary['nonfinite_samples']:,} of "
+        f"{summary['samples']:,}"
+    )
+    if summary["files_left_out"]:
+        lines.append(
+            f"Files left out, since they are not samples: {summary['files_left_out']:,}, "
+            f"such as {summary['first_left_out']!r}"
+        )
     if times := summary["compute_ms"]:
         note = "with compiling" if summary["compute_includes_compiling"] else "emulated"
         listed = ", ".join(f"{name} {value:,.3f}" for name, value in times.items())
