@@ -65,6 +65,11 @@ def _container(cls: type) -> _Container | None:
     return _CONTAINERS.get(cls) or (_NAMEDTUPLE if is_namedtuple else None)
 
 
+def is_node(cls: type) -> bool:
+    """Whether a pytree is taken apart where it holds an object of this class."""
+    return _container(cls) is not None
+
+
 class TreeDef(NamedTuple):
     """A tree without its leaves. Equality includes the order of dict keys; `matches` does not."""
 

@@ -14,6 +14,16 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
         "A Python integer is out of bounds for the dtype of the array that it meets. Widen the "
         "array with astype.",
     ),
+    "CheckIntegerArithmetic": (
+        IntegerOverflowError,
+        "Arithmetic on a Python int passed the 64 bits that it has under jit. List the argument in "
+        "static_argnums to compute it exactly, pass a float, or pass np.int64 to wrap around.",
+    ),
+    "CheckDivisor": (
+        ArgumentError,
+        "A Python int was divided by zero, or shifted by a negative count. Test for that before "
+        "the call.",
+    ),
     "CheckExponent": (
         ArgumentError,
         "Integers to negative integer powers are not allowed. Make the base or the exponent a "
