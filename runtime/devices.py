@@ -30,8 +30,12 @@ class Device:
         self.kind = chip.kind
         self.index = index
         self.id = device_id
-        self.chip = chip
+        self._chip = chip
         self.memory = Memory(self.describe(), memory_bytes)
+
+    @property
+    def chip(self) -> chips.Chip:
+        return self._chip
 
     def memory_stats(self) -> dict[str, int]:
         return self.memory.stats()
@@ -47,6 +51,29 @@ class Device:
 
     def __repr__(self) -> str:
         return f"Device({self}, id={self.id}, chip={self.chip.name})"
+
+
+class _AscendDevice(Device):
+    """Holds the chip that NPUJIT_SOC names now. Its arrays and streams outlive a change of chip."""
+
+    @property
+    def chip(self) -> chips.Chip:
+        self._follow_selection()
+        return self._chip
+
+    def memory_stats(self) -> dict[str, int]:
+        self._follow_selection()
+        return super().memory_stats()
+
+    def _follow_selection(self) -> None:
+        selected = chips.selected_ascend_chip()
+        if selected is not self._chip:
+            self.memory.limit = _memory_bytes(selected)
+            self._chip = selected
+
+
+def _memory_bytes(chip: chips.Chip) -> int:
+    return environment.integer("NPUJIT_DEVICE_MEMORY", chip.memory_bytes, 1, 2**60)
 
 
 DeviceLike: TypeAlias = Device | int | str
@@ -76,9 +103,10 @@ def _discover(kind: str) -> _Visible:
     if kind == "cpu":
         return _Visible((Device(chips.HOST, 0, 0, chips.HOST.memory_bytes),), "There is one host")
     chip = chips.GPU if kind == "gpu" else chips.selected_ascend_chip()
-    memory_bytes = environment.integer("NPUJIT_DEVICE_MEMORY", chip.memory_bytes, 1, 2**60)
+    make = Device if kind == "gpu" else _AscendDevice
+    memory_bytes = _memory_bytes(chip)
     ids, setting = visibility.read(kind)
-    return _Visible(tuple(Device(chip, *pair, memory_bytes) for pair in enumerate(ids)), setting)
+    return _Visible(tuple(make(chip, *pair, memory_bytes) for pair in enumerate(ids)), setting)
 
 
 def _visible(kind: str) -> _Visible:

@@ -110,3 +110,10 @@ def read(kind: str) -> Listing:
     if problem:
         warn(f"{setting} gives only {','.join(map(str, ids))}: {problem}.")
     return Listing(ids, setting)
+
+
+def hides_all_on_purpose(kind: str) -> bool:
+    """Whether the variables say "no device" in one of the usual ways, and not by a mistake."""
+    rules = _RULES[kind]
+    installed = environment.integer(rules.count_variable, rules.default_count, 0, _MOST_DEVICES)
+    return not installed or os.environ.get(rules.variable) in ("", "-1")

@@ -36,6 +36,11 @@ def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool 
     return assigned
 
 
+def with_roundings(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool) -> Graph:
+    """Like `assign`, for a part of a function, in which the policy's entries need match no op."""
+    return rewrite(graph, _Assigner(policy, chip, saturates_by_default).rule)
+
+
 def decisions(
     graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool
 ) -> dict[Node, Decision]:
@@ -49,8 +54,13 @@ class _Assigner:
     def __init__(self, policy: Policy, chip: Chip, saturates_by_default: bool) -> None:
         @functools.cache
         def decider_in(blocks: tuple[Overlay, ...]) -> Decider:
-            in_force = functools.reduce(lambda outer, b: b.applied_to(outer), blocks, policy)
-            return Decider(in_force, chip, saturates_by_default)
+            own_policy, own_chip = policy, chip
+            for block in blocks:
+                inner_chip = block.chip_within(own_chip)
+                if inner_chip.kind != own_chip.kind:
+                    own_policy = own_policy.for_device(inner_chip.kind)
+                own_policy, own_chip = block.applied_to(own_policy), inner_chip
+            return Decider(own_policy, own_chip, saturates_by_default)
 
         self._decider_in = decider_in
         self._held: dict[Node, Node] = {}  # behind each cast that hands a result on

@@ -70,6 +70,8 @@ class Decider:
             is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
             core = AI_CPU if is_work and self._chip.kind == "ascend" else core
             return Decision(Precision(name, name, "never narrowed", core))
+        if self._chip.kind == "gpu":
+            self._refuse_ascend_settings(node.origin)
         if self._chip.kind != "ascend":
             reason = f"no mode applies on the {self._chip.kind}"
             decision = Decision(Precision(name, name, reason, core))
@@ -172,6 +174,24 @@ class Decider:
         reason = f"{decision.precision.reason}, {entry} by {entry.where}"
         precision = decision.precision._replace(reason=reason, implementation=str(entry))
         return decision._replace(precision=precision)
+
+    def _refuse_ascend_settings(self, origin: Origin) -> None:
+        """A GPU has TF32, and none of the modes. Keeping a dtype asks nothing more of it."""
+        policy = self.policy
+        asked = {
+            policy.precision_mode: self._mode != MODES["must_keep_origin_dtype"],
+            "overflow='saturate'": policy.overflow == "saturate",
+            "modify_mixlist": bool(policy.modify_mixlist),
+            "op_precision_mode": bool(policy.op_precision_mode),
+        }
+        if settings := [name for name, is_asked in asked.items() if is_asked]:
+            error = UnsupportedError(
+                f'{origin.name} runs on the "gpu" device, which follows the TF32 flags alone and '
+                f'would ignore {" and ".join(settings)}. Use an "ascend" device, or give this '
+                "function policy=npujit.Policy()."
+            )
+            error.source = origin.source
+            raise error
 
     def _refuse(self, origin: Origin, wanted: str, has: Collection[str], way_out: str) -> NoReturn:
         error = UnsupportedError(

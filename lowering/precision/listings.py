@@ -23,6 +23,12 @@ def keep_dtype_names(origin: Origin) -> tuple[str, ...]:
     return origin.name, *(vendor_files.TYPE_PREFIX + name for name in type_names(origin))
 
 
+def node_names(policy: Policy) -> list[Entry]:
+    """Returns the entries that name one op, as against a type."""
+    kept = [name for name in policy.keep_dtype if not name.startswith(vendor_files.TYPE_PREFIX)]
+    return [*kept, *(policy.op_precision_mode or {}).get(vendor_files.BY_NAME, ())]
+
+
 def built_in_colour(op_type: str, chip: Chip, *, is_cube: bool) -> str:
     lists = OP_LISTS.get(chip.op_lists, OpLists())
     if op_type in lists.black:

@@ -12,9 +12,11 @@ import numpy as np
 from npujit.lowering.precision import entries, policy_file, vendor_files
 from npujit.lowering.precision.entries import Path
 from npujit.lowering.precision.modes import MODES
+from npujit.runtime.chips import Chip
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 
 OVERFLOW_MODES = ("inf_nan", "saturate")
+ASCEND_ONLY_FIELDS = ("precision_mode", "overflow", *vendor_files.FIELDS)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Policy:
 
     def fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def for_device(self, kind: str) -> Policy:
+        """Returns the part of the process-wide policy that was set for one kind of device."""
+        if kind == "ascend":
+            return self
+        return dataclasses.replace(
+            self, **{name: getattr(Policy, name) for name in ASCEND_ONLY_FIELDS}
+        )
 
     def save(self, path: Path) -> None:
         """Writes JSON that holds the content of the vendor's files, not their paths."""
@@ -91,9 +101,15 @@ def _checked(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Overlay:
-    """What a `policy=` argument or a `precision` block changes. A `Policy` changes every field."""
+    """What a `policy=` argument or a `precision` block changes. A `Policy` changes every field.
+
+    A jitted function or a model that is traced into another one also leaves on its ops the `device`
+    that it is pinned to, and the `chip` of that device or the one that it was saved for.
+    """
 
     fields: tuple[tuple[str, Any], ...] = ()
+    chip: Chip | None = None
+    device: str | None = None
 
     @classmethod
     def of(cls, policy: Policy | str | None = None, /, **fields: Any) -> Overlay:
@@ -107,3 +123,9 @@ class Overlay:
 
     def applied_to(self, policy: Policy) -> Policy:
         return dataclasses.replace(policy, **dict(self.fields)) if self.fields else policy
+
+    def chip_within(self, outer: Chip) -> Chip:
+        """Returns the chip whose numerics its ops have, in a function that runs on `outer`."""
+        if self.chip is None or outer.kind == "cpu":  # the reference, for all that it calls
+            return outer
+        return self.chip if self.device or self.chip.kind == outer.kind else outer

@@ -16,6 +16,7 @@ from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 Mixlist: TypeAlias = FrozenMap[FrozenMap[tuple[Entry, ...]]]  # by list, then by action
 OpModes: TypeAlias = FrozenMap[FrozenMap[Entry]]  # by section, then by node name or op type
 
+FIELDS = ("keep_dtype", "modify_mixlist", "op_precision_mode")  # of a policy
 TYPE_PREFIX = "OpType::"
 WHITE, BLACK, GREY = "white-list", "black-list", "gray-list"
 ADD, REMOVE = "to-add", "to-remove"

@@ -7,14 +7,17 @@ from typing import Any
 
 from npujit.dispatch import settings
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime import devices
-from npujit.runtime.errors import DeviceError
+from npujit.runtime import devices, visibility
+from npujit.runtime.errors import DeviceError, warn
 
 
 def count_visible(kind: str) -> int:
+    """A list that leaves no device counts as 0, as on the vendor's runtime, and says why."""
     try:
         return len(devices.devices(kind))
-    except DeviceError:
+    except DeviceError as error:
+        if not visibility.hides_all_on_purpose(kind):
+            warn(error.args[0])
         return 0
 
 

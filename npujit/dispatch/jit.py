@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
+import dataclasses
 import functools
 import sys
 import weakref
@@ -24,18 +24,19 @@ from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import devices
 from npujit.runtime.devices import Device, DeviceLike
+from npujit.runtime.environment import numerics
 from npujit.runtime.errors import ArgumentTypeError, NpujitError, warn
 from npujit.tracing import surroundings
 from npujit.tracing.array import stands_for_tracer
-from npujit.tracing.surroundings import precision_blocks
+from npujit.tracing.surroundings import is_jit_disabled, precision_blocks
 from npujit.tracing.trace import active_trace
 
 if TYPE_CHECKING:
     from npujit.lowering.pipeline import Lowering
 
-_is_disabled = contextvars.ContextVar("npujit_disabled", default=False)
 # Bound once, since Python makes a new bound method for each `imported_name.get()`.
 _active_trace, _precision_blocks = active_trace.get, precision_blocks.get
+_is_jit_disabled = is_jit_disabled.get
 
 
 class Jitted(Staged):
@@ -53,9 +54,9 @@ class Jitted(Staged):
         self._methods: dict[int, Jitted] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _active_trace() is not None or _is_disabled.get():
+        if _active_trace() is not None or _is_jit_disabled():
             with (
-                surroundings.pushed(precision_blocks, self._overlay),
+                surroundings.pushed(precision_blocks, self._inner_block()),
                 surroundings.replaced(stands_for_tracer, _active_trace() is None),
             ):
                 return self._function.run_as_python(args, kwargs)
@@ -65,7 +66,7 @@ class Jitted(Staged):
                 if inputs := variant.guard(args, kwargs):
                     buffers, arrays, home = inputs
                     device = self._pinned or unpinned_device(home)
-                    shortcut = settings.current, _precision_blocks(), device
+                    shortcut = settings.current, _precision_blocks(), device, numerics()
                     if program := variant.shortcuts.get(shortcut):
                         cache.hits += 1
                         return program.launch(buffers, arrays, device)
@@ -77,7 +78,7 @@ class Jitted(Staged):
     def _call_unguarded(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         device = choose_device(self._pin(), arrays)
-        shortcut = settings.current, _precision_blocks(), device
+        shortcut = settings.current, _precision_blocks(), device, numerics()
         variant = self._cache.find(call)
         if variant and (program := variant.shortcuts.get(shortcut)):
             self._cache.hits += 1
@@ -123,6 +124,12 @@ class Jitted(Staged):
     def _pin(self) -> Device | None:
         self._pinned = None if self._device is None else devices.resolve(self._device)
         return self._pinned
+
+    def _inner_block(self) -> Overlay:
+        """Returns what its ops keep of its settings, when they are traced into another function."""
+        if (device := self._pin()) is None:
+            return self._overlay
+        return dataclasses.replace(self._overlay, chip=device.chip, device=str(device))
 
     def _options(self, device: Device) -> Options:
         return settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
@@ -264,4 +271,4 @@ def jit(
 
 def disable_jit(disable: bool = True) -> contextlib.AbstractContextManager[None]:
     """In the block, jitted functions run op by op on NumPy, where no precision policy applies."""
-    return surroundings.replaced(_is_disabled, disable)
+    return surroundings.replaced(is_jit_disabled, disable)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit.dispatch import guards
@@ -12,6 +12,7 @@ from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
+from npujit.runtime import environment
 from npujit.runtime.chips import Chip
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
@@ -47,7 +48,7 @@ class Compiled(Staged):
         self._function, self._call, self._program = function, call, program
         self._chip, self._pinned = chip, pinned
         self._guard = guards.write(call)
-        self._loaded: set[Device] = set()
+        self._loaded: set[Hashable] = set()  # each device, with the environment that chose its chip
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if matched := self._guard(args, kwargs):
@@ -56,7 +57,7 @@ class Compiled(Staged):
         else:
             call, (buffers, arrays) = self._function.inspect(args, kwargs)
             device = choose_device(self._pinned, arrays)
-        if call is not self._call or device not in self._loaded:
+        if call is not self._call or (device, environment.numerics()) not in self._loaded:
             self._admit(call, device)
         return self._program.launch(buffers, arrays, device)
 
@@ -65,11 +66,11 @@ class Compiled(Staged):
             raise ArgumentTypeError(
                 f"{self._function.name} was compiled for ({_listed(self._call)}) on "
                 f"{self._chip.name} and called with ({_listed(call)}) on {device.chip.name}. "
-                "Types, nesting and static arguments must be the same; call the jitted function "
-                "itself for others."
+                "Types, nesting and static arguments must be the same, as must the chip; call the "
+                "jitted function itself for others."
             )
         self._program.load_onto(device)
-        self._loaded.add(device)
+        self._loaded.add((device, environment.numerics()))
 
     def __repr__(self) -> str:
         return f"<compiled {self._function.name}({_listed(self._call)}) for {self._chip.name}>"

@@ -11,9 +11,11 @@ from typing import Any
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import environment, locks
+from npujit.runtime import locks
 from npujit.runtime.devices import Device
+from npujit.runtime.environment import saturates_by_default as saturates_by_default
 from npujit.runtime.native import object_cache
+from npujit.tracing import eager_precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +40,7 @@ def update(change: Callable[[Settings], Settings]) -> None:
     global current
     with _lock:
         current = change(current)
-
-
-def saturates_by_default() -> bool:
-    """Whether a policy with no `overflow` of its own saturates on a chip that has both modes."""
-    return environment.integer("INF_NAN_MODE_ENABLE", 1, 0, 1) == 0
+        eager_precision.process_policy = current.policy
 
 
 def knowledge_folder() -> pathlib.Path:
@@ -51,7 +49,7 @@ def knowledge_folder() -> pathlib.Path:
 
 def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:
     """Later overlays win."""
-    policy = settings.policy
+    policy = settings.policy.for_device(device.kind)
     for overlay in overlays:
         policy = overlay.applied_to(policy)
     return Options(

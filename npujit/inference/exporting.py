@@ -13,13 +13,19 @@ from npujit.dispatch.function import Function
 from npujit.inference import batching, declaring
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
-from npujit.inference.traced import TracedGraphs
+from npujit.inference.traced import TracedGraphs, not_differentiable
+from npujit.lowering.graph.nodes import Graph, Origin
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.value_info import ValueInfo
+from npujit.runtime import chips
+from npujit.runtime.chips import Chip
 from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
+from npujit.tracing import surroundings
 from npujit.tracing.bind import Signature
 from npujit.tracing.surroundings import precision_blocks
+from npujit.transforms.custom import dropped_rules
+from npujit.transforms.graphs import with_origins
 
 _BATCH = "batch"
 
@@ -46,7 +52,10 @@ def export(
             f"they are ({', '.join(map(str, types))}). Let {function.name} close over the arrays "
             "that have no batch axis."
         )
-    traces = [function.trace(each) for each in [_at_size(call, size) for size in sizes] or [call]]
+    calls = [_at_size(call, size) for size in sizes] or [call]
+    dropped: list[bool] = []
+    with surroundings.replaced(dropped_rules, dropped):
+        traces = [function.trace(each) for each in calls]
     graph, results = traces[0]
     if not graph.outputs or not all(results.matches(other) for _, other in traces):
         raise ArgumentError(
@@ -61,8 +70,38 @@ def export(
         for name, type in zip(_unique(_output_names(results)), graph.output_types, strict=True)
     )
     graphs = [graph for graph, _ in traces]
-    definition = Definition(TracedGraphs(graphs), inputs, outputs, sizes, overlay)
+    chip = _inner_chip(function.name, graph)
+    graphs = [with_origins(graph, _without_placement) for graph in graphs]
+    if dropped:
+        graphs = [*map(not_differentiable, graphs)]
+    definition = Definition(TracedGraphs(graphs), inputs, outputs, sizes, overlay, chip)
     return Model(declaring.with_outputs_of(definition, graphs))
+
+
+def _inner_chip(name: str, graph: Graph) -> Chip | None:
+    """Returns the chip of the saved models that the function calls. A model has one chip."""
+    stacks: set[tuple[Any, ...]] = {node.origin.precision_blocks for node in graph.walk()}
+    placed = {block for blocks in stacks for block in blocks if block.chip}
+    if pinned := sorted(block.device for block in placed if block.chip.kind != "ascend"):
+        raise UnsupportedError(
+            f"{name} calls a function that is pinned to the device {pinned[0]!r}, and a model "
+            "cannot keep that. Leave out device= there, and pass it to npujit.load."
+        )
+    if not placed:
+        return None
+    selected = chips.selected_ascend_chip()  # which a function has from its device alone
+    saved = {block.chip for block in placed if block.device is None or block.chip != selected}
+    if len(saved) > 1:
+        raise UnsupportedError(
+            f"{name} calls models for {' and '.join(sorted(chip.name for chip in saved))}, and a "
+            "model has one chip. Convert them with `npujit compile --soc_version`."
+        )
+    return next(iter(saved), None)
+
+
+def _without_placement(origin: Origin) -> Origin:
+    blocks: tuple[Any, ...] = origin.precision_blocks
+    return origin._replace(precision_blocks=tuple(Overlay(block.fields) for block in blocks))
 
 
 def _at_size(call: Call, size: int) -> Call:

@@ -23,7 +23,7 @@ from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import chips
 from npujit.runtime.devices import DeviceLike
-from npujit.runtime.errors import ArgumentTypeError, warn
+from npujit.runtime.errors import ArgumentTypeError
 from npujit.tracing.bind import Operand
 from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.trace import active_trace
@@ -64,19 +64,10 @@ class Model(Staged):
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs by position or by name. Returns a tuple in the order of `outputs`."""
         arrays = inputs.checked(self.definition, args, kwargs)
-        if active_trace.get() is not None:  # the function around it compiles for the exact shape
-            self._warn_of_lost_chip()
-        elif self._batcher and self._uses_declared_sizes(self._batcher, arrays):
+        is_traced = active_trace.get() is not None  # the function around it has the exact shape
+        if not is_traced and self._batcher and self._uses_declared_sizes(self._batcher, arrays):
             return self._batcher.run(self._programs.run, arrays)
         return tuple(self._programs.run(*arrays))
-
-    def _warn_of_lost_chip(self) -> None:
-        saved, selected = self.definition.chip, chips.selected_ascend_chip()
-        if saved and saved != selected:
-            warn(
-                f"Inside a traced function, this model runs on that function's {selected.name}, "
-                f"and not on the {saved.name} that it was saved for. Set NPUJIT_SOC={saved.name}."
-            )
 
     def _uses_declared_sizes(self, batcher: Batcher, arrays: Sequence[Operand]) -> bool:
         if settings.current.compiles_online is False:

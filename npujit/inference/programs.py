@@ -18,6 +18,7 @@ from npujit.inference import inputs
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
 from npujit.lowering.options import Options
+from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.devices import Device, DeviceLike
 from npujit.tracing.bind import Operand, Signature
 
@@ -81,6 +82,12 @@ class Programs(Jitted):
     def _inspect(self, arguments: Sequence[Any]) -> tuple[Call, Device]:
         call, (_, placed) = self._function.inspect(arguments, {})
         return call, choose_device(self._pin(), placed)
+
+    def _inner_block(self) -> Overlay:
+        block, saved = super()._inner_block(), self._definition.chip
+        if saved is None or (block.chip and block.chip.kind != saved.kind):
+            return block
+        return dataclasses.replace(block, chip=saved)
 
     def _options(self, device: Device) -> Options:
         options, chip = super()._options(device), self._definition.chip

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -11,14 +10,23 @@ from npujit import tree
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
 from npujit.inference.saved import graphs as graph_format
-from npujit.lowering.builder import Builder, rewrite
+from npujit.lowering.builder import Builder
 from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering.graph.nodes import Graph, Origin
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.tracing import surroundings
 from npujit.tracing.bind import Operand, Signature, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
+from npujit.transforms.custom import without_derivative
+from npujit.transforms.graphs import with_origins
+
+_NOT_DIFFERENTIABLE = "DataWithoutGradient"  # the op type of such a graph's inputs, which is saved
+_RULES_ARE_LOST = (
+    "This model cannot be differentiated: it was exported from a function that uses custom_vjp or "
+    "custom_jvp, and a model holds no such rules. Differentiate the function itself, or export its "
+    "gradient."
+)
 
 
 class TracedGraphs:
@@ -45,18 +53,30 @@ class TracedGraphs:
         trace = active_trace.get()
         if trace is None:
             return tuple(map(tensor, interpreter.evaluate(graph, [*map(np.asarray, inputs)])))
-        results = trace.builder.inline(rewrite(graph, _surrounded), [*map(trace.node_of, inputs)])
-        return tuple(Tracer(trace, node) for node in results)
+        operands = [*map(trace.node_of, inputs)]
+        nodes = trace.builder.inline(with_origins(graph, _surrounded), operands)
+        results = [Tracer(trace, node) for node in nodes]
+        if any(node.origin.op_type == _NOT_DIFFERENTIABLE for node in graph.inputs):
+            return tuple(without_derivative(results, inputs, _RULES_ARE_LOST))
+        return tuple(results)
 
 
-def _surrounded(node: Node, build: Builder) -> Node:
-    """The node as if it were traced here, inside the scopes, blocks and ranges that are open."""
-    origin = node.origin._replace(
-        name="/".join([*surroundings.scopes.get(), node.origin.name]),
-        precision_blocks=(*surroundings.precision_blocks.get(), *node.origin.precision_blocks),
-        ranges=(*surroundings.ranges.get(), *node.origin.ranges),
+def not_differentiable(graph: Graph) -> Graph:
+    """Marks a graph whose function had custom derivative rules, which a model does not hold."""
+    build = Builder()
+    for node in graph.inputs:
+        build.origin = node.origin._replace(op_type=_NOT_DIFFERENTIABLE)
+        build.parameter(node.type)
+    return build.finish(build.inline(graph, build.inputs))
+
+
+def _surrounded(origin: Origin) -> Origin:
+    """The op as if it were traced here, inside the scopes, blocks and ranges that are open."""
+    return origin._replace(
+        name="/".join([*surroundings.scopes.get(), origin.name]),
+        precision_blocks=(*surroundings.precision_blocks.get(), *origin.precision_blocks),
+        ranges=(*surroundings.ranges.get(), *origin.ranges),
     )
-    return build.append(dataclasses.replace(node, origin=origin))
 
 
 def trace_alone(function: Callable[..., Sequence[Operand]], types: Sequence[TensorType]) -> Graph:

@@ -14,7 +14,7 @@ from npujit.lowering.graph.nodes import Graph, Node, Op, Origin
 from npujit.runtime import devices, dtypes
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import ConcretizationError, NpujitError
-from npujit.tracing import surroundings
+from npujit.tracing import eager_precision, surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Trace, Tracer, active_trace, inherited_origin
@@ -34,19 +34,26 @@ def bind_many(op: Op, *operands: Operand, **attrs: Any) -> list[Tensor]:
         return [*trace.record(op, operands, attrs)]
     values = [np.asarray(operand) for operand in operands]  # a leaked tracer raises here
     op.infer(*(TensorType(value.shape, value.dtype) for value in values), **attrs)
-    result = interpreter.apply(op, values, attrs)
     # What was made with no device in mind, such as a range, follows the other operands.
     default = devices.default_device()
     placed = (x.device for x in operands if isinstance(x, Array) and x.device is not default)
     device = next(placed, default)
+    has_policy = eager_precision.applies()
+    if has_policy and (rounded := eager_precision.apply(op, operands, attrs, device)):
+        return [*rounded]
+
+    result = interpreter.apply(op, values, attrs)
     hosts = [operand for operand in operands if isinstance(operand, np.ndarray)]
-    return [
+    results = [
         Array(
             value.copy() if any(np.may_share_memory(value, host) for host in hosts) else value,
             device,
         )
         for value in (result if isinstance(result, list) else [result])
     ]
+    if has_policy:
+        eager_precision.note_move(op, operands, results, device)
+    return [*results]
 
 
 def tensor(x: Operand) -> Tensor:
@@ -151,7 +158,7 @@ def named_op(op_type: str, body: Callable[..., _Result], *operands: Operand) -> 
             return results
         return [_cast(x, *narrow) if x.dtype == dtypes.FLOAT32 else x for x in results]
 
-    if active_trace.get() is None:
+    if active_trace.get() is None and not eager_precision.applies():
         results = widened(*map(tensor, operands))
     else:
         with as_part_of(Origin(op_type, op_type)):

@@ -22,6 +22,8 @@ precision_blocks: ContextVar[tuple[Overlay, ...]] = ContextVar("npujit_precision
 ranges: ContextVar[tuple[Any, ...]] = ContextVar("npujit_ranges", default=())
 STACKS: tuple[ContextVar[Any], ...] = (scopes, precision_blocks, ranges)
 
+is_jit_disabled = ContextVar("npujit_disabled", default=False)
+
 
 @contextlib.contextmanager
 def replaced(variable: ContextVar[_Item], value: _Item) -> Iterator[None]:
@@ -48,7 +50,7 @@ def scope(name: str) -> contextlib._GeneratorContextManager[None]:
 def precision(
     policy_or_mode: Policy | str | None = None, **fields: Any
 ) -> contextlib._GeneratorContextManager[None]:
-    """Changes the precision policy for the calls made, or the ops traced, in the block."""
+    """Changes the precision policy for all that is called, traced or computed in the block."""
     return pushed(precision_blocks, Overlay.of(policy_or_mode, **fields))
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from itertools import compress
 from typing import Any
 
 from npujit import tree
 from npujit.lowering.graph.nodes import Graph
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
-from npujit.tracing.bind import bind_many
+from npujit.tracing.bind import Operand, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace
 from npujit.transforms.dependence import Flow, of_outputs
@@ -27,9 +28,40 @@ from npujit.transforms.functions import (
     trace_tree,
     with_weakness,
 )
-from npujit.transforms.graphs import custom_gradient, trace
+from npujit.transforms.graphs import current_trace, custom_gradient, trace
 from npujit.transforms.primitives import cast, zeros
 from npujit.transforms.reverse import apply_transposed
+
+_CLOSED_OVER = (
+    "A function with a custom derivative is differentiated with respect to a value that it closes "
+    "over, which its rule does not cover. Pass that value as an argument."
+)
+# `export` sets it to a list. That gets an item whenever a rule is left out of the graph.
+dropped_rules: ContextVar[list[bool] | None] = ContextVar("npujit_dropped_rules", default=None)
+
+
+def note_dropped_rule() -> None:
+    if (dropped := dropped_rules.get()) is not None:
+        dropped.append(True)
+
+
+def without_derivative(
+    results: Sequence[Tensor], sources: Sequence[Operand], refusal: str
+) -> Sequence[Tensor]:
+    """Returns `results`. Differentiating them with respect to `sources` raises `refusal`."""
+    note_dropped_rule()
+    if not current_trace().derivatives:
+        return results
+    return bind_many(
+        custom_gradient,
+        *results,
+        *sources,
+        results=len(results),
+        arguments=0,
+        closed_over=len(sources),
+        backward=trace(lambda *_: [], [x.type for x in results]).graph,
+        refusal=refusal,
+    )
 
 
 class _Custom:
@@ -45,6 +77,7 @@ class _Custom:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         current = active_trace.get()
         if current is None or not current.derivatives:
+            note_dropped_rule()
             return self.fun(*args, **kwargs)
         if self._rule is None:
             method = type(self).__name__.replace("custom_", "def")
@@ -104,6 +137,7 @@ class _Custom:
             arguments=len(leaves),
             closed_over=len(closed),
             backward=graph,
+            refusal=_CLOSED_OVER,
         )
         return results.structure.unflatten(with_weakness(marked, results.signatures))
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from npujit.lowering import ops
-from npujit.lowering.builder import with_bodies
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Op
+from npujit.lowering.builder import Builder, rewrite, with_bodies
+from npujit.lowering.graph.nodes import Graph, Kind, Node, Op, Origin
 from npujit.runtime.dtypes import TensorType
 from npujit.tracing.bind import Signature, Traced, trace_function
 from npujit.tracing.tensor import Tensor
@@ -24,6 +25,7 @@ def _first(*operands: Any, results: int, **_: Any) -> list[Any]:
 # Marks a call of a function with a custom derivative, for as long as one remains to be taken. Its
 # operands are the call's `results`, which it hands on, its `arguments`, the values that it
 # `closed_over`, and residuals. `backward` maps cotangents and residuals to the arguments' own.
+# A derivative with respect to a value that it closed over raises its `refusal`.
 custom_gradient = Op("custom_gradient", Kind.CONTROL, "Identity", _first, _first)
 
 
@@ -59,6 +61,15 @@ def descendants(graph: Graph, roots: Iterable[Node]) -> set[Node]:
 
 def contains(graphs: Iterable[Graph], *wanted: Op) -> bool:
     return any(node.op in wanted for graph in graphs for node in graph.walk())
+
+
+def with_origins(graph: Graph, change: Callable[[Origin], Origin]) -> Graph:
+    """Returns the graph with `change` applied to each op's origin, in loops and branches too."""
+
+    def rule(node: Node, build: Builder) -> Node:
+        return build.append(dataclasses.replace(node, origin=change(node.origin)))
+
+    return rewrite(graph, rule)
 
 
 def repeat(node: Node, operands: Sequence[Tensor]) -> Sequence[Tensor]:

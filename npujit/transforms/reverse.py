@@ -128,10 +128,7 @@ def _custom(step: Step, operands: Sequence[Tensor]) -> Linearised:
     attrs = step.node.attrs
     count, end = attrs["results"], attrs["results"] + attrs["arguments"]
     if any(step.varied[end:]):
-        error = UnsupportedError(
-            "A function with a custom derivative is differentiated with respect to a value that "
-            "it closes over, which its rule does not cover. Pass that value as an argument."
-        )
+        error = UnsupportedError(attrs["refusal"])
         error.source = step.node.origin.source
         raise error
 

@@ -1,12 +1,12 @@
 """Running a transform: as part of the active trace, or else on its own.
 
 On its own it runs on NumPy, like any code outside jit. It is compiled if it has a loop, or if it
-calls a jitted function, whose results must come from the device under its policy.
+has a policy to follow: that of a `precision` block, or of a jitted function that it calls.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import cachetools
@@ -15,20 +15,22 @@ import numpy as np
 from npujit import tree
 from npujit.dispatch.jit import Jitted, jit
 from npujit.dispatch.placement import choose_device
+from npujit.dispatch.transfer import device_put
 from npujit.lowering import ops
 from npujit.lowering.graph import interpreter
 from npujit.lowering.graph.nodes import Graph
-from npujit.lowering.precision.policy import Policy
-from npujit.runtime import locks
-from npujit.tracing import surroundings
+from npujit.lowering.precision.policy import Overlay
+from npujit.runtime import chips, locks
+from npujit.tracing import eager_precision, surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand, Signature, trace_function
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace
 from npujit.transforms.functions import as_operand, at_users_line, signature_of, trace_tree
-from npujit.transforms.graphs import contains, replay
+from npujit.transforms.graphs import contains, replay, with_origins
 
-_AS_NUMPY = Policy(conv_allow_hf32=False, conv_allow_tf32=False, overflow="inf_nan")
+# Ops in this block have the numerics of the "cpu" device, wherever they run.
+_AS_NUMPY = Overlay(chip=chips.HOST, device="cpu")
 _MOST_PROGRAMS = 64
 
 
@@ -47,16 +49,27 @@ def staged(name: str, function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _run(name: str, graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
-    # A jitted function that is called under a trace leaves its policy on its nodes.
-    calls_jit = any(node.origin.precision_blocks for node in graph.walk())
-    if not calls_jit and not contains([graph], ops.scan, ops.while_loop):
+    # A jitted function that is called under a trace leaves its policy and device on its nodes.
+    stacks = {node.origin.precision_blocks for node in graph.walk()}
+    has_policy = any(stacks) or eager_precision.applies()
+    if not has_policy and not contains([graph], ops.scan, ops.while_loop):
         return _interpret(graph, values)
     # Captured arrays become arguments, so that the next batch of data finds the same program.
     data = [node for node in graph.nodes if node.op is ops.constant and node.type.size > 1]
     graph = Graph.pruned(graph.nodes, [*graph.inputs, *data], graph.outputs)
-    program = _compiled(name, graph, None if calls_jit else _AS_NUMPY)
+    pinned = _only_pinned_device(stacks)
+    # The "cpu" device would take the policy from the ops around the pinned function too.
+    is_on_cpu = pinned is not None and pinned.startswith("cpu")
+    program = _compiled(name, graph, has_policy, None if is_on_cpu else pinned)
     results: list[Tensor] = program(*values, *(node.attrs["value"].value() for node in data))
-    return results
+    return device_put(results, pinned) if is_on_cpu else results
+
+
+def _only_pinned_device(stacks: Iterable[tuple[Any, ...]]) -> str | None:
+    """Returns the `device=` of the jitted functions that were called, if they agree on one."""
+    pins = ([block.device for block in blocks if block.device] for blocks in stacks)
+    outermost = {devices[0] for devices in pins if devices}
+    return outermost.pop() if len(outermost) == 1 else None
 
 
 def _interpret(graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
@@ -82,13 +95,15 @@ def _outline(value: Any) -> Hashable:
     key=lambda *args: _outline(args),
     lock=locks.held_across_fork(),
 )
-def _compiled(name: str, graph: Graph, policy: Policy | None) -> Jitted:
+def _compiled(name: str, graph: Graph, has_policy: bool, device: str | None) -> Jitted:
     signatures = [*map(Signature, graph.input_types)]
     bare = trace_function(lambda *inputs: replay(graph, inputs), signatures, name).graph  # no data
+    if not has_policy:
+        bare = with_origins(bare, lambda origin: origin._replace(precision_blocks=(_AS_NUMPY,)))
 
     def function(*inputs: Tensor) -> list[Tensor]:
         is_jit_disabled = active_trace.get() is None
         return _interpret(bare, inputs) if is_jit_disabled else replay(bare, inputs)
 
     function.__name__ = name
-    return jit(function, policy=policy)
+    return jit(function, device=device)

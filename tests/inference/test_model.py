@@ -198,8 +198,6 @@ def test_a_saved_chip_and_overflow_mode_win_over_the_environment(tmp_path):
         if "NPUJIT_SOC" in environment:
             with pytest.warns(errors.NpujitWarning, match="saved for Ascend310P3.*Ascend910B3"):
                 model = npujit.load(tmp_path / "m")
-            with pytest.warns(errors.NpujitWarning, match="Inside a traced function"):
-                npujit.jit(model).lower(np.ones(1, np.float32))
         else:
             model = npujit.load(tmp_path / "m")
         large = np.array([20], np.float32)

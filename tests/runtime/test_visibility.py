@@ -2,6 +2,7 @@ import pytest
 
 from npujit.errors import DeviceError, NpujitWarning
 from npujit.runtime import visibility
+from tests.support import run_python
 
 ASCEND, CUDA = "ASCEND_RT_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 ALL = tuple(range(8))
@@ -78,3 +79,16 @@ def test_lists_that_leave_nothing(monkeypatch, variable, text, why):
         read(monkeypatch, variable, text)
     assert caught.value.code == 207004
     assert f"{variable}={text!r}" in str(caught.value)
+
+
+def test_only_a_list_that_hides_all_on_purpose_counts_as_none_in_silence():
+    code = """
+        import os, warnings
+        from npujit.device_context import ascend
+        for text in ["", "-1", "1,0", "all"]:
+            os.environ["ASCEND_RT_VISIBLE_DEVICES"] = text
+            with warnings.catch_warnings(record=True) as caught:
+                print(ascend.is_available(), [repr(text) in str(w.message) for w in caught])
+    """
+    lines = run_python(code).stdout.splitlines()
+    assert lines == ["False []", "False []", "False [True]", "False [True]"]

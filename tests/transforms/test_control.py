@@ -89,13 +89,13 @@ def test_python_numbers_take_the_type_that_they_meet():
     assert [float(result.sum()) for result in results] == [3, 1, 7.5, 0, 0, 3, 1.5]
 
 
-def test_a_loop_outside_jit_is_compiled_and_follows_no_policy(rng):
+def test_a_loop_outside_jit_is_compiled_and_follows_no_process_wide_policy(rng):
     def total(xs):
         return lax.fori_loop(0, 3_000_000, lambda i, total: total + 1, 0), lax.map(np.exp, xs * xs)
 
-    with npujit.precision("force_fp16"):
-        for xs in normal(rng, 2, 5):
-            assert_close(total(xs), (3_000_000, np.exp(xs * xs)), 1e-6)
+    npujit.device_context.ascend.op_precision.precision_mode("force_fp16")
+    for xs in normal(rng, 2, 5):
+        assert_close(total(xs), (3_000_000, np.exp(xs * xs)), 1e-6)
 
 
 def recurrent(w, h, xs):

@@ -6,5 +6,5 @@ from npujit.runtime.devices import Device
 
 @pytest.fixture
 def device_with():
-    """Makes a device that holds the named chip. NPUJIT_SOC is read only once a process."""
+    """Makes a device that holds the named chip. It does not follow NPUJIT_SOC."""
     return lambda name: Device(chips.ascend_chip(name), 0, 0, 2**30)

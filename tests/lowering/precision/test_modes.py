@@ -46,7 +46,7 @@ def ratio(x):
         (1 / 3, {"matmul_allow_tf32": True}, np.float32(1 / 3)),
         (1 / 3, {"matmul_allow_tf32": True, "device": "gpu"}, 0.333251953125),
         (1024.5, {"matmul_allow_tf32": True, "device": "gpu"}, 1025),
-        (4097, {"mode": "force_fp16", "matmul_allow_hf32": True, "device": "gpu"}, 4097),
+        (4097, {"matmul_allow_hf32": True, "device": "gpu"}, 4097),
         (4097, {"mode": "force_fp16", "matmul_allow_tf32": True, "device": "cpu"}, 4097),
         (70000, {"mode": "force_fp32"}, np.inf),
         (70000, {"mode": "force_fp32", "overflow": "saturate"}, 65504),
