@@ -166,7 +166,7 @@ def test_a_jitted_function_keeps_its_policy_under_a_transform(rng):
     assert_close(grad(half)(x), jit(grad(half))(x), 0)
     assert 1e-5 < np.abs(grad(half)(x) - 3 * x * x).max() < 1e-2
     with npujit.precision("force_fp16"):
-        assert_close(grad(lambda x: (x * x * x).sum())(x), 3 * x * x, 1e-6)
+        assert_close(grad(lambda x: (x * x * x).sum())(x), grad(half)(x), 0)
 
 
 def test_backward_ops_keep_the_name_line_and_precision_of_forward_ones(rng):
