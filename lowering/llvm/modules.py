@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ from npujit.runtime.native.toolchain import Target
 BRIEF_OPERATIONS = 2**16  # work this small is over within microseconds
 _MANY_KERNELS = 200  # distinct ones; optimising each costs some 15 ms
 _MINOR_OPERATIONS = 2**20  # a call; optimising so little is repaid after hundreds of calls
+# A shuffle that lists its lanes, as a splat does not. At level 0, LLVM's x86 back end meets such
+# shuffles unsimplified, and aborts the process where two of them repeat one lane of the same load.
+_PERMUTATION = re.compile(r"shufflevector .*>$", re.MULTILINE)
 
 
 class Module(NamedTuple):
@@ -42,13 +46,13 @@ def kernel_modules(
     in_loops = {launch.work for launch in {*launches}.difference(program.main.steps)}
 
     def module(launch: Launch) -> Module:
-        is_optimised = (
+        needs_speed = (
             len(uses) <= _MANY_KERNELS
             or launch.work in in_loops
             or (uses[launch.work] * templates.operations(launch.work) > _MINOR_OPERATIONS)
         )
         make = functools.partial(
-            _module, launch.work, options.cpu, options.checks_memory, is_optimised
+            _module, launch.work, options.cpu, options.checks_memory, needs_speed
         )
         untuned = make(UNTUNED)
         knobs = tuned(untuned.key)
@@ -58,9 +62,10 @@ def kernel_modules(
 
 
 @functools.lru_cache(maxsize=512)
-def _module(work: Work, cpu: Cpu, is_checked: bool, is_optimised: bool, knobs: Knobs) -> Module:
+def _module(work: Work, cpu: Cpu, is_checked: bool, needs_speed: bool, knobs: Knobs) -> Module:
     function = templates.build(work, cpu, knobs)
     text = kernel.to_llvm(function, cpu, is_checked=is_checked)
+    is_optimised = needs_speed or bool(_PERMUTATION.search(text))
     symbol = f"{templates.name(work)}_{xxhash.xxh3_128_hexdigest(text.encode(), is_optimised)}"
     target = cpu.target if is_optimised else cpu.target._replace(level=0)
     chunks, can_fail = function.chunk.extent, "@npujit_fail" in text
