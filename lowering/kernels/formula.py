@@ -141,6 +141,7 @@ class Nest:
     variables: tuple[Var, ...]
     writes: tuple[Write, ...]
     serial: frozenset[Var] = frozenset()
+    is_rare: bool = False  # It seldom runs, so short code matters more than fast code.
 
     @property
     def expressions(self) -> list[Expr]:

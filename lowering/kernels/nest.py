@@ -37,7 +37,7 @@ def work(nest: Nest) -> int:
 
 
 def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function:
-    is_small = is_shared and work(nest) < _LEAST_UNROLLED
+    is_small = nest.is_rare or (is_shared and work(nest) < _LEAST_UNROLLED)
     map_vectors = knobs.get("map_vectors", 1 if is_small else _MAP_VECTORS)
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):

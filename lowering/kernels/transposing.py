@@ -25,6 +25,8 @@ _MOST_READS = 4
 
 def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], Body] | None:
     """Loops that end in two over the tiles, and the body that writes one tile."""
+    if nest.is_rare:
+        return None
     exprs = list(walk(nest.expressions))
     if len(spans) < 2 or nest.serial or any(isinstance(expr, Reduce) for expr in exprs):
         return None

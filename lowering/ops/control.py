@@ -149,12 +149,30 @@ def _parallel_map(*operands: NDArray, body: Graph, count: int) -> list[NDArray]:
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
+def _amend_type(
+    flag: TensorType, value: TensorType, *operands: TensorType, body: Graph
+) -> list[TensorType]:
+    """Gives `value` or, if `flag` is not 0, `body(value, *operands)` in the same memory.
+
+    Only passes make these, for a case that is rare.
+    """
+    _require_types("amend", [flag], [INDEX])
+    _require_types("amend", [value, *operands], body.input_types)
+    _require_types("amend", body.output_types, [value])
+    return [value]
+
+
+def _amend(flag: NDArray, value: NDArray, *operands: NDArray, body: Graph) -> list[NDArray]:
+    return evaluate(body, [value, *operands]) if flag else [value]
+
+
 named = Op("named", Kind.CONTROL, "PartitionedCall", _named_type, _named)
 switch = Op("switch", Kind.CONTROL, "Case", _switch_type, _switch)
 while_loop = Op("while_loop", Kind.CONTROL, "While", _while_type, _while)
 scan = Op("scan", Kind.CONTROL, "For", _scan_type, _scan)
 loop = Op("loop", Kind.CONTROL, "While", _loop_type, _loop)
 parallel_map = Op("parallel_map", Kind.CONTROL, "For", _parallel_map_type, _parallel_map)
+amend = Op("amend", Kind.CONTROL, "If", _amend_type, _amend)
 result = Op(
     "result",
     Kind.CONTROL,

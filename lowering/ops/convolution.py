@@ -46,7 +46,7 @@ def _counts(roles: str, shapes: tuple[Shape, Shape], groups: int) -> dict[str, i
 
 
 def _taps(geometry: Geometry) -> Iterator[dict[str, Any]]:
-    """For each tap, the parts of the three arrays that it joins. Padding joins nothing."""
+    """For each tap, the parts of the three arrays that it joins, leaving out the padding."""
     for tap in np.ndindex(*geometry.taps):
         inputs, outputs = [], []
         for number, axis in zip(tap, geometry, strict=True):
@@ -62,6 +62,16 @@ def _taps(geometry: Geometry) -> Iterator[dict[str, Any]]:
             yield {"x": (..., *x), "w": (..., *tap), "y": (..., *y)}
 
 
+def _with_zeros(x: NDArray, geometry: Geometry) -> tuple[NDArray, Geometry]:
+    """An input's padding is made of zeros, which an infinite weight turns into NaN."""
+    zeros = [(max(axis.before, 0), max(axis.after, 0)) for axis in geometry]
+    remaining = Geometry(
+        axis._replace(size=a + axis.size + b, before=axis.before - a, after=axis.after - b)
+        for axis, (a, b) in zip(geometry, zeros, strict=True)
+    )
+    return np.pad(x, [(0, 0), (0, 0), *zeros]), remaining
+
+
 def _op(name: str, op_type: str, roles: str) -> Op:
     def infer(a: TensorType, b: TensorType, geometry: Geometry, groups: int) -> TensorType:
         require(len(a.shape) == len(b.shape) == 2 + len(geometry), name, "equal ranks", a, b)
@@ -72,6 +82,8 @@ def _op(name: str, op_type: str, roles: str) -> Op:
         return result
 
     def reference(a: NDArray, b: NDArray, geometry: Geometry, groups: int) -> NDArray:
+        if roles[0] == "x":
+            a, geometry = _with_zeros(a, geometry)
         counts = _counts(roles, (a.shape, b.shape), groups)
         wide = FLOAT32 if dtypes.is_narrow_float(a.dtype) else a.dtype
         result = np.zeros(_shape(roles[2], counts, geometry), wide)

@@ -13,6 +13,14 @@ _MOST_ARITHMETIC = 2**22  # elements; past this, only views and roundings fold
 _REPEATING = (ops.broadcast, ops.windows, ops.iota)  # larger as data than as a node
 
 
+class Converted(Constant):
+    """A view or a rounding of another constant. Code that seldom runs can convert that instead."""
+
+    def __init__(self, constant: Constant, conversion: Node) -> None:
+        vars(self).update(vars(constant))
+        self.conversion = conversion
+
+
 def fold_constants(graph: Graph) -> Graph:
     return rewrite(graph, fold)
 
@@ -60,6 +68,10 @@ def constant_value(node: Node) -> Constant:
     op, attrs, parents = node.op, node.attrs, [constant_value(arg) for arg in node.args]
     if op is ops.named:  # a body has no name that lasts, so the result is named by its content
         return Constant.of(interpreter.apply(op, [parent.value() for parent in parents], attrs))
-    return Constant.derived(
+    constant = Constant.derived(
         f"{op}{attrs}", parents, node.type, lambda *values: interpreter.apply(op, values, attrs)
     )
+    is_conversion = op.kind is Kind.VIEW or op in ops.ROUNDINGS
+    if is_conversion and node.args[0].op is ops.constant:
+        return Converted(constant, node)
+    return constant

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from npujit.lowering import ops
 from npujit.lowering.fusion import formulas
@@ -24,6 +25,7 @@ from npujit.lowering.program.steps import (
     Loop,
     Program,
     Role,
+    Step,
     Switch,
 )
 from npujit.runtime.dtypes import INT64, TensorType
@@ -60,6 +62,8 @@ class _Scheduler:
                 self._parallel_map(node)
             elif node.op is ops.switch:
                 self._switch(node)
+            elif node.op is ops.amend:
+                self._amend(node)
 
         # A loop's outputs are also its inputs, so all are read before any is written.
         sources = [self._buffer(node) for node in graph.outputs]
@@ -157,3 +161,17 @@ class _Scheduler:
             for branch in node.attrs["branches"]
         )
         self._block.steps.append(Switch(node.origin, selector, branches))
+
+    def _amend(self, node: Node) -> None:
+        """The copy is dropped unless something else still needs the value as it was."""
+        flag, value, *operands = map(self._buffer, node.args)
+        result = self._copy(node, value, self._buffer(node))
+        body = self._inner().block(node.attrs["body"], [result, *operands], [result])
+        body.steps = [_as_rare(step) for step in body.steps]
+        self._block.steps.append(Switch(node.origin, flag, (Block([], []), body)))
+
+
+def _as_rare(step: Step) -> Step:
+    if isinstance(step, Launch) and isinstance(step.work, Nest):
+        return replace(step, work=replace(step.work, is_rare=True))
+    return step

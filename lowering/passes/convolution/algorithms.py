@@ -12,6 +12,7 @@ from npujit.lowering.passes.convolution import (
     fft,
     filter_gradient,
     forward,
+    overflow,
     winograd,
 )
 from npujit.lowering.passes.convolution.problem import Method, Problem
@@ -32,6 +33,12 @@ class Algorithm(NamedTuple):
         return next((text for text, is_met in self.requirements if not is_met(problem)), None)
 
 
+def _filter_gradient_by(method: Method, block: float) -> Method:
+    fast = partial(filter_gradient.by_forward, method, block)
+    plain = partial(filter_gradient.by_gemm, forward.patch_matrix, splits=False)
+    return partial(overflow.checked, fast, plain)
+
+
 _FFT = (Requirement("floating-point operands", lambda p: dtypes.is_float(p.first.dtype)),)
 _WINOGRAD = (
     *_FFT,
@@ -46,8 +53,8 @@ FORWARD = {
     "precomp_gemm": Algorithm(forward.precomp_gemm),
     "gemm": Algorithm(forward.gemm),
     "direct": Algorithm(forward.direct),
-    "fft": Algorithm(fft.whole, _FFT),
-    "fft_tiling": Algorithm(fft.tiled, _FFT),
+    "fft": Algorithm(partial(overflow.checked, fft.whole, forward.direct), _FFT),
+    "fft_tiling": Algorithm(partial(overflow.checked, fft.tiled, forward.direct), _FFT),
     "winograd": Algorithm(winograd.fused, _WINOGRAD),
     "winograd_nonfused": Algorithm(winograd.nonfused, _WINOGRAD),
     "implicit_gemm layout=NCHW": Algorithm(forward.pointwise_channels_first, (), True),
@@ -69,9 +76,7 @@ FILTER = {
         partial(filter_gradient.by_gemm, forward.looked_up_patch_matrix, splits=True)
     ),
     "direct": Algorithm(filter_gradient.directly),
-    "fft": Algorithm(partial(filter_gradient.by_forward, fft.whole, math.inf), _FFT),
-    "fft_tiling": Algorithm(partial(filter_gradient.by_forward, fft.whole, fft.TILE - 2), _FFT),
-    "winograd_nonfused": Algorithm(
-        partial(filter_gradient.by_forward, winograd.nonfused, 4), _WINOGRAD
-    ),
+    "fft": Algorithm(_filter_gradient_by(fft.whole, math.inf), _FFT),
+    "fft_tiling": Algorithm(_filter_gradient_by(fft.whole, fft.TILE - 2), _FFT),
+    "winograd_nonfused": Algorithm(_filter_gradient_by(winograd.nonfused, 4), _WINOGRAD),
 }

@@ -10,17 +10,19 @@ from npujit.lowering import ops
 from npujit.lowering.builder import Builder
 from npujit.lowering.graph.nodes import Node
 from npujit.lowering.ops.geometry import Axis, Geometry
-from npujit.lowering.passes.convolution import forward
+from npujit.lowering.passes.convolution import forward, overflow
 from npujit.lowering.passes.convolution.problem import (
     Method,
     Problem,
     arrange,
     cropped,
+    multiplied,
     padded,
+    patches,
     pixels,
     stored,
 )
-from npujit.runtime.dtypes import TensorType
+from npujit.runtime.dtypes import BOOL, TensorType
 
 MOST_PHASES = 9  # that each get kernels of their own
 _MOST_EVENING = 4 / 3  # the extra products that one wider matrix product makes up for
@@ -47,15 +49,54 @@ def _phase(axis: Axis, offset: int) -> _Phase | None:
 
 
 def by_phases(method: Method, problem: Problem) -> Node:
-    """Convolutions of dy with a stride of 1 give each phase of dx, so no product is with a gap."""
-    _, geometry, _, w = problem
+    """Convolutions of dy with a stride of 1 give each phase of dx, so no product is with a gap.
+
+    Zeros around dy, and those that even out the filters, are no terms of the plain sum. So an
+    infinity in the other operand, which they would turn into NaN, is looked for.
+    """
+    _, geometry, dy, w = problem
+    phases = filter(None, (_phase(axis, n) for axis in geometry for n in range(axis.stride)))
+    suspects = [w] if any(max(p.axis.before, p.axis.after) > 0 for p in phases) else []
     count = math.prod(axis.stride for axis in geometry)
     evened_taps = math.prod(axis.taps + -axis.taps % axis.stride for axis in geometry)
     are_alike = w.shape[0] == 1 and evened_taps <= _MOST_EVENING * math.prod(geometry.taps)
     is_undilated = all(axis.dilation == 1 for axis in geometry)
     if count > 1 and is_undilated and (are_alike or count > MOST_PHASES):
-        return _phases_together(method, problem)
-    return _phases_apart(method, problem)
+        dx = _phases_together(method, problem)
+        if evened_taps > math.prod(geometry.taps):
+            suspects.append(dy)
+    else:
+        dx = _phases_apart(method, problem)
+    return overflow.amended(dx, _term_by_term, problem, suspects)
+
+
+def _term_by_term(problem: Problem) -> Node:
+    """Convolves dy, spread out by the stride, and leaves out the products with gaps and padding."""
+    build, geometry, dy, w = problem
+    backwards = Geometry(
+        Axis(a.outputs * a.stride, a.taps, 1, a.dilation, a.span - 1 - a.before).with_outputs(
+            a.size
+        )
+        for a in geometry
+    )
+
+    def windows(y: Node) -> Node:
+        y = build.reshape(y, (*y.shape, *[1] * len(geometry)))
+        gaps = tuple((0, axis.stride - 1) for axis in geometry)
+        y = padded(build, y, gaps, first=len(dy.shape))
+        y = patches(build, arrange(build, y, "n S g o P -> n SP g o"), backwards)
+        for number, taps in enumerate(geometry.taps, len(dy.shape)):
+            y = build.slice(y, number, range(taps)[::-1])
+        return arrange(build, y, "n S g o K -> n S K o g 1")
+
+    weights = stored(build, arrange(build, w, "g o c K -> K o g c"))
+    terms = multiplied(build, windows(dy), weights)
+    is_real = windows(build.full(TensorType((1, *geometry.outputs, 1, 1), BOOL), True))
+    terms = build(
+        ops.select, build.broadcast(is_real, terms.shape), terms, build.full(terms.type, 0)
+    )
+    terms = arrange(build, terms, "n S K o g c -> n S g c K o")
+    return build(ops.reduce_sum, terms, axes=tuple(range(len(dy.shape), len(terms.shape))))
 
 
 def _phases_together(method: Method, problem: Problem) -> Node:

@@ -19,7 +19,16 @@ from npujit.lowering.graph.constants import Constant
 from npujit.lowering.graph.nodes import Kind, Node
 from npujit.lowering.ops.control import INDEX
 from npujit.lowering.ops.geometry import Axis, Geometry
-from npujit.lowering.passes.convolution.problem import Problem, arrange, cropped, is_constant, tiles
+from npujit.lowering.passes.convolution import forward, overflow
+from npujit.lowering.passes.convolution.problem import (
+    Method,
+    Problem,
+    arrange,
+    cropped,
+    is_constant,
+    pixels,
+    tiles,
+)
 from npujit.lowering.passes.fold import constant_value
 from npujit.runtime.dtypes import NDArray, Shape, TensorType
 
@@ -64,15 +73,50 @@ def fused(problem: Problem) -> Node:
 
     With channels too many for that, or too few blocks for threads to share, the stages run in turn.
     """
-    build, geometry, x, _ = problem
+    _, geometry, x, _ = problem
     plan = _plan(problem, points=4)
     most_tiles = _tiles_in_a_block(problem, plan)
-    if most_tiles < _FEWEST_TILES:
-        return _in_turn(problem, plan)
-    blocks = tiles(build, x, geometry, _block(geometry.outputs, plan.tile, most_tiles))
+    if most_tiles >= _FEWEST_TILES:
+        block = _block(geometry.outputs, plan.tile, most_tiles)
+        blocks = [-(-extent // size) for extent, size in zip(geometry.outputs, block, strict=True)]
+        if x.shape[0] * math.prod(blocks) >= _FEWEST_BLOCKS:
+            return _in_whole_steps(problem, block, functools.partial(_in_blocks, plan, block))
+    return _in_whole_steps(problem, plan.tile, functools.partial(_in_turn, plan))
+
+
+def nonfused(problem: Problem) -> Node:
+    """F(4, 3), or for a filter gradient F(3, 4). Each stage is a kernel of its own."""
+    plan = _plan(problem, points=6)
+    return _in_whole_steps(problem, plan.tile, functools.partial(_in_turn, plan))
+
+
+def _plan(problem: Problem, points: int) -> _Plan:
+    build, geometry, _, w = problem
+    tile = tuple(min(points + 1 - axis.taps, axis.outputs) for axis in geometry)
+    inputs, filters, outputs = zip(*map(_matrices, tile, geometry.taps), strict=True)
+    w = _transformed(build, arrange(build, w, "g o c K -> (K) g c o"), filters)
+    return _Plan(tile, inputs, w, outputs)
+
+
+def _in_whole_steps(problem: Problem, step: Shape, method: Method) -> Node:
+    """Pads the input until the outputs are a multiple of `step`, and crops the result.
+
+    The plain sums that stand in for infinities and NaN read the same padded copy.
+    """
+    build, geometry, x, w = problem
+    widened = Geometry(
+        axis.with_outputs(axis.outputs + -axis.outputs % size)
+        for axis, size in zip(geometry, step, strict=True)
+    )
+    unpadded = Geometry(Axis(a.padded, a.taps, a.stride, a.dilation) for a in widened)
+    whole = Problem(build, unpadded, pixels(build, x, widened), w)
+    return cropped(build, overflow.checked(method, forward.direct, whole), geometry.outputs)
+
+
+def _in_blocks(plan: _Plan, block_size: Shape, problem: Problem) -> Node:
+    build, geometry, x, _ = problem
+    blocks = tiles(build, x, geometry, block_size)
     places = blocks.shape[: 1 + len(geometry)]
-    if math.prod(places) < _FEWEST_BLOCKS:
-        return _in_turn(problem, plan)
 
     def one_block(body: Builder, number: Node, blocks: Node, filters: Node) -> Node:
         size = blocks.shape[1:]
@@ -84,26 +128,12 @@ def fused(problem: Problem) -> Node:
     blocks = arrange(build, blocks, "n B g c A -> (n B) A g c")
     y = _parallel_map(build, one_block, math.prod(places), blocks, plan.filters)
     y = build.reshape(y, (*places, *y.shape[1:]))
-    return cropped(build, arrange(build, y, "n B M g i T o -> (n i) BTM g o"), geometry.outputs)
+    return arrange(build, y, "n B M g i T o -> (n i) BTM g o")
 
 
-def nonfused(problem: Problem) -> Node:
-    """F(4, 3), or for a filter gradient F(3, 4). Each stage is a kernel of its own."""
-    return _in_turn(problem, _plan(problem, points=6))
-
-
-def _plan(problem: Problem, points: int) -> _Plan:
-    build, geometry, _, w = problem
-    tile = tuple(min(points + 1 - axis.taps, axis.outputs) for axis in geometry)
-    inputs, filters, outputs = zip(*map(_matrices, tile, geometry.taps), strict=True)
-    w = _transformed(build, arrange(build, w, "g o c K -> (K) g c o"), filters)
-    return _Plan(tile, inputs, w, outputs)
-
-
-def _in_turn(problem: Problem, plan: _Plan) -> Node:
+def _in_turn(plan: _Plan, problem: Problem) -> Node:
     build, geometry, x, _ = problem
-    y = _output_tiles(build, x, geometry, plan)
-    return cropped(build, arrange(build, y, "M g n T o -> n TM g o"), geometry.outputs)
+    return arrange(build, _output_tiles(build, x, geometry, plan), "M g n T o -> n TM g o")
 
 
 def _output_tiles(build: Builder, x: Node, geometry: Geometry, plan: _Plan) -> Node:
