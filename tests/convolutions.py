@@ -7,6 +7,7 @@ import numpy as np
 import npujit
 from npujit import nn
 from npujit.device_context.gpu import op_tuning
+from npujit.lowering import ops
 
 EXACT = npujit.Policy(conv_allow_hf32=False, conv_allow_tf32=False)
 
@@ -16,8 +17,32 @@ def select(direction, algorithm):
 
 
 def ran(lowered):
+    """The algorithms that a program's kernels are labelled with, once its ops bear them out."""
     words = lowered.as_text("fused").split()
-    return {word.removeprefix("algorithm=") for word in words if word.startswith("algorithm=")}
+    labels = {word.removeprefix("algorithm=") for word in words if word.startswith("algorithm=")}
+    assert labels <= _algorithms_that_fit(lowered._lowering.optimised)
+    return labels
+
+
+def _algorithms_that_fit(graph):
+    """Tells the methods apart by the matrix products of one 2D convolution on finite data."""
+    blocks = [node.attrs["body"] for node in graph.nodes if node.op is ops.parallel_map]
+    nodes = [node for each in (graph, *blocks) for node in each.nodes]
+    used = {node.op for node in nodes}
+    if ops.matmul not in used:
+        return {"direct"}
+    product = next(node for node in nodes if node.op is ops.matmul)
+    batch = product.shape[:-2]
+    if len(batch) == 3:  # two frequencies and the group
+        return {"fft", "fft_tiling"} if max(batch[:2]) <= 16 else {"fft"}
+    if len(batch) == 2 and batch[0] in (16, 36):  # the points of a tile, and the group
+        return {"winograd" if batch[0] == 16 else "winograd_nonfused"}
+    is_in_parts = len(batch) == 2 and batch[1] > 1
+    if ops.gather in used:
+        return {"algo_3" if is_in_parts else "precomp_gemm"}
+    if ops.scatter in used or is_in_parts:
+        return {"algo_0"}
+    return {"gemm"} if product.args[0].op is ops.materialise else {"implicit_gemm", "algo_1"}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,14 @@ from tests.onnx.models import parsed
 from tests.transforms.checks import assert_close, check_batching, check_derivatives
 
 # Passes insert these after all transforms.
-LOWERING_ONLY = {ops.loop, ops.parallel_map, ops.saturate, ops.materialise, ops.round_mantissa}
+LOWERING_ONLY = {
+    ops.amend,
+    ops.loop,
+    ops.parallel_map,
+    ops.saturate,
+    ops.materialise,
+    ops.round_mantissa,
+}
 PRIMITIVES = {
     op
     for op in vars(ops).values()

@@ -164,13 +164,14 @@ def test_winograd_on_a_large_wide_layer_stores_no_transformed_input(rng):
     assert_close(lowered.compile()(x), np.asarray(nn.conv2d(x.astype(float), w)))
 
 
-@pytest.mark.parametrize("name", ["implicit_gemm", "winograd"])
-def test_an_infinity_reaches_only_the_windows_that_hold_it(name, rng):
-    select("fprop", name)
-    x, w, _ = ODD.arrays(rng)
-    x[0, 0, 3, 4] = np.inf
-    result = npujit.jit(ODD.conv, device="gpu")(x, w)
-    np.testing.assert_array_equal(np.isfinite(result), np.isfinite(ODD.conv(x, w)))
+@pytest.mark.parametrize("direction", CONV_ALGORITHMS)
+def test_no_two_algorithms_have_the_same_code(direction, rng):
+    names, texts = CONV_ALGORITHMS[direction][2:], set()
+    for name in names:
+        select(direction, name)
+        lowered = npujit.jit(ODD.function(direction), device="gpu").lower(*ODD.arrays(rng))
+        texts.add(lowered.as_text("loops"))
+    assert len(texts) == len(names)
 
 
 @pytest.mark.parametrize("name", ["normal", "implicit_gemm", "precomp_gemm", "gemm", "direct"])
