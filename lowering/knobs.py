@@ -34,7 +34,8 @@ GRAPH: Table = {
     "kernel_nodes": (16, 40),
     "turns_left_operands": (0,),  # whether they are turned or converted once, and stored
 }
-CONVOLUTION_ALGORITHMS = ("implicit_gemm", "winograd", "winograd_nonfused", "gemm", "algo_1")
+# The rounding error of "winograd_nonfused" spreads over a tile, which is more than a knob may do.
+CONVOLUTION_ALGORITHMS = ("implicit_gemm", "winograd", "gemm", "algo_1")
 
 
 class Knobs(frozenset[tuple[str, int]]):

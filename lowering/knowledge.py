@@ -20,11 +20,12 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.runtime import files, locks
-from npujit.runtime.errors import warn
+from npujit.runtime.errors import FileError, warn
 
 FORMAT_VERSION = 1
 JOBS = ("1", "2")
 _MOST_BYTES = 2**20
+_ALGORITHMS = ("implicit_gemm", "winograd", "winograd_nonfused", "gemm", "algo_1")  # of version 1
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Choices:
 
 
 class Entry(NamedTuple):
-    """A kernel's has only knobs."""
+    """What is known of a program or a kernel. A kernel's entry has only knobs."""
 
     knobs: Knobs = UNTUNED
     algorithms: Mapping[str, str] = {}
@@ -45,7 +46,10 @@ class Entry(NamedTuple):
 
 
 def program_key(graph: Graph) -> str:
-    """Of a graph whose precision is assigned. Source lines and weights do not count."""
+    """Hashes the names, ops and types of a graph whose precision is assigned.
+
+    Graphs that differ only in weights, attributes or wiring share a key. Any choice suits them all.
+    """
     text = "\n".join(f"{node.origin.name} {node.op} {node.types}" for node in graph.walk())
     return f"program_{xxhash.xxh3_128_hexdigest(text.encode(errors='replace'))}"
 
@@ -94,7 +98,10 @@ class KnowledgeBase(Mapping[str, Entry]):
             with files.replacing(self._folder / f"{key}.json", is_durable=False) as file:
                 file.write(json.dumps(content, indent=1).encode())
         except OSError as error:
-            warn(f"What tuning found could not be saved: {error}. Set NPUJIT_CACHE_DIR.")
+            raise FileError(
+                f"What tuning found cannot be saved, and so would never be used: {error}. "
+                "Set NPUJIT_CACHE_DIR to a folder that can be written."
+            ) from None
 
 
 def _decode(content: Any) -> Entry:
@@ -111,7 +118,7 @@ def _decode(content: Any) -> Entry:
             for name, value in values.items():
                 if type(value) is not int or not any(value in t.get(name, ()) for t in tables):
                     raise ValueError(f"{name!r:.40} cannot be {value!r:.40}")
-            if all(name in knobs.CONVOLUTION_ALGORITHMS for name in names.values()) and all(
+            if all(name in _ALGORITHMS for name in names.values()) and all(
                 job in JOBS for job in jobs
             ):
                 return Entry(Knobs(values.items()), names, tuple(jobs))

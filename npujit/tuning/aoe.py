@@ -18,7 +18,7 @@ from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.tuning import search
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import environment, progress
-from npujit.runtime.errors import NpujitError, warn
+from npujit.runtime.errors import FileError
 
 
 def default_budget() -> int:
@@ -66,8 +66,11 @@ def _save_for_later(call: TracedCall) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         archive.save(definition, path)
-    except (OSError, NpujitError) as error:
-        warn(f"{name} could not be saved for `npujit tune`: {error}")
+    except OSError as error:
+        raise FileError(
+            f"{name} cannot be saved for `npujit tune`: {error}. "
+            "Set NPUJIT_CACHE_DIR to a folder that can be written."
+        ) from None
 
 
 MODES: dict[str, Callable[[TracedCall], None]] = {"online": _tune_now, "offline": _save_for_later}

@@ -1,6 +1,8 @@
 """The tuner's effects. Its clock is replaced by one that knows which candidate should win."""
 
 import json
+import time
+import types
 
 import numpy as np
 import pytest
@@ -10,12 +12,14 @@ import npujit
 from npujit import nn
 from npujit.cli import main
 from npujit.device_context.ascend import op_tuning
+from npujit.errors import FileError
 from npujit.lowering.program.steps import Launch
 from npujit.lowering.tuning import search, timing
 from npujit.tuning import aoe
+from tests.convolutions import ran
 from tests.support import normal, run_python
 
-FAVOURITES = {("chunks", 4), ("fuses_epilogues", 0), ("Conv2D_1", "winograd_nonfused")}
+FAVOURITES = {("chunks", 4), ("fuses_epilogues", 0), ("Conv2D_1", "winograd")}
 
 
 def dense(x, w):
@@ -25,9 +29,7 @@ def dense(x, w):
 @pytest.fixture(autouse=True)
 def own_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(
-        "npujit.lowering.knobs.CONVOLUTION_ALGORITHMS", ("gemm", "winograd_nonfused")
-    )
+    monkeypatch.setattr("npujit.lowering.knobs.CONVOLUTION_ALGORITHMS", ("gemm", "winograd"))
 
 
 @pytest.fixture
@@ -47,7 +49,7 @@ def samples(monkeypatch):
 
 @pytest.fixture
 def args(rng):
-    return normal(rng, 24, 16), normal(rng, 16, 64)
+    return normal(rng, 24, 16), normal(rng, 16, 256)  # four panels of the widest CPU
 
 
 def chunks(args):
@@ -65,7 +67,7 @@ def test_online_tunes_once_and_later_processes_use_the_result(samples, args):
     later = """
         import numpy as np, npujit
         f = npujit.jit(lambda x, w: npujit.nn.relu(x @ w))
-        print(f.lower(np.ones((24, 16), "f4"), np.ones((16, 64), "f4")).as_text("loops"))
+        print(f.lower(np.ones((24, 16), "f4"), np.ones((16, 256), "f4")).as_text("loops"))
     """
     assert "parallel(4)" in run_python(later).stdout
 
@@ -94,7 +96,7 @@ def test_job_2_chooses_convolution_algorithms(monkeypatch, samples, rng):
     args = normal(rng, 1, 4, 8, 8), normal(rng, 4, 4, 3, 3)
     op_tuning.aoe_tune_mode("online")
     npujit.jit(nn.conv2d)(*args)
-    assert "algorithm=winograd_nonfused" in npujit.jit(nn.conv2d).lower(*args).as_text("fused")
+    assert ran(npujit.jit(nn.conv2d).lower(*args)) == {"winograd"}
 
 
 def test_a_fast_candidate_with_a_wrong_result_is_not_kept(monkeypatch, samples, args):
@@ -159,13 +161,47 @@ def test_programs_that_another_command_has_finished_are_skipped(monkeypatch, sam
     assert (result.exit_code, len(json.loads(result.stdout))) == (0, 1)
 
 
-def test_the_command_tunes_a_model_with_the_real_clock_and_keeps_to_a_budget(tmp_path, args):
+def tune_by_command(folder, args, budget):
     x, w = args
-    npujit.export(lambda x: dense(x, w), x).save(tmp_path / "m.npum")
-    command = ["tune", "--model", str(tmp_path / "m.npum"), "--budget", "1", "--json"]
+    npujit.export(lambda x: dense(x, w), x).save(folder / "m.npum")
+    command = ["tune", "--model", str(folder / "m.npum"), "--budget", str(budget), "--json"]
     (result,) = json.loads(CliRunner().invoke(main, command).stdout)
-    assert 0 < result["after_ms"] <= result["before_ms"]
-    np.testing.assert_allclose(npujit.load(tmp_path / "m.npum")(x)[0], dense(x, w), atol=1e-5)
+    return result
+
+
+def test_the_command_keeps_to_its_budget(monkeypatch, samples, tmp_path, args):
+    """On the search's clock, each sample takes a second, and so each candidate takes twelve."""
+    monkeypatch.setattr(search, "time", types.SimpleNamespace(perf_counter=lambda: len(samples)))
+    short = tune_by_command(tmp_path, args, 5)
+    assert (short["candidates"], short["is_complete"]) == (1, False)
+    long = tune_by_command(tmp_path, args, 1000)
+    assert long["candidates"] > 1
+    assert long["is_complete"]
+
+
+def test_the_real_clock_finds_the_candidate_that_is_faster(monkeypatch, args):
+    """The untuned program is held up for thousands of times as long as a call takes."""
+    run = timing.Contestant._run
+
+    def held_up(self, stamps):
+        run(self, stamps)
+        if not self.lowering.choices.graph:
+            time.sleep(0.05)
+
+    monkeypatch.setattr(timing.Contestant, "_run", held_up)
+    monkeypatch.setattr("npujit.lowering.knobs.GRAPH", {"fuses_epilogues": (0,)})
+    _, graph, inputs, options, _ = npujit.jit(dense).trace(*args)
+    outcome = search.search(graph, options, inputs, "1", 1000, 0, lambda _: None)
+    assert outcome.kept == ["graph: fuses_epilogues=0"]
+    assert outcome.after_ms < 50 <= outcome.before_ms
+
+
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_a_mode_that_cannot_keep_its_work_is_refused(mode, samples, tmp_path, args):
+    (tmp_path / "tuning").write_text("not a folder")
+    op_tuning.aoe_tune_mode(mode)
+    with pytest.raises(FileError, match=r"cannot be saved.*NPUJIT_CACHE_DIR"):
+        npujit.jit(dense)(*args)
 
 
 @pytest.mark.parametrize(
