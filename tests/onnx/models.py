@@ -35,7 +35,11 @@ def one_node(op_type, opset, *operands, outputs=1, **attributes):
     )
     opsets = [helper.make_opsetid("", opset)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-    return onnx.shape_inference.infer_shapes(model), feeds
+    model = onnx.shape_inference.infer_shapes(model)
+    for output in model.graph.output:
+        if not output.type.WhichOneof("value") and feeds:  # an older onnx cannot infer them all
+            output.type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
+    return model, feeds
 
 
 def _constant(name, values):

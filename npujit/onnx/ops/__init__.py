@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from npujit.onnx.ops import (
     activations,
+    attention,
     control,
     convolution,
     elementwise,

@@ -19,11 +19,10 @@ _STATIC_INPUTS = {
     "HannWindow": {0},
     "Unpack": {1},
 }
-_MOVING = {"CenterCropPad", "DepthToSpace", "SpaceToDepth"}
+_MOVING = {"CenterCropPad"}
 # By op type, the nodes of its body that get another rule than their own. A query that sees no key
 # would put NaN through Softmax, which no later Where can take out of the gradient.
 _RULES_WITHIN = {
-    "Attention": {"Softmax": Rule(masked_softmax)},
     "FlexAttention": {"Softmax": Rule(masked_softmax)},
 }
 

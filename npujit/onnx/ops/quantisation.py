@@ -59,6 +59,15 @@ def quantize(
     return _quantised(steps, xp.zeros((), dtype))
 
 
+@op("DynamicQuantizeLinear")
+def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """An input of zeros gets the scale 1. The function body in onnx 1.19 divides by zero there."""
+    lowest, highest = xp.minimum(xp.min(x), 0), xp.maximum(xp.max(x), 0)
+    scale = xp.where(highest == lowest, 1, (highest - lowest) / 255)
+    zero_point = _quantised(-lowest / scale, xp.zeros((), np.uint8))
+    return quantize(x, scale, zero_point), scale, zero_point
+
+
 @exact_op("DequantizeLinear")
 def dequantize(
     x: Tensor,

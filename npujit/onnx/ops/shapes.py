@@ -85,6 +85,30 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
     return xp.transpose(x, perm)
 
 
+@exact_op("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    """The mode says whether a block's position ("DCR") or the channel varies more slowly."""
+    choice("DepthToSpace", "mode", mode, ["DCR", "CRD"])
+    batch, depth, height, width = x.shape
+    channels, block = depth // blocksize**2, (blocksize, blocksize)
+    if mode == "DCR":
+        blocks = xp.moveaxis(x.reshape(batch, *block, channels, height, width), 3, 1)
+    else:
+        blocks = x.reshape(batch, channels, *block, height, width)
+    interleaved = xp.transpose(blocks, (0, 1, 4, 2, 5, 3))
+    return interleaved.reshape(batch, channels, height * blocksize, width * blocksize)
+
+
+@exact_op("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    choice("SpaceToDepth", "mode", mode, ["DCR", "CRD"])
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    interleaved = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return xp.transpose(interleaved, order).reshape(batch, channels * blocksize**2, rows, columns)
+
+
 @exact_op("Expand", static=["shape"])
 def expand(x: Tensor, shape: NDArray) -> Tensor:
     return xp.broadcast_to(x, broadcast_shapes("Expand", x.shape, tuple(ints(shape))))
