@@ -81,7 +81,7 @@ def command(
         job.open_runner(model, devices, scheduler) as runner,
         profiled,
         folder,
-        _progress(dataset.count) as advance,
+        _progress(dataset.count, folder) as advance,
     ):
         tally = job.run(dataset, runner, folder, advance)
 
@@ -118,7 +118,7 @@ def _chip(model: Model, devices: Sequence[str] | None) -> chips.Chip:
 
 
 @contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], None]]:
+def _progress(total: int, folder: resuming.OutputFolder) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal and, if the job stops, a word on what is left of it."""
     done = 0
 
@@ -131,7 +131,7 @@ def _progress(total: int) -> Iterator[Callable[[int], None]]:
         with progress.bar("Samples", total) as advance_bar:
             yield advance
     except (NpujitError, KeyboardInterrupt):
-        if done:
+        if done and folder.is_owned():
             click.echo(
                 f"{done:,} of {total:,} samples are finished and kept. The same command resumes.",
                 err=True,

@@ -264,7 +264,8 @@ def test_a_job_whose_folder_was_removed_leaves_the_next_jobs_work_alone(monkeypa
         shutil.copytree("second", "out")
 
     after_two_batches(monkeypatch, start_again)
-    assert "removed or replaced" in infer(f"{ONE} --input x.npy", 1)
+    text = infer(f"{ONE} --input x.npy", 1)
+    assert "removed or replaced" in text and "kept" not in text
     assert names_in("out") == names_in("second")
     for name in names_in("second"):
         assert pathlib.Path("out", name).read_bytes() == pathlib.Path("second", name).read_bytes()

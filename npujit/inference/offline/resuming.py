@@ -192,12 +192,17 @@ class OutputFolder:
             self._check_owned()
         shutil.rmtree(self._partial, ignore_errors=True)
 
-    def _check_owned(self) -> None:
+    def is_owned(self) -> bool:
         """The lock is on the journal, so it keeps out no job that starts after `rm -r`."""
-        with contextlib.suppress(FileNotFoundError):
+        try:
             current = (self._partial / _JOURNAL).stat()
-            if os.path.samestat(current, os.fstat(self._journal.fileno())):
-                return
+        except OSError:
+            return False
+        return os.path.samestat(current, os.fstat(self._journal.fileno()))
+
+    def _check_owned(self) -> None:
+        if self.is_owned():
+            return
         raise FileError(
             f"{self._partial} was removed or replaced while the job was running, so the job's "
             "work is no longer there. Run it again, when no other job writes to that folder."
