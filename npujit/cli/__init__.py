@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import io
 import pkgutil
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +15,10 @@ from typing import Any
 import click
 
 from npujit import __version__
-from npujit.runtime.errors import NpujitError, NpujitWarning
+from npujit.cli import _failures
+from npujit.runtime.errors import NpujitWarning
+
+_LINE = "npujit.command_line"
 
 
 def _show_warning(usual: Callable[..., None], message: Warning | str, *details: Any) -> None:
@@ -32,14 +38,19 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_LINE] = [*args]
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with warnings.catch_warnings():
-                warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
-                return super().invoke(ctx)
-        except NpujitError as error:
-            error.source = None  # the user wrote no Python
-            raise click.ClickException(str(error)) from None
+        name, *flags = ctx.meta[_LINE]
+        # A name that the encoding lacks is printed as escapes. The output of `run` is the script's.
+        if name != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        statuses = contextlib.nullcontext() if name != "report" else _failures.as_no_verdict(flags)
+        with statuses, _failures.as_messages(), warnings.catch_warnings():
+            warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+            return super().invoke(ctx)
 
 
 @click.group(

@@ -16,7 +16,7 @@ from npujit.inference.model import Model
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import tables
-from npujit.runtime.errors import warn
+from npujit.runtime.errors import ArgumentError
 from npujit.runtime.profiler import summary
 
 _KERNELS_SHOWN = 10
@@ -63,7 +63,10 @@ def command(
     arrays = trial_batch(definition, inputs, batch_size)
     samples = next((len(array) for array in arrays if array.ndim), 1)
     if batch_size not in (None, samples):
-        warn(f"The batch size is {samples}: the model or the data does not allow {batch_size}.")
+        raise ArgumentError(
+            f"The model or the data does not allow a batch of {batch_size}. Use --batch-size "
+            f"{samples}, give more samples, or change the model's shapes with --input_shape."
+        )
 
     timings = {}
     for name, overlay in (overlays or {model.policy.precision_mode: Overlay()}).items():

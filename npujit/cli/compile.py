@@ -12,15 +12,19 @@ import numpy as np
 
 from npujit.cli import _flags, _summary
 from npujit.inference import declaring, loading
-from npujit.inference.definition import Definition
+from npujit.inference.definition import Definition, bounds_of
 from npujit.inference.model import Model
+from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.modes import MODES
-from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.lowering.precision.policy import Overlay
+from npujit.onnx.value_info import ValueInfo
 from npujit.runtime.chips import Chip
-from npujit.runtime.errors import UnsupportedError, warn
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import NpujitError, UnsupportedError
 
 _SUFFIX = ".npum"
 _ONNX = 5  # in ATC's numbering of frameworks
+_GUESSED_SIZE = 32  # the least that the strides of a usual image model divide
 
 
 @click.command()
@@ -54,8 +58,10 @@ def command(
     definition = declaring.declare(loading.read(source), input_shapes or {}, batch_sizes or ())
     model = Model(definition.overlaid(overlay, chip))
 
-    _check_mode(model.resolved())
     signatures = definition.fixed_signatures()
+    _check_mode(model.resolved())
+    if not signatures:
+        _check_ops(model)
     for types in signatures:  # finds any error now, and fills the disk cache
         model.lower(*(np.zeros(*type) for type in types)).compile()
     with contextlib.suppress(OSError):  # saving names the cause
@@ -78,16 +84,37 @@ def command(
 def _check_mode(definition: Definition) -> None:
     """Compiling checks this too, but a model with dynamic shapes is saved without compiling."""
     name, chip = dict(definition.policy.fields)["precision_mode"], definition.chip
-    if chip and name == Policy().precision_mode and "float32" not in chip.cube_dtypes:
-        warn(
-            f"{chip.name} has no float32 matrix products or convolutions, so under {name} a model "
-            "that has them will not run. Choose --precision_mode allow_fp32_to_fp16 or force_fp16."
-        )
     if chip and MODES[name].low_dtype not in chip.vector_dtypes:
         raise UnsupportedError(
             f"{chip.name} has no {MODES[name].low_dtype}, which {name} needs. "
             "Choose a float16 mode, or another --soc_version."
         )
+
+
+def _check_ops(model: Model) -> None:
+    """Refuses a model with dynamic shapes if its chip cannot run its ops under its policy."""
+    definition = model.resolved()
+    if not definition.chip or "float32" in definition.chip.cube_dtypes:
+        return
+    batch_size = min(definition.batch_sizes, default=1)
+    try:
+        call = model.trace(*(_stand_in(input, batch_size) for input in definition.inputs))
+    except NpujitError:
+        return  # the guessed sizes do not suit it, and its first call will make this check
+    Lowering.assign(call.graph, call.options)
+
+
+def _stand_in(input: ValueInfo, batch_size: int) -> NDArray:
+    """Guesses the open sizes. They make no difference to the formats that the ops run in."""
+    shape = []
+    for axis, extent in enumerate(input.shape or ()):
+        if isinstance(extent, int):
+            shape.append(extent)
+        elif bounds := bounds_of(extent or ""):
+            shape.append(max(1, bounds[0]))
+        else:
+            shape.append(_GUESSED_SIZE if axis else batch_size)
+    return np.ones(shape, input.dtype)
 
 
 def _target(output: str, source: str) -> pathlib.Path:

@@ -12,7 +12,7 @@ import click
 from npujit.analysis.precision import page, text
 from npujit.analysis.precision.report import PrecisionReport
 from npujit.analysis.precision.study import Study
-from npujit.cli import _flags
+from npujit.cli import _failures, _flags
 from npujit.inference import loading
 from npujit.inference.definition import merged
 from npujit.inference.model import Model
@@ -35,7 +35,7 @@ _LIST_SUFFIX = ".keep_dtype.cfg"
     metavar="ERROR",
     default=1e-2,
     show_default=True,
-    help="The largest relative L2 error that an output may have.",
+    help="The largest relative L2 error of an output, or share of its integers that differ.",
 )
 @click.option("--html", metavar="FILE", help="Write a page with plots, every op and the fix.")
 @click.option(
@@ -60,7 +60,8 @@ def command(
     """Find the ops that break under a precision mode, and a fix.
 
     It runs the model on the samples, and compares the outputs with those at full precision. If a
-    mode fails, it exits with 1, even where --fix finds a fix.
+    mode fails, it exits with 1, even where --fix finds a fix. If the job cannot run or the model
+    cannot be judged, it exits with 2.
     """
     definition = loading.read(source)
     paths = [str(place.path) for place in places(definition.inputs, inputs)]
@@ -78,16 +79,27 @@ def command(
         if html or (fix and report is reports[0]):
             report.find_fix()
 
-    click.echo(_as_json(reports) if as_json else _as_text(reports, all_ops))
+    # The files come first, so that a reader who closes the pipe cannot lose them.
     if html:
         page.write(reports, html)
-    if fix and (found := reports[0].fix):
-        listed = pathlib.Path(fix).with_suffix(_LIST_SUFFIX)
-        found.policy.save(fix)
-        found.policy.save_keep_dtype(listed)
-        click.echo(f"Saved the policy as {fix}, and its keep_dtype list as {listed}.", err=True)
+    remark = _save_fix(reports[0], fix) if fix else None
+    click.echo(_as_json(reports) if as_json else _as_text(reports, all_ops))
+    if remark:
+        click.echo(remark, err=True)
+    if not all(report.is_conclusive for report in reports):
+        raise SystemExit(_failures.NO_VERDICT)
     if not all(report.ok for report in reports):
-        raise SystemExit(1)
+        raise SystemExit(_failures.NO_GO)
+
+
+def _save_fix(report: PrecisionReport, path: str) -> str:
+    """Saves only a policy that passes, and returns what to tell the user."""
+    if not (report.fix and report.fix.ok):
+        return f"No policy was found that passes, so {path} was not written."
+    listed = pathlib.Path(path).with_suffix(_LIST_SUFFIX)
+    report.fix.policy.save(path)
+    report.fix.policy.save_keep_dtype(listed)
+    return f"Saved the policy as {path}, and its keep_dtype list as {listed}."
 
 
 def _check_target(target: str, sources: Sequence[str]) -> None:

@@ -29,3 +29,9 @@ def test_open_dimensions_come_from_a_flag_or_from_given_inputs():
 
 def test_an_unknown_mode_is_bad_usage():
     assert "'fp8' is not" in bench("dense.onnx --precision_mode fp16,fp8", 2)
+
+
+def test_a_batch_size_that_cannot_be_followed_is_refused():
+    np.savez("in.npz", *masked_inputs(3))
+    assert "Use --batch-size 3" in bench("masked.onnx --input in.npz --batch-size 8", 1)
+    assert "Use --batch-size 1" in bench("one.onnx --batch-size 8", 1)

@@ -3,6 +3,7 @@ import pathlib
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
+import onnx.parser
 import pytest
 
 import npujit
@@ -137,6 +138,12 @@ def test_any_text_gives_shapes_or_a_message(text):
     assert _flags.input_shapes(spelled) == shapes
 
 
-@pytest.mark.filterwarnings("default")
-def test_warns_of_a_chip_that_cannot_run_what_is_saved_without_compiling():
-    assert "will not run" in run("compile dense.onnx --output m --soc_version Ascend310P3")
+def test_dynamic_shapes_are_refused_only_if_the_chip_cannot_run_the_models_ops():
+    flags = "--output m --soc_version Ascend310P3"
+    assert "no float32 on its Cube unit" in run(f"compile dense.onnx {flags}", status=1)
+    assert not pathlib.Path("m.npum").exists()
+    assert "Saved" in run(f"compile dense.onnx {flags} --precision_mode force_fp16")
+    header = '<ir_version: 9, opset_import: ["": 17]>'
+    exp = onnx.parser.parse_model(header + "g (float[N, T] x) => (float[N, T] y) {y = Exp(x)}")
+    onnx.save(exp, "exp.onnx")
+    assert "Saved" in run(f"compile exp.onnx {flags}")

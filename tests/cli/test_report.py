@@ -98,28 +98,34 @@ def test_samples_that_need_several_batches_are_all_judged_and_each_op_has_one_ro
     np.testing.assert_allclose(np.load(output), norm(x), rtol=2e-3)
 
 
-def test_what_cannot_be_judged_fails_and_saves_no_fix():
+def test_what_cannot_be_judged_exits_with_2_and_saves_no_fix():
     np.savez("in.npz", x=0 * X, w=W)
-    assert "reference itself is not finite" in report("--fix policy.json --html r.html", 1)
+    assert "reference itself is not finite" in report("--fix policy.json --html r.html", 2)
     assert not pathlib.Path("policy.json").exists() and pathlib.Path("r.html").exists()
 
 
+def test_a_fix_that_does_not_pass_is_not_saved():
+    np.savez("in.npz", x=X / 7, w=W)
+    text = report("--soc_version Ascend310P3 --tolerance 1e-7 --fix policy.json", 1)
+    assert "policy.json was not written" in text and not pathlib.Path("policy.json").exists()
+
+
 @pytest.mark.parametrize(
-    ("flags", "status", "message"),
+    ("flags", "message"),
     [
-        ("--precision_mode force_fp16,half", 2, "'half' is not one of"),
-        ("--tolerance -1", 2, "tolerance"),
-        ("--fix m.onnx", 2, "is the model or an input"),
-        ("--html p --fix p", 2, "the same file"),
-        ("--html absent/r.html", 2, "cannot be written"),
-        ("--input absent.npz", 1, "no file or folder at absent.npz"),
-        ("--input m.onnx,m.onnx", 1, "not written by np.save"),
-        ("--input cut.npz", 1, "not written by np.save"),
-        ("--input other.npz", 1, "no data for 'w'"),
-        ("--input other.npz --input in.npz", 1, "'x' is given twice"),
+        ("--precision_mode force_fp16,half", "'half' is not one of"),
+        ("--tolerance -1", "tolerance"),
+        ("--fix m.onnx", "is the model or an input"),
+        ("--html p --fix p", "the same file"),
+        ("--html absent/r.html", "cannot be written"),
+        ("--input absent.npz", "no file or folder at absent.npz"),
+        ("--input m.onnx,m.onnx", "not written by np.save"),
+        ("--input cut.npz", "not written by np.save"),
+        ("--input other.npz", "no data for 'w'"),
+        ("--input other.npz --input in.npz", "'x' is given twice"),
     ],
 )
-def test_mistakes_get_a_message(flags, status, message):
+def test_mistakes_get_a_message(flags, message):
     np.savez("other.npz", x=X)
     pathlib.Path("cut.npz").write_bytes(pathlib.Path("in.npz").read_bytes()[:200])
-    assert message in report(flags, status)
+    assert message in report(flags, 2)

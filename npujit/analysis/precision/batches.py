@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npujit import lax
+from npujit.analysis.precision.samples import Batches, OneBatch, Samples
 from npujit.dispatch.lowered import TracedCall
 from npujit.inference import batching, inputs
 from npujit.inference.model import Model
@@ -17,12 +18,13 @@ from npujit.inference.traced import TracedGraphs, trace_alone
 from npujit.runtime.dtypes import TensorType
 
 
-def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedCall:
+def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TracedCall, Samples]:
     definition = model.definition
     arrays = inputs.as_arrays(definition, args, kwargs)
     is_one_batch = not definition.batch_sizes and all(map(inputs.fits, definition.inputs, arrays))
     if is_one_batch or not all(x.size for x in arrays):
-        return model.trace(*arrays)
+        call = model.trace(*arrays)
+        return call, OneBatch(call.inputs)
 
     columns = sources.from_arrays(definition.inputs, arrays)
     dataset = Dataset(definition, columns, batching.LARGEST_SIZE)
@@ -30,8 +32,9 @@ def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedC
     rows = np.resize(np.arange(dataset.count), (len(dataset), dataset.batch(0).size))
     batched = zip(arrays, dataset.is_batched, strict=True)
     call = model.trace(*(x[rows[0]] if is_batched else x for x, is_batched in batched))
+    samples = Batches(dataset.count, *rows.shape)
     if len(rows) == 1:
-        return call
+        return call, samples
 
     stacks = [
         x[rows] if is_batched else np.broadcast_to(x, (len(rows), *x.shape))
@@ -45,4 +48,4 @@ def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedC
         lambda *xs: lax.map(lambda batch: step(*batch), xs),
         [TensorType(x.shape, x.dtype) for x in stacks],
     )
-    return call._replace(graph=graph, inputs=stacks)
+    return call._replace(graph=graph, inputs=stacks), samples

@@ -70,7 +70,10 @@ OPS = (
 )
 OUTPUTS = (
     Column("output", _get("name")),
-    Column("error", _get("error"), "Relative L2 error"),
+    Column(
+        "error", _get("overall_error"), "Relative L2 error, or the share of integers that differ"
+    ),
+    Column("ruined", lambda output: len(output.ruined), "Samples that are wildly wrong", _count),
     COSINE,
     Column("max abs error", _get("max_abs_error")),
     Column("inf", _get("overflows"), format=_count),
@@ -79,7 +82,7 @@ OUTPUTS = (
 MODES = (
     Column("mode", _get("policy.precision_mode")),
     Column("verdict", lambda r: "passes" if r.ok else "fails" if r.is_conclusive else "not judged"),
-    Column("error", _get("error"), "The worst output's relative L2 error"),
+    Column("error", _get("error"), "The worst output's error, or inf if a sample is ruined"),
     Column("ops that overflow", lambda r: sum(op.overflows > 0 for op in r.ops), format=_count),
     Column("culprits", lambda report: len(report.culprits), format=_count),
     Column("top culprit", lambda report: "".join(op.name for op in report.culprits[:1])),

@@ -19,11 +19,12 @@ class Blame(NamedTuple):
     followers: Sequence[Node] = ()
 
 
-def alone(trials: Trials, decisions: Decisions, tolerance: float) -> list[Blame]:
+def alone(trials: Trials, decisions: Decisions) -> list[Blame]:
     """The ops that break the tolerance while every other op runs at full precision."""
+    tolerance = trials.tolerance
 
     def effect(nodes: Collection[Node]) -> float:
-        return trials.error({node: decisions[node] for node in nodes})
+        return trials.effect({node: decisions[node] for node in nodes})
 
     suspects = [x for x in trials.ops if numerics(decisions[x]) != numerics(trials.exact[x])]
     effects: dict[Node, float] = {}
@@ -64,7 +65,7 @@ def together(trials: Trials, decisions: Decisions, kept: Collection[str]) -> lis
     """Where no op breaks the tolerance alone: the ops of the fix, by the error without each."""
     nodes = [node for node in trials.ops if node.origin.name in kept and trials.runs[node]]
     others = {node: each for node, each in decisions.items() if node.origin.name not in kept}
-    return _ranked([Blame(x, trials.error(others | {x: decisions[x]})) for x in nodes])
+    return _ranked([Blame(x, trials.effect(others | {x: decisions[x]})) for x in nodes])
 
 
 def _ranked(blames: list[Blame]) -> list[Blame]:

@@ -103,6 +103,8 @@ class OpRow:
 
 @dataclass(frozen=True)
 class OutputRow:
+    """`error` is inf if a sample is ruined, and is otherwise `overall_error`."""
+
     name: str
     error: float
     cosine: float
@@ -110,6 +112,10 @@ class OutputRow:
     overflows: int
     nans: int
     is_all_zeros: bool
+    is_discrete: bool  # it holds integers or bools
+    overall_error: float  # the relative L2 error or, if it is discrete, the share that differs
+    ruined: tuple[int, ...]  # the samples' numbers, from 0
+    ruined_axis: int | None  # set where `ruined` counts along another axis than the samples'
 
 
 @dataclass(frozen=True)
@@ -125,6 +131,8 @@ class Fix:
     def __str__(self) -> str:
         if self.ok and not self.kept:
             return "The policy needs no fix."
+        if not self.kept:
+            return "No set of ops meets the tolerance: keeping ops in their dtype does not help."
         result = (
             f"{counted(len(self.kept), 'op')} in float32 gives an error of {number(self.error)}"
         )

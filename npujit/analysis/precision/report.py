@@ -23,7 +23,7 @@ class PrecisionReport:
     policy: Policy
     tolerance: float
     verdict: str
-    error: float  # the worst output's; inf if it turned non-finite, or cannot be judged
+    error: float  # the worst output's; inf if a sample is ruined, or if it cannot be judged
     _: KW_ONLY
     is_conclusive: bool = True
     outputs: tuple[OutputRow, ...] = ()

@@ -12,6 +12,7 @@ import functools
 import math
 from collections.abc import Collection, Sequence
 
+from npujit.analysis.precision.comparison import worst
 from npujit.analysis.precision.records import Fix
 from npujit.analysis.precision.trials import (
     Decisions,
@@ -19,7 +20,6 @@ from npujit.analysis.precision.trials import (
     Trials,
     dtypes_of,
     numerics,
-    worst,
 )
 from npujit.lowering import ops
 from npujit.lowering.graph.nodes import Kind, Node
@@ -37,7 +37,8 @@ _NEAR_BEST = 1.1  # where the tolerance is out of reach, the goal is this times 
 _MARGINS = (1, 0.9, 0.5)
 
 
-def search(trials: Trials, policy: Policy, tolerance: float) -> Fix:
+def search(trials: Trials, policy: Policy) -> Fix:
+    tolerance = trials.tolerance
     plain = _Search(trials, policy, {})
     best = plain.verified((), tolerance)
     if best.ok:

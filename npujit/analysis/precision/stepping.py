@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npujit.analysis.precision import native
+from npujit.analysis.precision import native, widening
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.graph.nodes import Graph, Kind, Node, Precision
 from npujit.lowering.precision.assign import as_decided
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
 from npujit.lowering.precision.formats import is_governed
@@ -25,6 +25,8 @@ from npujit.runtime.dtypes import FLOAT32, NDArray, TensorType
 Lanes = tuple[NDArray, ...]
 # Computes an op from the values of its `operands`.
 Visit = Callable[[Node, list[Lanes]], list[Lanes]]
+# How the reference runs an op that was written in 16 bits.
+WIDENED = Decision(Precision("float32", "float32", "the reference", implementation="widened"))
 
 
 def source(node: Node) -> Node:
@@ -55,6 +57,9 @@ class Stepper:
         """The op as it was decided, on the values of its `operands`."""
 
         def define(build: Builder, held: list[Node]) -> list[Node]:
+            if decision is WIDENED:
+                wide = [build.cast(x, widening.wide_dtype(x.dtype)) for x in held]
+                return build.results(widening.wide_op(build, node, wide))
             args = tuple(build.cast(x, arg.dtype) for x, arg in zip(held, node.args, strict=True))
             results = as_decided(
                 build, Node(node.op, args, node.attrs, node.types, node.origin), held, decision
@@ -63,32 +68,43 @@ class Stepper:
 
         return self._run((node, decision), node, node.args, define, arrays)
 
-    def walk(self, graph: Graph, inputs: Sequence[Lanes], visit: Visit, lanes: int) -> list[Lanes]:
+    def walk(
+        self, graph: Graph, inputs: Sequence[Lanes], visit: Visit, rounds: Sequence[bool]
+    ) -> list[Lanes]:
+        """`rounds` says for each lane whether outputs and carries that have 16 bits are rounded."""
         values = {node: [value] for node, value in zip(graph.inputs, inputs, strict=True)}
 
         def as_traced(node: Node) -> Lanes:
             given = [values[x][0] for x in operands([node])]
-            return tuple(self._as_traced(node, [x[lane] for x in given]) for lane in range(lanes))
+            return tuple(
+                self._as_traced(node, [x[lane] for x in given], is_rounded)
+                for lane, is_rounded in enumerate(rounds)
+            )
 
-        walk = functools.partial(self.walk, visit=visit, lanes=lanes)
+        walk = functools.partial(self.walk, visit=visit, rounds=rounds)
         for node, read, dropped in self._steps(graph):
             if node.op is ops.result:
                 values[node] = [values[read[0]][node.attrs["position"]]]
             elif control := _CONTROL.get(node.op):
-                values[node] = control(walk, [*map(as_traced, node.args)], lanes, **node.attrs)
+                args = [*map(as_traced, node.args)]
+                values[node] = control(walk, args, len(rounds), **node.attrs)
             else:
                 values[node] = visit(node, [values[x][0] for x in read])
             for x in dropped:
                 del values[x]
         return [*map(as_traced, graph.outputs)]
 
-    def _as_traced(self, node: Node, arrays: Sequence[NDArray]) -> NDArray:
-        """An output, or an operand of a loop or branch, in its traced shape and dtype."""
-        if arrays and (arrays[0].shape, arrays[0].dtype) == node.type:
+    def _as_traced(self, node: Node, arrays: Sequence[NDArray], is_rounded: bool) -> NDArray:
+        """Returns an output, or an operand of a loop or branch, in its traced shape."""
+        wide = widening.wide_dtype(node.dtype)
+        format = node.dtype if is_rounded else wide
+        if arrays and format == wide and (arrays[0].shape, arrays[0].dtype) == (node.shape, wide):
             return arrays[0]
-        return self._run(
-            node, node, [node], lambda build, held: [build.cast(held[0], node.dtype)], arrays
-        )[0]
+
+        def define(build: Builder, held: list[Node]) -> list[Node]:
+            return [build.cast(build.cast(held[0], format), wide)]
+
+        return self._run((node, format), node, [node], define, arrays)[0]
 
     def _run(
         self,
@@ -172,7 +188,7 @@ def _scan(
 ) -> list[Lanes]:
     state, scanned = args[: fixed + carried], args[fixed + carried :]
     stacks = [
-        tuple(np.empty((length, *row.shape), row.dtype) for _ in range(lanes))
+        tuple(np.empty((length, *row.shape), widening.wide_dtype(row.dtype)) for _ in range(lanes))
         for row in body.outputs[carried:]
     ]
     for step in reversed(range(length)) if reverse else range(length):

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from npujit.analysis.precision import batches, culprits, verdict
+from npujit.analysis.precision import batches, culprits, obstacles, verdict
+from npujit.analysis.precision.comparison import Comparison
 from npujit.analysis.precision.records import OutputRow
 from npujit.analysis.precision.report import PrecisionReport
+from npujit.analysis.precision.samples import OneBatch, Samples
 from npujit.analysis.precision.search import search
-from npujit.analysis.precision.statistics import Tally
 from npujit.analysis.precision.survey import survey
 from npujit.analysis.precision.trials import DerailedError, Trials, dtypes_of
 from npujit.dispatch.jit import jit
@@ -22,7 +23,9 @@ from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.graph import OnnxGraph
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, warn
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import NDArray
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 
 
 def precision_report(
@@ -33,10 +36,10 @@ def precision_report(
     tolerance: float = 1e-2,
     **kwargs: Any,
 ) -> PrecisionReport:
-    """Runs `fn_or_model(*args, **kwargs)` under `policy`, and compares it with the "cpu" device.
+    """Runs `fn_or_model(*args, **kwargs)` under `policy`, and compares it with full precision.
 
-    It passes if no output's relative L2 error is above `tolerance`. `policy` wins over the
-    function's or model's own, and None leaves that as it is.
+    It passes if no output's error is above `tolerance`, and no sample is ruined. `policy` wins over
+    the function's or model's own, and None leaves that as it is.
     """
     study = Study(fn_or_model, args, kwargs, tolerance)
     return study.report(study.policy(policy))
@@ -52,14 +55,18 @@ def find_policy(
 ) -> Policy:
     """`policy`, with the fewest more ops in `keep_dtype` that meet `tolerance` on these inputs.
 
-    The answer is checked by running it. If no set of ops will do, it warns and returns the best.
+    The answer is checked by running it. If no set of ops will do, it raises an ArgumentError.
     """
     study = Study(fn_or_model, args, kwargs, tolerance)
-    if study.obstacle:
-        raise ArgumentError(f"No policy can be checked: {study.obstacle}.")
-    fix = search(study.trials, study.policy(policy), tolerance)
+    given = study.policy(policy)
+    if obstacle := study.obstacle(given):
+        raise ArgumentError(f"No policy can be checked: {obstacle}.")
+    fix = search(study.trials, given)
     if not fix.ok:
-        warn(str(fix))
+        raise ArgumentError(
+            f"{fix} Choose another mode or chip, or a looser tolerance. The best policy that "
+            "fails is precision_report(...).find_fix().policy."
+        )
     return fix.policy
 
 
@@ -76,39 +83,43 @@ class Study:
                 f"Expected a function or a model, not {type(function).__name__}. "
                 "Open a model's file with npujit.load."
             )
-        call = _traced(function, args, kwargs)
+        call, samples = _traced(function, args, kwargs)
         # The search may run long after the caller has reused its arrays.
-        self.trials = Trials(call._replace(inputs=[x.copy() for x in call.inputs]))
-        self.obstacle = self.trials.obstacle()
-        self._tolerance = float(tolerance)
+        call = call._replace(inputs=[x.copy() for x in call.inputs])
+        self.trials = Trials(call, samples, float(tolerance))
         self._output_names = [f"output {number}" for number in range(len(call.graph.outputs))]
         source: object = function
         if isinstance(function, Model):
             self._output_names = [each.name for each in function.outputs]
             source = function.definition.source
+        self._is_onnx = isinstance(source, OnnxGraph)
         self._constants = source.constants if isinstance(source, OnnxGraph) else {}
 
     def policy(self, asked: Policy | str | None) -> Policy:
         return Overlay.of(asked).applied_to(self.trials.call.options.policy)
 
+    def obstacle(self, policy: Policy) -> str | None:
+        return obstacles.obstacle(self.trials, policy, promotes=not self._is_onnx)
+
     def report(self, policy: Policy) -> PrecisionReport:
-        trials, tolerance = self.trials, self._tolerance
+        trials, tolerance = self.trials, self.trials.tolerance
         about = functools.partial(
             PrecisionReport, trials.call.name, trials.chip.name, policy, tolerance
         )
-        if self.obstacle:
-            return about(f"Cannot be judged: {self.obstacle}.", math.inf, is_conclusive=False)
+        if obstacle := self.obstacle(policy):
+            return about(f"Cannot be judged: {obstacle}.", math.inf, is_conclusive=False)
         try:
-            outputs = tuple(map(_output_row, self._output_names, trials.verified(policy)))
+            comparisons = trials.verified(policy)
+            outputs = tuple(map(_output_row, self._output_names, trials.reference, comparisons))
             error, symptom = max(row.error for row in outputs), verdict.symptom(outputs, tolerance)
         except DerailedError as failure:
             outputs, error, symptom = (), math.inf, str(failure)
 
         decisions = trials.decisions(policy)
         rows, blames = survey(trials, decisions, self._constants), []
-        fix = functools.cache(functools.partial(search, trials, policy, tolerance))
+        fix = functools.cache(functools.partial(search, trials, policy))
         if error > tolerance:
-            blames = culprits.alone(trials, decisions, tolerance)
+            blames = culprits.alone(trials, decisions)
         is_joint = error > tolerance and not blames
         if is_joint:
             blames = culprits.together(trials, decisions, fix().kept)
@@ -116,28 +127,40 @@ class Study:
             names = tuple(follower.origin.name for follower in followers)
             rows[node] = dataclasses.replace(rows[node], effect=effect, followers=names)
         blamed = tuple(rows[blame.node] for blame in blames)
-        typed = dict(zip(self._output_names, (x.dtype for x in trials.reference), strict=True))
         return about(
             verdict.sentence(policy, trials.chip, error <= tolerance, symptom, blamed, is_joint),
             error,
             outputs=outputs,
             ops=tuple(rows.values()),
             culprits=blamed,
-            notes=tuple(verdict.notes([*map(dtypes_of, trials.ops)], rows.values(), typed)),
+            notes=tuple(verdict.notes([*map(dtypes_of, trials.ops)], rows.values())),
             _search=fix,
         )
 
 
-def _traced(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedCall:
+def _traced(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[TracedCall, Samples]:
     if isinstance(function, Model):
         return batches.traced(function, args, kwargs)
     is_staged = isinstance(function, Staged) and hasattr(function, "trace")
     call: TracedCall = (function if is_staged else jit(function)).trace(*args, **kwargs)
-    return call
+    return call, OneBatch(call.inputs)
 
 
-def _output_row(name: str, tally: Tally) -> OutputRow:
+def _output_row(name: str, reference: NDArray, comparison: Comparison) -> OutputRow:
+    tally = comparison.tally
     overflows, nans, *_ = tally.counts
     return OutputRow(
-        name, tally.error, tally.cosine, tally.max_abs_error, overflows, nans, tally.is_all_zeros
+        name=name,
+        error=comparison.error,
+        cosine=tally.cosine,
+        max_abs_error=tally.max_abs_error,
+        overflows=overflows,
+        nans=nans,
+        is_all_zeros=tally.is_all_zeros,
+        is_discrete=not dtypes.is_float(reference.dtype),
+        overall_error=comparison.overall,
+        ruined=comparison.ruined.indices,
+        ruined_axis=comparison.ruined.axis,
     )

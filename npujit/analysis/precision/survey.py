@@ -54,7 +54,8 @@ def survey(
         return [*results]
 
     with progress.bar("Measuring each op", trials.runs.total()) as advance:
-        trials.stepper.walk(trials.graph, [(x, x) for x in trials.call.inputs], visit, lanes=2)
+        inputs = [(x, x) for x in trials.call.inputs]
+        trials.stepper.walk(trials.graph, inputs, visit, rounds=[False, True])
     finder = ConstantFinder(named_constants)
     return {
         node: _row(node, decisions[node].precision, measured[node], finder)

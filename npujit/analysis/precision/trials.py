@@ -7,16 +7,16 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
-from npujit.analysis.precision import native
-from npujit.analysis.precision.statistics import Tally
-from npujit.analysis.precision.stepping import Lanes, Stepper, Visit
+from npujit.analysis.precision import native, widening
+from npujit.analysis.precision.comparison import Comparison, compare, worst
+from npujit.analysis.precision.samples import Samples
+from npujit.analysis.precision.stepping import WIDENED, Lanes, Stepper, Visit
 from npujit.dispatch.lowered import TracedCall
 from npujit.lowering import ops
 from npujit.lowering.graph.nodes import Node
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.precision import assign
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
-from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime import dtypes, locks
 from npujit.runtime.chips import HOST
@@ -41,59 +41,66 @@ def numerics(decision: Decision) -> tuple[str, str, str, bool]:
 
 
 class Trials:
-    def __init__(self, call: TracedCall) -> None:
+    def __init__(self, call: TracedCall, samples: Samples, tolerance: float) -> None:
         self.call, self.chip = call, call.options.chip
+        self.tolerance, self._samples = tolerance, samples
         self.graph = fold_constants(call.graph)
         self.stepper = Stepper()
-        self.exact = assign.decisions(self.graph, Policy(), HOST, False)
+        self.exact = {
+            node: WIDENED if widening.has_16_bits(node) else decision
+            for node, decision in assign.decisions(self.graph, Policy(), HOST, False).items()
+        }
         self.ops = [
             node
             for node in self.exact
             if node.op not in TRANSPARENT and any(map(dtypes.is_float, dtypes_of(node)))
         ]
-        self.reference = native.compiled(call.graph)(call.inputs)
-
-    def obstacle(self) -> str | None:
-        """Why a comparison would say nothing."""
-        if self.chip is HOST:
-            return 'no policy applies on the "cpu" device. Use an "ascend" device'
-        if not all(x.size for x in self.call.inputs):
-            return "a sample input is empty. Pass samples of real data"
-        if not any(x.size for x in self.reference):
-            return "there is no output with any element to compare"
-        if count := sum(Tally().add(x, x).counts[-1] for x in self.reference):
-            return (
-                f"the reference itself is not finite, with {count:,} inf or NaN in its outputs at "
-                "full precision. Check the sample inputs and the model"
-            )
-        if not self.ops:
-            return "there is no floating-point op, and no policy changes integers or constants"
-        if not any(is_governed(dtype) for node in self.ops for dtype in dtypes_of(node)):
-            return "every float is a float64, which no policy narrows. Pass float32 inputs"
-        return None
+        self.reference = native.compiled(widening.widened(call.graph))(call.inputs)
 
     def decisions(self, policy: Policy) -> Decisions:
         saturates = self.call.options.saturates_by_default
         return assign.decisions(self.graph, policy, self.chip, saturates)
 
-    def verified(self, policy: Policy) -> list[Tally]:
+    def verified(self, policy: Policy) -> list[Comparison]:
         """Each output, from the very program that `jit` makes under the policy."""
         if any(node.op is ops.while_loop for node in self.graph.walk()):
-            self._stepped(self.decisions(policy))  # native code could not be stopped
+            self._stepped(self.decisions(policy), rounds=True)  # native code could not be stopped
         run = native.compiled(
             self.call.graph, dataclasses.replace(self.call.options, policy=policy)
         )
         try:
-            return _compared(self.reference, run(self.call.inputs))
+            return self._compared(self.reference, run(self.call.inputs))
         except BAD_VALUES as error:
             raise DerailedError(f"the run fails ({error.args[0]})") from None
 
     def error(self, decisions: Decisions) -> float:
-        """The worst output's, op by op. Ops with no decision run as in the reference."""
+        """Returns the error that the verdict would give, from running the ops one by one."""
         try:
-            return worst(_compared(self._stepped_reference[0], self._stepped(decisions)))
+            return worst(self._stepped_comparisons(decisions, rounds=True))
         except DerailedError:
             return math.inf
+
+    def effect(self, decisions: Decisions) -> float:
+        """Returns the harm that the decided ops do, while all others run as in the reference.
+
+        It breaks the tolerance where `error` would. But it is inf for a ruined sample only where
+        the overall error hides that, so that ops which ruin the same samples can be ranked.
+        """
+        try:
+            comparisons = self._stepped_comparisons(decisions, rounds=False)
+        except DerailedError:
+            return math.inf
+        overall = max(comparison.overall for comparison in comparisons)
+        return overall if overall > self.tolerance else worst(comparisons)
+
+    def _stepped_comparisons(self, decisions: Decisions, *, rounds: bool) -> list[Comparison]:
+        return self._compared(self._stepped_reference[0], self._stepped(decisions, rounds=rounds))
+
+    def _compared(
+        self, references: Sequence[NDArray], outputs: Sequence[NDArray]
+    ) -> list[Comparison]:
+        pairs = zip(references, outputs, strict=True)
+        return [compare(*pair, self._samples, self.tolerance) for pair in pairs]
 
     @property
     def runs(self) -> collections.Counter[Node]:
@@ -109,9 +116,9 @@ class Trials:
             runs[node] += 1
             return self._run(node, self.exact[node], operands)
 
-        return self._walk(visit), runs
+        return self._walk(visit, rounds=False), runs
 
-    def _stepped(self, decisions: Decisions) -> list[NDArray]:
+    def _stepped(self, decisions: Decisions, *, rounds: bool) -> list[NDArray]:
         remaining = _PATIENCE * self.runs.total() + _GRACE
 
         def visit(node: Node, operands: list[Lanes]) -> list[Lanes]:
@@ -121,25 +128,17 @@ class Trials:
             return self._run(node, decisions.get(node) or self.exact[node], operands)
 
         try:
-            return self._walk(visit)
+            return self._walk(visit, rounds=rounds)
         except BAD_VALUES as error:
             raise DerailedError(f"the run fails ({error.args[0]})") from None
 
     def _run(self, node: Node, decision: Decision, operands: list[Lanes]) -> list[Lanes]:
         return [(x,) for x in self.stepper.run(node, decision, [x for (x,) in operands])]
 
-    def _walk(self, visit: Visit) -> list[NDArray]:
+    def _walk(self, visit: Visit, *, rounds: bool) -> list[NDArray]:
         inputs = [(x,) for x in self.call.inputs]
-        return [x for (x,) in self.stepper.walk(self.graph, inputs, visit, lanes=1)]
+        return [x for (x,) in self.stepper.walk(self.graph, inputs, visit, [rounds])]
 
 
 def dtypes_of(node: Node) -> list[dtypes.DType]:
     return [*(arg.dtype for arg in node.args), *(type.dtype for type in node.types)]
-
-
-def _compared(references: Sequence[NDArray], outputs: Sequence[NDArray]) -> list[Tally]:
-    return [Tally().add(*pair) for pair in zip(references, outputs, strict=True)]
-
-
-def worst(tallies: Sequence[Tally]) -> float:
-    return max(tally.error for tally in tallies)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from npujit.analysis.precision.columns import described
 from npujit.analysis.precision.records import OpRow, OutputRow, counted, number
@@ -12,17 +12,33 @@ from npujit.runtime.chips import Chip
 from npujit.runtime.dtypes import FLOAT64, DType
 
 _THIN_HEADROOM = 2
+_MOST_NAMED_SAMPLES = 3
 
 
 def symptom(outputs: Sequence[OutputRow], tolerance: float) -> str:
-    worst = max(outputs, key=lambda output: output.error)
+    worst = max(outputs, key=lambda output: (output.error, output.overall_error))
     subject = "the output" if len(outputs) == 1 else f"the worst output ({worst.name})"
     if worst.nans or worst.overflows:
-        return f"{subject} turns to {'NaN' if worst.nans else 'inf'}"
-    if worst.is_all_zeros and worst.error > tolerance:
-        return f"{subject} is all zeros"
-    side = "above" if worst.error > tolerance else "within"
-    return f"{subject} has an error of {number(worst.error)}, {side} the tolerance of {tolerance:g}"
+        where = f" in {_ruined(worst)}" if worst.ruined else ""
+        return f"{subject} turns to {'NaN' if worst.nans else 'inf'}{where}"
+    if worst.is_all_zeros and worst.error > tolerance and not worst.is_discrete:
+        where = f" in {_ruined(worst)}" if worst.ruined else ""
+        return f"{subject} is all zeros{where}"
+    if worst.ruined:
+        overall = number(worst.overall_error)
+        return f"{subject} is ruined in {_ruined(worst)} (its overall error is {overall})"
+    side = f"{'above' if worst.error > tolerance else 'within'} the tolerance of {tolerance:g}"
+    if worst.is_discrete:
+        return f"{subject} differs in {number(100 * worst.error)}% of its elements, {side}"
+    return f"{subject} has an error of {number(worst.error)}, {side}"
+
+
+def _ruined(output: OutputRow) -> str:
+    named, others = output.ruined[:_MOST_NAMED_SAMPLES], output.ruined[_MOST_NAMED_SAMPLES:]
+    listed = ", ".join(map(str, named)) + (f" and {len(others):,} more" if others else "")
+    if output.ruined_axis is not None:
+        return f"{'index' if len(named) == 1 else 'indices'} {listed} of axis {output.ruined_axis}"
+    return f"{'sample' if len(named) == 1 else 'samples'} {listed}"
 
 
 def sentence(
@@ -37,22 +53,15 @@ def sentence(
     return f"{opening}, chiefly because of {described(culprits[0])}: {culprits[0].cause}."
 
 
-def notes(
-    traced: Sequence[Collection[DType]], rows: Collection[OpRow], outputs: Mapping[str, DType]
-) -> Iterator[str]:
+def notes(traced: Sequence[Collection[DType]], rows: Collection[OpRow]) -> Iterator[str]:
     """`traced` has the dtypes that each op was traced with."""
     if count := sum(any(map(dtypes.is_narrow_float, each)) for each in traced):
         yield (
-            f"The reference too has 16 bits in {counted(count, 'op')}, as written, so those "
-            "roundings are not measured. Report on the float32 version to see them."
+            f"The model has {counted(count, 'op')} written in 16 bits, which the reference runs in "
+            "float32. keep_dtype cannot widen such an op: write it in float32."
         )
     if count := sum(set(each) == {FLOAT64} for each in traced):
         yield f"No policy narrows the {counted(count, 'op')} in float64."
-    if whole := [name for name, dtype in outputs.items() if dtype.kind in "iu"]:
-        yield (
-            f"The integers in {', '.join(whole)} are measured as magnitudes. If they are classes "
-            "or indices, that error does not say how many are wrong."
-        )
     in_float16 = [row for row in rows if row.operand_format == "float16"]
     if near := [row for row in in_float16 if 1 <= row.headroom < _THIN_HEADROOM]:
         closest = min(near, key=lambda row: row.headroom)

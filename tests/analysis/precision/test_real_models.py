@@ -35,7 +35,7 @@ def failing_report(name):
 
 def test_t5_gives_zeros_because_of_a_norms_pow():
     report = failing_report("t5-small")
-    assert report.outputs[0].is_all_zeros and report.error == 1
+    assert report.outputs[0].is_all_zeros and report.error == math.inf
     assert report.culprits[0].op_type == "Pow" and "layer_norm" in report.culprits[0].source
 
 

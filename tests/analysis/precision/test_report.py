@@ -58,7 +58,8 @@ def test_a_harmless_overflow_is_not_blamed():
     report = fp16(cases.harmless_then_norm, X)
     assert next(op.name for op in report.ops if op.overflows) == "gelu/Pow_1"
     assert names(report.culprits) == ["norm/Pow_1"]
-    assert report.error == pytest.approx(error_of(cases.harmless_then_norm, X, policy="force_fp16"))
+    error = error_of(cases.harmless_then_norm, X, policy="force_fp16")
+    assert (report.error, report.outputs[0].overall_error) == (math.inf, pytest.approx(error))
     assert "all zeros" in report.verdict and "norm/Pow_1 (Pow)" in report.verdict
     assert "no harm by itself: gelu/Pow_1" in str(report)
 
@@ -124,7 +125,8 @@ def test_ops_in_loops_and_branches_are_measured_over_all_steps():
     (culprit,) = report.culprits
     assert culprit.op_type == "Pow" and "Sin" not in [op.op_type for op in report.ops]
     assert culprit.overflows == np.sum(np.square(X * 400) >= 65520)
-    assert culprit.effect == pytest.approx(report.error, rel=1e-2)
+    overall = max(output.overall_error for output in report.outputs)
+    assert culprit.effect == pytest.approx(overall, rel=1e-2)
 
 
 def test_a_loop_that_never_ends_in_float16_is_given_up():
@@ -150,10 +152,14 @@ def test_a_gradient_is_reported_on():
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_op_by_op_agrees_with_the_whole_program(mode, dtype):
     def function(x):
-        return np.tanh(nn.gelu(x @ W.astype(dtype)).T * 3 + 1).reshape(-1).astype(np.float32)
+        w = W.astype(dtype).astype(x.dtype)
+        return np.tanh(nn.gelu(x @ w).T * 3 + 1).reshape(-1).astype(np.float32)
 
-    report = precision_report(function, X.astype(dtype), policy=mode)
-    assert report.error == pytest.approx(error_of(function, X.astype(dtype), policy=mode))
+    x = X.astype(dtype)
+    found = np.asarray(npujit.jit(function, policy=mode)(x), np.float64)
+    wanted = np.asarray(npujit.jit(function, device="cpu")(x.astype(np.float32)), np.float64)
+    report = precision_report(function, x, policy=mode)
+    assert report.error == pytest.approx(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
     assert report.ops[-1].accumulated_error == pytest.approx(report.error, rel=1e-3)
     assert any("16 bits" in note for note in report.notes) == (dtype == np.float16)
 
@@ -226,8 +232,3 @@ def test_memory_does_not_grow_with_the_number_of_ops(monkeypatch):
         return memory.stats()["peak_bytes_in_use"]
 
     assert 0 < cost(60) == cost(6)
-
-
-def test_a_note_says_how_integer_outputs_are_measured():
-    (note,) = fp16(lambda x: (x @ W, (x @ W).argmax(-1)), X).notes
-    assert "The integers in output 1 are measured as magnitudes" in note

@@ -74,14 +74,15 @@ def test_switches_off_hf32_and_cheap_variants_where_keeping_is_not_enough():
     assert error_of(function, X, policy=policy) <= 1e-6
 
 
-def test_says_so_and_gives_the_best_where_the_chip_has_no_float32_product():
+def test_refuses_and_the_report_has_the_best_where_the_chip_has_no_float32_product():
     model = npujit.export(cases.harmless_then_norm, X)
     definition = dataclasses.replace(
         model.definition, chip=npujit.runtime.chips.ascend_chip("Ascend310P3")
     )
     model = type(model)(definition)
-    with pytest.warns(errors.NpujitWarning, match="No set of ops meets the tolerance"):
-        policy = find_policy(model, X, tolerance=1e-6)
+    with pytest.raises(errors.ArgumentError, match="No set of ops meets the tolerance"):
+        find_policy(model, X, tolerance=1e-6)
+    policy = precision_report(model, X, policy="force_fp16", tolerance=1e-6).find_fix().policy
     assert "norm/Pow_1" in policy.keep_dtype and "MatMul_1" not in policy.keep_dtype
     assert 1e-6 < precision_report(model, X, policy=policy).error < 1e-3
 

@@ -1,0 +1,42 @@
+"""Judges one output against its reference. The verdict, the culprits and the fix all use this."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npujit.analysis.precision import ruin
+from npujit.analysis.precision.samples import Samples
+from npujit.analysis.precision.statistics import Tally
+from npujit.runtime import dtypes
+from npujit.runtime.dtypes import NDArray
+
+
+class Comparison(NamedTuple):
+    tally: Tally
+    overall: float  # the relative L2 error or, of integers and bools, the share that differs
+    ruined: ruin.Ruin
+
+    @property
+    def error(self) -> float:
+        return math.inf if self.ruined.indices else self.overall
+
+
+def compare(reference: NDArray, found: NDArray, samples: Samples, tolerance: float) -> Comparison:
+    if not reference.size:
+        return Comparison(Tally(), 0.0, ruin.Ruin())
+    reference, axis = samples.arranged(reference)
+    found, _ = samples.arranged(found)
+    tally = Tally().add(reference, found)
+    overall = tally.error if dtypes.is_float(found.dtype) else float(np.mean(reference != found))
+    ruined = ruin.ruined_samples(reference, found, axis)
+    if not ruined.indices and overall <= tolerance:
+        ruined = ruin.hidden_ruin(reference, found, axis, tolerance)
+    return Comparison(tally, overall, samples.numbered(ruined))
+
+
+def worst(comparisons: Sequence[Comparison]) -> float:
+    return max(comparison.error for comparison in comparisons)
