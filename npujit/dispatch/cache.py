@@ -43,6 +43,11 @@ class Variant:
             self.shortcuts.clear()
         self.shortcuts[shortcut] = program
 
+    def drop_stale(self) -> None:
+        current = {key: program for key, program in self.programs.items() if program.is_current()}
+        if len(current) < len(self.programs):
+            self.programs, self.shortcuts = current, {}
+
 
 class ProgramCache:
     def __init__(self, function: Function) -> None:
@@ -74,9 +79,15 @@ class ProgramCache:
         """Also says whether it is new. Other threads that want a new one wait for it."""
         with self._lock:
             variant = self._variants.get(call.key) or Variant(call)
-            if program := variant.programs.get(options):
+            program = variant.programs.get(options)
+            if program and program.is_current():
                 self.hits += 1
                 return program, False
+            if program and program.watch:
+                self.recompiles.note_change(program.watch)
+                del program  # its old weights go before the new ones come
+                for each in self._variants.values():
+                    each.drop_stale()
             self._misses += 1
             program = variant.programs[options] = compile()
             self._compiles += program.was_compiled

@@ -8,7 +8,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from npujit import tree
 from npujit.dispatch import settings, transfer
@@ -17,7 +17,7 @@ from npujit.dispatch.cache import CacheInfo, ProgramCache
 from npujit.dispatch.function import Function
 from npujit.dispatch.lowered import Compiled, Lowered, Staged, TracedCall
 from npujit.dispatch.placement import choose_device, unpinned_device
-from npujit.dispatch.program import Program
+from npujit.dispatch.program import Plan, Program
 from npujit.dispatch.statics import Statics
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
@@ -30,9 +30,6 @@ from npujit.tracing import surroundings
 from npujit.tracing.array import stands_for_tracer
 from npujit.tracing.surroundings import is_jit_disabled, precision_blocks
 from npujit.tracing.trace import active_trace
-
-if TYPE_CHECKING:
-    from npujit.lowering.pipeline import Lowering
 
 # Bound once, since Python makes a new bound method for each `imported_name.get()`.
 _active_trace, _precision_blocks = active_trace.get, precision_blocks.get
@@ -68,6 +65,8 @@ class Jitted(Staged):
                     device = self._pinned or unpinned_device(home)
                     shortcut = settings.current, _precision_blocks(), device, numerics()
                     if program := variant.shortcuts.get(shortcut):
+                        if program.watch and program.watch.first_change() is not None:
+                            break
                         cache.hits += 1
                         return program.launch(buffers, arrays, device)
             return self._call_unguarded(args, kwargs)
@@ -80,7 +79,8 @@ class Jitted(Staged):
         device = choose_device(self._pin(), arrays)
         shortcut = settings.current, _precision_blocks(), device, numerics()
         variant = self._cache.find(call)
-        if variant and (program := variant.shortcuts.get(shortcut)):
+        program = variant.shortcuts.get(shortcut) if variant else None
+        if program and program.is_current():
             self._cache.hits += 1
         else:
             options = self._options(device)
@@ -104,10 +104,14 @@ class Jitted(Staged):
         lowered = self._lower(call, options)
 
         def compile() -> Compiled:
-            program = self._compile(call, options, lambda: lowered)
+            watch = lowered.conditions.watch
+            if watch and watch.first_change() is not None:  # the cache has today's values
+                program = Program(self._function, lambda: lowered)
+            else:
+                program = self._compile(call, options, lambda: lowered)
             return Compiled(self._function, call, program, options.chip, self._pinned)
 
-        return Lowered(lowered[0], compile)
+        return Lowered(lowered.lowering, compile)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
@@ -136,16 +140,14 @@ class Jitted(Staged):
 
     def _lower(
         self, call: Call, options: Options, once_traced: Callable[[Graph], None] = lambda _: None
-    ) -> tuple[Lowering, tree.TreeDef]:
+    ) -> Plan:
         from npujit.lowering.pipeline import Lowering  # here, to keep `import npujit` quick
 
-        graph, result_structure = self._function.trace(call)
+        graph, result_structure, conditions = self._function.trace_with_conditions(call)
         once_traced(graph)
-        return Lowering(graph, options), result_structure
+        return Plan(Lowering(graph, options), result_structure, conditions)
 
-    def _compile(
-        self, call: Call, options: Options, lower: Callable[[], tuple[Lowering, tree.TreeDef]]
-    ) -> Program:
+    def _compile(self, call: Call, options: Options, lower: Callable[[], Plan]) -> Program:
         program, is_new = self._cache.program(call, options, lambda: Program(self._function, lower))
         if is_new:
             self._note_miss(call, program)
@@ -183,7 +185,8 @@ class Jitted(Staged):
             ) from None
         reference, python = weakref.ref(instance), self._function.python
         method = functools.wraps(python)(lambda _, /, *a, **k: python(reference(), *a, **k))
-        return Jitted(Function(method, self._function.statics), self._overlay, self._device)
+        function = Function(method, self._function.statics, is_users=True)
+        return Jitted(function, self._overlay, self._device)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function goes by its name, as it would undecorated."""
@@ -256,7 +259,7 @@ def jit(
 ) -> Any:
     """Compiles `fn` to native code, for each combination of argument types that it is called with.
 
-    Arrays that `fn` closes over are read once, when it is traced, and become constants.
+    What `fn` captures becomes a constant, and a change to it compiles `fn` again.
     """
 
     def decorate(function: Callable[..., Any]) -> Jitted:
@@ -264,7 +267,7 @@ def jit(
             raise ArgumentTypeError(f"jit takes a function, not {type(function).__name__}.")
         has_statics = static_argnums not in ((), None) or bool(static_argnames)
         statics = Statics(function, static_argnums, static_argnames) if has_statics else None
-        return Jitted(Function(function, statics), Overlay.of(policy), device)
+        return Jitted(Function(function, statics, is_users=True), Overlay.of(policy), device)
 
     return decorate if fn is None else decorate(fn)
 

@@ -1,7 +1,8 @@
 ; What a cached call does for each of its arguments and results. leaves.py fills in the placeholders.
-; Both entry points are Python built-ins, whose `self` is (Array, None).
+; The entry points are Python built-ins, whose `self` is (Array, None).
 
 declare i32 @memcmp(ptr, ptr, i64)
+declare ptr @PyBool_FromLong(i64)
 declare i32 @PyList_Append(ptr, ptr)
 declare ptr @PyList_New(i64)
 declare ptr @PyObject_CallNoArgs(ptr)
@@ -198,5 +199,45 @@ return:
   %result = phi ptr [%answer, %judge], [null, %entry], [null, %allocate], [null, %wrap], [null, %call]
   call void @Py_DecRef(ptr %buffers)
   call void @Py_DecRef(ptr %arrays)
+  ret ptr %result
+}
+
+%Span = type { ptr, ptr, i64 } ; an address, the bytes expected there, and their number
+
+; unchanged(rows) -> whether each row of the ndarray, a %Span, holds its bytes. See snapshots.py.
+define ptr @npujit_unchanged(ptr %self, ptr %objects, i64 %object_count) nounwind {
+entry:
+  %table = load ptr, ptr %objects
+  %rows.at = getelementptr %NDArray, ptr %table, i64 0, i32 1
+  %rows = load ptr, ptr %rows.at
+  %shape.at = getelementptr %NDArray, ptr %table, i64 0, i32 3
+  %shape = load ptr, ptr %shape.at
+  %count = load i64, ptr %shape
+  br label %next
+next:
+  %i = phi i64 [0, %entry], [%i.next, %element], [%i.next, %block]
+  %i.next = add i64 %i, 1
+  %is_done = icmp eq i64 %i, %count
+  br i1 %is_done, label %return, label %look
+look:
+  %span.at = getelementptr %Span, ptr %rows, i64 %i
+  %span = load %Span, ptr %span.at
+  %found = extractvalue %Span %span, 0
+  %expected = extractvalue %Span %span, 1
+  %bytes = extractvalue %Span %span, 2
+  %is_element = icmp eq i64 %bytes, 4 ; a sample of float32 is worth saving the calls
+  br i1 %is_element, label %element, label %block
+element:
+  %found.bits = load i32, ptr %found, align 1
+  %expected.bits = load i32, ptr %expected, align 1
+  %has_bits = icmp eq i32 %found.bits, %expected.bits
+  br i1 %has_bits, label %next, label %return
+block:
+  %difference = call i32 @memcmp(ptr %found, ptr %expected, i64 %bytes)
+  %has_bytes = icmp eq i32 %difference, 0
+  br i1 %has_bytes, label %next, label %return
+return:
+  %truth = phi i64 [1, %next], [0, %element], [0, %block]
+  %result = call ptr @PyBool_FromLong(i64 %truth)
   ret ptr %result
 }

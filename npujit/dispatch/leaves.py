@@ -21,6 +21,7 @@ Matched = tuple[tuple[NDArray, ...], list[Array], Device | None]
 class Builtins(NamedTuple):
     match: Callable[..., Matched | None]
     launch: Callable[..., tuple[Array, ...] | None]
+    unchanged: Callable[[NDArray], bool]
 
 
 def example(type: TensorType) -> NDArray:
@@ -39,9 +40,6 @@ def _slot_offsets() -> dict[str, int]:
 @functools.cache
 @toolchain.exclusive()
 def load() -> Builtins:
-    library = builtins.build(
-        __package__, "leaves.ll", ["npujit_match", "npujit_launch"], _slot_offsets()
-    )
-    return Builtins(
-        *(builtins.function(library, f"npujit_{name}", (Array, None)) for name in Builtins._fields)
-    )
+    names = [f"npujit_{name}" for name in Builtins._fields]
+    library = builtins.build(__package__, "leaves.ll", names, _slot_offsets())
+    return Builtins(*(builtins.function(library, name, (Array, None)) for name in names))

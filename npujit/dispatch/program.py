@@ -6,11 +6,11 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit import tree
-from npujit.dispatch import captures, leaves, settings, transfer
-from npujit.dispatch.function import Function
+from npujit.dispatch import leaves, lost_updates, settings, transfer
+from npujit.dispatch.function import Conditions, Function
 from npujit.runtime import clock
 from npujit.runtime import stream as streams
 from npujit.runtime.devices import Device
@@ -30,21 +30,30 @@ _UNSEEN = contextlib.nullcontext()
 _Inline = tuple[Callable[..., int | None], tuple[Callable[[], NDArray], ...]]
 
 
+class Plan(NamedTuple):
+    """A traced call, from which a program is compiled."""
+
+    lowering: Lowering
+    result_structure: tree.TreeDef
+    conditions: Conditions
+
+
 class Program:
-    def __init__(
-        self, function: Function, lower: Callable[[], tuple[Lowering, tree.TreeDef]]
-    ) -> None:
-        """`lower` also gives the nesting of the results."""
+    def __init__(self, function: Function, lower: Callable[[], Plan]) -> None:
         self.name, started = function.name, clock.now()
         with recording.span(f"compile {self.name}", "compile", {}):
-            lowering, result_structure = lower()
+            lowering, result_structure, conditions = lower()
             self.executable, self.was_compiled = lowering.executable()
-        self._captures = captures.of(function.python)
+        self.watch, self._updated_arguments = conditions
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
         self._launch = leaves.load().launch
         self._inline: dict[Device, _Inline] = {}
         self._output_bytes = sum(spec.nbytes for spec in self.executable.outputs)
+
+    def is_current(self) -> bool:
+        """Whether the values that the function captured are as they were when it was traced."""
+        return self.watch is None or self.watch.first_change() is None
 
     def load_onto(self, device: Device) -> None:
         """Counts its weights against the device's memory. It comes before any launch there."""
@@ -59,8 +68,8 @@ class Program:
 
     def launch(self, inputs: tuple[NDArray, ...], arrays: Sequence[Array], device: Device) -> Any:
         """`arrays` are the inputs that live on a device. With no stream, all are only borrowed."""
-        if self._captures:
-            captures.warn_if_stale(self._captures, self.name)
+        if self._updated_arguments:
+            lost_updates.refuse_on_host(self.name, self._updated_arguments, inputs, arrays)
         if not (entered_streams() or recording.current):
             for array in arrays:
                 if array.producer:

@@ -1,4 +1,4 @@
-"""Noticing a function that keeps recompiling, and finding the argument that makes it."""
+"""Noticing a function that keeps recompiling, and finding the value that makes it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
+from npujit.dispatch.watch import Watch
 from npujit.runtime.errors import warn
 
 MANY_VARIANTS = 10
@@ -22,6 +23,17 @@ class RecompileWatch:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._calls: dict[Hashable, Call] = {}
+        self._changes = 0
+
+    def note_change(self, watch: Watch) -> None:
+        """Takes the watch of a program that has gone stale. Warns at the tenth."""
+        self._changes += 1
+        if self._changes == MANY_VARIANTS:
+            warn(
+                f"{self._function.name} has been recompiled {MANY_VARIANTS} times, because "
+                f"{watch.describe_change()} keeps changing. Pass it as an argument, which needs no "
+                "recompile."
+            )
 
     def note(self, call: Call, way_out: str) -> None:
         """Takes a call that missed the cache. Warns at the tenth different one."""

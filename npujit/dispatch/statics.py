@@ -41,7 +41,15 @@ def static_key(value: Any) -> tuple[Any, ...]:
     if not dataclasses.is_dataclass(kind):
         return key
     fields = (getattr(value, field.name) for field in dataclasses.fields(value))
-    return *key, *(static_key(field) for field in fields if isinstance(field, Hashable))
+    return *key, *map(_field_key, fields)
+
+
+def _field_key(field: object) -> Hashable:
+    """A field with no key, such as an array, goes by identity. `watch.py` sees it change."""
+    try:
+        return static_key(field)
+    except ArgumentTypeError:
+        return id(field)
 
 
 class Statics:

@@ -43,7 +43,7 @@ def export(
     if not callable(fn):
         raise ArgumentTypeError(f"export takes a function, not {type(fn).__name__}.")
     overlay = merged(*precision_blocks.get(), Overlay.of(policy))
-    sizes, function = batching.checked_sizes(batch_sizes), Function(fn, None)
+    sizes, function = batching.checked_sizes(batch_sizes), Function(fn, None, is_users=True)
     call, _ = function.inspect(example_args, {})
     types = [signature.type for signature in call.signatures]
     if sizes and len({shape[0] for shape, _ in types if shape}) != 1:

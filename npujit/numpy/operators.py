@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
+import sys
+import types
 from typing import Any
 
+import numpy as np
+
+from npujit.numpy import python_ints
 from npujit.runtime.dtypes import INT64
+from npujit.runtime.errors import Source
+from npujit.tracing import in_place
 from npujit.tracing.promotion import cast, is_weak, kind_of
 from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
-from npujit.tracing.trace import Tracer
+from npujit.tracing.trace import Tracer, active_trace
 
 _KEEP_BOOLEANS = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_OPERATOR_MODULES = (__name__, Tensor.__module__)
+
+
+def _users_frame() -> types.FrameType | None:
+    """The frame that wrote the operator, or None if that is npujit's own code."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in _OPERATOR_MODULES:
+        frame = frame.f_back
+    return None if frame.f_globals.get("__name__", "").startswith("npujit.") else frame
 
 
 @implements("operator")
@@ -22,7 +38,10 @@ def _apply(name: str, *operands: Any) -> Tensor:
         operands = tuple(cast(x, INT64) if kind_of(x) == "b" else x for x in operands)
     if name == "power" and type(operands[1]) is int and operands[1] < 0:
         operands = operands[0], float(operands[1])
-    return _weakened(FUNCTIONS[name](*operands))
+    result = FUNCTIONS[name](*operands)
+    if result.dtype == INT64 and _users_frame():
+        result = python_ints.exact(name, result, operands)
+    return _weakened(result)
 
 
 def _weakened(x: Tensor) -> Tensor:
@@ -31,7 +50,12 @@ def _weakened(x: Tensor) -> Tensor:
 
 
 @implements("operator.reflected")
-def _reflected(name: str, x: Tensor, other: Any) -> Tensor:
+def _reflected(name: str, x: Tensor, other: Any) -> Any:
+    """NumPy also sends `ndarray += x` here, which must write into the ndarray."""
+    is_writeable = isinstance(other, np.ndarray) and other.flags.writeable
+    frame = _users_frame() if is_writeable and active_trace.get() is None else None
+    if frame and in_place.statement_at(frame.f_code, frame.f_lasti):
+        return getattr(np, name)(other, np.asarray(x), out=other)
     return _apply(name, other, x)
 
 
@@ -40,12 +64,31 @@ def _augmented(name: str, x: Tensor, other: Any) -> Tensor:
     """`x += y` binds `x` to a new array. That keeps the dtype wherever NumPy's `+=` would."""
     result = _apply(name, x, other)
     fits = x.ndim > 0 and result.shape == x.shape and kind_of(result) == kind_of(x)
-    return result.astype(x.dtype) if fits else result
+    result = result.astype(x.dtype) if fits else result
+    if x.ndim > 0 and (frame := _users_frame()):  # NumPy rebinds a scalar too
+        _note_update(x, result, frame)
+    return result
+
+
+def _note_update(x: Tensor, result: Tensor, frame: types.FrameType) -> None:
+    source = Source(frame.f_code.co_filename, frame.f_lineno)
+    called = in_place.Statement("+=", None)  # as `operator.iadd`
+    symbol, name = in_place.statement_at(frame.f_code, frame.f_lasti) or called
+    if name:
+        raise in_place.lost(
+            f"`{name} {symbol} ...` only binds `{name}` to a new one, which is never read",
+            f"Keep the result: `params = [{name} {symbol[:-1]} g for {name} in params]` for a "
+            f"loop, or `return {name} {symbol[:-1]} g` for an argument.",
+            source,
+        )
+    if isinstance(x, Tracer) and isinstance(result, Tracer):
+        update = in_place.Update(x.node, result.shared_storage(), symbol, source)
+        x.shared_storage().updates.append(update)
 
 
 @implements("operator.round")
 def _round(x: Tensor, ndigits: int | None = None) -> Tensor:
     result = x.round(ndigits or 0)
     if ndigits is None and x.ndim == 0:
-        result = result.astype(INT64)
+        result = python_ints.from_float(result) if is_weak(x) else result.astype(INT64)
     return _weakened(result) if is_weak(x) else result

@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from npujit.runtime import devices
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.errors import ArgumentTypeError
 from npujit.runtime.stream import Task
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 
@@ -19,15 +20,41 @@ from npujit.tracing.tensor import FUNCTIONS, Tensor
 stands_for_tracer = ContextVar("npujit_stands_for_tracer", default=False)
 
 
+class _ImmutableError(ArgumentTypeError, AttributeError):
+    """An attribute of an `Array` was set or deleted."""
+
+
+class _ReadOnly:
+    """Lends an array's memory so that NumPy refuses to make the view writeable again."""
+
+    __slots__ = ("__array_struct__",)
+
+    def __init__(self, buffer: NDArray) -> None:
+        view = buffer.view()
+        view.flags.writeable = False
+        self.__array_struct__ = view.__array_struct__
+
+
 class Array(Tensor):
     __slots__ = ("__weakref__", "buffer", "device", "producer")
+    buffer: NDArray
     device: Device
+    producer: Task | None
 
     def __init__(self, buffer: NDArray, device: Device, producer: Task | None = None) -> None:
         """Takes over `buffer`: nothing else may write to it, once `producer` has."""
-        self.buffer = buffer
-        self.device = device
-        self.producer = producer
+        object.__setattr__(self, "buffer", buffer)
+        object.__setattr__(self, "device", device)
+        object.__setattr__(self, "producer", producer)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise _ImmutableError(
+            f"An Array is immutable, so its {name} cannot be changed. Make a new one, such as with "
+            "x.to_device(device), x.reshape(shape) or x.astype(dtype)."
+        )
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name)
 
     @property
     def type(self) -> TensorType:
@@ -37,12 +64,12 @@ class Array(Tensor):
         """Waits for the work that computes this array, and raises its failure."""
         if producer := self.producer:
             producer.wait()
-            self.producer = None
+            object.__setattr__(self, "producer", None)
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        view = self.block_until_ready().buffer.view()
-        view.flags.writeable = False
+        buffer = self.block_until_ready().buffer
+        view = np.asarray(_ReadOnly(buffer)).view(buffer.dtype)  # bfloat16 arrives as raw bytes
         return np.asarray(view, dtype, copy=copy)
 
     def __array_function__(
@@ -65,8 +92,13 @@ class Array(Tensor):
         return values[()] if return_scalar else values
 
     def __dlpack__(self, **options: Any) -> Any:
-        """Contiguous, since not every consumer survives negative or zero strides."""
-        return np.require(self.block_until_ready().buffer, None, ["C", "W"]).__dlpack__(**options)
+        """Exports a copy, since consumers such as PyTorch ignore the read-only flag."""
+        if options.pop("copy", None) is False:
+            raise BufferError(
+                "An Array is immutable, so DLPack can only export a copy. Leave out copy=False, or "
+                "use np.asarray(x) for a read-only view."
+            )
+        return np.array(self, order="C").__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.buffer.__dlpack_device__()

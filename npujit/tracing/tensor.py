@@ -22,6 +22,14 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 # By NumPy's name. `npujit.numpy` fills this in, so that this layer need not import it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
+# NumPy's functions whose result may share memory with their argument. Any other makes a new array.
+_SHARING = frozenset([
+    "asarray", "ascontiguousarray", "atleast_1d", "atleast_2d", "atleast_3d",
+    "broadcast_to", "expand_dims", "flip", "fliplr", "flipud", "getitem", "matrix_transpose",
+    "moveaxis", "operator.augmented", "ravel", "real", "reshape", "rollaxis", "rot90", "squeeze",
+    "swapaxes", "to_device", "transpose", "view",
+])  # fmt: skip
+
 
 def implements(*names: str) -> Callable[[_Function], _Function]:
     """Makes a function what methods and plain NumPy calls of these names, or of its own, run.
@@ -32,11 +40,24 @@ def implements(*names: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         if "<locals>" in function.__qualname__:  # from a factory: errors and pickle need its name
             function.__name__ = function.__qualname__ = names[0]
-        checked = _refusing_out(function)
+        is_sharing = (names[0] if names else function.__name__) in _SHARING
+        checked = _copying(_refusing_out(function), by_default=not is_sharing)
         FUNCTIONS.update(dict.fromkeys(names or [function.__name__], checked))
         return cast(_Function, checked)
 
     return register
+
+
+def _copying(function: Callable[..., Any], *, by_default: bool) -> Callable[..., Any]:
+    """Where NumPy copies, an update of the result must not count as one of the argument."""
+
+    @functools.wraps(function)
+    def copying(*args: Any, **kwargs: Any) -> Any:
+        result, copy = function(*args, **kwargs), kwargs.get("copy")
+        is_copy = by_default if copy is None else copy
+        return result.__copy__() if is_copy and isinstance(result, Tensor) else result
+
+    return copying
 
 
 def _refusing_out(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -163,7 +184,7 @@ class Tensor:
         return self
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return self
+        return self.__copy__()
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -192,7 +213,7 @@ class Tensor:
         return other // self, other % self
 
     astype, view, copy, to_device = map(_method, ["astype", "view", "copy", "to_device"])
-    ravel, flatten, squeeze, swapaxes = map(_method, ["ravel", "ravel", "squeeze", "swapaxes"])
+    ravel, squeeze, swapaxes = map(_method, ["ravel", "squeeze", "swapaxes"])
     take, choose, repeat, nonzero = map(_method, ["take", "choose", "repeat", "nonzero"])
     sum, prod, max, min, all, any = map(_method, ["sum", "prod", "max", "min", "all", "any"])
     mean, var, std, cumsum, cumprod = map(_method, ["mean", "var", "std", "cumsum", "cumprod"])
@@ -220,6 +241,9 @@ class Tensor:
     @property
     def imag(self) -> Tensor:
         return _method("imag")(self)
+
+    def flatten(self, order: str = "C") -> Tensor:
+        return self.ravel(order).copy()
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
         return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **kwargs)

@@ -16,11 +16,12 @@ import numpy as np
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder
 from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Node, Op, Origin
+from npujit.lowering.graph.nodes import Kind, Node, Op, Origin
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import ConcretizationError, LeakedTracerError, UnsupportedError
 from npujit.tracing import surroundings
+from npujit.tracing.in_place import Storage
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 
 active_trace: ContextVar[Trace | None] = ContextVar("npujit_trace", default=None)
@@ -68,9 +69,21 @@ class Trace:
         return self.builder.parameter(type)
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[Tracer]:
+        base = operands[0] if op.kind is Kind.VIEW and len(operands) == 1 else None
+        if isinstance(base, Tracer) and base.owner is self:
+            return [self._view(op, base, attrs)]
         args = [self.node_of(operand) for operand in operands]
         self.builder.origin = self._origin(attrs.get("op_type", op.op_type))
         return self._results(self.builder(op, *args, **attrs))
+
+    def _view(self, op: Op, base: Tracer, attrs: Mapping[str, Any]) -> Tracer:
+        if op is not ops.strided_slice:  # a slice may leave out the part that was updated
+            base.check_read()
+        self.builder.origin = self._origin(op.op_type)
+        view = Tracer(self, self.builder(op, base.node, **attrs))
+        if view.ndim:  # NumPy's scalars are copies
+            view.storage = base.shared_storage()
+        return view
 
     def repeat(self, node: Node, operands: Sequence[Any]) -> list[Tracer]:
         """Records a node of another graph, with its origin, on operands of the same types."""
@@ -86,6 +99,7 @@ class Trace:
         if not isinstance(value, Tracer):
             self.builder.origin = self._origin(ops.constant.op_type)
             return self.builder.constant(value, is_immutable=isinstance(value, Tensor))
+        value.check_read()
         if value.owner is self:
             return value.node
         if value.node not in self._captures:
@@ -150,10 +164,24 @@ class Trace:
 class Tracer(Tensor):
     """A weak one stands for a Python scalar, which takes the dtype of the array that it meets."""
 
-    __slots__ = ("is_weak", "node", "owner")
+    __slots__ = ("is_weak", "node", "owner", "storage")
 
     def __init__(self, owner: Trace, node: Node, *, is_weak: bool = False) -> None:
         self.owner, self.node, self.is_weak = owner, node, is_weak
+        self.storage: Storage | None = None  # made for the first view or update
+
+    def shared_storage(self) -> Storage:
+        self.storage = self.storage or Storage(self.node)
+        return self.storage
+
+    def check_read(self) -> None:
+        """Refuses if NumPy would have overwritten these values by now."""
+        if self.storage:
+            self.storage.check_read(self.node)
+
+    def __copy__(self) -> Tracer:
+        self.check_read()
+        return Tracer(self.owner, self.node, is_weak=self.is_weak)
 
     @property
     def type(self) -> TensorType:
@@ -189,6 +217,7 @@ class Tracer(Tensor):
             if trace is None:
                 raise self.leak_error()
             trace = trace.parent
+        self.check_read()
         value = trace.value_of(self.node)
         if value is None:
             raise ConcretizationError(

@@ -141,33 +141,6 @@ def test_bad_calls(call, error, message):
     assert caught.value.source is None or caught.value.source.file == __file__
 
 
-def test_a_captured_array_is_read_once():
-    weights = X.copy()
-    f = npujit.jit(lambda x: x + weights)
-    f(X)
-    weights[:] = 0
-    np.testing.assert_array_equal(f(X), 2 * X)
-    f.clear_cache()
-    np.testing.assert_array_equal(f(X), X)
-
-
-def test_rebinding_a_captured_name_warns_once(monkeypatch):
-    rate = float("0.5")
-    step = npujit.jit(lambda x: sum(x * rate + X for _ in range(1)))
-    step(1)
-    rate = float("0.5")
-    step(1)
-    rate = 0.25
-    with pytest.warns(NpujitWarning, match="'rate'"):
-        np.testing.assert_array_equal(step(1), X + 0.5)
-    step(1)
-    step.clear_cache()
-    np.testing.assert_array_equal(step(1), X + 0.25)
-    monkeypatch.setitem(globals(), "X", X + 1)
-    with pytest.warns(NpujitWarning, match="'X'"):
-        step(1)
-
-
 def test_each_instance_has_its_own_method_and_is_not_kept_alive():
     first, second = Layer(1), Layer(2)
     assert [int(layer.apply(1)) for layer in (first, second, first)] == [2, 3, 2]

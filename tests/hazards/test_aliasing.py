@@ -58,7 +58,7 @@ def test_no_result_follows_a_later_write_to_a_host_array(size):
 
 
 @pytest.mark.parametrize("size", [1, 100, 2**20])
-def test_a_captured_array_is_read_when_it_is_traced_at_every_size(size):
+def test_jit_follows_a_captured_array_and_what_is_built_ahead_keeps_its_values(size):
     x, weights = np.ones(size, np.float32), np.full(size, 2, np.float32)
 
     def scale(x):
@@ -69,6 +69,7 @@ def test_a_captured_array_is_read_when_it_is_traced_at_every_size(size):
         function(x)
     lowered, model = npujit.jit(scale).lower(x), npujit.export(scale, x)
     weights[:] = 7
-    for function in [*called, lowered.compile(), model]:
+    for function in [lowered.compile(), model]:
         assert np.all(np.asarray(function(x)) == 2)
-    assert np.all(np.asarray(npujit.jit(scale)(x)) == 7)
+    for function in called:
+        assert np.all(np.asarray(function(x)) == 7)

@@ -113,14 +113,6 @@ def test_an_array_never_shares_memory_with_what_it_was_made_from():
     assert all(x.all() for x in made)
 
 
-def test_a_captured_array_is_read_when_the_function_is_traced():
-    weights = np.ones(3)
-    scale = npujit.jit(lambda x: x * weights)
-    scale(2.0)
-    weights[...] = 5
-    np.testing.assert_array_equal(scale(2.0), [2, 2, 2])
-
-
 def test_plain_numpy_treats_an_array_as_an_ndarray():
     host, x = INPUTS["square"], xp.asarray(INPUTS["square"])
     for function in np.sum, np.argmax, np.exp, np.linalg.inv, np.unique, np.median, np.transpose:

@@ -1,5 +1,7 @@
 """A Python scalar argument is a run-time input, and must still behave as the scalar would."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -52,3 +54,29 @@ def test_augmented_assignment_keeps_the_dtype_where_numpy_does():
     for got, want in zip(npujit.jit(accumulate)(*args), accumulate(*args), strict=True):
         assert got.dtype == want.dtype
         np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+EDGES = [0, 1, -1, 2, -3, 10, 19, 63, 64, 2**31, 3037000500, -(2**32), 2**62, 2**63 - 1, -(2**63)]
+
+
+@pytest.mark.parametrize(
+    "text", ["a + b", "a - b", "a * b", "a // b", "a % b", "a**b", "a << b", "a >> b", "abs(a)"]
+)
+def test_arithmetic_on_python_ints_is_exact_or_raises(text):
+    function = eval(f"lambda a, b: {text}")
+    jitted, is_huge = npujit.jit(function), text in ("a**b", "a << b")
+    for a, b in itertools.product(EDGES, [n for n in EDGES if not is_huge or abs(n) < 99]):
+        try:
+            want = function(a, b)
+        except (ZeroDivisionError, ValueError):
+            want = None
+        try:
+            assert jitted(a, b).item() == want, (a, b)
+        except errors.NpujitError:
+            assert type(want) is not int or abs(want) >= 2**63, (a, b)
+
+
+def test_rounding_a_python_float_does_not_wrap_and_a_numpy_integer_does():
+    with pytest.raises(errors.IntegerOverflowError, match="static_argnums"):
+        npujit.jit(lambda f: round(f))(1e30)
+    assert npujit.jit(lambda n: n * n)(np.int64(2**32)) == 0

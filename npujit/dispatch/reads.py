@@ -1,0 +1,111 @@
+"""What a function's code may read from outside itself, found from its bytecode.
+
+A code object comes in, and the names that it mentions go out. They say which globals, attributes
+and entries can affect a trace, so that a change to any other costs no recompile.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import dis
+import functools
+import re
+import types
+from collections.abc import Iterator, Sequence
+
+# Code that mentions one of these may read an attribute whose name it does not spell out.
+_REFLECTION = frozenset(
+    ["getattr", "hasattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller"]
+) | frozenset(["asdict", "astuple", "getmembers"])
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_PADDING = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL")
+# What follows `getattr` in `getattr(self.config, "name", default)`.
+_SPELT_OUT = re.compile(r"(LOAD_\w+ (?:LOAD_ATTR )*)LOAD_CONST (LOAD_\w+ )?CALL ")
+
+# Stands among a container's keys where the code uses it other than as `name[constant]`.
+ANY_KEY = ...
+# Stands there where the code calls `name.append`, which reads no entry.
+APPENDED = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Reads:
+    """The names that some code mentions."""
+
+    globals: frozenset[str] = frozenset()
+    modules: frozenset[str] = frozenset()  # that it imports
+    attributes: frozenset[str] = frozenset()
+    optional_attributes: frozenset[str] = frozenset()  # whose absence is no error
+    subscripts: frozenset[tuple[object, object]] = frozenset()  # (name or key, key used on that)
+    is_reflective: bool = False
+
+
+def merged(several: Sequence[Reads]) -> Reads:
+    return Reads(
+        frozenset().union(*(each.globals for each in several)),
+        frozenset().union(*(each.modules for each in several)),
+        frozenset().union(*(each.attributes for each in several)),
+        frozenset().union(*(each.optional_attributes for each in several)),
+        frozenset().union(*(each.subscripts for each in several)),
+        any(each.is_reflective for each in several),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def of(code: types.CodeType) -> Reads:
+    """Functions and comprehensions that are nested in the code count as part of it."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+    global_names = {step.argval for step in steps if step.opname in _GLOBAL_LOADS}
+    attributes = {step.argval for step in steps if step.opname in _ATTRIBUTE_LOADS}
+    modules = {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+    looked_up = {*_reflected_attributes(steps)}
+    optional = {name for name in looked_up if name is not None}
+    subscripts = {*_subscripts(steps), *((name, ANY_KEY) for name in optional)}
+    if "globals" in global_names:
+        strings = {constant for constant in code.co_consts if isinstance(constant, str)}
+        global_names |= strings
+        subscripts |= {(name, ANY_KEY) for name in strings}
+    own = Reads(
+        frozenset(global_names),
+        frozenset(modules),
+        frozenset(attributes | optional),
+        frozenset(optional),
+        frozenset(subscripts),
+        is_reflective=None in looked_up,
+    )
+    nested = [of(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return merged([own, *nested])
+
+
+def _reflected_attributes(steps: Sequence[dis.Instruction]) -> Iterator[str | None]:
+    """Yields the name in each call such as `getattr(x, "name")`, or None where it is computed."""
+    for position, step in enumerate(steps):
+        if step.opname == "MATCH_CLASS":
+            yield None
+        if step.opname not in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS) or step.argval not in _REFLECTION:
+            continue
+        following = steps[position + 1 : position + 10]
+        call = _SPELT_OUT.match("".join(f"{each.opname} " for each in following))
+        if call and step.argval in ("getattr", "hasattr"):
+            yield str(following[call[1].count(" ")].argval)
+        else:
+            yield None
+
+
+def _subscripts(steps: Sequence[dis.Instruction]) -> Iterator[tuple[object, object]]:
+    """For `config["adam"]["rate"]`, yields (config, adam), (adam, rate) and (rate, ANY_KEY)."""
+    for position, step in enumerate(steps):
+        if step.opname not in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF"):
+            continue
+        name, after = step.argval, position + 1
+        while steps[after].opname in _CONSTANT_LOADS and _is_subscript(steps[after + 1]):
+            yield name, steps[after].argval
+            name, after = steps[after].argval, after + 2
+        is_appended = steps[after].opname in _ATTRIBUTE_LOADS and steps[after].argval == "append"
+        yield name, APPENDED if is_appended else ANY_KEY
+
+
+def _is_subscript(step: dis.Instruction) -> bool:
+    return step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]")

@@ -1,0 +1,185 @@
+"""Keeping a compiled program true to the values that its function captured.
+
+The function's captures are found before and after it is traced. What goes out is a `Watch`, whose
+check is Python that is written for those places. For `lambda x: x * config.rate + W` it reads:
+
+    def first_change():
+        v2 = c1['config']
+        if v2 is not c2: return 2
+        v3 = v2.rate
+        if v3 is not c3 and not is_same(v3, c3): return 3
+        v4 = c1['W']
+        if v4 is not c4: return 4
+        return None if unchanged(rows) else -1  # in native code: see leaves.ll
+"""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import random
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.dispatch import captures, leaves, snapshots
+from npujit.dispatch.captures import MISSING, Place, Test
+from npujit.dispatch.statics import static_key
+from npujit.runtime.errors import UnsupportedError
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import Tracer
+
+_FILENAME = f"{__file__}/<watch>"  # inside the package, so that no error takes it for the user's
+_UNKNOWN = -1  # in place of the number of a place
+
+
+class Watch:
+    """The captured values that one trace may have read."""
+
+    def __init__(self, places: Sequence[Place], holds_weakly: bool) -> None:
+        """`holds_weakly` is for a method, whose program must not keep its instance alive."""
+        self._names = [place.name for place in places]
+        self._arrays = [(place.name, place.snapshot) for place in places if place.snapshot]
+        # It gives None while all is as it was.
+        self.first_change: Callable[[], int | None] = _Writer(places, holds_weakly).check()
+
+    def describe_change(self) -> str:
+        number = self.first_change()
+        if number is not None and number != _UNKNOWN:
+            return self._names[number]
+        unchanged = leaves.load().unchanged
+        for name, snapshot in self._arrays:
+            table = snapshots.Table([snapshot])
+            if not unchanged(table.rows):
+                return name
+        return "a captured value"
+
+
+class Survey:
+    """A function's captures as they are before it is traced."""
+
+    def __init__(self, function_name: str, roots: Mapping[str, object]) -> None:
+        self._function_name, self._roots = function_name, roots
+        self._walk = walk = captures.find(roots)
+        self._before = {place.path: place for place in walk.places}
+        self._generators = dict(walk.generators)
+        # Code that the walk did not read may draw from NumPy's, but so may another thread.
+        is_named = "random" in walk.names.attributes or "numpy.random" in walk.names.modules
+        if is_named or ("numpy.random" in sys.modules and threading.active_count() == 1):
+            self._generators["np.random"] = np.random.mtrand._rand
+        self._states = {name: _state(generator) for name, generator in self._generators.items()}
+        # The traced values that the function stored in place of a captured array, by name.
+        self.stored: dict[str, Tracer] = {}
+
+    def finish(self) -> Watch | None:
+        """Comes after the trace. It gives None if the function captures nothing."""
+        for name, generator in self._generators.items():
+            if _state(generator) != self._states[name]:
+                raise UnsupportedError(
+                    f"{self._function_name}() drew random numbers from `{name}` while it was "
+                    "traced, so every call would get the same ones. Draw them outside and pass "
+                    "them as an argument, or pass a key and use npujit.random. For a constant, "
+                    "make the generator inside the function: np.random.default_rng(0)."
+                )
+        walk = captures.find(self._roots, self._walk.names, self._is_own_state)
+        if all(place.parent is None for place in walk.places):
+            return None
+        return Watch(walk.places, walk.has_weak_reference)
+
+    def _is_own_state(self, place: Place) -> bool:
+        """Whether the trace itself changes the place, as it does a counter or a log.
+
+        Watching that would make each trace the cause of another. A value that the trace only
+        initialised, or converted to another type, is watched as the trace left it.
+        """
+        before = self._before.get(place.path)
+        if isinstance(place.value, Tracer):
+            if before and isinstance(before.value, np.ndarray | Tensor):
+                self.stored[place.name] = place.value
+            return True
+        if before is None or _type_of(before.value) != _type_of(place.value):
+            return False
+        if before.snapshot and place.snapshot:
+            return before.snapshot.contents != place.snapshot.contents
+        if place.test is Test.VALUE:
+            return not _is_same(before.value, place.value)
+        if place.test is Test.COPY:
+            return bool(before.value != place.value)
+        return before.test is Test.IDENTITY and before.value is not place.value
+
+
+def _type_of(value: object) -> object:
+    if type(value) is int:  # a sum that starts at 0 may go on in floats
+        return float
+    return value.dtype.str if isinstance(value, np.ndarray) else type(value)
+
+
+def _state(generator: Any) -> bytes:
+    if isinstance(generator, random.Random):
+        return pickle.dumps(generator.getstate())
+    if isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    bits = getattr(generator, "bit_generator", generator)
+    return pickle.dumps((bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)))
+
+
+def _is_same(value: object, plain: object) -> bool:
+    return captures.is_plain(value) and static_key(value) == static_key(plain)
+
+
+class _Writer:
+    """The user's values reach the code as named constants, never as text."""
+
+    def __init__(self, places: Sequence[Place], holds_weakly: bool) -> None:
+        self._places, self._holds_weakly = places, holds_weakly
+        self._namespace: dict[str, Any] = {"MISSING": MISSING, "is_same": _is_same}
+        self._variables: dict[Place | None, str] = {}
+
+    def check(self) -> Callable[[], int | None]:
+        # A step fails if an attribute or an entry has gone, and that is a change too.
+        lines = ["def first_change():", "    try:"]
+        lines += [f"        {line}" for line in self._lines()]
+        lines += ["    except Exception:", f"        return {_UNKNOWN}"]
+        exec(compile("\n".join(lines), _FILENAME, "exec"), self._namespace)
+        check: Callable[[], int | None] = self._namespace.pop("first_change")
+        return check
+
+    def _lines(self) -> Iterator[str]:
+        for number, place in enumerate(self._places):
+            if place.parent is None:
+                self._variables[place] = self._constant(place.value)
+                continue
+            variable = self._variables[place] = f"v{number}"
+            key = self._constant(place.key) if "{key}" in place.step else ""
+            yield f"{variable} = {place.step.format(parent=self._variables[place.parent], key=key)}"
+            yield f"if {self._differs(variable, place)}: return {number}"
+        arrays = {id(place.value): place.snapshot for place in self._places if place.snapshot}
+        if arrays:
+            table = self._namespace["table"] = snapshots.Table(arrays.values())
+            self._namespace |= {"unchanged": leaves.load().unchanged, "rows": table.rows}
+            yield f"return None if unchanged(rows) else {_UNKNOWN}"
+
+    def _differs(self, variable: str, place: Place) -> str:
+        if place.test is Test.ALIAS:
+            return f"{variable} is not {self._variables[place.alias]}"
+        if place.test is Test.TYPE:
+            return f"type({variable}) is not {self._constant(type(place.value))}"
+        if place.test is Test.IDENTITY and self._holds_weakly:
+            with contextlib.suppress(TypeError):  # not every object can be referred to weakly
+                reference = self._constant(weakref.ref(place.value))
+                return f"{variable} is None or {variable} is not {reference}()"
+        expected = self._constant(place.value)
+        if place.test is Test.COPY:
+            return f"{variable} != {expected}"
+        if place.test is Test.VALUE:
+            return f"{variable} is not {expected} and not is_same({variable}, {expected})"
+        return f"{variable} is not {expected}"
+
+    def _constant(self, value: object) -> str:
+        name = f"c{len(self._namespace)}"
+        self._namespace[name] = value
+        return name

@@ -1,0 +1,293 @@
+"""A jitted function follows the values that it captures, and recompiles for no others."""
+
+import argparse
+import collections
+import dataclasses
+import enum
+import functools
+import gc
+import random
+import sys
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import npujit
+from npujit import lax
+from npujit.dispatch import snapshots
+from npujit.errors import NpujitWarning, UnsupportedError
+
+X = np.ones(2, np.float32)
+RATE = 1.0
+
+
+def follows(function, change, *args, **options):
+    """Plain Python is the reference, before and after the change."""
+    jitted, args = npujit.jit(function, **options), args or (X,)
+    results = []
+    for step in (lambda: None, change):
+        step()
+        for _ in range(2):
+            got, want = np.asarray(jitted(*args)), np.asarray(function(*args))
+            np.testing.assert_array_equal(got, want, strict=True)
+        results.append((want.dtype, want.tobytes()))
+    assert results[0] != results[1]
+    assert jitted.cache_info().misses == 2
+
+
+def scaled(x, offset=0):
+    return x * RATE + offset
+
+
+def by_import(x):
+    from tests.dispatch import test_captures
+
+    return x * test_captures.RATE
+
+
+class Scaler:
+    def __call__(self, x):
+        return self.apply(x)
+
+    def apply(self, x):
+        return x * self.rate
+
+    @property
+    def rate(self):
+        return RATE
+
+
+doubled = npujit.custom_vjp(lambda x: x)
+doubled.defvjp(lambda x: (x, None), lambda _, g: (g * RATE,))
+
+ROUTES = {
+    "global": scaled,
+    "helper": lambda x: scaled(x),
+    "comprehension": lambda x: sum([x * RATE for _ in range(2)]),
+    "partial": functools.partial(scaled, offset=1),
+    "callable": Scaler(),
+    "method": Scaler().apply,
+    "made inside": lambda x: Scaler()(x),
+    "jitted": npujit.jit(scaled),
+    "grad": npujit.grad(lambda x: scaled(x).sum()),
+    "vmap": npujit.vmap(scaled),
+    "loop": lambda x: lax.fori_loop(0, 2, lambda _, y: scaled(y), x),
+    "custom rule": npujit.grad(lambda x: doubled(x).sum()),
+    "import": by_import,
+    "globals()": lambda x: x * globals()["RATE"],
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_global_is_followed_by_every_route(route, monkeypatch):
+    follows(ROUTES[route], lambda: monkeypatch.setitem(globals(), "RATE", 3.0))
+
+
+Mode = enum.Enum("Mode", "TRAIN TEST")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(1, 2), (1, 1.0), (0.0, -0.0), (np.int8(2), np.int16(2)), ((1, 2), (1, 3)), ([1, 2], X)],
+)
+def test_a_closure_is_compared_by_type_and_bits(old, new):
+    def rebind():
+        nonlocal old
+        old = new
+
+    follows(lambda x: x * np.asarray(old), rebind, np.ones(2, np.int8))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object
+
+
+@dataclasses.dataclass(eq=False)
+class Plain:
+    value: object
+    step: int = 0
+
+
+@pytest.mark.parametrize("make", [Plain, Slotted, types.SimpleNamespace, argparse.Namespace])
+def test_attributes(make):
+    box = make(value=make(value=1.0))
+    follows(lambda x: x * box.value.value, lambda: setattr(box.value, "value", 2.0))
+    name = "value"
+    follows(lambda x: x * getattr(box.value, name), lambda: setattr(box.value, name, 3.0))
+
+
+def test_attributes_that_appear_or_belong_to_a_class_or_module():
+    class Base:
+        scale = 1.0
+
+        def act(self, x):
+            return x
+
+    class Layer(Base):
+        pass
+
+    layer, config = Layer(), types.ModuleType("config")
+    config.MODE = Mode.TRAIN
+    for owner, scale in [(Base, 2.0), (Layer, 3.0), (layer, 4.0)]:
+        follows(lambda x: x * layer.scale, functools.partial(setattr, owner, "scale", scale))
+    follows(lambda x: layer.act(x), lambda: setattr(layer, "act", np.negative))
+    follows(lambda x: x + getattr(layer, "bias", 0), lambda: setattr(layer, "bias", 1))
+    follows(lambda x: x * (config.MODE is Mode.TRAIN), lambda: setattr(config, "MODE", Mode.TEST))
+
+
+@pytest.mark.parametrize("length", [2, 100])
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict, collections.UserDict])
+def test_entries(kind, length):
+    table, items = kind.fromkeys(range(length), 1), [1] * length
+    follows(lambda x: x * table[1], lambda: table.update({1: 2}))
+    follows(lambda x: x * sum(table.values()), lambda: table.update({length - 1: 5}))
+    follows(lambda x: x * table.get("new", 1), lambda: table.update(new=2))
+    follows(lambda x: x * items[-1], lambda: items.append(3))
+    follows(lambda x: x * sum(items), lambda: items.__setitem__(1, 7))
+
+
+def test_helpers_and_defaults():
+    def helper(x, table={"rate": 1}):  # noqa: B006
+        return x * table["rate"]
+
+    def rebind():
+        nonlocal helper
+        helper = np.negative
+
+    follows(helper, lambda: helper.__defaults__[0].update(rate=2))
+    follows(helper, lambda: setattr(helper, "__defaults__", ({"rate": 3},)))
+    follows(lambda x: helper(x), rebind)
+
+
+def test_the_fields_of_a_static_argument():
+    box = Plain([1.0])
+    follows(lambda x, c: x * c.value[0], lambda: box.value.insert(0, 2.0), X, box, static_argnums=1)
+    box.value = np.ones(2)
+    follows(lambda x, c: x * c.value, lambda: box.value.fill(2), X, box, static_argnums=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-2, 1:]])
+def test_any_write_into_a_small_array_is_seen(dtype, view, rng):
+    weights = np.zeros((snapshots.MOST_WHOLE_BYTES // 64, 8), dtype)[view]
+    index = tuple(rng.integers(weights.shape))
+    follows(lambda x: x[0] * weights, lambda: weights.__setitem__(index, 1))
+
+
+@pytest.mark.parametrize("view", [np.asarray, np.transpose, lambda w: w[::2, ::-1]])
+def test_a_large_array_is_sampled_and_seen_to_be_rebound(view):
+    box = Plain(view(np.ones((300, 200), np.float32)))
+    follows(lambda x: x[0] * box.value, lambda: box.value[:9].fill(2))
+    nearly = box.value.copy()
+    nearly[0, 1] = 5
+    follows(lambda x: x[0] * box.value, lambda: setattr(box, "value", nearly))
+
+
+def test_a_change_that_the_function_cannot_see_compiles_nothing():
+    box, state, rate, log = Plain(2.0), {"adam": {"rate": 1.0, "step": 0}}, float("0.5"), []
+
+    @npujit.jit
+    def function(x):
+        if box.value < 0:
+            log.append("negative")
+        return x * box.value * state["adam"]["rate"] * rate
+
+    for step in range(3):
+        box.step = state["adam"]["step"] = step
+        rate = float("0.5")
+        log.append(step)
+        function(X)
+    assert function.cache_info().misses == 1
+
+
+def test_what_a_trace_changes_itself_causes_no_other():
+    count, log, box, memo = 0, [], Plain(None), {}
+
+    @npujit.jit
+    def function(x):
+        nonlocal count
+        count += 1
+        box.step += 1
+        log.extend(x.shape)
+        if box.value is None:
+            box.value = np.ones(1, np.float32)
+        return x * box.value + memo.setdefault(x.shape, np.zeros_like(box.value))
+
+    for _ in range(3):
+        function(X), function(X[:1])
+        log.clear()
+    assert count == 2
+    box.value[0] = 4
+    assert function(X).tolist() == [4, 4]
+
+
+def test_a_method_follows_its_instance_and_lets_it_go():
+    class Layer:
+        def __init__(self):
+            self.part, self.act = Plain(self), lambda x: x * self.part.step
+
+        @npujit.jit
+        def forward(self, x):
+            return self.act(x) + (self.part.value is self)
+
+    layer = Layer()
+    assert layer.forward(X).tolist() == [1, 1]
+    layer.part.step = 2
+    assert layer.forward(X).tolist() == [3, 3]
+    reference = weakref.ref(layer)
+    del layer
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_value_that_keeps_changing_is_named():
+    box = Plain(np.zeros(2))
+    function = npujit.jit(lambda x: x + box.value)
+    with pytest.warns(NpujitWarning, match=r"box\.value keeps changing") as caught:
+        for step in range(12):
+            box.value[0] = step
+            assert function(X)[0] == step + 1
+    assert len(caught) == 1 and function.cache_info().currsize == 1
+
+
+def test_a_deleted_value_raises_as_in_python():
+    table = {"rate": 2}
+    function = npujit.jit(lambda x: x * table["rate"])
+    function(X)
+    table.clear()
+    with pytest.raises(KeyError):
+        function(X)
+
+
+def test_a_draw_from_an_outside_generator_is_refused():
+    modern, box = np.random.default_rng(0), Plain(np.random.RandomState(0))
+    for draw in [modern.normal, lambda: box.value.rand(), lambda: np.random.rand(), random.random]:
+        with pytest.raises(UnsupportedError, match=r"drew random numbers.*npujit\.random"):
+            npujit.jit(lambda x, draw=draw: x + draw())(X)
+    with pytest.raises(UnsupportedError, match="`modern`"):
+        npujit.export(lambda x: x + modern.normal(), X)
+
+
+def test_a_generator_that_is_unused_or_made_inside_is_fine():
+    outside = np.random.default_rng(0)
+
+    def function(x):
+        return x + (outside if x.ndim > 1 else np.random.default_rng(1)).normal()
+
+    jitted = npujit.jit(function)
+    np.testing.assert_array_equal(jitted(X), function(X))
+    outside.normal()
+    jitted(X)
+    assert jitted.cache_info().misses == 1
+
+
+def test_long_and_cyclic_structures_are_walked():
+    chain = None
+    for _ in range(sys.getrecursionlimit() + 1):
+        chain = Plain(chain)
+    ring = [[1.0] for _ in range(5000)]
+    ring.append(ring)
+    follows(lambda x: x * len(ring) * bool(chain.value), lambda: ring.pop())
