@@ -130,7 +130,7 @@ def _by_name(
         if found := _named_after(inputs, members.items()):
             return found
         if len(members) == 1:
-            return _named_after(inputs, [(_stem(path), *members.values())])
+            return _named_after(inputs, [(_stem(path), only) for only in members.values()])
         if not members or [*members] != [f"arr_{n}" for n in range(len(members))]:
             raise ArgumentError(
                 f"{path} holds {[*members]!r:.200}, and the model takes ({describe(inputs)}). "
