@@ -13,10 +13,9 @@ import itertools
 from npujit.lowering import ops
 from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.graph.nodes import Graph, Kind, Node, Origin
-from npujit.lowering.precision import bodies, entries, formats, vendor_files
+from npujit.lowering.precision import bodies, formats, idle_entries, vendor_files
 from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision, pieces
 from npujit.lowering.precision.formats import FORMATS, is_governed
-from npujit.lowering.precision.idle_entries import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.lowering.precision.variants import VARIANTS
 from npujit.runtime import dtypes
@@ -28,11 +27,11 @@ def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool 
     """Each op of the result has its formats, and the reason for them, in `origin.precision`."""
     assigner = _Assigner(policy, chip, saturates_by_default)
     assigned = rewrite(graph, assigner.rule)
-    if chip.kind == "ascend":
-        origins: dict[Policy, list[Origin]] = collections.defaultdict(list)
-        for decider, decided in assigner.decided.items():
+    origins: dict[Policy, list[Origin]] = collections.defaultdict(list)
+    for decider, decided in assigner.decided.items():
+        if decider.chip.kind == "ascend":
             origins[decider.policy] += decided
-        entries.warn(idle_entries(origins, chip))
+    idle_entries.check_assigned(origins, chip)
     return assigned
 
 

@@ -42,7 +42,7 @@ def pieces(node: Node) -> Iterator[Node]:
 
 class Decider:
     def __init__(self, policy: Policy, chip: Chip, saturates_by_default: bool) -> None:
-        self.policy, self._chip = policy, chip
+        self.policy, self.chip = policy, chip
         self._mode = MODES[policy.precision_mode]
         self._listings = Listings(policy, chip)
         default = "saturate" if saturates_by_default else chip.overflow_modes[0]
@@ -68,12 +68,12 @@ class Decider:
         if not is_governed(traced):
             # Arithmetic on Python floats is a host's work, done before it launches the kernel.
             is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
-            core = AI_CPU if is_work and self._chip.kind == "ascend" else core
+            core = AI_CPU if is_work and self.chip.kind == "ascend" else core
             return Decision(Precision(name, name, "never narrowed", core))
-        if self._chip.kind == "gpu":
+        if self.chip.kind == "gpu":
             self._refuse_ascend_settings(node.origin)
-        if self._chip.kind != "ascend":
-            reason = f"no mode applies on the {self._chip.kind}"
+        if self.chip.kind != "ascend":
+            reason = f"no mode applies on the {self.chip.kind}"
             decision = Decision(Precision(name, name, reason, core))
             return self._with_short_float32(decision, node.origin, contractions)
         decision = self._by_mode(node, held, name, core)
@@ -81,7 +81,7 @@ class Decider:
         return self._with_variant(decision, node.origin)
 
     def _by_mode(self, node: Node, held: Sequence[Node], traced: str, core: str) -> Decision:
-        chip, origin = self._chip, node.origin
+        chip, origin = self.chip, node.origin
         available = chip.cube_dtypes if core == CUBE else chip.vector_dtypes
         if self._overflow not in chip.overflow_modes:
             way_out = "Leave overflow at None."
@@ -126,7 +126,7 @@ class Decider:
             return by(by_unit, f"{name}, grey {source} with no producer")
         adopted = Signature(producer.dtype.name, producer.dtype.name)
         candidates = (adopted, *by_unit.get(traced, ()))
-        is_kept = adopted.result == traced and core == VECTOR and traced in self._chip.vector_dtypes
+        is_kept = adopted.result == traced and core == VECTOR and traced in self.chip.vector_dtypes
         reason = f"{name}, grey {source}, follows {producer.origin.name}"
         return _Choice(() if is_kept else candidates, reason)
 
@@ -151,7 +151,7 @@ class Decider:
         self, decision: Decision, origin: Origin, contractions: Sequence[Node]
     ) -> Decision:
         """HF32 or TF32, for a Cube op that is left in float32."""
-        format, precision = self._chip.short_float32, decision.precision
+        format, precision = self.chip.short_float32, decision.precision
         if not (format and contractions and precision.operand_format == "float32"):
             return decision
         is_matmul = all(piece.op is ops.matmul for piece in contractions)
@@ -195,7 +195,7 @@ class Decider:
 
     def _refuse(self, origin: Origin, wanted: str, has: Collection[str], way_out: str) -> NoReturn:
         error = UnsupportedError(
-            f"{origin.name} ({origin.op_type}) cannot run on {self._chip.name}, which has no "
+            f"{origin.name} ({origin.op_type}) cannot run on {self.chip.name}, which has no "
             f"{wanted}. It supports: {', '.join(has)}. {way_out}"
         )
         error.source = origin.source

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
+import enum
 import json
 import os
 import pathlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from npujit.runtime import errors, files
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
@@ -17,25 +17,58 @@ Path: TypeAlias = str | os.PathLike[str]
 _Value = TypeVar("_Value")
 
 MOST_CHARACTERS = 4 * 2**20  # room for 100,000 node names
-_MOST_WARNINGS = 20
+_MOST_PROBLEMS = 20  # that are spelled out
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_QUOTES = "\"'\u201c\u201d\u2018\u2019"  # plain, and as word processors curl them
+# A quoted text, or a comment. A # that touches the text before it may be part of a node's name.
+_LINE_PART = re.compile(
+    rf"(?<![^\s=:])[{_QUOTES}](?P<quoted>[^{_QUOTES}]*+)[{_QUOTES}]|(?<!\S)(?:#|;|//(?!\S*/)).*"
+)
+# A JSON string, a string in other quotes, or a comment.
+_JSON_PART = re.compile(
+    r'(?P<string>"(?:[^"\\\n]|\\.)*+"?)'
+    rf"|[{_QUOTES}](?P<quoted>[^{_QUOTES}\n\\]*+)[{_QUOTES}]"
+    r"|(?:#|//).*|/\*[^*\n]*+\*/"
+)
+
+
+class Demand(enum.Enum):
+    """What an entry asks of each function that is compiled under it. Otherwise it is refused."""
+
+    MATCH = enum.auto()  # that it has the op, and that the entry acts on it
+    EFFECT = enum.auto()  # that the entry acts on the op, if the function has one
+    NOTHING = enum.auto()  # it is taken as it stands, and warns where it does not act
 
 
 class Entry(str):
     """Compares as plain text, so a policy is identified by its content."""
 
-    __slots__ = ("where",)  # a file may hold millions
+    __slots__ = ("demand", "where")  # a file may hold millions
     where: str
+    demand: Demand
 
     @classmethod
-    def at(cls, text: str, where: str) -> Entry:
-        """`text` trimmed. If it is an entry already, it keeps its place."""
+    def at(cls, text: str, where: str, demand: Demand | None = None) -> Entry:
+        """Returns `text` trimmed. If it is an entry already, it keeps its place and its demand."""
         entry = cls(text.strip())
         entry.where = text.where if isinstance(text, Entry) else where
+        entry.demand = demand or (text.demand if isinstance(text, Entry) else Demand.MATCH)
         return entry
+
+    def respelled(self, text: str) -> Entry:
+        return Entry.at(str(text), self.where, self.demand)
 
     def describe(self) -> str:
         return f"{self.where}: {self if len(self) < 200 else self[:200] + '...'!r}"
+
+
+class Problem(NamedTuple):
+    entry: Entry
+    predicate: str  # the rest of a sentence about it
+
+    def __str__(self) -> str:
+        ending = "" if self.predicate.endswith("?") else "."
+        return f"{self.entry.describe()} {self.predicate}{ending}"
 
 
 class FrozenMap(Mapping[str, _Value]):
@@ -89,10 +122,20 @@ def read_text(path: Path, what: str, limit: int = MOST_CHARACTERS) -> str:
 
 
 def read_entries(path: Path, what: str) -> Iterator[Entry]:
-    """The lines that are not blank."""
+    """Yields the lines without their comments and quotes, except those that leave nothing."""
     for number, line in enumerate(read_text(path, what).split("\n"), 1):
-        if line.strip():
-            yield Entry.at(line, f"{os.fspath(path)}:{number}")
+        bare = _LINE_PART.sub(lambda part: part["quoted"] or "", line)
+        if bare.strip():
+            yield Entry.at(bare, f"{os.fspath(path)}:{number}")
+
+
+def as_strict_json(text: str) -> str:
+    """Drops the comments that the vendor's samples have, and makes all quotes JSON's."""
+
+    def strict(part: re.Match[str]) -> str:
+        return part["string"] or ("" if part["quoted"] is None else f'"{part["quoted"]}"')
+
+    return _JSON_PART.sub(strict, text)
 
 
 def parse_json(text: str, name: str, what: str) -> Any:
@@ -117,7 +160,7 @@ def parse_json(text: str, name: str, what: str) -> Any:
     except json.JSONDecodeError as error:
         raise ArgumentError(
             f"{what}: {name}:{error.lineno} is not valid JSON: {error.msg}. "
-            "JSON has double quotes, no comments and no trailing commas."
+            "Check its quotes, brackets and commas: none may follow the last item."
         ) from None
     except (RecursionError, ValueError):
         raise ArgumentError(f"{what}: {name} nests too deeply, or holds a huge number.") from None
@@ -140,10 +183,16 @@ def write_text(path: Path, text: str) -> None:
         raise ArgumentError(f"{path} cannot be saved: {error.strerror}.") from None
 
 
-def warn(problems: Iterable[str]) -> None:
-    """One warning for each of the first problems, and one that counts the rest."""
-    remaining = iter(problems)
-    for problem in itertools.islice(remaining, _MOST_WARNINGS):
-        errors.warn(problem)
-    if count := sum(1 for _ in remaining):
-        errors.warn(f"{count} more entries have no effect.")
+def refuse(problems: Iterable[Problem]) -> None:
+    """Raises an error that lists the problems. Those of entries that demand nothing only warn."""
+    found = list(problems)
+    if refused := [each for each in found if each.entry.demand is not Demand.NOTHING]:
+        raise ArgumentError("\n".join(_first_few(refused)))
+    for message in _first_few(found):
+        errors.warn(message)
+
+
+def _first_few(problems: Sequence[Problem]) -> list[str]:
+    messages = [str(problem) for problem in problems[:_MOST_PROBLEMS]]
+    rest = len(problems) - len(messages)
+    return [*messages, f"{rest} more entries have no effect."] if rest else messages

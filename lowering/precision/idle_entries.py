@@ -1,4 +1,7 @@
-"""Finds the entries of a policy's files that change nothing in a graph, and says why."""
+"""Refuses the entries of a policy's files that cannot act on a graph's ops, and says why.
+
+The ops come in as their origins. What an entry demands of them depends on where it was set.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +10,64 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from npujit.lowering.graph.nodes import Origin
-from npujit.lowering.precision import listings, vendor_files
+from npujit.lowering.precision import entries, listings, vendor_files
 from npujit.lowering.precision.decide import CUBE
-from npujit.lowering.precision.entries import Entry
+from npujit.lowering.precision.entries import Demand, Entry, Problem
 from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
-from npujit.lowering.precision.variants import VARIANTS, has_variant
+from npujit.lowering.precision.variants import has_variant
 from npujit.runtime.chips import Chip
 
+_SET_UP = ("Cast", "BroadcastTo", "Reshape")  # what a pullback does to a cotangent first
+_NO_MIXED_MODE = "has no effect, since modify_mixlist acts in the mixed modes only"
 
-def idle_entries(assigned: Mapping[Policy, Sequence[Origin]], chip: Chip) -> Iterator[str]:
+
+def check_assigned(assigned: Mapping[Policy, Sequence[Origin]], chip: Chip) -> None:
     """`assigned` has the ops that ran under each policy. Policies of one graph may share a file."""
+    origins = [origin for each in assigned.values() for origin in each]
+    if not _is_pullback(origins):
+        entries.refuse(_idle(assigned, chip))
 
+
+def _is_pullback(origins: Sequence[Origin]) -> bool:
+    """The backward half that `vjp` returns lacks the ops that have no gradient op of their own."""
+    work = [origin for origin in origins if origin.op_type not in _SET_UP]
+    return bool(work) and all(origin.derives_from for origin in work)
+
+
+def check_names(policy: Policy, ops: Iterable[Origin]) -> None:
+    """Checks that each entry names one of a model's ops, whichever of them a call compiles."""
+    op_modes = policy.op_precision_mode or {}
+    mixlist = [entry for *_, entry in vendor_files.mixlist_changes(policy.modify_mixlist)]
+    listed = [
+        (listings.keep_dtype_names, policy.keep_dtype),
+        (listings.type_names, [*mixlist, *op_modes.get(vendor_files.BY_TYPE, ())]),
+        (_own_name, op_modes.get(vendor_files.BY_NAME, ())),
+    ]
+    origins: list[Origin] = []
+    problems: list[Problem] = []
+    for names, group in listed:
+        if strict := [entry for entry in group if entry.demand is Demand.MATCH]:
+            origins = origins or list(ops)  # only now, since listing them may parse the model
+            named = _Named(origins, names)
+            problems += [p for entry in strict if entry not in named.ops for p in named.miss(entry)]
+    entries.refuse(problems)
+
+
+def _own_name(origin: Origin) -> tuple[str, ...]:
+    return (origin.name,)
+
+
+def check_mode(policy: Policy) -> None:
+    """Checks what can be told with no graph, for a policy that is saved before it is compiled."""
+    if not MODES[policy.precision_mode].white:
+        changes = vendor_files.mixlist_changes(policy.modify_mixlist)
+        listed = [entry for *_, entry in changes if entry.demand is not Demand.NOTHING]
+        entries.refuse(Problem(entry, _NO_MIXED_MODE) for entry in listed)
+
+
+def _idle(assigned: Mapping[Policy, Sequence[Origin]], chip: Chip) -> Iterator[Problem]:
     def by_content(field: str, policies: Iterable[Policy]) -> dict[Any, list[Origin]]:
         groups: dict[Any, list[Origin]] = {c: [] for p in assigned if (c := getattr(p, field))}
         for policy in policies:
@@ -28,10 +76,13 @@ def idle_entries(assigned: Mapping[Policy, Sequence[Origin]], chip: Chip) -> Ite
 
     for kept, origins in by_content("keep_dtype", assigned).items():
         named = _Named(origins, listings.keep_dtype_names)
-        yield from (named.miss(entry) for entry in kept if entry not in named.ops)
+        for entry in kept:
+            if entry not in named.ops:
+                yield from named.miss(entry)
     mixed = [policy for policy in assigned if MODES[policy.precision_mode].white]
-    for mixlist, origins in by_content("modify_mixlist", mixed).items():
-        yield from _in_mixlist(mixlist, origins, chip)
+    in_mixed_modes = by_content("modify_mixlist", mixed)
+    for mixlist, origins in by_content("modify_mixlist", assigned).items():
+        yield from _in_mixlist(mixlist, origins, in_mixed_modes[mixlist], chip)
     for op_modes, origins in by_content("op_precision_mode", assigned).items():
         yield from _in_op_modes(op_modes, origins)
 
@@ -45,25 +96,46 @@ class _Named:
             for name in names(origin):
                 self.ops[name].append(origin)
         self._near = {self._loosely(name): name for name in self.ops}
+        # A model that is called inside `npujit.scope` has the scope before each of its names.
+        self._scoped = {tail: name for name in self.ops for tail in _tails(name)}
 
     @staticmethod
     def _loosely(name: str) -> str:
         return name.casefold().removeprefix(vendor_files.TYPE_PREFIX.casefold())
 
-    def miss(self, entry: Entry) -> str:
-        near = self._near.get(self._loosely(entry))
-        hint = f"Did you mean {near!r}?" if near else 'as_text("precision") shows names and types.'
-        return f"{entry.describe()} matches no op of this function. {hint}"
+    def miss(self, entry: Entry) -> Iterator[Problem]:
+        """Yields the problem with an entry that names no op, unless it may name none."""
+        if entry.demand is Demand.EFFECT and entry not in self._scoped:
+            return
+        near = self._scoped.get(entry) or self._near.get(self._loosely(entry))
+        advice = 'Remove it, or look up names and types in lower(...).as_text("precision")'
+        hint = f"Did you mean {near!r}?" if near else advice
+        yield Problem(entry, f"matches no op of this function. {hint}")
+
+
+def _tails(name: str) -> Iterator[str]:
+    while "/" in name:
+        name = name.partition("/")[2]
+        yield name
 
 
 def _is_cube(origin: Origin) -> bool:
     return origin.precision is not None and origin.precision.core == CUBE
 
 
+def _governed(origins: Iterable[Origin]) -> list[Origin]:
+    """Leaves out the ops on integers and float64, which no setting is meant for."""
+    return [x for x in origins if x.precision and x.precision.operand_format in FORMATS]
+
+
 def _in_mixlist(
-    mixlist: vendor_files.Mixlist, origins: Sequence[Origin], chip: Chip
-) -> Iterator[str]:
+    mixlist: vendor_files.Mixlist,
+    origins: Sequence[Origin],
+    in_mixed_modes: Sequence[Origin],
+    chip: Chip,
+) -> Iterator[Problem]:
     named = _Named(origins, listings.type_names)
+    mixed = _Named(in_mixed_modes, listings.type_names)
     changes = list(vendor_files.mixlist_changes(mixlist))
     removed = {entry for _, action, entry in changes if action == vendor_files.REMOVE}
 
@@ -74,26 +146,30 @@ def _in_mixlist(
         )
 
     for colour, action, entry in changes:
-        if not origins:
-            yield f"{entry.describe()} has no effect: modify_mixlist acts in the mixed modes only."
-        elif entry not in named.ops:
-            yield named.miss(entry)
-        elif action == vendor_files.REMOVE and not any(is_on(colour, o) for o in named.ops[entry]):
-            yield f"{entry.describe()} is not on the {colour} of {chip.name}, so is not removed."
+        if entry not in named.ops:
+            yield from named.miss(entry)
+        elif entry not in mixed.ops:
+            yield Problem(entry, f"{_NO_MIXED_MODE}. Choose allow_mix_precision, or drop the list")
+        elif action == vendor_files.REMOVE and not any(is_on(colour, o) for o in mixed.ops[entry]):
+            yield Problem(entry, f"is not on the {colour} of {chip.name}. Drop it from to-remove")
         elif (colour, action) == (vendor_files.GREY, vendor_files.ADD) and entry not in removed:
-            yield f"{entry.describe()} becomes grey only by its removal from the list it is on."
+            yield Problem(entry, "becomes grey only by its removal from the list that it is on")
 
 
-def _in_op_modes(op_modes: vendor_files.OpModes, origins: Sequence[Origin]) -> Iterator[str]:
+def _in_op_modes(op_modes: vendor_files.OpModes, origins: Sequence[Origin]) -> Iterator[Problem]:
     for section, modes in op_modes.items():
         by_name = section == vendor_files.BY_NAME
-        named = _Named(origins, (lambda origin: [origin.name]) if by_name else listings.type_names)
+        named = _Named(origins, _own_name if by_name else listings.type_names)
         for key, value in modes.items():
-            entry = Entry.at(key, value.where)
             if key not in named.ops:
-                yield named.miss(entry)
-            elif all(problems := [_obstacle(value, origin) for origin in named.ops[key]]):
-                yield f"{entry.describe()} is set to {value}, which has no effect: {problems[0]}."
+                yield from named.miss(key)
+                continue
+            reached = named.ops[key]
+            if key.demand is Demand.EFFECT:
+                reached = _governed(reached)
+            obstacles = [_obstacle(value, origin) for origin in reached]
+            if obstacles and all(obstacles):
+                yield Problem(key, f"is set to {value}, which has no effect: {obstacles[0]}")
 
 
 def _obstacle(value: str, origin: Origin) -> str | None:
@@ -101,9 +177,9 @@ def _obstacle(value: str, origin: Origin) -> str | None:
     format = origin.precision.operand_format
     if value in vendor_files.NOT_EMULATED:
         return "npujit does not emulate it, and runs the exact variant, with indices checked"
-    if value == vendor_files.FAST and not (has_variant(origin) and format in FORMATS):
-        return f"only these have a faster variant, and not in float64: {', '.join(VARIANTS)}"
+    if value == vendor_files.FAST and not (has_variant(origin) and _governed([origin])):
+        return f"{vendor_files.ONLY_VARIANTS}, and not in float64. Remove the entry"
     is_float32_cube = _is_cube(origin) and format in ("float32", "hf32")
     if value in (vendor_files.HF32_ON, vendor_files.HF32_OFF) and not is_float32_cube:
-        return "it acts only on Cube ops that run in float32"
+        return "it acts only on Cube ops that run in float32. Keep this op's dtype, or remove it"
     return None

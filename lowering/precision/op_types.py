@@ -70,6 +70,13 @@ _SENSITIVE_IN_TRAINING = frozenset(
     | {"Xlogy", "UnsortedSegmentSum", "MseLoss", "NLLLoss", "L2Loss", "KLDiv", "BinaryCrossEntropy"}
 )
 
+
+def listed() -> set[str]:
+    """Returns every op type that this module names, in each of its spellings."""
+    spelled = {name for op_type in _OTHER_SPELLINGS for name in spellings(op_type)}
+    return spelled | _SENSITIVE | _SENSITIVE_IN_TRAINING
+
+
 # From the `precision_reduce` flags of CANN 8.1.RC1.
 OP_LISTS = {
     "910B": OpLists(frozenset({"MaxPool", "RmsNorm"}), _SENSITIVE | _SENSITIVE_IN_TRAINING),

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering.precision import entries, policy_file, vendor_files
-from npujit.lowering.precision.entries import Path
+from npujit.lowering.precision import entries, known_types, policy_file, vendor_files
+from npujit.lowering.precision.entries import Demand, Entry, Path, Problem
 from npujit.lowering.precision.modes import MODES
+from npujit.lowering.precision.vendor_files import FIELDS, TYPE_PREFIX
 from npujit.runtime.chips import Chip
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 
 OVERFLOW_MODES = ("inf_nan", "saturate")
-ASCEND_ONLY_FIELDS = ("precision_mode", "overflow", *vendor_files.FIELDS)
+ASCEND_ONLY_FIELDS = ("precision_mode", "overflow", *FIELDS)
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,41 @@ class Overlay:
 
     def applied_to(self, policy: Policy) -> Policy:
         return dataclasses.replace(policy, **dict(self.fields)) if self.fields else policy
+
+    def for_many_functions(self, of_node_names: Demand) -> Overlay:
+        """Returns it as a block or the process holds it: a function may lack an op type it lists.
+
+        No one function can then show a misspelled type, so the types are checked here.
+        """
+        unknown: list[Entry] = []
+
+        def relaxed(entry: Entry, is_type: bool) -> Entry:
+            if entry.demand is not Demand.MATCH:
+                return entry
+            if is_type and entry.removeprefix(TYPE_PREFIX) not in known_types.all_types():
+                unknown.append(entry)
+            return Entry.at(entry, entry.where, Demand.EFFECT if is_type else of_node_names)
+
+        overlay = self._with_entries(relaxed)
+        advice = "is not an op type that npujit knows. Correct or remove it"
+        entries.refuse(Problem(entry, advice) for entry in unknown)
+        return overlay
+
+    def with_names_checked(self) -> Overlay:
+        """Returns it as a model holds it. Some of a model's ops fold, or depend on the shapes."""
+
+        def relaxed(entry: Entry, _is_type: bool) -> Entry:
+            is_strict = entry.demand is Demand.MATCH
+            return Entry.at(entry, entry.where, Demand.EFFECT) if is_strict else entry
+
+        return self._with_entries(relaxed)
+
+    def _with_entries(self, change: Callable[[Entry, bool], Entry]) -> Overlay:
+        fields = tuple(
+            (name, vendor_files.changed(name, value, change) if name in FIELDS else value)
+            for name, value in self.fields
+        )
+        return dataclasses.replace(self, fields=fields)
 
     def chip_within(self, outer: Chip) -> Chip:
         """Returns the chip whose numerics its ops have, in a function that runs on `outer`."""

@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from npujit.lowering.precision import entries
+from npujit.lowering.precision.entries import Demand, Entry
+from npujit.lowering.precision.vendor_files import FIELDS
 from npujit.runtime.errors import ArgumentError
 
-_FORMAT, VERSION = "npujit-policy", 1
+# Version 2 has the fields of version 1, and its entries are checked as if they were typed anew.
+_FORMAT, VERSION = "npujit-policy", 2
 _MOST_CHARACTERS = 16 * entries.MOST_CHARACTERS  # it holds the vendor's three files, indented
-_BY_CONTENT = ("keep_dtype", "modify_mixlist", "op_precision_mode")
 
 
 def write(path: entries.Path, fields: Mapping[str, Any]) -> None:
-    text = json.dumps({"format": _FORMAT, "version": VERSION, **fields}, indent=2, default=dict)
+    """Writes version 1 where that says the same: with no entries, or with entries from one."""
+    demands = {entry.demand for name in FIELDS for entry in _entries_in(fields[name])}
+    version = VERSION if demands and Demand.NOTHING not in demands else 1
+    text = json.dumps({"format": _FORMAT, "version": version, **fields}, indent=2, default=dict)
     entries.write_text(path, f"{text}\n")
+
+
+def _entries_in(value: Any) -> Iterator[Entry]:
+    if isinstance(value, Entry):
+        yield value
+    elif isinstance(value, Mapping | tuple):
+        for part in value.items() if isinstance(value, Mapping) else value:
+            yield from _entries_in(part)
 
 
 def read(path: entries.Path) -> dict[str, Any]:
@@ -27,21 +40,41 @@ def read(path: entries.Path) -> dict[str, Any]:
     if not isinstance(fields, dict) or fields.pop("format", None) != _FORMAT:
         raise ArgumentError(
             f"{path} was not written by Policy.save. Pass one of the vendor's files to Policy as "
-            f"{', '.join(_BY_CONTENT)}."
+            f"{', '.join(FIELDS)}."
         )
-    if (version := fields.pop("version", None)) != VERSION:
+    if (version := fields.pop("version", None)) not in (1, VERSION):
         is_newer = isinstance(version, int) and version > VERSION
         way_out = "Upgrade npujit." if is_newer else f'Write "version": {VERSION}, as a number.'
         raise ArgumentError(
-            f"{path} has format version {version!r:.40}, and this npujit reads version {VERSION}. "
-            f"{way_out}"
+            f"{path} has format version {version!r:.40}, and this npujit reads up to version "
+            f"{VERSION}. {way_out}"
         )
-    return by_content(fields, os.fspath(path))
+    return by_content(fields, os.fspath(path), is_checked=version != 1)
 
 
-def by_content(fields: dict[str, Any], where: str) -> dict[str, Any]:
-    """Refuses stored fields that name a file, so that loading one file never opens another."""
-    for name in _BY_CONTENT:
+def by_content(fields: dict[str, Any], where: str, *, is_checked: bool = False) -> dict[str, Any]:
+    """Refuses stored fields that name a file, so that loading one file never opens another.
+
+    Unless they are to be checked, the entries are taken as they stand. A file of version 1 may hold
+    one that never acted, and a saved model one that the whole process had.
+    """
+    for name in FIELDS:
         if isinstance(fields.get(name), str):
             raise ArgumentError(f"{where}: {name} must hold its entries, not a path.")
-    return fields
+    if is_checked:
+        return fields
+    return {
+        name: _as_stored(value, where) if name in FIELDS else value
+        for name, value in fields.items()
+    }
+
+
+def _as_stored(value: Any, where: str, depth: int = 3) -> Any:
+    """No field nests deeper than `depth`. What does is left for its reader to refuse."""
+    if isinstance(value, str):
+        return Entry.at(value, where, Demand.NOTHING)
+    if isinstance(value, dict) and depth:
+        return {_as_stored(k, where): _as_stored(v, where, depth - 1) for k, v in value.items()}
+    if isinstance(value, list) and depth:
+        return [_as_stored(item, where, depth - 1) for item in value]
+    return value

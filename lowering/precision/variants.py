@@ -80,6 +80,7 @@ def _replace_whole(formula: _Formula, body: Graph) -> Graph:
 _with_fast_exp = functools.partial(_replace_piece, ops.exp, _exp)
 
 # By op type, what turns the op's float32 body into that of its variant.
+# Keep vendor_files.TYPES_WITH_VARIANTS in step.
 VARIANTS: dict[str, Callable[[Graph], Graph]] = {
     **dict.fromkeys(("Exp", "Sigmoid", "Swish", "SoftmaxV2", "LogSoftmaxV2"), _with_fast_exp),
     "FlashAttentionScore": _with_fast_exp,

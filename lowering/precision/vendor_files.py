@@ -1,20 +1,23 @@
 """The vendor's three files: keep_dtype, modify_mixlist and op_precision_mode.
 
 Each reader takes a path or the same content as Python values, which is also what it returns.
+Keywords and op types may be in any letter case. Node names may not, since two can differ in case.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from npujit.lowering.precision import entries
-from npujit.lowering.precision.entries import Entry, FrozenMap
+from npujit.lowering.precision import entries, known_types
+from npujit.lowering.precision.entries import Demand, Entry, FrozenMap, Problem
+from npujit.lowering.precision.op_types import spellings
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 
 Mixlist: TypeAlias = FrozenMap[FrozenMap[tuple[Entry, ...]]]  # by list, then by action
-OpModes: TypeAlias = FrozenMap[FrozenMap[Entry]]  # by section, then by node name or op type
+OpModes: TypeAlias = FrozenMap[Any]  # by section, then by an `Entry` for a node name or op type
 
 FIELDS = ("keep_dtype", "modify_mixlist", "op_precision_mode")  # of a policy
 TYPE_PREFIX = "OpType::"
@@ -24,7 +27,11 @@ BY_NAME, BY_TYPE = "ByNodeName", "ByOpType"
 EXACT, FAST = "high_precision", "high_performance"
 HF32_ON, HF32_OFF = "enable_hi_float_32_execution", "enable_float_32_execution"
 NOT_EMULATED = ("support_out_of_bound_index", "keep_fp16", "super_performance", "norm_class")
-_OP_MODES = (EXACT, FAST, HF32_ON, HF32_OFF, *NOT_EMULATED)
+_EMULATED = (EXACT, FAST, HF32_ON, HF32_OFF)
+TYPES_WITH_VARIANTS = (
+    "Exp", "Sigmoid", "Swish", "SoftmaxV2", "LogSoftmaxV2", "FlashAttentionScore", "Tanh", "Gelu"
+)  # fmt: skip
+ONLY_VARIANTS = f"only these have a faster variant: {', '.join(TYPES_WITH_VARIANTS)}"
 
 
 def _is_path(source: object) -> bool:
@@ -37,8 +44,25 @@ def _text(value: object, where: str) -> Entry:
     return Entry.at(value, where)
 
 
+def _is_as_stored(entry: Entry) -> bool:
+    """A stored policy gives the results that it gave, when an entry in the wrong case was idle."""
+    return entry.demand is Demand.NOTHING
+
+
+def _op_type(entry: Entry) -> Entry:
+    return entry if _is_as_stored(entry) else entry.respelled(known_types.spelled(entry))
+
+
+def _keyword(entry: Entry, keywords: Collection[str]) -> Entry:
+    """Returns the keyword that the entry spells in any letter case, or else the entry."""
+    for keyword in keywords:
+        if keyword.casefold() == entry.casefold() and not _is_as_stored(entry):
+            return entry.respelled(keyword)
+    return entry
+
+
 def read_keep_dtype(source: Any) -> tuple[Entry, ...]:
-    """One node name or `OpType::X` a line. The format has no comments."""
+    """A line holds one node name or `OpType::X`."""
     if _is_path(source):
         source = entries.read_entries(source, "keep_dtype")
     elif source is None:
@@ -48,8 +72,8 @@ def read_keep_dtype(source: Any) -> tuple[Entry, ...]:
     kept: dict[Entry, None] = {}
     for entry in (_text(value, "keep_dtype") for value in source):
         prefix, separator, op_type = entry.partition("::")
-        if prefix.strip() + separator == TYPE_PREFIX:
-            entry = Entry.at(TYPE_PREFIX + op_type.strip(), entry.where)
+        if _keyword(entry.respelled(prefix.strip() + separator), [TYPE_PREFIX]) == TYPE_PREFIX:
+            entry = entry.respelled(TYPE_PREFIX + _op_type(entry.respelled(op_type)))
         kept.setdefault(entry)
     return tuple(filter(None, kept))
 
@@ -60,7 +84,7 @@ def read_mixlist(source: Any) -> Mixlist | None:
     where = "modify_mixlist"
     if _is_path(source):
         text, where = entries.read_text(source, where), os.fspath(source)
-        source = entries.parse_json(text, where, "modify_mixlist")
+        source = entries.parse_json(entries.as_strict_json(text), where, "modify_mixlist")
     elif not isinstance(source, Mapping):
         raise ArgumentTypeError(f"modify_mixlist takes a path or a dict, not {source!r}.")
     lists = {
@@ -82,16 +106,20 @@ def _members(
 ) -> Iterator[tuple[Entry, Any]]:
     if not isinstance(value, Mapping):
         raise ArgumentError(f"{owner} must be an object with keys from: {', '.join(keys)}.")
+    seen = set()
     for key, member in value.items():
-        if (name := _text(key, where)) not in keys:
+        if (name := _keyword(_text(key, where), keys)) not in keys:
             raise ArgumentError(f"{name.describe()} is not one of: {', '.join(keys)}.")
+        if name in seen:
+            raise ArgumentError(f"{name.describe()} appears twice in one object. Merge the two.")
+        seen.add(name)
         yield name, member
 
 
 def _op_types(action: Entry, listed: object) -> tuple[Entry, ...]:
     if not isinstance(listed, list | tuple) or not all(isinstance(x, str) for x in listed):
         raise ArgumentError(f'{action.describe()} must be an array of op types, such as ["Exp"].')
-    return tuple(dict.fromkeys(Entry.at(op_type, action.where) for op_type in listed))
+    return tuple(dict.fromkeys(_op_type(Entry.at(op_type, action.where)) for op_type in listed))
 
 
 def mixlist_changes(mixlist: Mixlist | None) -> Iterator[tuple[str, str, Entry]]:
@@ -124,10 +152,9 @@ def _refuse_conflicts(mixlist: Mixlist) -> None:
 
 
 def read_op_modes(source: Any) -> OpModes | None:
-    """The first valid entry for a key wins. Others are skipped, with a warning."""
     if source is None:
         return None
-    problems: list[str] = []
+    problems: list[Problem] = []
     if _is_path(source):
         assignments = _ini_assignments(source, problems)
     elif isinstance(source, Mapping):
@@ -135,37 +162,50 @@ def read_op_modes(source: Any) -> OpModes | None:
     else:
         raise ArgumentTypeError(f"op_precision_mode takes a path or a dict, not {source!r}.")
     sections: dict[str, dict[str, Entry]] = {}
-    for section, key, value in assignments:
-        line = Entry.at(f"{key}={value}", key.where).describe()
-        if not key:
-            problems.append(f"{line} is skipped: it names no op.")
-        elif value not in _OP_MODES:
-            problems.append(
-                f"{line} is skipped: the value must be one of {', '.join(_OP_MODES)}, "
-                "in lower case, with no quotes and no comment after it."
-            )
+    for section, written_key, written_value in assignments:
+        key = _op_type(written_key) if section == BY_TYPE else written_key
+        value = _keyword(written_value, (*_EMULATED, *NOT_EMULATED))
+        line = key.respelled(f"{key}={value}")
+        if fault := _fault(section, key, value):
+            problems.append(Problem(line, fault))
         elif (first := sections.setdefault(section, {}).setdefault(key, value)) != value:
-            problems.append(f"{line} is skipped: the first entry wins, at {first.where}.")
-    entries.warn(problems)
+            problems.append(Problem(line, f"contradicts the entry at {first.where}. Keep one"))
+    entries.refuse(problems)
     return FrozenMap({section: FrozenMap(modes) for section, modes in sections.items()})
 
 
-def _ini_assignments(path: entries.Path, problems: list[str]) -> Iterator[tuple[str, Entry, Entry]]:
+def _fault(section: str, key: Entry, value: Entry) -> str | None:
+    """Says why no function could follow the assignment."""
+    if not key:
+        return "names no op. Write a type or a name before the ="
+    if value not in (*_EMULATED, *NOT_EMULATED):
+        return f"has an unknown value. Use one of: {', '.join(_EMULATED)}"
+    if _is_as_stored(key):
+        return None
+    if value in NOT_EMULATED:
+        return "asks for a kernel mode that npujit does not emulate. Remove the entry"
+    has_variant = any(key in spellings(op_type) for op_type in TYPES_WITH_VARIANTS)
+    if section == BY_TYPE and value == FAST and not has_variant:
+        return f"can have no effect, since {ONLY_VARIANTS}. Correct or remove the entry"
+    return None
+
+
+def _ini_assignments(
+    path: entries.Path, problems: list[Problem]
+) -> Iterator[tuple[str, Entry, Entry]]:
     """Not standard INI: it needs no header, and both headers and keys may repeat."""
     section = BY_TYPE
+    headers = (f"[{BY_NAME}]", f"[{BY_TYPE}]")
     for line in entries.read_entries(path, "op_precision_mode"):
         key, equals, value = line.partition("=")
-        if line.startswith("#"):
-            continue
         if equals:
-            yield section, Entry.at(key, line.where), Entry.at(value, line.where)
-        elif (header := "".join(line.split())) in (f"[{BY_NAME}]", f"[{BY_TYPE}]"):
+            value = re.split("[#;]", value)[0]  # no value holds these, so a comment may touch it
+            yield section, line.respelled(key), line.respelled(value)
+        elif (header := _keyword(line.respelled("".join(line.split())), headers)) in headers:
             section = header[1:-1]
         else:
-            problems.append(
-                f"{line.describe()} is skipped: a line is key=value, a # comment, [{BY_TYPE}] or "
-                f"[{BY_NAME}], in that letter case."
-            )
+            forms = f"key=value, a # comment, [{BY_TYPE}] or [{BY_NAME}]"
+            problems.append(Problem(line, f"cannot be read. Write each line as {forms}"))
 
 
 def _dict_assignments(source: Mapping[Any, Any]) -> Iterator[tuple[str, Entry, Entry]]:
@@ -174,9 +214,37 @@ def _dict_assignments(source: Mapping[Any, Any]) -> Iterator[tuple[str, Entry, E
     for key, value in source.items():
         section, modes = BY_TYPE, {key: value}
         if isinstance(value, Mapping):
-            section, modes = _text(key, where).strip("[]"), dict(value)
+            header = _text(key, where)
+            section = str(_keyword(header.respelled(header.strip("[]")), (BY_NAME, BY_TYPE)))
+            modes = dict(value)
         if section not in (BY_NAME, BY_TYPE):
             raise ArgumentError(
                 f"{_text(key, where).describe()} is not a section. Use {BY_TYPE} or {BY_NAME}."
             )
         yield from ((section, _text(op, where), _text(mode, where)) for op, mode in modes.items())
+
+
+def changed(field: str, content: Any, change: Callable[[Entry, bool], Entry]) -> Any:
+    """Returns a field's content, with `change(entry, is_type)` in place of each op it names."""
+    if not content:
+        return content
+    if field == "keep_dtype":
+        return tuple(change(entry, entry.startswith(TYPE_PREFIX)) for entry in content)
+    if field == "modify_mixlist":
+        return FrozenMap(
+            {
+                name: FrozenMap(
+                    {
+                        action: tuple(change(op_type, True) for op_type in op_types)
+                        for action, op_types in actions.items()
+                    }
+                )
+                for name, actions in content.items()
+            }
+        )
+    return FrozenMap(
+        {
+            section: FrozenMap({change(op, section == BY_TYPE): mode for op, mode in modes.items()})
+            for section, modes in content.items()
+        }
+    )

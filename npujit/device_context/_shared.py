@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from npujit.dispatch import settings
+from npujit.lowering.precision.entries import Demand
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import devices, visibility
 from npujit.runtime.errors import DeviceError, warn
@@ -27,5 +28,6 @@ def change_settings(**fields: Any) -> None:
 
 def set_policy(**fields: Any) -> None:
     """Changes the policy of the whole process. Blocks and `jit(policy=)` win over it."""
-    overlay = Overlay.of(**fields)
+    # A node name belongs to one function, and must not stop the others of the process.
+    overlay = Overlay.of(**fields).for_many_functions(of_node_names=Demand.NOTHING)
     settings.update(lambda old: dataclasses.replace(old, policy=overlay.applied_to(old.policy)))

@@ -12,13 +12,14 @@ from typing import Any
 from npujit.dispatch import settings
 from npujit.dispatch.cache import CacheInfo
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
-from npujit.inference import inputs
+from npujit.inference import inputs, policy_entries
 from npujit.inference.batching import Batcher
 from npujit.inference.definition import Definition, describe, merged
 from npujit.inference.flows import Flows
 from npujit.inference.programs import Programs
 from npujit.inference.saved import archive
 from npujit.inference.traced import TracedGraphs
+from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import chips
@@ -35,7 +36,7 @@ class Model(Staged):
     def __init__(self, definition: Definition, device: DeviceLike | None = None) -> None:
         if not isinstance(definition, Definition):
             raise ArgumentTypeError("Make a Model with npujit.load or npujit.export.")
-        self.definition = definition
+        self.definition = definition = policy_entries.checked(definition)
         self.device = device  # if every call runs there
         self.flows = Flows(definition)
         self._batcher = Batcher(definition, self.flows) if definition.batch_sizes else None
@@ -94,6 +95,7 @@ class Model(Staged):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, atomically, with the policy and the chip that are in force."""
+        idle_entries.check_mode(self.policy)
         archive.save(self.resolved(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +66,19 @@ class OnnxGraph:
     def join(cls, content: bytes, weights: Mapping[str, NDArray]) -> OnnxGraph:
         """The inverse of `split`. It takes over the weights, and opens no file."""
         return cls(content, weights)
+
+    def named_nodes(self) -> Iterator[tuple[str, str]]:
+        """Yields the name and the vendor's op type of each node, in subgraphs and functions too."""
+        from npujit.onnx.ops.vendor import vendor_op_type
+        from npujit.onnx.structure import Body
+
+        pending, seen = [self._body], {self._body}
+        while pending:
+            for node in pending.pop().nodes:
+                yield node.name, vendor_op_type(node.op_type, node.attributes)
+                inner = {value for value in node.attributes.values() if isinstance(value, Body)}
+                pending += inner - seen
+                seen |= inner
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxGraph, self.split()

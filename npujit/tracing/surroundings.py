@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, TypeVar
 
+from npujit.lowering.precision.entries import Demand
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.errors import ArgumentTypeError, Source
 
@@ -51,7 +52,8 @@ def precision(
     policy_or_mode: Policy | str | None = None, **fields: Any
 ) -> contextlib._GeneratorContextManager[None]:
     """Changes the precision policy for all that is called, traced or computed in the block."""
-    return pushed(precision_blocks, Overlay.of(policy_or_mode, **fields))
+    overlay = Overlay.of(policy_or_mode, **fields).for_many_functions(of_node_names=Demand.MATCH)
+    return pushed(precision_blocks, overlay)
 
 
 @functools.lru_cache(maxsize=4096)

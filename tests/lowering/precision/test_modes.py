@@ -3,7 +3,7 @@ import pytest
 
 import npujit
 from npujit import nn
-from npujit.errors import ArgumentError, NpujitWarning, UnsupportedError
+from npujit.errors import ArgumentError, UnsupportedError
 from npujit.lowering.precision.modes import MODES
 from npujit.runtime import chips
 from npujit.tracing.bind import named_op
@@ -333,8 +333,8 @@ def test_keep_dtype_by_name_and_by_type():
 
     assert kept("block/Exp_1") == np.inf
     assert kept("block/Exp_1", "OpType::Log") == pytest.approx(12)
-    with pytest.warns(NpujitWarning, match="'Exp' matches no op.*Did you mean 'OpType::Exp'"):
-        assert kept("Exp", "OpType::Log") == np.inf
+    with pytest.raises(ArgumentError, match=r"'Exp' matches no op.*Did you mean 'OpType::Exp'"):
+        kept("Exp", "OpType::Log")
 
 
 @pytest.mark.parametrize(

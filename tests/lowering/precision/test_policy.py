@@ -83,6 +83,10 @@ def test_version_1_loads_whole():
     assert Policy.load(VERSION_1) == FULL
 
 
+def test_version_2_loads_whole():
+    assert Policy.load(VERSION_1.with_name(VERSION_1.name.replace("1", "2"))) == FULL
+
+
 @pytest.mark.parametrize("policy", [Policy(), FULL, Policy(keep_dtype=['a "b"\\', "层/Exp_1"])])
 def test_save_and_load(policy, tmp_path):
     policy.save(tmp_path / "policy.json")
@@ -113,7 +117,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     ("change", "message"),
     [
         ({"format": None}, "not written by Policy.save"),
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*Upgrade"),
         ({"version": "1"}, "as a number"),
         ({"keep_dtype": str(VERSION_1)}, "not a path"),
         ({"overflow": 3}, "not a valid policy"),

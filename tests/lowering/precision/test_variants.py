@@ -97,5 +97,5 @@ def test_a_variant_survives_transformations_and_leaves_the_gradient_exact():
 
 def test_an_exp_inside_another_ops_gradient_stays_exact():
     gradient, x = npujit.grad(nn.erf), np.float32(0.5)
-    with pytest.warns(npujit.errors.NpujitWarning, match="has no effect"):
-        assert run(gradient, x, **fast("Erf")) == run(gradient, x)
+    with npujit.precision(**fast("Exp")):
+        assert run(gradient, x).item() == npujit.jit(gradient)(x).item()

@@ -1,5 +1,4 @@
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npujit import Policy, nn
-from npujit.errors import ArgumentError, NpujitWarning
+from npujit.errors import ArgumentError
 from npujit.lowering.precision.entries import MOST_CHARACTERS
 from tests.lowering.precision.support import f32, jitted
 
@@ -44,11 +43,10 @@ def write(tmp_path_factory):
     return write
 
 
-def warnings_of(action):
-    with pytest.warns(NpujitWarning) as caught:
+def refusals_of(action):
+    with pytest.raises(ArgumentError) as caught:
         action()
-    assert {warning.filename for warning in caught} == {__file__}
-    return [str(warning.message).partition("file.cfg:")[2] for warning in caught]
+    return [line.partition("file.cfg:")[2] for line in caught.value.args[0].split("\n")]
 
 
 @pytest.mark.parametrize("field", SAMPLES)
@@ -68,12 +66,11 @@ TOKENS = [*'{}[]",:=#\\\n \0', '"black-list"', '"to-add"', '"Exp"', "[ByNodeName
 @pytest.mark.parametrize("field", SAMPLES)
 @given(content=st.lists(st.sampled_from(TOKENS)).map("".join) | st.binary())
 def test_any_file_is_read_or_refused_by_name(field, write, content):
-    with warnings.catch_warnings(action="ignore", category=NpujitWarning):
-        try:
-            policy = Policy(**{field: write(content)})
-        except ArgumentError as error:
-            assert "file.cfg" in str(error)
-            return
+    try:
+        policy = Policy(**{field: write(content)})
+    except ArgumentError as error:
+        assert "file.cfg" in str(error)
+        return
     policy.save(path := write(""))
     assert Policy.load(path) == policy
 
@@ -91,32 +88,54 @@ def test_unreadable_files(field, write, tmp_path):
             Policy(**{field: write(content)})
 
 
-def test_the_first_valid_entry_of_an_ini_wins_and_the_others_warn(write):
-    lines = [
-        f"Gelu={FAST} # fast",
-        "Gelu=High_Performance",
-        f"Gelu={EXACT}",
-        f"Gelu={FAST}",
-        f"Gelu={EXACT}",
-        "[bynodename]",
-        f"Tanh: {FAST}",
-        f"={FAST}",
-        f"Exp={FAST}",
-    ]
-    with pytest.warns(NpujitWarning) as caught:
-        policy = Policy(op_precision_mode=write("\n".join(lines)))
-    assert policy.op_precision_mode == {"ByOpType": {"Gelu": EXACT, "Exp": FAST}}
-    assert [str(w.message).partition("file.cfg:")[2][0] for w in caught] == [*"124678"]
+@pytest.mark.parametrize(
+    ("field", "text", "meant"),
+    [
+        ("keep_dtype", "# why\noptype::EXP  # overflows\n; more", ["OpType::Exp"]),
+        ("keep_dtype", "\"a #1\" // kept\n'OpType::Relu'\nb#2", ["a #1", "OpType::Relu", "b#2"]),
+        ("keep_dtype", "OpType::\u201csoftmax\u201d\n//a/it's", ["OpType::Softmax", "//a/it's"]),
+        ("op_precision_mode", 'GELU = "High_Performance"  # fast', {"Gelu": FAST}),
+        ("op_precision_mode", f"  ; note\nExp={FAST};fast\nexp='{FAST}'", {"Exp": FAST}),
+        ("op_precision_mode", f'[bynodename] # n\n"a"={EXACT}', {"ByNodeName": {"a": EXACT}}),
+        (
+            "modify_mixlist",
+            '{ // it\'s black\n\'Black-List\': {"TO-ADD": ["exp" /* x */]} # end\n}',
+            {"black-list": {"to-add": ["Exp"]}},
+        ),
+    ],
+)
+def test_comments_quotes_and_letter_case_are_read_as_meant(field, text, meant, write):
+    assert Policy(**{field: write(text)}) == Policy(**{field: meant})
+
+
+def test_every_line_of_an_ini_that_cannot_be_followed_is_refused(write):
+    lines = {
+        f"Gelu={EXACT}": None,
+        f"gelu={FAST}": "contradicts the entry at",
+        "Exp=high_perfomance": "unknown value",
+        "Exp=keep_fp16": "does not emulate",
+        "Gather=support_out_of_bound_index": "does not emulate",
+        f"Sqrt={FAST}": "only these have a faster variant",
+        f"Tanh: {FAST}": "cannot be read",
+        "[ByName]": "cannot be read",
+        f"={FAST}": "names no op",
+    }
+    found = refusals_of(lambda: Policy(op_precision_mode=write("\n".join(lines))))
+    wanted = [(number, why) for number, why in enumerate(lines.values(), 1) if why]
+    for message, (number, why) in zip(found, wanted, strict=True):
+        assert message.startswith(f"{number}: ") and why in message
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("\n", "file.cfg is empty"),
-        ('{\n"black-list": {} // note\n}', "file.cfg:2 is not valid JSON.*no comments"),
+        ('{ // note\n"black-list" {}\n}', "file.cfg:2 is not valid JSON"),
+        ('"' + '\\"' * 200_000, "not valid JSON"),
+        ('{"black-list": {},\n"Black-List": {}}', "file.cfg:2.*twice"),
         ("[]", "must be an object"),
         ("[" * 100_000, "nests too deeply"),
-        ('{\n"Black-List": {}}', "file.cfg:2: 'Black-List' is not one of: white-list, black-list"),
+        ('{\n"blacklist": {}}', "file.cfg:2: 'blacklist' is not one of: white-list, black-list"),
         ('{"black-list": ["Exp"]}', "must be an object with keys from: to-add, to-remove"),
         ('{"black-list": {"add": []}}', "'add' is not one of"),
         ('{"black-list": {"to-add": "Exp"}}', "must be an array"),
@@ -136,39 +155,36 @@ def lowering(mode, **fields):
     return lambda: jitted(lambda x: np.sqrt(nn.gelu(x @ x)), mode, **fields).lower(f32([1]))
 
 
-def test_keep_dtype_entries_that_match_nothing_warn_with_their_lines(write):
-    path = write("Gelu_1\n\nsqrt_1\n# no comments here\nOpType::Sqrt\nOpType::Relu")
-    near, comment, absent = warnings_of(lowering("force_fp16", keep_dtype=path))
+def test_keep_dtype_entries_that_match_nothing_are_refused_with_their_lines(write):
+    path = write("Gelu_1\n\nsqrt_1\n# a comment\nOpType::Sqrt\nOpType::Relu")
+    near, absent = refusals_of(lowering("force_fp16", keep_dtype=path))
     assert near == "3: 'sqrt_1' matches no op of this function. Did you mean 'Sqrt_1'?"
-    assert comment.startswith("4: '# no comments here' matches no op")
     assert absent.startswith("6: 'OpType::Relu' matches no op")
 
 
-def test_mixlist_entries_that_change_nothing_warn_with_their_lines(write):
+def test_mixlist_entries_that_change_nothing_are_refused_with_their_lines(write):
     path = write(
         '{"black-list": {"to-add": ["Gelu",\n"Relu"],\n"to-remove": ["Sqrt"]},\n'
         '"gray-list": {"to-add": ["MatMul"]}}'
     )
-    absent, not_black, grey = warnings_of(lowering("mixed_float16", modify_mixlist=path))
+    absent, not_black, grey = refusals_of(lowering("mixed_float16", modify_mixlist=path))
     assert absent.startswith("2: 'Relu' matches no op")
     assert not_black.startswith("3: 'Sqrt' is not on the black-list")
     assert grey.startswith("4: 'MatMul' becomes grey only")
-    assert all("mixed modes only" in w for w in warnings_of(lowering("fp16", modify_mixlist=path)))
+    assert "mixed modes only" in refusals_of(lowering("fp16", modify_mixlist=path))[0]
 
 
-def test_ini_entries_that_change_nothing_warn_with_their_lines(write):
-    lines = [f"Gelu={FAST}", f"Sqrt={FAST}", f"Relu={EXACT}", "[ByNodeName]", "Gelu_1=keep_fp16"]
+def test_ini_entries_that_change_nothing_are_refused_with_their_lines(write):
+    lines = [f"Gelu={FAST}", f"Relu={EXACT}", "[ByNodeName]", f"Sqrt_1={FAST}"]
     path = write("\n".join([*lines, "MatMul_1=enable_hi_float_32_execution"]))
-    one_variant, absent, other, hf32 = warnings_of(lowering("force_fp16", op_precision_mode=path))
-    assert one_variant.startswith("2: 'Sqrt'") and "only these have a faster" in one_variant
-    assert absent.startswith("3: 'Relu' matches no op")
-    assert other.startswith("5: 'Gelu_1'") and "does not emulate" in other
-    assert hf32.startswith("6: 'MatMul_1'") and "run in float32" in hf32
+    absent, one_variant, hf32 = refusals_of(lowering("force_fp16", op_precision_mode=path))
+    assert absent.startswith("2: 'Relu' matches no op")
+    assert one_variant.startswith("4: 'Sqrt_1'") and "only these have a faster" in one_variant
+    assert hf32.startswith("5: 'MatMul_1'") and "run in float32" in hf32
 
 
-def test_a_long_file_gives_a_short_list_of_warnings(write):
+def test_a_long_file_gives_a_short_list_of_problems(write):
     path = write("\n".join(f"node{number}" for number in range(20_000)))
-    with pytest.warns(NpujitWarning) as caught:
+    with pytest.raises(ArgumentError, match="19980 more") as caught:
         lowering("force_fp16", keep_dtype=path)()
-    assert len(caught) == 21
-    assert "19980 more" in str(caught[-1].message)
+    assert len(caught.value.args[0].split("\n")) == 21

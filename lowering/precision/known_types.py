@@ -1,0 +1,57 @@
+"""Every op type that a policy's files can name. A name as typed goes in, its spelling comes out."""
+
+from __future__ import annotations
+
+import functools
+
+from npujit.lowering import ops
+from npujit.lowering.graph.nodes import Op
+from npujit.lowering.precision import op_types
+
+# The named ops of npujit.numpy, nn, lax and random, besides those that `op_types` lists.
+_NAMED = """
+BiasAdd Cbrt ClipByValue Cummax Cummin Cumprod ExactGelu Fmax Fmin Frexp GLU Gcd Heaviside IsFinite
+IsNan Lcm Ldexp LogAddExp LogAddExp2 LpNorm Muls NanToNum PopulationCount RandomBits
+RandomExponential RandomFoldIn RandomGumbel RandomSplit RandomStandardNormal RandomUniformInt
+Randperm ReduceAll ReduceAny Relu6 SearchSorted Signbit Sinc TopKV2 TruncatedNormal
+"""
+
+# ONNX's ops, besides those above. They are listed so that reading a policy needs no `onnx`.
+_ONNX = """
+AffineGrid And ArgMin Bernoulli BitCast BitShift BitwiseNot BlackmanWindow CastLike
+CausalConvWithState Celu CenterCropPad Clip Col2Im Compress ConcatFromSequence Constant
+ConstantOfShape ConvInteger CumProd DFT DeformConv DepthToSpace DequantizeLinear DequantizePacked
+Det Dropout DynamicQuantizeLinear Elu EyeLike Flatten GRU GatherElements GatherND GeGLU
+GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization GroupedMatMul
+HammingWindow HannWindow HardSigmoid HardSwish Hardmax If ImageDecoder InstanceNormalization IsInf
+IsNaN LRN LSTM LeakyRelu LinearAttention LogCumSumExp Loop LpNormalization LpPool MatMulInteger
+MaxRoiPool MaxUnpool Mean MeanVarianceNormalization MelWeightMatrix Mish Multinomial
+NegativeLogLikelihoodLoss NonMaxSuppression NonZero Not OneHot Optional OptionalGetElement
+OptionalHasElement Or PRelu Pack QLinearConv QLinearMatMul QuantizeLinear RNN RandomNormal
+RandomNormalLike RandomUniform RandomUniformLike Reciprocal ReduceL1 ReduceL2 ReduceLogSum
+ReduceLogSumExp ReduceSumSquare RegexFullMatch Relu Resize ReverseSequence RoiAlign RotaryEmbedding
+STFT Scan Selu SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+SequenceLength SequenceMap Shape Shrink Sigmoid Size SoftmaxCrossEntropyLoss Softplus Softsign
+SpaceToDepth Split SplitToSequence Squeeze StringConcat StringNormalizer StringSplit Sum SwiGLU
+TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Trilu Unique Unpack Unsqueeze Upsample Xor
+"""
+
+
+@functools.cache
+def all_types() -> frozenset[str]:
+    primitives = {op.op_type for op in vars(ops).values() if isinstance(op, Op)}
+    forward = {*primitives, *op_types.listed(), *_NAMED.split(), *_ONNX.split()}
+    return frozenset(forward | {f"{name.removesuffix('V2')}Grad" for name in forward})
+
+
+@functools.cache
+def _by_lower_case() -> dict[str, str]:
+    """Of two that differ only in case, such as GEMM and Gemm, the one with fewer capitals wins."""
+    return {name.casefold(): name for name in sorted(all_types())}
+
+
+def spelled(op_type: str) -> str:
+    """Returns the type in its own letter case. One that is unknown is returned as it is."""
+    if op_type in all_types():
+        return op_type
+    return _by_lower_case().get(op_type.casefold(), op_type)
