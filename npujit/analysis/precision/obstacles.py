@@ -38,8 +38,7 @@ def obstacle(trials: Trials, policy: Policy, *, promotes: bool) -> str | None:
 
 def _named(node: Node) -> str:
     origin = node.origin
-    line = f" at {origin.source.quote()}" if origin.source else ""
-    return f"{origin.name} ({origin.op_type}){line}"
+    return f"{origin.name} ({origin.source.quote() if origin.source else origin.op_type})"
 
 
 def _ignored_mode(trials: Trials, policy: Policy) -> str | None:

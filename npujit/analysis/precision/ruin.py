@@ -63,7 +63,7 @@ def hidden_ruin(reference: NDArray, found: NDArray, sample_axis: int, tolerance:
         return Ruin()
     vectors, differences = reference.reshape(-1, length), difference.reshape(-1, length)
     is_ruined = _is_ruined(vectors, differences, 0, _RUINED).reshape(leading)
-    return _ruin(_by_sample(is_ruined, sample_axis).any(axis=1))
+    return _ruin(np.asarray(_by_sample(is_ruined, sample_axis).any(axis=1)))
 
 
 def _ruin(is_ruined: NDArray, axis: int | None = None) -> Ruin:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from npujit.analysis.precision import batches, culprits, obstacles, verdict
+from npujit import tree
+from npujit.analysis.precision import batches, culprits, obstacles, verdict, widening
 from npujit.analysis.precision.comparison import Comparison
 from npujit.analysis.precision.records import OutputRow
 from npujit.analysis.precision.report import PrecisionReport
@@ -24,8 +25,9 @@ from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.graph import OnnxGraph
 from npujit.runtime import dtypes
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.dtypes import FLOAT32, DType, NDArray, Shape
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, NpujitError
+from npujit.tracing.tensor import Tensor
 
 
 def precision_report(
@@ -86,7 +88,9 @@ class Study:
         call, samples = _traced(function, args, kwargs)
         # The search may run long after the caller has reused its arrays.
         call = call._replace(inputs=[x.copy() for x in call.inputs])
-        self.trials = Trials(call, samples, float(tolerance))
+        self.trials = Trials(
+            call, _in_float32(function, args, kwargs, call), samples, float(tolerance)
+        )
         self._output_names = [f"output {number}" for number in range(len(call.graph.outputs))]
         source: object = function
         if isinstance(function, Model):
@@ -120,9 +124,10 @@ class Study:
         fix = functools.cache(functools.partial(search, trials, policy))
         if error > tolerance:
             blames = culprits.alone(trials, decisions)
-        is_joint = error > tolerance and not blames
-        if is_joint:
+        is_joint = False
+        if error > tolerance and not blames:
             blames = culprits.together(trials, decisions, fix().kept)
+            is_joint = bool(blames)
         for node, effect, followers in blames:
             names = tuple(follower.origin.name for follower in followers)
             rows[node] = dataclasses.replace(rows[node], effect=effect, followers=names)
@@ -146,6 +151,32 @@ def _traced(
     is_staged = isinstance(function, Staged) and hasattr(function, "trace")
     call: TracedCall = (function if is_staged else jit(function)).trace(*args, **kwargs)
     return call, OneBatch(call.inputs)
+
+
+def _in_float32(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], call: TracedCall
+) -> TracedCall:
+    """Traces a function of 16-bit arrays again, on their float32 values.
+
+    Widening its graph is not enough: in `x / 100_000`, tracing has already made the number inf.
+    """
+    if isinstance(function, Model) or not any(dtypes.is_narrow_float(x.dtype) for x in call.inputs):
+        return call
+
+    def widened(leaf: Any) -> Any:
+        is_array = isinstance(leaf, np.ndarray | np.generic | Tensor)
+        return (
+            np.asarray(leaf, FLOAT32) if is_array and dtypes.is_narrow_float(leaf.dtype) else leaf
+        )
+
+    def wide_outputs(traced: TracedCall) -> list[tuple[Shape, DType]]:
+        return [(x.shape, widening.wide_dtype(x.dtype)) for x in traced.graph.outputs]
+
+    try:
+        wide, _ = _traced(function, *tree.map(widened, (args, kwargs)))
+    except (NpujitError, AssertionError, TypeError, ValueError):  # it insists on 16 bits
+        return call
+    return wide if wide_outputs(wide) == wide_outputs(call) else call
 
 
 def _output_row(name: str, reference: NDArray, comparison: Comparison) -> OutputRow:

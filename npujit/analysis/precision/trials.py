@@ -41,7 +41,10 @@ def numerics(decision: Decision) -> tuple[str, str, str, bool]:
 
 
 class Trials:
-    def __init__(self, call: TracedCall, samples: Samples, tolerance: float) -> None:
+    def __init__(
+        self, call: TracedCall, reference_call: TracedCall, samples: Samples, tolerance: float
+    ) -> None:
+        """`reference_call` is `call`, or the same function traced on float32 arguments."""
         self.call, self.chip = call, call.options.chip
         self.tolerance, self._samples = tolerance, samples
         self.graph = fold_constants(call.graph)
@@ -55,7 +58,8 @@ class Trials:
             for node in self.exact
             if node.op not in TRANSPARENT and any(map(dtypes.is_float, dtypes_of(node)))
         ]
-        self.reference = native.compiled(widening.widened(call.graph))(call.inputs)
+        run = native.compiled(widening.widened(reference_call.graph))
+        self.reference = run(reference_call.inputs)
 
     def decisions(self, policy: Policy) -> Decisions:
         saturates = self.call.options.saturates_by_default

@@ -58,7 +58,7 @@ def notes(traced: Sequence[Collection[DType]], rows: Collection[OpRow]) -> Itera
     if count := sum(any(map(dtypes.is_narrow_float, each)) for each in traced):
         yield (
             f"The model has {counted(count, 'op')} written in 16 bits, which the reference runs in "
-            "float32. keep_dtype cannot widen such an op: write it in float32."
+            "float32. keep_dtype cannot widen such an op or its constants: write it in float32."
         )
     if count := sum(set(each) == {FLOAT64} for each in traced):
         yield f"No policy narrows the {counted(count, 'op')} in float64."

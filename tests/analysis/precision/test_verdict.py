@@ -156,6 +156,19 @@ def test_a_model_written_in_16_bits_is_compared_with_float32(function, dtype):
         find_policy(function, x)
 
 
+def test_a_number_that_float16_loses_is_whole_in_the_reference():
+    report = fp16(lambda xs: xs["x"] / 100_000, {"x": np.float16([[300, 400]])})
+    assert not report.ok and report.verdict.endswith("all zeros in sample 0.")
+
+
+def test_a_function_that_takes_only_16_bits_is_judged():
+    def total(x):
+        assert x.dtype == np.float16
+        return x @ x.T
+
+    assert 0 < fp16(total, np.float16(X)).error < 1e-3
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_the_error_of_a_healthy_model_in_16_bits_is_that_against_numpys_float32(dtype):
     x, w = X.astype(canonical(dtype)), W.astype(canonical(dtype))
