@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from npujit.numpy.comparisons import isfinite
 from npujit.numpy.creation import asarray, zeros_like
 from npujit.numpy.cumulative import cumprod, cumsum, diff
 from npujit.numpy.elementwise import maximum, minimum
@@ -61,7 +62,8 @@ def interp(
     low = maximum(searchsorted(knots, points, "right") - 1, 0)
     high = minimum(low + 1, knots.size - 1)
     slope = (values[high] - values[low]) / where(high == low, 1, knots[high] - knots[low])
-    line = where(points == knots[low], values[low], slope * (points - knots[low]) + values[low])
+    is_undefined = (points == knots[low]) & ~isfinite(slope)  # 0 * inf would hide the knot's value
+    line = where(is_undefined, values[low], slope * (points - knots[low]) + values[low])
     line = where(points < knots[0], values[0] if left is None else left, line)
     return where(points > knots[-1], values[-1] if right is None else right, line)
 

@@ -147,3 +147,31 @@ def test_attention_names_the_axes_that_do_not_fit():
         nn.attention(q, q[:, :2], q[:, :2])
     with pytest.raises(ShapeError, match=r"and mask.*\(2, 4, 5, 5\) and \(2, 5\)"):
         nn.attention(q, q, q, mask=np.ones((2, 5), bool))
+
+
+@pytest.mark.parametrize("is_additive", [False, True])
+@pytest.mark.parametrize("length", [5, 300])
+def test_a_query_that_sees_no_key_gives_zeros(rng, length, is_additive):
+    """Two positions of left padding change nothing for the real ones, in value or gradient."""
+    x, is_real = normal(rng, 1, 4, length, 8), np.arange(length) >= 2
+    mask = np.where(is_real, 0, -np.inf) if is_additive else is_real
+
+    def attend(x, mask):
+        return nn.attention(x, x, x, mask, causal=True)
+
+    gradient = npujit.grad(lambda x, mask: attend(x, mask).sum())
+    for function in map(npujit.jit, (attend, gradient)):
+        padded, real = np.asarray(function(x, mask)), function(x[:, :, 2:], None)
+        assert not padded[:, :, :2].any()
+        np.testing.assert_allclose(padded[:, :, 2:], real, rtol=1e-5, atol=1e-5, equal_nan=False)
+    templates = [kernel.template for kernel in npujit.jit(attend).lower(x, mask).kernels]
+    assert ("tiles" in templates) == (length > 5)
+
+
+def test_a_mask_does_not_hide_a_nan_that_a_query_sees():
+    x = np.float32([[np.nan], [1]])
+    assert np.isnan(nn.attention(x, x, np.ones_like(x), np.array([True, True]))).all()
+
+
+def test_logsumexp_keeps_a_result_that_is_nearly_zero():
+    np.testing.assert_allclose(nn.logsumexp(np.float32([0, -30])), math.exp(-30), rtol=1e-6)

@@ -10,9 +10,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
+import npujit
 from npujit import tree
 from npujit.onnx import backend
+from npujit.onnx.graph import OnnxGraph
 
 GROUPS = tomllib.loads(pathlib.Path(__file__).with_name("known_failures.toml").read_text())["group"]
 
@@ -23,10 +26,14 @@ def cases():
         return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
 
 
-def known_reason(case):
+def known_group(case):
     name = case.name.removeprefix("test_")
     matching = (g for g in GROUPS if any(re.fullmatch(pattern, name) for pattern in g["tests"]))
-    return next((group["reason"] for group in matching), None)
+    return next(matching, {})
+
+
+def known_reason(case):
+    return known_group(case).get("reason")
 
 
 def _arrays(values):
@@ -36,17 +43,64 @@ def _arrays(values):
     return tree.map(convert, list(values))
 
 
-def run(case):
-    prepared = backend.prepare(case.model)
-    for inputs, outputs in case.data_sets:
-        results, structure = tree.flatten(list(prepared.run(_arrays(inputs))))
-        wanted, wanted_structure = tree.flatten(_arrays(outputs))
-        assert structure == wanted_structure
-        for got, want in zip(results, wanted, strict=True):
-            assert (got.shape, got.dtype) == (want.shape, want.dtype)
-            if want.dtype.kind in "biu":
-                np.testing.assert_array_equal(got, want)
-            else:
-                # The suite's own runner allows bfloat16 two steps of its 8 bits.
-                rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
-                np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, case.atol)
+def _on_the_chip(model):
+    """The path that users take. HF32 is off, since the expected values are exact."""
+    if OnnxGraph.load(model).containers:  # only the backend takes sequences and optionals
+        return backend.prepare(model).run
+    loaded = npujit.load(model, policy=npujit.Policy(conv_allow_hf32=False))
+    return lambda inputs: tree.map(np.asarray, loaded(*inputs))
+
+
+DEVICES = {"cpu": lambda model: backend.prepare(model).run, "ascend": _on_the_chip}
+
+
+def run(case, device):
+    """Gives the inputs, the results and the expected values of each data set."""
+    prepared = DEVICES[device](case.model)
+    return [
+        (_arrays(inputs), list(prepared(_arrays(inputs))), _arrays(outputs))
+        for inputs, outputs in case.data_sets
+    ]
+
+
+def _pairs_of_one_type(results, wanted):
+    assert tree.structure(results) == tree.structure(wanted)
+    pairs = [*zip(tree.leaves(results), tree.leaves(wanted), strict=True)]
+    for got, want in pairs:
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    return pairs
+
+
+def assert_as_expected(case, inputs, results, wanted):
+    for got, want in _pairs_of_one_type(results, wanted):
+        if want.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want)
+        else:
+            # The suite's own runner allows bfloat16 two steps of its 8 bits.
+            rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
+            np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, case.atol)
+
+
+def _assert_within_two_roundings(case, inputs, results, wanted):
+    for got, want in _pairs_of_one_type(results, wanted):
+        rounding = np.finfo(want.dtype).eps / 2 * abs(want).max()
+        np.testing.assert_allclose(got, want, rtol=0, atol=2 * rounding)
+
+
+def _assert_like(peer, case, inputs, results, wanted):
+    feeds = {value.name: x for value, x in zip(case.model.graph.input, inputs, strict=True)}
+    assert_as_expected(case, inputs, results, peer(case.model).run(None, feeds))
+
+
+def _onnxruntime(model):
+    from tests.onnx.models import session  # the table's tool reads this file without the peer
+
+    return session(model)
+
+
+JUDGES = {
+    "types": lambda case, inputs, results, wanted: _pairs_of_one_type(results, wanted),
+    "two roundings": _assert_within_two_roundings,
+    "onnx.reference": functools.partial(_assert_like, ReferenceEvaluator),
+    "onnxruntime": functools.partial(_assert_like, _onnxruntime),
+}

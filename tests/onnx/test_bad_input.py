@@ -1,4 +1,3 @@
-import contextlib
 import os
 
 import numpy as np
@@ -78,11 +77,18 @@ def test_a_file_cut_anywhere_is_called_truncated(rng, tmp_path):
 def test_any_flipped_bit_gives_our_error_or_a_model(rng):
     content, weights = OnnxGraph.load(parsed(BRANCH, w=normal(rng, 40, 40))).split()
     x = normal(rng, 2, 40)
+    refused = 0
     for position in range(len(content)):
         damaged = bytearray(content)
         damaged[position] ^= 1 << rng.integers(8)
-        with contextlib.suppress(NpujitError):
-            npujit.eval_shape(OnnxGraph.join(bytes(damaged), weights), x)
+        try:
+            graph = OnnxGraph.join(bytes(damaged), weights)
+            results = npujit.eval_shape(graph, x)
+        except NpujitError:
+            refused += 1
+        else:  # the flip was in a name that nothing reads, or made another valid model
+            assert [y.dtype for y in results] == [output.dtype for output in graph.outputs]
+    assert len(content) / 2 < refused < len(content)
 
 
 def test_external_data_loads_whatever_the_suffix(rng, saved, monkeypatch):

@@ -136,3 +136,66 @@ def test_choice(p, replace):
     if not replace:
         pairs *= (1 - np.eye(6)) / (1 - weights[:, None])
     assert_frequencies(first * 6 + second, pairs.ravel())
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper"),
+    [(4.9, 9), (5.1, np.inf), (10, 11), (-np.inf, -40), (-8.001, -8), (1e3, 2e3)],
+)
+def test_truncated_normal_inverts_the_distribution_function_in_the_far_tails(lower, upper):
+    def draw(lower, upper):
+        return random.truncated_normal(KEY, lower, upper, (2000,), np.float64)
+
+    fractions = np.asarray(random.uniform(KEY, (2000,), np.float64))
+    reference = stats.truncnorm(lower, upper)
+    want = reference.ppf(fractions) if lower > 0 else reference.isf(fractions)
+    for got in (draw(lower, upper), npujit.jit(draw)(np.float64(lower), np.float64(upper))):
+        np.testing.assert_allclose(got, want, rtol=1e-12 if abs(lower) > 5 else 1e-7)
+
+
+def test_uniform_spans_bounds_whose_distance_overflows():
+    values = compiled(lambda key: random.uniform(key, (COUNT,), minval=-3e38, maxval=3e38))
+    assert stats.kstest(values.astype(float), stats.uniform(-3e38, 6e38).cdf).pvalue > UNLIKELY
+
+
+def test_a_tiny_probability_is_not_rounded_up():
+    count = 2**26  # 23 bits alone would give some 8 successes
+    assert compiled(lambda key: random.bernoulli(key, 1e-12, (count,)).sum()) == 0
+
+
+@pytest.mark.parametrize("level", [1e9, -1e9, float(np.finfo(np.float32).min)])
+def test_equal_logits_are_equally_likely_at_any_level(level):
+    logits = np.full(3, level, np.float32)
+    assert_frequencies(np.asarray(random.categorical(KEY, logits, shape=(3000,))), [1, 1, 1])
+    rows = np.tile(np.float32([np.inf, *logits]), (3000, 1))
+    first, second = np.asarray(random.categorical(KEY, rows, shape=(2, 3000), replace=False))
+    assert not first.any()
+    assert_frequencies(second, [0, 1, 1, 1])
+
+
+IMPOSSIBLE = {
+    "uniform": (lambda x: random.uniform(KEY, (2,), np.float16, 0, x), [-1, np.nan, np.inf, 1e5]),
+    "truncated_normal": (lambda x: random.truncated_normal(KEY, x, 1), [2, np.nan, np.inf]),
+    "randint": (lambda x: random.randint(KEY, (2,), 0, x, np.int8), [0, -1, 129]),
+    "bernoulli": (lambda x: random.bernoulli(KEY, x), [-0.1, 1.1, np.nan]),
+    "logits": (
+        lambda x: random.categorical(KEY, x),
+        [[0, np.nan], [np.inf, np.inf], [-np.inf, -np.inf]],
+    ),
+    "each draw": (lambda x: random.categorical(KEY, x, shape=(2,), replace=False), [[0, -np.inf]]),
+    "choice": (
+        lambda x: random.choice(KEY, 2, p=x),
+        [[-1.0, 2], [0.0, 0], [np.nan, 1], [np.inf, 1]],
+    ),
+    "draw fewer": (lambda x: random.choice(KEY, 2, (2,), False, x), [[1.0, 0]]),
+}
+
+
+@pytest.mark.parametrize("message", IMPOSSIBLE)
+def test_impossible_parameters_are_refused(message):
+    draw, values = IMPOSSIBLE[message]
+    traced = npujit.jit(draw)
+    for x in map(np.array, values):
+        for call in (draw, traced, lambda x: npujit.jit(lambda: draw(x))()):
+            with pytest.raises(npujit.errors.ArgumentError, match=message):
+                call(x)

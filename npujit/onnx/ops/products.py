@@ -41,21 +41,32 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 @op("Det")
 def determinant(x: Tensor) -> Tensor:
-    """Gaussian elimination with partial pivoting."""
+    """Gaussian elimination with complete pivoting.
+
+    That leaves a singular matrix's zero pivot for last, where the gradient needs no division by it.
+    """
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ShapeError(f"Det needs square matrices, and got shape {x.shape}.")
 
+    length = x.shape[-1]
+    rows = xp.arange(length)
+
+    def swapped(first: Tensor, second: Tensor) -> Tensor:
+        return xp.where(rows == first, second, xp.where(rows == second, first, rows))
+
     def eliminate(step: Tensor, carry: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         matrix, product = carry
-        rows = xp.arange(x.shape[-1])
-        best = xp.argmax(xp.where(rows < step, -1, abs(matrix[..., step])), -1, keepdims=True)
-        order = xp.where(rows == step, best, xp.where(rows == best, step, rows))
-        matrix = xp.take_along_axis(matrix, order[..., None], -2)
+        is_left = (rows >= step) & (rows >= step)[:, None]
+        sizes = xp.where(is_left, abs(matrix), -1).reshape(*x.shape[:-2], length * length)
+        row, column = xp.divmod(xp.argmax(sizes, -1, keepdims=True), length)
+        matrix = xp.take_along_axis(matrix, swapped(step, row)[..., None], -2)
+        matrix = xp.take_along_axis(matrix, swapped(step, column)[..., None, :], -1)
         pivot = matrix[..., step, step]
+        keeps_sign = ((row == step) == (column == step))[..., 0]
         factors = matrix[..., step] / xp.where(pivot == 0, 1, pivot)[..., None]
         below = xp.where(rows > step, factors, 0)[..., None] * matrix[..., step, :][..., None, :]
-        return matrix - below, product * xp.where(best[..., 0] == step, pivot, -pivot)
+        return matrix - below, product * xp.where(keeps_sign, pivot, -pivot)
 
     start = x, xp.ones(x.shape[:-2], x.dtype)
-    product: Tensor = lax.fori_loop(0, x.shape[-1], eliminate, start)[1]
+    product: Tensor = lax.fori_loop(0, length, eliminate, start)[1]
     return product
