@@ -188,7 +188,7 @@ def _gelu_gradient(g: Tensor, x: Tensor) -> Tensor:
     density = bind(ops.exp, -0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi))
     is_in_tail = x < -_GELU_TAIL
     distance = where(is_in_tail, -x, _GELU_TAIL)
-    in_tail = density * mills_ratio(distance, terms=44 if x.dtype == FLOAT64 else 10)
+    in_tail = density * mills_ratio(distance, terms=44 if x.dtype == FLOAT64 else 8)
     elsewhere = 0.5 * (1 + bind(ops.erf, x * math.sqrt(0.5)))
     return g * (where(is_in_tail, in_tail, elsewhere) + x * density)
 
