@@ -231,7 +231,7 @@ def other_input():
         (other_input, "", 0),
         (lambda: np.save("x.npy", X[:10]), "", 8),
         (lambda: os.truncate("out/.npujit-partial/y.npy", 128 + 5 * 12), "", 4),
-        (lambda: os.truncate("out/.npujit-partial/.journal", 50), "", 8),
+        (lambda: os.truncate("out/.npujit-partial/.journal", 40), "", 8),
     ],
 )
 def test_only_work_that_still_holds_is_reused(interrupted, change, flags, resumed):

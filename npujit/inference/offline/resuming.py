@@ -37,7 +37,7 @@ from npujit.runtime.errors import FileError
 PARTIAL = ".npujit-partial"
 _JOURNAL = ".journal"  # no output's name starts with a dot
 _PUBLISHING = ".publishing"  # it exists once outputs may have left for their places
-_ENTRY = struct.Struct("<16sI")
+_ENTRY = struct.Struct("<12sI")  # the first 96 bits of the digest, and the count
 
 
 def fingerprint(model: Model, chip: chips.Chip, version: str) -> bytes:

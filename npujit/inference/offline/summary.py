@@ -92,6 +92,7 @@ def as_text(summary: dict[str, Any]) -> str:
     if summary["resumed"]:
         lines.append(f"{summary['resumed']:,} more were finished by an earlier run")
     lines.append(f"Chip: {summary['chip']}. Policy: {_policy_text(summary['policy'])}")
+    lines.append(f"Batch size: {summary['batch_size']:,}")
     lines.append(
         f"Samples with inf or NaN in an output: {summary['nonfinite_samples']:,} of "
         f"{summary['samples']:,}"
