@@ -21,6 +21,7 @@ import dask.config
 import distributed
 from distributed.client import ClosedClientError
 
+from npujit.dispatch import settings
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
@@ -77,6 +78,7 @@ class _Installed(distributed.WorkerPlugin):
 
     def __init__(self, job: str, choice: list[DeviceLike] | None) -> None:
         self._job, self._choice = job, choice
+        self._conv_algorithms = settings.current.conv_algorithms  # the client's
         self._streams: Streams | None = None
 
     def setup(self, worker: distributed.Worker) -> None:
@@ -87,7 +89,17 @@ class _Installed(distributed.WorkerPlugin):
         with self._lock:
             if self._streams is None:
                 self._streams = Streams(Model(self._fetch()), self._choice, self._address)
+            self._check_algorithms(self._streams.seats[0].kind)
             return self._streams
+
+    def _check_algorithms(self, kind: str) -> None:
+        """They change results, and are settings of the whole worker, which other jobs share."""
+        if kind == "gpu" and settings.current.conv_algorithms != self._conv_algorithms:
+            raise ClusterError(
+                f"The client has {self._conv_algorithms}, and the worker {self._address} has "
+                f"{settings.current.conv_algorithms}. Choose the same convolution algorithms on "
+                "every worker, with Client.run or `dask worker --preload`."
+            )
 
     def _fetch(self) -> Definition:
         client: Any = distributed.get_client()

@@ -94,6 +94,13 @@ def test_a_killed_worker_changes_nothing_and_batches_in_flight_are_bounded(clien
     assert victim not in client.run(os.getpid).values()
 
 
+def test_a_convolution_algorithm_that_the_workers_lack_is_refused(client):
+    npujit.device_context.gpu.op_tuning.conv_fprop_algo("fft")
+    with pytest.raises(errors.ClusterError, match="same convolution algorithms"):
+        infer(onnx_dense(), wave(8, 4), devices="gpu", scheduler=client)
+    assert infer(onnx_dense(), wave(8, 4), scheduler=client)[0].shape == (8, 3)
+
+
 def models_held(client):
     scheduler = client.cluster.scheduler
     on_workers = client.run(lambda dask_worker: [*dask_worker.plugins]).values()
