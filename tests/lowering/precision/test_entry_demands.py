@@ -121,7 +121,7 @@ def test_the_tables_of_types_are_whole():
     assert set(vendor_files.TYPES_WITH_VARIANTS) == set(variants.VARIANTS)
     traced = set()
     for module in (xp, nn, lax):
-        for name in (name for name in dir(module) if not name.startswith("_")):
+        for name in (name for name in dir(module) if name.islower() and name != "dtype"):
             for count in (1, 2):
                 try:
                     graph = jit(getattr(module, name)).trace(*[f32([1, 2], [3, 4])] * count).graph
@@ -130,4 +130,5 @@ def test_the_tables_of_types_are_whole():
                 traced.update(node.origin.op_type for node in graph.nodes if node.args)
     assert len(traced) > 80
     imported = {vendor_op_type(name, {}) for name in RULES}
-    assert (traced | imported) - known_types.all_types() == set()
+    checks = {name for name in traced if name.startswith("Check")}  # they compute no floats
+    assert (traced | imported) - checks <= known_types.all_types()
