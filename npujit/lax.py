@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,7 +34,12 @@ __all__ = [
 
 def map(f: Callable[[Any], Any], xs: Any) -> Any:
     """Stacks `f(x)` for each row of `xs`, one after another. It takes less memory than vmap."""
-    return scan(lambda _, x: (None, f(x)), None, xs)[1]
+
+    @functools.wraps(f, updated=())
+    def body(_: None, x: Any) -> tuple[None, Any]:
+        return None, f(x)
+
+    return scan(body, None, xs)[1]
 
 
 def associative_scan(

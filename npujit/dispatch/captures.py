@@ -87,7 +87,6 @@ class Place:
     path: int  # equal for the same place in two walks
     test: Test = Test.IDENTITY
     alias: Place | None = None
-    snapshot: snapshots.Snapshot | None = None  # of an array's contents
 
 
 def is_plain(value: object) -> bool:
@@ -153,8 +152,6 @@ class Walk:
         place = Place(parent, step, key, value, name, hash((parent.path, step, key)), test)
         if test is Test.IDENTITY and is_plain(value):
             place.test = Test.VALUE
-        elif isinstance(value, np.ndarray):
-            place.snapshot = snapshots.Snapshot(value)
         if self._is_ignored(place):
             return
         self.places.append(place)
@@ -333,7 +330,7 @@ class Walk:
         container, name = place.value, place.name
         is_mapping = isinstance(container, Mapping)
         count = len(self.places)
-        self._add(place, "len({parent})", None, len(container), name)
+        self._add(place, "len({parent})", None, len(container), name, test=Test.COPY)
         if len(self.places) == count and not is_mapping:  # a log, whose entries come and go
             return
         if isinstance(container, set):

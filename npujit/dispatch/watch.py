@@ -16,20 +16,16 @@ check is Python that is written for those places. For `lambda x: x * config.rate
 from __future__ import annotations
 
 import contextlib
-import pickle
-import random
-import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from npujit.dispatch import captures, leaves, snapshots
+from npujit.dispatch import captures, draws, leaves
 from npujit.dispatch.captures import MISSING, Place, Test
+from npujit.dispatch.snapshots import Snapshot, Table
 from npujit.dispatch.statics import static_key
-from npujit.runtime.errors import UnsupportedError
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
 
@@ -43,17 +39,19 @@ class Watch:
     def __init__(self, places: Sequence[Place], holds_weakly: bool) -> None:
         """`holds_weakly` is for a method, whose program must not keep its instance alive."""
         self._names = [place.name for place in places]
-        self._arrays = [(place.name, place.snapshot) for place in places if place.snapshot]
+        distinct = {id(place.value): place for place in _arrays(places)}
+        self._snapshots = [(place.name, Snapshot(place.value)) for place in distinct.values()]
+        writer = _Writer(places, [snapshot for _, snapshot in self._snapshots], holds_weakly)
         # It gives None while all is as it was.
-        self.first_change: Callable[[], int | None] = _Writer(places, holds_weakly).check()
+        self.first_change: Callable[[], int | None] = writer.check()
 
     def describe_change(self) -> str:
         number = self.first_change()
         if number is not None and number != _UNKNOWN:
             return self._names[number]
         unchanged = leaves.load().unchanged
-        for name, snapshot in self._arrays:
-            table = snapshots.Table([snapshot])
+        for name, snapshot in self._snapshots:
+            table = Table([snapshot])
             if not unchanged(table.rows):
                 return name
         return "a captured value"
@@ -63,28 +61,19 @@ class Survey:
     """A function's captures as they are before it is traced."""
 
     def __init__(self, function_name: str, roots: Mapping[str, object]) -> None:
-        self._function_name, self._roots = function_name, roots
+        self._roots = roots
         self._walk = walk = captures.find(roots)
         self._before = {place.path: place for place in walk.places}
-        self._generators = dict(walk.generators)
-        # Code that the walk did not read may draw from NumPy's, but so may another thread.
-        is_named = "random" in walk.names.attributes or "numpy.random" in walk.names.modules
-        if is_named or ("numpy.random" in sys.modules and threading.active_count() == 1):
-            self._generators["np.random"] = np.random.mtrand._rand
-        self._states = {name: _state(generator) for name, generator in self._generators.items()}
+        self._contents = {
+            place.path: Snapshot(place.value).contents for place in _arrays(walk.places)
+        }
+        self._generators = draws.Generators(function_name, walk)
         # The traced values that the function stored in place of a captured array, by name.
         self.stored: dict[str, Tracer] = {}
 
     def finish(self) -> Watch | None:
         """Comes after the trace. It gives None if the function captures nothing."""
-        for name, generator in self._generators.items():
-            if _state(generator) != self._states[name]:
-                raise UnsupportedError(
-                    f"{self._function_name}() drew random numbers from `{name}` while it was "
-                    "traced, so every call would get the same ones. Draw them outside and pass "
-                    "them as an argument, or pass a key and use npujit.random. For a constant, "
-                    "make the generator inside the function: np.random.default_rng(0)."
-                )
+        self._generators.refuse_if_drawn()
         walk = captures.find(self._roots, self._walk.names, self._is_own_state)
         if all(place.parent is None for place in walk.places):
             return None
@@ -103,8 +92,8 @@ class Survey:
             return True
         if before is None or _type_of(before.value) != _type_of(place.value):
             return False
-        if before.snapshot and place.snapshot:
-            return before.snapshot.contents != place.snapshot.contents
+        if isinstance(place.value, np.ndarray):
+            return self._contents[place.path] != Snapshot(place.value).contents
         if place.test is Test.VALUE:
             return not _is_same(before.value, place.value)
         if place.test is Test.COPY:
@@ -118,13 +107,8 @@ def _type_of(value: object) -> object:
     return value.dtype.str if isinstance(value, np.ndarray) else type(value)
 
 
-def _state(generator: Any) -> bytes:
-    if isinstance(generator, random.Random):
-        return pickle.dumps(generator.getstate())
-    if isinstance(generator, np.random.RandomState):
-        return pickle.dumps(generator.get_state(legacy=False))
-    bits = getattr(generator, "bit_generator", generator)
-    return pickle.dumps((bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)))
+def _arrays(places: Sequence[Place]) -> list[Place]:
+    return [place for place in places if isinstance(place.value, np.ndarray)]
 
 
 def _is_same(value: object, plain: object) -> bool:
@@ -134,8 +118,10 @@ def _is_same(value: object, plain: object) -> bool:
 class _Writer:
     """The user's values reach the code as named constants, never as text."""
 
-    def __init__(self, places: Sequence[Place], holds_weakly: bool) -> None:
-        self._places, self._holds_weakly = places, holds_weakly
+    def __init__(
+        self, places: Sequence[Place], snapshots: Sequence[Snapshot], holds_weakly: bool
+    ) -> None:
+        self._places, self._snapshots, self._holds_weakly = places, snapshots, holds_weakly
         self._namespace: dict[str, Any] = {"MISSING": MISSING, "is_same": _is_same}
         self._variables: dict[Place | None, str] = {}
 
@@ -157,9 +143,8 @@ class _Writer:
             key = self._constant(place.key) if "{key}" in place.step else ""
             yield f"{variable} = {place.step.format(parent=self._variables[place.parent], key=key)}"
             yield f"if {self._differs(variable, place)}: return {number}"
-        arrays = {id(place.value): place.snapshot for place in self._places if place.snapshot}
-        if arrays:
-            table = self._namespace["table"] = snapshots.Table(arrays.values())
+        if self._snapshots:
+            table = self._namespace["table"] = Table(self._snapshots)  # it owns what `rows` names
             self._namespace |= {"unchanged": leaves.load().unchanged, "rows": table.rows}
             yield f"return None if unchanged(rows) else {_UNKNOWN}"
 

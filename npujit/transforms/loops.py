@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from npujit import tree
+from npujit.dispatch import draws
 from npujit.runtime.dtypes import BOOL, TensorType
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ConcretizationError, ShapeError
 from npujit.tracing import promotion
@@ -52,7 +53,8 @@ def _trace_body(
     """Traces it again while Python numbers in the carry take on the types that it returns."""
     leaves, signatures, structure = flatten(init, f"The carry of {op}")
     while True:
-        traced = trace_tree(body, [*signatures, *rows], tree.tuple_of(structure, row_structure))
+        with draws.refused(name_of(body), body):
+            traced = trace_tree(body, [*signatures, *rows], tree.tuple_of(structure, row_structure))
         if not traced.is_pair():
             raise ArgumentTypeError(
                 f"The body of {op} must return a pair (carry, y), and {name_of(body)}() returns "

@@ -271,6 +271,19 @@ def test_a_draw_from_an_outside_generator_is_refused():
         npujit.export(lambda x: x + modern.normal(), X)
 
 
+def test_a_draw_in_a_loops_body_is_refused(rng):
+    def inside_jit(x):
+        local = np.random.default_rng(0)
+        return lax.map(lambda row: row + local.normal(), x)
+
+    for loop in [
+        npujit.jit(inside_jit),
+        lambda x: lax.fori_loop(0, 2, lambda *_: rng.random(2), x),
+    ]:
+        with pytest.raises(UnsupportedError, match="drew random numbers"):
+            loop(X)
+
+
 def test_a_generator_that_is_unused_or_made_inside_is_fine():
     outside = np.random.default_rng(0)
 
