@@ -17,7 +17,9 @@ from npujit import tree
 from npujit.onnx import backend
 from npujit.onnx.graph import OnnxGraph
 
-GROUPS = tomllib.loads(pathlib.Path(__file__).with_name("known_failures.toml").read_text())["group"]
+_KNOWN = tomllib.loads(pathlib.Path(__file__).with_name("known_failures.toml").read_text())
+GROUPS = _KNOWN["group"]
+GROUPS_ON_A_CHIP = GROUPS + _KNOWN["group_on_a_chip"]
 
 
 @functools.cache
@@ -26,9 +28,10 @@ def cases():
         return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
 
 
-def known_group(case):
+def known_group(case, device="cpu"):
+    groups = GROUPS if device == "cpu" else GROUPS_ON_A_CHIP
     name = case.name.removeprefix("test_")
-    matching = (g for g in GROUPS if any(re.fullmatch(pattern, name) for pattern in g["tests"]))
+    matching = (g for g in groups if any(re.fullmatch(pattern, name) for pattern in g["tests"]))
     return next(matching, {})
 
 

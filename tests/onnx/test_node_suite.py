@@ -14,7 +14,7 @@ SHARDS = 12  # rather than a test a case: making the cases takes seconds, even i
 
 
 def check(case, device):
-    group = node_suite.known_group(case)
+    group = node_suite.known_group(case, device)
     if group and "judged_by" not in group:
         with pytest.raises(UnsupportedError):
             node_suite.run(case, device)
@@ -83,7 +83,7 @@ def test_leaving_an_output_out_changes_no_other():
 
 def test_every_known_failure_names_a_test():
     names = [case.name.removeprefix("test_") for case in node_suite.cases()]
-    for pattern in (pattern for group in node_suite.GROUPS for pattern in group["tests"]):
+    for pattern in (pattern for group in node_suite.GROUPS_ON_A_CHIP for pattern in group["tests"]):
         assert any(re.fullmatch(pattern, name) for name in names), pattern
 
 
