@@ -7,10 +7,10 @@ import pathlib
 
 from npujit.acl import _addresses
 from npujit.acl import constants as acl
-from npujit.acl._calls import ExpectedError, log, returns_code, returns_value
+from npujit.acl._calls import ExpectedError, returns_code, returns_value
 from npujit.acl._contexts import contexts, process, require_init
 from npujit.runtime import chips
-from npujit.runtime.errors import FileError
+from npujit.runtime.errors import FileError, UnsupportedError
 
 __all__ = ["finalize", "get_soc_name", "init"]
 
@@ -23,12 +23,19 @@ def init(config_path: str = "", /) -> None:
         settings = config_path and json.loads(pathlib.Path(config_path).read_bytes().strip() or "0")
     except (OSError, ValueError) as error:
         raise FileError(f"{config_path} is not a JSON file that can be read: {error}") from None
-    if settings:
-        log.warning(
-            "acl: the settings in %s are not emulated. For a profile, use `npujit run --profile`.",
-            config_path,
+    if not _asks_for_nothing(settings):
+        raise UnsupportedError(
+            f"The settings in {config_path} are not emulated, so they cannot act. Call acl.init() "
+            "without that file. For a profile, use `npujit run --profile`."
         )
     process.is_initialised, process.was_finalised = True, False
+
+
+def _asks_for_nothing(settings: object) -> bool:
+    """The vendor's samples come with a file whose sections are empty or switched off."""
+    if isinstance(settings, dict):
+        return settings.get("switch") == "off" or all(map(_asks_for_nothing, settings.values()))
+    return not settings or settings == "off"
 
 
 @returns_code

@@ -16,7 +16,7 @@ from npujit.acl import _addresses
 from npujit.acl._calls import checked, returns_code, returns_values_and_code
 from npujit.acl.rt import callbacks
 from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, warn
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError
 
 _NUMPY_TYPES = {np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
 
@@ -37,9 +37,9 @@ def numpy_to_ptr(array: NDArray, /) -> int:
     if not isinstance(array, np.ndarray):
         raise ArgumentTypeError(f"numpy_to_ptr takes an ndarray, not {type(array).__name__}.")
     if not array.flags.c_contiguous:
-        warn(
-            "numpy_to_ptr got an array that is not C-contiguous, so a copy from its address reads "
-            "other elements, or in another order. Use np.ascontiguousarray first."
+        raise ArgumentError(
+            "numpy_to_ptr got an array that is not C-contiguous, so a copy from its address would "
+            "read other elements, or in another order. Use numpy_contiguous_to_ptr."
         )
     return _addresses.lend(array)
 

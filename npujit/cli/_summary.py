@@ -19,7 +19,7 @@ def summarise(path: str, definition: Definition) -> dict[str, Any]:
     weights = definition.source.split()[1].values()
     return {
         "path": path,
-        "format_version": archive.VERSION if definition.chip else None,  # None: an ONNX file
+        "format_version": archive.version_of(path) if definition.chip else None,  # None: ONNX
         "source": archive.source_kind(definition),
         "nodes": definition.source.node_count,
         "weights": len(weights),

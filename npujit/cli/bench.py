@@ -13,6 +13,7 @@ from npujit.cli import _flags
 from npujit.inference import declaring
 from npujit.inference.definition import shape_text
 from npujit.inference.model import Model
+from npujit.inference.offline.sources import names_in
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import tables
@@ -59,6 +60,7 @@ def command(
     overlays = {mode: Overlay.of(mode) for mode in modes}
     overlays |= {file: Overlay.of(Policy.load(file)) for file in files}
     model = npujit.load(source, device=device, input_shapes=input_shapes)
+    model = model.feeding(names_in(model.inputs, inputs))
     definition = model.definition
     arrays = trial_batch(definition, inputs, batch_size)
     samples = next((len(array) for array in arrays if array.ndim), 1)

@@ -61,12 +61,12 @@ def command(
     logging.getLogger("distributed.client").disabled = True
     devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
     definition = npujit.load(source, input_shapes=input_shapes).definition.overlaid(overlay)
-    model = Model(definition)
+    model = Model(definition).feeding(sources.names_in(definition.inputs, inputs))
     chip = _chip(model, devices)
     destination = pathlib.Path(output)
     output_folders = [destination / name for name in file_names([x.name for x in model.outputs])]
     columns = sources.from_paths(model.inputs, inputs, [destination, *output_folders])
-    dataset = Dataset(definition, columns, batch_size)
+    dataset = Dataset(model.definition, columns, batch_size)
 
     folder = resuming.OutputFolder(
         destination,

@@ -16,7 +16,7 @@ from npujit.cli import _failures, _flags
 from npujit.inference import loading
 from npujit.inference.definition import merged
 from npujit.inference.model import Model
-from npujit.inference.offline.sources import places, read_inputs
+from npujit.inference.offline.sources import names_in, places, read_inputs
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.chips import Chip
 
@@ -70,7 +70,7 @@ def command(
     for target in filter(None, (html, fix)):
         _check_target(target, [source, *paths])
     policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
-    model = Model(definition.overlaid(policy, chip))
+    model = Model(definition.overlaid(policy, chip)).feeding(names_in(definition.inputs, inputs))
     study = Study(model, (*read_inputs(model.inputs, inputs).values(),), {}, tolerance)
     policies = [*map(study.policy, modes)] or [study.policy(None)]
     reports = [*map(study.report, policies)]

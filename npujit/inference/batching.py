@@ -13,11 +13,10 @@ import numpy as np
 from npujit import lax
 from npujit.inference.definition import Definition
 from npujit.inference.flows import Flows, OutputRows
-from npujit.lowering.graph.nodes import Origin
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import stream as streams
 from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError, warn
+from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand
@@ -26,7 +25,6 @@ from npujit.tracing.trace import active_trace
 
 MOST_SIZES = 100  # as in ATC
 LARGEST_SIZE = 2**31
-_NAMED_MIXERS = 3
 _MOST_UNROLLED = 2  # more pieces are traced as a loop, so that the program does not grow with them
 _EXACT = Overlay.of("must_keep_origin_dtype")  # moving rows is no op of the model, and never rounds
 
@@ -57,18 +55,6 @@ def plan(count: int, sizes: Sequence[int]) -> list[Piece]:
     return [Piece(rows, sizes[bisect.bisect_left(sizes, len(rows))]) for rows in parts]
 
 
-def warn_of_mixing(mixers: Sequence[Origin]) -> None:
-    if not mixers:
-        return
-    names = [f"{origin.name} ({origin.op_type})" for origin in mixers[:_NAMED_MIXERS]]
-    more = f" and {len(mixers) - len(names)} more" if len(mixers) > len(names) else ""
-    warn(
-        "The rows of a batch are not independent. Data is reduced or moved over the batch axis in "
-        f"{', '.join(names)}{more}, so padding or splitting a batch onto the declared sizes can "
-        "change the results. Call the model with a declared batch size, or declare none."
-    )
-
-
 class Batcher:
     def __init__(self, definition: Definition, flows: Flows) -> None:
         self._definition, self._flows = definition, flows
@@ -83,6 +69,20 @@ class Batcher:
             raise ShapeError(f"The inputs of a batch need the same number of rows, but {listed}.")
         return next(iter(counts.values()))
 
+    def obstacle(self, arrays: Sequence[Operand]) -> str | None:
+        """Why this batch must not be padded or split onto the declared sizes, as a clause."""
+        count = self.row_count(arrays)
+        if count in self._sizes:
+            return None
+        pieces = plan(count, self._sizes)
+        sizes = {pieces[0].size, pieces[-1].size}
+        if cause := self._flows.obstacle(arrays, self._is_batched, count, sizes):
+            return cause
+        for output in self._flows.of(arrays, self._is_batched, self._sizes[-1]).outputs:
+            if len(output.axes) != 1 and (output.axes or output.depends):
+                return f"the output {output.name!r} does not have one entry for each row"
+        return None
+
     def run(
         self, function: Callable[..., Sequence[Tensor]], arrays: Sequence[Operand]
     ) -> tuple[Tensor, ...]:
@@ -90,11 +90,14 @@ class Batcher:
         count = self.row_count(arrays)
         if count in self._sizes:
             return tuple(function(*arrays))
+        if cause := self.obstacle(arrays):
+            raise ShapeError(
+                f"A batch of {count} cannot be padded or split onto the declared sizes "
+                f"{[*self._sizes]} without changing its results: {cause}. Call the model with a "
+                f"declared size, or export it with {count} among its batch_sizes."
+            )
         pieces = plan(count, self._sizes)
-        outputs, mixers = self._flows.of(arrays, self._is_batched, self._sizes[-1])
-        warn_of_mixing(mixers)
-        if len(pieces) > 1:
-            self._check_joinable(outputs, count)
+        outputs = self._flows.of(arrays, self._is_batched, self._sizes[-1]).outputs
         functions = [function] * len(pieces)
         if active_trace.get() is not None and len(pieces) > _MOST_UNROLLED:
             whole = pieces[-1].rows.start
@@ -126,15 +129,6 @@ class Batcher:
         results = lax.map(lambda rows: function(*map(rows.get, range(len(arrays)), arrays)), stacks)
         with surroundings.pushed(surroundings.precision_blocks, _EXACT):
             return [*map(_unstacked, results, outputs)]
-
-    def _check_joinable(self, outputs: Sequence[OutputRows], count: int) -> None:
-        for output in outputs:
-            if len(output.axes) != 1 and (output.axes or output.depends):
-                raise ShapeError(
-                    f"A batch of {count} must be split to fit the declared sizes {[*self._sizes]}, "
-                    f"but the output {output.name!r} does not have one entry for each row, so its "
-                    "pieces cannot be joined. Declare a larger batch size."
-                )
 
 
 def padded(piece: Piece, array: Any) -> Any:

@@ -8,10 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from npujit.inference import batching, rows
+from npujit.inference import rows
 from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
-from npujit.inference.traced import TracedGraphs, trace_alone
+from npujit.inference.inputs import traced
+from npujit.inference.traced import TracedGraphs
 from npujit.lowering.graph.nodes import Graph
+from npujit.onnx.graph import OnnxGraph
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import chips
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -60,8 +62,17 @@ def declare(
         raise ShapeError(
             f"Inputs of ({', '.join(map(str, signatures[-1]))}) do not fit this machine's memory."
         )
-    graphs = [trace_alone(declared.source, types) for types in signatures]
+    graphs = [traced(declared, types) for types in signatures]
     return with_outputs_of(declared, graphs) if graphs else declared
+
+
+def feeding(definition: Definition, names: frozenset[str]) -> Definition:
+    """The model in which these inputs, which have defaults, must be given."""
+    assert isinstance(definition.source, OnnxGraph)
+    source = definition.source.feeding(names)
+    declared = {input.name: input for input in definition.inputs}
+    inputs = tuple(declared.get(input.name, input) for input in source.inputs)
+    return dataclasses.replace(definition, source=source, inputs=inputs)
 
 
 def _reshaped(input: ValueInfo, shape: Sequence[Dimension]) -> ValueInfo:
@@ -117,7 +128,6 @@ def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definiti
     if sizes:
         is_batched = [*map(definition.is_batched, definition.inputs)]
         flow = rows.follow(graphs[-1], is_batched, sizes[-1])
-        batching.warn_of_mixing(flow.mixers)
         row_axes, first = flow.axes, definition.inputs[is_batched.index(True)]
         batch = first.shape[0] if first.shape else None
 

@@ -25,12 +25,20 @@ class Source(Protocol):
         """Inputs whose values decide a shape or an axis."""
 
     @property
+    def defaults(self) -> frozenset[str]:
+        """Inputs that have a value of their own, and need not be given."""
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a call needs a `draw`, which `npujit.onnx.draws` describes."""
+
+    @property
     def node_count(self) -> int: ...
 
     def split(self) -> tuple[bytes, dict[str, NDArray]]:
         """The graph without its weights, and the weights."""
 
-    def __call__(self, *inputs: Any) -> tuple[Tensor, ...]: ...
+    def __call__(self, *inputs: Any, draw: Any = None) -> tuple[Tensor, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,9 @@ class Definition:
     batch_sizes: tuple[int, ...] = ()  # ascending
     policy: Overlay = field(default_factory=Overlay)  # over what is in force at each call
     chip: Chip | None = None
+    # Of an export: batch sizes at which the function treated a row otherwise than at its largest.
+    # None for a file of format version 1, which does not say.
+    irregular_sizes: tuple[int, ...] | None = ()
 
     def overlaid(self, policy: Overlay, chip: Chip | None = None) -> Definition:
         """What is given wins over its own."""

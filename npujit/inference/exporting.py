@@ -10,7 +10,7 @@ from typing import Any
 from npujit import tree
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
-from npujit.inference import batching, declaring
+from npujit.inference import batching, declaring, flows, rows
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.inference.traced import TracedGraphs, not_differentiable
@@ -28,6 +28,7 @@ from npujit.transforms.custom import dropped_rules
 from npujit.transforms.graphs import with_origins
 
 _BATCH = "batch"
+_SMALL_SIZES = 8  # each size that is tried costs a trace
 
 
 def export(
@@ -70,11 +71,12 @@ def export(
         for name, type in zip(_unique(_output_names(results)), graph.output_types, strict=True)
     )
     graphs = [graph for graph, _ in traces]
+    irregular = tuple(_irregular_sizes(function, call, sizes, graphs[-1])) if sizes else ()
     chip = _inner_chip(function.name, graph)
     graphs = [with_origins(graph, _without_placement) for graph in graphs]
     if dropped:
         graphs = [*map(not_differentiable, graphs)]
-    definition = Definition(TracedGraphs(graphs), inputs, outputs, sizes, overlay, chip)
+    definition = Definition(TracedGraphs(graphs), inputs, outputs, sizes, overlay, chip, irregular)
     return Model(declaring.with_outputs_of(definition, graphs))
 
 
@@ -102,6 +104,25 @@ def _inner_chip(name: str, graph: Graph) -> Chip | None:
 def _without_placement(origin: Origin) -> Origin:
     blocks: tuple[Any, ...] = origin.precision_blocks
     return origin._replace(precision_blocks=tuple(Overlay(block.fields) for block in blocks))
+
+
+def _irregular_sizes(
+    function: Function, call: Call, sizes: tuple[int, ...], largest: Graph
+) -> Iterator[int]:
+    """Undeclared sizes at which the function treats a row otherwise than at the largest.
+
+    The model will have no function to ask, so the small sizes and two large ones are tried now.
+    """
+    is_batched = [bool(signature.type.shape) for signature in call.signatures]
+    expected = rows.follow(largest, is_batched, sizes[-1])
+    tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, flows.large_batch(sizes)}
+    for size in sorted(tried.difference(sizes)):
+        try:
+            graph, _ = function.trace(_at_size(call, size))
+        except Exception:  # the function has no result at that size for padding to differ from
+            continue
+        if rows.obstacle(expected, rows.follow(graph, is_batched, size)):
+            yield size
 
 
 def _at_size(call: Call, size: int) -> Call:

@@ -1,20 +1,27 @@
-"""Which axes of a model's outputs hold the rows of a batch."""
+"""What a model does with the rows of a batch, for inputs of given shapes.
+
+`Flows.of` says which axes of the outputs hold the rows, and `Flows.obstacle` whether a batch may
+run at another size than its own.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from npujit.inference import inputs, rows
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
-from npujit.inference.traced import trace_alone
-from npujit.lowering.graph.nodes import Origin
+from npujit.inference.rows import RowFlow
+from npujit.inference.traced import TracedGraphs
 from npujit.runtime.dtypes import TensorType
+from npujit.runtime.errors import NpujitError
 from npujit.tracing.bind import Operand
 
-_MOST_KEPT = 256
+_MOST_ANSWERS = 256
+_MOST_GRAPHS = 4
+_LARGE_BATCH = 257  # stands for all larger ones, whose masks and indices would take much memory
 
 
 class OutputRows(NamedTuple):
@@ -26,51 +33,134 @@ class OutputRows(NamedTuple):
 
 class Flow(NamedTuple):
     outputs: tuple[OutputRows, ...]
-    mixers: tuple[Origin, ...]
+    mixing: str | None  # why the rows are not independent
+
+
+class _Argument(NamedTuple):
+    value: TensorType | Static  # of one row, if it is batched
+    is_batched: bool
+
+
+_Arguments: TypeAlias = tuple[_Argument, ...]
+
+
+def large_batch(sizes: Iterable[int]) -> int:
+    """A batch size that has to be split onto `sizes`, and is judged in place of larger ones."""
+    return max(_LARGE_BATCH, max(sizes) + 1)
 
 
 class Flows:
-    """The latest are kept, since tracing a large model costs as much as running a batch."""
+    """The latest answers are kept, since tracing a large model costs as much as running a batch."""
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
-        self._find = functools.lru_cache(_MOST_KEPT)(functools.partial(_find, definition))
+        follow = functools.lru_cache(_MOST_GRAPHS)(functools.partial(_follow, definition))
+        judge = _Judge(definition, follow)
+        self._flow = functools.lru_cache(_MOST_ANSWERS)(judge.flow)
+        self._obstacle = functools.lru_cache(_MOST_ANSWERS)(judge.obstacle)
 
     def of(self, arrays: Sequence[Operand], is_batched: Sequence[bool], size: int) -> Flow:
         """For inputs like these, with `size` rows in those that are batched."""
+        return self._flow(self._arguments(arrays, is_batched), size)
+
+    def obstacle(
+        self, arrays: Sequence[Operand], is_batched: Sequence[bool], count: int, sizes: set[int]
+    ) -> str | None:
+        """Why `count` rows must not be padded or split onto `sizes`, as a clause."""
+        count = min(count, large_batch(sizes)) or 1
+        return self._obstacle(self._arguments(arrays, is_batched), count, frozenset(sizes))
+
+    def _arguments(self, arrays: Sequence[Operand], is_batched: Sequence[bool]) -> _Arguments:
         definition = self._definition
-        arguments = tuple(
-            Static.of(x)
+        return tuple(
+            _Argument(Static.of(x), False)
             if definition.is_static(input)
-            else TensorType((size, *x.shape[1:]) if batched else x.shape, x.dtype)
+            else _Argument(TensorType(x.shape[1:] if batched else x.shape, x.dtype), batched)
             for input, x, batched in zip(definition.inputs, arrays, is_batched, strict=True)
         )
-        return self._find(arguments, tuple(is_batched), size)
 
 
-def _find(
-    definition: Definition,
-    arguments: tuple[TensorType | Static, ...],
-    is_batched: tuple[bool, ...],
-    size: int,
-) -> Flow:
-    statics = {n: x.array() for n, x in enumerate(arguments) if isinstance(x, Static)}
-    graph = trace_alone(
-        lambda *xs: inputs.applied(definition, *(statics.get(n, x) for n, x in enumerate(xs))),
-        [TensorType(x.shape, x.dtype) for x in arguments],
-    )
-    followed = rows.follow(graph, is_batched, size)
-    batched = zip(definition.inputs, is_batched, strict=True)
-    names = {i.shape[0] for i, b in batched if b and i.shape and isinstance(i.shape[0], str)}
+def _follow(definition: Definition, arguments: _Arguments, size: int) -> RowFlow:
+    sized = [
+        TensorType((size, *value.shape), value.dtype) if is_batched else value
+        for value, is_batched in arguments
+    ]
+    is_batched = [argument.is_batched for argument in arguments]
+    return rows.follow(inputs.traced(definition, sized), is_batched, size)
 
-    outputs = []
-    for output, type, axis, depends in zip(
-        definition.outputs, graph.output_types, followed.axes, followed.depends, strict=True
-    ):
-        dimensions = enumerate(zip(output.shape or (), type.shape, strict=False))
-        axes = tuple(n for n, (name, extent) in dimensions if name in names and extent == size)
-        # Exporters name dimensions carelessly. But a lone row fits any axis of length 1.
-        if axis is not None and (size > 1 or len(axes) != 1):
-            axes = (axis,)
-        outputs.append(OutputRows(output.name, type, axes, depends))
-    return Flow(tuple(outputs), followed.mixers)
+
+class _Judge(NamedTuple):
+    definition: Definition
+    follow: Callable[[_Arguments, int], RowFlow]
+
+    def flow(self, arguments: _Arguments, size: int) -> Flow:
+        flow = self.follow(arguments, size)
+        batched = zip(self.definition.inputs, arguments, strict=True)
+        leading = [i.shape[0] for i, argument in batched if argument.is_batched and i.shape]
+        names = {name for name in leading if isinstance(name, str)}
+        other = self._at_another_size(arguments, size) if None in flow.axes else None
+
+        outputs = []
+        for number, output in enumerate(self.definition.outputs):
+            type, axis = flow.types[number], flow.axes[number]
+            dimensions = enumerate(zip(output.shape or (), type.shape, strict=False))
+            axes = tuple(n for n, (name, extent) in dimensions if name in names and extent == size)
+            # Exporters name dimensions carelessly. But a lone row fits any axis of length 1.
+            if other and (axis is None or size == 1):
+                axes = rows.growing_axes(flow, other, number)
+            elif axis is not None and (size > 1 or len(axes) != 1):
+                axes = (axis,)
+            outputs.append(OutputRows(output.name, type, axes, flow.depends[number]))
+        return Flow(tuple(outputs), rows.mixing(flow))
+
+    def obstacle(self, arguments: _Arguments, count: int, sizes: frozenset[int]) -> str | None:
+        try:
+            flows = [self.follow(arguments, size) for size in sorted(sizes)]
+        except NpujitError:
+            if self._if_it_runs(arguments, count) is None:
+                raise
+            return "the model does not run at that size"
+        if isinstance(self.definition.source, TracedGraphs):
+            return self._obstacle_in_export(arguments, count, flows)
+        true_flow = self._if_it_runs(arguments, count)
+        if true_flow is None:  # its exporter fixed the size, so there is no other result to match
+            return _first(rows.mixing(flow) for flow in flows if flow.size > 1)
+        return _first(rows.obstacle(flow, true_flow) for flow in flows if flow.size != count)
+
+    def _obstacle_in_export(
+        self, arguments: _Arguments, count: int, flows: Sequence[RowFlow]
+    ) -> str | None:
+        """An export has no graph for `count` rows. `export` compared other sizes while it could."""
+        declared = self.definition.batch_sizes
+        largest = self.follow(arguments, declared[-1]) if declared else flows[-1]
+        tried = self.definition.irregular_sizes
+        irregular = set(tried or ())
+        if 1 not in (count, *(flow.size for flow in flows)):
+            irregular.discard(1)  # a lone row is often special, as for squeeze()
+        if largest.mixers and (largest.size > 1 or tried is None):
+            return rows.mixing(largest)
+        if irregular:
+            return f"a row of a batch of {min(irregular)} is not computed as in the declared sizes"
+        smaller = [self.follow(arguments, size) for size in declared[-2:-1] if size > 1]
+        others = [flow for flow in (*smaller, *flows) if flow.size != largest.size]
+        return _first(rows.obstacle(largest, flow) for flow in others)
+
+    def _at_another_size(self, arguments: _Arguments, size: int) -> RowFlow | None:
+        if isinstance(self.definition.source, TracedGraphs):
+            others = [other for other in self.definition.batch_sizes if other != size]
+            return self.follow(arguments, others[-1]) if others else None
+        return self._if_it_runs(arguments, size + 1)
+
+    def _if_it_runs(self, arguments: _Arguments, size: int) -> RowFlow | None:
+        """None if the model's inputs or ops do not allow that many rows."""
+        for input, argument in zip(self.definition.inputs, arguments, strict=True):
+            if argument.is_batched and input.shape and isinstance(input.shape[0], int):
+                return None
+        try:
+            return self.follow(arguments, size)
+        except NpujitError:
+            return None
+
+
+def _first(causes: Iterable[str | None]) -> str | None:
+    return next(filter(None, causes), None)

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
+from npujit.inference.traced import trace_alone
+from npujit.lowering.graph.nodes import Graph
+from npujit.onnx.draws import DRAW
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import dtypes
-from npujit.runtime.dtypes import DType, NDArray, Shape
+from npujit.runtime.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.errors import ArgumentTypeError, DTypeError, NpujitError, ShapeError
 from npujit.tracing.bind import Operand
 from npujit.tracing.tensor import Tensor
@@ -59,7 +62,7 @@ def as_arrays(
     """One array for each input, of its dtype."""
     inputs = definition.inputs
     if kwargs or len(args) != len(inputs):
-        args = _in_order(inputs, args, kwargs)
+        args = in_order(inputs, args, kwargs)
     arrays = [*map(_as_array, inputs, args)]
     for input, array in zip(inputs, arrays, strict=True):
         if array.dtype != input.dtype:
@@ -70,7 +73,7 @@ def as_arrays(
     return arrays
 
 
-def _in_order(
+def in_order(
     inputs: Sequence[ValueInfo], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     names = [input.name for input in inputs]
@@ -140,10 +143,26 @@ def allows(declared: Sequence[Dimension], shape: Shape) -> bool:
     return True
 
 
+def traced(definition: Definition, arguments: Sequence[TensorType | Static]) -> Graph:
+    """The graph of the model's source for these inputs. A random model's takes a draw last."""
+
+    def source(*tracers: Operand) -> tuple[Tensor, ...]:
+        arrays = [*tracers]
+        for number, argument in enumerate(arguments):
+            if isinstance(argument, Static):
+                arrays[number] = argument.array()
+        return applied(definition, *arrays)
+
+    types = [TensorType(argument.shape, argument.dtype) for argument in arguments]
+    return trace_alone(source, [*types, DRAW] if definition.source.is_random else types)
+
+
 def applied(definition: Definition, *arrays: Operand) -> tuple[Tensor, ...]:
-    """The model's source on these inputs."""
+    """The model's source on these inputs. A draw may follow them."""
+    count = len(definition.inputs)
+    arrays, draw = arrays[:count], arrays[count] if len(arrays) > count else None
     try:
-        return definition.source(*arrays)
+        return definition.source(*arrays, draw=draw)
     except NpujitError as error:
         if cause := _disagreement(definition.inputs, arrays):
             raise ShapeError(f"{cause} {error}") from error

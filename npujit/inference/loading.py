@@ -7,7 +7,7 @@ import pathlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
-from npujit.inference import batching, declaring
+from npujit.inference import batching, declaring, foreign
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.inference.saved import archive
@@ -28,19 +28,6 @@ if TYPE_CHECKING:
     import onnx
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto"
-
-_HEAD_BYTES = 64
-# Files that get mistaken for a model, by how they start.
-_OTHER_FILES = {
-    b"version https://git-lfs": (
-        "is a Git LFS pointer, and not the model that it points to. Run `git lfs pull`."
-    ),
-    b"IMOD": (  # MODEL_FILE_MAGIC_NUM in the vendor's graph engine, 0x444F4D49, little-endian
-        "is an .om file from Huawei's ATC. It holds machine code for the chip, which npujit "
-        "cannot run. Load the ONNX file that it was converted from."
-    ),
-    b"<!doctype html": "is a web page, and not the model that it shows. Download the raw file.",
-}
 
 
 def load(
@@ -83,17 +70,26 @@ def read(source: ModelSource) -> Definition:
         raise ModelNotFoundError(f"There is no model at {path}: it is {found}.")
     try:
         with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
+            head = file.read(foreign.HEAD_BYTES)
             if head.startswith(archive.MAGIC):
                 return archive.read(file, str(path))
     except OSError as error:
         raise FileError(f"{path} cannot be read: {error.strerror}.") from None
     if not head:
         raise ModelError(f"{path} is empty. Was its download or copy cut short?")
-    for start, problem in _OTHER_FILES.items():
-        if head.removeprefix(b"\xef\xbb\xbf").lower().startswith(start.lower()):
-            raise ModelError(f"{path} {problem}")
-    return _from_onnx(path)
+    if not head.startswith(foreign.ONNX_START) and (sentence := foreign.by_signature(head)):
+        raise ModelError(f"{path} {sentence}")  # without reading what may be gigabytes
+    return _from_onnx_file(path, head)
+
+
+def _from_onnx_file(path: pathlib.Path, head: bytes) -> Definition:
+    from npujit.onnx.files import NotOnnxError  # here, since it imports onnx
+
+    try:
+        return _from_onnx(path)
+    except NotOnnxError as error:
+        sentence = foreign.instead_of_onnx(path, head)
+        raise ModelError(f"{path} {sentence}" if sentence else str(error)) from None
 
 
 def _from_onnx(source: ModelSource) -> Definition:

@@ -6,13 +6,13 @@ import dataclasses
 import functools
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from npujit.dispatch import settings
 from npujit.dispatch.cache import CacheInfo
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
-from npujit.inference import inputs, policy_entries
+from npujit.inference import declaring, inputs, policy_entries
 from npujit.inference.batching import Batcher
 from npujit.inference.definition import Definition, describe, merged
 from npujit.inference.flows import Flows
@@ -24,6 +24,7 @@ from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime import chips
 from npujit.runtime.devices import DeviceLike
+from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError
 from npujit.tracing.bind import Operand
 from npujit.tracing.surroundings import precision_blocks
@@ -42,6 +43,7 @@ class Model(Staged):
         self._batcher = Batcher(definition, self.flows) if definition.batch_sizes else None
         function = functools.partial(_apply, definition, self._batcher)
         self._programs = Programs(function, definition, device)
+        self._fed: dict[frozenset[str], Model] = {}  # by the defaults that a call replaces
 
     @property
     def inputs(self) -> list[ValueInfo]:
@@ -64,23 +66,56 @@ class Model(Staged):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs by position or by name. Returns a tuple in the order of `outputs`."""
-        arrays = inputs.checked(self.definition, args, kwargs)
+        if kwargs and (model := self.feeding(kwargs)) is not self:
+            return model(**self.by_name(args, kwargs))
+        return self.run(inputs.checked(self.definition, args, kwargs))
+
+    def run(self, arrays: Sequence[Operand], draw: NDArray | None = None) -> tuple[Any, ...]:
+        """Runs inputs that are checked. A job gives the `draw`, so that it can be repeated."""
         is_traced = active_trace.get() is not None  # the function around it has the exact shape
         if not is_traced and self._batcher and self._uses_declared_sizes(self._batcher, arrays):
-            return self._batcher.run(self._programs.run, arrays)
-        return tuple(self._programs.run(*arrays))
+            return self._batcher.run(functools.partial(self._programs.run, draw=draw), arrays)
+        return tuple(self._programs.run(*arrays, draw=draw))
+
+    def feeding(self, names: Iterable[str]) -> Model:
+        """The model that takes those of `names` that have defaults. The rest stay weights."""
+        fed = self.definition.source.defaults.intersection(names)
+        if not fed:
+            return self
+        if fed not in self._fed:
+            self._fed[fed] = Model(declaring.feeding(self.definition, fed), self.device)
+        return self._fed[fed]
+
+    def by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """A call's inputs by name. Positions count only the inputs that have no default."""
+        defaults = {n: x for n, x in kwargs.items() if n in self.definition.source.defaults}
+        others = {name: x for name, x in kwargs.items() if name not in defaults}
+        ordered = inputs.in_order(self.definition.inputs, args, others)
+        return {input.name: x for input, x in zip(self.inputs, ordered, strict=True)} | defaults
+
+    def may_pad(self, arrays: Sequence[Operand]) -> bool:
+        """Whether it has declared sizes that give this batch the results of its true size."""
+        return self._batcher is not None and self._batcher.obstacle(arrays) is None
 
     def _uses_declared_sizes(self, batcher: Batcher, arrays: Sequence[Operand]) -> bool:
-        if settings.current.compiles_online is False:
-            is_declared = batcher.row_count(arrays) in self.batch_sizes
-            return is_declared or not self._programs.is_built(arrays)
-        return settings.current.compiles_online is None
+        """Otherwise the batch runs at its true size, which an export may have to refuse."""
+        if settings.current.compiles_online:
+            return False
+        if batcher.row_count(arrays) in self.batch_sizes:
+            return True
+        if settings.current.compiles_online is False and self._programs.is_built(arrays):
+            return False
+        return self.may_pad(arrays)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces and lowers for exactly these inputs, without running anything."""
+        if (model := self.feeding(kwargs)) is not self:
+            return model.lower(**self.by_name(args, kwargs))
         return self._programs.lower(*args, **kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
+        if (model := self.feeding(kwargs)) is not self:
+            return model.trace(**self.by_name(args, kwargs))
         return self._programs.trace(*self._programs.checked_arguments(args, kwargs))
 
     def cache_info(self) -> CacheInfo:

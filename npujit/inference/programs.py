@@ -19,12 +19,20 @@ from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
 from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Overlay
+from npujit.onnx.draws import Draws, draw
 from npujit.runtime.devices import Device, DeviceLike
+from npujit.runtime.dtypes import NDArray
 from npujit.tracing.bind import Operand, Signature
+from npujit.tracing.trace import active_trace
+
+_FIXED_DRAW = draw(0, 0)
 
 
 class Programs(Jitted):
-    """`function` takes one array for each of the model's inputs: NumPy's for the static ones."""
+    """`function` takes one array for each of the model's inputs: NumPy's for the static ones.
+
+    A random model's takes a draw after them.
+    """
 
     _RECOMPILE_ADVICE = "Pad it to a few fixed shapes, or declare batch_sizes."
 
@@ -34,14 +42,18 @@ class Programs(Jitted):
         def model(*arguments: Any) -> Any:
             return function(*(x.array() if isinstance(x, Static) else x for x in arguments))
 
-        self._definition = definition
+        self._definition, self._draws = definition, Draws()
         self._static = {n for n, i in enumerate(definition.inputs) if definition.is_static(i)}
         self._unbuilt: set[Hashable] = set()
         statics = Statics(model, self._static, ()) if self._static else None
         super().__init__(Function(model, statics), definition.policy, device)
 
-    def run(self, *arrays: Operand) -> Any:
-        return self(*self._arguments(arrays))
+    def run(self, *arrays: Operand, draw: NDArray | None = None) -> Any:
+        if not self._definition.source.is_random:
+            return self(*self._arguments(arrays))
+        if active_trace.get() is not None:  # a draw would become a constant of that function
+            return self(*self._arguments(arrays)[:-1])
+        return self(*self._arguments(arrays, self._draws.next() if draw is None else draw))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         args, kwargs = tuple(map(stand_in, args)), {n: stand_in(x) for n, x in kwargs.items()}
@@ -71,10 +83,17 @@ class Programs(Jitted):
             self._unbuilt.add((call.key, options))
         return False
 
-    def checked_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-        return self._arguments(inputs.checked(self._definition, args, kwargs))
+    def checked_arguments(
+        self, args: Sequence[Any], kwargs: dict[str, Any], *, is_run: bool = False
+    ) -> Sequence[Any]:
+        """Only a run uses up a draw. All else gets the same one, so that reports repeat."""
+        arrays = inputs.checked(self._definition, args, kwargs)
+        is_drawn = is_run and self._definition.source.is_random
+        return self._arguments(arrays, self._draws.next() if is_drawn else _FIXED_DRAW)
 
-    def _arguments(self, arrays: Sequence[Operand]) -> Sequence[Any]:
+    def _arguments(self, arrays: Sequence[Operand], draw: NDArray = _FIXED_DRAW) -> Sequence[Any]:
+        if self._definition.source.is_random:
+            arrays = [*arrays, draw]
         if not self._static:
             return arrays
         return [Static.of(x) if n in self._static else x for n, x in enumerate(arrays)]
@@ -99,6 +118,7 @@ class Programs(Jitted):
         """Warnings name the model's inputs, and take the declared batch sizes for granted."""
         definition, (given, _) = self._definition, call.structure.unflatten(call.signatures)
         names = [input.name for input in definition.inputs]
+        given = given[: len(names)]  # without a draw
         is_declared = [
             definition.is_batched(input) and signature.type.shape[0] in definition.batch_sizes
             for input, signature in zip(definition.inputs, given, strict=True)
@@ -121,4 +141,4 @@ class _Compiled(Compiled):
     programs: Programs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(*self.programs.checked_arguments(args, kwargs))
+        return super().__call__(*self.programs.checked_arguments(args, kwargs, is_run=True))

@@ -1,4 +1,7 @@
-"""Following the rows of a batch through a graph, to see where they end up and where they meet.
+"""Following the rows of a batch through a graph: where they end up, and what each is made from.
+
+A graph comes in, and a `RowFlow` goes out. From the flows at two batch sizes, `obstacle` tells
+whether a row gets the same result at both, so that one size may stand in for the other.
 
 A value's place is a stride: its element at flat position `i` belongs to row `i // stride % size`.
 So reshapes, which may merge the batch with other axes, change nothing.
@@ -6,43 +9,140 @@ So reshapes, which may merge the batch with other axes, change nothing.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from npujit.inference import shared
+from npujit.inference.shared import Location, Seen, Shared
 from npujit.lowering import ops
 from npujit.lowering.graph.nodes import Graph, Kind, Node, Op, Origin
-from npujit.runtime.dtypes import Shape
+from npujit.runtime.dtypes import Shape, TensorType
 
 _Place: TypeAlias = int | None  # None: the value does not depend on the batch
 _MIXED = 0  # it depends on the batch, and no axis tells the rows apart
 
 
+class _Rows(NamedTuple):
+    """A value that depends on the batch."""
+
+    place: int
+    recipe: int  # a hash of how a row of it is made from the inputs
+
+
+_Value: TypeAlias = _Rows | Shared
+
+
+class Step(NamedTuple):
+    """One op, as a row sees it."""
+
+    origin: Origin
+    recipe: int
+    seen: tuple[Seen, ...]  # its operands that do not depend on the batch
+
+    def equals(self, other: Step) -> bool:
+        return self.recipe == other.recipe and all(map(Seen.equals, self.seen, other.seen))
+
+
 class RowFlow(NamedTuple):
+    size: int
+    types: tuple[TensorType, ...]  # of the outputs
+    outputs: tuple[_Value, ...]
     axes: tuple[int | None, ...]  # of each output, the one that holds the rows one after another
-    depends: tuple[bool, ...]  # whether each output depends on the batch at all
-    mixers: tuple[Origin, ...]  # ops whose result for one row depends on other rows
+    mixers: tuple[Origin, ...]  # ops whose result for one row may depend on other rows
+    positional: tuple[Origin, ...]  # ops whose result for a row may depend on where it stands
+    steps: tuple[Step, ...]
+
+    @property
+    def depends(self) -> list[bool]:
+        """Whether each output depends on the batch at all."""
+        return [isinstance(output, _Rows) for output in self.outputs]
 
 
 def follow(graph: Graph, is_batched: Sequence[bool], size: int) -> RowFlow:
+    """Inputs past the end of `is_batched`, such as a random model's draw, hold no rows."""
     follower = _Follower(size)
+    pairs = enumerate(itertools.zip_longest(graph.input_types, is_batched))
     starts = [
-        math.prod(node.shape[1:]) if batched else None
-        for node, batched in zip(graph.inputs, is_batched, strict=True)
+        _Rows(math.prod(type.shape[1:]) or 1, number) if batched else Shared.unknown(type, number)
+        for number, (type, batched) in pairs
     ]
-    places = follower.through(graph, starts)
+    outputs = follower.through(graph, starts)
     axes = []
-    for node, place in zip(graph.outputs, places, strict=True):
-        found = follower.locate(node.shape, place or _MIXED)
+    for node, output in zip(graph.outputs, outputs, strict=True):
+        found = follower.locate(node.shape, _place(output))
         is_whole = found and node.shape[found.axis] == found.run * size
         axes.append(found.axis if found and is_whole else None)
-    depends = tuple(place is not None for place in places)
-    return RowFlow(tuple(axes), depends, tuple(follower.mixers))
+    return RowFlow(
+        size,
+        tuple(graph.output_types),
+        tuple(outputs),
+        tuple(axes),
+        tuple(follower.mixers),
+        tuple(follower.positional),
+        tuple(follower.steps),
+    )
 
 
-class _Location(NamedTuple):
-    axis: int
-    run: int  # positions along it that belong to one row
+def mixing(flow: RowFlow) -> str | None:
+    """Why the rows of a batch are not shown to be independent, as a clause."""
+    if not flow.mixers:
+        return None
+    return f"{_named(flow.mixers[0])} reduces or moves data over the batch axis"
+
+
+def obstacle(flow: RowFlow, other: RowFlow) -> str | None:
+    """Why a row is not shown to get the same result at the two sizes, as a clause."""
+    for each in (flow, other):
+        if each.size > 1 and each.mixers:
+            return mixing(each)
+        if each.positional:
+            return f"{_named(each.positional[0])} does not treat each row alike"
+    for mine, theirs in itertools.zip_longest(flow.steps, other.steps):
+        if not mine or not theirs or not mine.equals(theirs):
+            return f"{_named((mine or theirs).origin)} depends on the batch size"
+    for number in range(len(flow.outputs)):
+        if not _gives_the_same_output(flow, other, number):
+            return f"output {number} depends on the batch size"
+    return None
+
+
+def growing_axes(flow: RowFlow, other: RowFlow, number: int) -> tuple[int, ...]:
+    """The axes of an output whose lengths are in proportion to the batch size."""
+    extents = enumerate(zip(flow.types[number].shape, other.types[number].shape, strict=False))
+    return tuple(axis for axis, (a, b) in extents if a != b and a * other.size == b * flow.size)
+
+
+def _gives_the_same_output(flow: RowFlow, other: RowFlow, number: int) -> bool:
+    axes = growing_axes(flow, other, number)
+    shapes = [
+        [extent // each.size if axis in axes else extent for axis, extent in enumerate(shape)]
+        for each in (flow, other)
+        for shape in [each.types[number].shape]
+    ]
+    if shapes[0] != shapes[1] or len(axes) > 1:
+        return False
+    views = []
+    for each in (flow, other):
+        output, shape = each.outputs[number], each.types[number].shape
+        if isinstance(output, _Rows):
+            return flow.outputs[number].recipe == other.outputs[number].recipe
+        stride = math.prod(shape[axes[0] :]) // each.size if axes else None
+        if stride and each.size > 1 and not output.is_alike_for_rows(stride, each.size):
+            return False
+        views.append(Seen(output, stride, each.size))
+    return views[0].equals(views[1])
+
+
+def _named(origin: Origin) -> str:
+    return f"{origin.name} ({origin.op_type})"
+
+
+def _place(value: _Value) -> _Place:
+    return value.place if isinstance(value, _Rows) else None
 
 
 def _unless(condition: bool, axis: int) -> int | None:
@@ -64,23 +164,14 @@ def _convolved(node: Node, operand: int, axis: int) -> int | None:
     return _unless(axis != 0 or "w" in (roles[operand], roles[2]), axis)
 
 
-def _gathered(node: Node, operand: int, axis: int) -> int | None:
-    if operand > 0:
-        return axis
-    if axis < len(node.args) - 1:
-        return _same_extent(node, operand, axis)
-    return axis + len(node.shape) - len(node.args[0].shape)
-
-
-def _same_extent(node: Node, operand: int, axis: int) -> int | None:
-    """Positions are only known at run time. Assume that each row picks from, or updates, itself."""
-    extent = node.args[operand].shape[axis]
-    fitting = [other for other, length in enumerate(node.shape) if length == extent]
-    return axis if axis in fitting else min(fitting, default=None)
-
-
 def _along_axis(node: Node, _: int, axis: int) -> int | None:
     return _unless(axis == node.attrs["axis"], axis)
+
+
+def _in_block(node: Node, _: int, axis: int) -> int | None:
+    """A block that is as long as its array along an axis can only start at 0 there."""
+    block = node if node.op is ops.dynamic_slice else node.args[1]
+    return _unless(block.shape[axis] != node.args[0].shape[axis], axis)
 
 
 # The axis of a node's result that an axis of one of its operands becomes; None if it is worked on.
@@ -93,62 +184,117 @@ _MOVES: dict[Op, Callable[[Node, int, int], int | None]] = {
     ops.pad: lambda node, _, axis: _unless(any(node.attrs["widths"][axis]), axis),
     ops.argsort: lambda node, _, axis: _unless(axis == len(node.shape) - 1, axis),
     ops.matmul: _multiplied,
-    ops.gather: _gathered,
+    **dict.fromkeys([ops.dynamic_slice, ops.dynamic_update_slice], _in_block),
     **dict.fromkeys([ops.windows, ops.concatenate, ops.cumulative], _along_axis),
     **dict.fromkeys(ops.COMBINER, _reduced),
     **dict.fromkeys(ops.CONVOLUTIONS, _convolved),
 }
 
 
+def _moved_axis(node: Node, operand: int, axis: int) -> int | None:
+    return _MOVES[node.op](node, operand, axis) if node.op in _MOVES else None
+
+
+def _keeps_places(node: Node) -> bool:
+    return node.op is ops.reshape or node.op.kind is Kind.ELEMENTWISE
+
+
+def _stride(shape: Shape, axis: int, run: int) -> int:
+    return run * math.prod(shape[axis + 1 :])
+
+
 class _Follower:
     def __init__(self, size: int) -> None:
         self._size = size
-        self.mixers: dict[Origin, None] = {}
+        self.mixers: list[Origin] = []
+        self.positional: list[Origin] = []
+        self.steps: list[Step] = []
 
-    def locate(self, shape: Shape, stride: int) -> _Location | None:
-        if stride == _MIXED or 0 in shape:
-            return None
-        steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        holding = [
-            _Location(axis, stride // step)
-            for axis, step in enumerate(steps)
-            if stride % step == 0 and step * shape[axis] % (stride * self._size) == 0
-        ]
-        return min(holding, key=lambda found: shape[found.axis], default=None)
+    def locate(self, shape: Shape, place: _Place) -> Location | None:
+        return shared.locate(shape, place or _MIXED, self._size)
 
     def through(
-        self, graph: Graph, inputs: Sequence[_Place], owner: Origin | None = None
-    ) -> list[_Place]:
-        """The places of the outputs. `owner` is the named op whose body this is."""
-        places = {node: [place] for node, place in zip(graph.inputs, inputs, strict=True)}
+        self, graph: Graph, inputs: Sequence[_Value], owner: Origin | None = None
+    ) -> list[_Value]:
+        """The outputs. `owner` is the named op whose body this is."""
+        values = {node: [value] for node, value in zip(graph.inputs, inputs, strict=True)}
         for node in graph.nodes[len(inputs) :]:
             if node.op is ops.result:
-                places[node] = [places[node.args[0]][node.attrs["position"]]]
+                values[node] = [values[node.args[0]][node.attrs["position"]]]
                 continue
-            operands = [places[arg][0] for arg in node.args]
-            if all(place is None for place in operands):
-                places[node] = [None] * len(node.types)
-            elif node.op.kind is Kind.CONTROL:
-                places[node] = self._control(node, operands, owner)
+            operands = [values[arg][0] for arg in node.args]
+            unbatched = tuple(each for each in operands if isinstance(each, Shared))
+            if node.op.kind is Kind.CONTROL:
+                values[node] = self._control(node, operands, owner)
+            elif len(unbatched) == len(operands):
+                values[node] = [Shared.of(node, unbatched)]
+            elif node.op in (ops.gather, ops.scatter):
+                values[node] = [self._indexed(node, operands, owner or node.origin)]
             else:
-                moved = [self._move(node, *pair, owner) for pair in enumerate(operands)]
-                places[node] = [self._meet(moved, owner or node.origin)]
-        return [places[node][0] for node in graph.outputs]
+                values[node] = [self._applied(node, operands, owner or node.origin)]
+        return [values[node][0] for node in graph.outputs]
 
-    def _move(self, node: Node, operand: int, place: _Place, owner: Origin | None) -> _Place:
-        if not place or node.op is ops.reshape or node.op.kind is Kind.ELEMENTWISE:
+    def _applied(self, node: Node, operands: list[_Value], origin: Origin) -> _Rows:
+        moved = [self._move(node, number, _place(x), origin) for number, x in enumerate(operands)]
+        place = self._meet(moved, origin) or _MIXED
+        if shared.only_repeats(node):
+            return _Rows(place, operands[0].recipe)
+        strides = [self._move_back(node, number, place) for number in range(len(operands))]
+        sizes = [
+            each.type.size // self._size
+            for each, value in zip((node, *node.args), (None, *operands), strict=True)
+            if not isinstance(value, Shared)
+        ]
+        return _Rows(place, self._step(origin, (shared.operation(node), *sizes), operands, strides))
+
+    def _step(
+        self,
+        origin: Origin,
+        what: Hashable,
+        operands: Sequence[_Value],
+        strides: Sequence[_Place],
+        exempt: int | None = None,
+    ) -> int:
+        """Records an op, and returns its recipe.
+
+        A stride is where a shared operand meets the rows. Each row must see the same of it, unless
+        it is the operand at position `exempt`.
+        """
+        seen = []
+        for number, (value, stride) in enumerate(zip(operands, strides, strict=True)):
+            if isinstance(value, Shared):
+                seen.append(Seen(value, stride, self._size))
+                is_checked = self._size > 1 and number != exempt
+                if stride and is_checked and not value.is_alike_for_rows(stride, self._size):
+                    self.positional.append(origin)
+        recipe = hash((what, *(x.recipe if isinstance(x, _Rows) else None for x in operands)))
+        self.steps.append(Step(origin, recipe, tuple(seen)))
+        return recipe
+
+    def _move(self, node: Node, operand: int, place: _Place, origin: Origin) -> _Place:
+        """The place in the result of what has `place` in an operand."""
+        if not place or _keeps_places(node):
             return place
         if 0 in node.args[operand].shape:
             return None
         found = self.locate(node.args[operand].shape, place)
         if found is None and self._size == 1:
             return _MIXED  # a lone row may lose its axis without meeting another
-        axis = found and _MOVES.get(node.op, _same_extent)(node, operand, found.axis)
+        axis = found and _moved_axis(node, operand, found.axis)
         if found and axis is not None:
-            return found.run * math.prod(node.shape[axis + 1 :])
-        if node.op is ops.gather and node.shape[:1] == (self._size,):  # from a flattened batch
-            return math.prod(node.shape[1:])
-        return self._mix(owner or node.origin)
+            return _stride(node.shape, axis, found.run)
+        return self._mix(origin)
+
+    def _move_back(self, node: Node, operand: int, place: int) -> _Place:
+        """The stride at which an operand meets the rows of the result, if it does."""
+        if _keeps_places(node):
+            return place
+        shape = node.args[operand].shape
+        if found := self.locate(node.shape, place):
+            for axis in range(len(shape)):
+                if _moved_axis(node, operand, axis) == found.axis:
+                    return _stride(shape, axis, found.run)
+        return None
 
     def _meet(self, places: Sequence[_Place], origin: Origin) -> _Place:
         strides = {place for place in places if place}
@@ -156,54 +302,139 @@ class _Follower:
             return self._mix(origin) if self._size > 1 else max(strides)
         return strides.pop() if strides else _MIXED if _MIXED in places else None
 
-    def _mix(self, origin: Origin) -> _Place:
-        self.mixers.setdefault(origin)
+    def _mix(self, origin: Origin) -> int:
+        self.mixers.append(origin)
         return _MIXED
 
-    def _control(self, node: Node, operands: list[_Place], owner: Origin | None) -> list[_Place]:
-        origin = owner or node.origin
-        if node.op is ops.switch:
-            branches = [self.through(body, operands[1:], owner) for body in node.bodies()]
-            return [
-                self._meet([operands[0], *each], origin) for each in zip(*branches, strict=True)
-            ]
-        if node.op is ops.scan:
-            return self._scan(node, operands, owner)
-        if node.op is ops.while_loop:
-            return self._loop(node, operands, len(node.types), owner)
-        return self.through(node.attrs["body"], operands, origin)
+    def _indexed(self, node: Node, operands: list[_Value], origin: Origin) -> _Rows:
+        """A gather or a scatter. A slot is an element of `x[indices]`.
 
-    def _loop(
-        self, node: Node, operands: list[_Place], carried: int, owner: Origin | None
-    ) -> list[_Place]:
-        """Repeats the body until no further carry comes to depend on the batch."""
-        fixed = node.attrs["fixed"]
-        while True:
-            results = self.through(node.attrs["body"], operands, owner)
-            gained = {
-                number: place
-                for number, place in enumerate(results[:carried], fixed)
-                if place is not None and operands[number] is None
-            }
-            if not gained:
-                break
-            operands = [gained.get(number, place) for number, place in enumerate(operands)]
-        if "condition" in node.attrs:
-            self.through(node.attrs["condition"], operands, owner)
+        The rows of `x` stay apart if their axis is not indexed, or if its index is known and takes
+        each row to itself, as in `x[arange(len(x)), positions]`.
+        """
+        first_index = 1 if node.op is ops.gather else 2
+        x, updates, indices = operands[0], operands[1:first_index], operands[first_index:]
+        shape = node.args[0].shape
+        block = math.prod(shape[len(indices) :]) or 1  # the slots that one index stands for
+
+        place = _place(x)
+        slots = [*map(_place, updates), *(at and at * block for at in map(_place, indices))]
+        if place is None and node.op is ops.scatter:
+            place = self._scattered_place(shape, indices, self._meet(slots, origin), block)
+        found = self.locate(shape, place)
+        own = found.axis if found and found.axis < len(indices) else None
+        if found and own is not None:
+            slots.append(self._own_stride(indices[own], shape[own], found.run) * block)
+            if not slots[-1]:
+                self._mix(origin)
+        elif place is not None:
+            slots.append(place if found or self._size == 1 else self._mix(origin))
+        slot = self._meet(slots, origin) or _MIXED
+        if node.op is ops.scatter and self._size > 1 and own is None and slot >= block:
+            self._mix(origin)  # any row's updates may land anywhere
+
+        strides = [place, *[slot] * len(updates), *[slot // block] * len(indices)]
+        what = shared.operation(node), node.args[-1].type.size * block // self._size
+        exempt = None if own is None else first_index + own
+        recipe = self._step(origin, what, operands, strides, exempt)
+        return _Rows(slot if node.op is ops.gather else place or _MIXED, recipe)
+
+    def _own_stride(self, index: _Value, extent: int, run: int) -> int:
+        """The stride of an index whose rows each pick the same from themselves, or else 0."""
+        positions = index.array() if isinstance(index, Shared) else None
+        if positions is None or not positions.size:
+            return _MIXED
+        if self._size == 1:
+            return positions.size
+        owners, offsets = np.divmod(positions.ravel() % extent, run)
+        stride = int(np.argmax(owners != 0))
+        if not stride or positions.size % (stride * self._size):
+            return _MIXED
+        is_own = np.array_equal(owners, np.arange(positions.size) // stride % self._size)
+        return stride if is_own and shared.has_equal_rows(offsets, stride, self._size) else _MIXED
+
+    def _scattered_place(
+        self, shape: Shape, indices: Sequence[_Value], slot: _Place, block: int
+    ) -> int:
+        """Where rows that are scattered into a shared array come to lie in it."""
+        if slot and slot < block:
+            return slot
+        for axis, index in enumerate(indices):
+            run, rest = divmod(shape[axis], self._size)
+            if run and not rest and self._own_stride(index, shape[axis], run):
+                return _stride(shape, axis, run)
+        return _MIXED
+
+    def _control(self, node: Node, operands: list[_Value], owner: Origin | None) -> list[_Value]:
+        if node.op is ops.switch:
+            return self._switch(node, operands, owner)
+        if node.op in (ops.scan, ops.while_loop):
+            return self._loop(node, operands, owner)
+        return self.through(node.attrs["body"], operands, owner or node.origin)
+
+    def _either(
+        self, type: TensorType, choices: Sequence[_Value], origin: Origin, place: _Place
+    ) -> _Value:
+        """A result of a branch or a loop, which is one of `choices`."""
+        recipe = self._step(origin, len(self.steps), choices, [place] * len(choices))
+        return Shared.unknown(type, recipe) if place is None else _Rows(place, recipe)
+
+    def _switch(self, node: Node, operands: list[_Value], owner: Origin | None) -> list[_Value]:
+        origin, index = owner or node.origin, operands[0]
+        self._step(origin, node.op.name, [index], [None])
+        branches = [self.through(body, operands[1:], owner) for body in node.bodies()]
+        results = []
+        for type, *choices in zip(node.types, *branches, strict=True):
+            place = self._meet([*map(_place, (index, *choices))], origin)
+            results.append(self._either(type, choices, origin, place))
         return results
 
-    def _scan(self, node: Node, operands: list[_Place], owner: Origin | None) -> list[_Place]:
-        carried = node.attrs["carried"]
-        whole = node.attrs["fixed"] + carried
-        stepped = [
-            found
-            for arg, place in zip(node.args[whole:], operands[whole:], strict=True)
-            if (found := self.locate(arg.shape, place or _MIXED)) and found.axis == 0
-        ]
-        if not stepped:
-            return self._loop(node, operands, carried, owner)
-        # Each step takes a row, so rows meet only in a carry or in what every step sees.
-        if carried or any(operands[:whole]):
-            self._mix(owner or node.origin)
-        stacks = [stepped[0].run * math.prod(type.shape[1:]) for type in node.types[carried:]]
-        return [*[_MIXED] * carried, *stacks]
+    def _loop(self, node: Node, operands: list[_Value], owner: Origin | None) -> list[_Value]:
+        origin, body, fixed = owner or node.origin, node.attrs["body"], node.attrs["fixed"]
+        carried = node.attrs.get("carried", len(node.types))
+        starts, scanned = operands[fixed : fixed + carried], operands[fixed + carried :]
+
+        # A scan may step through the batch itself. Then its body sees one row, and no batch.
+        shapes = [arg.shape for arg in node.args[fixed + carried :]]
+        located = map(self.locate, shapes, map(_place, scanned))
+        run = next((found.run for found in located if found and found.axis == 0), 0)
+        steps = node.attrs.get("length", 0) // (self._size if run else 1)
+        strides = [_stride(shape, 0, run) if run else None for shape in shapes]
+        what = node.op.name, steps, node.attrs.get("reverse")
+        recipe = self._step(origin, what, scanned, strides)
+        if run:
+            is_apart = all(_place(x) in (None, s) for x, s in zip(scanned, strides, strict=True))
+            if carried or not is_apart or any(isinstance(x, _Rows) for x in operands[:fixed]):
+                self._mix(origin)
+        slices = [None if run else _place(x) for x in scanned]
+
+        # The body is repeated until no further carry comes to depend on the batch.
+        places = [*map(_place, starts)]
+        notes: list[list[Any]] = [self.mixers, self.positional, self.steps]
+        lengths = [*map(len, notes)]
+        while True:
+            inputs = operands[:fixed]
+            for type, place in zip(body.input_types[fixed:], (*places, *slices), strict=True):
+                name = hash((recipe, len(inputs)))
+                inputs.append(Shared.unknown(type, name) if place is None else _Rows(place, name))
+            results = self.through(body, inputs, owner)
+            ends = [*map(_place, results[:carried])]
+            gained = [end if at is None else at for at, end in zip(places, ends, strict=True)]
+            if gained == places:
+                break
+            places = gained
+            for noted, length in zip(notes, lengths, strict=True):
+                del noted[length:]
+
+        if "condition" in node.attrs:
+            self._step(origin, "condition", self.through(node.attrs["condition"], inputs), [None])
+        outputs = []
+        for position, (type, result) in enumerate(zip(node.types, results, strict=True)):
+            choices = [result, *starts[position : position + 1]]
+            place = self._meet([*map(_place, choices)], origin)
+            output = self._either(type, choices, origin, place)
+            is_stacked_by_row = run and position >= carried
+            outputs.append(
+                _Rows(_stride(type.shape, 0, run), output.recipe) if is_stacked_by_row else output
+            )
+        return outputs

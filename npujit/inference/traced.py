@@ -33,6 +33,8 @@ class TracedGraphs:
     """One graph for each declared batch size. They share their weights."""
 
     static_inputs: frozenset[str] = frozenset()
+    defaults: frozenset[str] = frozenset()
+    is_random = False
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
         self.graphs = {tuple(graph.input_types): graph for graph in graphs}
@@ -48,7 +50,7 @@ class TracedGraphs:
     def join(cls, text: bytes, weights: dict[str, NDArray]) -> TracedGraphs:
         return cls(graph_format.decode(text, weights))
 
-    def __call__(self, *inputs: Operand) -> tuple[Tensor, ...]:
+    def __call__(self, *inputs: Operand, draw: None = None) -> tuple[Tensor, ...]:
         graph = self.graphs[tuple(TensorType(x.shape, x.dtype) for x in inputs)]
         trace = active_trace.get()
         if trace is None:

@@ -13,6 +13,7 @@ from onnx.backend import base
 
 from npujit import tree
 from npujit.dispatch.jit import jit
+from npujit.onnx.draws import Draws
 from npujit.onnx.graph import OnnxGraph
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, DTypeError
@@ -21,13 +22,18 @@ _MOST_STATIC_VALUES = 64
 
 
 class PreparedModel(base.BackendRep):
-    def __init__(self, graph: OnnxGraph) -> None:
-        self._graph = graph
+    def __init__(self, graph: OnnxGraph, draws: Draws | None = None) -> None:
+        self._graph, self._draws = graph, draws or Draws()
+        self._fed: dict[frozenset[str], PreparedModel] = {}  # by the defaults that are given
         self._outputs = base.namedtupledict("Outputs", [info.name for info in graph.outputs])
         self._functions: cachetools.LRUCache[Any, Any] = cachetools.LRUCache(_MOST_STATIC_VALUES)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or one array."""
+        if isinstance(inputs, Mapping) and (fed := self._graph.defaults.intersection(inputs)):
+            if fed not in self._fed:
+                self._fed[fed] = PreparedModel(self._graph.feeding(fed), self._draws)
+            return self._fed[fed].run(inputs)
         named = self._by_name(inputs)
         given = {info.name: self._converted(info, named[info.name]) for info in self._graph.inputs}
         statics = {
@@ -38,11 +44,12 @@ class PreparedModel(base.BackendRep):
         if key not in self._functions:
             call = functools.partial(self._call, statics)
             self._functions[key] = jit(call, device="cpu")
-        results = self._functions[key](given)
+        results = self._functions[key](given, self._draws.next() if self._graph.is_random else None)
         return self._outputs(*tree.map(np.array, results))
 
-    def _call(self, statics: dict[str, Any], others: dict[str, Any]) -> tuple[Any, ...]:
-        return self._graph(*({**statics, **others}[info.name] for info in self._graph.inputs))
+    def _call(self, statics: dict[str, Any], others: dict[str, Any], draw: Any) -> tuple[Any, ...]:
+        given = statics | others
+        return self._graph(*(given[info.name] for info in self._graph.inputs), draw=draw)
 
     def _converted(self, info: ValueInfo, x: Any) -> Any:
         x = tree.map(np.asarray, x) if info.name in self._graph.containers else np.asarray(x)

@@ -7,7 +7,7 @@ import copy
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +18,22 @@ from onnx import numpy_helper, shape_inference
 from npujit.onnx import element_types, limits
 from npujit.runtime import parking
 from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentTypeError, ModelError
+from npujit.runtime.errors import ArgumentTypeError, ModelError, UnsupportedError
 
 _LARGEST_INLINE_BYTES = 4096  # a larger tensor is a weight
 _LARGEST_MESSAGE = 2**31  # protobuf's own limit
+_KNOWN_TYPES = frozenset(onnx.TensorProto.DataType.values())
+
+
+class NotOnnxError(ModelError):
+    """The file as a whole is no ONNX model. Whoever opened it may be able to say what it is."""
 
 
 def read(path: Path) -> onnx.ModelProto:
     try:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size >= _LARGEST_MESSAGE:
-                raise ModelError(
+                raise NotOnnxError(
                     f"{path} is not an ONNX file, which is smaller than 2 GiB. Larger weights are "
                     "saved beside it, as external data."
                 )
@@ -49,7 +54,9 @@ def parse(content: bytes, label: str) -> onnx.ModelProto:
     except DecodeError:
         model = onnx.ModelProto()
     if not model.HasField("graph") or not model.opset_import:  # opsets are written last
-        raise ModelError(f"{label} is truncated, or is not an ONNX file. Fetch or export it again.")
+        raise NotOnnxError(
+            f"{label} is truncated, or is not an ONNX file. Fetch or export it again."
+        )
     return model
 
 
@@ -62,6 +69,14 @@ def type_outputs(model: onnx.ModelProto) -> None:
             known = {each.name: each.type for each in (*graph.output, *graph.value_info)}
             for number in untyped:
                 outputs[number].type.CopyFrom(known[outputs[number].name])
+
+
+def drop_initializers(model: onnx.ModelProto, names: Collection[str]) -> None:
+    graph = model.graph
+    for dense in [tensor for tensor in graph.initializer if tensor.name in names]:
+        graph.initializer.remove(dense)
+    for sparse in [tensor for tensor in graph.sparse_initializer if tensor.values.name in names]:
+        graph.sparse_initializer.remove(sparse)
 
 
 def take_weights(model: onnx.ModelProto, folder: Path | None) -> dict[str, NDArray]:
@@ -104,6 +119,11 @@ def weight_key(tensor: onnx.TensorProto) -> str | None:
 
 def to_array(tensor: onnx.TensorProto, folder: Path | None = None) -> NDArray:
     location = weight_key(tensor)
+    if tensor.data_type not in _KNOWN_TYPES:
+        raise UnsupportedError(
+            f"The tensor {tensor.name!r} has the element type {tensor.data_type}, which the "
+            "installed onnx package does not know. Upgrade onnx, or export it with another type."
+        )
     try:
         if location is not None:
             _check_location(tensor.name, location, folder)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,9 @@ class OnnxGraph:
         self.inputs, self.outputs = [*map(info, body.inputs)], [*map(info, body.outputs)]
         self.static_inputs = statics.static_inputs(body)  # their values decide a shape or an axis
         self.containers = frozenset(n for n, type in body.declared.items() if type.is_container)
+        # Inputs that have an initializer. They are weights, until `feeding` says otherwise.
+        self.defaults = frozenset(x.name for x in model.graph.input).difference(body.inputs)
+        self.is_random = body.is_random  # it takes a draw: see draws.py
         self.opset = parser.opsets_of(model).get("")
         self.constants = body.constants  # initializers and Constant nodes, by name
         self.node_count = len(model.graph.node)
@@ -80,10 +83,18 @@ class OnnxGraph:
                 pending += inner - seen
                 seen |= inner
 
+    def feeding(self, names: Collection[str]) -> OnnxGraph:
+        """The graph in which these `defaults` are ordinary inputs."""
+        from npujit.onnx import files
+
+        model = files.parse(self._content, "The model's graph")
+        files.drop_initializers(model, names)
+        return OnnxGraph(model.SerializeToString(), self._weights)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxGraph, self.split()
 
-    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+    def __call__(self, *inputs: Any, draw: Any = None) -> tuple[Any, ...]:
         """Static inputs must be NumPy arrays. A sequence is a list, and an empty optional None."""
         from npujit.onnx.importer import Importer
         from npujit.onnx.values import as_tensor
@@ -95,7 +106,8 @@ class OnnxGraph:
             tree.map(np.asarray if info.name in self.static_inputs else _run_time_value, x)
             for info, x in zip(self.inputs, inputs, strict=True)
         ]
-        return tuple(tree.map(as_tensor, Importer().run(self._body, {}, None, *values)))
+        importer = Importer(None if draw is None else _run_time_value(draw))
+        return tuple(tree.map(as_tensor, importer.run(self._body, {}, None, *values)))
 
 
 def _run_time_value(x: Any) -> Any:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import collections
 import functools
+import zlib
 from collections.abc import MutableMapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from npujit import tree
+from npujit import random, tree
 from npujit.lowering import ops
 from npujit.lowering.graph import interpreter
 from npujit.lowering.graph.nodes import Graph, Kind, Origin
@@ -22,9 +23,10 @@ from npujit.onnx.ops import vendor_op_type
 from npujit.onnx.structure import Body, Expansion, Node
 from npujit.onnx.values import Leaf, Value, as_tensor, static, stored_part, type_of
 from npujit.runtime import dtypes
-from npujit.runtime.errors import ModelError, NpujitError
+from npujit.runtime.errors import ModelError, NpujitError, UnsupportedError
 from npujit.tracing import promotion, surroundings
 from npujit.tracing.bind import Signature, as_part_of, bind_many, trace_function
+from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
 
 _Scope = MutableMapping[str, Value]
@@ -32,13 +34,17 @@ _Scope = MutableMapping[str, Value]
 # What a rule trips over when a node's attributes do not fit its operands.
 _SYMPTOMS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, MemoryError)
 _NEVER_FOLDED = (Kind.CONTRACTION, Kind.CONTROL)
+_KEY = -1  # the position of a random op's key among its operands
 _ALWAYS_FOLDED = 1024  # elements: shape arithmetic goes on when the budget is spent
 
 
 class Importer:
     """One application of a graph, with the work that it has done so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, draw: Tensor | None) -> None:
+        self._draw = draw  # see draws.py
+        self.positions: list[Leaf] = []  # the steps that the loops around a node are at
+        self._unseeded_nodes = 0
         self._applied_nodes = 0
         self._folded_bytes = 0
         self._blamed: NpujitError | None = None
@@ -76,10 +82,10 @@ class Importer:
         self, node: Node, scope: _Scope, origin: Origin, owner: Origin | None
     ) -> Sequence[Value]:
         rule, operands = node.rule, [scope[name] for name in node.inputs]
-        attributes = {**node.attributes, **rule.facts_about(origin.name, node.outputs)}
+        attributes = {**node.attributes, **rule.facts_about(node.outputs)}
         for name, value in node.attributes.items():
             if isinstance(value, Body):
-                attributes[name] = functools.partial(self.run, value, scope, owner)
+                attributes[name] = _Subgraph(self, value, scope, owner)
             elif isinstance(value, Expansion):
                 attributes[name] = functools.partial(self._expand, value, origin)
         if rule.is_direct:
@@ -91,10 +97,32 @@ class Importer:
             if x is not None and (number in rule.static or (rule.sees_indices and _is_indices(x)))
         }
         traced = {n: x for n, x in enumerate(operands) if n not in statics and x is not None}
+        if rule.asks_for("key"):
+            seed = attributes.pop("seed", None)
+            if node.is_random({node.inputs[number]: x for number, x in statics.items()}):
+                traced[_KEY] = self._key(seed)
         body, structure = _trace(node, attributes, statics, traced)
         results = self._evaluate(body, tree.leaves([*traced.values()]), origin, owner is not None)
         values: Sequence[Value] = structure.unflatten(results)
         return values
+
+    def _key(self, seed: float | None) -> Tensor:
+        """Nodes with one seed draw alike. Each node with none has a key of its own."""
+        if self._draw is None:
+            raise UnsupportedError(
+                "It draws random numbers, which inside jit, grad or vmap would be the same at "
+                "every call and for every sample. Call the model outside the traced function, or "
+                "export it with the random numbers as an input."
+            )
+        entropy, call = self._draw
+        if seed is None:
+            self._unseeded_nodes += 1
+            key = random.fold_in(random.key(entropy), self._unseeded_nodes)
+        else:
+            key = random.key(zlib.crc32(repr(seed).encode()))
+        for counter in (call, *map(as_tensor, self.positions)):
+            key = random.fold_in(key, counter)
+        return key
 
     def _expand(self, expansion: Expansion, origin: Origin, *operands: Any) -> list[Value]:
         body = expansion.body_for([None if x is None else type_of(x) for x in operands])
@@ -133,6 +161,28 @@ class Importer:
         )
 
 
+class _Subgraph(NamedTuple):
+    """A branch, a loop's body or a function's, as its node's rule gets it."""
+
+    importer: Importer
+    body: Body
+    outer: _Scope
+    owner: Origin | None
+
+    @property
+    def is_random(self) -> bool:
+        return self.body.is_random
+
+    def __call__(self, *values: Value, position: Leaf | None = None) -> list[Any]:
+        """A loop gives the `position` of its step, so that each step draws its own numbers."""
+        around = self.importer.positions
+        self.importer.positions = around if position is None else [*around, position]
+        try:
+            return self.importer.run(self.body, self.outer, self.owner, *values)
+        finally:
+            self.importer.positions = around
+
+
 def _trace(
     node: Node, attributes: dict[str, Any], statics: dict[int, Any], traced: dict[int, Any]
 ) -> tuple[Graph, tree.TreeDef]:
@@ -145,7 +195,8 @@ def _trace(
         if node.rule.widens:
             tracers = tuple(map(_widened, tracers))
         operands = statics | dict(zip(traced, nesting.unflatten(tracers), strict=True))
-        returned = node.rule.function(*map(operands.get, range(len(node.inputs))), **attributes)
+        named = attributes | ({"key": operands[_KEY]} if _KEY in operands else {})
+        returned = node.rule.function(*map(operands.get, range(len(node.inputs))), **named)
         results = [x if name else None for x, name in zip(_as_sequence(returned), node.outputs)]  # noqa: B905
         for output, source in node.typed_like.items():
             if output < len(results) and results[output] is not None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from npujit.lowering.graph.constants import Constant
 from npujit.runtime import locks
 from npujit.runtime.dtypes import NDArray, TensorType
@@ -41,6 +43,16 @@ class Node:
         bodies = (value for value in self.attributes.values() if isinstance(value, Body))
         return frozenset(self.inputs).union(*(body.captures for body in bodies)) - {""}
 
+    def is_random(self, known: Mapping[str, NDArray | Constant]) -> bool:
+        """Whether it may draw random numbers. A Dropout does so only in training mode."""
+        if not self.rule.asks_for("key"):
+            return any(x.is_random for x in self.attributes.values() if isinstance(x, Body))
+        if self.op_type != "Dropout":
+            return True
+        training_mode = "".join(self.inputs[2:])
+        value = known.get(training_mode)
+        return bool(value.any() if isinstance(value, np.ndarray) else training_mode)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Body:
@@ -51,6 +63,10 @@ class Body:
     nodes: tuple[Node, ...]
     constants: Mapping[str, NDArray | Constant]
     declared: Mapping[str, Declared] = field(default_factory=dict)
+
+    @locks.cached_property
+    def is_random(self) -> bool:
+        return any(node.is_random(self.constants) for node in self.nodes)
 
     @locks.cached_property
     def defines(self) -> frozenset[str]:

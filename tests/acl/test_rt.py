@@ -24,8 +24,10 @@ def in_thread(function):
 def test_init_and_finalize(tmp_path, caplog):
     assert rt.get_device_count() == (8, 0) and rt.set_device(0) == 100001
     assert acl.init(str(tmp_path / "missing.json")) == 100003
-    (config := tmp_path / "acl.json").write_text('{"dump": {}}', encoding="utf-8-sig")
-    assert (acl.init(str(config)), acl.init()) == (0, 100002) and "not emulated" in caplog.text
+    (config := tmp_path / "acl.json").write_text('{"profiler": {"switch": "on"}}')
+    assert acl.init(str(config)) == 207000 and "not emulated" in caplog.text
+    config.write_text('{"dump": {}, "profiler": {"switch": "off", "output": "x"}}', "utf-8-sig")
+    assert (acl.init(str(config)), acl.init()) == (0, 100002)
     assert (acl.finalize(), acl.finalize()) == (0, 100037)
     assert (acl.init(""), acl.finalize()) == (0, 0)
     assert acl.get_soc_name() == "Ascend910B3" and rt.get_run_mode() == (1, 0)
@@ -138,7 +140,7 @@ def test_conversions(context):
     assert util.ptr_to_bytes(host, 2) == b"\2\1" and rt.free_host(host) == 0 and view[0] == 258
     pointer, contiguous = util.numpy_contiguous_to_ptr(VALUES[::2])
     assert util.ptr_to_bytes(pointer, contiguous.nbytes) == VALUES[::2].tobytes()
-    with pytest.warns(npujit.errors.NpujitWarning, match="contiguous"):
+    with pytest.raises(ValueError, match="numpy_contiguous_to_ptr"):
         util.numpy_to_ptr(VALUES[::2])
     with pytest.raises(ValueError, match="bytearray"):
         util.bytes_to_ptr(bytearray(2))

@@ -22,7 +22,9 @@ from npujit.runtime import dtypes
 LEFT_OUT = ("parameter", "constant", "power")  # NumPy refuses some integer powers
 OPS = [getattr(ops, name) for name in primitives.PRIMITIVES if name not in LEFT_OUT]
 OPS = [op for op in OPS if op.kind is not Kind.CONTROL]
-OPS += [op for op in OPS if op.kind is not Kind.ELEMENTWISE] * 4  # these compute addresses
+ADDRESSING = [op for op in OPS if op.kind is not Kind.ELEMENTWISE]  # these compute addresses
+OPS += ADDRESSING * 4
+TOLERANCES = {"bfloat16": 2**-6, "float16": 2**-9, "float32": 1e-5, "float64": 1e-12}
 OBJECTIONS = (NpujitError, ArithmeticError, LookupError, TypeError, ValueError)
 EXTENTS = [0, 1, 1, 2, 2, 3, 3, 5, 17]
 
@@ -57,7 +59,8 @@ def random_attribute(name, like, pick):
     }.get(name, count())
 
 
-def random_graph(pick):
+def random_graph(pick, first):
+    """It starts with the op `first`, if that can be given more than one element to work on."""
     build, dtype = Builder(), dtypes.canonical(pick([*values.DTYPES, *["float32"] * 6]))
     made = []
 
@@ -67,8 +70,8 @@ def random_graph(pick):
         shape = tuple(pick(EXTENTS) for _ in range(pick([0, rank, rank])))
         return build.parameter(dtypes.TensorType(shape, pick([dtype, dtype, dtypes.INT64])))
 
-    for op in [pick(OPS) for _ in range(4)]:
-        for _ in range(300):  # until the op's shape rule has no objection
+    for op, tries in [(first, 20_000), *((pick(OPS), 300) for _ in range(3))]:
+        for _ in range(tries):  # until the op's shape rule has no objection
             rank = pick(range(5))
             args = [operand(rank) for _ in range(pick([0, 1, 1, 2, 2, 2, 3]))]
             args += args[-1:] * pick([0, 0, 1])
@@ -79,31 +82,58 @@ def random_graph(pick):
                     )
                     for name in primitives.PRIMITIVES[op.name]
                 }
-                made.append(build(op, *args, **attributes))
-                break
+                node = build(op, *args, **attributes)
+                if made or (node.op is op and node.type.size > 1):
+                    made.append(node)
+                    break
     used = {arg for node in made for arg in node.args}
     build.inputs = [node for node in build.inputs if node in used]
     return build.finish(made)
 
 
-def test_a_verified_graph_keeps_to_its_buffers_and_computes_what_it_says(seeds, rng):
+def outcome(function, *args):
+    """The results, or None if an index is out of bounds."""
+    try:
+        return [np.asarray(result) for result in function(*args)]
+    except IndexingError:
+        return None
+
+
+@pytest.mark.slow
+def test_a_verified_graph_keeps_to_its_buffers_and_computes_what_it_says(seeds):
     npujit.device_context.ascend.op_debug.debug_option("oom")
-    compared = 0
-    for seed in seeds(30):
-        graph = random_graph(random.Random(seed).choice)
+    usual = 2 * len(ADDRESSING)
+    chosen, compared = seeds(usual), set()
+    for seed in chosen:
+        graph = random_graph(random.Random(seed).choice, ADDRESSING[seed % len(ADDRESSING)])
         loaded = TracedGraphs.join(*graphs.encode([graph]))
+        rng = np.random.default_rng(seed)
         inputs = [rng.integers(-1, 3, shape).astype(dtype) for shape, dtype in graph.input_types]
-        try:
-            with np.errstate(all="ignore"):
-                results = npujit.jit(loaded, device="cpu")(*inputs)
-                wanted = interpreter.evaluate(graph, inputs)
-        except IndexingError:
+        results = outcome(npujit.jit(loaded, device="cpu"), *inputs)
+        wanted = outcome(interpreter.evaluate, graph, inputs)
+        indexed = [node for node in graph.nodes if node.op in (ops.gather, ops.scatter)]
+        if all(node.type.size and node.args[1].type.size for node in indexed):
+            assert (results is None) == (wanted is None), f"seed {seed}"
+        if results is None or wanted is None:  # an index that moves no element need not be checked
             continue
-        compared += 1
-        for got, want in zip(results, wanted, strict=True):
-            got, want = (np.asarray(x).astype(float) for x in (got, want))
-            np.testing.assert_allclose(got, want, 0.02, 0.02, err_msg=f"seed {seed}")
-    assert compared > len(seeds(30)) / 2
+        # Each op is judged on the operands that it really got, so that no rounding adds up.
+        known = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *results), strict=True))
+        for node in graph.outputs:
+            want = interpreter.apply(node.op, [known[arg] for arg in node.args], node.attrs)
+            assert_same(known[node], want, f"{node.op} of seed {seed}")
+            if want.size > 1:
+                compared.add(node.op)
+    if chosen == range(usual):  # other seeds may miss an op by chance
+        assert not set(ADDRESSING) - compared
+
+
+def assert_same(got, want, label):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), label
+    if tolerance := TOLERANCES.get(want.dtype.name):
+        got, want = got.astype(float), want.astype(float)
+        np.testing.assert_allclose(got, want, tolerance, tolerance, err_msg=label)
+    else:
+        np.testing.assert_array_equal(got, want, err_msg=label)
 
 
 def test_padding_takes_two_widths_an_axis():

@@ -107,6 +107,7 @@ if __name__ == "__main__":
     models = {
         "traced": npujit.export(everything, *everything_inputs(1), batch_sizes=[1, 2]),
         "onnx": npujit.load(onnx_masked(), policy=policy, batch_sizes=[1, 4]),
+        "irregular": npujit.export(lambda x: x / len(x), wave(2, 4), batch_sizes=[2]),
     }
     for kind, model in models.items():
         path = FIXTURES / f"{kind}-v{archive.VERSION}.npum"

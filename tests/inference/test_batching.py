@@ -1,12 +1,15 @@
+import pickle
 import threading
 
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import npujit
 from npujit import errors, lax, nn
+from npujit import numpy as xp
 from npujit.device_context.ascend.op_tuning import op_compile
 from npujit.inference import batching
 from tests.inference.samples import (
@@ -98,22 +101,61 @@ def test_the_rows_are_found_anew_for_each_shape():
     np.testing.assert_array_equal(model(wave(2, 3))[0], wave(2, 3).T, strict=True)
 
 
-def test_padding_repeats_the_last_row_and_warns_of_a_reduction():
-    with pytest.warns(errors.NpujitWarning, match=r"batch axis in ReduceSum_1 \(ReduceSum\)"):
-        model = npujit.export(lambda x: x.sum(0), wave(4, 2), batch_sizes=[4])
-    model(wave(4, 2))  # nothing is padded, so nothing is wrong
-    with pytest.warns(errors.NpujitWarning, match="ReduceSum_1"):
-        assert model([[1, 2], [10, 20]])[0].tolist() == [31, 62]
-        with pytest.raises(errors.ShapeError, match=r"'output'.*cannot be joined"):
-            model(wave(5, 2))
+def test_an_export_whose_rows_meet_runs_only_its_declared_sizes():
+    model = npujit.export(lambda x: x.sum(0), wave(4, 2), batch_sizes=[4])
+    np.testing.assert_allclose(model(wave(4, 2))[0], wave(4, 2).sum(0), atol=1e-6)
+    for rows in (2, 5, 8):
+        with pytest.raises(errors.ShapeError, match=rf"ReduceSum_1.*batch axis.*{rows} among"):
+            model(wave(rows, 2))
 
 
-def test_dynamic_quantisation_warns():
-    text = """f (float[n, m] x) => (uint8[n, m] y) {
-        y, scale, zero = DynamicQuantizeLinear(x)
+COUNT = "s = Shape<end = 1>(x) c = Cast<to = 1>(s)"
+RANGE = """zero = Constant<value_int = 0>() one = Constant<value_int = 1>() s = Shape<end = 1>(x)
+    n = Squeeze(s) r = Range(zero, n, one) last = Constant<value_ints = [1]>()"""
+ONNX_UNPADDABLE = {
+    "size": f"{COUNT} y = Div(x, c)",
+    "size_capped": f"{COUNT} two = Constant<value_float = 2.0>() m = Min(c, two) y = Div(x, m)",
+    "size_is_3": f"{COUNT} k = Constant<value_float = 3.0>() e = Equal(c, k) y = Where(e, k, x)",
+    "size_counted": """s = Shape(x) o = ConstantOfShape<value = float[1] {1}>(s)
+        t = ReduceSum(o) y = Mul(x, t)""",
+    "size_alone": f"{COUNT} y = Identity(c)",
+    "position": f"{RANGE} f = Cast<to = 1>(r) u = Unsqueeze(f, last) y = Add(x, u)",
+    "mean": "z = Constant<value_ints = [0]>() m = ReduceMean(x, z) y = Sub(x, m)",
+    "total": "y = ReduceSum(x)",
+    "quantised": "q, scale, zero = DynamicQuantizeLinear(x) y = Cast<to = 1>(q)",
+    "gather": "y = Gather(x, i)",
+    "gather_known": f"{RANGE} before = Sub(r, one) y = Gather(x, before)",
+    "scatter": """last = Constant<value_ints = [1]>() u = Unsqueeze(i, last)
+        y = ScatterND<reduction = "add">(x, u, x)""",
+}
+
+
+@pytest.mark.parametrize("name", ONNX_UNPADDABLE)
+def test_a_batch_that_padding_would_change_runs_at_its_true_size(name):
+    text = f"f (float[n, 2] x, int64[n] i) => (float[a, b] y) {{ {ONNX_UNPADDABLE[name]} }}"
+    proto = onnx_model(text)
+    model, reference = npujit.load(proto, batch_sizes=[4]), ReferenceEvaluator(proto)
+    for rows in (1, 3, 8):
+        inputs = {"x": wave(rows, 2), "i": np.arange(rows) // 2 - min(rows, 2)}
+        (want,) = reference.run(None, inputs)
+        np.testing.assert_allclose(model(**inputs)[0], want, atol=1e-6, strict=True)
+
+
+def test_a_size_that_only_builds_shapes_does_not_stop_padding():
+    text = """f (float[n, 2] x) => (float[n, 4] y, float[a, b] ones) {
+        s = Shape(x)
+        ones = ConstantOfShape<value = float[1] {1}>(s)
+        token = Constant<value = float[1, 2] {5, 7}>()
+        tokens = Expand(token, s)
+        scaled = Mul(tokens, ones)
+        y = Concat<axis = 1>(scaled, x)
     }"""
-    with pytest.warns(errors.NpujitWarning, match="DynamicQuantizeLinear"):
-        assert npujit.load(onnx_model(text), batch_sizes=[4])(wave(3, 2))[0].shape == (3, 2)
+    model = npujit.load(onnx_model(text), batch_sizes=[4])
+    for rows in (1, 3, 9):
+        y, ones = model(wave(rows, 2))
+        np.testing.assert_array_equal(y, np.hstack([[[5, 7]] * rows, wave(rows, 2)]))
+        np.testing.assert_array_equal(ones, np.ones((rows, 2), "f4"), strict=True)
+    assert model.cache_info().misses == 1
 
 
 def recurrent(x):
@@ -132,6 +174,12 @@ INDEPENDENT = {
     "weights_first": lambda x: npujit.numpy.asarray(W.T) @ x[:, 0].T,
     "recurrent": recurrent,
     "mapped": lambda x: lax.scan(lambda _, row: (None, row.sum(0)), None, x)[1],
+    "scattered": lambda x: xp.asarray(x).at[np.arange(len(x)), x[:, 0].argmax(1)].set(9.0),
+    "scattered_into_zeros": lambda x: (
+        xp.zeros((len(x), 4), "f4").at[np.arange(len(x)), x[:, 0].argmax(1)].add(x[:, 1, 0])
+    ),
+    "looked_up": lambda x: xp.asarray(W)[x.argmax(2)],
+    "block": lambda x: lax.dynamic_slice(x, (0, xp.asarray(1), 0), (len(x), 2, 4)),
     "gradient": npujit.grad(lambda x: np.tanh(x @ W).sum()),
 }
 MIXING = {
@@ -145,12 +193,26 @@ MIXING = {
     "reversed": lambda x: x[::-1],
     "carried": lambda x: lax.scan(lambda total, row: (total + row, total), wave(4, 4), x)[1],
     "in_a_loop": lambda x: lax.fori_loop(0, 2, lambda _, y: x + y.max(), np.zeros(x.shape, "f4")),
+    "gathered": lambda x: x[x[:, 0].argmax(1) % 2 - 2],
+    "rolled": lambda x: x[np.arange(len(x)) - 1],
+    "scattered": lambda x: xp.zeros((4, 4, 4), "f4").at[x[:, 0].argmax(1)].add(x),
+    "moved_block": lambda x: x + lax.dynamic_slice(x, (xp.asarray(9), 0, 0), (1, 4, 4)),
+    "size": lambda x: x / len(x),
+    "size_in_python": lambda x: -x if len(x) == 3 else x,
+    "size_as_threshold": lambda x: x * (len(x) > 20),
+    "size_as_index": lambda x: x[:, len(x) % 4],
+    "size_as_length": lambda x: x[:, : len(x)].sum(1),
+    "size_as_steps": lambda x: lax.fori_loop(0, len(x), lambda _, y: y * 2, x),
+    "size_in_a_branch": lambda x: lax.cond(xp.asarray(len(x)) > 3, np.sin, np.cos, x),
+    "size_counted": lambda x: x * xp.ones(len(x), "f4").sum(),
+    "size_returned": lambda x: (x, len(x)),
+    "position": lambda x: x + xp.arange(len(x))[:, None, None],
 }
 
 
 @pytest.mark.parametrize("sizes", [[1], [4], [2, 4]], ids=str)
 @pytest.mark.parametrize("name", INDEPENDENT)
-def test_independent_rows_give_no_warning_and_the_right_result(name, sizes):
+def test_independent_rows_are_padded_and_split(name, sizes):
     function, x = INDEPENDENT[name], wave(7, 4, 4)
     with npujit.disable_jit():
         results = npujit.export(function, x, batch_sizes=sizes)(x)
@@ -158,10 +220,20 @@ def test_independent_rows_give_no_warning_and_the_right_result(name, sizes):
         np.testing.assert_allclose(got, want, atol=1e-5)
 
 
+@pytest.mark.parametrize("sizes", [[1], [4], [2, 4]], ids=str)
 @pytest.mark.parametrize("name", MIXING)
-def test_rows_that_meet_give_a_warning(name):
-    with pytest.warns(errors.NpujitWarning, match="not independent"):
-        npujit.export(MIXING[name], wave(4, 4, 4), batch_sizes=[4])
+def test_an_export_refuses_a_batch_that_padding_would_change(name, sizes):
+    model = npujit.export(MIXING[name], wave(4, 4, 4), batch_sizes=sizes)
+    for each in (model, pickle.loads(pickle.dumps(model)), npujit.jit(model)):
+        with pytest.raises(errors.ShapeError, match="cannot be padded or split"):
+            each(wave(3, 4, 4))
+
+
+def test_a_function_that_differs_only_for_a_lone_row_pads_other_batches():
+    model = npujit.export(lambda x: (x * 2).squeeze(), wave(4, 2), batch_sizes=[4])
+    np.testing.assert_array_equal(model(wave(3, 2))[0], wave(3, 2) * 2)
+    with pytest.raises(errors.ShapeError, match="batch of 1"):
+        model(wave(1, 2))
 
 
 def test_padding_keeps_the_order_of_a_stream_and_does_not_wait(model):

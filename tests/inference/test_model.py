@@ -247,3 +247,24 @@ def test_lowers_for_a_shape_and_a_dtype():
 def test_a_newcomers_mistake_gets_the_way_out(mistake, way_out):
     with pytest.raises(errors.ArgumentTypeError, match=way_out):
         mistake()
+
+
+def test_an_input_with_a_default_is_a_weight_until_it_is_given(tmp_path):
+    text = """f (float[2, 2] w, float[n, 2] x, int64[2] shape) => (float[a, b] y) {
+        product = MatMul(x, w)
+        y = Reshape(product, shape)
+    }"""
+    w, other, x = wave(2, 2), wave(2, 2) + 1, wave(3, 2)
+    proto = onnx_model(text, w=w, shape=np.array([-1, 2]))
+    npujit.load(proto, batch_sizes=[4]).save(tmp_path / "m")
+    for model in (npujit.load(proto), npujit.load(tmp_path / "m")):
+        assert [input.name for input in model.inputs] == ["x"]
+        np.testing.assert_allclose(model(x, w=other)[0], x @ other, atol=1e-6)
+        np.testing.assert_allclose(model(x=x, shape=[1, -1])[0], [(x @ w).ravel()], atol=1e-6)
+        np.testing.assert_allclose(model(x)[0], x @ w, atol=1e-6)
+        compiled = model.lower(x, w=w).compile()
+        np.testing.assert_allclose(compiled(x=x, w=other)[0], x @ other, atol=1e-6)
+    (y,) = npujit.onnx.backend.run_model(proto, {"x": x, "w": other})
+    np.testing.assert_allclose(y, x @ other, atol=1e-6)
+    with pytest.raises(errors.DTypeError, match="'w' must be float32"):
+        model(x, w=other.astype(float))

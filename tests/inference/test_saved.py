@@ -1,5 +1,7 @@
 import copy
 import errno
+import gzip
+import io
 import json
 import pickle
 import random
@@ -62,6 +64,17 @@ def test_the_onnx_fixture_of_version_1_opens_whole():
         modify_mixlist={"black-list": {"to-add": ["Mul"]}},
         op_precision_mode={"ByOpType": {"Mul": "high_precision"}},
     )
+
+
+def test_the_fixtures_of_version_2_open_whole():
+    for old in (TRACED, ONNX):
+        new, inputs = npujit.load(str(old).replace("-v1", "-v2")), INPUTS[old](3)
+        for got, want in zip(new(*inputs), npujit.load(old)(*inputs), strict=True):
+            np.testing.assert_allclose(got, want, atol=5e-3, strict=True)
+    by_size = npujit.load(FIXTURES / "irregular-v2.npum")
+    np.testing.assert_array_equal(by_size(X)[0], X / 2)
+    with pytest.raises(errors.ShapeError, match="cannot be padded"):
+        by_size(X[:1])
 
 
 def test_the_fixture_holds_every_attribute_of_the_format():
@@ -184,6 +197,55 @@ def test_other_files_are_named(tmp_path, content, message):
         npujit.load(tmp_path / "model.om")
 
 
+def zipped(*names):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as members:
+        for name in names:
+            members.writestr(name, "{}")
+    return content.getvalue()
+
+
+def written(write):
+    content = io.BytesIO()
+    write(content)
+    return content.getvalue()
+
+
+def as_text(format):
+    return written(lambda file: onnx.save(samples.onnx_dense(), file, format))
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize(
+    ("name", "make", "kind"),
+    [
+        ("m.pt", lambda: zipped("m/data.pkl", "m/version"), "PyTorch"),
+        ("m.pth", lambda: pickle.dumps({"w": 1}, 2), "pickle"),
+        ("m.safetensors", lambda: safetensors.numpy.save({"w": X}), "safetensors"),
+        ("m.tflite", lambda: b"\x1c\0\0\0TFL3" + bytes(40), "TensorFlow Lite"),
+        ("m.gguf", lambda: b"GGUF\3\0\0\0" + bytes(40), "GGUF"),
+        ("m.h5", lambda: b"\x89HDF\r\n\x1a\n" + bytes(40), "HDF5"),
+        ("m.npy", lambda: written(lambda file: np.save(file, X)), "NumPy"),
+        ("m.npz", lambda: written(lambda file: np.savez(file, X)), "NumPy"),
+        ("m.zip", lambda: zipped("model.onnx"), "Unpack"),
+        ("m.onnx.gz", lambda: gzip.compress(b"abc"), "compressed"),
+        ("saved_model.pb", lambda: b"\x08\x01\x12\x02\x0a\x00", "TensorFlow"),
+        ("m.onnx.data", X.tobytes, "external data"),
+        ("m.textproto", lambda: as_text("textproto"), "text form"),
+        ("m.json", lambda: as_text("json"), "text form"),
+        ("m.onnxtxt", lambda: as_text("onnxtxt"), "text form"),
+        ("config.json", lambda: b'{"model_type": "bert"}', "text file"),
+        ("m.bin", lambda: bytes(range(255, -1, -1)), "unknown kind"),
+    ],
+)
+def test_an_intact_file_of_another_kind_is_not_called_damaged(tmp_path, name, make, kind):
+    (tmp_path / name).write_bytes(make())
+    with pytest.raises(errors.ModelError) as caught:
+        npujit.load(tmp_path / name)
+    message = str(caught.value).replace(str(tmp_path), "")
+    assert kind in message and "damaged" not in message and "truncated" not in message
+
+
 def test_what_is_no_file_is_named(tmp_path):
     for path in (tmp_path / "absent", tmp_path):
         with pytest.raises(errors.NpujitError, match=path.name):
@@ -203,7 +265,7 @@ def nest(members):
 
 
 DAMAGE = {
-    "newer format version 2": lambda m: m["manifest.json"].update(format_version=2, new=1),
+    "newer format version 9": lambda m: m["manifest.json"].update(format_version=9, new=1),
     "not that of an npujit model": lambda m: m.update({"manifest.json": []}),
     "not valid JSON": lambda m: m.update({"graphs.json": b"[" * 100_000}),
     "a member 'graphs.json'": lambda m: m.pop("graphs.json"),

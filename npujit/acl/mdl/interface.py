@@ -9,7 +9,7 @@ from typing import NamedTuple
 from npujit.acl import constants as acl
 from npujit.acl._buffers import DATA_TYPE_NUMBERS
 from npujit.inference.definition import Definition, bounds_of
-from npujit.inference.traced import trace_alone
+from npujit.inference.inputs import traced
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime.dtypes import Shape, TensorType
 
@@ -39,7 +39,7 @@ class Interface:
 
     def __init__(self, definition: Definition) -> None:
         signatures = definition.fixed_signatures()
-        gears = [Gear(s, trace_alone(definition.source, s).output_types) for s in signatures]
+        gears = [Gear(s, traced(definition, s).output_types) for s in signatures]
         self.batch_sizes = definition.batch_sizes if gears else ()
         self.gears = dict(zip(self.batch_sizes or [0], gears, strict=False))  # by batch size
         if gears:

@@ -15,13 +15,16 @@ from npujit.inference.model import Model
 from npujit.inference.offline import sources
 from npujit.inference.offline.dataset import Dataset
 from npujit.inference.traced import TracedGraphs, trace_alone
+from npujit.onnx import draws
 from npujit.runtime.dtypes import TensorType
 
 
 def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TracedCall, Samples]:
+    if (fed := model.feeding(kwargs)) is not model:
+        return traced(fed, (), model.by_name(args, kwargs))
     definition = model.definition
     arrays = inputs.as_arrays(definition, args, kwargs)
-    is_one_batch = not definition.batch_sizes and all(map(inputs.fits, definition.inputs, arrays))
+    is_one_batch = all(map(inputs.fits, definition.inputs, arrays)) and not model.may_pad(arrays)
     if is_one_batch or not all(x.size for x in arrays):
         call = model.trace(*arrays)
         return call, OneBatch(call.inputs)
@@ -43,6 +46,8 @@ def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[T
         )
         if not definition.is_static(input)
     ]
+    if definition.source.is_random:  # each batch has its own draw, which all runs share
+        stacks.append(np.stack([draws.draw(0, number) for number in range(len(rows))]))
     step = TracedGraphs([call.graph])
     graph = trace_alone(
         lambda *xs: lax.map(lambda batch: step(*batch), xs),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from npujit.inference.offline import job, sources
 from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Batch, Dataset
 from npujit.inference.offline.layout import Layout, layouts
 from npujit.inference.offline.runner import Choice
+from npujit.onnx import draws
 from npujit.runtime.dtypes import NDArray
 
 
@@ -50,7 +51,10 @@ def infer(
     """
     if not isinstance(model, Model):
         model = load(model)
-    dataset = Dataset(model.definition, sources.from_arrays(model.inputs, inputs), batch_size)
+    if isinstance(inputs, Mapping):
+        model = model.feeding(inputs)
+    columns = sources.from_arrays(model.inputs, inputs)
+    dataset = Dataset(model.definition, columns, batch_size, draws.fresh_entropy())
     store = _InMemory(layouts(model, dataset))
     with job.open_runner(model, devices, scheduler) as runner:
         job.run(dataset, runner, store)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from npujit.inference import batching
 from npujit.inference.definition import Definition, bounds_of, describe
 from npujit.inference.offline.columns import Column, Files
+from npujit.onnx import draws
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
 
@@ -21,15 +23,21 @@ class Batch(NamedTuple):
     rows: range
     size: int  # with the padding
     arrays: list[NDArray]
+    draw: NDArray | None = None  # for a model with random ops
 
 
 class Dataset:
-    def __init__(self, definition: Definition, columns: Sequence[Column], batch_size: int) -> None:
+    def __init__(
+        self, definition: Definition, columns: Sequence[Column], batch_size: int, entropy: int = 0
+    ) -> None:
+        """`entropy` decides, with the data, what random ops that have no seed draw."""
         if isinstance(batch_size, bool) or not isinstance(batch_size, int | np.integer):
             raise ArgumentTypeError(f"batch_size must be an integer, not {batch_size!r:.60}.")
         if batch_size < 1:
             raise ArgumentError(f"batch_size must be at least 1, not {batch_size}.")
         self.columns = columns
+        self._entropy = entropy if definition.source.is_random else None
+        self.is_padded = True  # `layouts` turns this off where padding would change the results
         self.is_batched = _holding_samples(definition, columns)
         self._batched = [c for c, batched in zip(columns, self.is_batched, strict=True) if batched]
         self.count = _common_count(self._batched)
@@ -46,8 +54,13 @@ class Dataset:
         return len(self._starts)
 
     def batch(self, number: int) -> Batch:
+        return self.batch_of(number, *self.piece(number))
+
+    def piece(self, number: int) -> batching.Piece:
+        """The rows of a batch, and the size that it runs at."""
         rows = range(self.count)[self._starts[number] :][: self.batch_size]
-        return self.batch_of(number, rows, batching.plan(len(rows), self._sizes)[0].size)
+        size = batching.plan(len(rows), self._sizes)[0].size if self.is_padded else len(rows)
+        return batching.Piece(rows, size)
 
     def batch_of(self, number: int, rows: range, size: int) -> Batch:
         def array(column: Column) -> Any:
@@ -55,7 +68,17 @@ class Dataset:
                 return self._shared[column]
             return batching.padded(batching.Piece(range(len(rows)), size), column.read(rows))
 
-        return Batch(number, rows, size, [*map(array, self.columns)])
+        arrays = [*map(array, self.columns)]
+        return Batch(number, rows, size, arrays, self._draw(number, arrays))
+
+    def _draw(self, number: int, arrays: Sequence[NDArray]) -> NDArray | None:
+        """It follows from the batch, so any device and any later run of the job get the same."""
+        if self._entropy is None:
+            return None
+        digest = xxhash.xxh3_64(seed=number)
+        for array in arrays:
+            digest.update(array.tobytes())
+        return draws.draw(self._entropy, digest.intdigest() >> 1)
 
     def has_several_shapes(self) -> bool:
         return any(folder.has_several_shapes() for folder in self._folders)

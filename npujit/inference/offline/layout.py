@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from npujit.inference import inputs
 from npujit.inference.flows import Flow
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
+from npujit.inference.traced import TracedGraphs
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import ModelError, NpujitError, ShapeError, warn
 
@@ -29,17 +32,22 @@ class Layout(NamedTuple):
 
 
 def layouts(model: Model, dataset: Dataset) -> list[Layout]:
+    """Also decides whether the last batch is padded, which the layouts depend on."""
     batch = dataset.batch(0)
-    outputs, mixers = _flow(model, dataset, batch)
-    if mixers and 1 < batch.size != dataset.count:
+    obstacle = _obstacle_to_padding(model, dataset, batch)
+    if obstacle:
+        dataset.is_padded = False
+        batch = dataset.batch(0)
+    outputs, mixing = _flow(model, dataset, batch)
+    if mixing and 1 < batch.size != dataset.count:
         warn(
-            f"The rows of a batch are not independent: {mixers[0].name} "
-            f"({mixers[0].op_type}) reduces or moves data over the batch axis, so a sample's "
-            "result depends on the others in its batch. A batch size of 1 keeps them apart."
+            f"The rows of a batch are not independent: {mixing}, so a sample's result depends on "
+            "the others in its batch. A batch size of 1 keeps them apart."
         )
     # An output that ignores the samples' values may still follow their shapes.
     is_any_shared = any(not output.depends and len(output.axes) != 1 for output in outputs)
-    follows_shapes = is_any_shared and dataset.has_several_shapes()
+    has_several_sizes = bool(obstacle) and len(dataset) > 1
+    follows_shapes = is_any_shared and (has_several_sizes or dataset.has_several_shapes())
     found = []
     for name, (shape, dtype), axes, depends in outputs:
         axis = axes[0] if len(axes) == 1 else None
@@ -52,7 +60,49 @@ def layouts(model: Model, dataset: Dataset) -> list[Layout]:
             shape, axis = (1, *shape), 0
         whole = (n * dataset.count // batch.size if a == axis else n for a, n in enumerate(shape))
         found.append(Layout(name, TensorType(tuple(whole), dtype), axis, is_stacked))
+    if has_several_sizes:
+        _check_last_batch(model, dataset, batch, found)
     return found
+
+
+def _obstacle_to_padding(model: Model, dataset: Dataset, first: Batch) -> str | None:
+    """Why the last batch has to run at its true size. Refuses the job if it cannot."""
+    rows, size = dataset.piece(len(dataset) - 1)
+    if len(rows) in (0, size):
+        return None
+    _flow(model, dataset, first)  # a model that cannot run at all says so here
+    cause = model.flows.obstacle(first.arrays, dataset.is_batched, len(rows), {size})
+    if cause and not _takes(model, dataset, len(rows)):
+        raise ShapeError(
+            f"The last batch has {len(rows)} of {size} samples. The model does not take that size, "
+            f"and padding would change the results: {cause}. Give a multiple of {size} samples, or "
+            f"export the model for a batch of {len(rows)} too."
+        )
+    return cause
+
+
+def _takes(model: Model, dataset: Dataset, count: int) -> bool:
+    if isinstance(model.definition.source, TracedGraphs):
+        return False  # it has graphs only for the sizes that it was exported with
+    batched = itertools.compress(model.inputs, dataset.is_batched)
+    return all(inputs.allows(input.shape[:1], (count,)) for input in batched if input.shape)
+
+
+def _check_last_batch(
+    model: Model, dataset: Dataset, first: Batch, found: Sequence[Layout]
+) -> None:
+    """Checks that the outputs of a shorter batch differ only in their number of samples."""
+    size = dataset.piece(len(dataset) - 1).size
+    outputs = model.flows.of(first.arrays, dataset.is_batched, size).outputs
+    for layout, output in zip(found, outputs, strict=True):
+        extents = enumerate(layout.type.shape)
+        expected = tuple(n * size // dataset.count if a == layout.axis else n for a, n in extents)
+        if output.type.shape != expected:
+            raise ShapeError(
+                f"The output {layout.name!r} has shape {output.type.shape} in the last batch, "
+                "which cannot be joined to the others. Use a batch size that divides the number of "
+                "samples, or call the model directly."
+            )
 
 
 def _flow(model: Model, dataset: Dataset, batch: Batch) -> Flow:

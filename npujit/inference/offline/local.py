@@ -11,6 +11,7 @@ import numpy as np
 
 from npujit import mstx
 from npujit.dispatch.transfer import device_put
+from npujit.inference import inputs
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
@@ -46,9 +47,10 @@ class Streams:
             stream, seat = next(self._turns)
             with stream:
                 arrays, misses = device_put(batch.arrays), self._model.cache_info().misses
+                arrays = inputs.checked(self._model.definition, arrays, {})
                 with mstx.annotate(label, stream):
                     start = stream.record_event()
-                    outputs = self._model(*arrays)
+                    outputs = self._model.run(arrays, batch.draw)
                     end = stream.record_event()
             was_compiled = self._model.cache_info().misses > misses
 

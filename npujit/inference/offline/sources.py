@@ -61,6 +61,17 @@ def places(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> list[Place]:
     return found
 
 
+def names_in(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> set[str]:
+    """The names that the `--input` flags give data for, as `NAME=PATH` or in an archive."""
+    names: set[str] = set()
+    for name, path in places(inputs, texts):
+        if name is not None:
+            names.add(name)
+        elif _is_archive(path):
+            names.update(_members(path))
+    return names
+
+
 def from_paths(
     inputs: Sequence[ValueInfo], texts: Sequence[str], outputs: _Outputs = ()
 ) -> list[Column]:

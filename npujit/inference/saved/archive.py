@@ -6,7 +6,7 @@ import json
 import os
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from npujit.inference import batching
+from npujit.inference import batching, foreign
 from npujit.inference.definition import Definition, Source
 from npujit.inference.saved import values, weights
 from npujit.inference.saved.values import COUNT, TEXT, Codec, require
@@ -21,8 +21,8 @@ from npujit.runtime.errors import FileError, ModelError, NpujitError
 if TYPE_CHECKING:
     import zipfile
 
-MAGIC = b"PK"
-FORMAT, VERSION = "npujit-model", 1
+MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # of a zip file, and of an empty one
+FORMAT, VERSION = "npujit-model", 2
 MOST_JSON_BYTES = 128 * 2**20  # of one member
 MOST_GROWTH = 20  # what is not JSON unpacks to at most this many times the file's size
 
@@ -38,6 +38,7 @@ class _Manifest(NamedTuple):
     chip: chips.Chip | None
     policy: Overlay
     batch_sizes: tuple[int, ...]
+    irregular_sizes: tuple[int, ...] | None
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
     weights: tuple[str, ...]
@@ -64,6 +65,7 @@ _MANIFEST_FIELDS = values.record(
     chip=values.optional(_CHIP),
     policy=values.POLICY,
     batch_sizes=values.SHAPE,
+    irregular_sizes=values.optional(values.SHAPE),
     inputs=VALUE_INFOS,
     outputs=VALUE_INFOS,
     weights=values.sequence(TEXT),
@@ -104,6 +106,7 @@ def write(definition: Definition, file: IO[bytes]) -> None:
             definition.chip,
             definition.policy,
             definition.batch_sizes,
+            definition.irregular_sizes,
             definition.inputs,
             definition.outputs,
             tuple(add(f"weights-{number}.safetensors", shard) for number, shard in shards),
@@ -134,12 +137,17 @@ def read(file: IO[bytes], name: str) -> Definition:
         ) from None
 
 
+def version_of(path: str) -> int:
+    """The format version of a saved model that has been read or written already."""
+    import zipfile
+
+    with zipfile.ZipFile(path) as members:
+        return _parse_manifest(_unpack(members, _MANIFEST)).format_version
+
+
 def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
     if _MANIFEST not in members.namelist():
-        raise ModelError(
-            f"it is a zip file with no {_MANIFEST}, so not a saved model. "
-            "Export a PyTorch checkpoint to ONNX first."
-        )
+        raise ModelError(f"it {foreign.by_members(members.namelist())}")
     manifest = _parse_manifest(_unpack(members, _MANIFEST))
     unpacked = sum(m.file_size for m in members.infolist() if not m.filename.endswith(".json"))
     limit = min(_SMALL_BYTES + MOST_GROWTH * file_size, chips.HOST.memory_bytes)
@@ -160,6 +168,7 @@ def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
         batching.checked_sizes(manifest.batch_sizes or None),
         manifest.policy,
         manifest.chip,
+        manifest.irregular_sizes,
     )
     _check_interface(definition)
     return definition
@@ -186,6 +195,8 @@ def _parse_manifest(text: bytes) -> _Manifest:
             f"it has the newer format version {version}, and this npujit reads up to version "
             f"{VERSION}. Upgrade npujit."
         )
+    if version == 1:
+        fields["irregular_sizes"] = None
     manifest: _Manifest = _MANIFEST_FIELDS.decode(fields)
     return manifest
 

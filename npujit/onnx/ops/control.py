@@ -70,7 +70,7 @@ def loop(
 ) -> tuple[Value, ...]:
     def step(position: Any, is_running: Any, *carry: Value) -> list[Any]:
         """With no condition given, the one that the body computes is ignored."""
-        goes_on, *results = body(position, is_running, *carry)
+        goes_on, *results = body(position, is_running, *carry, position=position)
         return [_TRUE if condition is None else goes_on, *results]
 
     start = _TRUE if condition is None else condition
@@ -143,15 +143,16 @@ def _unrolled_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Val
 @op("Scan", since=9, is_direct=True, flow="scan")
 def scan(
     *operands: Leaf,
-    body: _Body,
+    body: Any,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Value, ...]:
-    def advance(carry: Any, rows: list[Tensor]) -> tuple[Any, Any]:
-        results = body(*carry, *rows)
+    def advance(carry: Any, step: tuple[list[Tensor], Tensor | None]) -> tuple[Any, Any]:
+        rows, position = step
+        results = body(*carry, *rows, position=position)
         return _next_carry(results, carry), _tensors(results[len(carry) :])
 
     tensors = _tensors([*operands])
@@ -162,7 +163,8 @@ def scan(
             scanned, scan_input_axes, scan_input_directions
         )
     ]
-    carry, stacks = lax.scan(advance, carry, scanned)
+    positions = xp.arange(len(scanned[0])) if body.is_random else None
+    carry, stacks = lax.scan(advance, carry, (scanned, positions))
     return *carry, *(
         xp.moveaxis(stack[:: -1 if is_reversed else 1], 0, axis or 0)
         for stack, axis, is_reversed in itertools.zip_longest(

@@ -35,11 +35,16 @@ class Rule:
     def _parameters(self) -> Sequence[str]:
         return _parameters(self.function)
 
-    def facts_about(self, name: str, outputs: Sequence[str]) -> dict[str, Any]:
-        """What the rule asks to know of its node, by naming it as a parameter."""
-        facts = {"node_name": name, "output_count": len(outputs)}  # those named "" too
-        facts["has_optional_outputs"] = any(outputs[1:])
-        return {fact: value for fact, value in facts.items() if fact in self._parameters}
+    def asks_for(self, fact: str) -> bool:
+        """A rule asks for a fact about its node, or for a random `key`, by naming a parameter."""
+        return fact in self._parameters
+
+    def facts_about(self, outputs: Sequence[str]) -> dict[str, Any]:
+        facts = {
+            "output_count": len(outputs),  # those named "" too
+            "has_optional_outputs": any(outputs[1:]),
+        }
+        return {fact: value for fact, value in facts.items() if self.asks_for(fact)}
 
 
 RULES: dict[str, dict[int, Rule]] = {}  # by op type, then by the first opset that each is for

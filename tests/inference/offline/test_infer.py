@@ -87,6 +87,60 @@ def test_an_input_that_decides_a_shape_goes_whole_to_every_batch():
     np.testing.assert_array_equal(y, wave(7, 2, 2))
 
 
+@pytest.mark.filterwarnings("ignore:The rows of a batch are not independent")
+@pytest.mark.parametrize("sizes", [None, [4]], ids=["free", "declared"])
+@pytest.mark.parametrize(
+    ("nodes", "function"),
+    [
+        ("s = Shape<end = 1>(x) c = Cast<to = 1>(s) y = Div(x, c)", lambda x: x / len(x)),
+        (
+            "z = Constant<value_ints = [0]>() m = ReduceMax(x, z) y = Mul(x, m)",
+            lambda x: x * x.max(0),
+        ),
+        (
+            "z = Constant<value_int = 0>() y = CumSum<reverse = 1>(x, z)",
+            lambda x: x[::-1].cumsum(0)[::-1],
+        ),
+    ],
+    ids=["size", "maximum", "running"],
+)
+def test_padding_does_not_reach_the_last_batch(nodes, function, sizes):
+    proto = onnx_model(f"m (float[n, 4] x) => (float[a, b] y) {{ {nodes} }}")
+    model = npujit.load(proto, batch_sizes=sizes)
+    for x in (wave(7, 4), wave(3, 4)):
+        want = np.concatenate([function(x[start : start + 4]) for start in range(0, len(x), 4)])
+        np.testing.assert_allclose(infer(model, x, batch_size=4)[0], want, atol=1e-6)
+
+
+def test_a_last_batch_that_can_be_neither_padded_nor_run_is_refused():
+    fixed = onnx_model("m (float[4, 4] x) => (float[4, 4] y) { y = Softmax<axis = 0>(x) }")
+    exported = npujit.export(lambda x: x / len(x), wave(4, 4), batch_sizes=[4])
+    for model in (fixed, exported):
+        with pytest.raises(errors.ShapeError, match="last batch has 3 of 4 samples"):
+            infer(model, wave(7, 4))
+
+
+def test_an_output_that_holds_the_batch_size_is_not_returned_once():
+    text = "m (float[n, 4] x) => (int64[1] y) { y = Shape<end = 1>(x) }"
+    with pytest.raises(errors.ShapeError, match="one entry for each sample"):
+        infer(onnx_model(text), wave(7, 4), batch_size=4)
+
+
+def test_each_sample_gets_its_own_draw_and_a_seed_repeats_them_on_any_devices():
+    text = "m (float[n, 8] x) => (float[a, b] y) { y = RandomNormalLike<mean = 0.0SEED>(x) }"
+    unseeded, seeded = (onnx_model(text.replace("SEED", seed)) for seed in ("", ", seed = 1.0"))
+    x = np.zeros((10, 8), np.float32)
+    runs = [infer(model, x, batch_size=4)[0] for model in (unseeded, unseeded, seeded)]
+    assert len(np.unique(np.concatenate(runs), axis=0)) == 30
+    np.testing.assert_array_equal(infer(seeded, x, batch_size=4, devices=[3])[0], runs[-1])
+
+
+def test_an_input_with_a_default_can_be_given():
+    text = "m (float[n, 4] x, float[4] w) => (float[n, 4] y) { y = Add(x, w) }"
+    given = {"x": wave(7, 4), "w": np.ones(4, np.float32)}
+    np.testing.assert_array_equal(infer(onnx_model(text, w=wave(4)), given)[0], wave(7, 4) + 1)
+
+
 def test_rows_that_meet_are_reported():
     text = "m (float[n, 4] x) => (float[n, 4] y) { y = Softmax<axis = 0>(x) }"
     with pytest.warns(errors.NpujitWarning, match="not independent.*Softmax"):
