@@ -19,6 +19,7 @@ import os
 import random
 import site
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -91,9 +92,9 @@ class Place:
 
 def is_plain(value: object) -> bool:
     """Whether it is a number, a string or the like, which cannot change."""
-    if isinstance(value, enum.Enum):
-        return False
-    return isinstance(value, _PLAIN) or (type(value) is tuple and all(map(is_plain, value)))
+    if type(value) is tuple:
+        return all(map(is_plain, value))
+    return issubclass(type(value), _PLAIN) and not isinstance(value, enum.Enum)
 
 
 def find(
@@ -270,7 +271,7 @@ class Walk:
         inherited: set[str] = set()
         for each in reversed(classes):
             stored, owner = vars(each), self._holder(each, each.__name__)
-            special = [name for name in stored if _is_special(name) and callable(stored[name])]
+            special = [name for name in [*stored] if _is_special(name) and callable(stored[name])]
             # A subclass may come to override what it now inherits.
             inherited |= {*self._named(stored), *special} - idle
             for name in sorted(inherited):
@@ -303,7 +304,7 @@ class Walk:
                 self._add_attribute(place, name, used_as)
             else:
                 self._add_stored(place, name, used_as)
-        if not kind.__dictoffset__:
+        if not _has_dictionary(value):
             return
         # An attribute that is set later would hide the class's, or be found by `getattr`.
         hidden = {name for name in self.names.attributes if _is_overridable(kind, name)}
@@ -336,7 +337,12 @@ class Walk:
         if isinstance(container, set):
             self._add(place, "{parent}", None, container.copy(), name, test=Test.COPY)
             return
-        entries = [*(container.items() if is_mapping else enumerate(container))]
+        step = "{parent}[{key}]"
+        if isinstance(container, dict) and type(container) is not dict:
+            # A subclass may compute its items, or add one that is asked for.
+            entries, step = [*dict.items(container)], "dict.get({parent}, {key}, MISSING)"
+        else:
+            entries = [*(container.items() if is_mapping else enumerate(container))]
         is_long = len(entries) > _MOST_SINGLE_ENTRIES and type(container) in (dict, list)
         if is_long and all(is_plain(value) for _, value in entries):
             self._add(place, "{parent}", None, container.copy(), name, test=Test.COPY)
@@ -347,13 +353,13 @@ class Walk:
             self._add(place, "[*{parent}]", None, [*container], name, test=Test.COPY)
         for key, value in entries:
             label = repr(key) if is_plain(key) else "..."
-            self._add(place, "{parent}[{key}]", key, value, f"{name}[{label}]")
+            self._add(place, step, key, value, f"{name}[{label}]")
 
     def _named(self, stored: Collection[str], also: Collection[str] = ()) -> list[str]:
         """Those of an object's attributes that the code may read."""
         return sorted(
             name
-            for name in stored
+            for name in [*stored]  # another thread may add to it
             if name in self.names.attributes
             or name in also
             or (self.names.is_reflective and not _is_special(name))
@@ -430,8 +436,13 @@ def _attributes(value: object) -> set[str]:
         for name, found in vars(each).items()
         if isinstance(found, types.MemberDescriptorType)
     }
-    stored = vars(value) if type(value).__dictoffset__ else ()
+    stored = [*vars(value)] if _has_dictionary(value) else []
     return slots | {name for name in stored if isinstance(name, str)}
+
+
+def _has_dictionary(value: object) -> bool:
+    may_have_one = type(value).__dictoffset__ or issubclass(type(value), threading.local)
+    return bool(may_have_one) and hasattr(value, "__dict__")
 
 
 def _has_key(container: Any, key: object) -> bool:

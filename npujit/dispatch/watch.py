@@ -92,7 +92,7 @@ class Survey:
             return True
         if before is None or _type_of(before.value) != _type_of(place.value):
             return False
-        if isinstance(place.value, np.ndarray):
+        if _is_array(place.value):
             return self._contents[place.path] != Snapshot(place.value).contents
         if place.test is Test.VALUE:
             return not _is_same(before.value, place.value)
@@ -101,14 +101,19 @@ class Survey:
         return before.test is Test.IDENTITY and before.value is not place.value
 
 
-def _type_of(value: object) -> object:
+def _type_of(value: Any) -> object:
     if type(value) is int:  # a sum that starts at 0 may go on in floats
         return float
-    return value.dtype.str if isinstance(value, np.ndarray) else type(value)
+    return value.dtype.str if _is_array(value) else type(value)
 
 
 def _arrays(places: Sequence[Place]) -> list[Place]:
-    return [place for place in places if isinstance(place.value, np.ndarray)]
+    return [place for place in places if _is_array(place.value)]
+
+
+def _is_array(value: object) -> bool:
+    """A proxy or a mock can pass `isinstance`, and has no array's memory to read."""
+    return issubclass(type(value), np.ndarray)
 
 
 def _is_same(value: object, plain: object) -> bool:

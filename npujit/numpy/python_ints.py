@@ -23,7 +23,7 @@ _OVERFLOW = "CheckIntegerArithmetic"
 def _largest_base(exponent: int) -> int:
     if exponent < 2:
         return _HIGHEST
-    estimate = round(_HIGHEST ** (1 / exponent))
+    estimate: int = round(_HIGHEST ** (1 / exponent))
     return estimate if estimate**exponent <= _HIGHEST else estimate - 1
 
 

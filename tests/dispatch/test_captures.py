@@ -8,6 +8,7 @@ import functools
 import gc
 import random
 import sys
+import threading
 import types
 import weakref
 
@@ -105,13 +106,18 @@ class Slotted:
     value: object
 
 
+class Local(threading.local):
+    def __init__(self, value):
+        self.value = value
+
+
 @dataclasses.dataclass(eq=False)
 class Plain:
     value: object
     step: int = 0
 
 
-@pytest.mark.parametrize("make", [Plain, Slotted, types.SimpleNamespace, argparse.Namespace])
+@pytest.mark.parametrize("make", [Plain, Slotted, types.SimpleNamespace, argparse.Namespace, Local])
 def test_attributes(make):
     box = make(value=make(value=1.0))
     follows(lambda x: x * box.value.value, lambda: setattr(box.value, "value", 2.0))
@@ -147,6 +153,15 @@ def test_entries(kind, length):
     follows(lambda x: x * table.get("new", 1), lambda: table.update(new=2))
     follows(lambda x: x * items[-1], lambda: items.append(3))
     follows(lambda x: x * sum(items), lambda: items.__setitem__(1, 7))
+
+
+def test_a_mapping_that_computes_its_items_and_a_proxy_cause_no_recompile():
+    class Doubling(dict):
+        def __getitem__(self, key):
+            return 2 * super().__getitem__(key)
+
+    table, proxy = Doubling(w=X), weakref.proxy(X)
+    follows(lambda x: x * table["w"] * len(proxy), lambda: table.update(w=3 * X))
 
 
 def test_helpers_and_defaults():
