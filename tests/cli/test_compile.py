@@ -43,13 +43,20 @@ def test_the_vendors_files_are_saved_by_content():
     npujit.Policy("force_fp16", matmul_allow_hf32=True).save("policy.json")
     want = npujit.Policy("mixed_float16", matmul_allow_hf32=True, **{name: name for name in files})
     run(
-        "compile --model masked.onnx --output m --policy policy.json",
+        "compile --model dense.onnx --output m --policy policy.json",
         *("--precision_mode_v2=mixed_float16", *(f"--{name}={name}" for name in files)),
     )
     for name in files:
         pathlib.Path(name).unlink()
     assert npujit.load("m.npum").policy == want
     assert 'keep_dtype         ["OpType::Tanh"]' in run("inspect m.npum")
+
+
+def test_an_entry_that_names_no_op_saves_no_model_although_nothing_is_compiled():
+    pathlib.Path("keep.cfg").write_text("OpType::Tahn\n")
+    text = run("compile --model dense.onnx --output m --keep_dtype keep.cfg", status=1)
+    assert "keep.cfg:1: 'OpType::Tahn' matches no op" in text
+    assert not pathlib.Path("m.npum").exists()
 
 
 def test_shapes_can_be_fixed_ranged_and_freed():
