@@ -121,7 +121,13 @@ def _irregular_sizes(
             graph, _ = function.trace(_at_size(call, size))
         except Exception:  # the function has no result at that size for padding to differ from
             continue
-        if rows.obstacle(expected, rows.follow(graph, is_batched, size)):
+        found = rows.follow(graph, is_batched, size)
+        # With one graph, the model has only that to tell it which axes to trim and to join.
+        is_misread = len(sizes) == 1 and any(
+            rows.growing_axes(expected, found, number) != (() if axis is None else (axis,))
+            for number, axis in enumerate(expected.axes)
+        )
+        if is_misread or rows.obstacle(expected, found):
             yield size
 
 

@@ -98,7 +98,9 @@ class _Judge(NamedTuple):
         batched = zip(self.definition.inputs, arguments, strict=True)
         leading = [i.shape[0] for i, argument in batched if argument.is_batched and i.shape]
         names = {name for name in leading if isinstance(name, str)}
-        other = self._at_another_size(arguments, size) if None in flow.axes else None
+        is_ambiguous = size == 1 and any(type.shape.count(1) > 1 for type in flow.types)
+        is_unclear = is_ambiguous or None in flow.axes
+        other = self._at_another_size(arguments, size) if is_unclear else None
 
         outputs = []
         for number, output in enumerate(self.definition.outputs):
@@ -140,7 +142,7 @@ class _Judge(NamedTuple):
         if largest.mixers and (largest.size > 1 or tried is None):
             return rows.mixing(largest)
         if irregular:
-            return f"a row of a batch of {min(irregular)} is not computed as in the declared sizes"
+            return f"the function treats a row otherwise in a batch of {min(irregular)}"
         smaller = [self.follow(arguments, size) for size in declared[-2:-1] if size > 1]
         others = [flow for flow in (*smaller, *flows) if flow.size != largest.size]
         return _first(rows.obstacle(largest, flow) for flow in others)

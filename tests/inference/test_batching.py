@@ -229,6 +229,27 @@ def test_an_export_refuses_a_batch_that_padding_would_change(name, sizes):
             each(wave(3, 4, 4))
 
 
+@pytest.mark.parametrize("sizes", [[1], [4], [1, 4]], ids=str)
+@pytest.mark.parametrize("function", [lambda x: x[None], lambda x: np.zeros(len(x), "f4")])
+def test_an_export_never_trims_or_joins_the_wrong_axis(function, sizes):
+    model, x = npujit.export(function, wave(4, 2), batch_sizes=sizes), wave(3, 2)
+    if model.may_pad([x]):
+        np.testing.assert_array_equal(model(x)[0], function(x), strict=True)
+    else:
+        assert len(sizes) == 1
+        with pytest.raises(errors.ShapeError, match="cannot be padded"):
+            model(x)
+
+
+def test_a_lone_row_is_joined_on_its_own_axis_among_others_of_length_1():
+    text = """f (float[n, 2] x) => (float[a, b, 2] y) {
+        first = Constant<value_ints = [0]>() y = Unsqueeze(x, first)
+    }"""
+    model, x = npujit.load(onnx_model(text), batch_sizes=[1]), wave(3, 2)
+    np.testing.assert_array_equal(model(x)[0], x[None], strict=True)
+    assert model.cache_info().misses == 1
+
+
 def test_a_function_that_differs_only_for_a_lone_row_pads_other_batches():
     model = npujit.export(lambda x: (x * 2).squeeze(), wave(4, 2), batch_sizes=[4])
     np.testing.assert_array_equal(model(wave(3, 2))[0], wave(3, 2) * 2)
