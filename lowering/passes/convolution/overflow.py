@@ -26,7 +26,7 @@ def checked(fast: Method, plain: Method, problem: Problem) -> Node:
     """Runs `fast`, and tests its result: no later step of a transform makes an overflow finite."""
     y = fast(problem)
     stored, _ = _under_views(y)
-    return amended(y, plain, problem, [stored])
+    return amended(y, plain, problem, suspects=[stored])
 
 
 def amended(y: Node, plain: Method, problem: Problem, suspects: Sequence[Node]) -> Node:

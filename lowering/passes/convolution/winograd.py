@@ -110,7 +110,7 @@ def _in_whole_steps(problem: Problem, step: Shape, method: Method) -> Node:
     )
     unpadded = Geometry(Axis(a.padded, a.taps, a.stride, a.dilation) for a in widened)
     whole = Problem(build, unpadded, pixels(build, x, widened), w)
-    return cropped(build, overflow.checked(method, forward.direct, whole), geometry.outputs)
+    return cropped(build, method(whole), geometry.outputs)
 
 
 def _in_blocks(plan: _Plan, block_size: Shape, problem: Problem) -> Node:
@@ -118,22 +118,27 @@ def _in_blocks(plan: _Plan, block_size: Shape, problem: Problem) -> Node:
     blocks = tiles(build, x, geometry, block_size)
     places = blocks.shape[: 1 + len(geometry)]
 
-    def one_block(body: Builder, number: Node, blocks: Node, filters: Node) -> Node:
+    def one_block(body: Builder, number: Node, blocks: Node, filters: Node) -> list[Node]:
         size = blocks.shape[1:]
         starts = [body.constant(0, number.dtype)] * len(size)
         block = body(ops.dynamic_slice, blocks, number, *starts, sizes=(1, *size))
         inner = Geometry(map(Axis, size, geometry.taps))
-        return _output_tiles(body, block, inner, plan._replace(filters=filters))
+        y = _output_tiles(body, block, inner, plan._replace(filters=filters))
+        # The sum shows whether the block is finite, and costs least while the block is in cache.
+        return [y, body(ops.reduce_sum, y, axes=tuple(range(len(y.shape))))]
 
     blocks = arrange(build, blocks, "n B g c A -> (n B) A g c")
-    y = _parallel_map(build, one_block, math.prod(places), blocks, plan.filters)
+    y, sums = _parallel_map(build, one_block, math.prod(places), blocks, plan.filters)
     y = build.reshape(y, (*places, *y.shape[1:]))
-    return arrange(build, y, "n B M g i T o -> (n i) BTM g o")
+    y = arrange(build, y, "n B M g i T o -> (n i) BTM g o")
+    return overflow.amended(y, forward.direct, problem, [sums])
 
 
 def _in_turn(plan: _Plan, problem: Problem) -> Node:
     build, geometry, x, _ = problem
-    return arrange(build, _output_tiles(build, x, geometry, plan), "M g n T o -> n TM g o")
+    by_tile = _output_tiles(build, x, geometry, plan)
+    y = arrange(build, by_tile, "M g n T o -> n TM g o")
+    return overflow.amended(y, forward.direct, problem, [by_tile])
 
 
 def _output_tiles(build: Builder, x: Node, geometry: Geometry, plan: _Plan) -> Node:
@@ -165,7 +170,9 @@ def _block(outputs: Shape, tile: Shape, most_tiles: int) -> Shape:
     return tuple(count * size for count, size in zip(counts, tile, strict=True))
 
 
-def _parallel_map(build: Builder, function: Callable[..., Node], count: int, *args: Node) -> Node:
+def _parallel_map(
+    build: Builder, function: Callable[..., list[Node]], count: int, *args: Node
+) -> list[Node]:
     """Views are taken again inside the body, and constants move there, where they are packed."""
     body, operands = Builder(), []
     body.origin = build.origin
@@ -176,8 +183,8 @@ def _parallel_map(build: Builder, function: Callable[..., Node], count: int, *ar
         operands.append(node)
         return body.parameter(node.type)
 
-    result = function(body, body.parameter(INDEX), *map(inside, args))
-    return build(ops.parallel_map, *operands, body=body.finish([result]), count=count)
+    results = function(body, body.parameter(INDEX), *map(inside, args))
+    return build.results(build(ops.parallel_map, *operands, body=body.finish(results), count=count))
 
 
 def _transformed(build: Builder, x: Node, matrices: Sequence[NDArray]) -> Node:
