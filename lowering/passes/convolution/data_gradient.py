@@ -138,6 +138,8 @@ def _phases_apart(method: Method, problem: Problem) -> Node:
         return method(Problem(build, Geometry(phase.axis for phase in present), dy, filters))
 
     parts = [*itertools.starmap(part, itertools.product(*phases))]
+    if len(parts) == 1:
+        return parts[0]
     dx = build.reshape(build(ops.concatenate, *parts, axis=0), (*strides, *part_type.shape))
     return cropped(build, arrange(build, dx, "P n S g c -> n SP g c"), geometry.size)
 

@@ -33,7 +33,7 @@ def amended(y: Node, plain: Method, problem: Problem, suspects: Sequence[Node]) 
     """If a suspect holds an infinity or NaN, `plain` replaces the elements of `y` that do."""
     build, geometry, *arrays = problem
     suspects = [suspect for suspect in suspects if not _is_known_finite(suspect)]
-    if not suspects:
+    if not suspects or y.type.size == 0:
         return y
     stored, views = _under_views(y)
 

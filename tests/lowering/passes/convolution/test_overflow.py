@@ -117,3 +117,19 @@ def test_in_a_loop(rng):
     result = np.asarray(twice(x))
     assert np.isposinf(result[0, :, :3, :3]).all()
     assert np.isfinite(result).sum() == result.size - 9 * 24
+
+
+def test_looking_for_an_infinity_converts_no_layout(rng):
+    case = Case((12, 12), channels=1, filters=1, groups=16, padding=SAME)
+    kernels = npujit.jit(case.function("dgrad"), policy=EXACT).lower(*case.arrays(rng)).kernels
+    (convolution,) = (k for k in kernels if k.template == "map" and "algorithm" in k.note)
+    assert [output.shape[-2:] for output in convolution.outputs] == [(12, 12)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("direction", CONV_ALGORITHMS)
+@pytest.mark.parametrize("seed", range(8))
+def test_random_shapes(direction, seed):
+    rng = np.random.default_rng(seed)
+    case = Case.random(rng)
+    check(npujit.jit(case.function(direction), policy=EXACT), case, direction, rng)
