@@ -28,7 +28,11 @@ def erf(x: Any) -> Tensor:
 
 def _exact_gelu(x: Tensor) -> Tensor:
     """This form has an op type of its own, which its derivative rule is found by."""
-    return named_op("ExactGelu", lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), x)
+
+    def body(x: Tensor) -> Tensor:
+        return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+    return named_op("ExactGelu", body, x)
 
 
 def _tanh_gelu(x: Tensor) -> Tensor:
@@ -141,7 +145,7 @@ def _peak(x: Tensor, axis: Any) -> Tensor:
     The largest logit's gradient then comes out as minus the sum of the others'. It would otherwise
     hold 1 - p, which cancels as its probability p nears 1.
     """
-    return xp.max(x, axis, keepdims=True, **({} if x.size else {"initial": -math.inf}))
+    return xp.max(x, axis, keepdims=True, initial=None if x.size else -math.inf)
 
 
 def softmax(x: Any, axis: Any = -1) -> Tensor:

@@ -61,10 +61,10 @@ def require(op: str, key: Any, is_possible: Any, check: str) -> Operand:
 
     Where that depends on traced values, the program finds out as it runs.
     """
-    key = _checked_key(op, key)
+    checked_key = _checked_key(op, key)
     if not isinstance(is_possible, Tensor) and np.all(is_possible):
-        return key
-    return promotion.checked(key, np.all(is_possible), check)
+        return checked_key
+    return promotion.checked(checked_key, np.all(is_possible), check)
 
 
 def drawn(op: str, op_type: str, key: Any, body: Callable[[Tensor], Tensor]) -> Tensor:

@@ -47,9 +47,9 @@ def uniform_is_below(key: Tensor, shape: Shape, dtype: DType, p: Any) -> Tensor:
     One float32 fraction would make any tiny `p` as likely as 2**-23, so a second one continues it.
     """
     if dtype == FLOAT64:
-        return unit_uniform(key, shape, dtype) < p
+        return xp.less(unit_uniform(key, shape, dtype), p)
     places, (a, b) = xp.finfo(dtype).nmant, words(key, shape)
-    return _open_fraction(b) * 2.0**-places < p - _fraction(a ^ b, places)
+    return xp.less(_open_fraction(b) * 2.0**-places, p - _fraction(a ^ b, places))
 
 
 def _open_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:

@@ -94,9 +94,15 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
 @op("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
     """The exponent may have any dtype, and the result has the base's."""
-    if dtypes.is_float(x.dtype):
-        return x ** y.astype(x.dtype)
-    return x**y if dtypes.is_float(y.dtype) else _integer_power(x, y)
+    if dtypes.is_float(y.dtype):
+        return x ** (y.astype(x.dtype) if dtypes.is_float(x.dtype) else y)
+    if not dtypes.is_float(x.dtype):
+        return _integer_power(x, y)
+    # A large odd exponent becomes even as a float, and a negative base would lose its sign.
+    exponent = y.astype(x.dtype)
+    has_lost_sign = (y % 2 == 1) & (exponent % 2 == 0) & xp.signbit(x)
+    powers = x**exponent
+    return xp.where(has_lost_sign, -powers, powers)
 
 
 def _integer_power(x: Tensor, y: Tensor) -> Tensor:

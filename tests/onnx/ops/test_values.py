@@ -69,6 +69,8 @@ def test_integer_powers_round_towards_zero(dtype, exponent_dtype):
 
 def test_an_integer_power_keeps_all_64_bits():
     assert run("Pow", 21, np.int64([3]), np.uint64([39]))[0].tolist() == [3**39]
+    signs = run("Pow", 21, np.float32([-1]), 2**40 + np.arange(2))[0]
+    assert signs.tolist() == [1, -1]
 
 
 def test_the_integer_zero_has_no_negative_power():
