@@ -172,7 +172,7 @@ def _aligned_block(size: int) -> memoryview:
     try:
         raw = np.empty(size + ALIGNMENT, np.uint8)
     except MemoryError:
-        raise host_is_full(size) from None
+        raise _host_is_full(size) from None
     start = -raw.ctypes.data % ALIGNMENT
     return raw.data[start : start + size]
 
@@ -186,7 +186,12 @@ def has_address_space(size: int) -> bool:
     return True
 
 
-def host_is_full(size: int) -> OutOfMemoryError:
+def require_address_space(size: int) -> None:
+    if not has_address_space(size):
+        raise _host_is_full(size)
+
+
+def _host_is_full(size: int) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"The host has no room for {size:,} more bytes. "
         "Free some memory, or raise the process's limit (ulimit -v).",

@@ -40,8 +40,7 @@ def parked(weights: Iterable[tuple[str, NDArray]]) -> dict[str, NDArray]:
                     if file.write(weight.reshape(-1).view(np.uint8).data) == weight.nbytes:
                         places[name], arrays[name] = (weight.shape, weight.dtype, offset), _GONE
         if file and places:
-            if not memory.has_address_space(file.tell()):
-                raise memory.host_is_full(file.tell())
+            memory.require_address_space(file.tell())
             lot = _Lot(file.fileno(), 0, access=mmap.ACCESS_READ)
             for name, (shape, dtype, offset) in places.items():
                 arrays[name] = np.ndarray(shape, dtype, lot, offset)

@@ -32,7 +32,10 @@ def replaced(variable: ContextVar[_Item], value: _Item) -> Iterator[None]:
     try:
         yield
     finally:
-        variable.reset(token)
+        try:  # noqa: SIM105  (Ctrl-C could strike in a call of `suppress`, before the reset)
+            variable.reset(token)
+        except ValueError:  # Ctrl-C cut the block's exit short, and its context is gone
+            pass
 
 
 @contextlib.contextmanager

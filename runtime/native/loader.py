@@ -10,11 +10,13 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from npujit.runtime import memory
 from npujit.runtime.errors import CompileError
 from npujit.runtime.native import toolchain
 
 # An engine keeps some 9 KB for each library that it ever held, until it is itself dropped.
 _LIBRARIES_PER_ENGINE = 128
+_LINKING_BYTES = 8 * 2**20  # LLVM ends the process if it runs out of memory
 
 
 class Library:
@@ -49,6 +51,7 @@ def _engine(generation: int) -> Any:
 @toolchain.exclusive()
 def link(objects: Iterable[bytes], exports: Sequence[str], imports: Mapping[str, int]) -> Library:
     unload_dropped()
+    memory.require_address_space(_LINKING_BYTES)
     builder = toolchain.llvm().JITLibraryBuilder().add_current_process()
     for code in objects:
         builder.add_object_img(code)

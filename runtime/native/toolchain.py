@@ -8,12 +8,17 @@ import platform
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from npujit.runtime import locks
+from npujit.runtime import locks, memory
 from npujit.runtime.errors import CompileError, UnsupportedError
 from npujit.runtime.native import object_cache
 
 # LLVM's state is process-wide, and a child must not inherit it in the middle of a compile.
 _lock = locks.held_across_fork()
+
+_LIBRARY_BYTES = 256 * 2**20
+# LLVM ends the process if it runs out of memory, so this much must be free before it starts.
+_WORKING_BYTES = 16 * 2**20
+_WORKING_BYTES_PER_CHARACTER = 64
 
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _PORTABLE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
@@ -43,7 +48,11 @@ def exclusive() -> Iterator[None]:
 
 @functools.cache
 def llvm() -> Any:
-    import llvmlite.binding  # on first use, to keep `import npujit` quick
+    try:
+        import llvmlite.binding  # on first use, to keep `import npujit` quick
+    except OSError:
+        memory.require_address_space(_LIBRARY_BYTES)  # llvmlite's message would not name this cause
+        raise
 
     llvmlite.binding.initialize_all_targets()
     llvmlite.binding.initialize_all_asmprinters()
@@ -83,6 +92,7 @@ def _machine(target: Target) -> Any:
 
 
 def _emit(text: str, target: Target, method: str) -> Any:
+    memory.require_address_space(_WORKING_BYTES + _WORKING_BYTES_PER_CHARACTER * len(text))
     with llvm().create_context() as context:
         machine = _machine(target)
         header = (

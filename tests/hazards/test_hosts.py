@@ -87,6 +87,23 @@ def test_what_a_limited_address_space_cannot_hold_is_our_error():
     )
 
 
+def test_llvm_is_not_started_without_room_to_work():
+    run_python(
+        UNDER_A_LIMIT
+        + """
+        import mmap, pytest
+        from npujit.runtime import memory
+        lowered, ballast = npujit.jit(lambda x: np.tanh(x) * os.getpid()).lower(np.ones(99)), []
+        while memory.has_address_space(3 * 2**20):
+            ballast.append(mmap.mmap(-1, 2**20))
+        with pytest.raises(npujit.errors.OutOfMemoryError, match="ulimit"):
+            lowered.compile()
+        ballast.clear()
+        assert np.allclose(lowered.compile()(np.ones(99)), np.tanh(1) * os.getpid())
+    """
+    )
+
+
 def test_a_system_without_fork_is_told_what_to_use():
     result = run_python("import os; del os.fork, os.register_at_fork; import npujit", check=False)
     assert "ImportError: npujit runs on Linux" in result.stderr and "WSL" in result.stderr

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +14,7 @@ from npujit.inference import inputs
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
-from npujit.runtime import devices
+from npujit.runtime import devices, locks
 from npujit.runtime.devices import Device, DeviceLike
 from npujit.runtime.errors import ArgumentError, NpujitError
 from npujit.runtime.stream import Stream
@@ -39,7 +38,7 @@ class Streams:
         self.seats = [Seat(worker, device.kind, device.index, device.id) for device in chosen]
         self.capacity = len(chosen) + 1
         self._turns = itertools.cycle(zip(self._streams, self.seats, strict=True))
-        self._lock = threading.Lock()  # a Dask worker submits from several threads
+        self._lock = locks.Lock()  # a Dask worker submits from several threads
 
     def submit(self, batch: Batch) -> Callable[[], Finished]:
         label = f"batch {batch.number} (samples {batch.rows.start} to {batch.rows.stop - 1})"
