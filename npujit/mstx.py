@@ -26,7 +26,9 @@ __all__ = [
 ]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_active_trace = active_trace.get  # bound once, which spares each block a method object
+# Bound once, which spares each call a method object.
+_active_trace = active_trace.get
+_traced_ranges = ranges.get
 
 
 def range_start(
@@ -42,17 +44,23 @@ def range_start(
     traced = recorded.annotation(message, domain)
     if traced is None:
         return 0
-    ranges.set((*ranges.get(), traced))
+    ranges.set((*_traced_ranges(), traced))
     return traced.id
 
 
 def range_end(range_id: int = 0, domain: Domain | str = "default", rangeId: int = 0) -> None:
     """Any thread may end a range. It waits for nothing. `rangeId` is the vendor's spelling."""
-    range_id = rangeId or range_id
-    if (traced := ranges.get()) and any(each.id == range_id for each in traced):
-        ranges.set(tuple(each for each in traced if each.id != range_id))
-    elif recording.current is not None:
-        recorded.range_end(range_id, domain)
+    if _traced_ranges() and _end_traced(rangeId or range_id):
+        return
+    if recording.current is not None:
+        recorded.range_end(rangeId or range_id, domain)
+
+
+def _end_traced(range_id: int) -> bool:
+    """Ends a range that was started while tracing, and says whether the id was that of one."""
+    before = _traced_ranges()
+    ranges.set(tuple(each for each in before if each.id != range_id))
+    return _traced_ranges() != before
 
 
 def annotate(

@@ -320,6 +320,11 @@ def current(device: devices.Device | None = None) -> Stream | None:
     return streams[-1] if streams and device in (None, streams[-1].device) else None
 
 
+def is_exiting() -> bool:
+    """Whether the program is over, and only its queued work keeps the process alive."""
+    return _is_exiting
+
+
 def with_id(stream_id: int) -> Stream | None:
     return _streams.get(stream_id)
 

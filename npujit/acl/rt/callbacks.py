@@ -17,11 +17,13 @@ from npujit.acl._calls import ExpectedError, checked, returns_code, returns_valu
 from npujit.acl._contexts import Queue, queue_of
 from npujit.acl._handles import Handles
 from npujit.dispatch import settings
+from npujit.runtime import stream as streams
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, DeviceError
 
 __all__ = ["launch_callback", "process_report", "subscribe_report", "unsubscribe_report"]
 
 _CHECK_SECONDS = 0.05
+_EXIT_SECONDS = 1.0  # for a thread to take up a callback once the program is over
 
 
 @dataclass
@@ -30,6 +32,7 @@ class _Report:
     argument: Any
     queue: Queue
     holder: threading.Thread | None  # the thread that a blocking callback's stream waits for
+    has_started: bool = False
     is_over: threading.Event = field(default_factory=threading.Event)
     _ending: threading.Lock = field(default_factory=threading.Lock)
 
@@ -105,9 +108,13 @@ def launch_callback(
 
 
 def _hold(report: _Report, thread: threading.Thread, seconds: float) -> None:
-    deadline, stream = time.monotonic() + seconds, report.queue.stream
+    posted, stream = time.monotonic(), report.queue.stream
     while not report.is_over.wait(_CHECK_SECONDS):
-        is_stuck = not thread.is_alive() or time.monotonic() > deadline
+        waited = time.monotonic() - posted
+        if streams.is_exiting() and not report.has_started and waited > _EXIT_SECONDS:
+            report.end()
+            return
+        is_stuck = not thread.is_alive() or waited > seconds
         if (is_stuck or stream.cancelled["is_raised"]) and not report.is_over.is_set():
             report.end()
             raise DeviceError(
@@ -122,6 +129,7 @@ def process_report(timeout_ms: int, /) -> int:
     """Runs this thread's next callback, and passes on what it raises."""
     report, code = _next_report(timeout_ms)
     if report:
+        report.has_started = True
         try:
             with _contexts.falling_back_on(report.queue.context):
                 report.function(report.argument)
