@@ -38,7 +38,8 @@ from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.records import Records
 from npujit.lowering.program.schedule import schedule
 from npujit.lowering.program.steps import Launch, Loop
-from npujit.runtime import collector
+from npujit.runtime import collector, errors
+from npujit.runtime.artifact import Artifact
 from npujit.runtime.chips import HOST
 from npujit.runtime.errors import ArgumentError, UnsupportedError
 from npujit.runtime.executable import Executable
@@ -85,25 +86,32 @@ class Lowering:
     def __init__(self, traced: Graph, options: Options, choices: Choices | None = None) -> None:
         """Without `choices`, it takes what the knowledge base has."""
         self.traced, self.options = traced, options
-        self.assigned = self.assign(traced, options)
-        knowledge = KnowledgeBase(None if choices else options.knowledge, options.cpu)
-        known = knowledge.get(program_key(self.assigned), Entry()) if knowledge else Entry()
+        with errors.collecting_warnings() as self._policy_warnings:
+            self.assigned = self.assign(traced, options)
+        self._knowledge = KnowledgeBase(None if choices else options.knowledge, options.cpu)
+        self.tuning: dict[str, Entry] = {}  # What the knowledge base answered, by key.
+        known = self._look_up(program_key(self.assigned))
         choices = choices or Choices(known.knobs, known.algorithms)
         try:
-            self._lower(choices, knowledge)
+            self._lower(choices)
         except ScratchOverflow:  # only fusion decides how many values an attention block stores
             untiled = choices.graph.but("attention_rows", 0)
-            self._lower(dataclasses.replace(choices, graph=untiled), knowledge)
+            self._lower(dataclasses.replace(choices, graph=untiled))
 
-    def _lower(self, choices: Choices, knowledge: KnowledgeBase) -> None:
-        self.optimised = _optimise(self.assigned, self.options, choices)
+    def _look_up(self, key: str) -> Entry:
+        if key not in self.tuning:
+            self.tuning[key] = self._knowledge.get(key, Entry())
+        return self.tuning[key]
+
+    def _lower(self, choices: Choices) -> None:
+        with errors.collecting_warnings() as self._pass_warnings:
+            self.optimised = _optimise(self.assigned, self.options, choices)
         self.program = schedule(self.optimised, choices.graph)
         self.memory = plan_memory(self.program.main)
         self.records = Records(self.program)
 
-        @functools.cache
         def tuned(key: str) -> Knobs:
-            return choices.kernels.get(key) or knowledge.get(key, Entry()).knobs
+            return choices.kernels.get(key) or self._look_up(key).knobs
 
         self._modules = modules.kernel_modules(self.program, self.options, tuned)
         kernels = {module.key: module.knobs for module in self._modules.values() if module.knobs}
@@ -160,34 +168,31 @@ class Lowering:
     def object_code(self) -> list[toolchain.ObjectCode]:
         return [toolchain.object_code(*unit) for unit in self._units()]
 
-    def is_cached(self) -> bool:
-        """Whether `executable` would find all its code without running LLVM."""
-        return all(toolchain.is_cached(*unit) for unit in self._units())
-
-    def executable(self) -> tuple[Executable, bool]:
-        """Also says whether LLVM had to run."""
+    def artifact(self) -> Artifact:
+        """Runs LLVM on the kernels that no cache has, and computes the constants."""
         if not self.options.cpu.runs_here():
             raise UnsupportedError(
                 f"This machine cannot execute code for {self.options.cpu.target.cpu}. "
                 'Unset NPUJIT_CPU to run; lower(...).as_text("asm") works for any CPU.'
             )
-        objects, records = self.object_code(), self.records
-        is_small = sum(kernel.flops for kernel in records.kernels) < modules.BRIEF_OPERATIONS
-        executable = Executable(
-            [each.code for each in objects],
-            [constant.resident() for constant in self.program.constants],
-            self.traced.output_types,
-            self.memory.arena_bytes,
-            records.kernels,
-            records.steps,
-            is_brief=is_small and not self._has_loop(),
+        objects = self.object_code()
+        flops = sum(kernel.flops for kernel in self.records.kernels)
+        return Artifact(
+            objects=tuple(each.code for each in objects),
+            constants=tuple(constant.resident() for constant in self.program.constants),
+            outputs=tuple(self.traced.output_types),
+            arena_bytes=self.memory.arena_bytes,
+            kernels=tuple(self.records.kernels),
+            steps=tuple(self.records.steps),
+            keeps_gil=flops < modules.BRIEF_OPERATIONS and not self._has_loop(),
+            warnings=(*self._policy_warnings, *self._pass_warnings),
+            was_compiled=any(each.was_compiled for each in objects),
         )
-        return executable, any(each.was_compiled for each in objects)
 
 
 def _seconds(graph: Graph, cpu: Cpu) -> float:
     """How long a graph takes at its best, for passes that choose by measurement."""
-    executable, _ = Lowering(graph, Options(Policy(), HOST, cpu)).executable()
+    executable = Executable(Lowering(graph, Options(Policy(), HOST, cpu)).artifact())
     memory = Memory(HOST.name, HOST.memory_bytes)
     inputs = [np.ones(*type) for type in graph.input_types]
     run = functools.partial(executable.run, inputs, executable.allocate_outputs(memory), memory)

@@ -11,54 +11,88 @@ if sys.platform == "win32" or not hasattr(os, "register_at_fork"):
         "this system lacks. On Windows, install it inside WSL 2 or a Linux container."
     )
 
-from npujit import errors, lax, mstx, nn, numpy, onnx, random, tree, tree_util
-from npujit.dispatch.cache import clear_caches
-from npujit.dispatch.jit import disable_jit, jit
-from npujit.dispatch.transfer import block_until_ready, device_put
-from npujit.lowering.precision.policy import Policy
-from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
-from npujit.runtime.profiler.profile import profile
-from npujit.runtime.stream import Event, Stream, synchronize
-from npujit.tracing.array import Array
-from npujit.tracing.surroundings import precision, scope
-from npujit.transforms import (
-    ShapeDtypeStruct,
-    custom_jvp,
-    custom_vjp,
-    eval_shape,
-    grad,
-    hessian,
-    jacfwd,
-    jacrev,
-    jvp,
-    value_and_grad,
-    vjp,
-    vmap,
-)
+# From now on `fork` waits for the imports below, which a child could never finish.
+from npujit.runtime import locks as _locks  # noqa: F401
 
 __version__ = "0.1.0"
 
-# Most programs need none of these, so their modules are imported on first use.
-_LAZY = {
-    "acl": (),
+# Each public name is imported at its first use, so that a process pays only for what it calls.
+_MODULES = (
+    *("acl", "device_context", "errors", "lax", "mstx", "nn", "numpy", "onnx", "random"),
+    *("tree", "tree_util"),
+)
+_NAMES_BY_MODULE = {
     "analysis": ("Benchmark", "PrecisionReport", "benchmark", "find_policy", "precision_report"),
-    "device_context": (),
-    "inference": ("Model", "export", "load"),
+    "dispatch.cache": ("clear_caches",),
+    "dispatch.jit": ("disable_jit", "jit"),
+    "dispatch.transfer": ("block_until_ready", "device_put"),
+    "inference.exporting": ("export",),
+    "inference.loading": ("load",),
+    "inference.model": ("Model",),
     "inference.offline.arrays": ("infer",),
+    "lowering.precision.policy": ("Policy",),
+    "runtime.devices": ("Device", "default_device", "devices", "on_device", "set_device"),
+    "runtime.profiler.profile": ("profile",),
+    "runtime.stream": ("Event", "Stream", "synchronize"),
+    "tracing.array": ("Array",),
+    "tracing.surroundings": ("precision", "scope"),
+    "transforms": (
+        *("ShapeDtypeStruct", "eval_shape", "custom_jvp", "custom_vjp", "vmap"),
+        *("grad", "value_and_grad", "jvp", "vjp", "jacfwd", "jacrev", "hessian"),
+    ),
 }
 
 if TYPE_CHECKING:
-    from npujit import acl, device_context
+    from npujit import (
+        acl,
+        device_context,
+        errors,
+        lax,
+        mstx,
+        nn,
+        numpy,
+        onnx,
+        random,
+        tree,
+        tree_util,
+    )
     from npujit.analysis import Benchmark, PrecisionReport, benchmark, find_policy, precision_report
-    from npujit.inference import Model, export, load
+    from npujit.dispatch.cache import clear_caches
+    from npujit.dispatch.jit import disable_jit, jit
+    from npujit.dispatch.transfer import block_until_ready, device_put
+    from npujit.inference.exporting import export
+    from npujit.inference.loading import load
+    from npujit.inference.model import Model
     from npujit.inference.offline.arrays import infer
+    from npujit.lowering.precision.policy import Policy
+    from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
+    from npujit.runtime.profiler.profile import profile
+    from npujit.runtime.stream import Event, Stream, synchronize
+    from npujit.tracing.array import Array
+    from npujit.tracing.surroundings import precision, scope
+    from npujit.transforms import (
+        ShapeDtypeStruct,
+        custom_jvp,
+        custom_vjp,
+        eval_shape,
+        grad,
+        hessian,
+        jacfwd,
+        jacrev,
+        jvp,
+        value_and_grad,
+        vjp,
+        vmap,
+    )
 else:
 
     def __getattr__(name: str) -> object:
-        for place, names in _LAZY.items():
-            if name == place or name in names:
-                module = importlib.import_module(f"npujit.{place}")
-                return module if name == place else getattr(module, name)
+        if name in _MODULES:
+            return importlib.import_module(f"npujit.{name}")
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"npujit.{module}"), name)
+                return globals()[name]
         raise AttributeError(f"module 'npujit' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

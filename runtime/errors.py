@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import linecache
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 
@@ -45,10 +48,24 @@ class NpujitWarning(UserWarning):
 
 
 _NOT_THE_USER = {"npujit", *sys.stdlib_module_names}
+_collectors = contextvars.ContextVar[tuple[list[str], ...]]("npujit_warnings", default=())
+
+
+@contextlib.contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Notes the warnings that the block gives, so that a cache can give them again on a hit."""
+    messages: list[str] = []
+    token = _collectors.set((*_collectors.get(), messages))
+    try:
+        yield messages
+    finally:
+        _collectors.reset(token)
 
 
 def warn(message: str) -> None:
     """Attributes the warning to the innermost caller outside npujit and the standard library."""
+    for messages in _collectors.get():
+        messages.append(message)
     frame: Any = sys._getframe()
     level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:

@@ -1,17 +1,16 @@
-"""A compiled program: its machine code, its constants, and how to run it once."""
+"""Links an `Artifact` into this process and runs it: input buffers go in, outputs are filled."""
 
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from npujit.runtime import value_checks
-from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.runtime.artifact import Artifact
+from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import (
     ACL_AICORE_EXCEPTION,
     ACL_AICORE_TIMEOUT,
@@ -20,7 +19,6 @@ from npujit.runtime.errors import (
     ExecutionTimeoutError,
     IndexingError,
     NpujitError,
-    Source,
 )
 from npujit.runtime.memory import Memory, aligned_empty
 from npujit.runtime.native import abi, loader, support
@@ -31,67 +29,19 @@ _HAS_GIL = "t" not in sys.abiflags
 _BYTE = np.dtype(np.uint8)
 
 
-class OpRecord(NamedTuple):
-    """An op of the user's program, as errors and profiles name it."""
-
-    name: str
-    op_type: str
-    source: Source | None
-
-
-@dataclass(frozen=True)
-class KernelRecord:
-    """One fused kernel."""
-
-    name: str
-    template: str  # "map", "rows", "gemm" ...
-    op_type: str  # of the op that it is named after
-    ops: tuple[OpRecord, ...]
-    inputs: tuple[TensorType, ...]
-    outputs: tuple[TensorType, ...]
-    flops: int
-    ranges: tuple[Hashable, ...] = ()  # the mstx annotations that its ops were traced under
-    core: str = "AI_VECTOR_CORE"  # the unit that the chip would run it on
-    operand_format: str = ""  # what a cube kernel rounds its operands to, such as "hf32"
-    note: str = ""
-
-    def __str__(self) -> str:
-        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
-        return f"{self.template} {self.name} ({inputs}) -> {outputs}"
-
-
-class StepRecord(NamedTuple):
-    """What native code reports by number: a launch, or a whole loop."""
-
-    top_level_op: OpRecord  # the one that a timeout is charged to
-    kernel: int | None  # position in `Executable.kernels`
-    index_checks: tuple[OpRecord, ...] = ()
-    arguments: tuple[TensorType, ...] = ()  # the buffers that a launch is given
-
-
 class Executable:
     """Native code sees one table of buffers: the constants, the inputs, then the outputs."""
 
-    def __init__(
-        self,
-        objects: Sequence[bytes],
-        constants: Sequence[NDArray],
-        outputs: Sequence[TensorType],
-        arena_bytes: int,
-        kernels: Sequence[KernelRecord],
-        steps: Sequence[StepRecord],
-        *,
-        is_brief: bool,
-    ) -> None:
-        self.constants = tuple(constants)
-        self.outputs = tuple(outputs)
-        self.arena_bytes = arena_bytes
-        self.kernels = tuple(kernels)
-        self.steps = tuple(steps)
+    def __init__(self, artifact: Artifact) -> None:
+        self.constants = tuple(constant.values for constant in artifact.constants)
+        self.outputs = artifact.outputs
+        self.arena_bytes = artifact.arena_bytes
+        self.kernels = artifact.kernels
+        self.steps = artifact.steps
         self._support = support.load()
-        self._code = loader.link(objects, [ENTRY], self._support.symbols)
-        self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=is_brief)
-        self.attempt = self._bare_call() if is_brief and _HAS_GIL else None
+        self._code = loader.link(artifact.objects, [ENTRY], self._support.symbols)
+        self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=artifact.keeps_gil)
+        self.attempt = self._bare_call() if artifact.keeps_gil and _HAS_GIL else None
 
     def _bare_call(self) -> Callable[..., int]:
         """`attempt(*inputs, *outputs)` runs with no Python around it, and gives only a status.

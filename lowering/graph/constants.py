@@ -6,19 +6,18 @@ of a weight is computed once, and shared by every program that is alive.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import xxhash
 
-from npujit.runtime import dtypes, parking
+from npujit.runtime import dtypes
+from npujit.runtime.cache import weights
+from npujit.runtime.cache.weights import SMALL_BYTES, Weight
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.memory import aligned_empty
 
-_SMALL_BYTES = 4096  # computed at once, and not worth sharing
 _MOST_DEFERRALS = 32  # steps to a value; bounds recursion, and recomputation along shared paths
-_resident: weakref.WeakValueDictionary[str, NDArray] = weakref.WeakValueDictionary()
 
 
 class Constant:
@@ -34,15 +33,14 @@ class Constant:
     def of(cls, array: NDArray, *, is_immutable: bool = False) -> Constant:
         """A snapshot, which later writes to `array` do not reach. An immutable one is no copy."""
         type = TensorType(array.shape, dtypes.canonical(array.dtype))
-        if array.nbytes > _SMALL_BYTES and array.flags.fnc:  # such as `weight.T`
+        if array.nbytes > SMALL_BYTES and array.flags.fnc:  # such as `weight.T`
             return cls.derived(
                 "T", [cls.of(array.T, is_immutable=is_immutable)], type, np.transpose
             )
         content = np.asarray(array, type.dtype, order="C")
-        key = f"{type}{xxhash.xxh3_128_hexdigest(content.reshape(-1).view(np.uint8).data)}"
+        key = weights.content_key(content)
         if is_immutable:
-            parking.put_back(content)
-            _resident.setdefault(key, content)
+            weights.shared.setdefault(key, content)
         snapshot = _share(key, type, lambda: content)
         return cls(key, type, lambda: snapshot)
 
@@ -61,11 +59,11 @@ class Constant:
             with np.errstate(all="ignore"):
                 result = np.asarray(compute(*values))
             for value in values:
-                parking.put_back(value)
+                weights.release_pages(value)
             return result
 
         deferrals = 1 + sum(parent._deferrals for parent in parents)
-        if type.nbytes <= _SMALL_BYTES or deferrals > _MOST_DEFERRALS:
+        if type.nbytes <= SMALL_BYTES or deferrals > _MOST_DEFERRALS:
             return cls.of(evaluate())
         key = xxhash.xxh3_128_hexdigest(" ".join([how, *(p.key for p in parents)]).encode())
         return cls(key, type, evaluate, deferrals)
@@ -74,9 +72,14 @@ class Constant:
         """May be a strided view. Never write to it."""
         return self._compute()
 
-    def resident(self) -> NDArray:
-        """The value as kernels read it: contiguous and aligned."""
-        return _share(self.key, self.type, self._compute)
+    def resident(self) -> Weight:
+        """Returns the value as kernels read it, which is contiguous.
+
+        A packed weight that another process has stored is mapped, and not packed again.
+        """
+        stored = weights.find(self.key, self.type) if self._deferrals else None
+        values = _share(self.key, self.type, self._compute) if stored is None else stored
+        return Weight(self.key, values)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self.key == other.key
@@ -89,12 +92,12 @@ class Constant:
 
 
 def _share(key: str, type: TensorType, compute: Callable[[], NDArray]) -> NDArray:
-    if type.nbytes <= _SMALL_BYTES:
+    if type.nbytes <= SMALL_BYTES:
         return np.array(compute(), order="C")
-    array = _resident.get(key)
+    array = weights.shared.get(key)
     if array is None:
         array = aligned_empty(*type)
         array[...] = value = compute()
-        parking.put_back(value)
-        _resident[key] = array
+        weights.release_pages(value)
+        weights.shared[key] = array
     return array

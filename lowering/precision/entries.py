@@ -55,6 +55,11 @@ class Entry(str):
         entry.demand = demand or (text.demand if isinstance(text, Entry) else Demand.MATCH)
         return entry
 
+    @property
+    def cache_key(self) -> tuple[str, Demand, str]:
+        """The demand decides whether a program is refused, and a warning quotes the place."""
+        return str(self), self.demand, self.where if self.demand is Demand.NOTHING else ""
+
     def respelled(self, text: str) -> Entry:
         return Entry.at(str(text), self.where, self.demand)
 

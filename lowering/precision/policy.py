@@ -160,6 +160,10 @@ class Overlay:
         )
         return dataclasses.replace(self, fields=fields)
 
+    def chip_on(self, installed: Chip) -> Chip:
+        """Returns the chip that it names, unless the device has one of another kind installed."""
+        return self.chip if self.chip and self.chip.kind == installed.kind else installed
+
     def chip_within(self, outer: Chip) -> Chip:
         """Returns the chip whose numerics its ops have, in a function that runs on `outer`."""
         if self.chip is None or outer.kind == "cpu":  # the reference, for all that it calls

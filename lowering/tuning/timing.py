@@ -14,6 +14,7 @@ from npujit.lowering.program.steps import Launch
 from npujit.runtime import dtypes
 from npujit.runtime.chips import HOST
 from npujit.runtime.dtypes import NDArray
+from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 from npujit.runtime.native import abi
 
@@ -26,10 +27,8 @@ Grouping = Callable[[Lowering, Launch], Hashable]
 class Contestant:
     def __init__(self, lowering: Lowering, inputs: Sequence[NDArray], timeout_seconds: int) -> None:
         self.lowering, self._inputs, self._timeout = lowering, inputs, timeout_seconds
-        self._executable, self._memory = (
-            lowering.executable()[0],
-            Memory("tuning", HOST.memory_bytes),
-        )
+        self._executable = Executable(lowering.artifact())
+        self._memory = Memory("tuning", HOST.memory_bytes)
         self.outputs = self._executable.allocate_outputs(self._memory)
         self._run(None)
 

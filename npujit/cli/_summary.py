@@ -20,7 +20,7 @@ def summarise(path: str, definition: Definition) -> dict[str, Any]:
     return {
         "path": path,
         "format_version": archive.version_of(path) if definition.chip else None,  # None: ONNX
-        "source": archive.source_kind(definition),
+        "source": definition.source.kind,
         "nodes": definition.source.node_count,
         "weights": len(weights),
         "weight_bytes": sum(weight.nbytes for weight in weights),

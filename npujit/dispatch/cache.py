@@ -14,7 +14,7 @@ from npujit.dispatch.program import Program
 from npujit.dispatch.recompiles import RecompileWatch
 from npujit.lowering.options import Options
 from npujit.runtime import locks, memory
-from npujit.runtime.native import loader, object_cache, toolchain
+from npujit.runtime.native import loader, toolchain
 
 MOST_VARIANTS = 256  # the oldest that is not in recent use is dropped
 _MOST_PROGRAMS = 32  # of one variant, which differ in their options
@@ -58,6 +58,7 @@ class ProgramCache:
 
     def clear(self) -> None:
         self._variants: dict[Hashable, Variant] = {}
+        self._unbuilt: set[Hashable] = set()
         self.recent: tuple[Variant, ...] = ()  # whose guards a call tries first
         self.recompiles = RecompileWatch(self._function)
         self.hits = self._misses = self._compiles = 0
@@ -72,6 +73,16 @@ class ProgramCache:
         if variant and variant not in self.recent:
             self.recent = (variant, *self.recent[: _MOST_GUARDS - 1])
         return variant
+
+    def is_built(self, call: Call, options: Options) -> bool:
+        """The disk is asked once, since asking may take a trace."""
+        variant = self.find(call)
+        if variant and options in variant.programs:
+            return True
+        if (call.key, options) not in self._unbuilt and self._function.is_on_disk(call, options):
+            return True
+        self._unbuilt.add((call.key, options))
+        return False
 
     def program(
         self, call: Call, options: Options, compile: Callable[[], Program]
@@ -114,7 +125,7 @@ def clear_caches() -> None:
     pipeline.clear_caches()
     with toolchain.exclusive():
         loader.unload_dropped()
-        object_cache.forget_recent()
+        toolchain.forget_recent()
     memory.release_idle()
 
 

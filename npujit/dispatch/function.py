@@ -1,10 +1,10 @@
-"""The user's function: which of its arguments are static, and how it is traced."""
+"""The function behind a `jit`. A call goes in, and its graph or its artifact comes out."""
 
 from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,23 @@ from npujit import tree
 from npujit.dispatch import arguments, lost_updates
 from npujit.dispatch.arguments import Call, Inputs
 from npujit.dispatch.statics import Statics
-from npujit.dispatch.watch import Survey, Watch
+from npujit.lowering import compiler
+from npujit.lowering.graph.fingerprint import fingerprint
 from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.options import Options
+from npujit.runtime import locks
+from npujit.runtime.artifact import Artifact
+from npujit.runtime.dtypes import TensorType
 from npujit.runtime.errors import ArgumentTypeError
 from npujit.tracing import promotion, surroundings
-from npujit.tracing.bind import Operand, tensor, trace_function
+from npujit.tracing.bind import Operand, Signature, tensor, trace_function
 from npujit.tracing.in_place import Update
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
+
+if TYPE_CHECKING:
+    from npujit.dispatch.watch import Watch
+    from npujit.lowering.pipeline import Lowering
 
 
 class Conditions(NamedTuple):
@@ -29,7 +38,42 @@ class Conditions(NamedTuple):
     updated_arguments: dict[int, Update]  # these inputs are no NumPy arrays, which Python changes
 
 
+class Traced(NamedTuple):
+    graph: Graph
+    result_structure: tree.TreeDef
+    conditions: Conditions
+
+
+class Compilation(NamedTuple):
+    artifact: Artifact
+    result_structure: tree.TreeDef
+    conditions: Conditions
+
+
+class Stages:
+    """One call on its way to code. Each stage runs once, and only if it is asked for."""
+
+    def __init__(self, function: Function, call: Call, options: Options) -> None:
+        self.function, self.call, self.options = function, call, options
+        self.lowered: Lowering | None = None
+
+    @locks.cached_property
+    def traced(self) -> Traced:
+        return self.function.trace(self.call)
+
+    def lowering(self) -> Lowering:
+        self.lowered = self.lowered or compiler.lower(self.traced.graph, self.options)
+        return self.lowered
+
+
 class Function:
+    """A Python function and its static arguments.
+
+    A model's subclass overrides `recompile_advice`, `compile`, `is_on_disk` and `as_reported`.
+    """
+
+    recompile_advice = "Pad it to a few fixed shapes, or use npujit.export with batch_sizes."
+
     def __init__(
         self, python: Callable[..., Any], statics: Statics | None, *, is_users: bool = False
     ) -> None:
@@ -46,12 +90,21 @@ class Function:
         args, kwargs, static = self._split(args, kwargs)
         return arguments.inspect(tree.map(arguments.stand_in, (tuple(args), kwargs)), static)
 
-    def trace(self, call: Call) -> tuple[Graph, tree.TreeDef]:
-        """The graph, and the nesting of its results."""
-        graph, result_structure, _ = self.trace_with_conditions(call)
-        return graph, result_structure
+    def compile(self, stages: Stages) -> Compilation:
+        graph, result_structure, conditions = stages.traced
+        artifact = compiler.compile(graph, stages.options, stages.lowered)
+        return Compilation(artifact, result_structure, conditions)
 
-    def trace_with_conditions(self, call: Call) -> tuple[Graph, tree.TreeDef, Conditions]:
+    def is_on_disk(self, call: Call, options: Options) -> bool:
+        return compiler.find(fingerprint(self.trace(call).graph), options) is not None
+
+    def as_reported(self, call: Call) -> Call | None:
+        """Returns the call as warnings about compiling show it, or None if it needs none."""
+        return call
+
+    def trace(self, call: Call) -> Traced:
+        from npujit.dispatch.watch import Survey  # A warm start of a model traces nothing.
+
         result_structure = tree.LEAF
         parameters: list[Tracer] = []
         stored: dict[str, Any] = {}
@@ -77,7 +130,7 @@ class Function:
         watch = survey.finish() if survey else None
         lost_updates.refuse_unused(self.name, stored | (survey.stored if survey else {}), graph)
         updated = lost_updates.unreturned(parameters, graph)
-        return graph, result_structure, Conditions(watch, updated)
+        return Traced(graph, result_structure, Conditions(watch, updated))
 
     def _roots(self, call: Call) -> dict[str, object]:
         """The objects that tracing is given, through which it can reach captured values."""
@@ -117,3 +170,10 @@ class Function:
                 "arrays, numbers, and tuples, lists, dicts or registered pytrees of them."
             )
         return promotion.operand(result)
+
+
+def trace_alone(function: Callable[..., Sequence[Operand]], types: Sequence[TensorType]) -> Graph:
+    """As `jit` would trace it: what surrounds the call is no part of the graph."""
+    structure = tree.structure(([0] * len(types), {}))
+    call = Call(structure, tuple(map(Signature, types)), static={}, static_keys={}, key=None)
+    return Function(function, None).trace(call).graph

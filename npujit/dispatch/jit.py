@@ -1,4 +1,4 @@
-"""`jit`."""
+"""`jit`: a Python function goes in, and one that runs compiled programs comes out."""
 
 from __future__ import annotations
 
@@ -14,12 +14,11 @@ from npujit import tree
 from npujit.dispatch import settings, transfer
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.cache import CacheInfo, ProgramCache
-from npujit.dispatch.function import Function
+from npujit.dispatch.function import Function, Stages
 from npujit.dispatch.lowered import Compiled, Lowered, Staged, TracedCall
 from npujit.dispatch.placement import choose_device, unpinned_device
-from npujit.dispatch.program import Plan, Program
+from npujit.dispatch.program import Program
 from npujit.dispatch.statics import Statics
-from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import devices
@@ -39,7 +38,6 @@ _is_jit_disabled = is_jit_disabled.get
 class Jitted(Staged):
     """A function that is compiled for each combination of argument types and settings it meets."""
 
-    _RECOMPILE_ADVICE = "Pad it to a few fixed shapes, or use npujit.export with batch_sizes."
     # Slots are quicker to read than the dictionary, which holds the function's name and docstring.
     __slots__ = ("_cache", "_device", "_pinned")
 
@@ -83,15 +81,15 @@ class Jitted(Staged):
         if program and program.is_current():
             self._cache.hits += 1
         else:
-            options = self._options(device)
+            stages = Stages(self._function, call, self._options(device))
 
-            def offer_to_tuner(graph: Graph) -> None:
-                if options.aoe and (tune := settings.current.before_compile):
+            def offer_to_tuner() -> None:
+                if stages.options.aoe and (tune := settings.current.before_compile):
                     transfer.block_until_ready(arrays)
-                    tune(TracedCall(self._function.name, graph, buffers, options, device))
+                    graph = stages.traced.graph
+                    tune(TracedCall(self._function.name, graph, buffers, stages.options, device))
 
-            lower = functools.partial(self._lower, call, options, offer_to_tuner)
-            program = self._compile(call, options, lower)
+            program = self._compile(stages, offer_to_tuner)
             program.load_onto(device)
             if variant := self._cache.find(call):
                 variant.add_shortcut(shortcut, program)
@@ -100,23 +98,26 @@ class Jitted(Staged):
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces and lowers for these arguments, or `ShapeDtypeStruct`s, and runs nothing."""
         call, (_, arrays) = self._function.inspect_types(args, kwargs)
-        options = self._options(choose_device(self._pin(), arrays))
-        lowered = self._lower(call, options)
+        device = choose_device(self._pin(), arrays)
+        stages, chip = Stages(self._function, call, self._options(device)), device.chip
 
         def compile() -> Compiled:
-            watch = lowered.conditions.watch
-            if watch and watch.first_change() is not None:  # the cache has today's values
-                program = Program(self._function, lambda: lowered)
-            else:
-                program = self._compile(call, options, lambda: lowered)
-            return Compiled(self._function, call, program, options.chip, self._pinned)
+            watch = stages.traced.conditions.watch
+            is_stale = watch and watch.first_change() is not None  # The cache has today's values.
+            program = Program(stages) if is_stale else self._compile(stages)
+            return Compiled(self._function, call, program, chip, self._pinned)
 
-        return Lowered(lowered.lowering, compile)
+        return Lowered(stages.lowering(), compile)
+
+    def is_built(self, /, *args: Any, **kwargs: Any) -> bool:
+        """Returns whether a call would find its program in memory or in the disk cache."""
+        call, (_, arrays) = self._function.inspect(args, kwargs)
+        return self._cache.is_built(call, self._options(choose_device(self._pin(), arrays)))
 
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         transfer.block_until_ready(arrays)
-        graph, device = self._function.trace(call)[0], choose_device(self._pin(), arrays)
+        graph, device = self._function.trace(call).graph, choose_device(self._pin(), arrays)
         return TracedCall(self._function.name, graph, buffers, self._options(device), device)
 
     def cache_info(self) -> CacheInfo:
@@ -133,28 +134,25 @@ class Jitted(Staged):
         """Returns what its ops keep of its settings, when they are traced into another function."""
         if (device := self._pin()) is None:
             return self._overlay
-        return dataclasses.replace(self._overlay, chip=device.chip, device=str(device))
+        chip = self._overlay.chip_on(device.chip)
+        return dataclasses.replace(self._overlay, chip=chip, device=str(device))
 
     def _options(self, device: Device) -> Options:
-        return settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
+        options = settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
+        return dataclasses.replace(options, chip=self._overlay.chip_on(options.chip))
 
-    def _lower(
-        self, call: Call, options: Options, once_traced: Callable[[Graph], None] = lambda _: None
-    ) -> Plan:
-        from npujit.lowering.pipeline import Lowering  # here, to keep `import npujit` quick
+    def _compile(self, stages: Stages, before: Callable[[], None] = lambda: None) -> Program:
+        def build() -> Program:
+            before()
+            return Program(stages)
 
-        graph, result_structure, conditions = self._function.trace_with_conditions(call)
-        once_traced(graph)
-        return Plan(Lowering(graph, options), result_structure, conditions)
-
-    def _compile(self, call: Call, options: Options, lower: Callable[[], Plan]) -> Program:
-        program, is_new = self._cache.program(call, options, lambda: Program(self._function, lower))
-        if is_new:
-            self._note_miss(call, program)
+        program, is_new = self._cache.program(stages.call, stages.options, build)
+        if is_new and (reported := self._function.as_reported(stages.call)):
+            self._note_miss(reported, program)
         return program
 
     def _note_miss(self, call: Call, program: Program) -> None:
-        self._cache.recompiles.note(call, self._RECOMPILE_ADVICE)
+        self._cache.recompiles.note(call)
         if program.was_compiled and settings.current.compiles_online is False:
             types = ", ".join(str(each.type) for each in call.signatures)
             warn(

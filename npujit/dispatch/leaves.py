@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import pathlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,5 +42,5 @@ def _slot_offsets() -> dict[str, int]:
 @toolchain.exclusive()
 def load() -> Builtins:
     names = [f"npujit_{name}" for name in Builtins._fields]
-    library = builtins.build(__package__, "leaves.ll", names, _slot_offsets())
+    library = builtins.build(pathlib.Path(__file__).with_suffix(".ll"), names, _slot_offsets())
     return Builtins(*(builtins.function(library, name, (Array, None)) for name in names))

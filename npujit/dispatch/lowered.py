@@ -13,11 +13,11 @@ from npujit.dispatch.program import Program
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
 from npujit.runtime import environment
+from npujit.runtime.artifact import KernelRecord
 from npujit.runtime.chips import Chip
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError
-from npujit.runtime.executable import KernelRecord
 
 if TYPE_CHECKING:
     import networkx
@@ -37,6 +37,9 @@ class TracedCall(NamedTuple):
 
 class Staged:
     """A callable that launches compiled programs by itself, and needs no `jit` around it."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
 
 class Compiled(Staged):
@@ -84,7 +87,7 @@ def _listed(call: Call) -> str:
 class Lowered:
     """Every stage between the function and its machine code."""
 
-    def __init__(self, lowering: Lowering, compile: Callable[[], Compiled]) -> None:
+    def __init__(self, lowering: Lowering, compile: Callable[[], Staged]) -> None:
         self._lowering = lowering
         self._compile = compile
 
@@ -101,9 +104,13 @@ class Lowered:
         """One of "traced", "precision", "fused", "loops", "llvm" and "asm"."""
         return self._lowering.as_text(stage)
 
-    def compile(self) -> Compiled:
+    def compile(self) -> Staged:
         """A callable for arguments of the lowered types, under the policy of that time."""
         return self._compile()
+
+    def wrapping_compiled(self, wrap: Callable[[Staged], Staged]) -> Lowered:
+        """Returns the same stages, for a caller whose arguments differ from the function's."""
+        return Lowered(self._lowering, lambda: wrap(self._compile()))
 
     def __repr__(self) -> str:
         types = ", ".join(map(str, self._lowering.assigned.input_types))

@@ -6,44 +6,35 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from npujit import tree
 from npujit.dispatch import leaves, lost_updates, settings, transfer
-from npujit.dispatch.function import Conditions, Function
+from npujit.dispatch.function import Stages
 from npujit.runtime import clock
 from npujit.runtime import stream as streams
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import OutOfMemoryError
+from npujit.runtime.executable import Executable
 from npujit.runtime.profiler import recording
 from npujit.runtime.profiler.recording import HostSpan, Lane, Recording
 from npujit.runtime.stream import Stream, entered_streams
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 
-if TYPE_CHECKING:
-    from npujit.lowering.pipeline import Lowering
-
 _UNSEEN = contextlib.nullcontext()
 # How a call runs in the calling thread, and what makes each of its outputs.
 _Inline = tuple[Callable[..., int | None], tuple[Callable[[], NDArray], ...]]
 
 
-class Plan(NamedTuple):
-    """A traced call, from which a program is compiled."""
-
-    lowering: Lowering
-    result_structure: tree.TreeDef
-    conditions: Conditions
-
-
 class Program:
-    def __init__(self, function: Function, lower: Callable[[], Plan]) -> None:
-        self.name, started = function.name, clock.now()
+    def __init__(self, stages: Stages) -> None:
+        self.name, started = stages.function.name, clock.now()
         with recording.span(f"compile {self.name}", "compile", {}):
-            lowering, result_structure, conditions = lower()
-            self.executable, self.was_compiled = lowering.executable()
+            artifact, result_structure, conditions = stages.function.compile(stages)
+            self.executable = Executable(artifact)
+        self.was_compiled = artifact.was_compiled
         self.watch, self._updated_arguments = conditions
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)

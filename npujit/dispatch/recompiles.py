@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
-from npujit.dispatch.watch import Watch
 from npujit.runtime.errors import warn
+
+if TYPE_CHECKING:
+    from npujit.dispatch.watch import Watch
 
 MANY_VARIANTS = 10
 
@@ -35,7 +37,7 @@ class RecompileWatch:
                 "recompile."
             )
 
-    def note(self, call: Call, way_out: str) -> None:
+    def note(self, call: Call) -> None:
         """Takes a call that missed the cache. Warns at the tenth different one."""
         if len(self._calls) == MANY_VARIANTS:
             return
@@ -50,6 +52,7 @@ class RecompileWatch:
         }
         name = max(variants, key=lambda name: len(variants[name]))
         examples = "; ".join(f"{variant.text:.60}" for variant in variants[name][:3])
+        way_out = self._function.recompile_advice
         if any(variant.static_key is not None for variant in variants[name]):
             way_out = "Pass it as an ordinary argument, or reuse a few values that compare equal."
         warn(

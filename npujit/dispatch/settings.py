@@ -12,9 +12,9 @@ from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import locks
+from npujit.runtime.cache import store
 from npujit.runtime.devices import Device
 from npujit.runtime.environment import saturates_by_default as saturates_by_default
-from npujit.runtime.native import object_cache
 from npujit.tracing import eager_precision
 
 
@@ -44,7 +44,7 @@ def update(change: Callable[[Settings], Settings]) -> None:
 
 
 def knowledge_folder() -> pathlib.Path:
-    return object_cache.directory().with_name("tuning")
+    return store.root() / "tuning"
 
 
 def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npujit import lax
 from npujit.inference.definition import Definition
 from npujit.inference.flows import Flows, OutputRows
 from npujit.lowering.precision.policy import Overlay
@@ -120,6 +119,8 @@ class Batcher:
         self, function: Callable[..., Sequence[Tensor]], outputs: Sequence[OutputRows], *arrays: Any
     ) -> list[Tensor]:
         """`function` on a multiple of the largest size."""
+        from npujit import lax
+
         size, steps = self._sizes[-1], self.row_count(arrays) // self._sizes[-1]
         stacks = {
             number: x.reshape(steps, size, *x.shape[1:])

@@ -11,7 +11,6 @@ import numpy as np
 from npujit.inference import rows
 from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
 from npujit.inference.inputs import traced
-from npujit.inference.traced import TracedGraphs
 from npujit.lowering.graph.nodes import Graph
 from npujit.onnx.graph import OnnxGraph
 from npujit.onnx.value_info import ValueInfo
@@ -32,7 +31,7 @@ def declare(
         )
     if not input_shapes and batch_sizes in ((), definition.batch_sizes):
         return definition
-    if isinstance(definition.source, TracedGraphs):
+    if definition.source.kind == "traced":
         raise ArgumentError(
             "This model was exported from a function, for the shapes that it has. "
             "Export it again to change its input shapes or batch sizes."
@@ -62,14 +61,19 @@ def declare(
         raise ShapeError(
             f"Inputs of ({', '.join(map(str, signatures[-1]))}) do not fit this machine's memory."
         )
-    graphs = [traced(declared, types) for types in signatures]
-    return with_outputs_of(declared, graphs) if graphs else declared
+    if not signatures:
+        return declared
+
+    def outputs() -> tuple[ValueInfo, ...]:
+        graphs = [traced(declared, types) for types in signatures]
+        return with_outputs_of(declared, graphs).outputs
+
+    return dataclasses.replace(declared, outputs=declared.remembered("outputs", outputs))
 
 
 def feeding(definition: Definition, names: frozenset[str]) -> Definition:
     """The model in which these inputs, which have defaults, must be given."""
-    assert isinstance(definition.source, OnnxGraph)
-    source = definition.source.feeding(names)
+    source = OnnxGraph.feeding(*definition.source.split(), names)
     declared = {input.name: input for input in definition.inputs}
     inputs = tuple(declared.get(input.name, input) for input in source.inputs)
     return dataclasses.replace(definition, source=source, inputs=inputs)

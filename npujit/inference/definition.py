@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.nodes import Origin
 from npujit.lowering.precision.policy import Overlay
 from npujit.onnx.value_info import ValueInfo
+from npujit.runtime.cache import records
 from npujit.runtime.chips import Chip
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.tracing.tensor import Tensor
 
 Dimension: TypeAlias = int | str | None  # a size, a name or a range as ATC spells it, or unknown
+_Answer = TypeVar("_Answer")
 _RANGE = re.compile(r"([0-9]{1,18})~([0-9]{1,18})")
 
 
 class Source(Protocol):
     """An ONNX graph or traced graphs: a function that can be traced, and can be stored."""
+
+    @property
+    def kind(self) -> str:
+        """Either "onnx" or "traced"."""
 
     @property
     def static_inputs(self) -> frozenset[str]:
@@ -34,6 +42,13 @@ class Source(Protocol):
 
     @property
     def node_count(self) -> int: ...
+
+    @property
+    def constants(self) -> Mapping[str, NDArray | Constant]:
+        """The constants that have names of their own."""
+
+    def ops(self) -> Iterator[Origin]:
+        """Yields every op that a policy could name."""
 
     def split(self) -> tuple[bytes, dict[str, NDArray]]:
         """The graph without its weights, and the weights."""
@@ -52,6 +67,20 @@ class Definition:
     # Of an export: batch sizes at which the function treated a row otherwise than at its largest.
     # None for a file of format version 1, which does not say.
     irregular_sizes: tuple[int, ...] | None = ()
+    digest: str | None = None  # Of the content of the files that it was loaded from, if any.
+
+    @property
+    def identity(self) -> object:
+        """All that its traces depend on besides their inputs, or None if that has no name."""
+        if self.digest is None:
+            return None
+        return self.digest, self.inputs, self.outputs, self.batch_sizes, self.irregular_sizes
+
+    def remembered(self, question: object, answer: Callable[[], _Answer]) -> _Answer:
+        """Keeps on disk an answer that takes the graph, so that a warm start parses nothing."""
+        if self.identity is None:
+            return answer()
+        return records.remembered("answer", (self.identity, question), answer)
 
     def overlaid(self, policy: Overlay, chip: Chip | None = None) -> Definition:
         """What is given wins over its own."""

@@ -57,8 +57,8 @@ def export(
     dropped: list[bool] = []
     with surroundings.replaced(dropped_rules, dropped):
         traces = [function.trace(each) for each in calls]
-    graph, results = traces[0]
-    if not graph.outputs or not all(results.matches(other) for _, other in traces):
+    graph, results, _ = traces[0]
+    if not graph.outputs or not all(results.matches(t.result_structure) for t in traces):
         raise ArgumentError(
             f"{function.name} must return arrays, and the same ones at every batch size."
         )
@@ -70,7 +70,7 @@ def export(
         ValueInfo(name, *type)
         for name, type in zip(_unique(_output_names(results)), graph.output_types, strict=True)
     )
-    graphs = [graph for graph, _ in traces]
+    graphs = [traced.graph for traced in traces]
     irregular = tuple(_irregular_sizes(function, call, sizes, graphs[-1])) if sizes else ()
     chip = _inner_chip(function.name, graph)
     graphs = [with_origins(graph, _without_placement) for graph in graphs]
@@ -118,7 +118,7 @@ def _irregular_sizes(
     tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, flows.large_batch(sizes)}
     for size in sorted(tried.difference(sizes)):
         try:
-            graph, _ = function.trace(_at_size(call, size))
+            graph = function.trace(_at_size(call, size)).graph
         except Exception:  # the function has no result at that size for padding to differ from
             continue
         found = rows.follow(graph, is_batched, size)

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from npujit.inference import inputs, rows
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
 from npujit.inference.rows import RowFlow
-from npujit.inference.traced import TracedGraphs
 from npujit.runtime.dtypes import TensorType
 from npujit.runtime.errors import NpujitError
 from npujit.tracing.bind import Operand
 
+_Answer = TypeVar("_Answer")
 _MOST_ANSWERS = 256
 _MOST_GRAPHS = 4
 _LARGE_BATCH = 257  # stands for all larger ones, whose masks and indices would take much memory
@@ -56,8 +56,8 @@ class Flows:
         self._definition = definition
         follow = functools.lru_cache(_MOST_GRAPHS)(functools.partial(_follow, definition))
         judge = _Judge(definition, follow)
-        self._flow = functools.lru_cache(_MOST_ANSWERS)(judge.flow)
-        self._obstacle = functools.lru_cache(_MOST_ANSWERS)(judge.obstacle)
+        self._flow = _kept(definition, "flow", judge.flow)
+        self._obstacle = _kept(definition, "obstacle", judge.obstacle)
 
     def of(self, arrays: Sequence[Operand], is_batched: Sequence[bool], size: int) -> Flow:
         """For inputs like these, with `size` rows in those that are batched."""
@@ -78,6 +78,16 @@ class Flows:
             else _Argument(TensorType(x.shape[1:] if batched else x.shape, x.dtype), batched)
             for input, x, batched in zip(definition.inputs, arrays, is_batched, strict=True)
         )
+
+
+def _kept(
+    definition: Definition, question: str, answer: Callable[..., _Answer]
+) -> Callable[..., _Answer]:
+    @functools.lru_cache(_MOST_ANSWERS)
+    def kept(*arguments: object) -> _Answer:
+        return definition.remembered((question, arguments), lambda: answer(*arguments))
+
+    return kept
 
 
 def _follow(definition: Definition, arguments: _Arguments, size: int) -> RowFlow:
@@ -122,7 +132,7 @@ class _Judge(NamedTuple):
             if self._if_it_runs(arguments, count) is None:
                 raise
             return "the model does not run at that size"
-        if isinstance(self.definition.source, TracedGraphs):
+        if self.definition.source.kind == "traced":
             return self._obstacle_in_export(arguments, count, flows)
         true_flow = self._if_it_runs(arguments, count)
         if true_flow is None:  # its exporter fixed the size, so there is no other result to match
@@ -148,7 +158,7 @@ class _Judge(NamedTuple):
         return _first(rows.obstacle(largest, flow) for flow in others)
 
     def _at_another_size(self, arguments: _Arguments, size: int) -> RowFlow | None:
-        if isinstance(self.definition.source, TracedGraphs):
+        if self.definition.source.kind == "traced":
             others = [other for other in self.definition.batch_sizes if other != size]
             return self.follow(arguments, others[-1]) if others else None
         return self._if_it_runs(arguments, size + 1)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npujit.dispatch.function import trace_alone
 from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
-from npujit.inference.traced import trace_alone
 from npujit.lowering.graph.nodes import Graph
 from npujit.onnx.draws import DRAW
 from npujit.onnx.value_info import ValueInfo
@@ -99,7 +99,7 @@ def _listed(names: Sequence[str]) -> str:
 def _as_array(input: ValueInfo, value: Any) -> Operand:
     if isinstance(value, Tracer) and value.is_weak and _takes_python(input, value.dtype):
         return value.astype(input.dtype)
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) or (type(value) is np.ndarray and value.dtype.isnative):
         return value
     if type(value) in _PYTHON_VALUES:
         return _from_python(input, value)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
-from npujit.inference import batching, declaring, foreign
+from npujit.inference import batching, declaring, file_cache, foreign
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
-from npujit.inference.saved import archive
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.graph import OnnxGraph
 from npujit.runtime import chips, devices
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import onnx
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto"
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # A saved model is a zip file.
 
 
 def load(
@@ -71,29 +72,43 @@ def read(source: ModelSource) -> Definition:
     try:
         with path.open("rb") as file:
             head = file.read(foreign.HEAD_BYTES)
-            if head.startswith(archive.MAGIC):
-                return archive.read(file, str(path))
     except OSError as error:
         raise FileError(f"{path} cannot be read: {error.strerror}.") from None
     if not head:
         raise ModelError(f"{path} is empty. Was its download or copy cut short?")
-    if not head.startswith(foreign.ONNX_START) and (sentence := foreign.by_signature(head)):
+    is_known = head.startswith((foreign.ONNX_START, *_ZIP_STARTS))
+    if not is_known and (sentence := foreign.by_signature(head)):
         raise ModelError(f"{path} {sentence}")  # without reading what may be gigabytes
-    return _from_onnx_file(path, head)
+    return file_cache.open_model(path, functools.partial(_parse, head))
 
 
-def _from_onnx_file(path: pathlib.Path, head: bytes) -> Definition:
-    from npujit.onnx.files import NotOnnxError  # here, since it imports onnx
+def _parse(head: bytes, path: pathlib.Path, before_reading: Callable[[str], None]) -> Definition:
+    """A warm start does not get here, and so imports neither reader."""
+    if head.startswith(_ZIP_STARTS):
+        return _from_archive(path)
+    from npujit.onnx.files import NotOnnxError
 
     try:
-        return _from_onnx(path)
+        return _from_onnx(path, before_reading)
     except NotOnnxError as error:
         sentence = foreign.instead_of_onnx(path, head)
         raise ModelError(f"{path} {sentence}" if sentence else str(error)) from None
 
 
-def _from_onnx(source: ModelSource) -> Definition:
-    graph = OnnxGraph.load(source)
+def _from_archive(path: pathlib.Path) -> Definition:
+    from npujit.inference.saved import archive
+
+    try:
+        with path.open("rb") as file:
+            return archive.read(file, str(path))
+    except OSError as error:
+        raise FileError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _from_onnx(
+    source: ModelSource, before_reading: Callable[[str], None] = lambda _: None
+) -> Definition:
+    graph = OnnxGraph.load(source, before_reading)
     if graph.containers:
         raise UnsupportedError(
             f"A model's inputs and outputs are arrays, but {', '.join(sorted(graph.containers))} "

@@ -17,8 +17,6 @@ from npujit.inference.batching import Batcher
 from npujit.inference.definition import Definition, describe, merged
 from npujit.inference.flows import Flows
 from npujit.inference.programs import Programs
-from npujit.inference.saved import archive
-from npujit.inference.traced import TracedGraphs
 from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.onnx.value_info import ValueInfo
@@ -111,12 +109,12 @@ class Model(Staged):
         """Traces and lowers for exactly these inputs, without running anything."""
         if (model := self.feeding(kwargs)) is not self:
             return model.lower(**self.by_name(args, kwargs))
-        return self._programs.lower(*args, **kwargs)
+        return self._programs.lower(args, kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         if (model := self.feeding(kwargs)) is not self:
             return model.trace(**self.by_name(args, kwargs))
-        return self._programs.trace(*self._programs.checked_arguments(args, kwargs))
+        return self._programs.trace(args, kwargs)
 
     def cache_info(self) -> CacheInfo:
         return self._programs.cache_info()
@@ -130,10 +128,14 @@ class Model(Staged):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, atomically, with the policy and the chip that are in force."""
+        from npujit.inference.saved import archive
+
         idle_entries.check_mode(self.policy)
         archive.save(self.resolved(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from npujit.inference.saved import archive
+
         content = io.BytesIO()
         archive.write(self.definition, content)
         return _unpickle, (content.getvalue(), self.device)
@@ -143,11 +145,13 @@ class Model(Staged):
 
 
 def _unpickle(content: bytes, device: DeviceLike | None) -> Model:
+    from npujit.inference.saved import archive
+
     return Model(archive.read(io.BytesIO(content), "The pickled model"), device)
 
 
 def _apply(definition: Definition, batcher: Batcher | None, *arrays: Operand) -> tuple[Any, ...]:
     """What is traced."""
-    if batcher and isinstance(definition.source, TracedGraphs):
+    if batcher and definition.source.kind == "traced":
         return batcher.run(definition.source, arrays)  # it has no graph for other sizes
     return inputs.applied(definition, *arrays)

@@ -9,22 +9,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from npujit.inference.definition import Definition, Source
-from npujit.inference.traced import TracedGraphs
+from npujit.inference.definition import Definition
 from npujit.lowering.graph.nodes import Origin
 from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Policy
-from npujit.onnx.graph import OnnxGraph
 
 
 def checked(definition: Definition) -> Definition:
-    idle_entries.check_names(definition.policy.applied_to(Policy()), _ops_of(definition.source))
+    idle_entries.check_names(definition.policy.applied_to(Policy()), _ops_of(definition))
     return dataclasses.replace(definition, policy=definition.policy.with_names_checked())
 
 
-def _ops_of(source: Source) -> Iterator[Origin]:
-    if isinstance(source, OnnxGraph):
-        yield from (Origin(name, op_type) for name, op_type in source.named_nodes())
-    elif isinstance(source, TracedGraphs):
-        for graph in source.graphs.values():
-            yield from (node.origin for node in graph.walk() if node.args)
+def _ops_of(definition: Definition) -> Iterator[Origin]:
+    """Lists them only if they are iterated over, which a policy with no entries does not do."""
+    yield from definition.remembered("ops", lambda: [*definition.source.ops()])

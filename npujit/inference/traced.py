@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
 
 import numpy as np
 
-from npujit import tree
-from npujit.dispatch.arguments import Call
-from npujit.dispatch.function import Function
 from npujit.inference.saved import graphs as graph_format
 from npujit.lowering.builder import Builder
 from npujit.lowering.graph import interpreter
 from npujit.lowering.graph.nodes import Graph, Origin
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.tracing import surroundings
-from npujit.tracing.bind import Operand, Signature, tensor
+from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
 from npujit.transforms.custom import without_derivative
@@ -32,6 +30,8 @@ _RULES_ARE_LOST = (
 class TracedGraphs:
     """One graph for each declared batch size. They share their weights."""
 
+    kind = "traced"
+    constants: Mapping[str, NDArray] = MappingProxyType({})
     static_inputs: frozenset[str] = frozenset()
     defaults: frozenset[str] = frozenset()
     is_random = False
@@ -42,6 +42,10 @@ class TracedGraphs:
     @property
     def node_count(self) -> int:
         return max(len(graph.nodes) for graph in self.graphs.values())
+
+    def ops(self) -> Iterator[Origin]:
+        for graph in self.graphs.values():
+            yield from (node.origin for node in graph.walk() if node.args)
 
     def split(self) -> tuple[bytes, dict[str, NDArray]]:
         return graph_format.encode([*self.graphs.values()])
@@ -79,10 +83,3 @@ def _surrounded(origin: Origin) -> Origin:
         precision_blocks=(*surroundings.precision_blocks.get(), *origin.precision_blocks),
         ranges=(*surroundings.ranges.get(), *origin.ranges),
     )
-
-
-def trace_alone(function: Callable[..., Sequence[Operand]], types: Sequence[TensorType]) -> Graph:
-    """As `jit` would trace it: what surrounds the call is no part of the graph."""
-    structure = tree.structure(([0] * len(types), {}))
-    call = Call(structure, tuple(map(Signature, types)), static={}, static_keys={}, key=None)
-    return Function(function, None).trace(call)[0]

@@ -32,7 +32,8 @@ class PreparedModel(base.BackendRep):
         """`inputs` is a list in the model's order, a dict by name, or one array."""
         if isinstance(inputs, Mapping) and (fed := self._graph.defaults.intersection(inputs)):
             if fed not in self._fed:
-                self._fed[fed] = PreparedModel(self._graph.feeding(fed), self._draws)
+                graph = OnnxGraph.feeding(*self._graph.split(), fed)
+                self._fed[fed] = PreparedModel(graph, self._draws)
             return self._fed[fed].run(inputs)
         named = self._by_name(inputs)
         given = {info.name: self._converted(info, named[info.name]) for info in self._graph.inputs}

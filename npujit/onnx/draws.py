@@ -6,7 +6,7 @@ A draw is two int64: the entropy, which a node with a `seed` ignores, and the nu
 from __future__ import annotations
 
 import itertools
-import secrets
+import os
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def draw(entropy: int, call: int) -> NDArray:
 
 def fresh_entropy() -> int:
     """It comes from the system, so forked processes and copies of a model do not share it."""
-    return secrets.randbits(63)
+    return int.from_bytes(os.urandom(8)) >> 1
 
 
 class Draws:

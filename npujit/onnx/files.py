@@ -7,7 +7,7 @@ import copy
 import itertools
 import math
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper, shape_inference
 
 from npujit.onnx import element_types, limits
-from npujit.runtime import parking
+from npujit.runtime.cache import weights
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError, ModelError, UnsupportedError
 
@@ -79,12 +79,18 @@ def drop_initializers(model: onnx.ModelProto, names: Collection[str]) -> None:
         graph.sparse_initializer.remove(sparse)
 
 
-def take_weights(model: onnx.ModelProto, folder: Path | None) -> dict[str, NDArray]:
+def take_weights(
+    model: onnx.ModelProto, folder: Path | None, before_reading: Callable[[str], None]
+) -> dict[str, NDArray]:
     """Moves the large tensors out of `model`, and all external data in. `weight_key` links them."""
     tensors = [*_tensors(model)]
     sizes = [unpacked_bytes(tensor.dims, tensor.data_type) for tensor in tensors]
     limits.UNPACKED_BYTES.check(sum(sizes))
-    return parking.parked(_taken(zip(tensors, sizes, strict=True), folder))
+    for location, tensor in {weight_key(tensor): tensor for tensor in tensors}.items():
+        if location is not None:
+            _check_location(tensor.name, location, folder)
+            before_reading(location)
+    return weights.spilled(_taken(zip(tensors, sizes, strict=True), folder))
 
 
 def _taken(
@@ -125,7 +131,7 @@ def to_array(tensor: onnx.TensorProto, folder: Path | None = None) -> NDArray:
             "installed onnx package does not know. Upgrade onnx, or export it with another type."
         )
     try:
-        if location is not None:
+        if location is not None and folder is None:
             _check_location(tensor.name, location, folder)
         return numpy_helper.to_array(tensor, None if folder is None else str(folder))
     except ModelError:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npujit import tree
+from npujit.lowering.graph.nodes import Origin
 from npujit.onnx.value_info import ValueInfo
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import ArgumentTypeError
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 class OnnxGraph:
     """The modules that need `onnx` are imported by the methods, so that this one is light."""
+
+    kind = "onnx"
 
     def __init__(self, content: bytes, weights: Mapping[str, NDArray]) -> None:
         from npujit.onnx import element_types, files, parser, statics
@@ -45,8 +48,15 @@ class OnnxGraph:
         self.node_count = len(model.graph.node)
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str] | onnx.ModelProto) -> OnnxGraph:
-        """Reports all that is unsupported at once."""
+    def load(
+        cls,
+        source: str | os.PathLike[str] | onnx.ModelProto,
+        before_reading: Callable[[str], None] = lambda _: None,
+    ) -> OnnxGraph:
+        """Reports all that is unsupported at once.
+
+        `before_reading` is told the location of each tensor that is external data.
+        """
         from npujit.onnx import files
 
         if isinstance(source, str | os.PathLike):
@@ -54,7 +64,7 @@ class OnnxGraph:
             model, folder = files.read(path), path.parent
         else:
             model, folder = files.copied(source), None
-        weights = files.take_weights(model, folder)
+        weights = files.take_weights(model, folder, before_reading)
         files.type_outputs(model)
         return cls(model.SerializeToString(), weights)
 
@@ -70,7 +80,7 @@ class OnnxGraph:
         """The inverse of `split`. It takes over the weights, and opens no file."""
         return cls(content, weights)
 
-    def named_nodes(self) -> Iterator[tuple[str, str]]:
+    def ops(self) -> Iterator[Origin]:
         """Yields the name and the vendor's op type of each node, in subgraphs and functions too."""
         from npujit.onnx.ops.vendor import vendor_op_type
         from npujit.onnx.structure import Body
@@ -78,18 +88,21 @@ class OnnxGraph:
         pending, seen = [self._body], {self._body}
         while pending:
             for node in pending.pop().nodes:
-                yield node.name, vendor_op_type(node.op_type, node.attributes)
+                yield Origin(node.name, vendor_op_type(node.op_type, node.attributes))
                 inner = {value for value in node.attributes.values() if isinstance(value, Body)}
                 pending += inner - seen
                 seen |= inner
 
-    def feeding(self, names: Collection[str]) -> OnnxGraph:
-        """The graph in which these `defaults` are ordinary inputs."""
+    @classmethod
+    def feeding(
+        cls, content: bytes, weights: Mapping[str, NDArray], names: Collection[str]
+    ) -> OnnxGraph:
+        """Like `join`, but makes ordinary inputs of these `defaults`."""
         from npujit.onnx import files
 
-        model = files.parse(self._content, "The model's graph")
+        model = files.parse(content, "The model's graph")
         files.drop_initializers(model, names)
-        return OnnxGraph(model.SerializeToString(), self._weights)
+        return cls(model.SerializeToString(), weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxGraph, self.split()

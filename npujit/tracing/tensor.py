@@ -19,8 +19,26 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Each is a subset of the last, which is the one that we implement.
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
-# By NumPy's name. `npujit.numpy` fills this in, so that this layer need not import it.
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+class _Functions(dict[str, Callable[..., Any]]):
+    """What methods and plain NumPy calls run, by NumPy's name.
+
+    Importing `npujit.numpy` fills it. That waits for the first look-up, since a process that only
+    runs cached programs makes none.
+    """
+
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+    def __contains__(self, name: object) -> bool:
+        if not super().__contains__(name):
+            importlib.import_module("npujit.numpy")
+        return super().__contains__(name)
+
+
+FUNCTIONS = _Functions()
 
 # NumPy's functions whose result may share memory with their argument. Any other makes a new array.
 _SHARING = frozenset([

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import importlib.resources
+import pathlib
 import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,10 +27,10 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def build(
-    package: str, file: str, exports: Sequence[str], placeholders: Mapping[str, object]
+    source: pathlib.Path, exports: Sequence[str], placeholders: Mapping[str, object]
 ) -> loader.Library:
-    """Compiles a package's `.ll` file, and keeps it loaded for good."""
-    template = importlib.resources.files(package).joinpath(file).read_text("utf-8")
+    """Compiles an `.ll` file, and keeps it loaded for good."""
+    template = source.read_text("utf-8")
     text = string.Template(template).substitute(placeholders, **_OBJECT_LAYOUT)
     code = toolchain.object_code(text, toolchain.portable_target()).code
     library = loader.link([code], exports, {})

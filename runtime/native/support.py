@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import pathlib
 from collections.abc import Callable
 
 from npujit.runtime import clock
@@ -20,7 +21,9 @@ _FOR_PROGRAMS = ("npujit_launch", "npujit_poll", "npujit_fail")
 class Support:
     def __init__(self) -> None:
         exports = ["npujit_call", "npujit_work", *_FOR_PROGRAMS]
-        library = builtins.build(__package__, "support.ll", exports, _placeholders())
+        library = builtins.build(
+            pathlib.Path(__file__).with_suffix(".ll"), exports, _placeholders()
+        )
         self.symbols = {name: library[name] for name in _FOR_PROGRAMS}
         loader.keep_forever(self)  # before any worker runs, in case a later step fails
         self.workers = Workers(library["npujit_work"])

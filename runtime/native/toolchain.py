@@ -8,12 +8,17 @@ import platform
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import cachetools
+import xxhash
+
 from npujit.runtime import locks, memory
+from npujit.runtime.cache import store
 from npujit.runtime.errors import CompileError, UnsupportedError
-from npujit.runtime.native import object_cache
 
 # LLVM's state is process-wide, and a child must not inherit it in the middle of a compile.
 _lock = locks.held_across_fork()
+# Programs share kernels through this even where there is no disk cache.
+_recent: cachetools.LRUCache[str, bytes] = cachetools.LRUCache(32 * 2**20, getsizeof=len)
 
 _LIBRARY_BYTES = 256 * 2**20
 # LLVM ends the process if it runs out of memory, so this much must be free before it starts.
@@ -113,21 +118,25 @@ def assembly(text: str, target: Target) -> str:
     return str(_emit(text, target, "emit_assembly"))
 
 
-def _key(text: str, target: Target) -> str:
-    return object_cache.key(text, repr(target), platform.system(), repr(llvm().llvm_version_info))
-
-
-@exclusive()
-def is_cached(text: str, target: Target) -> bool:
-    return object_cache.read(_key(text, target)) is not None
+def _entry_name(text: str, target: Target) -> str:
+    identity = f"{target} {platform.system()} {llvm().llvm_version_info}\n{text}"
+    return f"{xxhash.xxh3_128_hexdigest(identity.encode())}.kernel"
 
 
 @exclusive()
 def object_code(text: str, target: Target) -> ObjectCode:
-    key = _key(text, target)
-    code = object_cache.read(key)
-    if code is not None:
-        return ObjectCode(code, was_compiled=False)
-    code = _emit(text, target, "emit_object")
-    object_cache.write(key, code)
-    return ObjectCode(code, was_compiled=True)
+    """Compiles a module, unless this process or the disk cache has its code."""
+    name = _entry_name(text, target)
+    code = _recent.get(name) or store.CODE.read(name)
+    was_compiled = code is None
+    if code is None:
+        code = _emit(text, target, "emit_object")
+        store.CODE.write(name, code)
+    if len(code) <= _recent.maxsize:
+        _recent[name] = code
+    return ObjectCode(code, was_compiled)
+
+
+@exclusive()
+def forget_recent() -> None:
+    _recent.clear()

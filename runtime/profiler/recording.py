@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from npujit.runtime import clock, locks
+from npujit.runtime.artifact import KernelRecord, StepRecord
 from npujit.runtime.devices import Device
 from npujit.runtime.dtypes import NDArray
-from npujit.runtime.executable import Executable, KernelRecord, StepRecord
+from npujit.runtime.executable import Executable
 from npujit.runtime.native import abi
 
 # Past these, only the kernels' totals are kept. The trace of a full profile is about 100 MB.

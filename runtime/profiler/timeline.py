@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from npujit.runtime.artifact import KernelRecord
 from npujit.runtime.devices import Device
-from npujit.runtime.executable import KernelRecord
 from npujit.runtime.profiler.recording import Annotation, Range, Recording, Run
 
 

@@ -123,8 +123,9 @@ def test_a_user_with_no_home_folder_can_compile():
 def test_cached_code_is_only_for_the_cpu_that_it_was_made_for():
     text, target = "define void @only_here() {\nret void\n}", toolchain.portable_target()
     toolchain.object_code(text, target)
-    others = [target._replace(cpu="another"), target._replace(features="+another")]
-    assert [toolchain.is_cached(text, each) for each in [target, *others]] == [True, False, False]
+    others = [toolchain.host_target()._replace(features=""), toolchain.host_target()]
+    compiled = [toolchain.object_code(text, each).was_compiled for each in [target, *others]]
+    assert compiled == [False, True, True]
 
 
 def test_a_missing_routine_is_an_error_and_no_crash():

@@ -11,8 +11,8 @@ import pytest
 import npujit
 from npujit import Policy, nn
 from npujit.cli import _flags
+from npujit.dispatch.function import trace_alone
 from npujit.errors import NpujitError
-from npujit.inference.traced import trace_alone
 from npujit.lowering.precision.assign import assign
 from npujit.runtime import visibility
 from npujit.runtime.dtypes import FLOAT32, TensorType

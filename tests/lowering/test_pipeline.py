@@ -83,8 +83,8 @@ def test_an_unknown_cpu_lists_the_known_ones(monkeypatch):
 
 def test_packed_weights_are_shared_between_shapes(rng):
     lowerings = [npujit.jit(block).lower(normal(rng, rows, 64))._lowering for rows in (3, 40)]
-    (few,), (many,) = (lowering.executable()[0].constants for lowering in lowerings)
-    assert few is many
+    (few,), (many,) = (lowering.artifact().constants for lowering in lowerings)
+    assert few.values is many.values
 
 
 def test_a_constant_is_a_snapshot_named_by_its_content(rng):
@@ -127,4 +127,4 @@ def test_a_jitted_call_runs_no_numpy_reference(monkeypatch, rng):
 @pytest.mark.parametrize("shape", [(3, 2), (300, 20)])
 def test_a_constant_in_fortran_order(rng, shape):
     array = np.asfortranarray(normal(rng, *shape))
-    np.testing.assert_array_equal(Constant.of(array).resident(), array)
+    np.testing.assert_array_equal(Constant.of(array).resident().values, array)

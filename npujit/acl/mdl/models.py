@@ -13,7 +13,8 @@ from npujit.acl._calls import returns_code, returns_values_and_code
 from npujit.acl._contexts import Context
 from npujit.acl._handles import Handles
 from npujit.acl.mdl.interface import Interface
-from npujit.inference import Model, load
+from npujit.inference.loading import load
+from npujit.inference.model import Model
 from npujit.runtime.errors import DeviceError
 from npujit.runtime.stream import Task
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from npujit.dispatch import settings
-from npujit.lowering import cpus
+from npujit.lowering import compiler, cpus
 from npujit.lowering.graph.nodes import Graph
 from npujit.lowering.options import Options
-from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.chips import HOST
 from npujit.runtime.dtypes import NDArray
+from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 
 Compiled = Callable[[Sequence[NDArray]], list[NDArray]]
@@ -25,7 +25,7 @@ def host_options() -> Options:
 
 def compiled(graph: Graph, options: Options | None = None) -> Compiled:
     """Its arguments must be C-contiguous, and of the graph's input types."""
-    executable, _ = Lowering(graph, options or host_options()).executable()
+    executable = Executable(compiler.compile(graph, options or host_options()))
 
     def run(inputs: Sequence[NDArray]) -> list[NDArray]:
         outputs = executable.allocate_outputs(_memory)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ from npujit.analysis.precision.trials import DerailedError, Trials, dtypes_of
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.inference.model import Model
+from npujit.lowering.graph.constants import Constant
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.onnx.graph import OnnxGraph
 from npujit.runtime import dtypes
 from npujit.runtime.dtypes import FLOAT32, DType, NDArray, Shape
 from npujit.runtime.errors import ArgumentError, ArgumentTypeError, NpujitError
@@ -92,12 +92,12 @@ class Study:
             call, _in_float32(function, args, kwargs, call), samples, float(tolerance)
         )
         self._output_names = [f"output {number}" for number in range(len(call.graph.outputs))]
-        source: object = function
+        self._is_onnx = False
+        self._constants: Mapping[str, NDArray | Constant] = {}
         if isinstance(function, Model):
             self._output_names = [each.name for each in function.outputs]
-            source = function.definition.source
-        self._is_onnx = isinstance(source, OnnxGraph)
-        self._constants = source.constants if isinstance(source, OnnxGraph) else {}
+            self._is_onnx = function.definition.source.kind == "onnx"
+            self._constants = function.definition.source.constants
 
     def policy(self, asked: Policy | str | None) -> Policy:
         return Overlay.of(asked).applied_to(self.trials.call.options.policy)

@@ -11,7 +11,6 @@ from npujit.inference import inputs
 from npujit.inference.flows import Flow
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
-from npujit.inference.traced import TracedGraphs
 from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.errors import ModelError, NpujitError, ShapeError, warn
 
@@ -82,7 +81,7 @@ def _obstacle_to_padding(model: Model, dataset: Dataset, first: Batch) -> str | 
 
 
 def _takes(model: Model, dataset: Dataset, count: int) -> bool:
-    if isinstance(model.definition.source, TracedGraphs):
+    if model.definition.source.kind == "traced":
         return False  # it has graphs only for the sizes that it was exported with
     batched = itertools.compress(model.inputs, dataset.is_batched)
     return all(inputs.allows(input.shape[:1], (count,)) for input in batched if input.shape)

@@ -43,13 +43,15 @@ _ENTRY = struct.Struct("<12sI")  # the first 96 bits of the digest, and the coun
 def fingerprint(model: Model, chip: chips.Chip, version: str) -> bytes:
     """Returns a digest of all that decides a result, besides the inputs. `version` is npujit's."""
     definition = model.resolved()
-    graph, weights = definition.source.split()
     settings = (
         version,
         json.dumps(values.POLICY.encode(definition.policy), sort_keys=True),
         chip.name,
         cpus.selected().target.cpu,
     )
+    if definition.digest:
+        return _digest((settings, definition.digest, definition.inputs), [], [])
+    graph, weights = definition.source.split()
     return _digest(settings, weights.values(), [graph])
 
 

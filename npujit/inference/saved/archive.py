@@ -14,14 +14,14 @@ from npujit.inference.traced import TracedGraphs
 from npujit.lowering.precision.policy import Overlay
 from npujit.onnx.graph import OnnxGraph
 from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import chips, files, parking
+from npujit.runtime import chips, files
+from npujit.runtime.cache.weights import spilled
 from npujit.runtime.dtypes import NDArray
 from npujit.runtime.errors import FileError, ModelError, NpujitError
 
 if TYPE_CHECKING:
     import zipfile
 
-MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # of a zip file, and of an empty one
 FORMAT, VERSION = "npujit-model", 2
 MOST_JSON_BYTES = 128 * 2**20  # of one member
 MOST_GROWTH = 20  # what is not JSON unpacks to at most this many times the file's size
@@ -72,10 +72,6 @@ _MANIFEST_FIELDS = values.record(
 )
 
 
-def source_kind(definition: Definition) -> str:
-    return "traced" if isinstance(definition.source, TracedGraphs) else "onnx"
-
-
 def save(definition: Definition, path: str | os.PathLike[str]) -> None:
     try:
         with files.replacing(path) as file:
@@ -88,7 +84,7 @@ def write(definition: Definition, file: IO[bytes]) -> None:
     """The same model always gives the same bytes."""
     import zipfile
 
-    kind, (graph, arrays) = source_kind(definition), definition.source.split()
+    kind, (graph, arrays) = definition.source.kind, definition.source.split()
     with zipfile.ZipFile(file, "w") as members:
 
         def add(name: str, content: bytes) -> str:
@@ -159,7 +155,7 @@ def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
     for member in manifest.weights:
         require(member.endswith(".safetensors"), "a safetensors file", member)
     shards = (weights.read(_unpack(members, name)) for name in dict.fromkeys(manifest.weights))
-    arrays = parking.parked(entry for shard in shards for entry in shard.items())
+    arrays = spilled(entry for shard in shards for entry in shard.items())
     source = _join(manifest, _unpack(members, _SOURCE_MEMBERS[manifest.source]), arrays)
     definition = Definition(
         source,
@@ -199,6 +195,11 @@ def _parse_manifest(text: bytes) -> _Manifest:
         fields["irregular_sizes"] = None
     manifest: _Manifest = _MANIFEST_FIELDS.decode(fields)
     return manifest
+
+
+def joined(kind: str, graph: bytes, arrays: dict[str, NDArray]) -> Source:
+    """Returns the source whose `split` gave this graph and these weights."""
+    return TracedGraphs.join(graph, arrays) if kind == "traced" else OnnxGraph.join(graph, arrays)
 
 
 def _join(manifest: _Manifest, graph: bytes, arrays: dict[str, NDArray]) -> Source:

@@ -15,6 +15,7 @@ from npujit.lowering.graph.verifier import verify
 from npujit.lowering.options import Options
 from npujit.lowering.pipeline import Lowering
 from npujit.runtime.dtypes import INT32, INT64, TensorType
+from npujit.runtime.executable import Executable
 
 SIDE = 6
 SQUARE, ROW = TensorType((SIDE, SIDE), INT32), TensorType((SIDE,), INT32)
@@ -139,7 +140,7 @@ def check(seed):
         graph, Options(npujit.Policy(), device.chip, cpus.selected(), checks_memory=True)
     )
     verify(lowering.optimised)
-    executable, _ = lowering.executable()
+    executable = Executable(lowering.artifact())
 
     inputs = list(rng.integers(-9, 10, (2, SIDE, SIDE), INT32))
     untouched, outputs = [x.copy() for x in inputs], executable.allocate_outputs(device.memory)

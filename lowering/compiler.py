@@ -1,0 +1,79 @@
+"""The one way to get code: a graph and its options go in, and an `Artifact` comes out.
+
+An artifact that any process has built before comes from the disk cache. Only a miss imports the
+pipeline, which would take longer than all the rest of a warm start.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, NamedTuple
+
+from npujit.lowering.graph.constants import Constant
+from npujit.lowering.graph.fingerprint import fingerprint
+from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.knowledge import Entry, KnowledgeBase
+from npujit.lowering.options import Options
+from npujit.runtime import errors
+from npujit.runtime.artifact import Artifact
+from npujit.runtime.cache import records
+
+if TYPE_CHECKING:
+    from npujit.lowering.pipeline import Lowering
+
+
+class _Record(NamedTuple):
+    artifact: Artifact
+    tuning: dict[str, Entry]  # What the tuning cache answered to each question of the pipeline.
+
+
+def compile(graph: Graph, options: Options, lowering: Lowering | None = None) -> Artifact:
+    """Compiles a graph, unless the cache has a program with the same fingerprint.
+
+    A caller that has already lowered the graph passes `lowering`, which spares doing it again.
+    """
+    name = fingerprint(graph)
+    if artifact := find(name, options):
+        return artifact
+    # Whoever looks this program up has the graph too, so its own constants need not be stored.
+    values = (node.attrs.get("value") for node in graph.walk())
+    own_constants = {value.key for value in values if isinstance(value, Constant)}
+    return _build(name, lowering or lower(graph, options), own_constants)
+
+
+def compile_by_name(name: object, options: Options, lower: Callable[[], Lowering]) -> Artifact:
+    """Like `compile`, but a hit needs no graph. `name` must cover all that the graph depends on."""
+    return find(name, options) or _build(name, lower(), ())
+
+
+def find(name: object, options: Options) -> Artifact | None:
+    """Returns the cached artifact, after giving the warnings that compiling it gave."""
+    record: _Record | None = records.read("program", _key(name, options))
+    if record is None:
+        return None
+    knowledge = KnowledgeBase(options.knowledge, options.cpu)
+    if any(knowledge.get(key, Entry()) != entry for key, entry in record.tuning.items()):
+        return None
+    for message in record.artifact.warnings:
+        errors.warn(message)
+    return record.artifact
+
+
+def lower(graph: Graph, options: Options) -> Lowering:
+    """Runs the stages that come before LLVM."""
+    from npujit.lowering.pipeline import Lowering
+
+    return Lowering(graph, options)
+
+
+def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artifact:
+    artifact = lowering.artifact()
+    record = _Record(dataclasses.replace(artifact, was_compiled=False), lowering.tuning)
+    records.write("program", _key(name, lowering.options), record, unstored)
+    return artifact
+
+
+def _key(name: object, options: Options) -> object:
+    """Where the tuning cache is, and who fills it, matter only through what it holds."""
+    return name, dataclasses.replace(options, knowledge=None, aoe=None)

@@ -1,0 +1,65 @@
+"""A compiled program as plain data. The compiler makes it, and an `Executable` runs it.
+
+An artifact holds no address and no graph, so the disk cache can hand it to another process.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from npujit.runtime.cache.weights import Weight
+from npujit.runtime.dtypes import TensorType
+from npujit.runtime.errors import Source
+
+
+class OpRecord(NamedTuple):
+    """An op of the user's program, as errors and profiles name it."""
+
+    name: str
+    op_type: str
+    source: Source | None
+
+
+@dataclass(frozen=True)
+class KernelRecord:
+    """One fused kernel."""
+
+    name: str
+    template: str  # "map", "rows", "gemm" ...
+    op_type: str  # of the op that it is named after
+    ops: tuple[OpRecord, ...]
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    flops: int
+    ranges: tuple[Hashable, ...] = ()  # the mstx annotations that its ops were traced under
+    core: str = "AI_VECTOR_CORE"  # the unit that the chip would run it on
+    operand_format: str = ""  # what a cube kernel rounds its operands to, such as "hf32"
+    note: str = ""
+
+    def __str__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"{self.template} {self.name} ({inputs}) -> {outputs}"
+
+
+class StepRecord(NamedTuple):
+    """What native code reports by number: a launch, or a whole loop."""
+
+    top_level_op: OpRecord  # the one that a timeout is charged to
+    kernel: int | None  # position in `Executable.kernels`
+    index_checks: tuple[OpRecord, ...] = ()
+    arguments: tuple[TensorType, ...] = ()  # the buffers that a launch is given
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Artifact:
+    objects: tuple[bytes, ...]  # The object code of the entry and of each distinct kernel.
+    constants: tuple[Weight, ...]
+    outputs: tuple[TensorType, ...]
+    arena_bytes: int  # The room that all temporaries share.
+    kernels: tuple[KernelRecord, ...]
+    steps: tuple[StepRecord, ...]
+    keeps_gil: bool  # A program that takes microseconds is not worth releasing it for.
+    warnings: tuple[str, ...]  # Those that compiling gave, which a cache hit gives again.
+    was_compiled: bool  # LLVM ran for it in this process.

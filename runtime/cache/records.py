@@ -1,0 +1,118 @@
+"""Keeps the result of slow work on disk: plain data goes in, and a later process takes it out.
+
+A record is a pickle, which is as trusted as the machine code beside it. The `Weight`s in it go to
+the weights' store, and a record whose weights have left that store is a miss.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import io
+import pathlib
+import pickle
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import xxhash
+
+from npujit.runtime.cache import store, version, weights
+from npujit.runtime.cache.weights import Weight
+from npujit.runtime.dtypes import NDArray, TensorType
+
+_Value = TypeVar("_Value")
+FindWeight = Callable[[str, TensorType], NDArray | None]
+
+_SPELLED_BY_REPR = (bool, int, float, str, bytes, range, np.dtype, enum.Enum, pathlib.PurePath)
+
+
+class _WeightMissing(Exception):
+    """The store has no room for a weight, or has lost it."""
+
+
+def spell(value: Any) -> str:
+    """Returns text that is the same in every process, and differs for values that differ."""
+    if hasattr(value, "cache_key"):  # More of it matters than its type and its text show.
+        return spell(value.cache_key)
+    if value is None or isinstance(value, _SPELLED_BY_REPR):
+        return repr(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return weights.content_key(np.asarray(value))
+    if isinstance(value, tuple | list):
+        parts = [spell(item) for item in value]
+    elif isinstance(value, set | frozenset):
+        parts = sorted(spell(item) for item in value)
+    elif isinstance(value, Mapping):
+        parts = [spell(item) for item in value.items()]
+    elif dataclasses.is_dataclass(value):
+        fields = [field.name for field in dataclasses.fields(value) if field.compare]
+        parts = [spell(getattr(value, field)) for field in fields]
+    else:
+        raise TypeError(f"A {type(value).__name__} cannot be part of a cache key.")
+    return f"{type(value).__name__}({','.join(parts)})"
+
+
+def remembered(kind: str, key: object, compute: Callable[[], _Value]) -> _Value:
+    """Returns the record of `key`, or else computes and keeps it."""
+    record: tuple[_Value] | None = read(kind, key)
+    if record is None:
+        record = (compute(),)  # The tuple tells a result of None from a miss.
+        write(kind, key, record)
+    return record[0]
+
+
+def read(kind: str, key: object, find_weight: FindWeight = weights.find) -> Any:
+    """Returns None for a miss. `key` must cover all that the record depends on."""
+    name = _entry_name(kind, key)
+    content = store.CODE.read(name) if name else None
+    if content is None:
+        return None
+    try:
+        return _Unpickler(content, find_weight).load()
+    except _WeightMissing:
+        return None
+
+
+def write(kind: str, key: object, record: object, unstored: Collection[str] = ()) -> None:
+    """`unstored` has the keys of the weights that any reader will already have in memory."""
+    if not (name := _entry_name(kind, key)):
+        return
+    content = io.BytesIO()
+    try:
+        _Pickler(content, unstored).dump(record)
+    except _WeightMissing:
+        return
+    store.CODE.write(name, content.getbuffer())
+
+
+def _entry_name(kind: str, key: object) -> str | None:
+    if not (code := version.current()):
+        return None
+    return f"{xxhash.xxh3_128_hexdigest(spell((code, key)).encode())}.{kind}"
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, unstored: Collection[str]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._unstored = unstored
+
+    def persistent_id(self, value: object) -> tuple[str, TensorType] | None:
+        if type(value) is not Weight or value.values.nbytes <= weights.SMALL_BYTES:
+            return None
+        if value.key not in self._unstored and not weights.save(value):
+            raise _WeightMissing
+        return value.key, TensorType(value.values.shape, value.values.dtype)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, content: bytes, find_weight: FindWeight) -> None:
+        super().__init__(io.BytesIO(content))
+        self._find_weight = find_weight
+
+    def persistent_load(self, reference: tuple[str, TensorType]) -> Weight:
+        key, type = reference
+        values = self._find_weight(key, type)
+        if values is None:
+            raise _WeightMissing
+        return Weight(key, values)

@@ -1,0 +1,183 @@
+"""Large constant arrays, by key: each is in memory once, and is mapped from disk where it can be.
+
+A model's own file is never mapped, since its user may overwrite it while the model is in use. Its
+weights are copied to the store, or else to nameless temporary files, and those are mapped.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+import shutil
+import weakref
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import xxhash
+
+from npujit.runtime import memory
+from npujit.runtime.cache import store, version
+from npujit.runtime.dtypes import NDArray, TensorType
+
+SMALL_BYTES = 4096  # An array up to this size is copied to where it is needed, and never shared.
+_UNSPILLED_BYTES = 4 * 2**20  # A model this small is loaded without touching the disk.
+_SPARE_DISK_BYTES = 2**30  # The store never takes a disk's last room from the user's own files.
+
+shared: weakref.WeakValueDictionary[str, NDArray] = weakref.WeakValueDictionary()
+
+# Python's mmap objects each hold a file descriptor, and a model may have thousands of weights.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+class Weight(NamedTuple):
+    """An array, and a key that no array with other values has."""
+
+    key: str
+    values: NDArray
+
+
+class _Mapping:
+    """A whole file, mapped read-only for as long as an array refers to it."""
+
+    def __init__(self, file: BinaryIO, key: str, type: TensorType) -> None:
+        self.key, self.type = key, type
+        self.unchecked_entry: str | None = None  # Its name in the store, until its checksum holds.
+        self.size = os.fstat(file.fileno()).st_size
+        flags = mmap.PROT_READ, mmap.MAP_SHARED
+        memory.require_address_space(self.size)
+        self.address = _libc.mmap(None, self.size, *flags, file.fileno(), 0)
+        if self.address == -1:
+            raise OSError(ctypes.get_errno(), "The file cannot be mapped")
+        # Kernels on other threads may still read it while Python shuts down.
+        weakref.finalize(self, _libc.munmap, self.address, self.size).atexit = False
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (self.size,),
+            "typestr": "|u1",
+            "data": (self.address, True),
+        }
+
+    def array(self) -> NDArray:
+        return np.asarray(self)[: self.type.nbytes].view(self.type.dtype).reshape(self.type.shape)
+
+
+def _mapping_of(array: NDArray) -> _Mapping | None:
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return owner if isinstance(owner, _Mapping) else None
+
+
+def _bytes_of(array: NDArray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def content_key(array: NDArray) -> str:
+    type = TensorType(array.shape, array.dtype)
+    mapping = _mapping_of(array)
+    if mapping and mapping.type == type and array.flags.c_contiguous:  # It is the whole weight.
+        return mapping.key
+    key = f"{type}{xxhash.xxh3_128_hexdigest(_bytes_of(array))}"
+    release_pages(array)
+    return key
+
+
+def _entry_name(key: str) -> str:
+    """A packed weight's key says how it was derived, and only the code says what that means."""
+    return f"{xxhash.xxh3_128_hexdigest(f'{version.current()} {key}'.encode())}.weight"
+
+
+def save(weight: Weight) -> bool:
+    """Returns whether the store now has the weight."""
+    if not version.current():
+        return False
+    name = _entry_name(weight.key)
+    if store.WEIGHTS.find(name):
+        return True
+    with contextlib.suppress(OSError):  # The folder does not exist before the first write.
+        if shutil.disk_usage(store.root()).free < weight.values.nbytes + _SPARE_DISK_BYTES:
+            return False
+    is_saved = store.WEIGHTS.write(name, _bytes_of(weight.values))
+    release_pages(weight.values)
+    return is_saved
+
+
+def map_unchecked(key: str, type: TensorType) -> NDArray | None:
+    """Maps a stored weight and reads none of it. Call `is_intact` before using its values."""
+    name = _entry_name(key)
+    if not (path := store.WEIGHTS.find(name)):
+        return None
+    try:
+        with path.open("rb", buffering=0) as file:
+            mapping = _Mapping(file, key, type)
+    except OSError:
+        mapping = None
+    if mapping and mapping.size == type.nbytes + store.CHECKSUM_BYTES:
+        mapping.unchecked_entry = name
+        return mapping.array()
+    store.WEIGHTS.discard(name)
+    return None
+
+
+def is_intact(array: NDArray) -> bool:
+    """Checks a mapped weight against its checksum, once. A damaged one leaves the store."""
+    mapping = _mapping_of(array)
+    if mapping is None or not (name := mapping.unchecked_entry):
+        return True
+    entry = np.asarray(mapping).data
+    content, stated = entry[: -store.CHECKSUM_BYTES], entry[-store.CHECKSUM_BYTES :]
+    if stated != store.checksum(name, content):
+        store.WEIGHTS.discard(name)
+        return False
+    mapping.unchecked_entry = None
+    release_pages(array)
+    return True
+
+
+def find(key: str, type: TensorType) -> NDArray | None:
+    """Returns the weight that a living program already has, or else the store's."""
+    if (array := shared.get(key)) is not None:
+        return array
+    array = map_unchecked(key, type)
+    if array is None or not is_intact(array):
+        return None
+    return shared.setdefault(key, array)
+
+
+def spilled(weights: Iterable[tuple[str, NDArray]]) -> dict[str, NDArray]:
+    """Moves a model's weights out of memory, one at a time. Kernels mostly read packed forms."""
+    arrays, total = {}, 0
+    for name, array in weights:
+        total += array.nbytes
+        is_spilled = total > _UNSPILLED_BYTES and array.nbytes > SMALL_BYTES
+        arrays[name] = _spill(array) if is_spilled else array
+    return arrays
+
+
+def _spill(array: NDArray) -> NDArray:
+    """An array that no disk has room for stays in memory."""
+    import tempfile
+
+    key, type = content_key(array), TensorType(array.shape, array.dtype)
+    if save(Weight(key, array)) and (stored := find(key, type)) is not None:
+        return stored
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.write(_bytes_of(array))
+            file.flush()
+            return _Mapping(file, key, type).array()
+    except OSError:
+        return array
+
+
+def release_pages(array: NDArray) -> None:
+    """Drops a mapped array's pages after a pass over it. Reading it brings them in again."""
+    if mapping := _mapping_of(array):
+        _libc.madvise(mapping.address, mapping.size, mmap.MADV_DONTNEED)
