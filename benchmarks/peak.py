@@ -14,7 +14,7 @@ from benchmarks._peers import Call, normal, with_npujit
 from npujit import nn
 from npujit.lowering import cpus
 from npujit.lowering.llvm.writer import Vec, Writer
-from npujit.runtime.dtypes import FLOAT32, INT64
+from npujit.runtime.base.dtypes import FLOAT32, INT64
 from npujit.runtime.native import loader, toolchain
 
 _STEPS, _CHAINS = 2_000_000, 12

@@ -10,13 +10,13 @@ import dataclasses
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, NamedTuple
 
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.fingerprint import fingerprint
-from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.fingerprint import fingerprint
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.knowledge import Entry, KnowledgeBase
 from npujit.lowering.options import Options
-from npujit.runtime import errors
 from npujit.runtime.artifact import Artifact
+from npujit.runtime.base import errors
 from npujit.runtime.cache import records
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime.base.errors import ArgumentError
 from npujit.runtime.native import toolchain
 from npujit.runtime.native.toolchain import Target
 

@@ -17,10 +17,10 @@ import xxhash
 
 from npujit.lowering import knobs
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.knobs import UNTUNED, Knobs
-from npujit.runtime import files, locks
-from npujit.runtime.errors import FileError, warn
+from npujit.runtime.base import files, locks
+from npujit.runtime.base.errors import FileError, warn
 
 FORMAT_VERSION = 1
 JOBS = ("1", "2")

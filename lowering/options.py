@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime.chips import Chip
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.errors import ArgumentError
 
 CONV_ALGORITHMS = {
     direction: ("normal", "performance", *names.split())

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.graph import printer
-from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.ir import printer
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.kernels import templates
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.knowledge import Choices, Entry, KnowledgeBase, program_key
@@ -38,10 +38,10 @@ from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.records import Records
 from npujit.lowering.program.schedule import schedule
 from npujit.lowering.program.steps import Launch, Loop
-from npujit.runtime import collector, errors
 from npujit.runtime.artifact import Artifact
-from npujit.runtime.chips import HOST
-from npujit.runtime.errors import ArgumentError, UnsupportedError
+from npujit.runtime.base import collector, errors
+from npujit.runtime.base.chips import HOST
+from npujit.runtime.base.errors import ArgumentError, UnsupportedError
 from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 from npujit.runtime.native import toolchain

@@ -12,7 +12,7 @@ if sys.platform == "win32" or not hasattr(os, "register_at_fork"):
     )
 
 # From now on `fork` waits for the imports below, which a child could never finish.
-from npujit.runtime import locks as _locks  # noqa: F401
+from npujit.runtime.base import locks as _locks  # noqa: F401
 
 __version__ = "0.1.0"
 

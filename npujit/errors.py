@@ -1,6 +1,6 @@
 """npujit's errors. Each derives from `NpujitError` and from the fitting built-in."""
 
-from npujit.runtime.errors import (
+from npujit.runtime.base.errors import (
     ArgumentError,
     ArgumentTypeError,
     AxisError,

@@ -10,10 +10,10 @@ import numpy as np
 
 from npujit import numpy as xp
 from npujit import tree
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.shapes import sliced
-from npujit.runtime import dtypes
-from npujit.runtime.errors import ArgumentError, DTypeError, ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import integer, normalise_axis, normalise_shape
 from npujit.tracing.bind import Operand, bind, named_op

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 _Class = TypeVar("_Class", bound=type)
 IsLeaf = Callable[[Any], bool] | None

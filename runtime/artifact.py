@@ -9,9 +9,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import Source
 from npujit.runtime.cache.weights import Weight
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import Source
 
 
 class OpRecord(NamedTuple):

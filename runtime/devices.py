@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
-from npujit.runtime import chips, environment, locks, visibility
-from npujit.runtime.errors import (
+from npujit.runtime import visibility
+from npujit.runtime.base import chips, environment, locks
+from npujit.runtime.base.errors import (
     ACL_INVALID_DEVICE,
     ArgumentError,
     ArgumentTypeError,

@@ -10,8 +10,8 @@ import numpy as np
 
 from npujit.runtime import value_checks
 from npujit.runtime.artifact import Artifact
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import (
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import (
     ACL_AICORE_EXCEPTION,
     ACL_AICORE_TIMEOUT,
     CancelledError,

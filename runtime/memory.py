@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from npujit.runtime import locks
-from npujit.runtime.dtypes import DType, NDArray, Shape, TensorType
-from npujit.runtime.errors import ACL_OUT_OF_MEMORY, OutOfMemoryError
+from npujit.runtime.base import locks
+from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
+from npujit.runtime.base.errors import ACL_OUT_OF_MEMORY, OutOfMemoryError
 
 ALIGNMENT = 64
 SMALLEST_POOLED_BYTES = 2048  # below this NumPy's own free lists are quicker than ours

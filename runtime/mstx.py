@@ -11,9 +11,9 @@ import threading
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npujit.runtime import clock
 from npujit.runtime import stream as streams
-from npujit.runtime.errors import warn
+from npujit.runtime.base import clock
+from npujit.runtime.base.errors import warn
 from npujit.runtime.profiler import recording
 from npujit.runtime.profiler.recording import Annotation, Lane, Range
 from npujit.runtime.stream import Stream

@@ -18,8 +18,9 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from npujit.runtime import clock, devices, environment, locks
-from npujit.runtime.errors import (
+from npujit.runtime import devices
+from npujit.runtime.base import clock, environment, locks
+from npujit.runtime.base.errors import (
     ACL_EVENT_NOT_RECORDED,
     ArgumentTypeError,
     CancelledError,

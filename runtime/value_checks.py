@@ -6,7 +6,7 @@ its condition is false, and its op type says what that means.
 
 from __future__ import annotations
 
-from npujit.runtime.errors import ArgumentError, IntegerOverflowError, NpujitError
+from npujit.runtime.base.errors import ArgumentError, IntegerOverflowError, NpujitError
 
 _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
     "CheckIntegerFits": (

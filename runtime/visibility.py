@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from npujit.runtime import environment
-from npujit.runtime.errors import ACL_NO_DEVICE, DeviceError, warn
+from npujit.runtime.base import environment
+from npujit.runtime.base.errors import ACL_NO_DEVICE, DeviceError, warn
 
 _MOST_DEVICES = 64
 _ASCEND_CHARACTERS_READ = 128

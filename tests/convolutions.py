@@ -7,7 +7,7 @@ import numpy as np
 import npujit
 from npujit import nn
 from npujit.device_context.gpu import op_tuning
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 
 EXACT = npujit.Policy(conv_allow_hf32=False, conv_allow_tf32=False)
 

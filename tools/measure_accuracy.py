@@ -15,9 +15,9 @@ import numpy as np
 from scipy import special
 
 import npujit
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.lowering.llvm.math import FUNCTIONS
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray
 from npujit.tracing.bind import bind
 
 BINARY = ("power", "hypot", "arctan2")

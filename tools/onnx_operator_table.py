@@ -14,8 +14,8 @@ from typing import Any
 
 import onnx
 
-from npujit.onnx import schemas
-from npujit.onnx.graph import OnnxGraph
+from npujit.importers.onnx import schemas
+from npujit.importers.onnx.graph import OnnxGraph
 from tests.onnx import node_suite
 
 PAGE = Path(__file__).parents[1] / "docs/onnx.md"

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.loops.index import ZERO, Coordinates, Index, Var, flatten, unflatten
-from npujit.runtime.dtypes import Shape
+from npujit.runtime.base.dtypes import Shape
 
 
 class DataIndex(NamedTuple):

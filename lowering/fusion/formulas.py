@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npujit.lowering import ops
 from npujit.lowering.fusion import access
 from npujit.lowering.fusion.plan import Group, Plan
-from npujit.lowering.graph.nodes import Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Node
+from npujit.lowering.ir.ops.reductions import COMBINER
 from npujit.lowering.kernels import formula
 from npujit.lowering.kernels.formula import Apply, Expr, Literal, Read, Write
 from npujit.lowering.loops.code import bits_of
 from npujit.lowering.loops.index import Coordinates, Index, flatten
-from npujit.lowering.ops.reductions import COMBINER
-from npujit.runtime.dtypes import BOOL, INT64
+from npujit.runtime.base.dtypes import BOOL, INT64
 
 
 class Operand(NamedTuple):

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npujit.lowering import ops
 from npujit.lowering.fusion import access
 from npujit.lowering.fusion.access import Resolve
-from npujit.lowering.graph.nodes import Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.loops.index import Coordinates, Index, Var, flatten
-from npujit.runtime.dtypes import Shape
+from npujit.runtime.base.dtypes import Shape
 
 _MOST_SIBLINGS = 64
 _MOST_SEARCHED = 400

@@ -11,15 +11,15 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npujit.lowering import ops
 from npujit.lowering.fusion import access
 from npujit.lowering.fusion.pieces import Piece, is_assembled, pieces
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
 from npujit.lowering.passes.simplify import is_widening
 from npujit.lowering.passes.split_reductions import LONGEST_ROW
-from npujit.runtime.dtypes import is_float
+from npujit.runtime.base.dtypes import is_float
 
 _CHEAP = 3  # the cost of a whole expression that is repeated rather than stored
 # These keep compile time linear in the size of the graph.

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import xxhash
 
 from npujit.lowering.loops.index import Atom, Index, Var
-from npujit.runtime.dtypes import INT64, DType
+from npujit.runtime.base.dtypes import INT64, DType
 
 
 class Expr:

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from npujit.lowering.ir.ops.reductions import identity
 from npujit.lowering.kernels import formula
 from npujit.lowering.kernels.formula import Expr, Lookup, Read, Reduce, Write
 from npujit.lowering.loops.code import Block, Code, Values, bits_of
 from npujit.lowering.loops.index import ZERO, Atom, Index, Var, flatten, lane
 from npujit.lowering.loops.ir import Value
-from npujit.lowering.ops.reductions import identity
 
 
 class Span(NamedTuple):

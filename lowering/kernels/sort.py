@@ -9,7 +9,7 @@ from npujit.lowering.kernels.formula import Sort
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import ZERO, Index
-from npujit.runtime.dtypes import BOOL, INT64
+from npujit.runtime.base.dtypes import BOOL, INT64
 
 _KEYS, ORDER, _SPARE_KEYS, _SPARE_ORDER = range(4)
 _CHUNK_ELEMENTS = 1024

@@ -8,8 +8,8 @@ from npujit.lowering.kernels.formula import Place, Tiles, Work
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Code
 from npujit.lowering.loops.index import ZERO, Index
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import INT64
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import INT64
 
 _BYTE = dtypes.integer(8, signed=False)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from npujit.lowering.llvm.writer import Vec, vector_type
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 
 _UINT16, _UINT32 = dtypes.integer(16, signed=False), dtypes.integer(32, signed=False)
 

@@ -11,8 +11,8 @@ from npujit.lowering.llvm import arithmetic, conversions
 from npujit.lowering.llvm.writer import Lines, Vec, Writer, element_type, from_lanes, vector_type
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.index import Atom, Division, Index, Quotient, Var
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import BOOL, INT64, DType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, INT64, DType
 from npujit.runtime.native import abi
 
 NAME = "@KERNEL"  # stands for the symbol, which is a hash of the text

@@ -15,8 +15,8 @@ from typing import TypeAlias
 import numpy as np
 
 from npujit.lowering.cpus import Cpu
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 Lines: TypeAlias = "list[str | Lines]"  # nested, so that a place can be filled in later
 Operand: TypeAlias = "Vec | float"

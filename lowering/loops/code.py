@@ -11,7 +11,7 @@ import numpy as np
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.index import ZERO, Index, Var
 from npujit.lowering.loops.ir import Pointer, Value
-from npujit.runtime.dtypes import BOOL, INT64, DType
+from npujit.runtime.base.dtypes import BOOL, INT64, DType
 from npujit.runtime.memory import ALIGNMENT
 from npujit.runtime.native.abi import SCRATCH_BYTES
 

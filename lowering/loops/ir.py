@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from npujit.lowering.loops.index import Index, Var
-from npujit.runtime.dtypes import DType
+from npujit.runtime.base.dtypes import DType
 
 
 class Value(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from npujit.lowering.loops import ir
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
 
 
 def to_text(name: str, function: ir.Function) -> str:

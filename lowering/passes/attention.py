@@ -11,12 +11,12 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.lowering.ir.ops.control import INDEX
 from npujit.lowering.knobs import UNTUNED, Knobs
-from npujit.lowering.ops.control import INDEX
 from npujit.lowering.passes.matmuls import is_transposed
 from npujit.lowering.passes.packing import packed
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Graph, Kind, Node
 
 _MOST_GROWTH = 2**16  # elements that a folded result may have where its operands have fewer
 _MOST_ARITHMETIC = 2**22  # elements; past this, only views and roundings fold

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Origin
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 
 
 def inline_named_ops(graph: Graph) -> Graph:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.packing import packed
 from npujit.lowering.passes.simplify import is_widening, simplify

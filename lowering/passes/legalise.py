@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Kind, Node
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT32
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32
 
 
 def legalise(graph: Graph) -> Graph:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Node
-from npujit.lowering.ops.control import INDEX, PREDICATE
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.ops.control import INDEX, PREDICATE
 
 
 def lower_loops(graph: Graph) -> Graph:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.knobs import Knobs
 
 _FEW_ROWS = 3

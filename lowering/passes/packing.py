@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Graph, Node
-from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Graph, Node
+from npujit.runtime.base.dtypes import NDArray, TensorType
 
 
 def pack_weights(graph: Graph, cpu: Cpu) -> Graph:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import collections
 import math
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Kind, Node
-from npujit.runtime import dtypes
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.runtime.base import dtypes
 
 _SHORTEST_BLOCK = 8  # with shorter ones, the two sorts save too little
 _MOST_STEPS = 8  # between a sort and the slice of it

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite_exhaustively
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Op
-from npujit.lowering.ops.reductions import COMBINER, identity
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite_exhaustively
+from npujit.lowering.ir.graph import Graph, Kind, Node, Op
+from npujit.lowering.ir.ops.reductions import COMBINER, identity
 from npujit.lowering.passes.fold import fold
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import DType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import DType
 
 _Rule = Callable[[Node, Builder], Node | None]
 

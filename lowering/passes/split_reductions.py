@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Kind, Node
-from npujit.lowering.ops.reductions import COMBINER
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.lowering.ir.ops.reductions import COMBINER
 
 # (the most elements that one stage folds, the block that longer runs are cut into). A row is folded
 # by many lanes at once. A column is folded by one lane, and each of its rows is a memory stream.

@@ -10,17 +10,17 @@ import collections
 import functools
 import itertools
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Origin
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 from npujit.lowering.precision import bodies, formats, idle_entries, vendor_files
 from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision, pieces
 from npujit.lowering.precision.formats import FORMATS, is_governed
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.lowering.precision.variants import VARIANTS
-from npujit.runtime import dtypes
-from npujit.runtime.chips import Chip
-from npujit.runtime.dtypes import DType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.dtypes import DType
 
 
 def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool = False) -> Graph:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, Rule, rewrite, with_bodies
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, Rule, rewrite, with_bodies
+from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.precision import formats
 from npujit.lowering.precision.formats import Format, is_governed
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT32, DType, TensorType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32, DType, TensorType
 
 
 def rewrite_pieces(body: Graph, rule: Rule) -> Graph:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Kind, Node, Origin, Precision
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Node, Origin, Precision
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.listings import Listings
 from npujit.lowering.precision.modes import MODES, Preferences, Signature
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.variants import has_variant
-from npujit.runtime import dtypes
-from npujit.runtime.chips import Chip
-from npujit.runtime.dtypes import FLOAT64, DType
-from npujit.runtime.errors import UnsupportedError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.dtypes import FLOAT64, DType
+from npujit.runtime.base.errors import UnsupportedError
 
 # These are no kernels on the chip, so they pass on whatever format they are given.
 TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient)

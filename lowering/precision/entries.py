@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from npujit.runtime import errors, files
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base import errors, files
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 Path: TypeAlias = str | os.PathLike[str]
 _Value = TypeVar("_Value")

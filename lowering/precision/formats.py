@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Node
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT32, DType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Node
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32, DType
 
 
 @dataclass(frozen=True)

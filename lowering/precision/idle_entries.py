@@ -9,7 +9,7 @@ import collections
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from npujit.lowering.graph.nodes import Origin
+from npujit.lowering.ir.graph import Origin
 from npujit.lowering.precision import entries, listings, vendor_files
 from npujit.lowering.precision.decide import CUBE
 from npujit.lowering.precision.entries import Demand, Entry, Problem
@@ -17,7 +17,7 @@ from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.variants import has_variant
-from npujit.runtime.chips import Chip
+from npujit.runtime.base.chips import Chip
 
 _SET_UP = ("Cast", "BroadcastTo", "Reshape")  # what a pullback does to a cotangent first
 _NO_MIXED_MODE = "has no effect, since modify_mixlist acts in the mixed modes only"

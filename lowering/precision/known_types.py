@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
 from npujit.lowering.precision import op_types
 
 # The named ops of npujit.numpy, nn, lax and random, besides those that `op_types` lists.

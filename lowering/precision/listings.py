@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from npujit.lowering.graph.nodes import Origin
+from npujit.lowering.ir.graph import Origin
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.entries import Entry
 from npujit.lowering.precision.op_types import OP_LISTS, OpLists, spellings
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.vendor_files import ADD, BLACK, GREY, REMOVE, WHITE
-from npujit.runtime.chips import Chip
+from npujit.runtime.base.chips import Chip
 
 
 def type_names(origin: Origin) -> tuple[str, ...]:

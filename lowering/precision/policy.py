@@ -13,8 +13,8 @@ from npujit.lowering.precision import entries, known_types, policy_file, vendor_
 from npujit.lowering.precision.entries import Demand, Entry, Path, Problem
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.vendor_files import FIELDS, TYPE_PREFIX
-from npujit.runtime.chips import Chip
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 OVERFLOW_MODES = ("inf_nan", "saturate")
 ASCEND_ONLY_FIELDS = ("precision_mode", "overflow", *FIELDS)

@@ -10,7 +10,7 @@ from typing import Any
 from npujit.lowering.precision import entries
 from npujit.lowering.precision.entries import Demand, Entry
 from npujit.lowering.precision.vendor_files import FIELDS
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime.base.errors import ArgumentError
 
 # Version 2 has the fields of version 1, and its entries are checked as if they were typed anew.
 _FORMAT, VERSION = "npujit-policy", 2

@@ -6,11 +6,11 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Graph, Node, Op, Origin
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Graph, Node, Op, Origin
 from npujit.lowering.precision.bodies import rewrite_pieces
-from npujit.runtime.dtypes import FLOAT32, INT32
+from npujit.runtime.base.dtypes import FLOAT32, INT32
 
 _Formula = Callable[[Builder, Node], Node]
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from npujit.lowering.precision import entries, known_types
 from npujit.lowering.precision.entries import Demand, Entry, FrozenMap, Problem
 from npujit.lowering.precision.op_types import spellings
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 Mixlist: TypeAlias = FrozenMap[FrozenMap[tuple[Entry, ...]]]  # by list, then by action
 OpModes: TypeAlias = FrozenMap[Any]  # by section, then by an `Entry` for a node name or op type

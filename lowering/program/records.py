@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Sequence
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Kind, Node, Origin
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Node, Origin
 from npujit.lowering.kernels import templates
 from npujit.lowering.program import steps
 from npujit.lowering.program.steps import Block, Buffer, Kernel, Launch, Loop, Program, Step
 from npujit.runtime.artifact import KernelRecord, OpRecord, StepRecord
-from npujit.runtime.dtypes import TensorType
+from npujit.runtime.base.dtypes import TensorType
 
 # A kernel is named after its weightiest op.
 _WEIGHT = {Kind.CONTRACTION: 3000, Kind.REDUCTION: 2000, Kind.INDEXED: 1000, Kind.VIEW: -1000}

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npujit.lowering import ops
 from npujit.lowering.fusion import formulas
 from npujit.lowering.fusion.plan import Plan, plan
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.ops.control import INDEX
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Var
-from npujit.lowering.ops.control import INDEX
 from npujit.lowering.program.copies import drop_copies
 from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.steps import (
@@ -28,7 +28,7 @@ from npujit.lowering.program.steps import (
     Step,
     Switch,
 )
-from npujit.runtime.dtypes import INT64, TensorType
+from npujit.runtime.base.dtypes import INT64, TensorType
 
 
 def schedule(graph: Graph, knobs: Knobs) -> Program:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Node, Origin
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Node, Origin
 from npujit.lowering.kernels.formula import Work
-from npujit.runtime.dtypes import TensorType
+from npujit.runtime.base.dtypes import TensorType
 
 
 class Role(enum.Enum):

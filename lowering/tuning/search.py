@@ -12,8 +12,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from npujit.lowering import knobs, ops
-from npujit.lowering.graph.nodes import Graph, Node
+from npujit.lowering import knobs
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.kernels.formula import Gemm, Nest
 from npujit.lowering.knobs import UNTUNED
 from npujit.lowering.knowledge import Choices, Entry, KnowledgeBase, program_key
@@ -21,7 +22,7 @@ from npujit.lowering.options import Options
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.program.steps import Launch
 from npujit.lowering.tuning.timing import Contestant, Grouping, Race
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray
 
 _LAPS, _MARGIN = 6, 0.03
 _FINAL_LAPS, _FINAL_MARGIN = 12, 0.01

@@ -11,9 +11,9 @@ import numpy as np
 
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.program.steps import Launch
-from npujit.runtime import dtypes
-from npujit.runtime.chips import HOST
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.chips import HOST
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 from npujit.runtime.native import abi

@@ -13,7 +13,7 @@ import numpy as np
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged
 from npujit.dispatch.transfer import block_until_ready
-from npujit.runtime.errors import UnsupportedError
+from npujit.runtime.base.errors import UnsupportedError
 from npujit.runtime.profiler import recording, summary
 from npujit.runtime.profiler.timeline import KernelTotal, Timeline
 

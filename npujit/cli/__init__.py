@@ -16,7 +16,7 @@ import click
 
 from npujit import __version__
 from npujit.cli import _failures
-from npujit.runtime.errors import NpujitWarning
+from npujit.runtime.base.errors import NpujitWarning
 
 _LINE = "npujit.command_line"
 

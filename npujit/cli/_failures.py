@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from npujit.runtime.errors import NpujitError
+from npujit.runtime.base.errors import NpujitError
 
 # The statuses of `report`, besides 0. CI reads them, so nothing but a verdict may give NO_GO.
 NO_GO, NO_VERDICT = 1, 2

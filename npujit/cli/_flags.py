@@ -13,8 +13,8 @@ from npujit.inference import batching
 from npujit.inference.definition import bounds_of, merged
 from npujit.lowering.precision.modes import MODES, V2_NAMES
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import chips
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime.base import chips
+from npujit.runtime.base.errors import ArgumentError
 
 _SIZE = re.compile(r"[0-9]{1,18}")
 

@@ -9,7 +9,7 @@ from typing import Any
 from npujit.inference.definition import Definition, shape_text
 from npujit.inference.saved import archive, values
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime import tables
+from npujit.runtime.base import tables
 
 _IN_FORCE = "whichever is in force when it runs"
 _LONGEST_FACT = 200

@@ -16,8 +16,8 @@ from npujit.inference.model import Model
 from npujit.inference.offline.sources import names_in
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import tables
-from npujit.runtime.errors import ArgumentError
+from npujit.runtime.base import tables
+from npujit.runtime.base.errors import ArgumentError
 from npujit.runtime.profiler import summary
 
 _KERNELS_SHOWN = 10

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from npujit.runtime import tables
+from npujit.runtime.base import tables
+from npujit.runtime.base.errors import FileError
 from npujit.runtime.cache import store
-from npujit.runtime.errors import FileError
 
 _MIB = 2**20
 _STORES = {"code": store.CODE, "weights": store.WEIGHTS}

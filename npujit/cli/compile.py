@@ -11,16 +11,16 @@ import click
 import numpy as np
 
 from npujit.cli import _flags, _summary
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import declaring, loading
 from npujit.inference.definition import Definition, bounds_of
 from npujit.inference.model import Model
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Overlay
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime.chips import Chip
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import NpujitError, UnsupportedError
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import NpujitError, UnsupportedError
 
 _SUFFIX = ".npum"
 _ONNX = 5  # in ATC's numbering of frameworks

@@ -16,8 +16,8 @@ import numpy as np
 import npujit
 from npujit import mstx, nn
 from npujit.cli import _flags
-from npujit.runtime import tables
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base import tables
+from npujit.runtime.base.dtypes import NDArray
 
 _BATCH, _LENGTH, _WIDTH, _HEADS, _LAYERS = 4, 64, 256, 4, 2
 _POLICIES = {

@@ -6,8 +6,9 @@ import json
 
 import click
 
-from npujit.runtime import devices, tables
-from npujit.runtime.chips import GIB
+from npujit.runtime import devices
+from npujit.runtime.base import tables
+from npujit.runtime.base.chips import GIB
 
 
 @click.command()

@@ -20,8 +20,8 @@ from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
 from npujit.inference.offline.layout import layouts
 from npujit.inference.offline.outputs import file_names
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime import chips, progress
-from npujit.runtime.errors import NpujitError
+from npujit.runtime.base import chips, progress
+from npujit.runtime.base.errors import NpujitError
 
 
 @click.command()

@@ -18,7 +18,7 @@ from npujit.inference.definition import merged
 from npujit.inference.model import Model
 from npujit.inference.offline.sources import names_in, places, read_inputs
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.chips import Chip
+from npujit.runtime.base.chips import Chip
 
 _LIST_SUFFIX = ".keep_dtype.cfg"
 

@@ -11,7 +11,7 @@ import click
 
 import npujit
 
-_STAND_INS = os.path.join(os.path.dirname(npujit.__file__), "acl", "stand_ins")
+_STAND_INS = os.path.join(os.path.dirname(npujit.__file__), "vendor", "stand_ins")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

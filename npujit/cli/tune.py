@@ -14,7 +14,7 @@ from npujit.inference import declaring
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.knowledge import JOBS
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.errors import ModelNotFoundError, NpujitError
+from npujit.runtime.base.errors import ModelNotFoundError, NpujitError
 from npujit.tuning import aoe
 
 

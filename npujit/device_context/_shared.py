@@ -9,7 +9,7 @@ from npujit.dispatch import settings
 from npujit.lowering.precision.entries import Demand
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import devices, visibility
-from npujit.runtime.errors import DeviceError, warn
+from npujit.runtime.base.errors import DeviceError, warn
 
 
 def count_visible(kind: str) -> int:

@@ -9,9 +9,9 @@ import numpy as np
 
 from npujit import tree
 from npujit.dispatch.statics import static_key
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import NDArray, TensorType
-from npujit.runtime.errors import ArgumentTypeError, IntegerOverflowError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ArgumentTypeError, IntegerOverflowError
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Signature
 from npujit.tracing.trace import Tracer

@@ -13,7 +13,8 @@ from npujit.dispatch.function import Function
 from npujit.dispatch.program import Program
 from npujit.dispatch.recompiles import RecompileWatch
 from npujit.lowering.options import Options
-from npujit.runtime import locks, memory
+from npujit.runtime import memory
+from npujit.runtime.base import locks
 from npujit.runtime.native import loader, toolchain
 
 MOST_VARIANTS = 256  # the oldest that is not in recent use is dropped

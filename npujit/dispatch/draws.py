@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from npujit.dispatch import captures
-from npujit.runtime.errors import UnsupportedError
+from npujit.runtime.base.errors import UnsupportedError
 
 
 class Generators:

@@ -13,13 +13,13 @@ from npujit.dispatch import arguments, lost_updates
 from npujit.dispatch.arguments import Call, Inputs
 from npujit.dispatch.statics import Statics
 from npujit.lowering import compiler
-from npujit.lowering.graph.fingerprint import fingerprint
-from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.ir.fingerprint import fingerprint
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
-from npujit.runtime import locks
 from npujit.runtime.artifact import Artifact
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import ArgumentTypeError
+from npujit.runtime.base import locks
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.tracing import promotion, surroundings
 from npujit.tracing.bind import Operand, Signature, tensor, trace_function
 from npujit.tracing.in_place import Update

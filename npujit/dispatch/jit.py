@@ -22,9 +22,9 @@ from npujit.dispatch.statics import Statics
 from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import devices
+from npujit.runtime.base.environment import numerics
+from npujit.runtime.base.errors import ArgumentTypeError, NpujitError, warn
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.runtime.environment import numerics
-from npujit.runtime.errors import ArgumentTypeError, NpujitError, warn
 from npujit.tracing import surroundings
 from npujit.tracing.array import stands_for_tracer
 from npujit.tracing.surroundings import is_jit_disabled, precision_blocks

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.runtime.native import builtins, toolchain
 from npujit.tracing.array import Array
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from npujit.lowering.graph.nodes import Graph
-from npujit.runtime.dtypes import NDArray
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base.dtypes import NDArray
 from npujit.tracing import in_place
 from npujit.tracing.array import Array
 from npujit.tracing.in_place import Update

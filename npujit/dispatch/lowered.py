@@ -10,14 +10,14 @@ from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
 from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
-from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
-from npujit.runtime import environment
 from npujit.runtime.artifact import KernelRecord
-from npujit.runtime.chips import Chip
+from npujit.runtime.base import environment
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentTypeError
 
 if TYPE_CHECKING:
     import networkx

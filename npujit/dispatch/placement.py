@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from npujit.runtime.base.errors import ACL_INVALID_PARAMETER, DeviceError
 from npujit.runtime.devices import Device, default_device
-from npujit.runtime.errors import ACL_INVALID_PARAMETER, DeviceError
 from npujit.runtime.stream import entered_streams
 from npujit.tracing.array import Array
 

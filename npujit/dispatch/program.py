@@ -11,11 +11,11 @@ from typing import Any
 from npujit import tree
 from npujit.dispatch import leaves, lost_updates, settings, transfer
 from npujit.dispatch.function import Stages
-from npujit.runtime import clock
 from npujit.runtime import stream as streams
+from npujit.runtime.base import clock
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import OutOfMemoryError
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import OutOfMemoryError
 from npujit.runtime.executable import Executable
 from npujit.runtime.profiler import recording
 from npujit.runtime.profiler.recording import HostSpan, Lane, Recording

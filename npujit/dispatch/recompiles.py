@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
-from npujit.runtime.errors import warn
+from npujit.runtime.base.errors import warn
 
 if TYPE_CHECKING:
     from npujit.dispatch.watch import Watch

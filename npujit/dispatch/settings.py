@@ -11,10 +11,10 @@ from typing import Any
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import locks
+from npujit.runtime.base import locks
+from npujit.runtime.base.environment import saturates_by_default as saturates_by_default
 from npujit.runtime.cache import store
 from npujit.runtime.devices import Device
-from npujit.runtime.environment import saturates_by_default as saturates_by_default
 from npujit.tracing import eager_precision
 
 

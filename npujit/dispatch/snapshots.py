@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray
 
 # Comparing either takes about 0.2 microseconds, a tenth of a cached call.
 MOST_WHOLE_BYTES = 16 * 1024

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 _EXACT = frozenset([str, int, bool, type(None)])
 

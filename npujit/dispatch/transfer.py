@@ -12,8 +12,8 @@ from npujit.dispatch.arguments import as_buffer
 from npujit.dispatch.placement import choose_device
 from npujit.runtime import devices
 from npujit.runtime import stream as streams
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.runtime.dtypes import NDArray
 from npujit.runtime.profiler import recording
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array

@@ -14,8 +14,8 @@ from npujit.inference.definition import Definition
 from npujit.inference.flows import Flows, OutputRows
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import stream as streams
-from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand

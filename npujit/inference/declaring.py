@@ -8,14 +8,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from npujit.importers.onnx.graph import OnnxGraph
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import rows
 from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
 from npujit.inference.inputs import traced
-from npujit.lowering.graph.nodes import Graph
-from npujit.onnx.graph import OnnxGraph
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import chips
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base import chips
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 LARGEST_EXTENT = 2**40
 # By input name. A dimension is a size, -1 or None for any size, or a range such as "1~10".

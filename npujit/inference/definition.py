@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Origin
+from npujit.importers.onnx.value_info import ValueInfo
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Origin
 from npujit.lowering.precision.policy import Overlay
-from npujit.onnx.value_info import ValueInfo
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.cache import records
-from npujit.runtime.chips import Chip
-from npujit.runtime.dtypes import NDArray, TensorType
 from npujit.tracing.tensor import Tensor
 
 Dimension: TypeAlias = int | str | None  # a size, a name or a range as ATC spells it, or unknown
@@ -38,7 +38,7 @@ class Source(Protocol):
 
     @property
     def is_random(self) -> bool:
-        """Whether a call needs a `draw`, which `npujit.onnx.draws` describes."""
+        """Whether a call needs a `draw`, which `npujit.importers.onnx.draws` describes."""
 
     @property
     def node_count(self) -> int: ...

@@ -10,17 +10,22 @@ from typing import Any
 from npujit import tree
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import batching, declaring, flows, rows
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.inference.traced import TracedGraphs, not_differentiable
-from npujit.lowering.graph.nodes import Graph, Origin
+from npujit.lowering.ir.graph import Graph, Origin
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import chips
-from npujit.runtime.chips import Chip
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
+from npujit.runtime.base import chips
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ShapeError,
+    UnsupportedError,
+)
 from npujit.tracing import surroundings
 from npujit.tracing.bind import Signature
 from npujit.tracing.surroundings import precision_blocks

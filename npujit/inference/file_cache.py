@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import xxhash
 
 from npujit.inference.definition import Definition, Source
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Origin
-from npujit.runtime import locks
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Origin
+from npujit.runtime.base import locks
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import ModelError
 from npujit.runtime.cache import records, weights
 from npujit.runtime.cache.weights import Weight
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ModelError
 from npujit.tracing.tensor import Tensor
 
 _CHUNK_BYTES = 2**18  # It stays in the CPU's cache between being read and being hashed.

@@ -14,8 +14,8 @@ from npujit.inference import inputs, rows
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
 from npujit.inference.rows import RowFlow
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import NpujitError
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import NpujitError
 from npujit.tracing.bind import Operand
 
 _Answer = TypeVar("_Answer")

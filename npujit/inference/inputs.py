@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npujit.dispatch.function import trace_alone
+from npujit.importers.onnx.draws import DRAW
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
-from npujit.lowering.graph.nodes import Graph
-from npujit.onnx.draws import DRAW
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import DType, NDArray, Shape, TensorType
-from npujit.runtime.errors import ArgumentTypeError, DTypeError, NpujitError, ShapeError
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
+from npujit.runtime.base.errors import ArgumentTypeError, DTypeError, NpujitError, ShapeError
 from npujit.tracing.bind import Operand
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer

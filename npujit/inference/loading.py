@@ -8,14 +8,14 @@ import pathlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
+from npujit.importers.onnx.graph import OnnxGraph
 from npujit.inference import batching, declaring, file_cache, foreign
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.onnx.graph import OnnxGraph
-from npujit.runtime import chips, devices
-from npujit.runtime.devices import DeviceLike
-from npujit.runtime.errors import (
+from npujit.runtime import devices
+from npujit.runtime.base import chips
+from npujit.runtime.base.errors import (
     ArgumentTypeError,
     FileError,
     ModelError,
@@ -23,6 +23,7 @@ from npujit.runtime.errors import (
     UnsupportedError,
     warn,
 )
+from npujit.runtime.devices import DeviceLike
 
 if TYPE_CHECKING:
     import onnx
@@ -86,7 +87,7 @@ def _parse(head: bytes, path: pathlib.Path, before_reading: Callable[[str], None
     """A warm start does not get here, and so imports neither reader."""
     if head.startswith(_ZIP_STARTS):
         return _from_archive(path)
-    from npujit.onnx.files import NotOnnxError
+    from npujit.importers.onnx.files import NotOnnxError
 
     try:
         return _from_onnx(path, before_reading)

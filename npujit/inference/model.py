@@ -12,6 +12,7 @@ from typing import Any
 from npujit.dispatch import settings
 from npujit.dispatch.cache import CacheInfo
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import declaring, inputs, policy_entries
 from npujit.inference.batching import Batcher
 from npujit.inference.definition import Definition, describe, merged
@@ -19,11 +20,10 @@ from npujit.inference.flows import Flows
 from npujit.inference.programs import Programs
 from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import chips
+from npujit.runtime.base import chips
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import DeviceLike
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentTypeError
 from npujit.tracing.bind import Operand
 from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.trace import active_trace

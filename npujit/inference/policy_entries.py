@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from npujit.inference.definition import Definition
-from npujit.lowering.graph.nodes import Origin
+from npujit.lowering.ir.graph import Origin
 from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Policy
 

@@ -18,14 +18,14 @@ from npujit.dispatch.function import Compilation, Conditions, Function, Stages
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
 from npujit.dispatch.statics import Statics
+from npujit.importers.onnx.draws import Draws, draw
 from npujit.inference import inputs
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
 from npujit.lowering import compiler
 from npujit.lowering.options import Options
-from npujit.onnx.draws import Draws, draw
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.devices import DeviceLike
-from npujit.runtime.dtypes import NDArray
 from npujit.tracing.bind import Operand, Signature
 from npujit.tracing.trace import active_trace
 

@@ -18,9 +18,9 @@ import numpy as np
 
 from npujit.inference import shared
 from npujit.inference.shared import Location, Seen, Shared
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Op, Origin
-from npujit.runtime.dtypes import Shape, TensorType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Kind, Node, Op, Origin
+from npujit.runtime.base.dtypes import Shape, TensorType
 
 _Place: TypeAlias = int | None  # None: the value does not depend on the batch
 _MIXED = 0  # it depends on the batch, and no axis tells the rows apart

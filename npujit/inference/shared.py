@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Kind, Node, Origin
-from npujit.runtime.dtypes import NDArray, Shape, TensorType
-from npujit.runtime.errors import NpujitError
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.graph import Kind, Node, Origin
+from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
+from npujit.runtime.base.errors import NpujitError
 
 # Attributes that spell out the shape of the result.
 _NOT_COMPARED = ("shape", "sizes")

@@ -8,10 +8,10 @@ from types import MappingProxyType
 import numpy as np
 
 from npujit.inference.saved import graphs as graph_format
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Graph, Origin
-from npujit.runtime.dtypes import NDArray, TensorType
+from npujit.lowering.ir import interpreter
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Graph, Origin
+from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.tracing import surroundings
 from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.tensor import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import as_inexact, operand
 from npujit.tracing.tensor import Tensor

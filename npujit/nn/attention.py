@@ -9,8 +9,8 @@ from typing import Any
 
 from npujit import numpy as xp
 from npujit.nn.activations import masked_softmax, softmax
-from npujit.runtime import dtypes
-from npujit.runtime.errors import ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import as_inexact, broadcast_shapes, cast, operand, promoted
 from npujit.tracing.tensor import Tensor

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
-from npujit.lowering.ops.geometry import Axis, Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
+from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.nn import sliding
-from npujit.runtime.dtypes import BOOL
-from npujit.runtime.errors import DTypeError, ShapeError
+from npujit.runtime.base.dtypes import BOOL
+from npujit.runtime.base.errors import DTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.tensor import Tensor

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from npujit import numpy as xp
-from npujit.lowering import ops
-from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.lowering.ir import ops
+from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.promotion import as_inexact, operand
 from npujit.tracing.tensor import Tensor

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.ops.geometry import Axis, Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.nn import sliding
-from npujit.runtime import dtypes
-from npujit.runtime.errors import ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.promotion import as_inexact, operand
 from npujit.tracing.tensor import Tensor

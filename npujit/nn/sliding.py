@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering.ops.geometry import Axis, Geometry, Padding
-from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.lowering.ir.ops.geometry import Axis, Geometry, Padding
+from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import integers
 
 _AXIS_NAMES = {1: ("L", "length"), 2: ("HW", "height, width"), 3: ("DHW", "depth, height, width")}

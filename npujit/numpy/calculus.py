@@ -24,8 +24,8 @@ from npujit.numpy.shapes import (
     sliding_window_view,
 )
 from npujit.numpy.sorting import argsort, searchsorted
-from npujit.runtime.dtypes import FLOAT64, INT64
-from npujit.runtime.errors import ArgumentTypeError, ShapeError
+from npujit.runtime.base.dtypes import FLOAT64, INT64
+from npujit.runtime.base.errors import ArgumentTypeError, ShapeError
 from npujit.tracing.arguments import choice, normalise_axes, normalise_axis, normalise_shape
 from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import as_float, kind_of, result_dtype

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
 from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import BOOL, INT64
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, INT64
 from npujit.tracing.bind import Operand, bind, tensor
 from npujit.tracing.promotion import cast, is_weak, kind_of, operand
 from npujit.tracing.tensor import Tensor, implements

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.datatypes import to_device
 from npujit.numpy.floats import floor
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import along, broadcast_arrays, broadcast_to, moveaxis
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, FLOAT64
+from npujit.runtime.base.errors import ArgumentError
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import BOOL, FLOAT64
-from npujit.runtime.errors import ArgumentError
 from npujit.tracing.arguments import choice, normalise_shape
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind

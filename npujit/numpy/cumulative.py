@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from npujit.lowering import ops
-from npujit.lowering.ops.reductions import identity
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.ops.reductions import identity
 from npujit.numpy.joining import concatenate
 from npujit.numpy.padding import pad
 from npujit.numpy.reductions import accumulating
 from npujit.numpy.shapes import flattened_unless_given, ravel, sliced, with_axes
-from npujit.runtime.dtypes import BOOL
-from npujit.runtime.errors import ArgumentError, AxisError
+from npujit.runtime.base.dtypes import BOOL
+from npujit.runtime.base.errors import ArgumentError, AxisError
 from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.promotion import broadcast, operand

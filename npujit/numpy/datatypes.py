@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.scalar_types import ScalarType
-from npujit.runtime import devices, dtypes
-from npujit.runtime.dtypes import BOOL, FLOAT16, DType
-from npujit.runtime.errors import DTypeError, ShapeError, UnsupportedError
+from npujit.runtime import devices
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, FLOAT16, DType
+from npujit.runtime.base.errors import DTypeError, ShapeError, UnsupportedError
 from npujit.tracing.arguments import choice
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind, tensor

@@ -12,8 +12,8 @@ from npujit.numpy.padding import pad
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import moveaxis, ravel, with_axes
 from npujit.numpy.taking import open_grid
-from npujit.runtime.dtypes import BOOL, NDArray
-from npujit.runtime.errors import ShapeError
+from npujit.runtime.base.dtypes import BOOL, NDArray
+from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import normalise_axes, normalise_shape
 from npujit.tracing.promotion import operand
 from npujit.tracing.tensor import Tensor, implements

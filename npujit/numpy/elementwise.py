@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite, primitive
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.promotion import (
     as_float,

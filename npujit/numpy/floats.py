@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
 from npujit.numpy.comparisons import isfinite, isinf, isnan
 from npujit.numpy.datatypes import finfo
 from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite, primitive
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import INT32, DType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import INT32, DType
 from npujit.tracing.arguments import integer
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.promotion import as_float, cast, kind_of, operand

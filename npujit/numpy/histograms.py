@@ -11,8 +11,8 @@ from npujit.numpy.selection import where
 from npujit.numpy.shapes import ndim, ravel, shape
 from npujit.numpy.sorting import searchsorted
 from npujit.numpy.taking import unwrapped
-from npujit.runtime.dtypes import FLOAT64, Shape
-from npujit.runtime.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from npujit.runtime.base.dtypes import FLOAT64, Shape
+from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from npujit.tracing.arguments import integer
 from npujit.tracing.bind import Operand
 from npujit.tracing.promotion import as_float, cast, concrete, kind_of, operand, result_dtype

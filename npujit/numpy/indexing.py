@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.shapes import broadcast_to, moveaxis, reshape, transpose
-from npujit.runtime.dtypes import BOOL, INT64, NDArray, Shape
-from npujit.runtime.errors import ArgumentError, IndexingError
+from npujit.runtime.base.dtypes import BOOL, INT64, NDArray, Shape
+from npujit.runtime.base.errors import ArgumentError, IndexingError
 from npujit.tracing.arguments import integer
 from npujit.tracing.bind import Operand, bind, tensor
 from npujit.tracing.promotion import broadcast, cast, concrete, holds_tracer, kind_of, operand

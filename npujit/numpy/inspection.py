@@ -8,8 +8,8 @@ import numpy as np
 
 from npujit.numpy.datatypes import isdtype
 from npujit.runtime import devices
+from npujit.runtime.base.dtypes import FLOAT64, INT64, DType
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import FLOAT64, INT64, DType
 
 __all__ = ["__array_namespace_info__"]
 

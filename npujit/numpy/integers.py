@@ -8,7 +8,7 @@ import numpy as np
 
 from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import composite
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
 from npujit.tracing.tensor import Tensor
 
 __all__ = ["bitwise_count", "gcd", "lcm"]

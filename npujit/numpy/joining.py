@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.creation import array, counting, zeros
 from npujit.numpy.datatypes import astype
 from npujit.numpy.shapes import (
@@ -26,8 +26,8 @@ from npujit.numpy.shapes import (
     sliced,
     with_axes,
 )
-from npujit.runtime.dtypes import INT64
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.runtime.base.dtypes import INT64
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import integer, integers, normalise_axis, normalise_shape
 from npujit.tracing.bind import Operand, bind, tensor
 from npujit.tracing.promotion import broadcast_shapes, concrete, operand, promoted

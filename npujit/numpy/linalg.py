@@ -14,8 +14,8 @@ from npujit.numpy.moments import norm_root
 from npujit.numpy.products import matmul, tensordot, vecdot
 from npujit.numpy.shapes import broadcast_to, matrix_transpose, ndim, shape, with_axes
 from npujit.numpy.summation import einsum
-from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
+from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
 from npujit.tracing.arguments import choice, integer, normalise_axes
 from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import as_float

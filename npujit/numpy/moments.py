@@ -11,9 +11,9 @@ from npujit.numpy.elementwise import maximum, multiply, sqrt, square, subtract
 from npujit.numpy.joining import vstack
 from npujit.numpy.reductions import reduced_axes
 from npujit.numpy.shapes import broadcast_to, moveaxis, squeeze
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT64, Shape
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT64, Shape
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import normalise_axes
 from npujit.tracing.bind import Operand, named_op
 from npujit.tracing.promotion import as_float, cast, operand, promoted

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from npujit.numpy import python_ints
-from npujit.runtime.dtypes import INT64
-from npujit.runtime.errors import Source
+from npujit.runtime.base.dtypes import INT64
+from npujit.runtime.base.errors import Source
 from npujit.tracing import in_place
 from npujit.tracing.promotion import cast, is_weak, kind_of
 from npujit.tracing.tensor import FUNCTIONS, Tensor, implements

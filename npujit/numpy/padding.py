@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.creation import linspace
 from npujit.numpy.joining import concatenate
 from npujit.numpy.shapes import broadcast_to, flip, moveaxis, size
-from npujit.runtime import dtypes
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import choice, normalise_axis
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import broadcast_shapes, cast, concrete, kind_of, operand

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.creation import array
 from npujit.numpy.datatypes import astype
 from npujit.numpy.elementwise import multiply
 from npujit.numpy.joining import stack
 from npujit.numpy.shapes import expand_dims, moveaxis, ndim, ravel, with_axes
-from npujit.runtime.errors import ShapeError
+from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import normalise_axes, normalise_axis
 from npujit.tracing.bind import Operand, bind
 from npujit.tracing.promotion import broadcast, broadcast_shapes, operand, promoted

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.runtime.dtypes import INT64
+from npujit.runtime.base.dtypes import INT64
 from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import cast, checked, kind_of
 from npujit.tracing.tensor import Tensor

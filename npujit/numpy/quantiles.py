@@ -16,7 +16,7 @@ from npujit.numpy.selection import where
 from npujit.numpy.shapes import moveaxis, ndim
 from npujit.numpy.sorting import sort
 from npujit.numpy.taking import open_grid
-from npujit.runtime.dtypes import INT64, Shape
+from npujit.runtime.base.dtypes import INT64, Shape
 from npujit.tracing.arguments import choice
 from npujit.tracing.promotion import as_float, checked, kind_of, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements

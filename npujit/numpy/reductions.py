@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
-from npujit.lowering.ops.reductions import COMBINER, identity
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
+from npujit.lowering.ir.ops.reductions import COMBINER, identity
 from npujit.numpy import selection
 from npujit.numpy.creation import counting
 from npujit.numpy.shapes import along, broadcast_to, expand_dims, flattened_unless_given
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import BOOL, INT32, INT64, Shape
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, INT32, INT64, Shape
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import normalise_axes
 from npujit.tracing.bind import Operand, bind, named_op
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
 from npujit.tracing.promotion import holds_tracer, operand
 from npujit.tracing.tensor import Tensor
 

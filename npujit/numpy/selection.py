@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import BOOL, INT64, DType
-from npujit.runtime.errors import ArgumentError
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, INT64, DType
+from npujit.runtime.base.errors import ArgumentError
 from npujit.tracing.bind import Operand, bind, named_op, tensor
 from npujit.tracing.promotion import (
     broadcast_together,

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from npujit.lowering import ops
-from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import AxisError, ShapeError
+from npujit.lowering.ir import ops
+from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.errors import AxisError, ShapeError
 from npujit.tracing.arguments import (
     choice,
     integers,

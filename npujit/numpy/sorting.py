@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.comparisons import equal
 from npujit.numpy.creation import full, zeros
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import flattened_unless_given, flip, moveaxis, with_axes
 from npujit.numpy.taking import take, take_along_axis
-from npujit.runtime.dtypes import INT64
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.runtime.base.dtypes import INT64
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import choice, integers
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import kind_of, operand, promoted

@@ -13,7 +13,7 @@ import numpy as np
 
 from npujit.numpy.datatypes import astype
 from npujit.numpy.shapes import broadcast_to, transpose
-from npujit.runtime.errors import ArgumentError, ShapeError
+from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.promotion import operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 

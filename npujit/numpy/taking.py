@@ -19,9 +19,9 @@ from npujit.numpy.shapes import (
     flattened_unless_given,
     moveaxis,
 )
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import INT64, Shape
-from npujit.runtime.errors import DTypeError, IndexingError, ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import INT64, Shape
+from npujit.runtime.base.errors import DTypeError, IndexingError, ShapeError
 from npujit.tracing.arguments import choice, normalise_shape
 from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.promotion import broadcast_together, cast, concrete, kind_of, operand, promoted

@@ -20,8 +20,8 @@ from npujit.numpy.reductions import (
     with_kept_axes,
 )
 from npujit.numpy.shapes import moveaxis, sliced
-from npujit.runtime import dtypes
-from npujit.runtime.errors import UnsupportedError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import UnsupportedError
 from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import kind_of, operand, ufunc_dtypes

@@ -8,9 +8,9 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from npujit.lowering.graph.nodes import Op
-from npujit.runtime import dtypes
-from npujit.runtime.errors import ArgumentTypeError
+from npujit.lowering.ir.graph import Op
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.tracing import promotion
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.promotion import cast, operand

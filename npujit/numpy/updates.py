@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.creation import counting
 from npujit.numpy.indexing import Selection, block_of, parse
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import along, broadcast_to, moveaxis, reshape
-from npujit.runtime.dtypes import BOOL, INT64, Shape
-from npujit.runtime.errors import DTypeError, ShapeError
+from npujit.runtime.base.dtypes import BOOL, INT64, Shape
+from npujit.runtime.base.errors import DTypeError, ShapeError
 from npujit.tracing.bind import Operand, bind, tensor
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand, scalars_and_operands
 from npujit.tracing.tensor import FUNCTIONS, Tensor, implements, refuse_in_place

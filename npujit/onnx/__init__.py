@@ -1,4 +1,4 @@
-"""The ONNX importer. The `onnx` package is slow to import, so it loads on first use."""
+"""The `onnx.backend` interface. The `onnx` package is slow to import, so it loads on first use."""
 
 import importlib
 from types import ModuleType

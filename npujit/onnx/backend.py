@@ -13,10 +13,10 @@ from onnx.backend import base
 
 from npujit import tree
 from npujit.dispatch.jit import jit
-from npujit.onnx.draws import Draws
-from npujit.onnx.graph import OnnxGraph
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, DTypeError
+from npujit.importers.onnx.draws import Draws
+from npujit.importers.onnx.graph import OnnxGraph
+from npujit.importers.onnx.value_info import ValueInfo
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, DTypeError
 
 _MOST_STATIC_VALUES = 64
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import DType, Shape, TensorType
-from npujit.runtime.errors import ArgumentTypeError, DTypeError, ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import DType, Shape, TensorType
+from npujit.runtime.base.errors import ArgumentTypeError, DTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_shape
 from npujit.tracing.bind import Operand, named_op

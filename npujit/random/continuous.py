@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.lowering import ops
+from npujit.lowering.ir import ops
 from npujit.numpy.normal_tail import mills_ratio
 from npujit.random.arguments import checked_dtype, checked_shape, drawn, parameter, require
 from npujit.random.keys import split
 from npujit.random.threefry import random_bits, words
-from npujit.runtime.dtypes import FLOAT64, DType, Shape
+from npujit.runtime.base.dtypes import FLOAT64, DType, Shape
 from npujit.tracing.bind import bind
 from npujit.tracing.tensor import Tensor
 

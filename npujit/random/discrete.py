@@ -12,9 +12,9 @@ from npujit.random.arguments import checked_dtype, checked_shape, drawn, paramet
 from npujit.random.continuous import standard_gumbel, uniform_is_below, unit_uniform
 from npujit.random.keys import split
 from npujit.random.threefry import random_bits
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT32, FLOAT64, INT32, DType, Shape
-from npujit.runtime.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32, FLOAT64, INT32, DType, Shape
+from npujit.runtime.base.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.tensor import Tensor

@@ -7,9 +7,9 @@ from typing import Any
 from npujit import numpy as xp
 from npujit.random.arguments import checked_shape, drawn
 from npujit.random.threefry import Words, halves, threefry, words
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import INT64, TensorType
-from npujit.runtime.errors import ArgumentTypeError, IntegerOverflowError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import INT64, TensorType
+from npujit.runtime.base.errors import ArgumentTypeError, IntegerOverflowError
 from npujit.tracing import promotion
 from npujit.tracing.tensor import Tensor
 

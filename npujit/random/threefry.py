@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.runtime.dtypes import Shape
+from npujit.runtime.base.dtypes import Shape
 from npujit.tracing.tensor import Tensor
 
 Words: TypeAlias = tuple[Tensor, Tensor]  # both uint32

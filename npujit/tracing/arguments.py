@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from npujit.runtime.dtypes import Shape
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
+from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
 
 
 def integer(op: str, name: str, value: Any) -> int:

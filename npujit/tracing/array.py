@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from npujit.runtime import devices
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import NDArray, TensorType
-from npujit.runtime.errors import ArgumentTypeError
 from npujit.runtime.stream import Task
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 

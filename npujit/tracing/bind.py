@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Graph, Node, Op, Origin
-from npujit.runtime import devices, dtypes
-from npujit.runtime.dtypes import NDArray, TensorType
-from npujit.runtime.errors import ConcretizationError, NpujitError
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.graph import Graph, Node, Op, Origin
+from npujit.runtime import devices
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ConcretizationError, NpujitError
 from npujit.tracing import eager_precision, surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.tensor import Tensor

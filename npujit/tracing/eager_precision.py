@@ -13,19 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Node, Op, Origin
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Node, Op, Origin
 from npujit.lowering.precision import assign, listings
 from npujit.lowering.precision.decide import pieces
 from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime import dtypes, environment
+from npujit.runtime.base import dtypes, environment
+from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, TensorType
+from npujit.runtime.base.errors import UnsupportedError
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import FLOAT32, DType, NDArray, TensorType
-from npujit.runtime.errors import UnsupportedError
 from npujit.tracing import surroundings
 from npujit.tracing.array import Array
 

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npujit.lowering.graph.nodes import Node
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import Source, UnsupportedError
+from npujit.lowering.ir.graph import Node
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import Source, UnsupportedError
 
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")

@@ -7,10 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.runtime import dtypes, value_checks
-from npujit.runtime.dtypes import FLOAT16, FLOAT32, DType, NDArray, Shape
-from npujit.runtime.errors import ArgumentTypeError, DTypeError, IntegerOverflowError, ShapeError
+from npujit.lowering.ir import ops
+from npujit.runtime import value_checks
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT16, FLOAT32, DType, NDArray, Shape
+from npujit.runtime.base.errors import (
+    ArgumentTypeError,
+    DTypeError,
+    IntegerOverflowError,
+    ShapeError,
+)
 from npujit.tracing.bind import Operand, bind, named_op, tensor
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 from npujit.tracing.trace import Tracer

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from npujit.lowering.precision.entries import Demand
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime.errors import ArgumentTypeError, Source
+from npujit.runtime.base.errors import ArgumentTypeError, Source
 
 _Item = TypeVar("_Item")
 

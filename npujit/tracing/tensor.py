@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
-from npujit.runtime.dtypes import DType, NDArray, Shape, TensorType
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Kind, Node, Op, Origin
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import NDArray, TensorType
-from npujit.runtime.errors import ConcretizationError, LeakedTracerError, UnsupportedError
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Kind, Node, Op, Origin
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ConcretizationError, LeakedTracerError, UnsupportedError
 from npujit.tracing import surroundings
 from npujit.tracing.in_place import Storage
 from npujit.tracing.tensor import FUNCTIONS, Tensor

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Op
-from npujit.runtime.dtypes import TensorType
+from npujit.lowering.ir.graph import Graph, Kind, Node, Op
+from npujit.runtime.base.dtypes import TensorType
 from npujit.tracing.bind import as_part_of, bind
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Flow, of_results, reached

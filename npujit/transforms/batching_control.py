@@ -10,9 +10,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Node
-from npujit.runtime.dtypes import INT64
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Node
+from npujit.runtime.base.dtypes import INT64
 from npujit.tracing.bind import bind, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.batching import BATCH_CONTROL, batched_type, replay_batched

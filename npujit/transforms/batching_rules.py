@@ -6,10 +6,10 @@ import functools
 import math
 from collections.abc import Sequence
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
-from npujit.lowering.ops.reductions import COMBINER
-from npujit.runtime.dtypes import BOOL, INT64, Shape, TensorType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
+from npujit.lowering.ir.ops.reductions import COMBINER
+from npujit.runtime.base.dtypes import BOOL, INT64, Shape, TensorType
 from npujit.tracing.bind import bind
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (

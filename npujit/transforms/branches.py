@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from npujit.runtime.dtypes import BOOL, INT64
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.dtypes import BOOL, INT64
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.functions import (
     TracedFunction,

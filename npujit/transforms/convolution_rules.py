@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
-from npujit.lowering.ops.convolution import CONVOLUTIONS, LEADING_AXES
-from npujit.lowering.ops.geometry import Geometry
-from npujit.runtime.dtypes import INT32, Shape
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
+from npujit.lowering.ir.ops.convolution import CONVOLUTIONS, LEADING_AXES
+from npujit.lowering.ir.ops.geometry import Geometry
+from npujit.runtime.base.dtypes import INT32, Shape
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import broadcast, move_axis, reshape, spread_over, where, zeros

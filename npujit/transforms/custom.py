@@ -10,8 +10,8 @@ from itertools import compress
 from typing import Any
 
 from npujit import tree
-from npujit.lowering.graph.nodes import Graph
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing.bind import Operand, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import active_trace

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import NamedTuple, TypeAlias
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Node
-from npujit.runtime import dtypes
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Node
+from npujit.runtime.base import dtypes
 from npujit.transforms.graphs import Mask, custom_gradient, steps
 from npujit.transforms.rules import NO_DERIVATIVE
 

@@ -10,9 +10,9 @@ from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 from npujit import tree
-from npujit.lowering.graph.nodes import Graph
-from npujit.runtime import dtypes
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from npujit.tracing.bind import Signature
 from npujit.tracing.tensor import Tensor
 from npujit.transforms import forward, reverse

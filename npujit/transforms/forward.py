@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any, TypeVar
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.tracing.bind import as_part_of, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity

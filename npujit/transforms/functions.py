@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from npujit import tree
-from npujit.lowering.graph.nodes import Graph
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import ArgumentTypeError, NpujitError
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import ArgumentTypeError, NpujitError
 from npujit.tracing import promotion, surroundings
 from npujit.tracing.bind import Operand, Signature, tensor, trace_function
 from npujit.tracing.tensor import Tensor

@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, rewrite, with_bodies
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Op, Origin
-from npujit.runtime.dtypes import TensorType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite, with_bodies
+from npujit.lowering.ir.graph import Graph, Kind, Node, Op, Origin
+from npujit.runtime.base.dtypes import TensorType
 from npujit.tracing.bind import Signature, Traced, trace_function
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Trace, active_trace

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from npujit import tree
-from npujit.runtime import dtypes
-from npujit.runtime.errors import DTypeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import DTypeError
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.derivatives import Argnums, jvp, vjp, with_respect_to
 from npujit.transforms.functions import Flat, flatten, name_of

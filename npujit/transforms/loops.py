@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 
 from npujit import tree
 from npujit.dispatch import draws
-from npujit.runtime.dtypes import BOOL, TensorType
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ConcretizationError, ShapeError
+from npujit.runtime.base.dtypes import BOOL, TensorType
+from npujit.runtime.base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ConcretizationError,
+    ShapeError,
+)
 from npujit.tracing import promotion
 from npujit.tracing.arguments import integer
 from npujit.tracing.bind import Signature

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Node
-from npujit.runtime.dtypes import TensorType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Node
+from npujit.runtime.base.dtypes import TensorType
 from npujit.tracing.bind import Traced, bind, bind_many, graph_reads
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer

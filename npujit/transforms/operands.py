@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from npujit import tree
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import INT64
-from npujit.runtime.errors import ArgumentTypeError, DTypeError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import INT64
+from npujit.runtime.base.errors import ArgumentTypeError, DTypeError
 from npujit.tracing import promotion
 from npujit.tracing.bind import Signature, tensor
 from npujit.tracing.tensor import Tensor

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.runtime.dtypes import DType, Shape, TensorType
+from npujit.lowering.ir import ops
+from npujit.runtime.base.dtypes import DType, Shape, TensorType
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.tensor import Tensor
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import NamedTuple, TypeAlias
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Node, Op
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import UnsupportedError
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Node, Op
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import UnsupportedError
 from npujit.tracing.bind import as_part_of
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity

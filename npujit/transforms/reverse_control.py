@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 from itertools import compress
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Node
-from npujit.runtime.errors import UnsupportedError
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Node
+from npujit.runtime.base.errors import UnsupportedError
 from npujit.tracing.bind import bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step

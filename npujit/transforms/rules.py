@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
-from npujit.runtime.dtypes import Shape, TensorType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
+from npujit.runtime.base.dtypes import Shape, TensorType
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import broadcast, zeros
 

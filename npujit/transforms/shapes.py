@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from npujit import tree
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import DType, Shape, TensorType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import DType, Shape, TensorType
 from npujit.tracing.arguments import normalise_shape
 from npujit.tracing.bind import Signature
 from npujit.transforms.functions import (

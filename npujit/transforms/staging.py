@@ -16,11 +16,10 @@ from npujit import tree
 from npujit.dispatch.jit import Jitted, jit
 from npujit.dispatch.placement import choose_device
 from npujit.dispatch.transfer import device_put
-from npujit.lowering import ops
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime import chips, locks
+from npujit.runtime.base import chips, locks
 from npujit.tracing import eager_precision, surroundings
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand, Signature, trace_function

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from npujit import tree
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis, normalise_shape
 from npujit.tracing.bind import Signature, tensor

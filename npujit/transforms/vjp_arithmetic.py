@@ -9,10 +9,10 @@ from __future__ import annotations
 import functools
 import math
 
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
 from npujit.numpy.normal_tail import mills_ratio
-from npujit.runtime.dtypes import FLOAT64, INT64, Shape
+from npujit.runtime.base.dtypes import FLOAT64, INT64, Shape
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (

@@ -6,8 +6,8 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from npujit.lowering import ops
-from npujit.runtime.dtypes import INT64, Shape, TensorType
+from npujit.lowering.ir import ops
+from npujit.runtime.base.dtypes import INT64, Shape, TensorType
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (

@@ -8,17 +8,17 @@ from collections.abc import Callable
 
 from npujit.dispatch import settings
 from npujit.dispatch.lowered import TracedCall
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import Definition
 from npujit.inference.saved import archive
 from npujit.inference.traced import TracedGraphs
-from npujit.lowering.graph.nodes import Node
+from npujit.lowering.ir.graph import Node
 from npujit.lowering.knowledge import program_key
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.tuning import search
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import environment, progress
-from npujit.runtime.errors import FileError
+from npujit.runtime.base import environment, progress
+from npujit.runtime.base.errors import FileError
 
 
 def default_budget() -> int:

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 import numpy as np
 import xxhash
 
+from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.cache import store, version, weights
 from npujit.runtime.cache.weights import Weight
-from npujit.runtime.dtypes import NDArray, TensorType
 
 _Value = TypeVar("_Value")
 FindWeight = Callable[[str, TensorType], NDArray | None]

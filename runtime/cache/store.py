@@ -16,8 +16,8 @@ from typing import NamedTuple
 import platformdirs
 import xxhash
 
-from npujit.runtime import environment, files
-from npujit.runtime.errors import warn
+from npujit.runtime.base import environment, files
+from npujit.runtime.base.errors import warn
 
 CHECKSUM_BYTES = 16
 _BLOCK_BYTES = 4096  # A file takes whole blocks of the disk.

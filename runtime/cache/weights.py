@@ -19,8 +19,8 @@ import numpy as np
 import xxhash
 
 from npujit.runtime import memory
+from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.cache import store, version
-from npujit.runtime.dtypes import NDArray, TensorType
 
 SMALL_BYTES = 4096  # An array up to this size is copied to where it is needed, and never shared.
 _UNSPILLED_BYTES = 4 * 2**20  # A model this small is loaded without touching the disk.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.memory import aligned_empty
 
 # Each thread that runs kernels has this much room for packed blocks and cached rows.

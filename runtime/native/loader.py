@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from npujit.runtime import memory
-from npujit.runtime.errors import CompileError
+from npujit.runtime.base.errors import CompileError
 from npujit.runtime.native import toolchain
 
 # An engine keeps some 9 KB for each library that it ever held, until it is itself dropped.

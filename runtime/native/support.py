@@ -7,7 +7,7 @@ import os
 import pathlib
 from collections.abc import Callable
 
-from npujit.runtime import clock
+from npujit.runtime.base import clock
 from npujit.runtime.native import abi, builtins, loader, toolchain
 from npujit.runtime.native.workers import Workers
 

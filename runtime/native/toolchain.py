@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import cachetools
 import xxhash
 
-from npujit.runtime import locks, memory
+from npujit.runtime import memory
+from npujit.runtime.base import locks
+from npujit.runtime.base.errors import CompileError, UnsupportedError
 from npujit.runtime.cache import store
-from npujit.runtime.errors import CompileError, UnsupportedError
 
 # LLVM's state is process-wide, and a child must not inherit it in the middle of a compile.
 _lock = locks.held_across_fork()

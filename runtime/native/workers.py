@@ -12,8 +12,9 @@ import threading
 
 import numpy as np
 
-from npujit.runtime import environment, memory
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime import memory
+from npujit.runtime.base import environment
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.native import abi
 
 MOST_THREADS = 1024

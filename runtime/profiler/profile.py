@@ -11,7 +11,13 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from npujit.runtime import mstx, stream
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, FileError, ProfilerError, warn
+from npujit.runtime.base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    FileError,
+    ProfilerError,
+    warn,
+)
 from npujit.runtime.profiler import recording, sheets, summary, trace_view
 from npujit.runtime.profiler.timeline import Timeline
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from npujit.runtime import clock, locks
 from npujit.runtime.artifact import KernelRecord, StepRecord
+from npujit.runtime.base import clock, locks
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.devices import Device
-from npujit.runtime.dtypes import NDArray
 from npujit.runtime.executable import Executable
 from npujit.runtime.native import abi
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from npujit.runtime.artifact import KernelRecord
-from npujit.runtime.dtypes import TensorType
+from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.profiler.timeline import Execution
 
 _DTYPES = {"float32": "FLOAT", "float64": "DOUBLE", "bfloat16": "DT_BF16"}

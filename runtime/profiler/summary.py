@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from npujit.runtime import tables
+from npujit.runtime.base import tables
 from npujit.runtime.profiler.recording import Range
 from npujit.runtime.profiler.timeline import KernelTotal, Timeline
 

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from npujit.cli import main
 from npujit.inference import loading
-from npujit.runtime import tables
+from npujit.runtime.base import tables
 from tests.cli.helpers import run
 
 NAME = "输出é"

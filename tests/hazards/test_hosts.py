@@ -74,12 +74,13 @@ def test_what_a_limited_address_space_cannot_hold_is_our_error():
         UNDER_A_LIMIT
         + """
         import pytest
-        from npujit.runtime import memory, parking
-        weights = ((str(number), np.zeros(2**24, np.uint8)) for number in range(40))
+        from npujit.runtime import memory
+        from npujit.runtime.cache.weights import spilled
+        weights = ((str(number), np.full(2**24, number, np.uint8)) for number in range(40))
         for too_much in [
             lambda: npujit.jit(lambda x: np.broadcast_to(x, 2**30) + 1)(np.float32(1)),
             lambda: memory.aligned_empty((2**30,), np.dtype(np.uint8)),
-            lambda: parking.parked(weights),
+            lambda: spilled(weights),
         ]:
             with pytest.raises(npujit.errors.OutOfMemoryError, match="host"):
                 too_much()

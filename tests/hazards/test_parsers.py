@@ -15,7 +15,7 @@ from npujit.dispatch.function import trace_alone
 from npujit.errors import NpujitError
 from npujit.lowering.precision.assign import assign
 from npujit.runtime import visibility
-from npujit.runtime.dtypes import FLOAT32, TensorType
+from npujit.runtime.base.dtypes import FLOAT32, TensorType
 
 POLICY = pathlib.Path(__file__).parents[1] / "lowering/precision/fixtures/policy_v1.json"
 VALUES = [

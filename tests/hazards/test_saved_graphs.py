@@ -13,11 +13,10 @@ import npujit
 from npujit.errors import IndexingError, NpujitError
 from npujit.inference.saved import graphs, primitives, values
 from npujit.inference.traced import TracedGraphs
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph import interpreter
-from npujit.lowering.graph.nodes import Kind, Origin
-from npujit.runtime import dtypes
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Kind, Origin
+from npujit.runtime.base import dtypes
 
 LEFT_OUT = ("parameter", "constant", "power")  # NumPy refuses some integer powers
 OPS = [getattr(ops, name) for name in primitives.PRIMITIVES if name not in LEFT_OUT]

@@ -17,8 +17,8 @@ import safetensors.numpy
 import npujit
 from npujit import errors
 from npujit.inference.saved import archive, graphs, primitives, weights
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Op
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Op
 from tests.inference import samples
 from tests.inference.samples import FIXTURES, dense, everything, everything_inputs, rewritten, wave
 from tests.support import run_python

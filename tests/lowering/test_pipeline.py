@@ -8,7 +8,7 @@ import npujit
 from npujit import nn
 from npujit.errors import ArgumentError, UnsupportedError
 from npujit.lowering import cpus
-from npujit.lowering.graph.constants import Constant
+from npujit.lowering.ir.constants import Constant
 from tests.support import normal, run_python
 
 WEIGHT = normal(np.random.default_rng(1), 64, 80)
@@ -120,7 +120,7 @@ def test_a_jitted_call_runs_no_numpy_reference(monkeypatch, rng):
     jitted, x = npujit.jit(block), normal(rng, 9, 64)
     want = np.asarray(block(x))
     compiled = jitted.lower(x).compile()
-    monkeypatch.setattr("npujit.lowering.graph.interpreter.apply", None)
+    monkeypatch.setattr("npujit.lowering.ir.interpreter.apply", None)
     np.testing.assert_allclose(np.asarray(compiled(x)), want, atol=1e-5)
 
 

@@ -14,8 +14,8 @@ from onnx.reference import ReferenceEvaluator
 
 import npujit
 from npujit import tree
+from npujit.importers.onnx.graph import OnnxGraph
 from npujit.onnx import backend
-from npujit.onnx.graph import OnnxGraph
 
 _KNOWN = tomllib.loads(pathlib.Path(__file__).with_name("known_failures.toml").read_text())
 GROUPS = _KNOWN["group"]

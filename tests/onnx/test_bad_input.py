@@ -7,8 +7,9 @@ from onnx import helper
 
 import npujit
 from npujit.errors import ModelError, NpujitError, UnsupportedError
-from npujit.onnx import backend, limits
-from npujit.onnx.graph import OnnxGraph
+from npujit.importers.onnx import limits
+from npujit.importers.onnx.graph import OnnxGraph
+from npujit.onnx import backend
 from tests.onnx.models import parsed
 from tests.onnx.ops.test_control import BRANCH, GROWING
 from tests.support import normal

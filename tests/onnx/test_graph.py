@@ -13,8 +13,8 @@ from npujit.errors import (
     IndexingError,
     ShapeError,
 )
+from npujit.importers.onnx.graph import OnnxGraph
 from npujit.onnx import backend
-from npujit.onnx.graph import OnnxGraph
 from tests.onnx.models import assert_like_onnxruntime, parsed
 from tests.support import normal, run_python
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit.onnx.graph import OnnxGraph
+from npujit.importers.onnx.graph import OnnxGraph
 from tests.onnx.models import session
 from tests.support import hub_file, normal, relative_error
 from tools.onnx_models import model_path

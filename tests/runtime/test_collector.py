@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from npujit.runtime import collector
+from npujit.runtime.base import collector
 from tests.support import run_python
 
 
@@ -45,7 +45,7 @@ def test_a_pause_that_begins_as_another_ends_leaves_it_on(monkeypatch):
 def test_a_child_forked_during_a_pause_collects():
     run_python("""
         import gc, os
-        from npujit.runtime import collector
+        from npujit.runtime.base import collector
         with collector.paused():
             if os.fork() == 0:
                 os._exit(not gc.isenabled())

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from npujit.runtime import files
+from npujit.runtime.base import files
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import npujit
 from npujit.errors import DeviceError
-from npujit.runtime import chips
+from npujit.runtime.base import chips
 from npujit.runtime.devices import Device
 from tests.runtime.helpers import double
 

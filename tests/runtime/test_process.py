@@ -208,7 +208,7 @@ def test_ctrl_c_ends_the_wait_at_exit():
 def test_ctrl_c_at_any_moment_leaves_no_lock_held():
     run("""
     import random
-    from npujit.runtime import locks
+    from npujit.runtime.base import locks
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     lock = locks.Lock()
     random.seed(0)

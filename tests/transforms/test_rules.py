@@ -7,11 +7,11 @@ import pytest
 
 import npujit
 from npujit import nn
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Kind, Op
-from npujit.lowering.ops.indexed import COMBINERS
-from npujit.lowering.ops.reductions import COMBINER
-from npujit.runtime import dtypes
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Op
+from npujit.lowering.ir.ops.indexed import COMBINERS
+from npujit.lowering.ir.ops.reductions import COMBINER
+from npujit.runtime.base import dtypes
 from npujit.tracing.bind import bind
 from npujit.transforms.batching import BATCH_CONTROL
 from npujit.transforms.reverse import LINEARISE

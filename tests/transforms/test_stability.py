@@ -12,9 +12,9 @@ import pytest
 
 import npujit
 from npujit import lax, nn
-from npujit.lowering.graph.nodes import Kind
-from npujit.onnx.graph import OnnxGraph
-from npujit.onnx.schemas import NEWEST_OPSET
+from npujit.importers.onnx.graph import OnnxGraph
+from npujit.importers.onnx.schemas import NEWEST_OPSET
+from npujit.lowering.ir.graph import Kind
 from npujit.transforms.rules import VJP
 from tests.onnx.models import one_node
 

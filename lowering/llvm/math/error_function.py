@@ -5,7 +5,7 @@ from __future__ import annotations
 from npujit.lowering.llvm.math.exponential import exp
 from npujit.lowering.llvm.math.floats import at_most, magnitude, polynomial, times_sign
 from npujit.lowering.llvm.writer import Vec
-from npujit.runtime.dtypes import FLOAT32
+from npujit.runtime.base.dtypes import FLOAT32
 
 
 def _erf32(x: Vec) -> Vec:

@@ -14,7 +14,7 @@ from npujit.lowering.llvm.math.exponential import LN2_PARTS
 from npujit.lowering.llvm.math.floats import exponent_bias, mantissa_bits, polynomial
 from npujit.lowering.llvm.math.pairs import Pair, exact_product, exact_sum
 from npujit.lowering.llvm.writer import Vec
-from npujit.runtime.dtypes import FLOAT32, FLOAT64
+from npujit.runtime.base.dtypes import FLOAT32, FLOAT64
 
 
 def _decomposed(x: Vec) -> tuple[Vec, Vec]:

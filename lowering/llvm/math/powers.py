@@ -15,7 +15,7 @@ from npujit.lowering.llvm.math.floats import (
 )
 from npujit.lowering.llvm.math.logarithm import paired_log, wide_log
 from npujit.lowering.llvm.writer import Vec
-from npujit.runtime.dtypes import FLOAT32, FLOAT64
+from npujit.runtime.base.dtypes import FLOAT32, FLOAT64
 
 # From here on, an exponent is even and takes every base but 1 to zero or infinity.
 _DECISIVE_EXPONENT = 2.0**70

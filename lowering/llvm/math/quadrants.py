@@ -14,7 +14,7 @@ from npujit.lowering.llvm.math.coefficients import PI, TWO_OVER_PI, TWO_OVER_PI_
 from npujit.lowering.llvm.math.floats import at_least, nearest_whole, split
 from npujit.lowering.llvm.math.pairs import Pair, exact_sum
 from npujit.lowering.llvm.writer import Vec
-from npujit.runtime.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from npujit.runtime.base.dtypes import FLOAT32, FLOAT64, INT32, INT64
 
 _HUGE = 2.0**20  # below it, the count of quarter turns times 33 bits of pi/2 is exact
 _WINDOW = 192  # bits of 2/pi that one huge angle is multiplied by

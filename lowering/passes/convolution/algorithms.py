@@ -16,7 +16,7 @@ from npujit.lowering.passes.convolution import (
     winograd,
 )
 from npujit.lowering.passes.convolution.problem import Method, Problem
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
 
 
 class Requirement(NamedTuple):

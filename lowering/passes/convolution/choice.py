@@ -9,15 +9,15 @@ from typing import NamedTuple
 import cachetools
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.graph.nodes import Graph, Op
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Graph, Op
 from npujit.lowering.options import CONV_ALGORITHMS, Options
 from npujit.lowering.passes.convolution import algorithms, heuristics
 from npujit.lowering.passes.convolution.algorithms import Algorithm
 from npujit.lowering.passes.convolution.problem import Problem, arrange, is_constant
-from npujit.runtime.errors import warn
+from npujit.runtime.base.errors import warn
 
 Stopwatch = Callable[[Graph, Cpu], float]  # compiles a graph, and gives the seconds that it runs
 

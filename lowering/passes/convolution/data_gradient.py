@@ -6,10 +6,10 @@ import itertools
 import math
 from typing import NamedTuple
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Node
-from npujit.lowering.ops.geometry import Axis, Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Node
+from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.lowering.passes.convolution import forward, overflow
 from npujit.lowering.passes.convolution.problem import (
     Method,
@@ -22,7 +22,7 @@ from npujit.lowering.passes.convolution.problem import (
     pixels,
     stored,
 )
-from npujit.runtime.dtypes import BOOL, TensorType
+from npujit.runtime.base.dtypes import BOOL, TensorType
 
 MOST_PHASES = 9  # that each get kernels of their own
 _MOST_EVENING = 4 / 3  # the extra products that one wider matrix product makes up for

@@ -12,13 +12,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Node
-from npujit.lowering.ops.geometry import Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Node
+from npujit.lowering.ir.ops.geometry import Geometry
 from npujit.lowering.passes.convolution.problem import Problem, arrange, padded, tiles
 from npujit.lowering.passes.convolution.sparse import Sparse
-from npujit.runtime.dtypes import Shape
+from npujit.runtime.base.dtypes import Shape
 
 _RADICES = (4, 2, 3)
 TILE = 16  # the length of a tile's transform, unless the filter needs more

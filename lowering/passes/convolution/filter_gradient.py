@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Node
-from npujit.lowering.ops.geometry import Axis, Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Node
+from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.lowering.passes.convolution.problem import (
     Method,
     Problem,

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Node
-from npujit.lowering.ops.geometry import Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Node
+from npujit.lowering.ir.ops.geometry import Geometry
 from npujit.lowering.passes.convolution.problem import (
     Problem,
     arrange,
@@ -20,7 +20,7 @@ from npujit.lowering.passes.convolution.problem import (
     pixels,
     stored,
 )
-from npujit.runtime.dtypes import INT64
+from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.memory import ALIGNMENT
 
 

@@ -8,7 +8,7 @@ from npujit.lowering.passes.convolution.algorithms import FORWARD
 from npujit.lowering.passes.convolution.data_gradient import MOST_PHASES
 from npujit.lowering.passes.convolution.filter_gradient import MOST_PARTIAL_SUMS
 from npujit.lowering.passes.convolution.problem import Problem, is_constant, lies_channels_first
-from npujit.runtime.dtypes import Shape
+from npujit.runtime.base.dtypes import Shape
 
 _FEWEST_WINOGRAD_CHANNELS = 24
 # Filters that are not constant are transformed on each call, which more tiles must pay for.

@@ -12,10 +12,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Kind, Node, Op
-from npujit.runtime.dtypes import Shape
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Kind, Node, Op
+from npujit.runtime.base.dtypes import Shape
 
 
 class _View(NamedTuple):

@@ -13,13 +13,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.passes.convolution.problem import Method, Problem, is_constant
 from npujit.lowering.passes.fold import Converted, constant_value
 from npujit.lowering.passes.simplify import is_widening
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
 
 
 def checked(fast: Method, plain: Method, problem: Problem) -> Node:

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Kind, Node
-from npujit.lowering.ops.geometry import Axis, Geometry, Padding
-from npujit.runtime.dtypes import Shape
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Kind, Node
+from npujit.lowering.ir.ops.geometry import Axis, Geometry, Padding
+from npujit.runtime.base.dtypes import Shape
 
 
 class Problem(NamedTuple):

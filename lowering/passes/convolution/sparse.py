@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Node
-from npujit.runtime.dtypes import INT64, NDArray
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Node
+from npujit.runtime.base.dtypes import INT64, NDArray
 
 
 class Sparse(NamedTuple):

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Kind, Node
-from npujit.lowering.ops.control import INDEX
-from npujit.lowering.ops.geometry import Axis, Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Kind, Node
+from npujit.lowering.ir.ops.control import INDEX
+from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.lowering.passes.convolution import forward, overflow
 from npujit.lowering.passes.convolution.problem import (
     Method,
@@ -30,7 +30,7 @@ from npujit.lowering.passes.convolution.problem import (
     tiles,
 )
 from npujit.lowering.passes.fold import constant_value
-from npujit.runtime.dtypes import NDArray, Shape, TensorType
+from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 
 # Infinity is always the last point. With -1/2 for the usual -2, F(4, 3) has half the error.
 _POINTS = (0, 1, -1, 2, -0.5)

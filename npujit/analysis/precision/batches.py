@@ -11,13 +11,13 @@ from npujit import lax
 from npujit.analysis.precision.samples import Batches, OneBatch, Samples
 from npujit.dispatch.function import trace_alone
 from npujit.dispatch.lowered import TracedCall
+from npujit.importers.onnx import draws
 from npujit.inference import batching, inputs
 from npujit.inference.model import Model
 from npujit.inference.offline import sources
 from npujit.inference.offline.dataset import Dataset
 from npujit.inference.traced import TracedGraphs
-from npujit.onnx import draws
-from npujit.runtime.dtypes import TensorType
+from npujit.runtime.base.dtypes import TensorType
 
 
 def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TracedCall, Samples]:

@@ -11,8 +11,8 @@ import numpy as np
 from npujit.analysis.precision import ruin
 from npujit.analysis.precision.samples import Samples
 from npujit.analysis.precision.statistics import Tally
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray
 
 
 class Comparison(NamedTuple):

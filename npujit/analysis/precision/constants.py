@@ -11,12 +11,12 @@ import numpy as np
 
 from npujit.analysis.precision import statistics, stepping
 from npujit.analysis.precision.records import Unholdable
-from npujit.lowering import ops
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Node
 from npujit.lowering.precision.formats import FORMATS, is_governed
-from npujit.runtime import locks
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base import locks
+from npujit.runtime.base.dtypes import NDArray
 
 NamedConstants = Mapping[str, NDArray | Constant]
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from npujit.analysis.precision import stepping
 from npujit.analysis.precision.trials import Decisions, Trials, numerics
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Node
-from npujit.runtime import progress
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Node
+from npujit.runtime.base import progress
 
 
 class Blame(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from npujit.dispatch import settings
 from npujit.lowering import compiler, cpus
-from npujit.lowering.graph.nodes import Graph
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime.chips import HOST
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base.chips import HOST
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 

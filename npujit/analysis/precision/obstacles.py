@@ -14,13 +14,13 @@ import numpy as np
 
 from npujit.analysis.precision import stepping
 from npujit.analysis.precision.trials import Trials, dtypes_of
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Graph, Kind, Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime.chips import HOST
-from npujit.runtime.dtypes import FLOAT64
+from npujit.runtime.base.chips import HOST
+from npujit.runtime.base.dtypes import FLOAT64
 
 _WRITTEN_WIDENING = re.compile(r"\.astype\([\w.\"']*(float64|double)\b")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime import dtypes
+from npujit.runtime.base import dtypes
 
 
 def limit_of(format: str) -> float:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT64, NDArray
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT64, NDArray
 
 # A part of an output is ruined if its relative error is above this. All zeros have an error of 1.
 _RUINED = 0.5

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from npujit.analysis.precision.ruin import Ruin
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray
 
 
 class Samples(Protocol):

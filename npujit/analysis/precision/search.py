@@ -21,14 +21,14 @@ from npujit.analysis.precision.trials import (
     dtypes_of,
     numerics,
 )
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Kind, Node
-from npujit.lowering.ops.convolution import CONVOLUTIONS
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Node
+from npujit.lowering.ir.ops.convolution import CONVOLUTIONS
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.decide import CUBE, Decision, pieces
 from npujit.lowering.precision.formats import is_governed
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime import progress
+from npujit.runtime.base import progress
 
 # Harmless ops go back first, on this share of the budget, so that no one op uses it all up early.
 _FIRST_SHARE = 0.25

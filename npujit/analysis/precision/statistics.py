@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from npujit.analysis.precision import native
-from npujit.runtime.dtypes import FLOAT64, DType, NDArray, TensorType
+from npujit.runtime.base.dtypes import FLOAT64, DType, NDArray, TensorType
 from npujit.tracing.bind import Signature, trace_function
 
 _SMALL_BLOCK, _LARGE_BLOCK = 2**8, 2**14

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npujit.analysis.precision import native, widening
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.nodes import Graph, Kind, Node, Precision
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.graph import Graph, Kind, Node, Precision
 from npujit.lowering.precision.assign import as_decided
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
 from npujit.lowering.precision.formats import is_governed
-from npujit.runtime.dtypes import FLOAT32, NDArray, TensorType
+from npujit.runtime.base.dtypes import FLOAT32, NDArray, TensorType
 
 # One value, as each of several runs in lockstep has it. Loops and branches follow the first run.
 Lanes = tuple[NDArray, ...]

@@ -22,11 +22,11 @@ from npujit.analysis.precision.trials import DerailedError, Trials, dtypes_of
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.inference.model import Model
-from npujit.lowering.graph.constants import Constant
+from npujit.lowering.ir.constants import Constant
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT32, DType, NDArray, Shape
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, NpujitError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, NpujitError
 from npujit.tracing.tensor import Tensor
 
 

@@ -13,10 +13,10 @@ from npujit.analysis.precision.records import OpRow, limit_of
 from npujit.analysis.precision.statistics import Tally
 from npujit.analysis.precision.stepping import Lanes
 from npujit.analysis.precision.trials import BAD_VALUES, Decisions, Trials
-from npujit.lowering.graph.nodes import Node, Precision
+from npujit.lowering.ir.graph import Node, Precision
 from npujit.lowering.precision.formats import is_governed
-from npujit.runtime import progress
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base import progress
+from npujit.runtime.base.dtypes import NDArray
 
 
 @dataclass

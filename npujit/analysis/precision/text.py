@@ -10,7 +10,7 @@ from npujit.analysis.precision import columns
 from npujit.analysis.precision.columns import Column, printable
 from npujit.analysis.precision.records import OpRow, counted, number
 from npujit.analysis.precision.report import PrecisionReport
-from npujit.runtime import tables
+from npujit.runtime.base import tables
 
 _WIDTH, _LONGEST_SOURCE = 100, 30
 _MOST_CULPRITS, _MOST_CONSTANTS, _MOST_OPS = 5, 5, 20

@@ -12,16 +12,16 @@ from npujit.analysis.precision.comparison import Comparison, compare, worst
 from npujit.analysis.precision.samples import Samples
 from npujit.analysis.precision.stepping import WIDENED, Lanes, Stepper, Visit
 from npujit.dispatch.lowered import TracedCall
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Node
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Node
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.precision import assign
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime import dtypes, locks
-from npujit.runtime.chips import HOST
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentError, IndexingError, IntegerOverflowError
+from npujit.runtime.base import dtypes, locks
+from npujit.runtime.base.chips import HOST
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import ArgumentError, IndexingError, IntegerOverflowError
 
 Decisions = Mapping[Node, Decision]
 

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from npujit.analysis.precision.columns import described
 from npujit.analysis.precision.records import OpRow, OutputRow, counted, number
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime import dtypes
-from npujit.runtime.chips import Chip
-from npujit.runtime.dtypes import FLOAT64, DType
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.dtypes import FLOAT64, DType
 
 _THIN_HEADROOM = 2
 _MOST_NAMED_SAMPLES = 3

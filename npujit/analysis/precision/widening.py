@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from npujit.lowering import ops
-from npujit.lowering.builder import Builder, with_bodies
-from npujit.lowering.graph.nodes import Graph, Kind, Node
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import FLOAT32, DType, TensorType
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, with_bodies
+from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32, DType, TensorType
 
 
 def wide_dtype(dtype: DType) -> DType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from npujit.device_context._shared import change_settings
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 from npujit.runtime.executable import LONGEST_TIMEOUT_SECONDS
 
 

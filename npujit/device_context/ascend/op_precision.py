@@ -10,7 +10,7 @@ import numpy as np
 
 from npujit.device_context._shared import set_policy
 from npujit.lowering.precision.entries import Path
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 
 def conv_allow_hf32(value: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from npujit.device_context._shared import change_settings
 from npujit.lowering.knowledge import JOBS
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 from npujit.tuning import aoe
 
 

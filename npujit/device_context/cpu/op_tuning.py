@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 from npujit.runtime.native import support, toolchain
 from npujit.runtime.native.workers import MOST_THREADS
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from npujit.importers.onnx import draws
 from npujit.inference.loading import ModelSource, load
 from npujit.inference.model import Model
 from npujit.inference.offline import job, sources
 from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Batch, Dataset
 from npujit.inference.offline.layout import Layout, layouts
 from npujit.inference.offline.runner import Choice
-from npujit.onnx import draws
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray
 
 
 class _InMemory:

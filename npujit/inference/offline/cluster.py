@@ -28,8 +28,8 @@ from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.local import Streams
 from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
 from npujit.inference.saved import archive
+from npujit.runtime.base.errors import ArgumentTypeError, ClusterError, NpujitError
 from npujit.runtime.devices import DeviceLike
-from npujit.runtime.errors import ArgumentTypeError, ClusterError, NpujitError
 
 WORKER_WAIT_SECONDS = 60  # with no worker at all, the job fails after this
 _POLL_SECONDS = 2

@@ -12,13 +12,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import shape_text
 from npujit.inference.inputs import allows, fits
 from npujit.inference.offline import folders, npy
 from npujit.inference.offline.conversion import converted
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime.dtypes import NDArray, Shape
-from npujit.runtime.errors import FileError, NpujitError, ShapeError
+from npujit.runtime.base.dtypes import NDArray, Shape
+from npujit.runtime.base.errors import FileError, NpujitError, ShapeError
 
 
 def is_raw(name: str) -> bool:

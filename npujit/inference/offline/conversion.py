@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import DTypeError
+from npujit.importers.onnx.value_info import ValueInfo
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import DTypeError
 
 
 def converted(array: NDArray, input: ValueInfo, label: Callable[[int], str]) -> NDArray:

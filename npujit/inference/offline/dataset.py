@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from npujit.importers.onnx import draws
 from npujit.inference import batching
 from npujit.inference.definition import Definition, bounds_of, describe
 from npujit.inference.offline.columns import Column, Files
-from npujit.onnx import draws
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 USUAL_BATCH_SIZE = 32
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from npujit.inference.offline import npy
-from npujit.runtime.errors import ArgumentError, FileError
+from npujit.runtime.base.errors import ArgumentError, FileError
 
 SAMPLE_SUFFIXES = (".npy", ".bin")
 

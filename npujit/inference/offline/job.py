@@ -15,8 +15,8 @@ from npujit.inference.offline.layout import Layout
 from npujit.inference.offline.local import Streams
 from npujit.inference.offline.runner import Choice, Finished, Runner
 from npujit.inference.offline.summary import Tally
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import (
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import (
     ArgumentError,
     ClusterError,
     IndexingError,

@@ -11,8 +11,8 @@ from npujit.inference import inputs
 from npujit.inference.flows import Flow
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
-from npujit.runtime.dtypes import NDArray, TensorType
-from npujit.runtime.errors import ModelError, NpujitError, ShapeError, warn
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ModelError, NpujitError, ShapeError, warn
 
 
 class Layout(NamedTuple):

@@ -14,9 +14,10 @@ from npujit.inference import inputs
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
-from npujit.runtime import devices, locks
+from npujit.runtime import devices
+from npujit.runtime.base import locks
+from npujit.runtime.base.errors import ArgumentError, NpujitError
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.runtime.errors import ArgumentError, NpujitError
 from npujit.runtime.stream import Stream
 
 

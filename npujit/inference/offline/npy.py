@@ -20,8 +20,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from npujit.runtime.dtypes import DType, NDArray, Shape
-from npujit.runtime.errors import FileError, NpujitError
+from npujit.runtime.base.dtypes import DType, NDArray, Shape
+from npujit.runtime.base.errors import FileError, NpujitError
 
 _WINDOW_BYTES = 8 * 2**20  # of a Fortran-ordered file, where each read visits every column
 _DAMAGE = (EOFError, zipfile.BadZipFile, zlib.error)

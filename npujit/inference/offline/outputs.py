@@ -16,8 +16,8 @@ import numpy as np
 from npujit.inference.offline import folders, npy
 from npujit.inference.offline.columns import Files, is_raw
 from npujit.inference.offline.layout import Layout
-from npujit.runtime import files
-from npujit.runtime.dtypes import NDArray
+from npujit.runtime.base import files
+from npujit.runtime.base.dtypes import NDArray
 
 _LONGEST_NAME_BYTES = 200  # file systems allow 255
 

@@ -30,9 +30,9 @@ from npujit.inference.offline.outputs import ArrayFile, Output, SampleFolder, fi
 from npujit.inference.offline.targets import Targets
 from npujit.inference.saved import values
 from npujit.lowering import cpus
-from npujit.runtime import chips, dtypes
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import FileError
+from npujit.runtime.base import chips, dtypes
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import FileError
 
 PARTIAL = ".npujit-partial"
 _JOURNAL = ".journal"  # no output's name starts with a dot

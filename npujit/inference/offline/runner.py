@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.devices import DeviceLike
-from npujit.runtime.dtypes import NDArray
 
 Choice: TypeAlias = Iterable[DeviceLike] | DeviceLike | None
 

@@ -15,8 +15,8 @@ import numpy as np
 from npujit.inference.offline.runner import Finished, Seat
 from npujit.inference.saved import values
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import tables
-from npujit.runtime.chips import Chip
+from npujit.runtime.base import tables
+from npujit.runtime.base.chips import Chip
 
 _LONGEST_POLICY = 200
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from npujit.inference.offline import folders
 from npujit.inference.offline.outputs import Output, SampleFolder
-from npujit.runtime.errors import ArgumentError, FileError
+from npujit.runtime.base.errors import ArgumentError, FileError
 
 
 class Targets:

@@ -6,18 +6,18 @@ import json
 import os
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
+from npujit.importers.onnx.graph import OnnxGraph
+from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import batching, foreign
 from npujit.inference.definition import Definition, Source
 from npujit.inference.saved import values, weights
 from npujit.inference.saved.values import COUNT, TEXT, Codec, require
 from npujit.inference.traced import TracedGraphs
 from npujit.lowering.precision.policy import Overlay
-from npujit.onnx.graph import OnnxGraph
-from npujit.onnx.value_info import ValueInfo
-from npujit.runtime import chips, files
+from npujit.runtime.base import chips, files
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import FileError, ModelError, NpujitError
 from npujit.runtime.cache.weights import spilled
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import FileError, ModelError, NpujitError
 
 if TYPE_CHECKING:
     import zipfile

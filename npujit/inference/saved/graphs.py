@@ -12,13 +12,13 @@ from typing import Any
 from npujit.inference.saved import values
 from npujit.inference.saved.primitives import ATTRIBUTES, PRIMITIVES
 from npujit.inference.saved.values import COUNT, LIST, POLICY, TEXT, TYPE, Codec, require
-from npujit.lowering import ops
-from npujit.lowering.graph.constants import Constant
-from npujit.lowering.graph.nodes import Graph, Node, Origin
-from npujit.lowering.graph.verifier import verify
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Graph, Node, Origin
+from npujit.lowering.ir.verifier import verify
 from npujit.runtime import mstx
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ModelError, NpujitError, Source, UnsupportedError
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import ModelError, NpujitError, Source, UnsupportedError
 
 MOST_NODES = 1_000_000  # in all graphs and their bodies
 DEEPEST_NESTING = 64

@@ -10,9 +10,9 @@ from typing import Any
 
 from npujit.inference.saved import values
 from npujit.inference.saved.values import COUNT, DTYPE, FLAG, SHAPE, SIGNED, TEXT, Codec
-from npujit.lowering import ops
-from npujit.lowering.graph.nodes import Kind, Op
-from npujit.lowering.ops.geometry import Axis, Geometry
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Kind, Op
+from npujit.lowering.ir.ops.geometry import Axis, Geometry
 
 _POSITIVE = values.integer(1)
 _POSITIONS = values.record(dict, start=COUNT, count=COUNT, step=SIGNED)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from npujit.lowering.precision import policy_file
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime import dtypes
-from npujit.runtime.dtypes import TensorType
-from npujit.runtime.errors import ModelError
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.errors import ModelError
 
 # Keeps every byte offset that a kernel computes far inside 64 bits.
 MOST_ELEMENTS = 2**48

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from npujit.inference.saved import values
-from npujit.runtime.dtypes import NDArray
-from npujit.runtime.errors import ModelError
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import ModelError
 from npujit.runtime.memory import aligned_empty
 
 _SHARD_BYTES = 16 * 2**20

@@ -6,7 +6,7 @@ import pytest
 import npujit
 from npujit import Policy, errors, lax, nn, precision_report
 from npujit.analysis.precision import native
-from npujit.lowering.graph import interpreter
+from npujit.lowering.ir import interpreter
 from tests.analysis.precision import cases
 from tests.analysis.precision.cases import MASK, W, X, error_of, normal
 

@@ -11,7 +11,7 @@ import npujit
 from npujit import Policy, errors, find_policy, lax, nn, precision_report
 from npujit.analysis.precision.comparison import compare
 from npujit.analysis.precision.samples import OneBatch
-from npujit.runtime.dtypes import canonical
+from npujit.runtime.base.dtypes import canonical
 from tests.analysis.precision.cases import W, X, norm, normal
 
 

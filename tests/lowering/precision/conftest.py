@@ -1,6 +1,6 @@
 import pytest
 
-from npujit.runtime import chips
+from npujit.runtime.base import chips
 from npujit.runtime.devices import Device
 
 

@@ -11,10 +11,10 @@ from npujit import Policy, jit, lax, nn
 from npujit import numpy as xp
 from npujit.device_context.ascend import op_precision
 from npujit.errors import ArgumentError, NpujitWarning
+from npujit.importers.onnx.ops.registry import RULES
+from npujit.importers.onnx.ops.vendor import vendor_op_type
 from npujit.inference.saved import values
 from npujit.lowering.precision import known_types, variants, vendor_files
-from npujit.onnx.ops.registry import RULES
-from npujit.onnx.ops.vendor import vendor_op_type
 from tests.lowering.precision.support import f32
 
 X = f32(12)

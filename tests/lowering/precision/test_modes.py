@@ -5,7 +5,7 @@ import npujit
 from npujit import nn
 from npujit.errors import ArgumentError, UnsupportedError
 from npujit.lowering.precision.modes import MODES
-from npujit.runtime import chips
+from npujit.runtime.base import chips
 from npujit.tracing.bind import named_op
 from tests.lowering.precision.support import (
     BF16,

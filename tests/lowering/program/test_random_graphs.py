@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit.lowering import cpus, ops
-from npujit.lowering.builder import Builder
-from npujit.lowering.graph.interpreter import evaluate
-from npujit.lowering.graph.verifier import verify
+from npujit.lowering import cpus
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.interpreter import evaluate
+from npujit.lowering.ir.verifier import verify
 from npujit.lowering.options import Options
 from npujit.lowering.pipeline import Lowering
-from npujit.runtime.dtypes import INT32, INT64, TensorType
+from npujit.runtime.base.dtypes import INT32, INT64, TensorType
 from npujit.runtime.executable import Executable
 
 SIDE = 6

@@ -3,7 +3,7 @@ import pytest
 
 import npujit
 from npujit.errors import ConcretizationError
-from npujit.onnx.graph import OnnxGraph
+from npujit.importers.onnx.graph import OnnxGraph
 from tests.onnx.models import assert_like_onnxruntime, parsed
 from tests.support import normal
 

@@ -7,9 +7,9 @@ from onnx import helper
 import npujit
 from npujit import nn
 from npujit.errors import ArgumentError, ModelError
+from npujit.importers.onnx.graph import OnnxGraph
+from npujit.importers.onnx.schemas import NEWEST_OPSET
 from npujit.onnx import backend
-from npujit.onnx.graph import OnnxGraph
-from npujit.onnx.schemas import NEWEST_OPSET
 from tests.onnx.models import assert_like_onnxruntime, one_node
 from tests.support import normal
 

@@ -3,8 +3,8 @@ import os
 import numpy as np
 import pytest
 
+from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.cache import store, weights
-from npujit.runtime.dtypes import TensorType
 from tests.support import run_python
 
 

@@ -1,1 +1,0 @@
-"""The op graph: its nodes, constants, printer, verifier and NumPy interpreter."""

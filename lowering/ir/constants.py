@@ -1,0 +1,103 @@
+"""Arrays that are known at compile time.
+
+A constant is named by its content, or by how it derives from others. So the rounded and packed form
+of a weight is computed once, and shared by every program that is alive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import xxhash
+
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.cache import weights
+from npujit.runtime.cache.weights import SMALL_BYTES, Weight
+from npujit.runtime.memory import aligned_empty
+
+_MOST_DEFERRALS = 32  # steps to a value; bounds recursion, and recomputation along shared paths
+
+
+class Constant:
+    def __init__(
+        self, key: str, type: TensorType, compute: Callable[[], NDArray], deferrals: int = 0
+    ) -> None:
+        self.key = key
+        self.type = type
+        self._compute = compute
+        self._deferrals = deferrals
+
+    @classmethod
+    def of(cls, array: NDArray, *, is_immutable: bool = False) -> Constant:
+        """A snapshot, which later writes to `array` do not reach. An immutable one is no copy."""
+        type = TensorType(array.shape, dtypes.canonical(array.dtype))
+        if array.nbytes > SMALL_BYTES and array.flags.fnc:  # such as `weight.T`
+            return cls.derived(
+                "T", [cls.of(array.T, is_immutable=is_immutable)], type, np.transpose
+            )
+        content = np.asarray(array, type.dtype, order="C")
+        key = weights.content_key(content)
+        if is_immutable:
+            weights.shared.setdefault(key, content)
+        snapshot = _share(key, type, lambda: content)
+        return cls(key, type, lambda: snapshot)
+
+    @classmethod
+    def derived(
+        cls,
+        how: str,
+        parents: Sequence[Constant],
+        type: TensorType,
+        compute: Callable[..., NDArray],
+    ) -> Constant:
+        """`compute(*parents' values)`, put off while it is large. `how` must identify `compute`."""
+
+        def evaluate() -> NDArray:
+            values = [parent.value() for parent in parents]
+            with np.errstate(all="ignore"):
+                result = np.asarray(compute(*values))
+            for value in values:
+                weights.release_pages(value)
+            return result
+
+        deferrals = 1 + sum(parent._deferrals for parent in parents)
+        if type.nbytes <= SMALL_BYTES or deferrals > _MOST_DEFERRALS:
+            return cls.of(evaluate())
+        key = xxhash.xxh3_128_hexdigest(" ".join([how, *(p.key for p in parents)]).encode())
+        return cls(key, type, evaluate, deferrals)
+
+    def value(self) -> NDArray:
+        """May be a strided view. Never write to it."""
+        return self._compute()
+
+    def resident(self) -> Weight:
+        """Returns the value as kernels read it, which is contiguous.
+
+        A packed weight that another process has stored is mapped, and not packed again.
+        """
+        stored = weights.find(self.key, self.type) if self._deferrals else None
+        values = _share(self.key, self.type, self._compute) if stored is None else stored
+        return Weight(self.key, values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return str(self.value()) if self.type.shape == () else "..."
+
+
+def _share(key: str, type: TensorType, compute: Callable[[], NDArray]) -> NDArray:
+    if type.nbytes <= SMALL_BYTES:
+        return np.array(compute(), order="C")
+    array = weights.shared.get(key)
+    if array is None:
+        array = aligned_empty(*type)
+        array[...] = value = compute()
+        weights.release_pages(value)
+        weights.shared[key] = array
+    return array

@@ -1,0 +1,162 @@
+"""Types, ops, nodes and graphs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from npujit.runtime.base import locks
+from npujit.runtime.base.dtypes import DType, Shape, TensorType
+from npujit.runtime.base.errors import Source
+
+if TYPE_CHECKING:
+    import networkx
+
+
+class Kind(enum.Enum):
+    SOURCE = enum.auto()
+    VIEW = enum.auto()
+    ELEMENTWISE = enum.auto()
+    REDUCTION = enum.auto()
+    INDEXED = enum.auto()
+    CONTRACTION = enum.auto()
+    CONTROL = enum.auto()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """A primitive. Both rules take the operands by position and the attributes by name."""
+
+    name: str
+    kind: Kind
+    op_type: str  # the vendor's name for it
+    infer: Callable[..., TensorType | list[TensorType]]
+    reference: Callable[..., Any]  # what it computes, in NumPy
+    cost: int = 1  # roughly, in vector instructions an element
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Precision(NamedTuple):
+    """What the assignment pass decided for one op, and why."""
+
+    operand_format: str
+    result_format: str
+    reason: str
+    core: str = "AI_VECTOR_CORE"  # or "AI_CORE" (the Cube unit), or "AI_CPU"
+    implementation: str = "exact"
+
+
+class Origin(NamedTuple):
+    """The op of the user's program that a node is, or is a piece of."""
+
+    name: str
+    op_type: str
+    source: Source | None = None
+    precision_blocks: tuple[Hashable, ...] = ()  # open when it was traced, outermost first
+    ranges: tuple[Hashable, ...] = ()  # likewise, the mstx ranges
+    precision: Precision | None = None
+    note: str = ""  # a pass's choice, such as "algorithm=winograd", shown with the kernel
+    derives_from: str = ""  # on a gradient's ops, the op type of the forward op that is named
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    """A node with one type is a value. One with any other number is read through `ops.result`."""
+
+    op: Op
+    args: tuple[Node, ...]
+    attrs: Mapping[str, Any]
+    types: tuple[TensorType, ...]
+    origin: Origin
+
+    @property
+    def type(self) -> TensorType:
+        return self.types[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.types[0].shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.types[0].dtype
+
+    @property
+    def computes(self) -> bool:
+        """Whether it does arithmetic, as against moving or reinterpreting elements."""
+        if self.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION):
+            return self.op.name not in ("bitcast", "materialise", "stop_gradient")
+        return bool(self.attrs.get("combine", "set") != "set")
+
+    def bodies(self) -> list[Graph]:
+        if self.op.kind is not Kind.CONTROL:
+            return []
+        groups = (value if type(value) is tuple else [value] for value in self.attrs.values())
+        return [each for group in groups for each in group if type(each) is Graph]
+
+    def __repr__(self) -> str:
+        return f"<{self.origin.name}: {self.op} {', '.join(map(str, self.types))}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """`nodes` is in topological order and starts with the inputs."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    @classmethod
+    def pruned(
+        cls, nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]
+    ) -> Graph:
+        """The graph of those `nodes` that the outputs depend on."""
+        live = set(outputs)
+        for node in reversed(nodes):
+            if node in live:
+                live.update(node.args)
+        live.difference_update(inputs)
+        return cls((*inputs, *(n for n in nodes if n in live)), tuple(inputs), tuple(outputs))
+
+    @property
+    def input_types(self) -> list[TensorType]:
+        return [node.type for node in self.inputs]
+
+    @property
+    def output_types(self) -> list[TensorType]:
+        return [node.type for node in self.outputs]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested bodies too."""
+        pending = [self]
+        while pending:
+            for node in pending.pop().nodes:
+                yield node
+                pending.extend(node.bodies())
+
+    @locks.cached_property
+    def digraph(self) -> networkx.DiGraph[int]:
+        """Nodes are positions in `nodes`. Operand order is in `args`: edges cannot hold it."""
+        import networkx
+
+        position = {node: number for number, node in enumerate(self.nodes)}
+        graph: networkx.DiGraph[int] = networkx.DiGraph()
+        for node, number in position.items():
+            is_value = len(node.types) == 1
+            args = tuple(position[arg] for arg in node.args)
+            graph.add_node(
+                number,
+                name=node.origin.name,
+                op_type=node.origin.op_type,
+                shape=node.shape if is_value else tuple(t.shape for t in node.types),
+                dtype=node.dtype if is_value else tuple(t.dtype for t in node.types),
+                args=args,
+                source=node.origin.source,
+                precision=node.origin.precision,
+            )
+            graph.add_edges_from((arg, number) for arg in args)
+        return graph

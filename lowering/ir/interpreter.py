@@ -1,0 +1,32 @@
+"""Runs a graph on NumPy: eager mode, constant folder and test oracle. Never a jitted call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.lowering.ir.graph import Graph, Node, Op
+from npujit.runtime.base.dtypes import NDArray
+
+
+def apply(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """An array or, for a node that has not exactly one type, a list of them."""
+    with np.errstate(all="ignore"):
+        result = op.reference(*operands, **attrs)
+    if isinstance(result, list):
+        return result[0] if len(result) == 1 else result
+    return np.asarray(result)
+
+
+def evaluate(graph: Graph, arguments: Sequence[NDArray]) -> list[NDArray]:
+    values: dict[Node, Any] = dict(zip(graph.inputs, arguments, strict=True))
+    last_user = {arg: node for node in graph.nodes for arg in node.args}
+    outputs = set(graph.outputs)
+    for node in graph.nodes[len(graph.inputs) :]:
+        values[node] = apply(node.op, [values[arg] for arg in node.args], node.attrs)
+        for arg in set(node.args) - outputs:
+            if last_user[arg] is node:
+                del values[arg]
+    return [values[node] for node in graph.outputs]

@@ -1,0 +1,30 @@
+"""Sums of products: the work of the Cube unit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npujit.lowering.ir.graph import Kind, Op
+from npujit.lowering.ir.ops.checks import require
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32, NDArray, TensorType
+
+
+def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
+    """`[..., m, k]` by `[..., k, n]` with the same leading axes, or by one `[k, n]` for all."""
+    fits = len(a.shape) >= 2 and len(b.shape) >= 2 and b.shape[:-2] in ((), a.shape[:-2])
+    fits = fits and a.shape[-1] == b.shape[-2] and a.dtype == b.dtype
+    require(fits, "matmul", "operands [..., m, k] and [..., k, n] of one dtype", a, b)
+    return TensorType((*a.shape[:-1], b.shape[-1]), a.dtype)
+
+
+def _matmul(a: NDArray, b: NDArray) -> Any:
+    wide = FLOAT32 if dtypes.is_narrow_float(a.dtype) else a.dtype
+    return np.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False)).astype(
+        a.dtype, copy=False
+    )
+
+
+matmul = Op("matmul", Kind.CONTRACTION, "MatMul", _matmul_type, _matmul)

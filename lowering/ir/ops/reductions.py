@@ -1,0 +1,44 @@
+"""Ops that fold axes away. The result keeps the operand's dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from npujit.lowering.ir.graph import Kind, Op
+from npujit.lowering.ir.ops import elementwise
+from npujit.lowering.ir.ops.checks import require
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape, TensorType
+
+COMBINER: dict[Op, Op] = {}  # the elementwise op that each reduction folds with
+
+
+def identity(combiner: str, dtype: DType) -> float:
+    lowest, highest = dtypes.extremes(dtype)
+    return {"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}[combiner]
+
+
+def _op(name: str, op_type: str, combiner: Op) -> Op:
+    def infer(x: TensorType, axes: Shape) -> TensorType:
+        fits = [*axes] == [axis for axis in range(len(x.shape)) if axis in axes]
+        require(fits, name, f"ascending axes of {x}", axes)
+        return TensorType(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
+
+    def reference(x: NDArray, axes: Shape) -> Any:
+        wide = x.astype(FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
+        start = identity(combiner.name, x.dtype)
+        return (
+            getattr(np, combiner.name).reduce(wide, axes, wide.dtype, initial=start).astype(x.dtype)
+        )
+
+    op = Op(name, Kind.REDUCTION, op_type, infer, reference)
+    COMBINER[op] = combiner
+    return op
+
+
+reduce_sum = _op("reduce_sum", "ReduceSum", elementwise.add)
+reduce_prod = _op("reduce_prod", "ReduceProd", elementwise.multiply)
+reduce_max = _op("reduce_max", "ReduceMax", elementwise.maximum)
+reduce_min = _op("reduce_min", "ReduceMin", elementwise.minimum)

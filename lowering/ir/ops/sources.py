@@ -1,0 +1,24 @@
+"""Ops with no operands."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from npujit.lowering.ir.graph import Kind, Op
+from npujit.runtime.base.dtypes import INT64, TensorType
+
+parameter = Op("parameter", Kind.SOURCE, "Data", lambda type: type, lambda type: NotImplemented)
+constant = Op(
+    "constant", Kind.SOURCE, "Const", lambda value: value.type, lambda value: value.value()
+)
+iota = Op(
+    "iota",
+    Kind.SOURCE,
+    "Range",
+    lambda length: TensorType((length,), INT64),
+    lambda length: np.arange(length, dtype=INT64),
+)
+# Room that is written before it is read, such as the stacked outputs of a scan.
+uninitialised = Op(
+    "uninitialised", Kind.SOURCE, "Empty", lambda type: type, lambda type: np.zeros(*type)
+)

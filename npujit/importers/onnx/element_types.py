@@ -1,0 +1,43 @@
+"""ONNX's numbers for element types, and the dtypes that they stand for."""
+
+from __future__ import annotations
+
+import functools
+
+import onnx
+from onnx import TensorProto
+
+from npujit.runtime.base.dtypes import DType
+from npujit.runtime.base.errors import DTypeError
+
+_SUPPORTED = frozenset(
+    TensorProto.DataType.Value(name)
+    for name in (
+        *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
+        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
+    )
+)
+
+
+def is_supported(code: int) -> bool:
+    return code in _SUPPORTED
+
+
+def name(code: int) -> str:
+    is_known = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if is_known else f"number {code}"
+
+
+def item_size(code: int) -> int:
+    return dtype(code).itemsize if is_supported(code) else 1
+
+
+@functools.cache
+def dtype(code: int) -> DType:
+    if not is_supported(code):
+        raise DTypeError(f"npujit cannot compute with the element type {name(code)}.")
+    return onnx.helper.tensor_dtype_to_np_dtype(code)
+
+
+def code(dtype: DType) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(dtype)

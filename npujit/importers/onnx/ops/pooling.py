@@ -1,0 +1,109 @@
+"""Pooling, and the ops that put windows back."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from npujit import numpy as xp
+from npujit.importers.onnx.ops import windows
+from npujit.importers.onnx.ops.registry import exact_op, ints, op
+from npujit.lowering.ir.ops.geometry import Geometry
+from npujit.nn import pooling, sliding
+from npujit.numpy.moments import norm_root
+from npujit.numpy.taking import open_grid
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray
+from npujit.tracing.tensor import Tensor
+
+
+def _arguments(
+    x: Tensor, *, kernel_shape: list[int], ceil_mode: int = 0, **window: Any
+) -> dict[str, Any]:
+    placement = windows.placement(x.shape[2:], kernel_shape, **window)
+    rank = len(kernel_shape)
+    return dict(rank=rank, x=x, kernel_size=kernel_shape, ceil_mode=bool(ceil_mode), **placement)
+
+
+def _patches(x: Tensor, fill: float, arguments: dict[str, Any]) -> tuple[Tensor, Geometry]:
+    """Each window's elements, along one last axis."""
+    _, geometry = pooling.geometries("pool", **arguments)
+    shape = (*x.shape[:2], *geometry.outputs, math.prod(geometry.taps))
+    return pooling.windows(x, geometry, fill).reshape(shape), geometry
+
+
+@exact_op("MaxPool")
+def max_pool(
+    x: Tensor, *, storage_order: int = 0, has_optional_outputs: bool, **window: Any
+) -> tuple[Tensor, ...]:
+    """The indices count through all of `x`; `storage_order` reverses the spatial axes in them."""
+    arguments = _arguments(x, **window)
+    if not has_optional_outputs:
+        return (pooling.max_pool(**arguments),)
+    patches, geometry = _patches(x, dtypes.extremes(x.dtype)[0], arguments)
+    best = xp.argmax(patches, -1)
+    batch, channel, *outputs = open_grid(best.shape)
+    taps = xp.unravel_index(best, geometry.taps)
+    index = batch * x.shape[1] + channel
+    steps = [*zip(geometry, outputs, taps, strict=True)]
+    for axis, output, tap in reversed(steps) if storage_order else steps:
+        position = output * axis.stride + tap * axis.dilation - axis.before
+        index = index * axis.size + xp.maximum(position, 0)
+    return pooling.max_pool(**arguments), index
+
+
+@op("AveragePool")
+def average_pool(x: Tensor, *, count_include_pad: int, **window: Any) -> Tensor:
+    return pooling.avg_pool(**_arguments(x, **window), count_include_pad=bool(count_include_pad))
+
+
+@op("LpPool")
+def lp_pool(x: Tensor, *, p: int, **window: Any) -> Tensor:
+    return norm_root(xp.sum(_patches(abs(x) ** p, 0, _arguments(x, **window))[0], -1), p)
+
+
+def _spatial_axes(x: Tensor) -> tuple[int, ...]:
+    return tuple(range(2, x.ndim))
+
+
+@op("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return xp.mean(x, _spatial_axes(x), keepdims=True)
+
+
+@exact_op("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return xp.max(x, _spatial_axes(x), keepdims=True)
+
+
+@op("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
+    return norm_root(xp.sum(abs(x) ** p, _spatial_axes(x), keepdims=True), p)
+
+
+@exact_op("MaxUnpool", static=["output_shape"])
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: NDArray | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    axes = sliding.unpadded_axes("MaxUnpool", x.shape[2:], tuple(kernel_shape), strides or 1, 1)
+    cuts = windows.pairs(pads, len(axes))
+    size = [(a.size - 1) * a.stride + a.span - sum(cut) for a, cut in zip(axes, cuts, strict=True)]
+    shape = ints(output_shape) or [*x.shape[:2], *size]
+    flat: Tensor = xp.zeros(math.prod(shape), x.dtype).at[indices].set(x)
+    return flat.reshape(shape)
+
+
+@op("Col2Im", static=["image_shape", "block_shape"])
+def col2im(x: Tensor, image_shape: NDArray, block_shape: NDArray, **window: Any) -> Tensor:
+    size, taps = tuple(ints(image_shape)), tuple(ints(block_shape))
+    geometry = sliding.geometry("Col2Im", size, taps, **windows.placement(size, taps, **window))
+    blocks = x.reshape(x.shape[0], x.shape[1] // math.prod(taps), *taps, *geometry.outputs)
+    canvas = xp.zeros((*blocks.shape[:2], *(axis.padded for axis in geometry)), x.dtype)
+    padded: Tensor = canvas.at[:, :, *windows.places(geometry)].add(blocks)
+    return padded[:, :, *(slice(axis.before, axis.before + axis.size) for axis in geometry)]

@@ -1,0 +1,124 @@
+"""What the `onnx` package knows of each op, and which rule imports it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import onnx
+from onnx import defs
+
+from npujit.importers.onnx import ops
+from npujit.importers.onnx.ops.registry import Rule
+
+OLDEST_OPSET = 7  # before it, ops broadcast by other rules
+NEWEST_OPSET = defs.onnx_opset_version()
+# ONNX Runtime had these before the standard, and its optimiser writes them into older models.
+_STANDARD_SINCE = {"LayerNormalization": 17, "ThresholdedRelu": 10}
+
+
+class Operator(NamedTuple):
+    """One version of an op."""
+
+    schema: defs.OpSchema
+    rule: Rule
+    defaults: Mapping[str, onnx.AttributeProto]
+    attribute_types: Mapping[str, int]
+    required_attributes: frozenset[str]
+    typed_like: Mapping[int, int]
+    defined_by: defs.OpSchema | None  # the schema whose function body is expanded
+
+    def check(self, node: onnx.NodeProto) -> None:
+        schema = self.schema
+        if not schema.min_input <= len(node.input) <= schema.max_input:
+            raise ValueError(f"{len(node.input)} inputs do not fit version {schema.since_version}")
+        if not schema.min_output <= len(node.output) <= schema.max_output:
+            raise ValueError(f"it cannot have {len(node.output)} outputs")
+        for attribute in node.attribute:
+            if attribute.name not in self.attribute_types:
+                raise ValueError(
+                    f"version {schema.since_version} has no attribute {attribute.name!r}"
+                )
+            if attribute.type != (wanted := self.attribute_types[attribute.name]):
+                kind = onnx.AttributeProto.AttributeType.Name(wanted).lower()
+                raise ValueError(f"its attribute {attribute.name!r} must have the type {kind}")
+        if missing := self.required_attributes - {attribute.name for attribute in node.attribute}:
+            raise ValueError(f"it needs the attribute {min(missing)!r}")
+
+    def spelled_out(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """The node with every default. Being a copy, it does not keep the file alive."""
+        attributes = {**self.defaults, **{a.name: a for a in node.attribute}}
+        return onnx.NodeProto(
+            op_type=node.op_type,
+            input=node.input,
+            output=node.output,
+            attribute=attributes.values(),
+        )
+
+
+@functools.lru_cache(maxsize=4096)
+def find(op_type: str, domain: str, opset: int) -> Operator | None:
+    """None for an op that npujit cannot import."""
+    if not domain:
+        opset = max(opset, _STANDARD_SINCE.get(op_type, 0))
+    if not defs.has(op_type, opset, domain):
+        return None
+    schema = defs.get_schema(op_type, opset, domain)
+    if not domain and opset < OLDEST_OPSET:  # fine if the op has not changed since
+        return find(op_type, domain, OLDEST_OPSET) if _is_unchanged(schema) else None
+    rule, defined_by = None if domain else ops.rule_for(op_type, schema.since_version), None
+    if rule is None:
+        # Many an op was given its body in a later version that only adds to it.
+        candidates = (schema, defs.get_schema(op_type, domain))
+        defined_by = next(filter(_has_body, candidates), None)
+        if defined_by is None:
+            return None
+        rule = ops.expansion_rule(op_type)
+    attributes = {**(defined_by.attributes if defined_by else {}), **schema.attributes}
+    return Operator(
+        schema,
+        rule,
+        {name: a.default_value for name, a in attributes.items() if a.default_value.type},
+        {name: int(a.type) for name, a in schema.attributes.items()},  # type: ignore[call-overload]
+        frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
+        _typed_like(schema),
+        defined_by,
+    )
+
+
+def _is_unchanged(schema: defs.OpSchema) -> bool:
+    return defs.get_schema(schema.name, OLDEST_OPSET).since_version == schema.since_version
+
+
+def _has_body(schema: defs.OpSchema) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def _typed_like(schema: defs.OpSchema) -> dict[int, int]:
+    inputs = [formal.type_str for formal in schema.inputs]
+    return {
+        number: inputs.index(formal.type_str)
+        for number, formal in enumerate(schema.outputs)
+        if formal.type_str in inputs and formal.is_homogeneous
+    }
+
+
+def function_body(
+    schema: defs.OpSchema, opset: int, node: onnx.NodeProto, types: list[onnx.TypeProto]
+) -> onnx.FunctionProto:
+    """The newest body that is written for `opset`, or else the oldest."""
+
+    def nearest(versions: list[int]) -> int:
+        return max((version for version in versions if version <= opset), default=min(versions))
+
+    if versions := schema.context_dependent_function_opset_versions:  # type: ignore[attr-defined]
+        content = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            nearest(versions), node.SerializeToString(), [t.SerializeToString() for t in types]
+        )
+    else:
+        content = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))  # type: ignore[attr-defined]
+    if not content:
+        raise ValueError(f"ONNX defines no {schema.name} for these attributes and operands")
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(content)
+    return function
