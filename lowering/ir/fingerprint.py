@@ -37,7 +37,10 @@ def fingerprint(graph: Graph) -> str:
         for node in graph.nodes:
             operands = [position[arg] for arg in node.args]
             attributes = {name: of_attribute(value) for name, value in node.attrs.items()}
-            types, origin = spell_once(node.types), spell_once(node.origin)
+            # An input's line is that of the call, and one program serves calls from any line.
+            is_input = position[node] < len(graph.inputs)
+            origin = spell_once(node.origin._replace(source=None) if is_input else node.origin)
+            types = spell_once(node.types)
             digest.update(f"{node.op.name} {operands} {attributes} {types} {origin}\n".encode())
         inputs = [position[node] for node in graph.inputs]
         outputs = [position[node] for node in graph.outputs]

@@ -126,6 +126,7 @@ class Function:
         for stack in surroundings.STACKS:
             context.run(stack.set, ())
         context.run(active_trace.set, None)
+        context.run(surroundings.records_lines.set, self._is_users)
         graph, _ = context.run(trace_function, flat, call.signatures, self.name)
         watch = survey.finish() if survey else None
         lost_updates.refuse_unused(self.name, stored | (survey.stored if survey else {}), graph)

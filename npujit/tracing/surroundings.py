@@ -21,6 +21,8 @@ _Item = TypeVar("_Item")
 scopes: ContextVar[tuple[str, ...]] = ContextVar("npujit_scopes", default=())
 precision_blocks: ContextVar[tuple[Overlay, ...]] = ContextVar("npujit_precision", default=())
 ranges: ContextVar[tuple[Any, ...]] = ContextVar("npujit_ranges", default=())
+# False while a model is traced: its program serves every caller, so no op takes a caller's line.
+records_lines = ContextVar("npujit_records_lines", default=True)
 STACKS: tuple[ContextVar[Any], ...] = (scopes, precision_blocks, ranges)
 
 is_jit_disabled = ContextVar("npujit_disabled", default=False)
@@ -63,7 +65,8 @@ def precision(
 def _is_users(filename: str) -> bool:
     packages = ("npujit", "npujit.lowering", "npujit.runtime", "numpy")
     folders = tuple(sys.modules[package].__path__[0] + os.sep for package in packages)
-    return filename != contextlib.__file__ and not filename.startswith(folders)
+    is_wrapper = filename in (contextlib.__file__, functools.__file__)
+    return not is_wrapper and not filename.startswith(folders)
 
 
 def calling_line() -> Source | None:

@@ -59,9 +59,8 @@ class Trace:
         stem = "/".join([*surroundings.scopes.get(), op_type.removesuffix("V2")])
         self._counts[stem] += 1
         blocks, ranges = surroundings.precision_blocks.get(), surroundings.ranges.get()
-        return Origin(
-            f"{stem}_{self._counts[stem]}", op_type, surroundings.calling_line(), blocks, ranges
-        )
+        source = surroundings.calling_line() if surroundings.records_lines.get() else None
+        return Origin(f"{stem}_{self._counts[stem]}", op_type, source, blocks, ranges)
 
     def parameter(self, type: TensorType) -> Node:
         self.builder.origin = self._origin(ops.parameter.op_type)

@@ -116,14 +116,14 @@ def map_unchecked(key: str, type: TensorType) -> NDArray | None:
         return None
     try:
         with path.open("rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size != type.nbytes + store.CHECKSUM_BYTES:
+                store.WEIGHTS.discard(name)
+                return None
             mapping = _Mapping(file, key, type)
     except OSError:
-        mapping = None
-    if mapping and mapping.size == type.nbytes + store.CHECKSUM_BYTES:
-        mapping.unchecked_entry = name
-        return mapping.array()
-    store.WEIGHTS.discard(name)
-    return None
+        return None
+    mapping.unchecked_entry = name
+    return mapping.array()
 
 
 def is_intact(array: NDArray) -> bool:

@@ -171,6 +171,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
 
 
 def test_what_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path))  # so that the file is parsed
     monkeypatch.setattr(graphs, "MOST_NODES", 3)
     with pytest.raises(errors.ModelError, match="at most 3 nodes"):
         npujit.export(dense, X).save(tmp_path / "m")

@@ -28,7 +28,7 @@ def test_spilled_weights_come_back_whole_with_or_without_the_store(limit, monkey
 def test_a_full_disk_loses_nothing():
     code = """
         import resource
-        from tests.runtime.cache.test_weights import named_arrays, weights
+        from tests.cache.test_weights import named_arrays, weights
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
         print(*(weight.mean() for weight in weights.spilled(named_arrays()).values()))
     """
