@@ -62,7 +62,7 @@ def ops_of(function, *args):
 
 
 def test_importing_npujit_does_not_import_onnx():
-    run_python("import sys, npujit, npujit.onnx.graph; assert 'onnx' not in sys.modules")
+    run_python("import sys, npujit, npujit.importers.onnx.graph; assert 'onnx' not in sys.modules")
 
 
 def test_inputs_and_outputs(layer):

@@ -77,7 +77,7 @@ def test_switches_off_hf32_and_cheap_variants_where_keeping_is_not_enough():
 def test_refuses_and_the_report_has_the_best_where_the_chip_has_no_float32_product():
     model = npujit.export(cases.harmless_then_norm, X)
     definition = dataclasses.replace(
-        model.definition, chip=npujit.runtime.chips.ascend_chip("Ascend310P3")
+        model.definition, chip=npujit.runtime.base.chips.ascend_chip("Ascend310P3")
     )
     model = type(model)(definition)
     with pytest.raises(errors.ArgumentError, match="No set of ops meets the tolerance"):
