@@ -35,7 +35,7 @@ _NAMES_BY_MODULE = {
     "runtime.profiler.profile": ("profile",),
     "runtime.stream": ("Event", "Stream", "synchronize"),
     "tracing.array": ("Array",),
-    "tracing.surroundings": ("precision", "scope"),
+    "tracing.trace_context": ("precision", "scope"),
     "transforms": (
         *("ShapeDtypeStruct", "eval_shape", "custom_jvp", "custom_vjp", "vmap"),
         *("grad", "value_and_grad", "jvp", "vjp", "jacfwd", "jacrev", "hessian"),
@@ -69,7 +69,7 @@ if TYPE_CHECKING:
     from npujit.runtime.profiler.profile import profile
     from npujit.runtime.stream import Event, Stream, synchronize
     from npujit.tracing.array import Array
-    from npujit.tracing.surroundings import precision, scope
+    from npujit.tracing.trace_context import precision, scope
     from npujit.transforms import (
         ShapeDtypeStruct,
         custom_jvp,

@@ -11,8 +11,8 @@ from npujit.runtime import mstx as recorded
 from npujit.runtime.mstx import Domain, domain_create, domain_destroy, get_tool_id, mark
 from npujit.runtime.profiler import recording
 from npujit.runtime.stream import Stream
-from npujit.tracing.surroundings import ranges
 from npujit.tracing.trace import active_trace
+from npujit.tracing.trace_context import ranges
 
 __all__ = [
     "Domain",

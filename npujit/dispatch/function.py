@@ -20,7 +20,7 @@ from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ArgumentTypeError
-from npujit.tracing import promotion, surroundings
+from npujit.tracing import promotion, trace_context
 from npujit.tracing.bind import Operand, Signature, tensor, trace_function
 from npujit.tracing.in_place import Update
 from npujit.tracing.tensor import Tensor
@@ -123,10 +123,10 @@ class Function:
         # What surrounds the call is no part of the graph. A copy needs no restoring, which Ctrl-C
         # could cut short.
         context = contextvars.copy_context()
-        for stack in surroundings.STACKS:
+        for stack in trace_context.STACKS:
             context.run(stack.set, ())
         context.run(active_trace.set, None)
-        context.run(surroundings.records_lines.set, self._is_users)
+        context.run(trace_context.records_lines.set, self._is_users)
         graph, _ = context.run(trace_function, flat, call.signatures, self.name)
         watch = survey.finish() if survey else None
         lost_updates.refuse_unused(self.name, stored | (survey.stored if survey else {}), graph)

@@ -25,10 +25,10 @@ from npujit.runtime import devices
 from npujit.runtime.base.environment import numerics
 from npujit.runtime.base.errors import ArgumentTypeError, NpujitError, warn
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.array import stands_for_tracer
-from npujit.tracing.surroundings import is_jit_disabled, precision_blocks
 from npujit.tracing.trace import active_trace
+from npujit.tracing.trace_context import is_jit_disabled, precision_blocks
 
 # Bound once, since Python makes a new bound method for each `imported_name.get()`.
 _active_trace, _precision_blocks = active_trace.get, precision_blocks.get
@@ -51,8 +51,8 @@ class Jitted(Staged):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _active_trace() is not None or _is_jit_disabled():
             with (
-                surroundings.pushed(precision_blocks, self._inner_block()),
-                surroundings.replaced(stands_for_tracer, _active_trace() is None),
+                trace_context.pushed(precision_blocks, self._inner_block()),
+                trace_context.replaced(stands_for_tracer, _active_trace() is None),
             ):
                 return self._function.run_as_python(args, kwargs)
         cache = self._cache
@@ -69,7 +69,7 @@ class Jitted(Staged):
                         return program.launch(buffers, arrays, device)
             return self._call_unguarded(args, kwargs)
         except NpujitError as error:
-            error.source = error.source or surroundings.calling_line()
+            error.source = error.source or trace_context.calling_line()
             raise
 
     def _call_unguarded(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -272,4 +272,4 @@ def jit(
 
 def disable_jit(disable: bool = True) -> contextlib.AbstractContextManager[None]:
     """In the block, jitted functions run op by op on NumPy, where no precision policy applies."""
-    return surroundings.replaced(is_jit_disabled, disable)
+    return trace_context.replaced(is_jit_disabled, disable)

@@ -20,7 +20,7 @@ from npujit.runtime.executable import Executable
 from npujit.runtime.profiler import recording
 from npujit.runtime.profiler.recording import HostSpan, Lane, Recording
 from npujit.runtime.stream import Stream, entered_streams
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.array import Array
 
 _UNSEEN = contextlib.nullcontext()
@@ -109,7 +109,7 @@ class Program:
             prepared = None
         work, outputs = prepared or work_and_outputs()
         needs = [producer for array in arrays if (producer := array.producer)]
-        task = stream.submit(work, needs, size, surroundings.calling_line())
+        task = stream.submit(work, needs, size, trace_context.calling_line())
         return [Array(output, device, task) for output in outputs]
 
     def _run(

@@ -15,7 +15,7 @@ from npujit.runtime import stream as streams
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.devices import Device, DeviceLike
 from npujit.runtime.profiler import recording
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.trace import active_trace
 
@@ -57,7 +57,7 @@ def _move(array: Array, target: Device) -> Array:
 
     stream, producer = streams.current(), array.producer
     if stream and producer:  # the caller need not wait for it
-        task = stream.submit(fill, [producer], copy.nbytes, surroundings.calling_line())
+        task = stream.submit(fill, [producer], copy.nbytes, trace_context.calling_line())
         return Array(copy, target, task)
     array.block_until_ready()
     fill()

@@ -16,7 +16,7 @@ from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import stream as streams
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand
 from npujit.tracing.tensor import Tensor
@@ -128,7 +128,7 @@ class Batcher:
             if self._is_batched[number]
         }
         results = lax.map(lambda rows: function(*map(rows.get, range(len(arrays)), arrays)), stacks)
-        with surroundings.pushed(surroundings.precision_blocks, _EXACT):
+        with trace_context.pushed(trace_context.precision_blocks, _EXACT):
             return [*map(_unstacked, results, outputs)]
 
 
@@ -167,7 +167,7 @@ def _joined(parts: Sequence[Tensor], pieces: Sequence[Piece], axes: Sequence[int
 def _moved(move: Callable[..., Any], shape: Shape, operands: Sequence[Any]) -> Any:
     """`move(*operands)`. On a device it is a copy, which keeps its place in the stream's order."""
     if active_trace.get() is not None or not isinstance(operands[0], Array):
-        with surroundings.pushed(surroundings.precision_blocks, _EXACT):
+        with trace_context.pushed(trace_context.precision_blocks, _EXACT):
             return move(*operands)
     device = operands[0].device
     result = device.memory.allocate(shape, operands[0].dtype)

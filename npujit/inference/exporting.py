@@ -26,9 +26,9 @@ from npujit.runtime.base.errors import (
     ShapeError,
     UnsupportedError,
 )
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.bind import Signature
-from npujit.tracing.surroundings import precision_blocks
+from npujit.tracing.trace_context import precision_blocks
 from npujit.transforms.custom import dropped_rules
 from npujit.transforms.graphs import with_origins
 
@@ -60,7 +60,7 @@ def export(
         )
     calls = [_at_size(call, size) for size in sizes] or [call]
     dropped: list[bool] = []
-    with surroundings.replaced(dropped_rules, dropped):
+    with trace_context.replaced(dropped_rules, dropped):
         traces = [function.trace(each) for each in calls]
     graph, results, _ = traces[0]
     if not graph.outputs or not all(results.matches(t.result_structure) for t in traces):

@@ -25,8 +25,8 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import DeviceLike
 from npujit.tracing.bind import Operand
-from npujit.tracing.surroundings import precision_blocks
 from npujit.tracing.trace import active_trace
+from npujit.tracing.trace_context import precision_blocks
 
 
 class Model(Staged):

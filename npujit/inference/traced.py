@@ -12,7 +12,7 @@ from npujit.lowering.ir import interpreter
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Graph, Origin
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
@@ -79,7 +79,7 @@ def not_differentiable(graph: Graph) -> Graph:
 def _surrounded(origin: Origin) -> Origin:
     """The op as if it were traced here, inside the scopes, blocks and ranges that are open."""
     return origin._replace(
-        name="/".join([*surroundings.scopes.get(), origin.name]),
-        precision_blocks=(*surroundings.precision_blocks.get(), *origin.precision_blocks),
-        ranges=(*surroundings.ranges.get(), *origin.ranges),
+        name="/".join([*trace_context.scopes.get(), origin.name]),
+        precision_blocks=(*trace_context.precision_blocks.get(), *origin.precision_blocks),
+        ranges=(*trace_context.ranges.get(), *origin.ranges),
     )

@@ -14,7 +14,7 @@ from npujit.runtime import devices
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
-from npujit.tracing import eager_precision, surroundings
+from npujit.tracing import eager_precision, trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Trace, Tracer, active_trace, inherited_origin
@@ -96,16 +96,16 @@ def trace_function(
     ]
     trace.known_inputs.update(zip(trace.builder.inputs, known_values, strict=False))
     try:
-        with surroundings.replaced(active_trace, trace):
+        with trace_context.replaced(active_trace, trace):
             outputs = [trace.node_of(result) for result in function(*arguments)]
     except NpujitError as error:
-        error.source = error.source or surroundings.failing_line(error.__traceback__)
+        error.source = error.source or trace_context.failing_line(error.__traceback__)
         raise
     except (TypeError, ValueError) as error:
         if (problem := _hidden_by_numpy(error)) is None:
             raise
         explained = ConcretizationError(problem)
-        explained.source = surroundings.failing_line(error.__traceback__)
+        explained.source = trace_context.failing_line(error.__traceback__)
         raise explained from error
     graph = trace.builder.finish(outputs)
     used = graph_reads(graph)
@@ -136,7 +136,7 @@ def graph_reads(graph: Graph) -> set[Node]:
 
 def as_part_of(origin: Origin) -> contextlib.AbstractContextManager[None]:
     """Ops traced in the block keep their own op types, and take all else from `origin`."""
-    return surroundings.replaced(inherited_origin, origin)
+    return trace_context.replaced(inherited_origin, origin)
 
 
 def named_op(op_type: str, body: Callable[..., _Result], *operands: Operand) -> _Result:

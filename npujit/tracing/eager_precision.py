@@ -25,7 +25,7 @@ from npujit.runtime.base import dtypes, environment
 from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, TensorType
 from npujit.runtime.base.errors import UnsupportedError
 from npujit.runtime.devices import Device
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.array import Array
 
 process_policy = Policy()  # what the blocks change; `settings.update` keeps it current
@@ -39,7 +39,7 @@ _scalars: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary(
 
 def applies() -> bool:
     """Whether an op that is applied now, outside any trace, has a policy to follow."""
-    return bool(surroundings.precision_blocks.get()) and not surroundings.is_jit_disabled.get()
+    return bool(trace_context.precision_blocks.get()) and not trace_context.is_jit_disabled.get()
 
 
 def apply(
@@ -52,7 +52,7 @@ def apply(
     op_type = attrs.get("op_type", op.op_type)
     inputs: list[NDArray] = []
     args = [_operand(build, operand, low_dtype, inputs) for operand in operands]
-    build.origin = Origin(f"A {op_type} outside jit", op_type, surroundings.calling_line())
+    build.origin = Origin(f"A {op_type} outside jit", op_type, trace_context.calling_line())
     node = build(op, *args, **attrs)
     if not any(map(_rounds, pieces(node))):
         return None
@@ -85,7 +85,7 @@ def _is_scalar(operand: Any) -> bool:
 
 def _policy_in_force(device: Device) -> Policy:
     policy = process_policy.for_device(device.kind)
-    for block in surroundings.precision_blocks.get():
+    for block in trace_context.precision_blocks.get():
         policy = block.applied_to(policy)
     return policy
 
@@ -114,7 +114,7 @@ def _operand(build: Builder, operand: Any, low_dtype: DType, inputs: list[NDArra
 
 def _refuse_node_names(policy: Policy, op_type: str) -> None:
     """Only tracing numbers the ops, so an entry such as Exp_1 may or may not mean this one."""
-    stem = "/".join([*surroundings.scopes.get(), op_type.removesuffix("V2")])
+    stem = "/".join([*trace_context.scopes.get(), op_type.removesuffix("V2")])
     for name in listings.node_names(policy):
         if re.fullmatch(rf"{re.escape(stem)}_[0-9]+", name):
             error = UnsupportedError(
@@ -122,5 +122,5 @@ def _refuse_node_names(policy: Policy, op_type: str) -> None:
                 "Move this call into a jitted function or out of the precision block, or list "
                 "the op by its type."
             )
-            error.source = surroundings.calling_line()
+            error.source = trace_context.calling_line()
             raise error

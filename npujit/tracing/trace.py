@@ -19,7 +19,7 @@ from npujit.lowering.ir.graph import Kind, Node, Op, Origin
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ConcretizationError, LeakedTracerError, UnsupportedError
-from npujit.tracing import surroundings
+from npujit.tracing import trace_context
 from npujit.tracing.in_place import Storage
 from npujit.tracing.tensor import FUNCTIONS, Tensor
 
@@ -56,10 +56,10 @@ class Trace:
         if inherited := inherited_origin.get():
             ancestor = inherited.derives_from or inherited.op_type
             return inherited._replace(op_type=op_type, derives_from=ancestor)
-        stem = "/".join([*surroundings.scopes.get(), op_type.removesuffix("V2")])
+        stem = "/".join([*trace_context.scopes.get(), op_type.removesuffix("V2")])
         self._counts[stem] += 1
-        blocks, ranges = surroundings.precision_blocks.get(), surroundings.ranges.get()
-        source = surroundings.calling_line() if surroundings.records_lines.get() else None
+        blocks, ranges = trace_context.precision_blocks.get(), trace_context.ranges.get()
+        source = trace_context.calling_line() if trace_context.records_lines.get() else None
         return Origin(f"{stem}_{self._counts[stem]}", op_type, source, blocks, ranges)
 
     def parameter(self, type: TensorType) -> Node:
@@ -196,7 +196,7 @@ class Tracer(Tensor):
             f"The traced {self._describe()} was used outside of its trace. Return it from the "
             "function, instead of keeping it in a global, an attribute or a list."
         )
-        error.source = surroundings.calling_line()
+        error.source = trace_context.calling_line()
         return error
 
     def concrete(self, use: str, way_out: str) -> NDArray:

@@ -12,7 +12,7 @@ from npujit import tree
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, NpujitError
-from npujit.tracing import promotion, surroundings
+from npujit.tracing import promotion, trace_context
 from npujit.tracing.bind import Operand, Signature, tensor, trace_function
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
@@ -24,7 +24,7 @@ def at_users_line() -> Iterator[None]:
     try:
         yield
     except NpujitError as error:
-        error.source = error.source or surroundings.calling_line()
+        error.source = error.source or trace_context.calling_line()
         raise
 
 

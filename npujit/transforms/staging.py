@@ -20,7 +20,7 @@ from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import chips, locks
-from npujit.tracing import eager_precision, surroundings
+from npujit.tracing import eager_precision, trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.bind import Operand, Signature, trace_function
 from npujit.tracing.tensor import Tensor
@@ -42,7 +42,7 @@ def staged(name: str, function: Callable[..., Any], *args: Any) -> Any:
         what = f"The arguments of {name}"
         values = [as_operand(leaf, what) for leaf in leaves]
         signatures = [signature_of(leaf, what) for leaf in leaves]
-        with surroundings.replaced(surroundings.precision_blocks, ()):
+        with trace_context.replaced(trace_context.precision_blocks, ()):
             traced = trace_tree(function, signatures, structure, name, values)
         return traced.structure.unflatten(_run(name, traced.graph, values))
 

@@ -51,7 +51,7 @@ def test_ctrl_c_at_any_moment_of_a_first_call_arrives_and_harms_nothing():
         import numpy as np, npujit
 
         x, numbers = np.arange(4, dtype=np.int32), itertools.count(2)
-        FILES = "contextlib.py", "surroundings.py", "bind.py", "function.py", "cache.py", "jit.py"
+        FILES = "contextlib.py", "trace_context.py", "bind.py", "function.py", "cache.py", "jit.py"
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
         def fresh():

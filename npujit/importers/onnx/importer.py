@@ -23,7 +23,7 @@ from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.graph import Graph, Kind, Origin
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
-from npujit.tracing import promotion, surroundings
+from npujit.tracing import promotion, trace_context
 from npujit.tracing.bind import Signature, as_part_of, bind_many, trace_function
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
@@ -229,9 +229,9 @@ def _as_sequence(returned: Any) -> Sequence[Any]:
 
 def _origin(node: Node) -> Origin:
     return Origin(
-        "/".join([*surroundings.scopes.get(), node.name]),
+        "/".join([*trace_context.scopes.get(), node.name]),
         vendor_op_type(node.op_type, node.attributes),
         node.source,
-        surroundings.precision_blocks.get(),
-        surroundings.ranges.get(),
+        trace_context.precision_blocks.get(),
+        trace_context.ranges.get(),
     )

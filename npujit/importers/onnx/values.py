@@ -18,7 +18,7 @@ from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ConcretizationError
-from npujit.tracing import promotion, surroundings
+from npujit.tracing import promotion, trace_context
 from npujit.tracing.bind import bind, bind_many, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
@@ -67,5 +67,5 @@ def _computed(x: Tracer) -> NDArray:
     body = Graph.pruned(needed, inputs, [x.node])
     arguments = [_computed(captured[node]) for node in inputs]
     run = jit(lambda *xs: bind_many(ops.named, *xs, body=body, op_type="Const"), device="cpu")
-    with surroundings.replaced(active_trace, None):
+    with trace_context.replaced(active_trace, None):
         return np.asarray(run(*arguments)[0])
