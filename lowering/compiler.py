@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
-from npujit.lowering.knowledge import Entry, KnowledgeBase
 from npujit.lowering.options import Options
+from npujit.lowering.tuning_cache import Entry, TuningCache
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import errors
 from npujit.runtime.cache import records
@@ -52,8 +52,8 @@ def find(name: object, options: Options) -> Artifact | None:
     record: _Record | None = records.read("program", _key(name, options))
     if record is None:
         return None
-    knowledge = KnowledgeBase(options.knowledge, options.cpu)
-    if any(knowledge.get(key, Entry()) != entry for key, entry in record.tuning.items()):
+    tuning_cache = TuningCache(options.tuning_folder, options.cpu)
+    if any(tuning_cache.get(key, Entry()) != entry for key, entry in record.tuning.items()):
         return None
     for message in record.artifact.warnings:
         errors.warn(message)
@@ -76,4 +76,4 @@ def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artif
 
 def _key(name: object, options: Options) -> object:
     """Where the tuning cache is, and who fills it, matter only through what it holds."""
-    return name, dataclasses.replace(options, knowledge=None, aoe=None)
+    return name, dataclasses.replace(options, tuning_folder=None, aoe=None)

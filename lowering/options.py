@@ -50,5 +50,5 @@ class Options:
     checks_memory: bool = False  # kernels test each address before they use it
     conv_algorithms: ConvAlgorithms = field(default_factory=ConvAlgorithms)
     saturates_by_default: bool = False  # INF_NAN_MODE_ENABLE=0
-    knowledge: pathlib.Path | None = None  # where tuned choices are kept
+    tuning_folder: pathlib.Path | None = None  # where tuned choices are kept
     aoe: tuple[str, str] | None = None  # the mode and job that precede compiling

@@ -1,11 +1,16 @@
-"""Every stage between a traced graph and an executable, in order."""
+"""Every stage between a traced graph and native code, in order.
+
+A graph and its options come in, and an `Artifact` goes out. `PASSES` lists the graph passes, and
+`Lowering` runs them and then the back end: fusion, memory planning, loops and LLVM.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +18,8 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir import printer
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.kernels import templates
+from npujit.lowering.kernels.formula import Tiles
 from npujit.lowering.knobs import Knobs
-from npujit.lowering.knowledge import Choices, Entry, KnowledgeBase, program_key
 from npujit.lowering.llvm import entry, modules
 from npujit.lowering.loops import printer as loop_printer
 from npujit.lowering.loops.code import ScratchOverflow
@@ -22,6 +27,7 @@ from npujit.lowering.options import Options
 from npujit.lowering.passes import matmuls
 from npujit.lowering.passes.attention import tile_attention
 from npujit.lowering.passes.convolution import expand_convolutions
+from npujit.lowering.passes.convolution.choice import NeedsTiming
 from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
@@ -38,6 +44,7 @@ from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.records import Records
 from npujit.lowering.program.schedule import schedule
 from npujit.lowering.program.steps import Launch, Loop
+from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, program_key
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import collector, errors
 from npujit.runtime.base.chips import HOST
@@ -48,34 +55,89 @@ from npujit.runtime.native import toolchain
 from npujit.runtime.native.toolchain import Target
 
 _TIMING_SECONDS = 0.02
+_fastest_algorithms: dict[Hashable, str] = {}  # Each convolution is timed once in a process.
 
 
-def _optimise(graph: Graph, options: Options, choices: Choices) -> Graph:
-    passes: list[Callable[[Graph], Graph]] = [
-        inline_named_ops,
-        lower_loops,
-        drop_dead_results,
-        legalise,
-        simplify,
-        functools.partial(move_invariants, cpu=options.cpu),
-        functools.partial(
-            expand_convolutions, options=options, stopwatch=_seconds, tuned=choices.algorithms
-        ),
-        # Checked kernels are told their buffers' ends, which the kernels inside a tile are not.
-        *(
-            []
-            if options.checks_memory
-            else [functools.partial(tile_attention, cpu=options.cpu, knobs=choices.graph)]
-        ),
-        shorten_sorts,
-        matmuls.reroute_thin_products,
-        matmuls.split_depths,
-        functools.partial(matmuls.store_left_operands, knobs=choices.graph),
-        split_reductions,
-        simplify,
-        functools.partial(pack_weights, cpu=options.cpu),
-    ]
-    return functools.reduce(lambda graph, apply: apply(graph), passes, graph)
+class Context(NamedTuple):
+    """All that a pass may read besides the graph."""
+
+    options: Options
+    choices: Choices = Choices()
+    untiled: frozenset[str] = frozenset()  # The attentions, by op name, that overflowed scratch.
+
+    @property
+    def cpu(self) -> Cpu:
+        return self.options.cpu
+
+    @property
+    def knobs(self) -> Knobs:
+        return self.choices.graph
+
+
+def _assign_precision(graph: Graph, context: Context) -> Graph:
+    options = context.options
+    return assign(graph, options.policy, options.chip, options.saturates_by_default)
+
+
+def _expand_convolutions(graph: Graph, context: Context) -> Graph:
+    """Times the algorithms that the pass asks about, and runs it again with the answer.
+
+    The questions come one at a time, since an answer decides the next convolution's layout.
+    """
+    tuned = context.choices.algorithms
+    while True:
+        try:
+            return expand_convolutions(graph, context.options, tuned, _fastest_algorithms)
+        except NeedsTiming as question:
+            key, candidates = question.key, question.candidates
+        seconds = {name: _seconds(each, context.cpu) for name, each in candidates.items()}
+        _fastest_algorithms[key] = min(seconds, key=seconds.__getitem__)
+
+
+def _tile_attention(graph: Graph, context: Context) -> Graph:
+    # Checked kernels are told their buffers' ends, which the kernels inside a tile are not.
+    if context.options.checks_memory:
+        return graph
+    return tile_attention(graph, context.cpu, context.knobs, context.untiled)
+
+
+# The graph passes, in the order in which they run. `lower(...).as_text(name)` prints the graph
+# after any of them, and the tests verify the graph after each.
+PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
+    "fold_constants": lambda graph, _: fold_constants(graph),
+    "precision": _assign_precision,
+    "inline_named_ops": lambda graph, _: inline_named_ops(graph),
+    "lower_loops": lambda graph, _: lower_loops(graph),
+    "drop_dead_results": lambda graph, _: drop_dead_results(graph),
+    "legalise": lambda graph, _: legalise(graph),
+    "simplify": lambda graph, _: simplify(graph),
+    "move_invariants": lambda graph, context: move_invariants(graph, context.cpu),
+    "expand_convolutions": _expand_convolutions,
+    "tile_attention": _tile_attention,
+    "shorten_sorts": lambda graph, _: shorten_sorts(graph),
+    "reroute_thin_products": lambda graph, _: matmuls.reroute_thin_products(graph),
+    "split_depths": lambda graph, _: matmuls.split_depths(graph),
+    "store_left_operands": lambda graph, context: matmuls.store_left_operands(graph, context.knobs),
+    "split_reductions": lambda graph, _: split_reductions(graph),
+    "simplify_again": lambda graph, _: simplify(graph),
+    "pack_weights": lambda graph, context: pack_weights(graph, context.cpu),
+}
+
+
+def _passes_up_to(last: str) -> list[str]:
+    names = list(PASSES)
+    return names[: names.index(last) + 1]
+
+
+def _passes_after(name: str) -> list[str]:
+    names = list(PASSES)
+    return names[names.index(name) + 1 :]
+
+
+def _run(names: Iterable[str], graph: Graph, context: Context) -> Graph:
+    for name in names:
+        graph = PASSES[name](graph, context)
+    return graph
 
 
 class Lowering:
@@ -84,28 +146,29 @@ class Lowering:
     # Lowering makes many objects that live on, and looking for cycles took a tenth of its time.
     @collector.paused()
     def __init__(self, traced: Graph, options: Options, choices: Choices | None = None) -> None:
-        """Without `choices`, it takes what the knowledge base has."""
+        """Lowers the graph up to LLVM text. Without `choices`, it takes the tuning cache's."""
         self.traced, self.options = traced, options
-        with errors.collecting_warnings() as self._policy_warnings:
+        self._tuning_cache = TuningCache(None if choices else options.tuning_folder, options.cpu)
+        self.tuning: dict[str, Entry] = {}  # What the tuning cache answered, by key.
+        with errors.collecting_warnings() as self._warnings:
             self.assigned = self.assign(traced, options)
-        self._knowledge = KnowledgeBase(None if choices else options.knowledge, options.cpu)
-        self.tuning: dict[str, Entry] = {}  # What the knowledge base answered, by key.
-        known = self._look_up(program_key(self.assigned))
-        choices = choices or Choices(known.knobs, known.algorithms)
-        try:
-            self._lower(choices)
-        except ScratchOverflow:  # only fusion decides how many values an attention block stores
-            untiled = choices.graph.but("attention_rows", 0)
-            self._lower(dataclasses.replace(choices, graph=untiled))
+            known = self._look_up(program_key(self.assigned))
+            self._context = Context(options, choices or Choices(known.knobs, known.algorithms))
+            try:
+                self._lower()
+            except ScratchOverflow:
+                # Only fusion decides how many values an attention block stores.
+                self._context = self._context._replace(untiled=self._overflowing_attentions())
+                self._lower()
 
     def _look_up(self, key: str) -> Entry:
         if key not in self.tuning:
-            self.tuning[key] = self._knowledge.get(key, Entry())
+            self.tuning[key] = self._tuning_cache.get(key, Entry())
         return self.tuning[key]
 
-    def _lower(self, choices: Choices) -> None:
-        with errors.collecting_warnings() as self._pass_warnings:
-            self.optimised = _optimise(self.assigned, self.options, choices)
+    def _lower(self) -> None:
+        choices = self._context.choices
+        self.optimised = _run(_passes_after("precision"), self.assigned, self._context)
         self.program = schedule(self.optimised, choices.graph)
         self.memory = plan_memory(self.program.main)
         self.records = Records(self.program)
@@ -117,11 +180,20 @@ class Lowering:
         kernels = {module.key: module.knobs for module in self._modules.values() if module.knobs}
         self.choices = dataclasses.replace(choices, kernels=kernels)
 
+    def _overflowing_attentions(self) -> frozenset[str]:
+        names = set()
+        for step in self.records.step_numbers:
+            if isinstance(step, Launch) and isinstance(step.work, Tiles):
+                try:
+                    templates.build(step.work, self.options.cpu)
+                except ScratchOverflow:
+                    names.add(step.kernel.target.origin.name)
+        return frozenset(names)
+
     @staticmethod
     def assign(traced: Graph, options: Options) -> Graph:
-        return assign(
-            fold_constants(traced), options.policy, options.chip, options.saturates_by_default
-        )
+        """Runs only the passes that decide the numerics."""
+        return _run(_passes_up_to("precision"), traced, Context(options))
 
     def kernel_key(self, launch: Launch) -> str:
         return self._modules[launch].key
@@ -152,6 +224,14 @@ class Lowering:
             for symbol, (launch, module) in distinct.items()
         )
 
+    def _text_after(self, name: str) -> str:
+        """Runs the passes again, since keeping each one's graph would cost every compile memory."""
+        names = _passes_up_to(name)
+        if name not in _passes_after("precision"):
+            return printer.to_text(_run(names, self.traced, self._context))
+        later = names[names.index("precision") + 1 :]
+        return printer.to_text(_run(later, self.assigned, self._context), names_primitives=True)
+
     def as_text(self, stage: str) -> str:
         stages: dict[str, Callable[[], str]] = {
             "traced": lambda: printer.to_text(self.traced),
@@ -161,6 +241,8 @@ class Lowering:
             "llvm": lambda: "\n".join(text for text, _ in self._units()),
             "asm": lambda: "\n".join(toolchain.assembly(*unit) for unit in self._units()),
         }
+        for name in PASSES:
+            stages.setdefault(name, functools.partial(self._text_after, name))
         if stage not in stages:
             raise ArgumentError(f"{stage!r} is not a stage. Use one of: {', '.join(stages)}.")
         return stages[stage]()
@@ -185,13 +267,13 @@ class Lowering:
             kernels=tuple(self.records.kernels),
             steps=tuple(self.records.steps),
             keeps_gil=flops < modules.BRIEF_OPERATIONS and not self._has_loop(),
-            warnings=(*self._policy_warnings, *self._pass_warnings),
+            warnings=tuple(self._warnings),
             was_compiled=any(each.was_compiled for each in objects),
         )
 
 
 def _seconds(graph: Graph, cpu: Cpu) -> float:
-    """How long a graph takes at its best, for passes that choose by measurement."""
+    """Compiles a graph for the host, and returns the time of its quickest run."""
     executable = Executable(Lowering(graph, Options(Policy(), HOST, cpu)).artifact())
     memory = Memory(HOST.name, HOST.memory_bytes)
     inputs = [np.ones(*type) for type in graph.input_types]

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from npujit.dispatch import settings
-from npujit.lowering import cpus
+from npujit.lowering import cpus, pipeline
+from npujit.lowering.ir.verifier import verify
+from npujit.runtime.base.errors import CompileError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -18,6 +20,25 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache_folder(tmp_path_factory):
     os.environ["NPUJIT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def verified_passes():
+    """Every graph that a pass makes during the tests goes through the verifier."""
+
+    def verified(name, run):
+        def run_and_verify(graph, context):
+            result = run(graph, context)
+            if (result.nodes, result.outputs) != (graph.nodes, graph.outputs):
+                try:
+                    verify(result)
+                except (CompileError, TypeError, ValueError) as error:
+                    pytest.fail(f"The pass {name} made a malformed graph: {error}")
+            return result
+
+        return run_and_verify
+
+    pipeline.PASSES.update({name: verified(name, run) for name, run in pipeline.PASSES.items()})
 
 
 @pytest.fixture(autouse=True)

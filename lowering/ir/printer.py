@@ -1,4 +1,4 @@
-"""A graph as text, one op a line."""
+"""Prints a graph. A graph comes in, and text with one op on each line goes out."""
 
 from __future__ import annotations
 
@@ -7,22 +7,27 @@ from collections.abc import Iterator
 from npujit.lowering.ir.graph import Graph, Node
 
 
-def to_text(graph: Graph) -> str:
-    return "\n".join(_lines(graph, "")) + "\n"
+def to_text(graph: Graph, *, names_primitives: bool = False) -> str:
+    """Shows each node by its vendor's op type or, if asked, by its primitive.
+
+    Once named ops are inlined, all the pieces of one share its op type.
+    """
+    return "\n".join(_lines(graph, "", names_primitives)) + "\n"
 
 
-def _lines(graph: Graph, indent: str) -> Iterator[str]:
+def _lines(graph: Graph, indent: str, names_primitives: bool) -> Iterator[str]:
     names = {node: f"%{number}" for number, node in enumerate(graph.nodes)}
     for node in graph.nodes:
-        has_body = any(node.bodies())
         operands = [names[arg] for arg in node.args]
-        operands += [f"{key}={value}" for key, value in node.attrs.items() if not has_body]
+        if not node.bodies():
+            operands += [f"{key}={value}" for key, value in node.attrs.items()]
         types = ", ".join(map(str, node.types))
-        call = f"{names[node]}: {types} = {node.origin.op_type}({', '.join(operands)})"
+        op = node.op.name if names_primitives else node.origin.op_type
+        call = f"{names[node]}: {types} = {op}({', '.join(operands)})"
         yield f"{indent}{call:<64}  # {_remark(node)}"
         if node.op.name != "named":
             for body in node.bodies():
-                yield from _lines(body, indent + "    ")
+                yield from _lines(body, indent + "    ", names_primitives)
     yield f"{indent}return {', '.join(names[node] for node in graph.outputs)}"
 
 

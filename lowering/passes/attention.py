@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
@@ -38,7 +38,8 @@ class _Region(NamedTuple):
         return node.type.size // (self.batches * self.rows)
 
 
-def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs) -> Graph:
+def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]) -> Graph:
+    """Tiles each attention, unless `untiled` has the name of its last product."""
     if not knobs.get("attention_rows", 1):
         return graph
     nodes = [*graph.walk()]
@@ -47,7 +48,7 @@ def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs) -> Graph:
     uses.update(output for body in (graph, *nested) for output in body.outputs)
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if not _is_private(_region(build.original, cpu), uses):
+        if node.origin.name in untiled or not _is_private(_region(build.original, cpu), uses):
             return None
         region = _region(node, cpu)
         return region and _tiled(region, _block_rows(region, cpu, knobs), cpu, build)

@@ -1,5 +1,6 @@
-"""The search: one knob at a time, for all of a program's kernels at once.
+"""Searches one knob at a time, for all of a program's kernels at once.
 
+A graph and real inputs come in, and the fastest choices go to the tuning cache.
 Candidates are timed inside the whole program, so they meet the caches that they will really meet.
 What wins is raced against the starting point once more, and is dropped if it does not win again.
 """
@@ -17,15 +18,15 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.kernels.formula import Gemm, Nest
 from npujit.lowering.knobs import UNTUNED
-from npujit.lowering.knowledge import Choices, Entry, KnowledgeBase, program_key
 from npujit.lowering.options import Options
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.program.steps import Launch
-from npujit.lowering.tuning.timing import Contestant, Grouping, Race
+from npujit.lowering.tuning.timing import Candidate, Grouping, Race
+from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, program_key
 from npujit.runtime.base.dtypes import NDArray
 
-_LAPS, _MARGIN = 6, 0.03
-_FINAL_LAPS, _FINAL_MARGIN = 12, 0.01
+_ROUNDS, _MARGIN = 6, 0.03
+_FINAL_ROUNDS, _FINAL_MARGIN = 12, 0.01
 _LEAST_SHARE = 0.005  # of the program's time; smaller kernels are not worth compiling again
 _TABLES: dict[type, knobs.Table] = {Gemm: knobs.GEMM, Nest: knobs.NEST}
 
@@ -47,7 +48,7 @@ class _Trial(NamedTuple):
 
 def is_searched(graph: Graph, options: Options, job: str) -> bool:
     key = program_key(Lowering.assign(graph, options))
-    return job in KnowledgeBase(options.knowledge, options.cpu).get(key, Entry()).jobs
+    return job in TuningCache(options.tuning_folder, options.cpu).get(key, Entry()).jobs
 
 
 def search(
@@ -61,9 +62,9 @@ def search(
 ) -> Outcome:
     """Job "1" varies the graph's knobs, "2" the kernels'. `advance` is told of seconds spent."""
     began = time.perf_counter()
-    start = best = Contestant(Lowering(graph, options), inputs, timeout_seconds)
-    lap_seconds = 2 * start.sample(None)[None]
-    deadline = began + budget_seconds - _FINAL_LAPS * lap_seconds
+    start = best = Candidate(Lowering(graph, options), inputs, timeout_seconds)
+    round_seconds = 2 * start.sample(None)[None]
+    deadline = began + budget_seconds - _FINAL_ROUNDS * round_seconds
     trials = (
         _graph_trials()
         if job == "1"
@@ -71,25 +72,26 @@ def search(
     )
     candidates, is_complete = 0, True
 
-    def contestant(choices: Choices) -> Contestant:
-        return Contestant(Lowering(graph, options, choices), inputs, timeout_seconds)
+    def candidate(choices: Choices) -> Candidate:
+        return Candidate(Lowering(graph, options, choices), inputs, timeout_seconds)
 
     for grouping, change in trials:
-        if (now := time.perf_counter()) + _LAPS * lap_seconds > deadline:
+        if (now := time.perf_counter()) + _ROUNDS * round_seconds > deadline:
             is_complete = False
             break
         lowering = Lowering(graph, options, change(best.lowering.choices, None))
         if lowering.symbols() != best.lowering.symbols():
-            candidates, new = candidates + 1, Contestant(lowering, inputs, timeout_seconds)
-            if new.agrees_with(start) and (
-                won := {*Race(best, new, grouping, _LAPS).winners(_MARGIN)}
-            ):
-                best = contestant(change(best.lowering.choices, won))
+            candidates += 1
+            new = Candidate(lowering, inputs, timeout_seconds)
+            if new.agrees_with(start):
+                winners = set(Race(best, new, grouping, _ROUNDS).winners(_MARGIN))
+                if winners:
+                    best = candidate(change(best.lowering.choices, winners))
         advance(time.perf_counter() - now)
 
-    before = after = lap_seconds / 2
+    before = after = round_seconds / 2
     if best is not start:
-        final = Race(start, best, None, _FINAL_LAPS)
+        final = Race(start, best, None, _FINAL_ROUNDS)
         before, after = final.medians()
         if not (best.agrees_with(start) and [*final.winners(_FINAL_MARGIN)]):
             best, after = start, before
@@ -112,7 +114,7 @@ def _by_op(lowering: Lowering, launch: Launch) -> Hashable:
     return lowering.records.kernel_of(launch).name
 
 
-def _algorithm_trials(start: Contestant) -> Iterator[_Trial]:
+def _algorithm_trials(start: Candidate) -> Iterator[_Trial]:
     names = {n.origin.name for n in start.lowering.assigned.walk() if _convolves(n)}
     for algorithm in knobs.CONVOLUTION_ALGORITHMS if names else ():
 
@@ -132,7 +134,7 @@ def _by_kernel(lowering: Lowering, launch: Launch) -> Hashable:
     return lowering.kernel_key(launch)
 
 
-def _kernel_trials(start: Contestant) -> Iterator[_Trial]:
+def _kernel_trials(start: Candidate) -> Iterator[_Trial]:
     """Trial n sets the nth setting of each kernel's own table."""
     times = start.sample(_by_kernel)
     settings = {
@@ -159,16 +161,17 @@ def _kernel_trials(start: Contestant) -> Iterator[_Trial]:
 
 
 def _remember(start: Choices, best: Lowering, job: str) -> None:
-    """Only what this search changed, since another process may have tuned the rest meanwhile."""
+    """Writes only what this search changed, since another process may have tuned the rest."""
     options, choices = best.options, best.choices
-    knowledge, key = KnowledgeBase(options.knowledge, options.cpu), program_key(best.assigned)
+    tuning_cache = TuningCache(options.tuning_folder, options.cpu)
+    key = program_key(best.assigned)
     for symbol, values in choices.kernels.items():
         if values != start.kernels.get(symbol):
-            knowledge.write(symbol, Entry(values))
-    known = knowledge.get(key, Entry())
+            tuning_cache.write(symbol, Entry(values))
+    known = tuning_cache.get(key, Entry())
     graph = known.knobs if choices.graph == start.graph else choices.graph
     algorithms = known.algorithms if choices.algorithms == start.algorithms else choices.algorithms
-    knowledge.write(key, Entry(graph, algorithms, tuple(sorted({job, *known.jobs}))))
+    tuning_cache.write(key, Entry(graph, algorithms, tuple(sorted({job, *known.jobs}))))
 
 
 def _describe(lowering: Lowering) -> Iterator[str]:

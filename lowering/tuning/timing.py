@@ -1,4 +1,7 @@
-"""Timing two versions of a program against each other, in place and on real inputs."""
+"""Times two versions of a program against each other, on real inputs.
+
+Two lowerings come in, and the groups of kernels in which the new one is faster go out.
+"""
 
 from __future__ import annotations
 
@@ -19,12 +22,22 @@ from npujit.runtime.memory import Memory
 from npujit.runtime.native import abi
 
 _SHORTEST_SAMPLE_SECONDS = 0.002
+# How far two candidates' results may differ, as a share of the largest, by the coarsest format.
+_FLOAT32_TOLERANCE = 1e-4
+_TOLERANCES: dict[str | None, float] = {
+    "bfloat16": 2e-2,
+    "float16": 3e-3,
+    "hf32": 3e-3,
+    "tf32": 3e-3,
+}
 
 Times = dict[Hashable, float]
 Grouping = Callable[[Lowering, Launch], Hashable]
 
 
-class Contestant:
+class Candidate:
+    """One version of the program, compiled and ready to be timed."""
+
     def __init__(self, lowering: Lowering, inputs: Sequence[NDArray], timeout_seconds: int) -> None:
         self.lowering, self._inputs, self._timeout = lowering, inputs, timeout_seconds
         self._executable = Executable(lowering.artifact())
@@ -36,9 +49,11 @@ class Contestant:
         self._executable.run(self._inputs, self.outputs, self._memory, self._timeout, None, stamps)
 
     def sample(self, grouping: Grouping | None) -> Times:
-        """Seconds a call, for each group of launches. With no grouping, for the whole as None."""
+        """Returns the seconds of a call by group of launches, or else in all under the key None."""
         steps = self.lowering.records.step_numbers
-        stamps, calls, start = grouping and abi.Stamps(0, len(steps)), 0, time.perf_counter()
+        stamps = abi.Stamps(0, len(steps)) if grouping else None
+        calls = 0
+        start = time.perf_counter()
         while (elapsed := time.perf_counter() - start) < _SHORTEST_SAMPLE_SECONDS or not calls:
             self._run(stamps)
             calls += 1
@@ -50,19 +65,13 @@ class Contestant:
                 times[grouping(self.lowering, step)] += stamps.totals[number, 1] / 1e9 / calls
         return times
 
-    def agrees_with(self, reference: Contestant) -> bool:
+    def agrees_with(self, reference: Candidate) -> bool:
         """Choices may change the order of sums, and so flip a rounding, and nothing else."""
         formats = {
             node.origin.precision and node.origin.precision.operand_format
             for node in self.lowering.assigned.nodes
         }
-        tolerance = (
-            2e-2
-            if "bfloat16" in formats
-            else 3e-3
-            if formats & {"float16", "hf32", "tf32"}
-            else 1e-4
-        )
+        tolerance = max(_TOLERANCES.get(format, _FLOAT32_TOLERANCE) for format in {None, *formats})
         return all(
             _is_close(*pair, tolerance)
             for pair in zip(self.outputs, reference.outputs, strict=True)
@@ -81,21 +90,24 @@ class Race:
     """The two run in turns, so that noise falls on both alike."""
 
     def __init__(
-        self, old: Contestant, new: Contestant, grouping: Grouping | None, laps: int
+        self, old: Candidate, new: Candidate, grouping: Grouping | None, rounds: int
     ) -> None:
-        self._laps = []
-        for lap in range(laps):
-            times = {each: each.sample(grouping) for each in (old, new)[:: -1 if lap % 2 else 1]}
-            self._laps.append((times[old], times[new]))
+        self._rounds: list[tuple[Times, Times]] = []
+        for number in range(rounds):
+            order = (new, old) if number % 2 else (old, new)
+            times = {candidate: candidate.sample(grouping) for candidate in order}
+            self._rounds.append((times[old], times[new]))
 
     def medians(self, group: Hashable = None) -> tuple[float, float]:
-        old, new = (statistics.median(lap[side][group] for lap in self._laps) for side in (0, 1))
-        return old, new
+        before = statistics.median(old[group] for old, _ in self._rounds)
+        after = statistics.median(new[group] for _, new in self._rounds)
+        return before, after
 
     def winners(self, margin: float) -> Iterator[Hashable]:
-        """Groups in which the new one won five laps in six, and by `margin` in the median lap."""
-        for group in self._laps[0][0].keys() & self._laps[0][1].keys():
-            ratios = [new[group] / old[group] for old, new in self._laps if old[group]]
+        """Yields the groups where the new one won five rounds in six, and by `margin` at median."""
+        first_old, first_new = self._rounds[0]
+        for group in first_old.keys() & first_new.keys():
+            ratios = [new[group] / old[group] for old, new in self._rounds if old[group]]
             wins = sum(ratio < 1 for ratio in ratios)
-            if 6 * wins >= 5 * len(self._laps) and statistics.median(ratios) < 1 - margin:
+            if 6 * wins >= 5 * len(self._rounds) and statistics.median(ratios) < 1 - margin:
                 yield group

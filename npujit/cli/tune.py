@@ -12,8 +12,8 @@ import npujit
 from npujit.cli import _flags
 from npujit.inference import declaring
 from npujit.inference.offline.trial import trial_batch
-from npujit.lowering.knowledge import JOBS
 from npujit.lowering.precision.policy import Overlay
+from npujit.lowering.tuning_cache import JOBS
 from npujit.runtime.base.errors import ModelNotFoundError, NpujitError
 from npujit.tuning import aoe
 

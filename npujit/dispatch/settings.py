@@ -43,7 +43,7 @@ def update(change: Callable[[Settings], Settings]) -> None:
         eager_precision.process_policy = current.policy
 
 
-def knowledge_folder() -> pathlib.Path:
+def tuning_folder() -> pathlib.Path:
     return store.root() / "tuning"
 
 
@@ -59,7 +59,7 @@ def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> 
         settings.checks_memory,
         settings.conv_algorithms,
         saturates_by_default(),
-        knowledge_folder(),
+        tuning_folder(),
         (settings.aoe_mode, settings.aoe_job)
         if settings.aoe_mode and device.kind == "ascend"
         else None,

@@ -13,10 +13,10 @@ from npujit.inference.definition import Definition
 from npujit.inference.saved import archive
 from npujit.inference.traced import TracedGraphs
 from npujit.lowering.ir.graph import Node
-from npujit.lowering.knowledge import program_key
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.tuning import search
+from npujit.lowering.tuning_cache import program_key
 from npujit.runtime.base import environment, progress
 from npujit.runtime.base.errors import FileError
 
@@ -34,7 +34,7 @@ def tune(call: TracedCall, job: str, budget_seconds: int) -> search.Outcome:
 
 
 def waiting_folder(job: str) -> pathlib.Path:
-    return settings.knowledge_folder() / f"waiting-for-job-{job}"
+    return settings.tuning_folder() / f"waiting-for-job-{job}"
 
 
 def _unsearched_job(call: TracedCall) -> str | None:

@@ -12,7 +12,7 @@ import npujit
 from npujit.errors import ArgumentError, NpujitWarning
 from npujit.lowering import cpus
 from npujit.lowering.knobs import Knobs
-from npujit.lowering.knowledge import Entry, KnowledgeBase
+from npujit.lowering.tuning_cache import Entry, TuningCache
 from npujit.runtime.cache import store
 from tests.support import ROOT, normal, run_python
 
@@ -81,12 +81,12 @@ def test_the_policy_the_chip_and_the_cpu_are_part_of_the_key(lowerings, monkeypa
 def test_only_a_tuning_entry_that_the_program_uses_makes_it_stale(lowerings, rng):
     x = normal(rng, 256, 256)
     run(np.matmul, x, x)
-    knowledge = KnowledgeBase(store.root() / "tuning", cpus.selected())
-    knowledge.write("another_kernel", Entry(Knobs([("chunks", 4)])))
+    tuning_cache = TuningCache(store.root() / "tuning", cpus.selected())
+    tuning_cache.write("another_kernel", Entry(Knobs([("chunks", 4)])))
     run(np.matmul, x, x)
     assert len(lowerings) == 1
     for callee in npujit.jit(np.matmul).lower(x, x)._lowering.symbols():
-        knowledge.write(callee.symbol, Entry(Knobs([("chunks", 4)])))
+        tuning_cache.write(callee.symbol, Entry(Knobs([("chunks", 4)])))
     run(np.matmul, x, x)
     assert len(lowerings) == 2
 

@@ -7,8 +7,9 @@ import pytest
 import npujit
 from npujit import nn
 from npujit.errors import ArgumentError, UnsupportedError
-from npujit.lowering import cpus
+from npujit.lowering import cpus, pipeline
 from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Graph
 from tests.support import normal, run_python
 
 WEIGHT = normal(np.random.default_rng(1), 64, 80)
@@ -39,6 +40,8 @@ def test_the_graph_has_ascend_op_types_stable_names_and_source_lines(rng):
     [
         ("traced", "= MatMul("),
         ("precision", "must_keep_origin_dtype"),
+        ("fold_constants", "= SoftmaxV2("),
+        ("inline_named_ops", "= reduce_max("),
         ("fused", "gemm block3/MatMul_1"),
         ("loops", "multiply_add("),
         ("llvm", "define i64 @npujit_main("),
@@ -47,6 +50,24 @@ def test_the_graph_has_ascend_op_types_stable_names_and_source_lines(rng):
 )
 def test_lower_shows_every_stage(rng, stage, shows):
     assert shows in npujit.jit(block).lower(normal(rng, 9, 64)).as_text(stage)
+
+
+def test_the_graph_is_printed_after_any_pass(rng):
+    lowered = npujit.jit(lambda x: (x * x).sum() / 4).lower(normal(rng, 2**17))
+    texts = {name: lowered.as_text(name) for name in pipeline.PASSES}
+    assert "= divide(" in texts["legalise"]
+    assert "= divide(" not in texts["simplify"]
+    assert texts["store_left_operands"].count("= reduce_sum(") == 1
+    assert texts["split_reductions"].count("= reduce_sum(") == 2
+
+
+def test_the_tests_verify_the_graph_after_a_pass(monkeypatch, rng):
+    def reverse(graph):
+        return Graph(graph.nodes[::-1], graph.inputs, graph.outputs)
+
+    monkeypatch.setattr(pipeline, "legalise", reverse)
+    with pytest.raises(pytest.fail.Exception, match="legalise made a malformed graph"):
+        npujit.jit(block).lower(normal(rng, 9, 64))
 
 
 def test_an_unknown_stage_lists_the_known_ones(rng):

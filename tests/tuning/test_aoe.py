@@ -43,7 +43,7 @@ def samples(monkeypatch):
         taken.append(chosen)
         return dict.fromkeys(groups, 1e-3 * 0.5 ** len(chosen & FAVOURITES))
 
-    monkeypatch.setattr(timing.Contestant, "sample", sample)
+    monkeypatch.setattr(timing.Candidate, "sample", sample)
     return taken
 
 
@@ -100,22 +100,22 @@ def test_job_2_chooses_convolution_algorithms(monkeypatch, samples, rng):
 
 
 def test_a_fast_candidate_with_a_wrong_result_is_not_kept(monkeypatch, samples, args):
-    run = timing.Contestant._run
+    run = timing.Candidate._run
 
     def faulty(self, stamps):
         run(self, stamps)
         self.outputs[0][0, 0] += bool(self.lowering.choices.kernels)
 
-    monkeypatch.setattr(timing.Contestant, "_run", faulty)
+    monkeypatch.setattr(timing.Candidate, "_run", faulty)
     op_tuning.aoe_tune_mode("online")
     npujit.jit(dense)(*args)
     assert chunks(args) == "1"
 
 
 def test_a_kernel_that_wins_alone_is_dropped_if_the_program_does_not(monkeypatch, samples, args):
-    by_kernel = timing.Contestant.sample
+    by_kernel = timing.Candidate.sample
     monkeypatch.setattr(
-        timing.Contestant, "sample", lambda self, by: by_kernel(self, by) if by else {None: 1e-3}
+        timing.Candidate, "sample", lambda self, by: by_kernel(self, by) if by else {None: 1e-3}
     )
     op_tuning.aoe_tune_mode("online")
     npujit.jit(dense)(*args)
@@ -181,14 +181,14 @@ def test_the_command_keeps_to_its_budget(monkeypatch, samples, tmp_path, args):
 
 def test_the_real_clock_finds_the_candidate_that_is_faster(monkeypatch, args):
     """The untuned program is held up for thousands of times as long as a call takes."""
-    run = timing.Contestant._run
+    run = timing.Candidate._run
 
     def held_up(self, stamps):
         run(self, stamps)
         if not self.lowering.choices.graph:
             time.sleep(0.05)
 
-    monkeypatch.setattr(timing.Contestant, "_run", held_up)
+    monkeypatch.setattr(timing.Candidate, "_run", held_up)
     monkeypatch.setattr("npujit.lowering.knobs.GRAPH", {"fuses_epilogues": (0,)})
     _, graph, inputs, options, _ = npujit.jit(dense).trace(*args)
     outcome = search.search(graph, options, inputs, "1", 1000, 0, lambda _: None)

@@ -1,8 +1,11 @@
-"""Expands each convolution into views, sums and matrix products, with its channels last."""
+"""Expands each convolution into views, sums and matrix products, with its channels last.
+
+A graph comes in, and one with no convolution op goes out. `choice` picks each one's algorithm.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
@@ -14,9 +17,12 @@ from npujit.lowering.passes.convolution.problem import Problem
 
 
 def expand_convolutions(
-    graph: Graph, options: Options, stopwatch: choice.Stopwatch, tuned: Mapping[str, str]
+    graph: Graph, options: Options, tuned: Mapping[str, str], fastest: Mapping[Hashable, str]
 ) -> Graph:
-    """`tuned` has algorithms, by op name, that take the place of the heuristic's."""
+    """`tuned` has algorithms, by op name, that take the place of the heuristic's.
+
+    `fastest` has the winners of timings. Where one is missing, this raises `choice.NeedsTiming`.
+    """
     layout = Layout()
 
     def rule(node: Node, build: Builder) -> Node | None:
@@ -31,10 +37,9 @@ def expand_convolutions(
             return build.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
 
         problem = Problem(build, node.attrs["geometry"], *map(grouped, roles, node.args))
-        name, algorithm = choice.choose(
-            node.op, problem, options, stopwatch, tuned.get(node.origin.name)
-        )
-        build.origin = node.origin._replace(note=f"algorithm={name}")
+        method = choice.choose(node.op, problem, options, tuned.get(node.origin.name), fastest)
+        algorithm = choice.algorithm_of(node.op, method)
+        build.origin = node.origin._replace(note=f"algorithm={method}")
         result = algorithm.expand(problem)
         if roles[-1] == "w":
             return build.reshape(result, node.shape)

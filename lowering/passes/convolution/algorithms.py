@@ -1,4 +1,4 @@
-"""The algorithms of each direction, and what each requires."""
+"""The tables of convolution algorithms: for each direction, their names, code and requirements."""
 
 from __future__ import annotations
 
@@ -60,10 +60,16 @@ FORWARD = {
     "implicit_gemm layout=NCHW": Algorithm(forward.pointwise_channels_first, (), True),
     "direct layout=NCHW": Algorithm(forward.direct_channels_first, (), True),
 }
+# A data gradient is a forward convolution for each phase. One method has another name there.
+DATA_NAMES = {
+    **{name: name for name in FORWARD},
+    "implicit_gemm": "algo_1",
+    "implicit_gemm layout=NCHW": "algo_1 layout=NCHW",
+}
 DATA = {
     "algo_0": Algorithm(data_gradient.by_scatter),
     **{
-        name.replace("implicit_gemm", "algo_1"): algorithm._replace(
+        DATA_NAMES[name]: algorithm._replace(
             expand=partial(data_gradient.by_phases, algorithm.expand)
         )
         for name, algorithm in FORWARD.items()

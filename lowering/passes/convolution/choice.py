@@ -1,12 +1,13 @@
-"""Which algorithm a convolution gets: the one selected, the fastest, or the heuristic's."""
+"""Chooses a convolution's algorithm: the one selected, the fastest, or the heuristic's.
+
+A convolution and the user's options come in, and the name of an algorithm goes out.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-import cachetools
 import numpy as np
 
 from npujit.lowering.cpus import Cpu
@@ -18,8 +19,6 @@ from npujit.lowering.passes.convolution import algorithms, heuristics
 from npujit.lowering.passes.convolution.algorithms import Algorithm
 from npujit.lowering.passes.convolution.problem import Problem, arrange, is_constant
 from npujit.runtime.base.errors import warn
-
-Stopwatch = Callable[[Graph, Cpu], float]  # compiles a graph, and gives the seconds that it runs
 
 _MIB = 2**20
 # The largest intermediate array that a selected algorithm may need, and one that is only timed.
@@ -38,25 +37,32 @@ _DIRECTIONS = {
     ops.conv_dgrad: _Direction("dgrad", algorithms.DATA, heuristics.data_gradient),
     ops.conv_wgrad: _Direction("wgrad", algorithms.FILTER, heuristics.filter_gradient),
 }
-_fastest: cachetools.LRUCache[Hashable, str] = cachetools.LRUCache(4096)
+
+
+class NeedsTiming(Exception):
+    """Asks the caller which of some graphs runs fastest, since a pass cannot run code."""
+
+    def __init__(self, key: Hashable, candidates: Mapping[str, Graph]) -> None:
+        self.key = key  # The answer belongs in `fastest` under this key.
+        self.candidates = candidates  # The convolution alone, under each algorithm that applies.
+
+
+def algorithm_of(op: Op, name: str) -> Algorithm:
+    return _DIRECTIONS[op].algorithms[name]
 
 
 def choose(
-    op: Op, problem: Problem, options: Options, stopwatch: Stopwatch, tuned: str | None
-) -> tuple[str, Algorithm]:
+    op: Op, problem: Problem, options: Options, tuned: str | None, fastest: Mapping[Hashable, str]
+) -> str:
     direction, selection = _DIRECTIONS[op], options.conv_algorithms
-    name = getattr(selection, direction.name) if options.chip.kind == "gpu" else "normal"
+    name: str = getattr(selection, direction.name) if options.chip.kind == "gpu" else "normal"
     if name == "performance" and options.cpu.runs_here():
-        name = _timed(direction, problem, options.cpu, stopwatch)
-    elif (
-        name == "normal"
-        and tuned in direction.algorithms
-        and not _lack(direction.algorithms[tuned], problem, _MOST_TIMED_WORKSPACE)
-    ):
-        name = tuned
-    elif name not in direction.algorithms:
-        name = direction.normal(problem)
-    elif lack := _lack(direction.algorithms[name], problem, _MOST_WORKSPACE):
+        return _by_timing(direction, problem, options.cpu, fastest)
+    if name == "normal" and tuned and _can_be_timed(direction, tuned, problem):
+        return tuned
+    if name not in direction.algorithms:
+        return direction.normal(problem)
+    if lack := _lack(direction.algorithms[name], problem, _MOST_WORKSPACE):
         message = (
             f"conv_{direction.name}_algo({name!r}) needs {lack}. "
             'Convolutions that it does not apply to use "normal".'
@@ -64,12 +70,17 @@ def choose(
         if message not in selection.warnings:
             selection.warnings.add(message)
             warn(message)
-        name = direction.normal(problem)
-    return name, direction.algorithms[name]
+        return direction.normal(problem)
+    return name
+
+
+def _can_be_timed(direction: _Direction, name: str, problem: Problem) -> bool:
+    algorithm = direction.algorithms.get(name)
+    return algorithm is not None and not _lack(algorithm, problem, _MOST_TIMED_WORKSPACE)
 
 
 def _lack(algorithm: Algorithm, problem: Problem, most_bytes: int) -> str | None:
-    """What keeps the algorithm from applying."""
+    """Returns what the algorithm needs and this convolution lacks, if anything."""
     if requirement := algorithm.unmet(problem):
         return requirement
     graph = _alone(algorithm, problem)
@@ -85,8 +96,9 @@ def _alone(
     has_constant_filters: bool = False,
     is_channels_first: bool = False,
 ) -> Graph:
-    """The expansion as a graph of its own."""
-    build, (_, geometry, first, second) = Builder(), problem
+    """Returns the expansion as a graph of its own."""
+    build = Builder()
+    _, geometry, first, second = problem
     if is_channels_first:
         planes = build.parameter(arrange(Builder(), first, "n S g c -> n g c S").type)
         first = arrange(build, planes, "n g c S -> n S g c")
@@ -96,24 +108,22 @@ def _alone(
         second = build.constant(np.ones(*second.type))
     else:
         second = build.parameter(second.type)
-    result = build(ops.materialise, y := algorithm.expand(Problem(build, geometry, first, second)))
+    y = algorithm.expand(Problem(build, geometry, first, second))
+    result = build(ops.materialise, y)
     if is_channels_first:
         result = arrange(build, y if algorithm.is_channels_first else result, "n S g c -> n g c S")
     return build.finish([result])
 
 
-def _timed(direction: _Direction, problem: Problem, cpu: Cpu, stopwatch: Stopwatch) -> str:
+def _by_timing(
+    direction: _Direction, problem: Problem, cpu: Cpu, fastest: Mapping[Hashable, str]
+) -> str:
     _, geometry, first, second = problem
     normal = direction.normal(problem)
     setting = is_constant(second), direction.algorithms[normal].is_channels_first
-
-    def seconds(name: str) -> float:
-        algorithm = direction.algorithms.get(name)
-        if not algorithm or (name != normal and _lack(algorithm, problem, _MOST_TIMED_WORKSPACE)):
-            return math.inf
-        return stopwatch(_alone(algorithm, problem, *setting), cpu)
-
     key = direction.name, geometry, first.type, second.type, setting, cpu
-    if key not in _fastest:
-        _fastest[key] = min(dict.fromkeys([normal, *CONV_ALGORITHMS[direction.name]]), key=seconds)
-    return _fastest[key]
+    if key in fastest:
+        return fastest[key]
+    others = [n for n in CONV_ALGORITHMS[direction.name] if _can_be_timed(direction, n, problem)]
+    names = dict.fromkeys([normal, *others])
+    raise NeedsTiming(key, {n: _alone(direction.algorithms[n], problem, *setting) for n in names})

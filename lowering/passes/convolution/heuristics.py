@@ -1,10 +1,13 @@
-"""What "normal" chooses in each direction. The thresholds are where the methods measured alike."""
+"""Makes the choice "normal" in each direction. A convolution comes in, and a name goes out.
+
+The thresholds are where the methods measured alike.
+"""
 
 from __future__ import annotations
 
 import math
 
-from npujit.lowering.passes.convolution.algorithms import FORWARD
+from npujit.lowering.passes.convolution.algorithms import DATA_NAMES, FORWARD
 from npujit.lowering.passes.convolution.data_gradient import MOST_PHASES
 from npujit.lowering.passes.convolution.filter_gradient import MOST_PARTIAL_SUMS
 from npujit.lowering.passes.convolution.problem import Problem, is_constant, lies_channels_first
@@ -19,7 +22,7 @@ _MOST_UNROLLED_TERMS = 49
 
 
 def forward(problem: Problem) -> str:
-    return _for_method(problem, problem.geometry.outputs)
+    return _forward_method(problem, problem.geometry.outputs, allows_channels_first=True)
 
 
 def data_gradient(problem: Problem) -> str:
@@ -27,9 +30,8 @@ def data_gradient(problem: Problem) -> str:
     phases = math.prod(axis.stride for axis in geometry)
     if phases > max(MOST_PHASES, math.prod(geometry.taps)):
         return "algo_0"  # most phases meet no tap, and the windows' gradients are smaller than dx
-    name = _for_method(problem, geometry.size).replace("implicit_gemm", "algo_1")
     # Phases are interleaved pixel by pixel, which suits only channels that lie together.
-    return name if phases == 1 else name.split()[0]
+    return DATA_NAMES[_forward_method(problem, geometry.size, allows_channels_first=phases == 1)]
 
 
 def filter_gradient(problem: Problem) -> str:
@@ -46,15 +48,16 @@ def _is_depthwise(groups: int, channels: int, filters: int) -> bool:
     return groups > 1 and min(channels, filters) == 1
 
 
-def _for_method(problem: Problem, size: Shape) -> str:
-    """For a result of `size`. A light layer leaves a channels-first input as it lies."""
+def _forward_method(problem: Problem, size: Shape, *, allows_channels_first: bool) -> str:
+    """Chooses for a result of `size`. A light layer leaves a channels-first input as it lies."""
     _, geometry, x, w = problem
     taps = math.prod(geometry.taps)
+    stays_channels_first = allows_channels_first and lies_channels_first(x)
     if _is_depthwise(*w.shape[:3]):
         has_lines = size[-1] >= _SHORTEST_LINE.get(geometry[-1].stride, math.inf)
         is_light = has_lines and taps * x.shape[-1] <= _MOST_UNROLLED_TERMS
-        return "direct layout=NCHW" if is_light and lies_channels_first(x) else "direct"
-    if taps == 1 and math.prod(size) >= _FEWEST_COLUMNS and lies_channels_first(x):
+        return "direct layout=NCHW" if is_light and stays_channels_first else "direct"
+    if taps == 1 and math.prod(size) >= _FEWEST_COLUMNS and stays_channels_first:
         return "implicit_gemm layout=NCHW"
     tiles = x.shape[0] * math.prod(-(-extent // 2) for extent in size)
     gains_from_winograd = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from npujit.device_context._shared import change_settings
-from npujit.lowering.knowledge import JOBS
+from npujit.lowering.tuning_cache import JOBS
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 from npujit.tuning import aoe
 

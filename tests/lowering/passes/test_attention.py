@@ -101,3 +101,14 @@ def test_a_block_that_would_overfill_scratch_memory_is_not_tiled(rng):
     args = normal(rng, 12, 48, 2) / 4, normal(rng, 12, 2, 8192), normal(rng, 8192, 4)
     assert "tiles" not in templates(function, *args)
     assert_like_numpy(function, *args, atol=2e-5)
+
+
+def test_an_attention_that_overfills_scratch_memory_leaves_the_others_tiled(rng):
+    def function(q, k, v, x):
+        overfull = nn.softmax(sum([q[n] @ k[n] for n in range(12)])) @ v
+        return overfull, nn.softmax(x @ x.T) @ x
+
+    args = normal(rng, 12, 48, 2) / 4, normal(rng, 12, 2, 8192), normal(rng, 8192, 4)
+    args += (normal(rng, 1024, 8) / 2,)
+    assert templates(function, *args).count("tiles") == 1
+    assert_like_numpy(function, *args, atol=2e-5)

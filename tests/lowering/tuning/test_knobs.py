@@ -7,9 +7,9 @@ import npujit
 from npujit import nn
 from npujit.lowering import knobs
 from npujit.lowering.knobs import Knobs
-from npujit.lowering.knowledge import Choices
 from npujit.lowering.pipeline import Lowering
-from npujit.lowering.tuning.timing import Contestant
+from npujit.lowering.tuning.timing import Candidate
+from npujit.lowering.tuning_cache import Choices
 from tests.support import normal
 
 RNG = np.random.default_rng(0)
@@ -47,6 +47,6 @@ def test_random_settings(seed):
     _, graph, inputs, options, _ = npujit.jit(program, device="cpu").trace(*args)
     algorithms = {"Conv2D_1": str(rng.choice(knobs.CONVOLUTION_ALGORITHMS))}
     choices = Choices(draw(knobs.GRAPH), algorithms, Everywhere(draw(knobs.GEMM, knobs.NEST)))
-    outputs = Contestant(Lowering(graph, options, choices), inputs, 0).outputs
+    outputs = Candidate(Lowering(graph, options, choices), inputs, 0).outputs
     for got, want in zip(outputs, program(*(x.astype(float) for x in args)), strict=True):
         np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())

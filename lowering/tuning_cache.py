@@ -1,5 +1,6 @@
-"""The knowledge base: what the tuner found, for later processes to use without searching.
+"""The tuning cache, which the manual calls the knowledge base, as the vendor does.
 
+The tuner's choices come in, and later processes read them back without searching.
 Each entry is a small JSON file of its own, replaced atomically, so any number of processes may
 write at once. docs/tuning.md has the format.
 """
@@ -38,11 +39,11 @@ class Choices:
 
 
 class Entry(NamedTuple):
-    """What is known of a program or a kernel. A kernel's entry has only knobs."""
+    """What the tuner chose for a program or a kernel. For a kernel, only `knobs` is set."""
 
     knobs: Knobs = UNTUNED
     algorithms: Mapping[str, str] = {}
-    jobs: tuple[str, ...] = ()  # that have searched this program
+    jobs: tuple[str, ...] = ()  # The tuning jobs that have searched this program.
 
 
 def program_key(graph: Graph) -> str:
@@ -54,7 +55,7 @@ def program_key(graph: Graph) -> str:
     return f"program_{xxhash.xxh3_128_hexdigest(text.encode(errors='replace'))}"
 
 
-class KnowledgeBase(Mapping[str, Entry]):
+class TuningCache(Mapping[str, Entry]):
     """One CPU's entries, by `program_key` or by kernel symbol."""
 
     def __init__(self, root: pathlib.Path | None, cpu: Cpu) -> None:
@@ -114,12 +115,11 @@ def _decode(content: Any) -> Entry:
             "algorithms": dict(names),
             "jobs": list(jobs),
         }:
-            tables = knobs.GEMM, knobs.NEST, knobs.GRAPH
+            allowed = knobs.GEMM, knobs.NEST, knobs.GRAPH
             for name, value in values.items():
-                if type(value) is not int or not any(value in t.get(name, ()) for t in tables):
+                if type(value) is not int or not any(value in t.get(name, ()) for t in allowed):
                     raise ValueError(f"{name!r:.40} cannot be {value!r:.40}")
-            if all(name in _ALGORITHMS for name in names.values()) and all(
-                job in JOBS for job in jobs
-            ):
+            has_known_algorithms = all(name in _ALGORITHMS for name in names.values())
+            if has_known_algorithms and all(job in JOBS for job in jobs):
                 return Entry(Knobs(values.items()), names, tuple(jobs))
     raise ValueError("it is not laid out as an entry")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from npujit.errors import NpujitWarning
 from npujit.lowering import cpus
 from npujit.lowering.knobs import Knobs
-from npujit.lowering.knowledge import Entry, KnowledgeBase
+from npujit.lowering.tuning_cache import Entry, TuningCache
 from tests.support import ROOT
 
 FIXTURE = pathlib.Path(__file__).parent / "fixtures/knowledge-v1"
@@ -28,8 +28,8 @@ def entry_file(tmp_path):
 def test_format_version_1_opens(tmp_path, entry_file, encoding, newline):
     entry_file.write_text(GOOD, encoding, newline=newline)
     want = Entry(Knobs({("attention_rows", 64)}), {"Conv2D_1": "winograd"}, ("1", "2"))
-    assert dict(KnowledgeBase(tmp_path, CPU)) == {"program_0": want}
-    assert not KnowledgeBase(tmp_path, cpus.named("x86-64"))
+    assert dict(TuningCache(tmp_path, CPU)) == {"program_0": want}
+    assert not TuningCache(tmp_path, cpus.named("x86-64"))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_format_version_1_opens(tmp_path, entry_file, encoding, newline):
 def test_a_damaged_entry_is_ignored_with_a_warning(tmp_path, entry_file, text, cause):
     entry_file.write_text(text)
     with pytest.warns(NpujitWarning, match=rf"program_0\.json is ignored: .*{cause}"):
-        assert KnowledgeBase(tmp_path, CPU).get("program_0") is None
+        assert TuningCache(tmp_path, CPU).get("program_0") is None
 
 
 values = st.recursive(
@@ -61,19 +61,19 @@ values = st.recursive(
 @given(st.dictionaries(st.sampled_from([*json.loads(GOOD)]), values))
 def test_any_content_gives_an_entry_or_none(tmp_path, entry_file, changes):
     entry_file.write_text(json.dumps(json.loads(GOOD) | changes))
-    assert isinstance(KnowledgeBase(tmp_path, CPU).get("program_0"), Entry | None)
+    assert isinstance(TuningCache(tmp_path, CPU).get("program_0"), Entry | None)
 
 
 def test_two_processes_write_at_once(tmp_path):
     code = """if True:
         import pathlib, sys
-        from npujit.lowering import cpus, knobs, knowledge
-        def base(): return knowledge.KnowledgeBase(pathlib.Path(sys.argv[1]), cpus.named("haswell"))
+        from npujit.lowering import cpus, knobs, tuning_cache
+        def new(): return tuning_cache.TuningCache(pathlib.Path(sys.argv[1]), cpus.named("haswell"))
         for number in range(200):
             for key in ("shared", f"{sys.argv[2]}_{number}"):
-                base().write(key, knowledge.Entry(knobs.UNTUNED.but("chunks", int(sys.argv[2]))))
+                new().write(key, tuning_cache.Entry(knobs.UNTUNED.but("chunks", int(sys.argv[2]))))
             assert base()["shared"].knobs.get("chunks", 0) in (4, 8)
     """
     writers = [subprocess.Popen([sys.executable, "-c", code, tmp_path, n], cwd=ROOT) for n in "48"]
     assert [writer.wait() for writer in writers] == [0, 0]
-    assert len(dict(KnowledgeBase(tmp_path, CPU))) == 401
+    assert len(dict(TuningCache(tmp_path, CPU))) == 401
