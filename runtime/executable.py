@@ -89,9 +89,12 @@ class Executable:
         step = self.steps[context["failed_step"]]
         status, op = context["status"], step.top_level_op
         error: NpujitError
-        if status == abi.Status.BAD_INDEX:
+        if status == abi.Status.BAD_VALUE:
             op = step.index_checks[context["failed_check"]]
-            error = value_checks.failure(op.op_type) or IndexingError(
+            error = value_checks.error(value_checks.NAMES[context["bad_index"]])
+        elif status == abi.Status.BAD_INDEX:
+            op = step.index_checks[context["failed_check"]]
+            error = IndexingError(
                 f"{op.name}: index {context['bad_index']} is out of bounds for an axis of size "
                 f"{context['extent']}. Clip the index, or use take(..., mode='clip')."
             )

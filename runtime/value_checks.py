@@ -1,7 +1,7 @@
-"""Errors that NumPy raises for some values, and that compiled code can only find as it runs.
+"""The errors that NumPy raises for some values, which compiled code can only find as it runs.
 
-Native code fails in one way, on a bad index. So a check is an op that indexes out of bounds when
-its condition is false, and its op type says what that means.
+The name of a failure comes in, and its error goes out. A `check` op holds such a name, and so do
+saved models: a name may be added here, but none may change.
 """
 
 from __future__ import annotations
@@ -71,11 +71,10 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
         "without replacement one for each draw. Mend p, or draw fewer.",
     ),
 }
-# Within an ONNX node, a check goes by the node's op type.
-_FAILURES |= {"Pow": _FAILURES["CheckPowerOfZero"], "Multinomial": _FAILURES["CheckLogits"]}
+
+NAMES = tuple(_FAILURES)  # A kernel reports a failure by its position here.
 
 
-def failure(op_type: str) -> NpujitError | None:
-    """None for an op that is no check."""
-    kind, message = _FAILURES.get(op_type, (None, ""))
-    return kind(message) if kind else None
+def error(failure: str) -> NpujitError:
+    kind, message = _FAILURES[failure]
+    return kind(message)

@@ -14,6 +14,7 @@ from npujit.lowering.kernels import formula
 from npujit.lowering.kernels.formula import Apply, Expr, Literal, Read, Write
 from npujit.lowering.loops.code import bits_of
 from npujit.lowering.loops.index import Coordinates, Index, flatten
+from npujit.runtime import value_checks
 from npujit.runtime.base.dtypes import BOOL, INT64
 
 
@@ -100,12 +101,22 @@ class _Describer:
             )
         elif node.op.kind is Kind.CONTRACTION:
             expr = self._product()
+        elif node.op is ops.check:
+            expr = self._checked(node, point)
         else:
             operands = [self._element(arg, point) for arg in node.args]
             attrs = {name: value for name, value in node.attrs.items() if name != "dtype"}
             expr = Apply(node.op.name, operands, node.dtype, node.op.cost, **attrs)
         self._nodes[node] = None
         return expr
+
+    def _checked(self, node: Node, point: Coordinates) -> Expr:
+        """The test stands apart from the value, so that it leaves loops that it is constant in."""
+        value, is_valid = (self._element(arg, point) for arg in node.args)
+        check = self._checks.setdefault(node, len(self._checks))
+        failure = value_checks.NAMES.index(node.attrs["failure"])
+        tested = Apply("checked_condition", [is_valid], BOOL, 4, failure=failure, check=check)
+        return Apply("select", [tested, value, value], value.dtype)
 
     def _resolve(self, index: access.DataIndex) -> Index:
         value = self._element(index.node, index.coordinates)

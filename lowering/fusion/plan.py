@@ -245,7 +245,7 @@ def _expression_costs(graph: Graph) -> dict[Node, int]:
             costs[node] = 0
         elif node.op is ops.broadcast and node.type.size >= _MOST_DEMANDS * node.args[0].type.size:
             costs[node] = 0  # its operand is hoisted or stored
-        elif node.op.kind is Kind.ELEMENTWISE or access.is_renumbering(node):
+        elif node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK) or access.is_renumbering(node):
             own = 0 if _is_free(node) else node.op.cost
             costs[node] = min(_MOST_COST, own + sum(costs[arg] for arg in node.args))
         else:

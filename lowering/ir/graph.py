@@ -23,6 +23,7 @@ class Kind(enum.Enum):
     INDEXED = enum.auto()
     CONTRACTION = enum.auto()
     CONTROL = enum.auto()
+    CHECK = enum.auto()  # like an elementwise op, but it can fail, so no pass may move it
 
 
 @dataclass(frozen=True, eq=False, repr=False)

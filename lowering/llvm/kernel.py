@@ -98,7 +98,19 @@ class _Emitter:
                 return args[0].view(dtype)
             case "checked_index":
                 return self._checked_index(args[0], **let.attrs)
+            case "checked_condition":
+                return self._checked_condition(args[0], **let.attrs)
         return arithmetic.FUNCTIONS[let.op](*args, **let.attrs)
+
+    def _checked_condition(self, is_valid: Vec, failure: int, check: int) -> Vec:
+        """Reports the failure if the condition is false in any lane, and goes on."""
+
+        def report() -> list[Vec]:
+            number = self.out.literal(failure, INT64, 1)
+            self._fail(abi.Status.BAD_VALUE, check, number, number)
+            return [is_valid]
+
+        return self.out.if_any(~is_valid, report, [is_valid])[0]
 
     def _checked_index(self, index: Vec, extent: int, check: int) -> Vec:
         """Reports an index that is out of range, and goes on with 0 in its place."""

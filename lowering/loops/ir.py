@@ -28,8 +28,8 @@ class Pointer(NamedTuple):
 class Let:
     """`op` is an elementwise primitive's name, or one of these:
 
-    literal(bits), index(index), multiply_add, splat, lanes(positions) and
-    checked_index(extent, check).
+    literal(bits), index(index), multiply_add, splat, lanes(positions),
+    checked_index(extent, check) and checked_condition(failure, check).
     """
 
     result: Value

@@ -196,7 +196,7 @@ def _moved_axis(node: Node, operand: int, axis: int) -> int | None:
 
 
 def _keeps_places(node: Node) -> bool:
-    return node.op is ops.reshape or node.op.kind is Kind.ELEMENTWISE
+    return node.op in (ops.reshape, ops.check) or node.op.kind is Kind.ELEMENTWISE
 
 
 def _stride(shape: Shape, axis: int, run: int) -> int:

@@ -68,7 +68,7 @@ class Shared:
         recipes = [operand.recipe for operand in operands]
         if only_repeats(node):
             recipe = recipes[0]
-        elif node.op.kind is Kind.ELEMENTWISE:
+        elif node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK):
             recipe = hash((operation(node), *recipes))
         else:  # a sum of ones is their number, so here the shapes count
             recipe = hash((operation(node), *recipes, *(arg.shape for arg in node.args)))
@@ -115,7 +115,8 @@ class Shared:
     def _made_rowwise_from(self, stride: int, size: int) -> list[tuple[Shared, int]] | None:
         """The operands, and their strides, that make its rows alike if theirs are."""
         node = self.node
-        if node.op is ops.reshape or (node.op.kind is Kind.ELEMENTWISE and not self.is_known):
+        is_elementwise = node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK)
+        if node.op is ops.reshape or (is_elementwise and not self.is_known):
             return [(operand, stride) for operand in self.operands]
         found = locate(node.shape, stride, size)
         if found is None or node.op not in (ops.broadcast, ops.transpose):

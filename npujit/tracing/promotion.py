@@ -141,17 +141,20 @@ def cast(x: Any, dtype: DType) -> Operand:
     return x if x.dtype == dtype else bind(ops.cast, x, dtype=dtype)
 
 
-def checked(x: Operand, is_valid: Tensor | np.bool, check: str) -> Tensor:
-    """`x`, if the scalar `is_valid` holds. `check` names the error, in `runtime.value_checks`."""
+def checked(x: Operand, is_valid: Tensor | np.bool, failure: str) -> Tensor:
+    """Returns `x` if the scalar `is_valid` holds, and else raises the error that `failure` names.
+
+    For a traced condition, the program raises it as it runs. See `runtime.value_checks`.
+    """
+
+    def body(x: Tensor, is_valid: Tensor) -> Tensor:
+        return bind(ops.check, x, broadcast(is_valid, x.shape), failure=failure)
+
     if isinstance(is_valid, Tracer):
-        return named_op(check, _unless_invalid, x, is_valid)
-    if not is_valid and (failure := value_checks.failure(check)):
-        raise failure
+        return named_op(failure, body, x, is_valid)  # Policies and profiles see one op.
+    if not is_valid:
+        raise value_checks.error(failure)
     return tensor(x)
-
-
-def _unless_invalid(x: Tensor, is_valid: Tensor) -> Tensor:
-    return x[None][(~is_valid).astype(int)]
 
 
 def promoted(*values: Any) -> list[Operand]:

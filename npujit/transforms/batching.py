@@ -42,6 +42,6 @@ def _batch(node: Node, operands: Sequence[Mapped], mask: Mask) -> Sequence[Tenso
         return [zeros(batched_type(type, size, True)) for type in node.types]
     if node.op.kind is Kind.CONTROL:
         return BATCH_CONTROL[node.op](node, operands, mask)
-    if node.op.kind is Kind.ELEMENTWISE:
+    if node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK):
         return [bind(node.op, *(x.spread() for x in operands), **node.attrs)]
     return [BATCHING[node.op](*operands, **node.attrs)]

@@ -39,7 +39,7 @@ from npujit.transforms.primitives import (
 )
 from npujit.transforms.rules import Mapped
 
-_CAN_FAIL = (ops.gather, ops.scatter, ops.while_loop)
+_CAN_FAIL = (ops.check, ops.gather, ops.scatter, ops.while_loop)
 
 
 def _widened(values: Sequence[Mapped], mask: Mask) -> list[Tensor]:

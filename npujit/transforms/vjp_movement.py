@@ -148,6 +148,7 @@ VJP |= {
     ops.windows: _windows,
     ops.concatenate: _concatenate,
     ops.pad: _pad,
+    ops.check: lambda g, y, x, is_valid, failure: [bind(ops.check, g, is_valid, failure=failure)],
     ops.gather: _gather,
     ops.scatter: _scatter,
     ops.dynamic_slice: _dynamic_slice,

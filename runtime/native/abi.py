@@ -30,6 +30,7 @@ class Status(enum.IntEnum):
     # Reported by checked kernels with the argument (-1 for scratch memory), the offset of the
     # access in that buffer, and the buffer's size. Both are in bytes.
     OUT_OF_BOUNDS = 4
+    BAD_VALUE = 5  # In place of an index, it reports a position in `value_checks.NAMES`.
 
 
 class Record:

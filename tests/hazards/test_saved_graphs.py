@@ -18,7 +18,8 @@ from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Kind, Origin
 from npujit.runtime.base import dtypes
 
-LEFT_OUT = ("parameter", "constant", "power")  # NumPy refuses some integer powers
+# NumPy refuses some integer powers, and a check fails on random conditions.
+LEFT_OUT = ("parameter", "constant", "power", "check")
 OPS = [getattr(ops, name) for name in primitives.PRIMITIVES if name not in LEFT_OUT]
 OPS = [op for op in OPS if op.kind is not Kind.CONTROL]
 ADDRESSING = [op for op in OPS if op.kind is not Kind.ELEMENTWISE]  # these compute addresses

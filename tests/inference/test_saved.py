@@ -78,7 +78,8 @@ def test_the_fixtures_of_version_2_open_whole():
 
 
 def test_the_fixture_holds_every_attribute_of_the_format():
-    text = zipfile.ZipFile(TRACED).read("graphs.json").decode()
+    paths = TRACED, samples.FIXTURES / "checks-v2.npum"
+    text = "".join(zipfile.ZipFile(path).read("graphs.json").decode() for path in paths)
     assert {name for names in primitives.PRIMITIVES.values() for name in names} == {
         name for name in [*primitives.ATTRIBUTES, "value", "body", "condition", "branches"]
         if f'"{name}":' in text

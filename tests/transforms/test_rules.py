@@ -43,7 +43,7 @@ class Draw(NamedTuple):
     def __call__(self, rng, *batch):
         shape = (*batch, *self.shape)
         if isinstance(self.low, bool):
-            return np.asarray(rng.random(shape) < 0.5)
+            return np.asarray(self.low | (rng.random(shape) < 0.5))  # with True, all are true
         draw = rng.integers if isinstance(self.low, int) else rng.uniform
         return np.asarray(draw(self.low, self.high, shape))
 
@@ -79,6 +79,7 @@ CASES = [
     case(ops.multiply, (), ()),
     case(ops.multiply, (0, 2), (0, 2)),
     case(ops.select, Draw((5,), False), (5,), (5,)),
+    case(ops.check, (5,), Draw((5,), True), failure="CheckQuantile"),
     case(ops.cast, (3,), dtype=dtypes.FLOAT64),
     *(
         case(op, shape, axes=axes)
@@ -167,7 +168,7 @@ WITHOUT_DERIVATIVE = [
 
 def test_no_primitive_lacks_a_rule():
     assert not PRIMITIVES - {*VJP, *LINEARISE, *NO_DERIVATIVE}
-    assert not {op for op in PRIMITIVES if op.kind is not Kind.ELEMENTWISE} - {
+    assert not {op for op in PRIMITIVES if op.kind not in (Kind.ELEMENTWISE, Kind.CHECK)} - {
         *BATCHING,
         *BATCH_CONTROL,
     }

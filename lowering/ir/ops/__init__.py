@@ -1,6 +1,7 @@
 """The primitives. Each has a kind, an Ascend op type, a shape rule and a NumPy reference."""
 
 # ruff: noqa: F403
+from npujit.lowering.ir.ops.checking import *
 from npujit.lowering.ir.ops.contractions import *
 from npujit.lowering.ir.ops.control import *
 from npujit.lowering.ir.ops.convolution import *

@@ -9,10 +9,8 @@ import numpy as np
 
 from npujit.lowering.ir.graph import Graph, Kind, Op
 from npujit.lowering.ir.interpreter import evaluate
-from npujit.lowering.ir.ops.checks import require
-from npujit.runtime import value_checks
+from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base.dtypes import BOOL, INT64, DType, NDArray, TensorType
-from npujit.runtime.base.errors import IndexingError
 
 INDEX = TensorType((), INT64)
 PREDICATE = TensorType((), BOOL)
@@ -42,10 +40,7 @@ def _named(
     inputs = [
         x.astype(t.dtype, copy=False) for x, t in zip(operands, body.input_types, strict=True)
     ]
-    try:
-        results = evaluate(body, inputs)
-    except IndexingError as error:
-        raise value_checks.failure(op_type) or error from None
+    results = evaluate(body, inputs)
     if not result_dtypes:
         return results
     return [result.astype(dtype) for result, dtype in zip(results, result_dtypes, strict=True)]

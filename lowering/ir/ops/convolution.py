@@ -15,8 +15,8 @@ import numpy as np
 
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops import reductions
-from npujit.lowering.ir.ops.checks import require
 from npujit.lowering.ir.ops.geometry import Geometry
+from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, NDArray, Shape, TensorType
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npujit.lowering.ir.graph import Kind, Op
-from npujit.lowering.ir.ops.checks import require, require_same
+from npujit.lowering.ir.ops.requirements import require, require_same
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, FLOAT32, DType, NDArray, TensorType
 from npujit.runtime.base.errors import DTypeError

@@ -8,7 +8,7 @@ import numpy as np
 
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops import elementwise
-from npujit.lowering.ir.ops.checks import require
+from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape, TensorType
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from npujit.lowering.ir.graph import Kind, Op
-from npujit.lowering.ir.ops.checks import require
+from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 
 

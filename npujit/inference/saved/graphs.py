@@ -9,7 +9,7 @@ import pathlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from npujit.inference.saved import values
+from npujit.inference.saved import migrations, values
 from npujit.inference.saved.primitives import ATTRIBUTES, PRIMITIVES
 from npujit.inference.saved.values import COUNT, LIST, POLICY, TEXT, TYPE, Codec, require
 from npujit.lowering.ir import ops
@@ -174,4 +174,4 @@ def decode(text: bytes, weights: Mapping[str, NDArray]) -> Sequence[Graph]:
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # Shape rules take for granted the number of operands that tracing gives them.
             raise ModelError(f"an op's operands and attributes do not fit it ({error}).") from None
-    return graphs
+    return [migrations.with_check_ops(graph) for graph in graphs]

@@ -13,6 +13,7 @@ from npujit.inference.saved.values import COUNT, DTYPE, FLAG, SHAPE, SIGNED, TEX
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.geometry import Axis, Geometry
+from npujit.runtime import value_checks
 
 _POSITIVE = values.integer(1)
 _POSITIONS = values.record(dict, start=COUNT, count=COUNT, step=SIGNED)
@@ -36,6 +37,7 @@ ATTRIBUTES = {
     "carried": COUNT,
     "combine": values.one_of(["set", "add", "multiply", "maximum", "minimum"]),
     "dtype": DTYPE,
+    "failure": values.one_of(value_checks.NAMES),
     "fixed": COUNT,
     "geometry": values.sequence(
         values.record(
@@ -75,6 +77,7 @@ PRIMITIVES: dict[str, tuple[str, ...]] = {
     "iota": ("length",),
     "cast": ("dtype",),
     "bitcast": ("dtype",),
+    "check": ("failure",),
     "reshape": ("shape",),
     "transpose": ("axes",),
     "broadcast": ("shape",),
