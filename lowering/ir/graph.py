@@ -5,14 +5,10 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import DType, Shape, TensorType
 from npujit.runtime.base.errors import Source
-
-if TYPE_CHECKING:
-    import networkx
 
 
 class Kind(enum.Enum):
@@ -138,26 +134,3 @@ class Graph:
             for node in pending.pop().nodes:
                 yield node
                 pending.extend(node.bodies())
-
-    @locks.cached_property
-    def digraph(self) -> networkx.DiGraph[int]:
-        """Nodes are positions in `nodes`. Operand order is in `args`: edges cannot hold it."""
-        import networkx
-
-        position = {node: number for number, node in enumerate(self.nodes)}
-        graph: networkx.DiGraph[int] = networkx.DiGraph()
-        for node, number in position.items():
-            is_value = len(node.types) == 1
-            args = tuple(position[arg] for arg in node.args)
-            graph.add_node(
-                number,
-                name=node.origin.name,
-                op_type=node.origin.op_type,
-                shape=node.shape if is_value else tuple(t.shape for t in node.types),
-                dtype=node.dtype if is_value else tuple(t.dtype for t in node.types),
-                args=args,
-                source=node.origin.source,
-                precision=node.origin.precision,
-            )
-            graph.add_edges_from((arg, number) for arg in args)
-        return graph

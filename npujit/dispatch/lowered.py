@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,8 +13,9 @@ from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
+from npujit.lowering.precision import entries
 from npujit.runtime.artifact import KernelRecord
-from npujit.runtime.base import environment
+from npujit.runtime.base import environment, locks
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentTypeError
@@ -91,10 +93,12 @@ class Lowered:
         self._lowering = lowering
         self._compile = compile
 
-    @property
+    @locks.cached_property
     def graph(self) -> networkx.DiGraph[int]:
-        """The op graph after precision is assigned."""
-        return self._lowering.assigned.digraph
+        """The op graph after precision is assigned. networkx's writers can export it."""
+        from npujit.drawing import export
+
+        return export.to_networkx(self._lowering.assigned)
 
     @property
     def kernels(self) -> list[KernelRecord]:
@@ -103,6 +107,16 @@ class Lowered:
     def as_text(self, stage: str = "precision") -> str:
         """One of "traced", "precision", "fused", "loops", "llvm" and "asm"."""
         return self._lowering.as_text(stage)
+
+    def draw(self, path: str | os.PathLike[str]) -> None:
+        """Writes the op graph as an SVG file, with its formats, roundings and kernels."""
+        entries.write_text(path, self._repr_svg_() + "\n")
+
+    def _repr_svg_(self) -> str:
+        """A notebook calls this to show the picture."""
+        from npujit.drawing import svg
+
+        return svg.to_svg(self._lowering)
 
     def compile(self) -> Staged:
         """A callable for arguments of the lowered types, under the policy of that time."""

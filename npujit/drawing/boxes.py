@@ -96,9 +96,7 @@ class _Collector:
         self._kernels = kernels
         self.boxes: list[Box] = []
 
-    def add_graph(
-        self, graph: Graph, frames: tuple[Frame, ...], entry: list[Box]
-    ) -> list[Box]:
+    def add_graph(self, graph: Graph, frames: tuple[Frame, ...], entry: list[Box]) -> list[Box]:
         """Adds a graph whose inputs come from `entry`. Returns the box of each output."""
         drawn: dict[Node, Box] = {}
         constants: dict[Node, Node] = {}  # Each constant, by itself and its casts and views.
