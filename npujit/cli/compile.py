@@ -10,21 +10,18 @@ import pathlib
 import click
 import numpy as np
 
-from npujit.cli import _flags, _summary
-from npujit.importers.onnx.value_info import ValueInfo
+from npujit.cli import _flags, _stand_ins, _summary
 from npujit.inference import declaring, loading
-from npujit.inference.definition import Definition, bounds_of
+from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base.chips import Chip
-from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import NpujitError, UnsupportedError
 
 _SUFFIX = ".npum"
 _ONNX = 5  # in ATC's numbering of frameworks
-_GUESSED_SIZE = 32  # the least that the strides of a usual image model divide
 
 
 @click.command()
@@ -96,25 +93,11 @@ def _check_ops(model: Model) -> None:
     definition = model.resolved()
     if not definition.chip or "float32" in definition.chip.cube_dtypes:
         return
-    batch_size = min(definition.batch_sizes, default=1)
     try:
-        call = model.trace(*(_stand_in(input, batch_size) for input in definition.inputs))
+        call = model.trace(*_stand_ins.small_inputs(definition))
     except NpujitError:
         return  # the guessed sizes do not suit it, and its first call will make this check
     Lowering.assign(call.graph, call.options)
-
-
-def _stand_in(input: ValueInfo, batch_size: int) -> NDArray:
-    """Guesses the open sizes. They make no difference to the formats that the ops run in."""
-    shape = []
-    for axis, extent in enumerate(input.shape or ()):
-        if isinstance(extent, int):
-            shape.append(extent)
-        elif bounds := bounds_of(extent or ""):
-            shape.append(max(1, bounds[0]))
-        else:
-            shape.append(_GUESSED_SIZE if axis else batch_size)
-    return np.ones(shape, input.dtype)
 
 
 def _target(output: str, source: str) -> pathlib.Path:

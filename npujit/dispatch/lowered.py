@@ -1,4 +1,8 @@
-"""A function that has been traced for one set of argument types, and its compiled form."""
+"""What `jit(f).lower(*args)` returns, and what compiling that returns.
+
+`Lowered` takes the pipeline's stages for one set of argument types, and shows them as text, as a
+networkx graph or as a picture. `Compiled` runs the one program that they lead to.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,6 @@ from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
-from npujit.lowering.precision import entries
 from npujit.runtime.artifact import KernelRecord
 from npujit.runtime.base import environment, locks
 from npujit.runtime.base.chips import Chip
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class TracedCall(NamedTuple):
-    """All that a call would be compiled from and run on, for tools that change the graph."""
+    """This holds what a call would be compiled from and run on, for tools that change it."""
 
     name: str
     graph: Graph
@@ -38,14 +41,14 @@ class TracedCall(NamedTuple):
 
 
 class Staged:
-    """A callable that launches compiled programs by itself, and needs no `jit` around it."""
+    """A staged callable launches compiled programs by itself, and needs no `jit` around it."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
 
 class Compiled(Staged):
-    """One program, for arguments of the types that it was lowered for."""
+    """This runs one program, on arguments of the types that it was lowered for."""
 
     def __init__(
         self, function: Function, call: Call, program: Program, chip: Chip, pinned: Device | None
@@ -87,7 +90,7 @@ def _listed(call: Call) -> str:
 
 
 class Lowered:
-    """Every stage between the function and its machine code."""
+    """This shows every stage between a function and its machine code."""
 
     def __init__(self, lowering: Lowering, compile: Callable[[], Staged]) -> None:
         self._lowering = lowering
@@ -95,7 +98,7 @@ class Lowered:
 
     @locks.cached_property
     def graph(self) -> networkx.DiGraph[int]:
-        """The op graph after precision is assigned. networkx's writers can export it."""
+        """Returns the op graph after precision is assigned. networkx's writers can export it."""
         from npujit.drawing import export
 
         return export.to_networkx(self._lowering.assigned)
@@ -105,12 +108,14 @@ class Lowered:
         return self._lowering.records.kernels
 
     def as_text(self, stage: str = "precision") -> str:
-        """One of "traced", "precision", "fused", "loops", "llvm" and "asm"."""
+        """The stage is one of "traced", "precision", "fused", "loops", "llvm" and "asm"."""
         return self._lowering.as_text(stage)
 
     def draw(self, path: str | os.PathLike[str]) -> None:
         """Writes the op graph as an SVG file, with its formats, roundings and kernels."""
-        entries.write_text(path, self._repr_svg_() + "\n")
+        from npujit.drawing import svg
+
+        svg.write(self._lowering, path)
 
     def _repr_svg_(self) -> str:
         """A notebook calls this to show the picture."""
@@ -119,7 +124,7 @@ class Lowered:
         return svg.to_svg(self._lowering)
 
     def compile(self) -> Staged:
-        """A callable for arguments of the lowered types, under the policy of that time."""
+        """Returns a callable for arguments of the lowered types, under the policy of that time."""
         return self._compile()
 
     def wrapping_compiled(self, wrap: Callable[[Staged], Staged]) -> Lowered:

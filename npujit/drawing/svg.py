@@ -6,6 +6,7 @@ sheet and no ids, which would reach the other pictures of a notebook.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -14,6 +15,8 @@ from npujit.drawing.boxes import Box, Frame, Line, Role, boxes_of
 from npujit.drawing.export import printable
 from npujit.drawing.folding import folded
 from npujit.drawing.layout import BOX_WIDTH, Cell, Rectangle, lay_out
+from npujit.runtime.base import files
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 if TYPE_CHECKING:
     from npujit.lowering.pipeline import Lowering
@@ -36,6 +39,19 @@ _CHARACTERS = 37  # So many fit across a box, in the monospaced font.
 _TOOLTIP_CHARACTERS = 400
 _MOST_NOTES = 4
 _CASTS = (Role.ROUNDING, Role.WIDENING)
+
+
+def write(lowering: Lowering, path: str | os.PathLike[str]) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"draw takes the path of a file, not {type(path).__name__}.")
+    if os.path.splitext(path)[1].lower() not in (".svg", ""):
+        raise ArgumentError(f"A picture is an SVG file, so {path} should end in .svg.")
+    text = to_svg(lowering)
+    try:
+        with files.replacing(path) as file:
+            file.write(f"{text}\n".encode())
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be saved: {error.strerror}.") from None
 
 
 def to_svg(lowering: Lowering) -> str:
