@@ -11,6 +11,7 @@ from typing import Any
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
 from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime import timeout
 from npujit.runtime.base import locks
 from npujit.runtime.base.environment import saturates_by_default as saturates_by_default
 from npujit.runtime.cache import store
@@ -24,7 +25,7 @@ class Settings:
 
     policy: Policy = dataclasses.field(default_factory=Policy)
     checks_memory: bool = False
-    timeout_seconds: int = 900
+    timeout_seconds: int = timeout.DEFAULT_SECONDS
     conv_algorithms: ConvAlgorithms = dataclasses.field(default_factory=ConvAlgorithms)
     compiles_online: bool | None = None  # op_compile: None is unset
     aoe_mode: str | None = None
@@ -41,6 +42,7 @@ def update(change: Callable[[Settings], Settings]) -> None:
     with _lock:
         current = change(current)
         eager_precision.process_policy = current.policy
+        timeout.seconds = current.timeout_seconds
 
 
 def tuning_folder() -> pathlib.Path:

@@ -90,12 +90,17 @@ def _precision_for(x: Any) -> DType:
     return FLOAT64 if not promotion.is_weak(x) and xp.result_type(x) == FLOAT64 else FLOAT32
 
 
+def is_true_with_probability(key: Tensor, shape: Shape, p: Any) -> Tensor:
+    """Draws as `bernoulli` does, but checks nothing and is no named op."""
+    return uniform_is_below(key, shape, _precision_for(p), p)
+
+
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Tensor:
     """True with probability `p`."""
     (p,) = promotion.scalars_and_operands([p])
-    shape, dtype = checked_shape("bernoulli", shape, p=xp.shape(p)), _precision_for(p)
+    shape = checked_shape("bernoulli", shape, p=xp.shape(p))
     key = require("bernoulli", key, (parameter(p) >= 0) & (parameter(p) <= 1), "CheckProbability")
-    return drawn("bernoulli", "Bernoulli", key, lambda key: uniform_is_below(key, shape, dtype, p))
+    return drawn("bernoulli", "Bernoulli", key, lambda key: is_true_with_probability(key, shape, p))
 
 
 def _require_enough(op: str, wanted: int, available: int, replace: bool) -> None:

@@ -7,7 +7,7 @@ from onnx import helper
 
 import npujit
 from npujit.errors import ModelError, NpujitError, UnsupportedError
-from npujit.importers.onnx import limits
+from npujit.importers import limits
 from npujit.importers.onnx.graph import OnnxGraph
 from npujit.onnx import backend
 from tests.onnx.models import parsed

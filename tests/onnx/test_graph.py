@@ -147,6 +147,38 @@ def test_a_shape_may_come_from_a_product_of_weights():
     assert backend.run_model(model, [np.float32([3])])[0].shape == (2000,)
 
 
+def test_the_execute_timeout_stops_an_endless_loop_that_a_shape_depends_on():
+    text = """g (float[1] x) => (float[N] y) {
+        shape = Loop("", go, start) <body = step (int64 i, bool c, int64[1] n)
+            => (bool d, int64[1] m) { d = Identity(c) m = Add(n, n) }>
+        y = Expand(x, shape)
+    }"""
+    model = parsed(text, go=np.array(True), start=np.array([1]))
+    npujit.device_context.ascend.op_debug.execute_timeout(1)
+    with pytest.raises(npujit.errors.ExecutionTimeoutError):
+        backend.run_model(model, [np.float32([3])])
+
+
+def test_nodes_that_differ_in_an_attribute_or_a_static_operand_share_no_trace(rng):
+    text = """g (float[3, 3] x) => (float[3, 3] a, float[3, 3] b, float[3] c, float[3] d) {
+        a = Softmax<axis = 0>(x)
+        b = Softmax<axis = 1>(x)
+        c = ReduceSum<keepdims = 0>(x, first)
+        d = ReduceSum<keepdims = 0>(x, second)
+    }"""
+    model = parsed(text, first=np.array([0]), second=np.array([1]))
+    assert_like_onnxruntime(model, {"x": normal(rng, 3, 3)})
+
+
+def test_a_node_that_repeats_another_is_named_in_its_own_errors():
+    text = """g (float[3] x, int64[1] i, int64[1] j) => (float[1] a, float[1] b) {
+        a = Gather(x, i)
+        b = Gather(x, j)
+    }"""
+    with pytest.raises(IndexError, match="Gather_2"):
+        backend.run_model(parsed(text), [np.ones(3, "f4"), np.array([0]), np.array([7])])
+
+
 def test_nodes_out_of_order_are_sorted(rng, layer):
     x = normal(rng, 2, 4, 10)
     (want,) = backend.run_model(layer, [x])

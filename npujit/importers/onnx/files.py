@@ -15,7 +15,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper, shape_inference
 
-from npujit.importers.onnx import element_types, limits
+from npujit.importers import limits
+from npujit.importers.onnx import element_types
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentTypeError, ModelError, UnsupportedError
 from npujit.runtime.cache import weights

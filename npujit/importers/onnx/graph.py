@@ -110,7 +110,7 @@ class OnnxGraph:
     def __call__(self, *inputs: Any, draw: Any = None) -> tuple[Any, ...]:
         """Static inputs must be NumPy arrays. A sequence is a list, and an empty optional None."""
         from npujit.importers.onnx.importer import Importer
-        from npujit.importers.onnx.values import as_tensor
+        from npujit.importers.values import as_tensor
 
         if len(inputs) != len(self.inputs):
             names = ", ".join(info.name for info in self.inputs)

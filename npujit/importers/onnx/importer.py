@@ -1,7 +1,9 @@
-"""Applies a parsed graph to values, node by node.
+"""Applies a parsed ONNX graph to values, node by node.
 
-Each node's rule is traced into a small graph. That graph is evaluated at once if it depends only on
-shapes and small constants, and otherwise becomes one op of the active trace.
+A `Body` and the values of its inputs go in, and the values of its outputs come out. Each node's
+rule is traced into a small graph, which `importers.nodes` then folds or records as one op. Control
+flow and function calls are the exception: their rules are called directly, and run their subgraphs
+through the same importer.
 """
 
 from __future__ import annotations
@@ -9,78 +11,98 @@ from __future__ import annotations
 import collections
 import functools
 import zlib
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Hashable, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npujit import random, tree
-from npujit.importers.onnx import limits
+from npujit.importers import limits, nodes
 from npujit.importers.onnx.ops import vendor_op_type
 from npujit.importers.onnx.structure import Body, Expansion, Node
-from npujit.importers.onnx.values import Leaf, Value, as_tensor, static, stored_part, type_of
-from npujit.lowering.ir import interpreter, ops
-from npujit.lowering.ir.graph import Graph, Kind, Origin
+from npujit.importers.values import Leaf, Value, as_tensor, static, type_of
+from npujit.lowering.ir.graph import Graph, Origin
 from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
-from npujit.tracing import promotion, trace_context
-from npujit.tracing.bind import Signature, as_part_of, bind_many, trace_function
+from npujit.tracing import promotion
+from npujit.tracing.bind import Signature, as_part_of, trace_function
 from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import Tracer, active_trace
+from npujit.tracing.trace import Tracer
 
 _Scope = MutableMapping[str, Value]
 
-# What a rule trips over when a node's attributes do not fit its operands.
-_SYMPTOMS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, MemoryError)
-_NEVER_FOLDED = (Kind.CONTRACTION, Kind.CONTROL)
-_KEY = -1  # the position of a random op's key among its operands
-_ALWAYS_FOLDED = 1024  # elements: shape arithmetic goes on when the budget is spent
+# A rule raises one of these when a node's attributes do not fit its operands.
+_MISFIT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, MemoryError)
+# A random op's key is passed among its traced operands, under this position.
+_KEY_POSITION = -1
+# Shapes and axes are shorter than this. A longer static operand is not worth comparing.
+_MOST_COMPARED_ELEMENTS = 64
+
+
+class _TracedRule(NamedTuple):
+    """What a rule computes for one node, as a function of the traced operands' leaves."""
+
+    body: Graph
+    results: tree.TreeDef  # It nests the body's outputs as the node's results.
 
 
 class Importer:
-    """One application of a graph, with the work that it has done so far."""
+    """Applies one graph once, and counts the work that this has taken."""
 
     def __init__(self, draw: Tensor | None) -> None:
-        self._draw = draw  # see draws.py
-        self.positions: list[Leaf] = []  # the steps that the loops around a node are at
+        """`draw` seeds the random ops of this call. `draws.py` describes it."""
+        self.loop_steps: list[Leaf] = []  # Each loop around the present node is at this step.
+        self._draw = draw
+        self._recorder = nodes.Recorder()
+        self._traced_rules: dict[Hashable, _TracedRule] = {}
         self._unseeded_nodes = 0
         self._applied_nodes = 0
-        self._folded_bytes = 0
-        self._blamed: NpujitError | None = None
+        self._error_with_node: NpujitError | None = None
 
     def run(self, body: Body, outer: _Scope, owner: Origin | None, *values: Value) -> list[Value]:
-        """With an `owner`, the nodes are pieces of that op, not ops of their own."""
+        """Returns the body's outputs. `outer` has the values of the graphs around it.
+
+        With an `owner`, the nodes are pieces of that op, and not ops of their own.
+        """
         self._applied_nodes += len(body.nodes)
         limits.NODES.check(self._applied_nodes)
-        given = dict.fromkeys(body.inputs) | dict(zip(body.inputs, values, strict=False))
+        # An input that is left out is None, and so is the empty name.
+        given = dict.fromkeys(body.inputs)
+        given.update(zip(body.inputs, values, strict=False))
         scope = collections.ChainMap({**body.constants, **given, "": None}, outer)
         for node in body.nodes:
             origin = owner or _origin(node)
             try:
                 with as_part_of(origin):
                     results = self._apply(node, scope, origin, owner)
-                if len(results) < len(node.outputs) and any(node.outputs[len(results) :]):
+                if any(node.outputs[len(results) :]):
                     raise ValueError(f"it has {len(results)} results for {len(node.outputs)} names")
             except NpujitError as error:
-                raise self._blame(error, node, owner) from error.__cause__
-            except _SYMPTOMS as error:
+                raise self._with_node(error, node, owner) from error.__cause__
+            except _MISFIT_ERRORS as error:
                 failure = ModelError(f"Its attributes and operands do not fit together: {error}.")
-                raise self._blame(failure, node, owner) from error
-            scope.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
+                raise self._with_node(failure, node, owner) from error
+            for name, result in zip(node.outputs, results, strict=False):
+                if name:
+                    scope[name] = result
         return [scope[name] for name in body.outputs]
 
-    def _blame(self, error: NpujitError, node: Node, owner: Origin | None) -> NpujitError:
-        """Names the innermost node that is the model's own."""
-        if not owner and error is not self._blamed:
+    def _with_node(self, error: NpujitError, node: Node, owner: Origin | None) -> NpujitError:
+        """Makes the error name the innermost node that is the model's own."""
+        if not owner and error is not self._error_with_node:
             message, *rest = error.args
             error.args = (f"In the node {node.name!r} ({node.op_type}): {message}", *rest)
-            error.source, self._blamed = node.source, error
+            error.source = node.source
+            self._error_with_node = error
         return error
 
     def _apply(
         self, node: Node, scope: _Scope, origin: Origin, owner: Origin | None
     ) -> Sequence[Value]:
-        rule, operands = node.rule, [scope[name] for name in node.inputs]
+        """Returns the results of one node."""
+        rule = node.rule
+        operands = [scope[name] for name in node.inputs]
         attributes = {**node.attributes, **rule.facts_about(node.outputs)}
         for name, value in node.attributes.items():
             if isinstance(value, Body):
@@ -88,25 +110,39 @@ class Importer:
             elif isinstance(value, Expansion):
                 attributes[name] = functools.partial(self._expand, value, origin)
         if rule.is_direct:
-            return _as_sequence(rule.function(*operands, **attributes))
+            return _as_results(rule.function(*operands, **attributes))
 
-        statics = {
-            number: static(x)
-            for number, x in enumerate(operands)
-            if x is not None and (number in rule.static or (rule.sees_indices and _is_indices(x)))
-        }
-        traced = {n: x for n, x in enumerate(operands) if n not in statics and x is not None}
+        # The rule gets each operand either as a NumPy array or as a tracer.
+        statics: dict[int, NDArray] = {}
+        traced: dict[int, Value] = {}
+        for position, x in enumerate(operands):
+            if x is None:
+                continue
+            if position in rule.static or (rule.sees_indices and _is_indices(x)):
+                statics[position] = static(x)
+            else:
+                traced[position] = x
         if rule.asks_for("key"):
             seed = attributes.pop("seed", None)
-            if node.is_random({node.inputs[number]: x for number, x in statics.items()}):
-                traced[_KEY] = self._key(seed)
-        body, structure = _trace(node, attributes, statics, traced)
-        results = self._evaluate(body, tree.leaves([*traced.values()]), origin, owner is not None)
-        values: Sequence[Value] = structure.unflatten(results)
+            known = {node.inputs[position]: x for position, x in statics.items()}
+            if node.is_random(known):
+                traced[_KEY_POSITION] = self._random_key(seed)
+
+        leaves, nesting = tree.flatten([*traced.values()])
+        # The layers of a model repeat, so most nodes compute what an earlier one has.
+        key = _computation_key(node, origin, attributes, statics)
+        key = key and (key, nesting, *traced, *map(type_of, leaves))
+        traced_rule = self._traced_rules.get(key)
+        if traced_rule is None:
+            traced_rule = _trace(node, attributes, statics, traced)
+            if key and nodes.is_reusable(traced_rule.body):
+                self._traced_rules[key] = traced_rule
+        results = self._recorder.apply(traced_rule.body, leaves, origin, is_piece=owner is not None)
+        values: Sequence[Value] = traced_rule.results.unflatten(results)
         return values
 
-    def _key(self, seed: float | None) -> Tensor:
-        """Nodes with one seed draw alike. Each node with none has a key of its own."""
+    def _random_key(self, seed: float | None) -> Tensor:
+        """Nodes with the same seed draw alike. Each node with no seed has a key of its own."""
         if self._draw is None:
             raise UnsupportedError(
                 "It draws random numbers, which inside jit, grad or vmap would be the same at "
@@ -119,49 +155,18 @@ class Importer:
             key = random.fold_in(random.key(entropy), self._unseeded_nodes)
         else:
             key = random.key(zlib.crc32(repr(seed).encode()))
-        for counter in (call, *map(as_tensor, self.positions)):
+        for counter in (call, *map(as_tensor, self.loop_steps)):
             key = random.fold_in(key, counter)
         return key
 
     def _expand(self, expansion: Expansion, origin: Origin, *operands: Any) -> list[Value]:
+        """Runs the function body that ONNX defines an op by, as pieces of that op."""
         body = expansion.body_for([None if x is None else type_of(x) for x in operands])
         return self.run(body, {}, origin, *operands)
 
-    def _evaluate(
-        self, body: Graph, operands: list[Leaf], origin: Origin, is_piece: bool
-    ) -> Sequence[Leaf]:
-        given = dict(zip(body.inputs, operands, strict=True))
-        if all(output in given for output in body.outputs):
-            return [given[output] for output in body.outputs]
-        read = {arg for piece in body.nodes for arg in piece.args}.union(body.outputs)
-        given = {parameter: x for parameter, x in given.items() if parameter in read}
-        body, operands = Graph.pruned(body.nodes, [*given], body.outputs), [*given.values()]
-        if all(isinstance(x, np.ndarray) for x in operands) and self._may_fold(body):
-            results = interpreter.evaluate(body, operands)  # type: ignore[arg-type]
-            self._folded_bytes += sum(stored_part(result).nbytes for result in results)
-            return results
-
-        tensors = [*map(as_tensor, operands)]
-        trace = active_trace.get()
-        # A lone primitive needs no wrapper, and the passes can then see a view or a cast as such.
-        if trace and (is_piece or len(body.nodes) == len(body.inputs) + 1):
-            nodes = trace.builder.inline(body, [*map(trace.node_of, tensors)], origin)
-            return [Tracer(trace, node) for node in nodes]
-        return bind_many(ops.named, *tensors, body=body, op_type=origin.op_type)
-
-    def _may_fold(self, body: Graph) -> bool:
-        """Products follow the precision policy and loops may not end, so both are compiled."""
-        has_room = self._folded_bytes < limits.FOLDED_BYTES
-        most = limits.STATIC_ELEMENTS.most if has_room else _ALWAYS_FOLDED
-        return all(
-            all(type.size <= most for type in piece.types)
-            and (piece.op.kind not in _NEVER_FOLDED or piece.op in (ops.named, ops.result))
-            for piece in body.walk()
-        )
-
 
 class _Subgraph(NamedTuple):
-    """A branch, a loop's body or a function's, as its node's rule gets it."""
+    """A rule gets a branch, a loop's body or a function's body as this callable."""
 
     importer: Importer
     body: Body
@@ -174,45 +179,76 @@ class _Subgraph(NamedTuple):
 
     def __call__(self, *values: Value, position: Leaf | None = None) -> list[Any]:
         """A loop gives the `position` of its step, so that each step draws its own numbers."""
-        around = self.importer.positions
-        self.importer.positions = around if position is None else [*around, position]
+        outer_steps = self.importer.loop_steps
+        if position is not None:
+            self.importer.loop_steps = [*outer_steps, position]
         try:
             return self.importer.run(self.body, self.outer, self.owner, *values)
         finally:
-            self.importer.positions = around
+            self.importer.loop_steps = outer_steps
+
+
+def _computation_key(
+    node: Node, origin: Origin, attributes: dict[str, Any], statics: dict[int, NDArray]
+) -> Hashable | None:
+    """Returns all that `_trace` depends on besides the traced operands.
+
+    It returns None for a node with a tensor or a graph as an attribute, or a long static operand.
+    """
+    if not all(isinstance(value, int | float | str | list) for value in attributes.values()):
+        return None
+    if any(x.size > _MOST_COMPARED_ELEMENTS for x in statics.values()):
+        return None
+    return (
+        node.rule,
+        origin.op_type,
+        repr(attributes),  # Unlike `==`, this tells -0.0 from 0.0.
+        tuple((position, x.shape, x.dtype, x.tobytes()) for position, x in statics.items()),
+        len(node.inputs),
+        tuple(bool(name) for name in node.outputs),
+        tuple(node.typed_like.items()),
+    )
 
 
 def _trace(
     node: Node, attributes: dict[str, Any], statics: dict[int, Any], traced: dict[int, Any]
-) -> tuple[Graph, tree.TreeDef]:
-    """The rule as a graph of the traced operands' leaves, and how its results are nested."""
+) -> _TracedRule:
+    """Calls the node's rule on tracers. `statics` and `traced` have the operands by position."""
     leaves, nesting = tree.flatten([*traced.values()])
-    structure = tree.LEAF
+    result_nesting = tree.LEAF
 
-    def flat(*tracers: Any) -> list[Any]:
-        nonlocal structure
+    def call_rule(*tracers: Any) -> list[Any]:
+        nonlocal result_nesting
         if node.rule.widens:
             tracers = tuple(map(_widened, tracers))
         operands = statics | dict(zip(traced, nesting.unflatten(tracers), strict=True))
-        named = attributes | ({"key": operands[_KEY]} if _KEY in operands else {})
-        returned = node.rule.function(*map(operands.get, range(len(node.inputs))), **named)
-        results = [x if name else None for x, name in zip(_as_sequence(returned), node.outputs)]  # noqa: B905
+        positional = [operands.get(position) for position in range(len(node.inputs))]
+        keywords = dict(attributes)
+        if _KEY_POSITION in operands:
+            keywords["key"] = operands[_KEY_POSITION]
+        returned = _as_results(node.rule.function(*positional, **keywords))
+
+        # A result that the node does not name is dropped, so that it is never computed.
+        results = [x if name else None for x, name in zip(returned, node.outputs, strict=False)]
         for output, source in node.typed_like.items():
             if output < len(results) and results[output] is not None:
-                results[output] = _typed(results[output], traced.get(source), leaves)
-        flattened, structure = tree.flatten(results)
-        return flattened
+                results[output] = _cast_like(results[output], traced.get(source), leaves)
+        result_leaves, result_nesting = tree.flatten(results)
+        return result_leaves
 
-    body, _ = trace_function(flat, [Signature(type_of(x)) for x in leaves], node.op_type)
-    return body, structure
+    body, _ = trace_function(call_rule, [Signature(type_of(x)) for x in leaves], node.op_type)
+    return _TracedRule(body, result_nesting)
 
 
 def _widened(x: Tracer) -> Any:
     return promotion.cast(x, dtypes.FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
 
 
-def _typed(result: Any, like: Leaf | None, operands: list[Leaf]) -> Any:
-    """Undoes widening and NumPy's promotion. Where `like` is left out, floats follow the first."""
+def _cast_like(result: Any, like: Leaf | None, operands: list[Leaf]) -> Any:
+    """Gives a result the dtype that ONNX prescribes, which undoes widening and NumPy's promotion.
+
+    Where the input `like` is left out, a float result follows the first float operand.
+    """
     if like is None and result.dtype == dtypes.FLOAT32:
         like = next((x for x in operands if dtypes.is_float(type_of(x).dtype)), None)
     return result if like is None else promotion.cast(result, type_of(like).dtype)
@@ -222,16 +258,10 @@ def _is_indices(x: Value) -> bool:
     return isinstance(x, np.ndarray) and not dtypes.is_float(x.dtype)
 
 
-def _as_sequence(returned: Any) -> Sequence[Any]:
-    """A tuple is several results. A list is one result, a sequence."""
+def _as_results(returned: Any) -> Sequence[Any]:
+    """A rule returns several results as a tuple. A list is one result, an ONNX sequence."""
     return returned if isinstance(returned, tuple) else (returned,)
 
 
 def _origin(node: Node) -> Origin:
-    return Origin(
-        "/".join([*trace_context.scopes.get(), node.name]),
-        vendor_op_type(node.op_type, node.attributes),
-        node.source,
-        trace_context.precision_blocks.get(),
-        trace_context.ranges.get(),
-    )
+    return nodes.origin_of(node.name, vendor_op_type(node.op_type, node.attributes), node.source)

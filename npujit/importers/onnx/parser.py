@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
-from npujit.importers.onnx import element_types, files, limits, ops, schemas
+from npujit.importers import limits
+from npujit.importers.onnx import element_types, files, ops, schemas
 from npujit.importers.onnx.sources import source_of
 from npujit.importers.onnx.structure import Body, Declared, Expansion, Node
 from npujit.lowering.ir.constants import Constant

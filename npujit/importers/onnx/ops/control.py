@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from npujit import lax, tree
+import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
-from npujit.importers.onnx import limits
+from npujit import tree
+from npujit.importers import limits
 from npujit.importers.onnx.ops.registry import number, op
-from npujit.importers.onnx.values import Leaf, Value, as_tensor, static, type_of
+from npujit.importers.values import Leaf, Value, as_tensor, static, type_of
 from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import ConcretizationError
 from npujit.tracing.tensor import Tensor
@@ -51,7 +52,9 @@ def branch(condition: Leaf, *, then_branch: _Body, else_branch: _Body) -> tuple[
 
     try:
         predicate = as_tensor(condition).reshape(())
-        return tuple(lax.cond(predicate, lambda: traced(then_branch), lambda: traced(else_branch)))
+        return tuple(
+            npujit.lax.cond(predicate, lambda: traced(then_branch), lambda: traced(else_branch))
+        )
     except ConcretizationError as error:
         return _settled(error, lambda: taken(static(condition)))
 
@@ -97,7 +100,7 @@ def _while_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Value]
         return position + 1, _scalar(following), _next_carry(results, carry)
 
     state = xp.zeros((), INT64), _scalar(start), _tensors(carry)
-    results: list[Value] = lax.while_loop(goes_on, advance, state)[2]
+    results: list[Value] = npujit.lax.while_loop(goes_on, advance, state)[2]
     return results
 
 
@@ -121,7 +124,7 @@ def _counted_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Valu
     if count is None:
         raise unknown
     length = max(number(static(count)), 0) if number(static(start)) else 0
-    carry, stacks = lax.scan(advance, _tensors(carry), xp.arange(length))
+    carry, stacks = npujit.lax.scan(advance, _tensors(carry), xp.arange(length))
     return [*carry, *stacks]
 
 
@@ -164,7 +167,7 @@ def scan(
         )
     ]
     positions = xp.arange(len(scanned[0])) if body.is_random else None
-    carry, stacks = lax.scan(advance, carry, (scanned, positions))
+    carry, stacks = npujit.lax.scan(advance, carry, (scanned, positions))
     return *carry, *(
         xp.moveaxis(stack[:: -1 if is_reversed else 1], 0, axis or 0)
         for stack, axis, is_reversed in itertools.zip_longest(

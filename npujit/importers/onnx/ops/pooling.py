@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from npujit import numpy as xp
+from npujit.importers import pooling
 from npujit.importers.onnx.ops import windows
 from npujit.importers.onnx.ops.registry import exact_op, ints, op
 from npujit.lowering.ir.ops.geometry import Geometry
-from npujit.nn import pooling, sliding
+from npujit.nn import pooling as nn_pooling
+from npujit.nn import sliding
 from npujit.numpy.moments import norm_root
-from npujit.numpy.taking import open_grid
-from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.tracing.tensor import Tensor
 
@@ -25,11 +25,9 @@ def _arguments(
     return dict(rank=rank, x=x, kernel_size=kernel_shape, ceil_mode=bool(ceil_mode), **placement)
 
 
-def _patches(x: Tensor, fill: float, arguments: dict[str, Any]) -> tuple[Tensor, Geometry]:
-    """Each window's elements, along one last axis."""
-    _, geometry = pooling.geometries("pool", **arguments)
-    shape = (*x.shape[:2], *geometry.outputs, math.prod(geometry.taps))
-    return pooling.windows(x, geometry, fill).reshape(shape), geometry
+def _geometry(arguments: dict[str, Any]) -> Geometry:
+    _, geometry = nn_pooling.geometries("pool", **arguments)
+    return geometry
 
 
 @exact_op("MaxPool")
@@ -39,27 +37,19 @@ def max_pool(
     """The indices count through all of `x`; `storage_order` reverses the spatial axes in them."""
     arguments = _arguments(x, **window)
     if not has_optional_outputs:
-        return (pooling.max_pool(**arguments),)
-    patches, geometry = _patches(x, dtypes.extremes(x.dtype)[0], arguments)
-    best = xp.argmax(patches, -1)
-    batch, channel, *outputs = open_grid(best.shape)
-    taps = xp.unravel_index(best, geometry.taps)
-    index = batch * x.shape[1] + channel
-    steps = [*zip(geometry, outputs, taps, strict=True)]
-    for axis, output, tap in reversed(steps) if storage_order else steps:
-        position = output * axis.stride + tap * axis.dilation - axis.before
-        index = index * axis.size + xp.maximum(position, 0)
-    return pooling.max_pool(**arguments), index
+        return (nn_pooling.max_pool(**arguments),)
+    index = pooling.argmax_pool(x, _geometry(arguments), is_column_major=bool(storage_order))
+    return nn_pooling.max_pool(**arguments), index
 
 
 @op("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int, **window: Any) -> Tensor:
-    return pooling.avg_pool(**_arguments(x, **window), count_include_pad=bool(count_include_pad))
+    return nn_pooling.avg_pool(**_arguments(x, **window), count_include_pad=bool(count_include_pad))
 
 
 @op("LpPool")
 def lp_pool(x: Tensor, *, p: int, **window: Any) -> Tensor:
-    return norm_root(xp.sum(_patches(abs(x) ** p, 0, _arguments(x, **window))[0], -1), p)
+    return pooling.lp_pool(x, _geometry(_arguments(x, **window)), p)
 
 
 def _spatial_axes(x: Tensor) -> tuple[int, ...]:
@@ -103,7 +93,4 @@ def max_unpool(
 def col2im(x: Tensor, image_shape: NDArray, block_shape: NDArray, **window: Any) -> Tensor:
     size, taps = tuple(ints(image_shape)), tuple(ints(block_shape))
     geometry = sliding.geometry("Col2Im", size, taps, **windows.placement(size, taps, **window))
-    blocks = x.reshape(x.shape[0], x.shape[1] // math.prod(taps), *taps, *geometry.outputs)
-    canvas = xp.zeros((*blocks.shape[:2], *(axis.padded for axis in geometry)), x.dtype)
-    padded: Tensor = canvas.at[:, :, *windows.places(geometry)].add(blocks)
-    return padded[:, :, *(slice(axis.before, axis.before + axis.size) for axis in geometry)]
+    return pooling.col2im(x, geometry)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from npujit import lax
+import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.registry import exact_op, op
 from npujit.runtime.base.errors import ShapeError
@@ -68,5 +68,5 @@ def determinant(x: Tensor) -> Tensor:
         return matrix - below, product * xp.where(keeps_sign, pivot, -pivot)
 
     start = x, xp.ones(x.shape[:-2], x.dtype)
-    product: Tensor = lax.fori_loop(0, length, eliminate, start)[1]
+    product: Tensor = npujit.lax.fori_loop(0, length, eliminate, start)[1]
     return product

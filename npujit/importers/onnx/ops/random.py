@@ -11,6 +11,7 @@ from npujit import numpy as xp
 from npujit import random
 from npujit.importers.onnx import element_types
 from npujit.importers.onnx.ops.registry import exact_op, number, op
+from npujit.random.discrete import is_true_with_probability
 from npujit.runtime.base.dtypes import FLOAT32, NDArray
 from npujit.tracing.tensor import Tensor
 
@@ -40,8 +41,8 @@ def uniform_like(x: Tensor, *, dtype: int = 0, key: Tensor, **attributes: Any) -
 
 @exact_op("Bernoulli")
 def bernoulli(p: Tensor, *, dtype: int = 0, key: Tensor) -> Tensor:
-    """ONNX's function body gives 1 with probability 1 - p."""
-    is_one = random.uniform(key, p.shape, FLOAT32) < p
+    """This has a rule, since ONNX's function body wrongly gives 1 with probability 1 - p."""
+    is_one = is_true_with_probability(key, p.shape, p)
     return is_one.astype(element_types.dtype(dtype) if dtype else p.dtype)
 
 

@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from npujit import lax, nn
+import npujit  # `npujit.lax` loads on first use, and most models never need it.
+from npujit import nn
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.activations import hard_sigmoid, softsign
 from npujit.importers.onnx.ops.registry import op
@@ -119,7 +120,7 @@ def _scanned(
         return kept, xp.where(is_live, new[0], 0)
 
     rows = xp.arange(len(projected)), projected
-    last, hidden = lax.scan(step, states, rows, reverse=is_reversed)
+    last, hidden = npujit.lax.scan(step, states, rows, reverse=is_reversed)
     if lengths is not None:
         last = [xp.where((lengths > 0)[:, None], state, 0) for state in last]
     return [hidden, *last]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.importers.onnx import limits
+from npujit.importers import limits, resizing
 from npujit.importers.onnx.ops.registry import ints, op
 from npujit.numpy.shapes import along
 from npujit.runtime.base import dtypes
@@ -56,52 +55,6 @@ _ROUNDINGS: dict[str, Callable[[NDArray, _Axis], Any]] = {
     "simple": lambda x, a: np.ceil(x) if a.scale < 1 else np.floor(x),  # before opset 11
 }
 _FITS: dict[str, Any] = {"stretch": None, "not_larger": min, "not_smaller": max}
-_MOST_UNROLLED_TAPS = 4
-
-
-def cubic_weights(distance: Any, a: float) -> tuple[Any, Any]:
-    """Keys' kernel, for a distance up to 1, and for one from 1 to 2."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return near, ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-
-
-def _taps(
-    places: NDArray, axis: _Axis, cubic: float | None, antialias: int, exclude_outside: int
-) -> tuple[NDArray, NDArray]:
-    """For each new element, the positions and the weights of the old ones that it is made of."""
-    squeeze = min(float(axis.scale), 1) if antialias else 1
-    reach = int(np.ceil((1 if cubic is None else 2) / squeeze))
-    limits.STATIC_ELEMENTS.check(2 * reach * axis.new)
-    positions = np.floor(places).astype(INT64)[:, None] + np.arange(1 - reach, reach + 1)
-    distance = abs(positions - places[:, None]) * squeeze
-    if cubic is None:
-        weights = np.maximum(1 - distance, 0)
-    else:
-        weights = np.select([distance <= 1, distance < 2], cubic_weights(distance, cubic))
-    if exclude_outside:
-        weights *= (positions >= 0) & (positions < axis.old)
-    totals = weights.sum(1, keepdims=True)
-    return positions.clip(0, axis.old - 1), weights / np.where(totals == 0, 1, totals)
-
-
-def _picked(x: Tensor, number: int, positions: NDArray) -> Tensor:
-    """Repeating each element is a view."""
-    times = len(positions) // max(x.shape[number], 1)
-    if times and np.array_equal(positions, np.arange(x.shape[number]).repeat(times)):
-        return xp.repeat(x, times, number)
-    return xp.take(x, positions, number)
-
-
-def _blended(x: Tensor, number: int, positions: NDArray, weights: NDArray) -> Tensor:
-    weights = weights.astype(x.dtype)
-    if positions.shape[1] > _MOST_UNROLLED_TAPS:
-        spread = weights.reshape(weights.shape + (1,) * (x.ndim - number - 1))
-        return xp.sum(xp.take(x, positions, number) * spread, number + 1)
-    terms = (
-        xp.take(x, tap, number) * along(weight, number, x.ndim)
-        for tap, weight in zip(positions.T, weights.T, strict=True)
-    )
-    return functools.reduce(xp.add, terms)
 
 
 def _axes(old: list[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:
@@ -147,7 +100,8 @@ def resize(
     numbers = normalise_axes("Resize", axes, x.ndim)
     described = _axes([x.shape[n] for n in numbers], roi, scales, sizes, keep_aspect_ratio_policy)
     is_rounded = mode != "nearest" and not dtypes.is_float(x.dtype)
-    y, outside = x.astype(FLOAT32) if is_rounded else x, []
+    y = x.astype(FLOAT32) if is_rounded else x
+    outside = []
     for number, axis in zip(numbers, described, strict=True):
         limits.STATIC_ELEMENTS.check(axis.new)
         places = _COORDINATES[transformation](np.arange(axis.new, dtype=FLOAT32), axis)
@@ -155,10 +109,16 @@ def resize(
             continue
         if mode == "nearest":
             nearest = _ROUNDINGS[nearest_mode](places, axis).clip(0, axis.old - 1)
-            y = _picked(y, number, nearest.astype(INT64))
+            y = resizing.pick(y, number, nearest.astype(INT64))
         else:
-            cubic = cubic_coeff_a if mode == "cubic" else None
-            y = _blended(y, number, *_taps(places, axis, cubic, antialias, exclude_outside))
+            y = resizing.interpolate(
+                y,
+                number,
+                places,
+                cubic_coefficient=cubic_coeff_a if mode == "cubic" else None,
+                antialias_scale=min(float(axis.scale), 1) if antialias else 1,
+                excludes_outside=bool(exclude_outside),
+            )
         if transformation == "tf_crop_and_resize":
             outside.append(along((places < 0) | (places > axis.old - 1), number, x.ndim))
     for mask in outside:

@@ -8,12 +8,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from npujit import lax
+import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
-from npujit.importers.onnx import limits
+from npujit.importers import limits
 from npujit.importers.onnx.ops import windows
 from npujit.importers.onnx.ops.registry import op
-from npujit.importers.onnx.ops.resize import cubic_weights
+from npujit.importers.pooling import tap_positions
+from npujit.importers.resizing import cubic_weights
 from npujit.nn import sliding
 from npujit.numpy.shapes import along
 from npujit.runtime.base.dtypes import INT64
@@ -103,7 +104,7 @@ def deformable_conv(
     shifts = xp.unstack(offsets.reshape(images, *kernel, rank, *outputs), axis=1 + rank)
     taps = [
         _inside(_taps(shift + (place - axis.before).astype(x.dtype)), axis.size)
-        for shift, place, axis in zip(shifts, windows.places(geometry), geometry, strict=True)
+        for shift, place, axis in zip(shifts, tap_positions(geometry), geometry, strict=True)
     ]
     columns = _sampled(x.reshape(images, -1, *size), taps)
     if mask is not None:
@@ -152,7 +153,9 @@ def roi_align(
         )
 
     most = xp.max(samples, initial=0).astype(INT64)
-    total = lax.fori_loop(0, most, add_sample, xp.zeros((len(rois), *bins, x.shape[1]), x.dtype))
+    total = npujit.lax.fori_loop(
+        0, most, add_sample, xp.zeros((len(rois), *bins, x.shape[1]), x.dtype)
+    )
     return xp.moveaxis(total / xp.maximum(samples, 1) if mode == "avg" else total, -1, 1)
 
 

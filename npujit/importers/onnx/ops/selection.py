@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from npujit import lax
+import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.registry import exact_op, number, op
-from npujit.importers.onnx.values import static
+from npujit.importers.values import static
 from npujit.runtime.base.dtypes import INT64, NDArray
 from npujit.tracing.bind import Operand
 from npujit.tracing.tensor import Tensor
@@ -82,6 +82,6 @@ def non_max_suppression(
 
     candidates = xp.greater(scores, -math.inf if score_threshold is None else score_threshold)
     start = xp.zeros((), INT64), candidates, xp.full((*scores.shape[:2], steps), -1, INT64)
-    picks = static(lax.while_loop(lambda s: (s[0] < steps) & xp.any(s[1]), pick, start)[2])
+    picks = static(npujit.lax.while_loop(lambda s: (s[0] < steps) & xp.any(s[1]), pick, start)[2])
     image, kind, step = np.nonzero(picks >= 0)
     return xp.stack([image, kind, picks[image, kind, step]], 1)

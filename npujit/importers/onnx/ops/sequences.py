@@ -10,7 +10,7 @@ import numpy as np
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.registry import exact_op, ints, number, op
 from npujit.importers.onnx.ops.shapes import chunk_lengths, cut
-from npujit.importers.onnx.values import Leaf, Value, static
+from npujit.importers.values import Leaf, Value, static
 from npujit.runtime.base.dtypes import INT64, NDArray
 from npujit.runtime.base.errors import ArgumentError, IndexingError
 from npujit.tracing.arguments import normalise_axis

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.importers.onnx import element_types, limits
+from npujit.importers import limits
+from npujit.importers.onnx import element_types
 from npujit.importers.onnx.ops.registry import exact_op, ints, number, op
-from npujit.importers.onnx.values import Leaf, Value, type_of
+from npujit.importers.values import Leaf, Value, type_of
 from npujit.numpy.shapes import sliced
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, INT64, NDArray

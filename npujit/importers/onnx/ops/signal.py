@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.importers.onnx import element_types, limits
+from npujit.importers import limits
+from npujit.importers.onnx import element_types
 from npujit.importers.onnx.ops.registry import number, op
 from npujit.numpy.shapes import sliding_window_view
 from npujit.runtime.base.dtypes import DType, NDArray

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from npujit.lowering.ir.ops.geometry import Geometry, Padding
+from npujit.lowering.ir.ops.geometry import Padding
 from npujit.nn import sliding
-from npujit.numpy.taking import open_grid
 from npujit.runtime.base.dtypes import Shape
 from npujit.tracing.arguments import choice
-from npujit.tracing.tensor import Tensor
 
 
 def halves(total: int, auto_pad: str) -> tuple[int, int]:
@@ -50,12 +48,3 @@ def placement(
         same = sliding.geometry("A window", size, tuple(taps), stride, "same", dilation)
         padding = tuple(halves(sum(pair), auto_pad) for pair in same.padding)
     return {"stride": stride, "padding": padding, "dilation": dilation}
-
-
-def places(geometry: Geometry) -> list[Tensor]:
-    """For each axis, where in the padded input a tap lies. They broadcast to (*taps, *outputs)."""
-    grid = open_grid((*geometry.taps, *geometry.outputs))
-    return [
-        grid[number] * axis.dilation + grid[len(geometry) + number] * axis.stride
-        for number, axis in enumerate(geometry)
-    ]

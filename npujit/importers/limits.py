@@ -1,4 +1,7 @@
-"""What the importer refuses, so that no file can hang it or exhaust memory."""
+"""The limits on a model's size, which keep a file from hanging an importer or exhausting memory.
+
+An amount goes into a limit's `check`, which raises a `ModelError` if it is too large.
+"""
 
 from __future__ import annotations
 

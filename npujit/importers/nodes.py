@@ -1,0 +1,110 @@
+"""Makes one op of each node of a foreign model.
+
+An importer traces what a node computes into a small graph, the node's body. The body and the
+operands go in here, and the node's results come out. A body that depends only on shapes and small
+constants is folded: it is computed at once. Any other becomes one named op of the active trace, so
+that precision policies, errors and profiles speak of the model's own nodes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npujit.importers import limits
+from npujit.importers.values import Leaf, as_tensor, stored_part
+from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
+from npujit.runtime.base.errors import Source
+from npujit.tracing import trace_context
+from npujit.tracing.bind import bind_many
+from npujit.tracing.trace import Tracer, active_trace
+
+# Products must follow the precision policy, and loops may not end.
+_NEVER_FOLDED = (Kind.CONTRACTION, Kind.CONTROL)
+# Shape arithmetic has to go on folding when the budget of bytes is spent.
+_ALWAYS_FOLDED_ELEMENTS = 1024
+
+
+def origin_of(name: str, op_type: str, source: Source | None) -> Origin:
+    """Returns the origin of a foreign node, under the scopes, blocks and ranges that are open."""
+    return Origin(
+        "/".join([*trace_context.scopes.get(), name]),
+        op_type,
+        source,
+        trace_context.precision_blocks.get(),
+        trace_context.ranges.get(),
+    )
+
+
+class Recorder:
+    """Folds or records the nodes of one model, and counts the bytes that it has folded."""
+
+    def __init__(self) -> None:
+        self._folded_bytes = 0
+
+    def apply(
+        self, body: Graph, operands: Sequence[Leaf], origin: Origin, *, is_piece: bool = False
+    ) -> Sequence[Leaf]:
+        """Returns a node's results. Call it inside `as_part_of(origin)`.
+
+        With `is_piece`, the node is a step in the definition of the op that `origin` names, and
+        does not become an op of its own.
+        """
+        given = dict(zip(body.inputs, operands, strict=True))
+        if all(output in given for output in body.outputs):
+            return [given[output] for output in body.outputs]
+
+        # An operand whose values are never read must not keep the node from folding.
+        read = {arg for piece in body.nodes for arg in piece.args}.union(body.outputs)
+        inputs = [parameter for parameter in body.inputs if parameter in read]
+        body = Graph.pruned(body.nodes, inputs, body.outputs)
+        operands = [given[parameter] for parameter in inputs]
+
+        arrays = [x for x in operands if isinstance(x, np.ndarray)]
+        if len(arrays) == len(operands) and self._may_fold(body):
+            results = interpreter.evaluate(body, arrays)
+            self._folded_bytes += sum(stored_part(result).nbytes for result in results)
+            return results
+
+        tensors = [as_tensor(x) for x in operands]
+        trace = active_trace.get()
+        # A lone primitive needs no wrapper, and the passes can then see a view or a cast as such.
+        is_one_primitive = len(body.nodes) == len(body.inputs) + 1
+        if trace and (is_piece or is_one_primitive):
+            args = [trace.node_of(x) for x in tensors]
+            return [Tracer(trace, node) for node in trace.builder.inline(body, args, origin)]
+        body = _named_after(body, origin)
+        return bind_many(ops.named, *tensors, body=body, op_type=origin.op_type)
+
+    def _may_fold(self, body: Graph) -> bool:
+        has_room = self._folded_bytes < limits.FOLDED_BYTES
+        most_elements = limits.STATIC_ELEMENTS.most if has_room else _ALWAYS_FOLDED_ELEMENTS
+        for piece in body.walk():
+            if any(type.size > most_elements for type in piece.types):
+                return False
+            if piece.op.kind in _NEVER_FOLDED and piece.op not in (ops.named, ops.result):
+                return False
+        return True
+
+
+def is_reusable(body: Graph) -> bool:
+    """Returns whether another node that computes the same may be given this body.
+
+    The steps of a loop or a branch keep the name of the node that they were traced for.
+    """
+    control_ops = {piece.op for piece in body.walk() if piece.op.kind is Kind.CONTROL}
+    return control_ops <= {ops.named, ops.result}
+
+
+def _named_after(body: Graph, origin: Origin) -> Graph:
+    """Gives the pieces this node's name and line, as the body may have been traced for another."""
+    copies: dict[Node, Node] = {}
+    for piece in body.nodes:
+        args = tuple(copies[arg] for arg in piece.args)
+        renamed = piece.origin._replace(name=origin.name, source=origin.source)
+        copies[piece] = Node(piece.op, args, piece.attrs, piece.types, renamed)
+    inputs = tuple(copies[node] for node in body.inputs)
+    outputs = tuple(copies[node] for node in body.outputs)
+    return Graph(tuple(copies.values()), inputs, outputs)

@@ -1,0 +1,98 @@
+"""The values that flow between the nodes of a model while it is imported.
+
+A NumPy array is static, which means that it is known at import. A `Constant` is a weight. It is
+known too, but is left to the compiler, so that it is neither copied nor read again for each input
+shape. A `Tensor` is only known when the program runs. A sequence is a list, and an empty optional
+is None.
+
+Any of them goes into `as_tensor` or `static`, and comes out in the form that a rule needs.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from npujit.importers import limits
+from npujit.lowering import compiler, cpus
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
+from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.graph import Graph, Origin
+from npujit.lowering.options import Options
+from npujit.lowering.precision.policy import Policy
+from npujit.runtime import devices, timeout
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ConcretizationError
+from npujit.runtime.executable import Executable
+from npujit.tracing import promotion
+from npujit.tracing.bind import bind, tensor
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import Tracer
+
+Leaf: TypeAlias = Tensor | NDArray | Constant
+Value: TypeAlias = "Leaf | list[Any] | None"
+
+
+def type_of(x: Leaf) -> TensorType:
+    return TensorType(x.shape, x.dtype) if isinstance(x, np.ndarray) else x.type
+
+
+def stored_part(x: NDArray) -> NDArray:
+    """Returns `x` without the repeats that broadcasting gave it."""
+    index = [slice(None) if stride else slice(1) for stride in x.strides]
+    return x[*index, ...]
+
+
+def as_tensor(x: Leaf) -> Tensor:
+    if isinstance(x, Constant):
+        return bind(ops.constant, value=x)
+    if isinstance(x, np.ndarray):
+        return tensor(promotion.broadcast(stored_part(x), x.shape))
+    return x
+
+
+def static(x: Any) -> NDArray:
+    """Returns the value of an operand that decides a shape or an axis."""
+    if not isinstance(x, np.ndarray):
+        limits.STATIC_ELEMENTS.check(x.type.size)
+    if isinstance(x, Constant):
+        return x.value()
+    return _computed(x) if isinstance(x, Tracer) else np.asarray(x)
+
+
+def _computed(x: Tracer) -> NDArray:
+    """Returns the value of a tracer that depends on constants alone, but was too costly to fold."""
+    builder = x.owner.builder
+    captured = x.owner.captured
+    needed = Graph.pruned([*builder.inputs, *builder.nodes], [], [x.node]).nodes
+    inputs = [node for node in needed if node.op is ops.parameter]
+    if not captured.keys() >= set(inputs):
+        raise ConcretizationError(
+            f"A {x.type} value decides a shape or an axis, and is only known when the program "
+            "runs. Pass the inputs that it depends on as NumPy arrays."
+        )
+    limits.STATIC_WORK.check(max(type.size for node in needed for type in node.types))
+    arguments = [_computed(captured[node]) for node in inputs]
+    return _run_on_host(Graph.pruned(needed, inputs, [x.node]), arguments)
+
+
+def _run_on_host(body: Graph, arguments: list[NDArray]) -> NDArray:
+    """Compiles and runs a graph with one output, at full precision.
+
+    The interpreter will not do: all of a detector up to its NonMaxSuppression may come through
+    here, and only native code can be stopped by the timeout.
+    """
+    # As one named op, the body is out of reach of the precision blocks that it was traced in.
+    build = Builder()
+    build.origin = Origin("Const_1", "Const")
+    parameters = [build.parameter(type) for type in body.input_types]
+    graph = build.finish([build(ops.named, *parameters, body=body, op_type="Const")])
+
+    host = devices.resolve("cpu")
+    options = Options(Policy(), host.chip, cpus.selected())
+    executable = Executable(compiler.compile(graph, options))
+    outputs = executable.allocate_outputs(host.memory)
+    executable.run(arguments, outputs, host.memory, timeout.seconds)
+    return outputs[0]
