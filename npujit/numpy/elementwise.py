@@ -1,4 +1,8 @@
-"""Arithmetic and the elementary functions."""
+"""NumPy's arithmetic and elementary functions, as ufuncs on traced values and `Array`s.
+
+A `primitive` is one op of `lowering/ir/ops/elementwise.py`. A `composite` is written with other
+functions, and so needs no code or derivative of its own. A new name also goes in `__all__`.
+"""
 
 from __future__ import annotations
 
@@ -36,20 +40,46 @@ __all__ = [
     "sin", "sinc", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "true_divide",
 ]  # fmt: skip
 
-add, subtract, multiply, divide = map(primitive, (ops.add, ops.subtract, ops.multiply, ops.divide))
-floor_divide, remainder, fmod = map(primitive, (ops.floor_divide, ops.remainder, ops.fmod))
-negative, absolute, sign = map(primitive, (ops.negative, ops.absolute, ops.sign))
-maximum, minimum = map(primitive, (ops.maximum, ops.minimum))
-square, sqrt, hypot = map(primitive, (ops.square, ops.sqrt, ops.hypot))
-exp, expm1, log, log1p = map(primitive, (ops.exp, ops.expm1, ops.log, ops.log1p))
-log2, log10 = map(primitive, (ops.log2, ops.log10))
-sin, cos, tan, arctan2 = map(primitive, (ops.sin, ops.cos, ops.tan, ops.arctan2))
-arcsin, arccos, arctan = map(primitive, (ops.arcsin, ops.arccos, ops.arctan))
-sinh, cosh, tanh = map(primitive, (ops.sinh, ops.cosh, ops.tanh))
-arcsinh, arccosh, arctanh = map(primitive, (ops.arcsinh, ops.arccosh, ops.arctanh))
-bitwise_and, bitwise_or = map(primitive, (ops.bitwise_and, ops.bitwise_or))
-bitwise_xor, invert = map(primitive, (ops.bitwise_xor, ops.invert))
-left_shift, right_shift = map(primitive, (ops.left_shift, ops.right_shift))
+absolute = primitive(ops.absolute)
+add = primitive(ops.add)
+arccos = primitive(ops.arccos)
+arccosh = primitive(ops.arccosh)
+arcsin = primitive(ops.arcsin)
+arcsinh = primitive(ops.arcsinh)
+arctan = primitive(ops.arctan)
+arctan2 = primitive(ops.arctan2)
+arctanh = primitive(ops.arctanh)
+bitwise_and = primitive(ops.bitwise_and)
+bitwise_or = primitive(ops.bitwise_or)
+bitwise_xor = primitive(ops.bitwise_xor)
+cos = primitive(ops.cos)
+cosh = primitive(ops.cosh)
+divide = primitive(ops.divide)
+exp = primitive(ops.exp)
+expm1 = primitive(ops.expm1)
+floor_divide = primitive(ops.floor_divide)
+fmod = primitive(ops.fmod)
+hypot = primitive(ops.hypot)
+invert = primitive(ops.invert)
+left_shift = primitive(ops.left_shift)
+log = primitive(ops.log)
+log10 = primitive(ops.log10)
+log1p = primitive(ops.log1p)
+log2 = primitive(ops.log2)
+maximum = primitive(ops.maximum)
+minimum = primitive(ops.minimum)
+multiply = primitive(ops.multiply)
+negative = primitive(ops.negative)
+remainder = primitive(ops.remainder)
+right_shift = primitive(ops.right_shift)
+sign = primitive(ops.sign)
+sin = primitive(ops.sin)
+sinh = primitive(ops.sinh)
+sqrt = primitive(ops.sqrt)
+square = primitive(ops.square)
+subtract = primitive(ops.subtract)
+tan = primitive(ops.tan)
+tanh = primitive(ops.tanh)
 
 
 def _checked_exponent(base: Any, exponent: Any) -> tuple[Any, Any]:

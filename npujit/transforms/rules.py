@@ -56,14 +56,7 @@ VJP: dict[Op, Callable[..., Sequence[Cotangent | None]]] = {}
 NAMED_VJP: dict[str, Callable[..., Sequence[Cotangent | None]]] = {}
 
 # Their results are not floats, or are constant between steps.
-NO_DERIVATIVE = frozenset(
-    [
-        *(ops.sign, ops.floor, ops.ceil, ops.trunc, ops.rint, ops.floor_divide),
-        *(ops.equal, ops.not_equal, ops.less, ops.less_equal, ops.greater, ops.greater_equal),
-        *(ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.invert),
-        *(ops.left_shift, ops.right_shift, ops.bitcast, ops.argsort, ops.stop_gradient),
-    ]
-)
+NO_DERIVATIVE = frozenset([ops.argsort, *(op for op in ops.ELEMENTWISE if not op.derivative)])
 
 # rule(*operands, **attrs) takes `Mapped` values, of which one at least is batched, and gives the
 # result with the batch on axis 0. Elementwise ops need none.

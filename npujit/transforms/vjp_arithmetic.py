@@ -1,13 +1,16 @@
-"""The vjp rules of ops that compute. `g` is the cotangent of the result `y`.
+"""The vjp rules of ops that compute: elementwise ops, reductions, products and a few layers.
 
-No rule subtracts `y` from a limit that it saturates at, as the textbook's 1 - y * y does for tanh:
-the rounding of `y` has by then taken the digits that the slope consists of.
+A rule takes the cotangent `g` of the result `y` and the operands, and returns the operands'
+cotangents. An elementwise op declares its own derivative, in `lowering/ir/ops/elementwise.py`.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+import types
+from collections.abc import Sequence
+from typing import Any
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
@@ -33,85 +36,22 @@ from npujit.transforms.rules import NAMED_VJP, VJP
 _GELU_TAIL = 3  # below minus this, 1 + erf has lost more than two digits
 
 
-def _power(g: Tensor, y: Tensor, x: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
-    """x**0 and 0**y are constant, where the formulas alone would give 0 * inf."""
-    lowered = where(exponent == 0, 0, exponent - 1)
-    return g * (exponent * x**lowered), g * (y * bind(ops.log, where(x == 0, 1, x)))
+# The functions that an elementwise op's derivative is written with.
+_XP = types.SimpleNamespace(
+    **{op.name: functools.partial(bind, op) for op in ops.ELEMENTWISE},
+    where=where,
+    ones_like=lambda x: full(x.type, 1),
+    astype=cast,
+)
 
 
-def _to_larger(g: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """A tie shares it evenly. Comparing with `y` would fail where a policy has rounded that."""
-    share = where(a == b, g * 0.5, g)
-    return where(a >= b, share, 0), where(b >= a, share, 0)
-
-
-def _arctan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Divides by the length twice, since its square may overflow or underflow."""
-    length = bind(ops.hypot, a, b)
-    return g * (b / length / length), -g * (a / length / length)
-
-
-def _hypot(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    length = where(y == 0, 1, y)
-    return g * (a / length), g * (b / length)
-
-
-def _copysign(g: Tensor, y: Tensor, x: Tensor, sign: Tensor) -> tuple[Tensor, None]:
-    return where((x >= 0) == (bind(ops.copysign, full(x.type, 1), sign) > 0), g, -g), None
-
-
-def _root(x: Tensor) -> Tensor:
-    return bind(ops.sqrt, x)
-
-
-def _sigmoid_slope(x: Tensor) -> Tensor:
-    """The slope is even, so it is taken on the side where exp cannot overflow."""
-    decay = bind(ops.exp, -abs(x))
-    return decay / bind(ops.square, 1 + decay)
+def _elementwise(derivative: ops.Derivative, *values: Tensor, **attrs: Any) -> Sequence[Tensor]:
+    cotangents: Tensor | Sequence[Tensor] = derivative(_XP, *values, **attrs)
+    return [cotangents] if isinstance(cotangents, Tensor) else cotangents
 
 
 VJP |= {
-    ops.add: lambda g, y, a, b: (g, g),
-    ops.subtract: lambda g, y, a, b: (g, -g),
-    ops.multiply: lambda g, y, a, b: (g * b, g * a),
-    ops.divide: lambda g, y, a, b: (g / b, -(g / b) * y),
-    ops.remainder: lambda g, y, a, b: (g, -g * (a // b)),
-    ops.fmod: lambda g, y, a, b: (g, -g * bind(ops.rint, (a - y) / b)),
-    ops.power: _power,
-    ops.maximum: lambda g, y, a, b: _to_larger(g, a, b),
-    ops.minimum: lambda g, y, a, b: _to_larger(g, b, a),
-    ops.copysign: _copysign,
-    ops.arctan2: _arctan2,
-    ops.hypot: _hypot,
-    ops.select: lambda g, y, condition, a, b: (
-        None,
-        where(condition, g, 0),
-        where(condition, 0, g),
-    ),
-    ops.negative: lambda g, y, x: [-g],
-    ops.absolute: lambda g, y, x: [where(x >= 0, g, -g)],
-    ops.square: lambda g, y, x: [g * (2 * x)],
-    ops.sqrt: lambda g, y, x: [g * (0.5 / y)],
-    ops.exp: lambda g, y, x: [g * y],
-    ops.expm1: lambda g, y, x: [g * bind(ops.exp, x)],
-    ops.log: lambda g, y, x: [g / x],
-    ops.log1p: lambda g, y, x: [g / (x + 1)],
-    ops.log2: lambda g, y, x: [g / (x * math.log(2))],
-    ops.log10: lambda g, y, x: [g / (x * math.log(10))],
-    ops.erf: lambda g, y, x: [g * (2 / math.sqrt(math.pi) * bind(ops.exp, -(x * x)))],
-    ops.sin: lambda g, y, x: [g * bind(ops.cos, x)],
-    ops.cos: lambda g, y, x: [-g * bind(ops.sin, x)],
-    ops.tan: lambda g, y, x: [g * (1 + y * y)],
-    ops.arcsin: lambda g, y, x: [g / _root((1 - x) * (1 + x))],
-    ops.arccos: lambda g, y, x: [-g / _root((1 - x) * (1 + x))],
-    ops.arctan: lambda g, y, x: [g / (1 + x * x)],
-    ops.sinh: lambda g, y, x: [g * bind(ops.cosh, x)],
-    ops.cosh: lambda g, y, x: [g * bind(ops.sinh, x)],
-    ops.tanh: lambda g, y, x: [g * (4 * _sigmoid_slope(2 * x))],
-    ops.arcsinh: lambda g, y, x: [g / bind(ops.hypot, x, full(x.type, 1))],
-    ops.arccosh: lambda g, y, x: [g / (_root(x - 1) * _root(x + 1))],
-    ops.arctanh: lambda g, y, x: [g / ((1 - x) * (1 + x))],
-    ops.cast: lambda g, y, x, dtype: [cast(g, x.dtype)],
+    op: functools.partial(_elementwise, op.derivative) for op in ops.ELEMENTWISE if op.derivative
 }
 
 
@@ -136,7 +76,8 @@ def _reduce_prod(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
     moved = transpose(x, order)
     factors = reshape(moved, (math.prod(moved.shape[: len(axes)]), *y.shape))
     others = _products_before(factors, 0) * flip(_products_before(flip(factors, 0), 0), 0)
-    return [transpose(reshape(others * g, moved.shape), [*map(order.index, range(x.ndim))])]
+    original_order = [order.index(axis) for axis in range(x.ndim)]
+    return [transpose(reshape(others * g, moved.shape), original_order)]
 
 
 def _discounted_sums(g: Tensor, factors: Tensor, axis: int) -> Tensor:
@@ -180,7 +121,7 @@ def _relu_gradient(g: Tensor, y: Tensor) -> Tensor:
 
 
 def _sigmoid_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * _sigmoid_slope(x)
+    return g * ops.sigmoid_slope(_XP, x)
 
 
 def _gelu_gradient(g: Tensor, x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import pytest
 
 import npujit
 from npujit import nn
-from npujit.lowering.ir import ops
+from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.indexed import COMBINERS
 from npujit.lowering.ir.ops.reductions import COMBINER
@@ -64,18 +64,20 @@ def case(op, *operands, **attrs):
     return Case(op, [x if isinstance(x, Draw) else Draw(x) for x in operands], attrs)
 
 
-DOMAINS = {
-    **dict.fromkeys([ops.sqrt, ops.log, ops.log1p, ops.log2, ops.log10, ops.power], (0.5, 3.0)),
-    **dict.fromkeys([ops.arcsin, ops.arccos, ops.arctanh, ops.tan], (-0.9, 0.9)),
-    ops.arccosh: (1.1, 3.0),
-}
+def domain(op):
+    """Returns the first of a few intervals on which the op is finite and not steep."""
+    for low, high in [(-2.0, 2.0), (-0.9, 0.9), (0.5, 3.0), (1.1, 3.0)]:
+        grid = np.meshgrid(*[np.linspace(low, high, 400)] * op.arity)
+        values = interpreter.apply(op, grid, {})
+        if np.isfinite(values).all() and (op.arity > 1 or abs(values).max() < 50):
+            return low, high
+    raise AssertionError(f"{op} is finite on none of these intervals. Add one.")
+
+
 UFUNCS = [op for op in VJP if op.kind is Kind.ELEMENTWISE and op not in (ops.select, ops.cast)]
 START = Draw((), -2, 7)
 CASES = [
-    *(
-        case(op, *[Draw((2, 3), *DOMAINS.get(op, ()))] * getattr(getattr(np, op.name, 0), "nin", 1))
-        for op in UFUNCS
-    ),
+    *(case(op, *[Draw((2, 3), *domain(op))] * op.arity) for op in UFUNCS),
     case(ops.multiply, (), ()),
     case(ops.multiply, (0, 2), (0, 2)),
     case(ops.select, Draw((5,), False), (5,), (5,)),

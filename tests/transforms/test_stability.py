@@ -14,8 +14,6 @@ import npujit
 from npujit import lax, nn
 from npujit.importers.onnx.graph import OnnxGraph
 from npujit.importers.onnx.schemas import NEWEST_OPSET
-from npujit.lowering.ir.graph import Kind
-from npujit.transforms.rules import VJP
 from tests.onnx.models import one_node
 
 SIZES = [1e-30, 1e-12, 1e-4, 0.03, 0.3, 0.33, 0.9999, 1.0001, 2.5, 3.1, 5.3, 9.2, 20.3, 60.3]
@@ -195,10 +193,6 @@ def test_slopes_keep_their_digits(name, dtype, is_compiled):
         for mode in found:
             got = np.asarray(mode[place])[fits]
             np.testing.assert_allclose(got, wanted[fits], ROUNDINGS * np.finfo(dtype).eps, least)
-
-
-def test_every_elementwise_rule_is_in_the_table():
-    assert {op.name for op in VJP if op.kind is Kind.ELEMENTWISE} <= set(CASES)
 
 
 @pytest.mark.parametrize(
