@@ -1,5 +1,6 @@
 """The choices that heuristics make, and that the tuner may make instead.
 
+The tuner takes values from these tables, and the passes and kernel templates read them as `Knobs`.
 Any value in these tables gives correct code for any kernel or graph.
 """
 
@@ -32,14 +33,14 @@ GRAPH: Table = {
     "stores_siblings": (0,),  # whether a kernel also stores values that others need
     "repeat_cost": (0, 12, 40),  # the costliest expression that is repeated and not stored
     "kernel_nodes": (16, 40),
-    "turns_left_operands": (0,),  # whether they are turned or converted once, and stored
+    "turns_left_operands": (0,),  # whether they are transposed or rounded once, and stored
 }
 # The rounding error of "winograd_nonfused" spreads over a tile, which is more than a knob may do.
 CONVOLUTION_ALGORITHMS = ("implicit_gemm", "winograd", "gemm", "algo_1")
 
 
 class Knobs(frozenset[tuple[str, int]]):
-    """Names and values. What is not set is left to the heuristic."""
+    """The knobs that are set, as pairs of name and value. The heuristics decide the rest."""
 
     def get(self, name: str, default: int) -> int:
         return dict(self).get(name, default)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from npujit.lowering.fusion import access
 from npujit.lowering.fusion.pieces import Piece, is_assembled, pieces
 from npujit.lowering.ir import ops
+from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
@@ -96,7 +97,7 @@ class _Planner:
         self.plan = Plan(set(), {}, _literals(graph))
         self._demands: dict[Node, dict[_Demand, None]] = collections.defaultdict(dict)
         self._expression_cost = _expression_costs(graph)
-        self._uses = collections.Counter(arg for node in graph.nodes for arg in node.args)
+        self._users = Analysis(graph).users
         self._outputs = set(graph.outputs)
         self._whole_operands: set[Node] = set()  # of ops that take buffers, not formulas
         for position in reversed(range(len(graph.nodes))):
@@ -146,10 +147,10 @@ class _Planner:
 
     def _is_in_memory(self, node: Node) -> bool:
         """Whether it is stored whatever its user does, as a residual that is needed again is."""
-        while node.op.kind is Kind.VIEW and self._uses[node] == 1:
+        while node.op.kind is Kind.VIEW and len(self._users(node)) == 1:
             node = node.args[0]
         cost = self._expression_cost[node]
-        return cost == 0 or (self._uses[node] > 1 and cost > _CHEAP)
+        return cost == 0 or (cost > _CHEAP and len(self._users(node)) > 1)
 
     def _is_full(self, demand: _Demand, slack: int = 1) -> bool:
         group, index_length = demand.group, sum(len(c.key) for c in demand.point)

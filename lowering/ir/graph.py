@@ -1,4 +1,7 @@
-"""Types, ops, nodes and graphs."""
+"""The op graph: `Op` is a primitive, `Node` one use of it, and `Graph` a tuple of nodes.
+
+All three are immutable. `builder.py` makes graphs, and `analysis.py` answers questions about them.
+"""
 
 from __future__ import annotations
 
@@ -84,7 +87,7 @@ class Node:
 
     @property
     def computes(self) -> bool:
-        """Whether it does arithmetic, as against moving or reinterpreting elements."""
+        """Says whether it does arithmetic, as against moving or reinterpreting elements."""
         if self.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION):
             return self.op.name not in ("bitcast", "materialise", "stop_gradient")
         return bool(self.attrs.get("combine", "set") != "set")
@@ -94,6 +97,10 @@ class Node:
             return []
         groups = (value if type(value) is tuple else [value] for value in self.attrs.values())
         return [each for group in groups for each in group if type(each) is Graph]
+
+    def primitives(self) -> Iterator[Node]:
+        """Yields the nodes of a named op's body. Any other node is its own one primitive."""
+        return self.attrs["body"].walk() if self.op.name == "named" else iter([self])
 
     def __repr__(self) -> str:
         return f"<{self.origin.name}: {self.op} {', '.join(map(str, self.types))}>"
@@ -111,7 +118,7 @@ class Graph:
     def pruned(
         cls, nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]
     ) -> Graph:
-        """The graph of those `nodes` that the outputs depend on."""
+        """Returns the graph of those `nodes` that the outputs depend on."""
         live = set(outputs)
         for node in reversed(nodes):
             if node in live:
@@ -127,8 +134,12 @@ class Graph:
     def output_types(self) -> list[TensorType]:
         return [node.type for node in self.outputs]
 
+    def nodes_read(self) -> set[Node]:
+        """Returns the nodes that are an operand or an output. Only an input can be missing."""
+        return {arg for node in self.nodes for arg in node.args}.union(self.outputs)
+
     def walk(self) -> Iterator[Node]:
-        """Every node, those of nested bodies too."""
+        """Yields every node, those of nested bodies too."""
         pending = [self]
         while pending:
             for node in pending.pop().nodes:

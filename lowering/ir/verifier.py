@@ -1,4 +1,7 @@
-"""Checks what kernels rely on: operands come first, and every node has the type that it claims."""
+"""Checks what kernels rely on: operands come first, and every node has the type that it claims.
+
+A graph comes in, and a malformed one raises. It runs on saved models, and after each pass in tests.
+"""
 
 from __future__ import annotations
 

@@ -1,18 +1,19 @@
 """Runs matmul > row-wise ops > matmul over blocks of whole rows, so no score matrix is ever built.
 
-That is attention however it is spelled. The ops themselves do not change, so every rounding stays.
+That is attention however it is spelled. A graph comes in, and in the one that goes out each such
+chain is a `parallel_map`. The ops themselves do not change, so every rounding stays.
 """
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir import ops
+from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.ir.ops.control import INDEX
@@ -27,7 +28,7 @@ _MOST_BLOCK_BYTES = 2**19  # of scores; a few such blocks must fit in a thread's
 
 
 class _Region(NamedTuple):
-    """The first product and all up to the last. Each node is a matrix of `batches * rows` rows."""
+    """An attention. Each of `nodes`, which lead up to `last`, has `batches * rows` rows."""
 
     nodes: set[Node]
     last: Node
@@ -42,14 +43,14 @@ def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]
     """Tiles each attention, unless `untiled` has the name of its last product."""
     if not knobs.get("attention_rows", 1):
         return graph
-    nodes = [*graph.walk()]
-    nested = (body for node in nodes for body in node.bodies())
-    uses = collections.Counter(arg for node in nodes for arg in node.args)
-    uses.update(output for body in (graph, *nested) for output in body.outputs)
+    analysis = Analysis(graph)
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.origin.name in untiled or not _is_private(_region(build.original, cpu), uses):
+        original = _region(build.original, cpu)
+        if original is None or node.origin.name in untiled:
             return None
+        if not analysis.cut({*original.nodes, original.last}) <= {original.last}:
+            return None  # Something else, such as a gradient, needs the scores.
         region = _region(node, cpu)
         return region and _tiled(region, _block_rows(region, cpu, knobs), cpu, build)
 
@@ -57,6 +58,7 @@ def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]
 
 
 def _region(last: Node, cpu: Cpu) -> _Region | None:
+    """Matches the attention that ends in the product `last`, if tiling it would pay."""
     weights, values = last.args
     is_worthwhile = weights.type.nbytes > cpu.family.l2_bytes and weights.type.size > last.type.size
     if not is_worthwhile or values.op is ops.constant:
@@ -71,8 +73,11 @@ def _region(last: Node, cpu: Cpu) -> _Region | None:
             if node.op is ops.matmul:
                 is_inside = node.type.size == weights.type.size
             else:
-                is_inside = node.op.kind in _ROW_WISE and any([*map(visit, node.args)])
-            region.nodes.update([node] * is_inside)
+                operands = node.args if node.op.kind in _ROW_WISE else ()
+                operands_inside = [operand for operand in operands if visit(operand)]
+                is_inside = bool(operands_inside)
+            if is_inside:
+                region.nodes.add(node)
         return node in region.nodes
 
     is_connected = visit(weights) and len(seen) < _MOST_NODES and values not in region.nodes
@@ -82,6 +87,7 @@ def _region(last: Node, cpu: Cpu) -> _Region | None:
 
 
 def _keeps_rows(node: Node, region: _Region) -> bool:
+    """Says whether each row of the node is computed from the same row of the scores."""
     x = node.args[0]
     if node.op is ops.matmul:
         has_same_batches = math.prod(node.args[1].shape[:-2]) == region.batches
@@ -94,16 +100,8 @@ def _keeps_rows(node: Node, region: _Region) -> bool:
     return node.op is ops.reshape or node.op.kind is Kind.ELEMENTWISE
 
 
-def _is_private(region: _Region | None, uses: Mapping[Node, int]) -> bool:
-    """Whether nothing else, such as a gradient, needs the scores."""
-    if region is None:
-        return False
-    inside = collections.Counter(arg for node in (*region.nodes, region.last) for arg in node.args)
-    return all(inside[node] == uses[node] for node in region.nodes)
-
-
 def _block_rows(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> int:
-    """Scores and weights fill half of L2 if they can. Zero if not even one row fits in scratch."""
+    """Returns the rows whose scores and weights fill half of L2, or 0 if none fits in scratch."""
     row_bytes = max(region.columns(node) * max(node.dtype.itemsize, 4) for node in region.nodes)
     wanted = knobs.get("attention_rows", max(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes))
     most = min(region.rows, _MOST_BLOCK_BYTES // row_bytes)
@@ -111,13 +109,18 @@ def _block_rows(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> int:
         return region.rows
     strip = cpu.family.tile_rows
     sizes = [rows for rows in range(wanted * 2 // 3, 2 * wanted) if region.rows % rows == 0]
-    fitting = min(reversed(sizes), key=lambda rows: -(-rows // strip) / rows, default=wanted)
+
+    def strips_per_row(rows: int) -> float:
+        return math.ceil(rows / strip) / rows
+
+    fitting = min(reversed(sizes), key=strips_per_row, default=wanted)
     return min(most, fitting)
 
 
 def _tiled(region: _Region, block: int, cpu: Cpu, build: Builder) -> Node:
     """Where blocks do not divide the rows, the last one overlaps the one before it."""
-    last, blocks = region.last, -(-region.rows // block)
+    last = region.last
+    blocks = math.ceil(region.rows / block)
     tile = _Tile(region, block, blocks, cpu, build)
     body = tile.build.finish([tile.product(last)])
     stacked = build(ops.parallel_map, *tile.operands, body=body, count=region.batches * blocks)
@@ -166,7 +169,7 @@ class _Tile:
         return self._like(node, args)
 
     def _outside(self, node: Node, views: tuple[Node, ...]) -> Node:
-        """The block's rows of what `views` make of a node that does not depend on the scores.
+        """Returns the block's rows of what `views` make of a node that is not in the region.
 
         A mask may be large only once it is computed. So its operands are sliced, and not it.
         """
@@ -182,7 +185,7 @@ class _Tile:
         return self._slice(matrices, self._row, self._block)
 
     def _whole(self, node: Node) -> Node:
-        """Views come along into the body."""
+        """Passes a value into the body. Views and constants are rebuilt there instead."""
         is_light = node.op.kind is Kind.VIEW or node.op in (ops.constant, ops.iota)
         if is_light and self._whole_of.cache_info().misses < _MOST_NODES:
             return self._like(node, [*map(self._whole_of, node.args)])

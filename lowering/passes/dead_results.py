@@ -1,5 +1,6 @@
 """Drops the results of loops and branches that nothing reads, with the work that only they need.
 
+A graph comes in, and one whose loops and branches have fewer operands and results goes out.
 Derivatives leave many: a loss ignores most of what a scan stacks, and a gradient ignores the loss.
 """
 
@@ -15,6 +16,8 @@ from npujit.lowering.ir.graph import Graph, Node
 
 
 class _Kept(NamedTuple):
+    """The positions of what remains of a loop or a branch, and its changed attributes."""
+
     operands: Sequence[int]
     results: Sequence[int]
     attrs: dict[str, Any]
@@ -26,7 +29,7 @@ def drop_dead_results(graph: Graph) -> Graph:
 
 
 def _for_outputs(graph: Graph, places: Iterable[int]) -> Graph:
-    """The graph with only those outputs, and all of its inputs."""
+    """Returns the graph with only those outputs, and all of its inputs."""
     outputs = [graph.outputs[place] for place in places]
     live, kept = set(outputs), {}
     read: dict[Node, set[int]] = collections.defaultdict(set)
@@ -58,7 +61,7 @@ def _for_outputs(graph: Graph, places: Iterable[int]) -> Graph:
 
 
 def _inputs_read(graph: Graph) -> set[int]:
-    read = {arg for node in graph.nodes for arg in node.args}.union(graph.outputs)
+    read = graph.nodes_read()
     return {place for place, node in enumerate(graph.inputs) if node in read}
 
 
@@ -75,17 +78,17 @@ def _trim_switch(node: Node, wanted: set[int]) -> _Kept:
 
 def _trim_loop(node: Node, wanted: set[int]) -> _Kept:
     """A carry that a needed one reads is needed too, as is the condition where there is one."""
-    fixed = node.attrs["fixed"]
+    fixed, carries, _ = ops.split_operands(node, range(len(node.args)))
     needed = wanted if node.attrs["count"] is not None else wanted | {0}
     while True:
         body = _for_outputs(node.attrs["body"], sorted(needed))
         read = {place - 1 for place in _inputs_read(body)}  # input 0 is the step's number
-        carries = {place - fixed for place in read if place >= fixed}
-        if carries <= needed:
+        carries_read = {number for number, place in enumerate(carries) if place in read}
+        if carries_read <= needed:
             break
-        needed |= carries
-    invariants = [place for place in range(fixed) if place in read]
-    operands = [*invariants, *(fixed + place for place in sorted(needed))]
+        needed |= carries_read
+    invariants = [place for place in fixed if place in read]
+    operands = [*invariants, *(carries[number] for number in sorted(needed))]
     body = _with_inputs(body, [0, *(place + 1 for place in operands)])
     return _Kept(operands, sorted(needed), {"body": body, "fixed": len(invariants)})
 

@@ -1,10 +1,15 @@
-"""Constant folding. Large results are only described here, and computed when they are needed."""
+"""Folds constants. A graph comes in, and one goes out in which ops on constants are constants.
+
+`ir/folding.py` says what may fold, and this pass says where that pays. Large results are only
+described here, and are computed when they are needed.
+"""
 
 from __future__ import annotations
 
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.folding import may_fold
 from npujit.lowering.ir.graph import Graph, Kind, Node
 
 _MOST_GROWTH = 2**16  # elements that a folded result may have where its operands have fewer
@@ -27,17 +32,26 @@ def fold_constants(graph: Graph) -> Graph:
 def fold(node: Node, build: Builder) -> Node | None:
     if node.op in _REPEATING or not node.args or len(node.types) != 1:
         return None
-    if not all(map(_is_known, node.args)) or not _is_foldable(node):
-        return None
-    if node.op.kind is Kind.REDUCTION and node.args[0].type.size > _MOST_ARITHMETIC:
-        return None
+    if all(map(_is_known, node.args)) and may_fold(node.primitives()) and _pays_to_fold(node):
+        return build(ops.constant, value=constant_value(node))
+    return None
+
+
+def _pays_to_fold(node: Node) -> bool:
     stored = max(_stored_size(arg) for arg in node.args)
-    is_light = node.op.kind is Kind.VIEW or node.op in ops.ROUNDINGS
-    if node.type.size > max(stored, _MOST_GROWTH) or (stored > _MOST_ARITHMETIC and not is_light):
-        return None
-    if stored == 1 and node.type.size > 1 and node.op.kind is not Kind.INDEXED:
-        return None  # one repeated value: a literal in the kernel is cheaper than a buffer
-    return build(ops.constant, value=constant_value(node))
+    if node.type.size > max(stored, _MOST_GROWTH):
+        return False
+    if stored > _MOST_ARITHMETIC and not _is_conversion(node):
+        return False
+    if node.op.kind is Kind.REDUCTION and node.args[0].type.size > _MOST_ARITHMETIC:
+        return False
+    # For one repeated value, a literal in the kernel is cheaper than a buffer.
+    is_repeated = stored == 1 and node.type.size > 1 and node.op.kind is not Kind.INDEXED
+    return not is_repeated
+
+
+def _is_conversion(node: Node) -> bool:
+    return node.op.kind is Kind.VIEW or node.op in ops.ROUNDINGS
 
 
 def _is_known(node: Node) -> bool:
@@ -51,15 +65,6 @@ def _stored_size(node: Node) -> int:
     return source.type.size if source.op is ops.constant else min(source.type.size, _MOST_GROWTH)
 
 
-def _is_foldable(node: Node) -> bool:
-    """Contractions follow the precision policy and loops may not end, so both run compiled."""
-    pieces = node.attrs["body"].walk() if node.op is ops.named else [node]
-    return all(
-        piece.op.kind not in (Kind.CONTRACTION, Kind.CONTROL) or piece.op in (ops.named, ops.result)
-        for piece in pieces
-    )
-
-
 def constant_value(node: Node) -> Constant:
     if node.op is ops.constant:
         constant: Constant = node.attrs["value"]
@@ -70,7 +75,6 @@ def constant_value(node: Node) -> Constant:
     constant = Constant.derived(
         f"{op}{attrs}", parents, node.type, lambda *values: interpreter.apply(op, values, attrs)
     )
-    is_conversion = op.kind is Kind.VIEW or op in ops.ROUNDINGS
-    if is_conversion and node.args[0].op is ops.constant:
+    if _is_conversion(node) and node.args[0].op is ops.constant:
         return Converted(constant, node)
     return constant

@@ -2,15 +2,17 @@
 
 Tracing has done so for a scan's own ops; this pass also sees what precision and named ops add.
 A constant operand moves the other way, into the body, where it folds and is packed once for good.
+A graph comes in, and one with the same loops and lighter bodies goes out.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir import ops
+from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.passes.dead_results import drop_dead_results
@@ -32,8 +34,10 @@ def move_invariants(graph: Graph, cpu: Cpu) -> Graph:
 
 
 def _sink(graph: Graph) -> Graph:
+    """Moves each loop's constant operands into its body."""
+
     def rule(node: Node, build: Builder) -> list[Node] | None:
-        body, fixed = node.attrs["body"], node.args[: node.attrs["fixed"]]
+        body, fixed = node.attrs["body"], ops.split_operands(node, node.args).fixed
         if all(arg.op is not ops.constant for arg in fixed):
             return None
         inner = Builder()
@@ -49,29 +53,35 @@ def _sink(graph: Graph) -> Graph:
 
 
 def _hoist(node: Node, cpu: Cpu, build: Builder) -> list[Node] | None:
-    fixed = node.attrs["fixed"]
-    body = _with_packed_operands(node.attrs["body"], fixed, cpu)
-    if not (hoisted := _worth_hoisting(body, _invariants(body, fixed))):
+    """Computes a loop's invariants before it, and passes them in as further fixed operands."""
+    step_number, *inputs = node.attrs["body"].inputs
+    fixed_inputs = ops.split_operands(node, inputs).fixed
+    body = _with_packed_operands(node.attrs["body"], fixed_inputs, cpu)
+    hoisted = _worth_hoisting(body, fixed_inputs)
+    if not hoisted:
         return None
-    before = Graph.pruned(body.nodes, body.inputs[1 : 1 + fixed], hoisted)
-    values = build.inline(before, node.args[:fixed])
+    before = Graph.pruned(body.nodes, fixed_inputs, hoisted)
+    values = build.inline(before, ops.split_operands(node, node.args).fixed)
     parameters = {value: Builder().parameter(value.type) for value in hoisted}
     body = rewrite(body, lambda _, inner: parameters.get(inner.original))
-    inputs = [body.inputs[0], *parameters.values(), *body.inputs[1:]]
-    body = Graph.pruned(body.nodes, inputs, body.outputs)
-    return build.results(
-        build.like(node, [*values, *node.args], body=body, fixed=len(values) + fixed)
-    )
+    body = Graph.pruned(body.nodes, [step_number, *parameters.values(), *inputs], body.outputs)
+    fixed = len(values) + len(fixed_inputs)
+    return build.results(build.like(node, [*values, *node.args], body=body, fixed=fixed))
 
 
-def _invariants(body: Graph, fixed: int) -> dict[Node, int]:
-    """Each with the size of the largest operand of the loop that it is made from."""
-    found = {node: node.type.size for node in body.inputs[1 : 1 + fixed]}
-    for node in body.nodes:
-        is_movable = node.op.kind in _MOVABLE or node.op in (ops.constant, ops.iota, ops.pad)
-        if is_movable and all(arg in found for arg in node.args):
-            found[node] = max((found[arg] for arg in node.args), default=0)
-    return found
+def _invariants(body: Graph, fixed_inputs: Sequence[Node], analysis: Analysis) -> dict[Node, int]:
+    """Maps each invariant to the size of the largest operand of the loop that it is made from."""
+    sizes = {node: node.type.size for node in fixed_inputs}
+    pinned = [node for node in body.nodes if node not in sizes and not _is_movable(node)]
+    varying = analysis.descendants(pinned)
+    for node in body.nodes[len(body.inputs) :]:
+        if node not in varying:
+            sizes[node] = max((sizes[arg] for arg in node.args), default=0)
+    return sizes
+
+
+def _is_movable(node: Node) -> bool:
+    return node.op.kind in _MOVABLE or node.op in (ops.constant, ops.iota, ops.pad)
 
 
 def _is_read_in_place(node: Node) -> bool:
@@ -80,26 +90,28 @@ def _is_read_in_place(node: Node) -> bool:
     return node.op.kind in (Kind.SOURCE, Kind.VIEW)
 
 
-def _worth_hoisting(body: Graph, invariants: Mapping[Node, int]) -> Sequence[Node]:
-    """The last invariants before the work that varies, but none that only fusion keeps small."""
-    wanted = {*body.outputs}
-    hoisted = []
-    for node in reversed(body.nodes):
-        if node not in wanted:
-            continue
-        is_compact = node.op is ops.materialise or node.type.size <= invariants.get(node, -1)
-        if invariants.get(node) and is_compact and not _is_read_in_place(node):
-            hoisted.append(node)
-        else:
-            wanted.update(node.args)
-    return hoisted
+def _worth_hoisting(body: Graph, fixed_inputs: Sequence[Node]) -> list[Node]:
+    """Returns the last invariants before the work that varies.
+
+    One that is larger than its sources stays in the loop, where fusion never stores it.
+    """
+    analysis = Analysis(body)
+    candidates = set()
+    for node, source_size in _invariants(body, fixed_inputs, analysis).items():
+        is_compact = node.op is ops.materialise or node.type.size <= source_size
+        if source_size and is_compact and not _is_read_in_place(node):
+            candidates.add(node)
+    hoisted = candidates & analysis.ancestors(body.outputs, stopping_at=candidates)
+    return [node for node in reversed(body.nodes) if node in hoisted]
 
 
-def _with_packed_operands(body: Graph, fixed: int, cpu: Cpu) -> Graph:
-    invariants = _invariants(body, fixed)
+def _with_packed_operands(body: Graph, fixed_inputs: Sequence[Node], cpu: Cpu) -> Graph:
+    """Packs the invariant right operands of products, so that the packing can be hoisted."""
+    invariants = _invariants(body, fixed_inputs, Analysis(body))
 
     def rule(node: Node, build: Builder) -> Node | None:
-        (a, b), source_size = node.args, invariants.get(build.original.args[1], 0)
+        a, b = node.args
+        source_size = invariants.get(build.original.args[1], 0)
         rows = math.prod(a.shape[:-1]) // math.prod(b.shape[:-2])
         is_wide = b.shape[-1] >= cpu.panel_width(b.dtype.itemsize)
         is_large = _SMALLEST_PACKED <= b.type.size <= source_size

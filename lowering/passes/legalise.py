@@ -1,4 +1,7 @@
-"""Rewrites what has no good instructions: 16-bit arithmetic, sorting floats, folding bools."""
+"""Rewrites what has no good instructions: 16-bit arithmetic, sorting floats, reducing bools.
+
+A graph of primitives comes in, and one goes out that does such work in float32 or in integers.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +20,14 @@ def _legalise(node: Node, build: Builder) -> Node | None:
     if node.op is ops.argsort:
         return build(ops.argsort, _sort_keys(node.args[0], build))
     if node.op.kind is Kind.REDUCTION and node.dtype == dtypes.BOOL:
-        return _folded_as_bytes(node, build)
+        return _reduced_as_bytes(node, build)
     is_narrow = any(dtypes.is_narrow_float(arg.dtype) for arg in node.args)
     if is_narrow and node.computes and node.op is not ops.cast:
         return build.cast(build.like(node, [_widened(arg, build) for arg in node.args]), node.dtype)
     return None
 
 
-def _folded_as_bytes(node: Node, build: Builder) -> Node:
+def _reduced_as_bytes(node: Node, build: Builder) -> Node:
     """LLVM would carry a long vector of bools round a loop as that many scalars."""
     op = ops.reduce_max if node.op in (ops.reduce_sum, ops.reduce_max) else ops.reduce_min
     as_bytes = build.cast(node.args[0], dtypes.integer(8, signed=False))
@@ -36,7 +39,7 @@ def _widened(x: Node, build: Builder) -> Node:
 
 
 def _sort_keys(x: Node, build: Builder) -> Node:
-    """Integers in the order of `x`, with both zeros equal and NaN last."""
+    """Returns integers in the order of `x`, with both zeros equal and NaN last."""
     if not dtypes.is_float(x.dtype):
         return x
     x = _widened(x, build)

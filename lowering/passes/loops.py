@@ -1,4 +1,4 @@
-"""Lowers scan and while_loop to the one loop that native code runs."""
+"""Lowers loops. A graph with `scan` and `while_loop` comes in, and one with `loop` goes out."""
 
 from __future__ import annotations
 
@@ -17,25 +17,27 @@ def lower_loops(graph: Graph) -> Graph:
 
 def _lower_while(node: Node, build: Builder) -> list[Node]:
     """The condition becomes the first carry: tested once before the loop, then after each step."""
-    condition, fixed = node.attrs["condition"], node.attrs["fixed"]
+    condition = node.attrs["condition"]
+    fixed, initial, _ = ops.split_operands(node, node.args)
     step = Builder()
     step.origin = node.origin
     step.parameter(INDEX)
-    invariants = [step.parameter(arg.type) for arg in node.args[:fixed]]
+    invariants = [step.parameter(arg.type) for arg in fixed]
     step.parameter(PREDICATE)
-    carry = [step.parameter(arg.type) for arg in node.args[fixed:]]
+    carry = [step.parameter(arg.type) for arg in initial]
     carry = step.inline(node.attrs["body"], invariants + carry)
     body = step.finish(step.inline(condition, invariants + carry) + carry)
 
-    operands = [*node.args[:fixed], *build.inline(condition, node.args), *node.args[fixed:]]
-    return build.results(build(ops.loop, *operands, body=body, fixed=fixed, count=None))[1:]
+    operands = [*fixed, *build.inline(condition, node.args), *initial]
+    return build.results(build(ops.loop, *operands, body=body, fixed=len(fixed), count=None))[1:]
 
 
 def _lower_scan(node: Node, build: Builder) -> list[Node]:
-    """Scanned arrays become invariants that are sliced, and stacks carries that are updated."""
-    fixed, carried, length = (node.attrs[name] for name in ("fixed", "carried", "length"))
-    initial, scanned = [*node.args[fixed : fixed + carried]], node.args[fixed + carried :]
-    initial += [build(ops.uninitialised, type=type) for type in node.types[carried:]]
+    """Scanned arrays become invariants that are sliced. Stacked results become carries."""
+    fixed, carries, scanned = ops.split_operands(node, node.args)
+    carried, length = len(carries), node.attrs["length"]
+    stacks = [build(ops.uninitialised, type=type) for type in node.types[carried:]]
+    initial = [*carries, *stacks]
     if length == 0:
         return initial
 
@@ -54,12 +56,12 @@ def _lower_scan(node: Node, build: Builder) -> list[Node]:
         update, starts = step.reshape(row, (1, *row.shape)), [zero] * len(row.shape)
         return step(ops.dynamic_update_slice, stack, update, position, *starts)
 
-    invariants = [step.parameter(arg.type) for arg in node.args[:fixed]]
+    invariants = [step.parameter(arg.type) for arg in fixed]
     rows = [row_of(step.parameter(arg.type)) for arg in scanned]
     carry = [step.parameter(value.type) for value in initial]
     results = step.inline(node.attrs["body"], invariants + carry[:carried] + rows)
     body = step.finish([*results[:carried], *map(with_row, carry[carried:], results[carried:])])
 
-    operands = [*node.args[:fixed], *scanned, *initial]
-    fixed += len(scanned)
-    return build.results(build(ops.loop, *operands, body=body, fixed=fixed, count=length))
+    fixed = [*fixed, *scanned]
+    loop = build(ops.loop, *fixed, *initial, body=body, fixed=len(fixed), count=length)
+    return build.results(loop)

@@ -1,4 +1,7 @@
-"""Recasts the matrix products whose shapes would suit the gemm kernel badly."""
+"""Recasts the matrix products whose shapes would suit the gemm kernel badly.
+
+Each of the three passes takes a graph, and returns one with such products written another way.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,15 @@ _SHALLOWEST_PART, _PART_PRODUCTS, _MOST_PARTS = 512, 2**19, 16
 
 
 def reroute_thin_products(graph: Graph) -> Graph:
-    """For products that would not fill, or not repay, a tile."""
+    """Rewrites the products that would not fill a register tile, or not repay its packing."""
 
     def rule(node: Node, build: Builder) -> Node | None:
-        (a, b), columns = node.args, node.shape[-1]
+        a, b = node.args
+        columns = node.shape[-1]
         rows = node.type.size // columns // math.prod(b.shape[:-2])
         if columns <= _FEW_ROWS < rows and is_transposed(a) and len(a.shape) == len(b.shape):
-            return _turned(build(ops.matmul, _turned(b, build), _turned(a, build)), build)
+            swapped = build(ops.matmul, _transposed(b, build), _transposed(a, build))
+            return _transposed(swapped, build)
         # With so few rows, packing a transposed operand would be most of the work.
         if columns == 1 or (rows <= _FEW_ROWS and is_transposed(b)):
             return build.reshape(_dot_products(a, b, rows, build), node.shape)
@@ -36,12 +41,12 @@ def _dot_products(a: Node, b: Node, rows: int, build: Builder) -> Node:
     *batch, depth, columns = b.shape
     shape = (*batch, columns, rows, depth)
     left = build.reshape(a, (*batch, 1, rows, depth))
-    right = build.reshape(_turned(b, build), (*batch, columns, 1, depth))
+    right = build.reshape(_transposed(b, build), (*batch, columns, 1, depth))
     products = build(ops.multiply, build.broadcast(left, shape), build.broadcast(right, shape))
-    return _turned(build(ops.reduce_sum, products, axes=(len(batch) + 2,)), build)
+    return _transposed(build(ops.reduce_sum, products, axes=(len(batch) + 2,)), build)
 
 
-def _turned(x: Node, build: Builder) -> Node:
+def _transposed(x: Node, build: Builder) -> Node:
     rank = len(x.shape) - 2
     return build.transpose(x, (*range(rank), rank + 1, rank))
 
@@ -54,12 +59,14 @@ def split_depths(graph: Graph) -> Graph:
             return None
         a, b = node.args
         *batch, depth, columns = b.shape
-        rows, rank = node.type.size // columns // math.prod(batch), len(batch)
+        rows = node.type.size // columns // math.prod(batch)
+        rank = len(batch)
         most = min(_MOST_PARTS, depth // _SHALLOWEST_PART, depth * node.type.size // _PART_PRODUCTS)
         if most < 4 or depth < 4 * columns or b.op is ops.constant:
             return None
         parts = next((count for count in range(most, most // 2, -1) if depth % count == 0), most)
-        a, part = build.reshape(a, (*batch, rows, depth)), depth // parts
+        part = depth // parts
+        a = build.reshape(a, (*batch, rows, depth))
 
         def over(depths: range) -> tuple[Node, Node]:
             return build.slice(a, rank + 1, depths), build.slice(b, rank, depths)
@@ -83,10 +90,11 @@ def is_transposed(x: Node) -> bool:
 
 
 def store_left_operands(graph: Graph, knobs: Knobs) -> Graph:
-    """A wide product would turn, round or widen its left operand for each block of its columns."""
+    """A wide product would transpose or round its left operand for each block of its columns."""
 
     def rule(node: Node, build: Builder) -> Node | None:
-        (a, b), columns = node.args, node.shape[-1]
+        a, b = node.args
+        columns = node.shape[-1]
         is_converted = a.op in ops.ROUNDINGS and node.type.size // columns <= _MOST_CONVERTED_ROWS
         if columns < _WIDE or not (is_converted or is_transposed(a)):
             return None

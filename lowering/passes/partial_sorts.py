@@ -1,15 +1,16 @@
 """Where only one end of a long sort is used, as in top-k, sorts only the blocks that can hold it.
 
 The first k keys lie in the k blocks whose least keys come first. So one sort of the blocks' minima
-and one of those k blocks give what the whole sort would, ties included.
+and one of those k blocks give what the whole sort would, ties included. A graph comes in, and
+in the one that goes out those two sorts replace each such slice of a sort.
 """
 
 from __future__ import annotations
 
-import collections
 import math
 
 from npujit.lowering.ir import ops
+from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.runtime.base import dtypes
@@ -20,10 +21,12 @@ _MOST_USES = 2  # each slice gets sorts of its own, and many cost more than the 
 
 
 def shorten_sorts(graph: Graph) -> Graph:
-    uses = collections.Counter(arg for node in graph.walk() for arg in node.args)
+    if all(node.op is not ops.argsort for node in graph.walk()):
+        return graph
+    analysis = Analysis(graph)
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if uses[build.original.args[0]] > _MOST_USES:
+        if len(analysis.users(build.original.args[0])) > _MOST_USES:
             return None
         return _sliced(node.args[0], node.attrs["ranges"], build, _MOST_STEPS)
 
@@ -31,7 +34,7 @@ def shorten_sorts(graph: Graph) -> Graph:
 
 
 def _sliced(node: Node, ranges: tuple[range, ...], build: Builder, steps: int) -> Node | None:
-    """`node[ranges]`, if it comes from one end of a sort. A descending sort is flips and a sum."""
+    """Builds `node[ranges]` if it is one end of a sort, looking through flips and sums."""
     if node.op is ops.argsort:
         return _end_of_sort(node.args[0], ranges, build)
     table = node.args[:1] if node.op is ops.gather else ()  # only its indices are sliced
@@ -66,7 +69,8 @@ def _composed(first: range, second: range) -> range:
 
 def _end_of_sort(keys: Node, ranges: tuple[range, ...], build: Builder) -> Node | None:
     *outer, taken = ranges
-    length, (low, high) = keys.shape[-1], sorted((taken[0], taken[-1]))
+    length = keys.shape[-1]
+    low, high = sorted((taken[0], taken[-1]))
     count = min(high + 1, length - low)
     if length < count * _SHORTEST_BLOCK**2 or keys.dtype == dtypes.BOOL:
         return None
@@ -83,7 +87,7 @@ def _end_of_sort(keys: Node, ranges: tuple[range, ...], build: Builder) -> Node 
 
 
 def _first(keys: Node, count: int, build: Builder) -> Node:
-    """`argsort(keys)[:, :count]`"""
+    """Builds `argsort(keys)[:, :count]` from two short sorts."""
     rows, length = keys.shape
     size = math.isqrt(length // count)
     if length % size:  # a stable sort leaves the padding last

@@ -1,4 +1,7 @@
-"""Local clean-ups. None of them moves or drops a rounding."""
+"""Local clean-ups. A graph comes in, and a smaller one with the same results goes out.
+
+The rules are in the tables at the end. None of them moves or drops a rounding.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ def _simplify(node: Node, build: Builder) -> Node | None:
 
 
 def repeated_value(node: Node) -> float | None:
-    """The number that fills `node`, if that is known."""
+    """Returns the number that fills `node`, if that is known."""
     source = node.args[0] if node.op is ops.broadcast else node
     if source.op is not ops.constant or source.type.size != 1:
         return None
@@ -106,7 +109,7 @@ def _drop_whole_slice(node: Node, build: Builder) -> Node | None:
 
 
 def is_widening(source: DType, target: DType) -> bool:
-    """Whether `target` is a wider dtype of the same sort, so that a cast loses nothing."""
+    """Says whether `target` is a wider dtype of the same kind, so that a cast loses nothing."""
     return (
         dtypes.info(source).kind == dtypes.info(target).kind and source.itemsize < target.itemsize
     )

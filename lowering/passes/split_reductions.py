@@ -1,4 +1,7 @@
-"""Cuts long reductions into stages. Blocks give threads work to share, and bound rounding error."""
+"""Cuts long reductions into stages. Blocks give threads work to share, and bound rounding error.
+
+A graph comes in, and one goes out in which no single reduction is long.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.ir.ops.reductions import COMBINER
 
-# (the most elements that one stage folds, the block that longer runs are cut into). A row is folded
-# by many lanes at once. A column is folded by one lane, and each of its rows is a memory stream.
+# Each pair is the most elements that one stage reduces, and the block that longer runs are cut
+# into. Many lanes share a row. One lane reduces a column, each of whose rows is a memory stream.
 LONGEST_ROW, _ROW_BLOCK = 2**16, 2**13
 _LONGEST_COLUMN, _COLUMN_BLOCK = 256, 16
 
@@ -34,7 +37,7 @@ def _split(node: Node, build: Builder) -> Node | None:
 
 
 def _merge_neighbours(x: Node, axes: tuple[int, ...]) -> list[tuple[int, bool]]:
-    """The shape as alternating runs of kept and reduced axes."""
+    """Returns the shape as alternating runs of axes: each one's extent, and if it is reduced."""
     runs: list[tuple[int, bool]] = []
     for axis, extent in enumerate(x.shape):
         if runs and runs[-1][1] == (axis in axes):

@@ -1,7 +1,8 @@
 """The only reader of the policy: decides each op's formats, and inserts the roundings.
 
-Every op hands on its result in its traced dtype. One that ran in another does so through a cast,
-which the next op looks through. So only outputs and the operands of loops and branches pass it.
+A traced graph comes in, and one goes out in which each rounding is a node. An op that ran in
+another dtype is followed by a cast back to its traced one. The next op looks through that cast, and
+reads the producer's dtype. So only outputs and the operands of loops and branches are cast back.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 from npujit.lowering.precision import bodies, formats, idle_entries, vendor_files
-from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision, pieces
-from npujit.lowering.precision.formats import FORMATS, is_governed
+from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision
+from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.lowering.precision.variants import VARIANTS
 from npujit.runtime.base import dtypes
@@ -43,7 +44,7 @@ def with_roundings(graph: Graph, policy: Policy, chip: Chip, saturates_by_defaul
 def decisions(
     graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool
 ) -> dict[Node, Decision]:
-    """What `assign` decides for each op of `graph`, those in loops and branches too."""
+    """Returns what `assign` decides for each op, those in loops and branches too."""
     assigner = _Assigner(policy, chip, saturates_by_default)
     rewrite(graph, assigner.rule)
     return assigner.decisions
@@ -62,7 +63,7 @@ class _Assigner:
             return Decider(own_policy, own_chip, saturates_by_default)
 
         self._decider_in = decider_in
-        self._held: dict[Node, Node] = {}  # behind each cast that hands a result on
+        self._before_cast_back: dict[Node, Node] = {}
         self.decided: dict[Decider, list[Origin]] = collections.defaultdict(list)
         self.decisions: dict[Node, Decision] = {}
 
@@ -70,37 +71,39 @@ class _Assigner:
         if not node.args or (node.op.kind is Kind.CONTROL and node.op is not ops.named):
             return None
         decider = self._decider_in(node.origin.precision_blocks)
-        held = [self._held.get(arg, arg) for arg in node.args]
-        decision = self.decisions[build.original] = decider.decide(node, held)
+        inputs = [self._before_cast_back.get(arg, arg) for arg in node.args]
+        decision = self.decisions[build.original] = decider.decide(node, inputs)
         build.origin = node.origin._replace(precision=decision.precision)
         self.decided[decider].append(build.origin)
-        results = as_decided(build, node, held, decision)
+        results = as_decided(build, node, inputs, decision)
         build.origin = _cast_origin(node.origin)
-        handed = [
+        cast_back = [
             formats.converted(build, result, traced.dtype, saturates=decider.saturates)
             for result, traced in zip(results, node.types, strict=True)
         ]
-        self._held.update((x, y) for x, y in zip(handed, results, strict=True) if x is not y)
-        return handed
+        for cast, result in zip(cast_back, results, strict=True):
+            if cast is not result:
+                self._before_cast_back[cast] = result
+        return cast_back
 
 
-def as_decided(build: Builder, node: Node, held: list[Node], decision: Decision) -> list[Node]:
-    """Builds the op on `held`. Its results are in the dtypes that it leaves them in."""
+def as_decided(build: Builder, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
+    """Builds the op on `inputs`, which have their producers' dtypes. Nothing is cast back."""
     if node.op is ops.cast:
-        return [formats.converted(build, held[0], node.dtype, saturates=decision.saturates)]
+        return [formats.converted(build, inputs[0], node.dtype, saturates=decision.saturates)]
     if node.op is ops.bitcast:
         return [build.like(node, node.args)]
     if node.op in TRANSPARENT:
-        return [build.like(node, held)]
+        return [build.like(node, inputs)]
 
     def decided(traced: DType) -> DType:
-        return traced if decision.dtype is None or not is_governed(traced) else decision.dtype
+        return traced if decision.dtype is None or not is_under_policy(traced) else decision.dtype
 
     origin = build.origin
     build.origin = _cast_origin(origin)
     args = [
         formats.converted(build, x, decided(traced.dtype), saturates=decision.saturates)
-        for x, traced in zip(held, node.args, strict=True)
+        for x, traced in zip(inputs, node.args, strict=True)
     ]
     build.origin = origin
     result_dtypes = tuple(decided(type.dtype) for type in node.types)
@@ -114,9 +117,9 @@ def as_decided(build: Builder, node: Node, held: list[Node], decision: Decision)
 def _new_body(
     node: Node, args: list[Node], result_dtypes: tuple[DType, ...], decision: Decision
 ) -> Graph | None:
-    """What the op computes, where casting its operands does not say it all."""
+    """Returns what the op computes, where casting its operands does not say it all."""
     is_fast = decision.precision.implementation == vendor_files.FAST
-    saturates = decision.saturates and any(map(_can_overflow, pieces(node)))
+    saturates = decision.saturates and any(map(_can_overflow, node.primitives()))
     cube_format = decision.cube_format
     is_ready = [dtypes.info(arg.dtype).name == cube_format for arg in args]
     if node.op is ops.named:
@@ -137,7 +140,7 @@ def _new_body(
 
 
 def _can_overflow(piece: Node) -> bool:
-    """False for the ops that only move elements."""
+    """An op that only moves elements cannot overflow."""
     return piece.computes and piece.op is not ops.select
 
 

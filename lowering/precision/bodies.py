@@ -8,7 +8,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, Rule, rewrite, with_bodies
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.precision import formats
-from npujit.lowering.precision.formats import Format, is_governed
+from npujit.lowering.precision.formats import Format, is_under_policy
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType, TensorType
 
@@ -29,7 +29,7 @@ def in_float32(node: Node) -> Graph:
     build = Builder()
     build.origin = node.origin
     args = [
-        build.parameter(TensorType(x.shape, FLOAT32) if is_governed(x.dtype) else x.type)
+        build.parameter(TensorType(x.shape, FLOAT32) if is_under_policy(x.dtype) else x.type)
         for x in node.args
     ]
     if node.op is not ops.named:
@@ -79,7 +79,7 @@ def with_saturated_results(body: Graph, result_dtypes: Sequence[DType]) -> Graph
     results = build.inline(body, [build.parameter(type) for type in body.input_types])
     return build.finish(
         [
-            formats.saturated(build, x, dtype) if is_governed(dtype) else x
+            formats.saturated(build, x, dtype) if is_under_policy(dtype) else x
             for x, dtype in zip(results, result_dtypes, strict=True)
         ]
     )

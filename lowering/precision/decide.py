@@ -1,14 +1,17 @@
-"""Decides how one op runs under a policy on a chip, and records why."""
+"""Decides how one op runs under a policy on a chip, and records why.
+
+An op and its operands come in, and a `Decision` goes out, which `assign` then builds.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, NoReturn
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node, Origin, Precision
 from npujit.lowering.precision import vendor_files
-from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.listings import Listings
 from npujit.lowering.precision.modes import MODES, Preferences, Signature
 from npujit.lowering.precision.policy import Policy
@@ -35,11 +38,6 @@ class _Choice(NamedTuple):
     reason: str
 
 
-def pieces(node: Node) -> Iterator[Node]:
-    """The primitives that an op is made of."""
-    return node.attrs["body"].walk() if node.op is ops.named else iter([node])
-
-
 class Decider:
     def __init__(self, policy: Policy, chip: Chip, saturates_by_default: bool) -> None:
         self.policy, self.chip = policy, chip
@@ -49,23 +47,23 @@ class Decider:
         self._overflow = policy.overflow or default
         self.saturates = chip.kind == "ascend" and self._overflow == "saturate"
 
-    def decide(self, node: Node, held: Sequence[Node]) -> Decision:
-        """`held` are the operands in the dtypes that their producers left them in."""
-        source = dtypes.info((node.args if node.op is ops.bitcast else held)[0].dtype).name
+    def decide(self, node: Node, inputs: Sequence[Node]) -> Decision:
+        """`inputs` are the operands in the dtypes that their producers left them in."""
+        source = dtypes.info((node.args if node.op is ops.bitcast else inputs)[0].dtype).name
         if node.op in TRANSPARENT:
             return Decision(Precision(source, source, "passes its operand on"))
-        decision = self._for_kernel(node, held)  # a cast too may ask for what the chip lacks
+        decision = self._for_kernel(node, inputs)  # a cast too may ask for what the chip lacks
         if node.op in (ops.cast, ops.bitcast):
             precision = Precision(source, node.dtype.name, "as written", decision.precision.core)
             return Decision(precision, saturates=self.saturates)
         return decision
 
-    def _for_kernel(self, node: Node, held: Sequence[Node]) -> Decision:
-        contractions = [piece for piece in pieces(node) if piece.op.kind is Kind.CONTRACTION]
+    def _for_kernel(self, node: Node, inputs: Sequence[Node]) -> Decision:
+        contractions = [piece for piece in node.primitives() if piece.op.kind is Kind.CONTRACTION]
         core = CUBE if contractions else VECTOR
         traced = _traced_dtype(node)
         name = dtypes.info(traced).name
-        if not is_governed(traced):
+        if not is_under_policy(traced):
             # Arithmetic on Python floats is a host's work, done before it launches the kernel.
             is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
             core = AI_CPU if is_work and self.chip.kind == "ascend" else core
@@ -76,11 +74,11 @@ class Decider:
             reason = f"no mode applies on the {self.chip.kind}"
             decision = Decision(Precision(name, name, reason, core))
             return self._with_short_float32(decision, node.origin, contractions)
-        decision = self._by_mode(node, held, name, core)
+        decision = self._by_mode(node, inputs, name, core)
         decision = self._with_short_float32(decision, node.origin, contractions)
         return self._with_variant(decision, node.origin)
 
-    def _by_mode(self, node: Node, held: Sequence[Node], traced: str, core: str) -> Decision:
+    def _by_mode(self, node: Node, inputs: Sequence[Node], traced: str, core: str) -> Decision:
         chip, origin = self.chip, node.origin
         available = chip.cube_dtypes if core == CUBE else chip.vector_dtypes
         if self._overflow not in chip.overflow_modes:
@@ -89,7 +87,7 @@ class Decider:
         if self._mode.low_dtype not in chip.vector_dtypes:
             wanted = f"{self._mode.low_dtype}, which {self.policy.precision_mode} needs"
             self._refuse(origin, wanted, available, "Use allow_fp32_to_fp16 or a float16 mode.")
-        choice = self._choose(node, held, traced, core)
+        choice = self._choose(node, inputs, traced, core)
         candidates = choice.candidates or (Signature(traced, traced),)
         signature = next((each for each in candidates if each.operands in available), None)
         if signature is None:
@@ -105,7 +103,7 @@ class Decider:
             self.saturates,
         )
 
-    def _choose(self, node: Node, held: Sequence[Node], traced: str, core: str) -> _Choice:
+    def _choose(self, node: Node, inputs: Sequence[Node], traced: str, core: str) -> _Choice:
         mode, name = self._mode, self.policy.precision_mode
 
         def by(preferences: Preferences, reason: str) -> _Choice:
@@ -121,7 +119,7 @@ class Decider:
             return _Choice((), f"{name}, black {source}")
         if colour == vendor_files.WHITE:
             return by(mode.white, f"{name}, white {source}")
-        producer = self._producer(held)
+        producer = self._producer(inputs)
         if producer is None:
             return by(by_unit, f"{name}, grey {source} with no producer")
         adopted = Signature(producer.dtype.name, producer.dtype.name)
@@ -130,9 +128,9 @@ class Decider:
         reason = f"{name}, grey {source}, follows {producer.origin.name}"
         return _Choice(() if is_kept else candidates, reason)
 
-    def _producer(self, held: Sequence[Node]) -> Node | None:
-        """What a grey op follows: its first float operand that is not a constant."""
-        for operand in (x for x in held if is_governed(x.dtype)):
+    def _producer(self, inputs: Sequence[Node]) -> Node | None:
+        """Returns what a grey op follows: its first float operand that is not a constant."""
+        for operand in (x for x in inputs if is_under_policy(x.dtype)):
             while operand.op in TRANSPARENT or self._is_seen_through(operand):
                 operand = operand.args[0]
             if operand.op is not ops.constant and not _is_python_scalar(operand):
@@ -150,7 +148,7 @@ class Decider:
     def _with_short_float32(
         self, decision: Decision, origin: Origin, contractions: Sequence[Node]
     ) -> Decision:
-        """HF32 or TF32, for a Cube op that is left in float32."""
+        """Chooses HF32 or TF32 for a Cube op that is left in float32."""
         format, precision = self.chip.short_float32, decision.precision
         if not (format and contractions and precision.operand_format == "float32"):
             return decision
@@ -203,7 +201,7 @@ class Decider:
 
 
 def _traced_dtype(node: Node) -> DType:
-    """The op's widest float. Python floats, which arrive as float64 scalars, do not count."""
+    """Returns the op's widest float. Python floats, which are float64 scalars, do not count."""
     values = [*(arg.type for arg in node.args if arg.type != ((), FLOAT64)), *node.types]
     floats = [value.dtype for value in values if dtypes.is_float(value.dtype)]
     if node.op is ops.cast and FLOAT64 not in floats:  # the chip may lack the narrower one
@@ -213,4 +211,4 @@ def _traced_dtype(node: Node) -> DType:
 
 def _is_python_scalar(node: Node) -> bool:
     """Such an argument stands where a constant would."""
-    return node.op is ops.cast and not node.shape and not is_governed(node.args[0].dtype)
+    return node.op is ops.cast and not node.shape and not is_under_policy(node.args[0].dtype)

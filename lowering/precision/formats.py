@@ -1,4 +1,4 @@
-"""The number formats that an op's operands and result can be held in, and rounding to them."""
+"""The number formats that an op's operands and result can have, and rounding to them."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ FORMATS = {
 }
 
 
-def is_governed(dtype: DType) -> bool:
-    """Whether a policy may change the dtype. Integers and float64 are never narrowed."""
+def is_under_policy(dtype: DType) -> bool:
+    """Says whether a policy may change the dtype. Integers and float64 are never narrowed."""
     return dtype == FLOAT32 or dtypes.is_narrow_float(dtype)
 
 
@@ -39,17 +39,17 @@ def converted(build: Builder, x: Node, dtype: DType, *, saturates: bool) -> Node
     if not saturates or x.dtype == dtype or not dtypes.is_narrow_float(dtype):
         return build.cast(x, dtype)
     # Clamping and rounding commute, so float64 and integers round first, and only once.
-    source = x if is_governed(x.dtype) else build.cast(x, dtype)
+    source = x if is_under_policy(x.dtype) else build.cast(x, dtype)
     return build.cast(saturated(build, build.cast(source, FLOAT32), dtype), dtype)
 
 
 def saturated(build: Builder, x: Node, dtype: DType) -> Node:
-    """The float32 `x`, within the finite range of `dtype`."""
+    """Clamps the float32 `x` to the finite range of `dtype`."""
     return build(ops.saturate, x, limit=dtypes.largest_finite(dtype))
 
 
 def rounded(build: Builder, x: Node, format: Format, *, saturates: bool) -> Node:
-    """The value of `x` in `format`, still in the dtype of `x`."""
+    """Rounds `x` to `format`. The result still has the dtype of `x`."""
     if format.mantissa_bits is not None:
         return build(ops.round_mantissa, x, bits=format.mantissa_bits)
     return build.cast(converted(build, x, format.dtype, saturates=saturates), x.dtype)

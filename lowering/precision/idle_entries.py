@@ -123,7 +123,7 @@ def _is_cube(origin: Origin) -> bool:
     return origin.precision is not None and origin.precision.core == CUBE
 
 
-def _governed(origins: Iterable[Origin]) -> list[Origin]:
+def _under_policy(origins: Iterable[Origin]) -> list[Origin]:
     """Leaves out the ops on integers and float64, which no setting is meant for."""
     return [x for x in origins if x.precision and x.precision.operand_format in FORMATS]
 
@@ -166,7 +166,7 @@ def _in_op_modes(op_modes: vendor_files.OpModes, origins: Sequence[Origin]) -> I
                 continue
             reached = named.ops[key]
             if key.demand is Demand.EFFECT:
-                reached = _governed(reached)
+                reached = _under_policy(reached)
             obstacles = [_obstacle(value, origin) for origin in reached]
             if obstacles and all(obstacles):
                 yield Problem(key, f"is set to {value}, which has no effect: {obstacles[0]}")
@@ -177,7 +177,7 @@ def _obstacle(value: str, origin: Origin) -> str | None:
     format = origin.precision.operand_format
     if value in vendor_files.NOT_EMULATED:
         return "npujit does not emulate it, and runs the exact variant, with indices checked"
-    if value == vendor_files.FAST and not (has_variant(origin) and _governed([origin])):
+    if value == vendor_files.FAST and not (has_variant(origin) and _under_policy([origin])):
         return f"{vendor_files.ONLY_VARIANTS}, and not in float64. Remove the entry"
     is_float32_cube = _is_cube(origin) and format in ("float32", "hf32")
     if value in (vendor_files.HF32_ON, vendor_files.HF32_OFF) and not is_float32_cube:

@@ -121,12 +121,13 @@ class _Scheduler:
         self._block.steps.append(Launch(Kernel(node, [node]), work, arguments))
 
     def _loop(self, node: Node) -> None:
-        fixed, count, carry = node.attrs["fixed"], node.attrs["count"], self._results(node)
-        for initial, buffer in zip(node.args[fixed:], carry, strict=True):
+        operands = ops.split_operands(node, node.args)
+        count, carry = node.attrs["count"], self._results(node)
+        for initial, buffer in zip(operands.carried, carry, strict=True):
             if initial.op is not ops.uninitialised:
                 self._copy(initial, self._buffer(initial), buffer)
         counter = self._temporary(INDEX)
-        inputs = [counter, *map(self._buffer, node.args[:fixed]), *carry]
+        inputs = [counter, *map(self._buffer, operands.fixed), *carry]
         body = self._inner().block(node.attrs["body"], inputs, carry)
         condition = carry[0] if count is None else None
         self._block.steps.append(Loop(node.origin, counter, count, condition, body))

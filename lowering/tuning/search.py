@@ -126,8 +126,7 @@ def _algorithm_trials(start: Candidate) -> Iterator[_Trial]:
 
 
 def _convolves(node: Node) -> bool:
-    pieces = node.attrs["body"].walk() if node.op is ops.named else [node]
-    return any(piece.op in ops.CONVOLUTIONS for piece in pieces)
+    return any(piece.op in ops.CONVOLUTIONS for piece in node.primitives())
 
 
 def _by_kernel(lowering: Lowering, launch: Launch) -> Hashable:

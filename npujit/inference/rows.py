@@ -390,12 +390,12 @@ class _Follower:
         return results
 
     def _loop(self, node: Node, operands: list[_Value], owner: Origin | None) -> list[_Value]:
-        origin, body, fixed = owner or node.origin, node.attrs["body"], node.attrs["fixed"]
-        carried = node.attrs.get("carried", len(node.types))
-        starts, scanned = operands[fixed : fixed + carried], operands[fixed + carried :]
+        origin, body = owner or node.origin, node.attrs["body"]
+        fixed, starts, scanned = ops.split_operands(node, operands)
+        carried = len(starts)
 
         # A scan may step through the batch itself. Then its body sees one row, and no batch.
-        shapes = [arg.shape for arg in node.args[fixed + carried :]]
+        shapes = [arg.shape for arg in ops.split_operands(node, node.args).scanned]
         located = map(self.locate, shapes, map(_place, scanned))
         run = next((found.run for found in located if found and found.axis == 0), 0)
         steps = node.attrs.get("length", 0) // (self._size if run else 1)
@@ -404,7 +404,7 @@ class _Follower:
         recipe = self._step(origin, what, scanned, strides)
         if run:
             is_apart = all(_place(x) in (None, s) for x, s in zip(scanned, strides, strict=True))
-            if carried or not is_apart or any(isinstance(x, _Rows) for x in operands[:fixed]):
+            if carried or not is_apart or any(isinstance(x, _Rows) for x in fixed):
                 self._mix(origin)
         slices = [None if run else _place(x) for x in scanned]
 
@@ -413,8 +413,8 @@ class _Follower:
         notes: list[list[Any]] = [self.mixers, self.positional, self.steps]
         lengths = [*map(len, notes)]
         while True:
-            inputs = operands[:fixed]
-            for type, place in zip(body.input_types[fixed:], (*places, *slices), strict=True):
+            inputs = [*fixed]
+            for type, place in zip(body.input_types[len(fixed) :], (*places, *slices), strict=True):
                 name = hash((recipe, len(inputs)))
                 inputs.append(Shared.unknown(type, name) if place is None else _Rows(place, name))
             results = self.through(body, inputs, owner)

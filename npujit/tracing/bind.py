@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from npujit.lowering.ir import interpreter, ops
-from npujit.lowering.ir.graph import Graph, Node, Op, Origin
+from npujit.lowering.ir.graph import Graph, Op, Origin
 from npujit.runtime import devices
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
@@ -108,7 +108,7 @@ def trace_function(
         explained.source = trace_context.failing_line(error.__traceback__)
         raise explained from error
     graph = trace.builder.finish(outputs)
-    used = graph_reads(graph)
+    used = graph.nodes_read()
     captured = {node: tracer for node, tracer in trace.captured.items() if node in used}
     inputs = [*graph.inputs[: len(arguments)], *captured]
     return Traced(Graph.pruned(graph.nodes, inputs, outputs), [*captured.values()])
@@ -127,11 +127,6 @@ def _hidden_by_numpy(error: Exception) -> str | None:
             "y = y.at[index].set(value)."
         )
     return None
-
-
-def graph_reads(graph: Graph) -> set[Node]:
-    """The nodes that are an operand or an output."""
-    return {arg for node in graph.nodes for arg in node.args}.union(graph.outputs)
 
 
 def as_part_of(origin: Origin) -> contextlib.AbstractContextManager[None]:

@@ -17,8 +17,7 @@ from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Node, Op, Origin
 from npujit.lowering.precision import assign, listings
-from npujit.lowering.precision.decide import pieces
-from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import dtypes, environment
@@ -54,7 +53,7 @@ def apply(
     args = [_operand(build, operand, low_dtype, inputs) for operand in operands]
     build.origin = Origin(f"A {op_type} outside jit", op_type, trace_context.calling_line())
     node = build(op, *args, **attrs)
-    if not any(map(_rounds, pieces(node))):
+    if not any(map(_rounds, node.primitives())):
         return None
 
     _refuse_node_names(policy, op_type)
@@ -96,7 +95,7 @@ def _low_dtype(policy: Policy) -> DType:
 
 def _rounds(piece: Node) -> bool:
     """Moves are left exact, so that reading a part of a result, as in y[0], does not change it."""
-    has_floats = any(is_governed(each.dtype) for each in (piece, *piece.args) if each.types)
+    has_floats = any(is_under_policy(each.dtype) for each in (piece, *piece.args) if each.types)
     return piece.computes and has_floats
 
 

@@ -114,13 +114,14 @@ def _switch(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[T
 
 
 def _while(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[Tensor]:
-    condition, body, fixed = (node.attrs[name] for name in ("condition", "body", "fixed"))
+    condition, body = node.attrs["condition"], node.attrs["body"]
     size, mask = operands[0].size, _operand_mask(node, operands, results)
-    carry = _widened(operands, mask)[fixed:]
+    fixed = ops.split_operands(node, operands).fixed
+    carry = list(ops.split_operands(node, _widened(operands, mask)).carried)
     (diverges,) = reached(of_outputs(condition, Flow.VALUES), mask)
 
     def inputs(carry: Sequence[Tensor]) -> list[Mapped]:
-        return [*operands[:fixed], *map(Mapped, carry, results, [size] * len(carry))]
+        return [*fixed, *map(Mapped, carry, results, [size] * len(carry))]
 
     def goes_on(*carry: Tensor) -> list[Tensor]:
         return [replay_batched(condition, inputs(carry), size)[0].value]
@@ -141,14 +142,15 @@ def _while(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[Te
 
 
 def _scan(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[Tensor]:
-    mask, carry = _operand_mask(node, operands, results), carry_places(node)
+    mask = _operand_mask(node, operands, results)
+    fixed, carry, _ = ops.split_operands(node, operands)
 
     def swapped(values: Sequence[Tensor], mask: Mask, start: int) -> list[Tensor]:
         """The loop's own axis comes before the batch in what it scans and stacks."""
         return [move_axis(x, 0, 1) if mask[k] and k >= start else x for k, x in enumerate(values)]
 
     body = _batched(node.attrs["body"], operands[0].size, mask, results)
-    arrays = swapped(_widened(operands, mask), mask, carry.stop)
+    arrays = swapped(_widened(operands, mask), mask, len(fixed) + len(carry))
     return swapped(
         bind_many(ops.scan, *arrays, **{**node.attrs, "body": body}), results, len(carry)
     )

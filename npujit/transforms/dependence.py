@@ -63,12 +63,11 @@ def _through(node: Node, flow: Flow) -> list[Sources]:
     return [frozenset(operands)] * len(node.types)
 
 
-def carry_places(node: Node) -> range:
-    """Where a loop's carry stands among its operands. Among its results it comes first."""
+def carry_places(node: Node) -> Sequence[int]:
+    """Returns where a loop's carry stands among its operands. Other ops have none."""
     if node.op not in (ops.scan, ops.while_loop):
-        return range(0)
-    fixed = node.attrs["fixed"]
-    return range(fixed, fixed + node.attrs.get("carried", len(node.types)))
+        return ()
+    return ops.split_operands(node, range(len(node.args))).carried
 
 
 def _around_loop(node: Node, flow: Flow) -> list[Sources]:
@@ -79,7 +78,7 @@ def _around_loop(node: Node, flow: Flow) -> list[Sources]:
     def closed(sources: Sources) -> Sources:
         found, new = sources, sources
         while new:
-            new = _union(one_step[place - carry.start] for place in new if place in carry) - found
+            new = _union(one_step[carry.index(place)] for place in new if place in carry) - found
             found |= new
         return found
 

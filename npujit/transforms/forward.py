@@ -116,9 +116,10 @@ def _pushed_attrs(step: Step) -> dict[str, Any]:
     if step.node.op is ops.switch:
         return {"branches": tuple(push_forward(b, varied[1:], useful) for b in attrs["branches"])}
     attrs["body"] = push_forward(attrs["body"], varied, useful)
-    attrs["fixed"] += sum(varied[: attrs["fixed"]])
+    tangents = ops.split_operands(step.node, varied)
+    attrs["fixed"] += sum(tangents.fixed)
     if step.node.op is ops.scan:
-        attrs["carried"] += sum(useful[: attrs["carried"]])
+        attrs["carried"] += sum(tangents.carried)
     else:
         attrs["condition"] = push_forward(attrs["condition"], varied, [False])
     return attrs

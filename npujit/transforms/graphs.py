@@ -54,6 +54,7 @@ def steps(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:
 
 
 def descendants(graph: Graph, roots: Iterable[Node]) -> set[Node]:
+    """Tracing cannot ask `Analysis` for this, since a warm start must not import networkx."""
     found = set(roots)
     found.update(node for node in graph.nodes if not found.isdisjoint(node.args))
     return found

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.runtime.base.dtypes import TensorType
-from npujit.tracing.bind import Traced, bind, bind_many, graph_reads
+from npujit.tracing.bind import Traced, bind, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
 from npujit.transforms.graphs import Function, compute, descendants, replay, trace
@@ -34,7 +34,7 @@ def _share_captures(bodies: Sequence[Traced]) -> tuple[list[Graph], list[Tracer]
 def bind_named(op_type: str, function: Function, operands: Sequence[Tensor]) -> list[Tensor]:
     """One named op, which takes only the operands that `function` reads."""
     body, _ = trace(function, [x.type for x in operands])
-    used = graph_reads(body)
+    used = body.nodes_read()
     kept = {node: x for node, x in zip(body.inputs, operands, strict=True) if node in used}
     body = Graph.pruned(body.nodes, [*kept], body.outputs)
     return bind_many(ops.named, *kept.values(), body=body, op_type=op_type)

@@ -45,15 +45,17 @@ def _switch(step: Step, operands: Sequence[Tensor]) -> Linearised:
 def _scan(step: Step, operands: Sequence[Tensor]) -> Linearised:
     """Stacks the residuals that change, and scans back over them."""
     attrs, count = step.node.attrs, len(step.results)
-    fixed, carried = attrs["fixed"], attrs["carried"]
-    totals = [*compress(operands[:fixed], step.varied)]
+    given = ops.split_operands(step.node, operands)
+    carried = len(given.carried)
+    totals = [*compress(given.fixed, step.varied)]
     forward, backward = split(attrs["body"], step.varied, step.useful, len(totals))
     residuals, rows = forward.outputs[count:], forward.outputs[carried:count]
 
-    moving = descendants(forward, forward.inputs[fixed:])
-    invariants = dict(zip(forward.inputs[:fixed], operands, strict=False))
+    inputs = ops.split_operands(step.node, forward.inputs)
+    moving = descendants(forward, [*inputs.carried, *inputs.scanned])
+    invariants = dict(zip(inputs.fixed, given.fixed, strict=True))
     steady = compute(forward, [node for node in residuals if node not in moving], invariants)
-    stacks = dict(zip(forward.inputs[fixed + carried :], operands[fixed + carried :], strict=True))
+    stacks = dict(zip(inputs.scanned, given.scanned, strict=True))
     extra = [node for node in residuals if node in moving and node not in (*stacks, *rows)]
     body = Graph.pruned(forward.nodes, forward.inputs, [*forward.outputs[:count], *extra])
     results = bind_many(ops.scan, *operands, **{**attrs, "body": body})
@@ -61,9 +63,9 @@ def _scan(step: Step, operands: Sequence[Tensor]) -> Linearised:
     stacked = [node for node in residuals if node in moving]
 
     def step_back(*arguments: Tensor) -> list[Tensor]:
-        given = len(arguments) - len(stacked)
-        values: dict[Node, Tensor] = steady | dict(zip(stacked, arguments[given:], strict=True))
-        return replay(backward, [*arguments[:given], *(values[node] for node in residuals)])
+        split_at = len(arguments) - len(stacked)
+        values: dict[Node, Tensor] = steady | dict(zip(stacked, arguments[split_at:], strict=True))
+        return replay(backward, [*arguments[:split_at], *(values[node] for node in residuals)])
 
     def pull_back(cotangents: Sequence[Tensor]) -> list[Tensor]:
         live = sum(step.useful[:carried])

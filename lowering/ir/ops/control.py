@@ -4,16 +4,37 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from npujit.lowering.ir.graph import Graph, Kind, Op
+from npujit.lowering.ir.graph import Graph, Kind, Node, Op
 from npujit.lowering.ir.interpreter import evaluate
 from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base.dtypes import BOOL, INT64, DType, NDArray, TensorType
 
 INDEX = TensorType((), INT64)
 PREDICATE = TensorType((), BOOL)
+
+_Item = TypeVar("_Item")
+
+
+class LoopOperands(NamedTuple, Generic[_Item]):
+    """The three runs of a loop's operands, in their order."""
+
+    fixed: Sequence[_Item]  # These are the same in every step.
+    carried: Sequence[_Item]  # Each step passes these on, and they are the loop's first results.
+    scanned: Sequence[_Item]  # Each step takes one row of these. Only a scan has any.
+
+
+def split_operands(node: Node, items: Sequence[_Item]) -> LoopOperands[_Item]:
+    """Splits anything that has one item for each operand of a `scan`, `while_loop` or `loop`.
+
+    That may be the operands themselves, their values, their positions or the body's inputs.
+    """
+    start = node.attrs["fixed"]
+    stop = start + node.attrs.get("carried", len(node.types))
+    return LoopOperands(items[:start], items[start:stop], items[stop:])
 
 
 def _require_types(op: str, found: Sequence[TensorType], expected: Sequence[TensorType]) -> None:

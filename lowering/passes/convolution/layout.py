@@ -1,13 +1,12 @@
 """Keeps a chain of convolutions channels-last.
 
-A convolution hands on a transposed view of its result. An op that reads such a view is applied to
-the view's source instead, and hands on a view in its turn. So the transpose sinks through the graph
-until the next convolution cancels it, or an op needs the elements in their traced order.
+A convolution returns a transposed view of its result. An op that reads such a view is applied to
+the view's source instead, and returns a view too. So the transpose sinks through the graph until
+the next convolution cancels it, or an op needs the elements in their traced order.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from npujit.runtime.base.dtypes import Shape
 
 
 class _View(NamedTuple):
-    """`transpose(source, axes)`."""
+    """The value `transpose(source, axes)`."""
 
     source: Node
     axes: Shape
@@ -60,7 +59,14 @@ def _is_ascending(axes: Sequence[int]) -> bool:
 
 
 def _inverse(axes: Sequence[int]) -> Shape:
+    """Returns the permutation that sorts `axes`."""
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def _ranks(axes: Sequence[int]) -> Shape:
+    """Numbers `axes` from 0 with no gaps, and keeps their order: (5, 0, 2) becomes (2, 0, 1)."""
+    ascending = sorted(axes)
+    return tuple(ascending.index(axis) for axis in axes)
 
 
 # Gets a node, and its operands before they are transposed by `axes`.
@@ -68,21 +74,21 @@ _Rule = Callable[[Node, Builder, list[Node], Shape], _View | None]
 
 
 def _axis_by_axis(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View | None:
-    """For ops that keep every axis where it is."""
+    """Sinks the transpose through an op that keeps every axis where it is."""
     if len(node.shape) != len(axes):
         return None
     attrs = {
         name: tuple(node.attrs[name][axis] for axis in _inverse(axes))
         for name in node.attrs.keys() & {"ranges", "shape", "widths"}
     }
-    renumbered = {"axis": axes[node.attrs["axis"]]} if "axis" in node.attrs else {}
-    return _View(build.like(node, args, **attrs, **renumbered), axes)
+    moved_axis = {"axis": axes[node.attrs["axis"]]} if "axis" in node.attrs else {}
+    return _View(build.like(node, args, **attrs, **moved_axis), axes)
 
 
 def _reduction(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View:
-    folded = tuple(sorted(axes[axis] for axis in node.attrs["axes"]))
-    kept = [axis for axis in axes if axis not in folded]
-    return _View(build.like(node, args, axes=folded), _inverse(_inverse(kept)))
+    reduced = tuple(sorted(axes[axis] for axis in node.attrs["axes"]))
+    kept = [axis for axis in axes if axis not in reduced]
+    return _View(build.like(node, args, axes=reduced), _ranks(kept))
 
 
 def _transpose(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View:
@@ -100,18 +106,17 @@ def _reshape(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View
     """The view is made of runs of axes that lie together in the source. No axis may join two."""
     shape = node.args[0].shape
     long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
-    places = _inverse(_inverse([axes[axis] for axis in long_axes]))
-    runs = {  # by the number of positions outside each, its place in the source
-        math.prod(shape[:axis]): place
-        for axis, (previous, place) in zip(
-            long_axes, itertools.pairwise([-2, *places]), strict=True
-        )
-        if place != previous + 1
-    }
+    ranks = _ranks([axes[axis] for axis in long_axes])
+    runs = {}  # Maps the number of positions outside each run to the run's rank in the source.
+    for number, (axis, rank) in enumerate(zip(long_axes, ranks, strict=True)):
+        starts_a_run = number == 0 or rank != ranks[number - 1] + 1
+        if starts_a_run:
+            runs[math.prod(shape[:axis])] = rank
     outside = [math.prod(node.shape[:axis]) for axis in range(len(node.shape))]
     if not runs.keys() <= {*outside}:
         return None
-    order = _inverse([runs[max(start for start in runs if start <= count)] for count in outside])
+    run_of_each_axis = [max(start for start in runs if start <= count) for count in outside]
+    order = _inverse([runs[start] for start in run_of_each_axis])
     return _View(build.reshape(args[0], [node.shape[axis] for axis in order]), _inverse(order))
 
 

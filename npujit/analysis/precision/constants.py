@@ -14,7 +14,7 @@ from npujit.analysis.precision.records import Unholdable
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Node
-from npujit.lowering.precision.formats import FORMATS, is_governed
+from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray
 
@@ -28,7 +28,7 @@ class ConstantFinder:
 
     def unholdable(self, node: Node, format: str) -> tuple[Unholdable, ...]:
         sources = [x for x in map(stepping.source, node.args) if x.op is ops.constant]
-        extremes = [self._extreme(x.attrs["value"]) for x in sources if is_governed(x.dtype)]
+        extremes = [self._extreme(x.attrs["value"]) for x in sources if is_under_policy(x.dtype)]
         return tuple(Unholdable(x, self._names.get(x, "")) for x in extremes if _is_lost(x, format))
 
     @locks.cached_property
@@ -37,7 +37,7 @@ class ConstantFinder:
         names = collections.defaultdict(list)
         for name, value in self._named.items():
             constant = value if isinstance(value, Constant) else Constant.of(value)
-            if is_governed(constant.type.dtype):
+            if is_under_policy(constant.type.dtype):
                 names[self._extreme(constant)].append(name)
         return {extreme: first for extreme, (first, *others) in names.items() if not others}
 

@@ -16,7 +16,7 @@ from npujit.analysis.precision import stepping
 from npujit.analysis.precision.trials import Trials, dtypes_of
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node
-from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base.chips import HOST
@@ -74,7 +74,7 @@ def _nothing_to_narrow(trials: Trials) -> str | None:
     if not trials.ops:
         return "there is no floating-point op, and no policy changes integers or constants"
     work = [node for node in trials.ops if node.op is not ops.cast] or trials.ops
-    if not any(is_governed(dtype) for node in work for dtype in dtypes_of(node)):
+    if not any(is_under_policy(dtype) for node in work for dtype in dtypes_of(node)):
         return (
             f"every op computes in float64, which no policy narrows, starting with "
             f"{_named(work[0])}. Convert the inputs and the constants to float32"
@@ -112,12 +112,12 @@ def _gives_float64(node: Node) -> bool:
 
 
 def _is_widening(node: Node) -> bool:
-    return node.op is ops.cast and node.dtype == FLOAT64 and is_governed(node.args[0].dtype)
+    return node.op is ops.cast and node.dtype == FLOAT64 and is_under_policy(node.args[0].dtype)
 
 
 def _is_promoted(operand: Node, user: Node) -> bool:
     """A named op converts its own operands. Any other op gets a cast, on its own line."""
-    if is_governed(operand.dtype):
+    if is_under_policy(operand.dtype):
         return user.op is ops.named
     return _is_widening(operand) and operand.origin.source == user.origin.source
 

@@ -25,8 +25,8 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.ir.ops.convolution import CONVOLUTIONS
 from npujit.lowering.precision import vendor_files
-from npujit.lowering.precision.decide import CUBE, Decision, pieces
-from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.decide import CUBE, Decision
+from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import progress
 
@@ -76,7 +76,7 @@ class _Search:
     def _can_keep(self, node: Node, decision: Decision) -> bool:
         chip = self._trials.chip
         has = chip.cube_dtypes if decision.precision.core == CUBE else chip.vector_dtypes
-        return all(dtype.name in has for dtype in dtypes_of(node) if is_governed(dtype))
+        return all(dtype.name in has for dtype in dtypes_of(node) if is_under_policy(dtype))
 
     @property
     def least_error(self) -> float:
@@ -147,7 +147,7 @@ class _Search:
 def _flops(node: Node) -> int:
     """Of the matrix products and convolutions in an op."""
     total = 0
-    for piece in (x for x in pieces(node) if x.op.kind is Kind.CONTRACTION):
+    for piece in (x for x in node.primitives() if x.op.kind is Kind.CONTRACTION):
         if piece.op is ops.matmul:
             total += 2 * piece.type.size * piece.args[0].shape[-1]
         else:

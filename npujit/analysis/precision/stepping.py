@@ -18,7 +18,7 @@ from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Graph, Kind, Node, Precision
 from npujit.lowering.precision.assign import as_decided
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
-from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.formats import is_under_policy
 from npujit.runtime.base.dtypes import FLOAT32, NDArray, TensorType
 
 # One value, as each of several runs in lockstep has it. Loops and branches follow the first run.
@@ -64,7 +64,7 @@ class Stepper:
             results = as_decided(
                 build, Node(node.op, args, node.attrs, node.types, node.origin), held, decision
             )
-            return [build.cast(x, FLOAT32) if is_governed(x.dtype) else x for x in results]
+            return [build.cast(x, FLOAT32) if is_under_policy(x.dtype) else x for x in results]
 
         return self._run((node, decision), node, node.args, define, arrays)
 

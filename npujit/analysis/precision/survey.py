@@ -14,7 +14,7 @@ from npujit.analysis.precision.statistics import Tally
 from npujit.analysis.precision.stepping import Lanes
 from npujit.analysis.precision.trials import BAD_VALUES, Decisions, Trials
 from npujit.lowering.ir.graph import Node, Precision
-from npujit.lowering.precision.formats import is_governed
+from npujit.lowering.precision.formats import is_under_policy
 from npujit.runtime.base import progress
 from npujit.runtime.base.dtypes import NDArray
 
@@ -48,7 +48,7 @@ def survey(
             for pair, own in zip(results, under_policy(node, clean, exact), strict=True):
                 measures.own.add(pair[0], own, limit)
                 measures.accumulated.add(*pair)
-            sizes = [statistics.largest(x) for x in clean if is_governed(x.dtype)]
+            sizes = [statistics.largest(x) for x in clean if is_under_policy(x.dtype)]
             measures.largest_operand = max([measures.largest_operand, *sizes])
         advance(1)
         return [*results]
