@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import pathlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
-
-import xxhash
 
 from npujit.inference.definition import Definition, Source
 from npujit.lowering.ir.constants import Constant
@@ -19,11 +17,9 @@ from npujit.lowering.ir.graph import Origin
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError
-from npujit.runtime.cache import records, weights
+from npujit.runtime.cache import hashing, records, weights
 from npujit.runtime.cache.weights import Weight
 from npujit.tracing.tensor import Tensor
-
-_CHUNK_BYTES = 2**18  # It stays in the CPU's cache between being read and being hashed.
 
 # Parses a model file. It reports the name of each file beside it, before it reads from that file.
 Parser = Callable[[pathlib.Path, Callable[[str], None]], Definition]
@@ -40,63 +36,75 @@ class _Facts(NamedTuple):
 
 
 class _Record(NamedTuple):
-    digests: dict[str, str | None]  # Of each file of external data, by its name.
     definition: dict[str, Any]  # The fields other than the source.
     facts: _Facts
     graph: bytes
     weights: dict[str, Weight]
 
 
+class _State(NamedTuple):
+    """A file at one moment. Its stamp shows a change that has been undone since."""
+
+    digest: str | None
+    stamp: tuple[int, ...] | None
+
+
 def open_model(path: pathlib.Path, parse: Parser) -> Definition:
     path = path.absolute()
-    digest = _digest(path)
-    # The weights are mapped now, so they outlive a later change to the file or to the cache.
-    record: _Record | None = records.read("model", digest, weights.map_unchecked)
-    if record and all(_digest(path.parent / name) == d for name, d in record.digests.items()):
-        return Definition(_CachedSource(record, path, parse), **record.definition)
-    return _parse_and_keep(path, digest, parse)
+    state = _state(path)
+    # Fine-tuned models often have the same graph file, and differ only in their external data.
+    names: list[str] | None = records.read("external", state.digest)
+    if names is not None:
+        states = [state, *(_state(path.parent / name) for name in names)]
+        # The weights are mapped now, so they outlive a later change to the file or to the cache.
+        record: _Record | None = records.read("model", _joined(states), checks_weights=False)
+        if record:
+            return Definition(_CachedSource(record, path, parse), **record.definition)
+    return _parse_and_keep(path, state, parse)
 
 
-def _parse_and_keep(path: pathlib.Path, digest: str | None, parse: Parser) -> Definition:
-    external: dict[str, str | None] = {}
+def _parse_and_keep(path: pathlib.Path, state: _State, parse: Parser) -> Definition:
+    external: dict[str, _State] = {}
 
     def note_external(name: str) -> None:
         if name not in external:
-            external[name] = _digest(path.parent / name)
+            external[name] = _state(path.parent / name)
 
     parsed = parse(path, note_external)
-    before = {path: digest} | {path.parent / name: each for name, each in external.items()}
-    for file, each in before.items():
-        if each is None or _digest(file) != each:
+    before = [(path, state), *((path.parent / name, each) for name, each in external.items())]
+    for file, each in before:
+        if each.digest is None or _state(file) != each:
             raise ModelError(f"{file} changed while it was read. Load it once it is complete.")
 
-    definition = dataclasses.replace(parsed, digest=" ".join(map(str, before.values())))
+    definition = dataclasses.replace(parsed, digest=_joined([state, *external.values()]))
     fields = {field.name: getattr(definition, field.name) for field in dataclasses.fields(parsed)}
     source = fields.pop("source")
     graph, arrays = source.split()
     record = _Record(
-        external,
         fields,
         _Facts(*(getattr(source, name) for name in _Facts._fields)),
         graph,
         {name: Weight(weights.content_key(array), array) for name, array in arrays.items()},
     )
-    records.write("model", digest, record)
+    records.write("model", definition.digest, record)
+    records.write("external", state.digest, [*external])
     return definition
 
 
-def _digest(path: pathlib.Path) -> str | None:
-    """Returns None for what cannot be read, which the parser then explains."""
-    digest, chunk = xxhash.xxh3_128(), memoryview(bytearray(_CHUNK_BYTES))
+def _state(path: pathlib.Path) -> _State:
+    """What cannot be read has no digest, and the parser then explains why."""
     try:
         if not path.is_file():
-            return None
-        with path.open("rb", buffering=0) as file:
-            while count := file.readinto(chunk):
-                digest.update(chunk[:count])
+            return _State(None, None)
+        status = path.stat()
+        stamp = status.st_ino, status.st_ctime_ns
+        return _State(hashing.of_file(path).hex(), stamp)
     except OSError:
-        return None
-    return digest.hexdigest()
+        return _State(None, None)
+
+
+def _joined(states: Iterable[_State]) -> str:
+    return " ".join(str(state.digest) for state in states)
 
 
 class _CachedSource:
@@ -115,14 +123,13 @@ class _CachedSource:
         from npujit.inference.saved import archive
 
         arrays = {name: weight.values for name, weight in self._record.weights.items()}
-        # Every weight is checked, so that all the damaged ones leave the store.
-        if [array for array in arrays.values() if not weights.is_intact(array)]:
+        if not weights.are_intact(arrays.values()):
             return self._parsed_again()
         return archive.joined(self.kind, self._record.graph, arrays)
 
     def _parsed_again(self) -> Source:
-        digest = _digest(self._path)
-        definition = _parse_and_keep(self._path, digest, self._parse) if digest else None
+        state = _state(self._path)
+        definition = _parse_and_keep(self._path, state, self._parse) if state.digest else None
         if definition is None or definition.digest != self._record.definition["digest"]:
             raise ModelError(
                 f"The cache's copy of this model's weights is damaged, and {self._path} has "

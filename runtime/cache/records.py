@@ -18,17 +18,16 @@ import numpy as np
 import xxhash
 
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.runtime.cache import store, version, weights
+from npujit.runtime.cache import hashing, store, version, weights
 from npujit.runtime.cache.weights import Weight
 
 _Value = TypeVar("_Value")
-FindWeight = Callable[[str, TensorType], NDArray | None]
 
 _SPELLED_BY_REPR = (bool, int, float, str, bytes, range, np.dtype, enum.Enum, pathlib.PurePath)
 
 
 class _WeightMissing(Exception):
-    """The store has no room for a weight, or has lost it."""
+    """The store has lost a weight."""
 
 
 def spell(value: Any) -> str:
@@ -62,16 +61,26 @@ def remembered(kind: str, key: object, compute: Callable[[], _Value]) -> _Value:
     return record[0]
 
 
-def read(kind: str, key: object, find_weight: FindWeight = weights.find) -> Any:
-    """Returns None for a miss. `key` must cover all that the record depends on."""
+def read(kind: str, key: object, *, checks_weights: bool = True) -> Any:
+    """Returns None for a miss. `key` must cover all that the record depends on.
+
+    Without `checks_weights`, the caller must call `weights.are_intact` before it uses them.
+    """
     name = _entry_name(kind, key)
     content = store.CODE.read(name) if name else None
     if content is None:
         return None
+    unpickler = _Unpickler(content)
     try:
-        return _Unpickler(content, find_weight).load()
+        record = unpickler.load()
     except _WeightMissing:
         return None
+    if checks_weights:
+        if not weights.are_intact(unpickler.arrays.values()):
+            return None
+        for weight_key, array in unpickler.arrays.items():
+            weights.shared.setdefault(weight_key, array)
+    return record
 
 
 def write(kind: str, key: object, record: object, unstored: Collection[str] = ()) -> None:
@@ -79,11 +88,14 @@ def write(kind: str, key: object, record: object, unstored: Collection[str] = ()
     if not (name := _entry_name(kind, key)):
         return
     content = io.BytesIO()
-    try:
-        _Pickler(content, unstored).dump(record)
-    except _WeightMissing:
+    pickler = _Pickler(content)
+    pickler.dump(record)
+    stored = [weight for weight in pickler.weights.values() if weight.key not in unstored]
+    # A record that is larger than the store would only push out everything else, and then itself.
+    if sum(weight.values.nbytes for weight in stored) > store.WEIGHTS.limit():
         return
-    store.CODE.write(name, content.getbuffer())
+    if all(hashing.in_parallel(weights.save, stored)):
+        store.CODE.write(name, content.getbuffer())
 
 
 def _entry_name(kind: str, key: object) -> str | None:
@@ -93,26 +105,32 @@ def _entry_name(kind: str, key: object) -> str | None:
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, unstored: Collection[str]) -> None:
+    """Writes a reference in place of each large weight, and collects those weights."""
+
+    def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._unstored = unstored
+        self.weights: dict[str, Weight] = {}
 
     def persistent_id(self, value: object) -> tuple[str, TensorType] | None:
         if type(value) is not Weight or value.values.nbytes <= weights.SMALL_BYTES:
             return None
-        if value.key not in self._unstored and not weights.save(value):
-            raise _WeightMissing
+        self.weights[value.key] = value
         return value.key, TensorType(value.values.shape, value.values.dtype)
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, find_weight: FindWeight) -> None:
+    """Finds each weight in memory, or else maps it from the store without checking it."""
+
+    def __init__(self, content: bytes) -> None:
         super().__init__(io.BytesIO(content))
-        self._find_weight = find_weight
+        self.arrays: dict[str, NDArray] = {}
 
     def persistent_load(self, reference: tuple[str, TensorType]) -> Weight:
         key, type = reference
-        values = self._find_weight(key, type)
+        values = self.arrays.get(key, weights.shared.get(key))
+        if values is None:
+            values = weights.map_unchecked(key, type)
         if values is None:
             raise _WeightMissing
+        self.arrays[key] = values
         return Weight(key, values)

@@ -13,11 +13,11 @@ import pathlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-import platformdirs
 import xxhash
 
 from npujit.runtime.base import environment, files
 from npujit.runtime.base.errors import warn
+from npujit.runtime.cache import hashing
 
 CHECKSUM_BYTES = 16
 _BLOCK_BYTES = 4096  # A file takes whole blocks of the disk.
@@ -42,16 +42,21 @@ class Entry(NamedTuple):
 
 def root() -> pathlib.Path:
     try:
-        folder = os.environ.get("NPUJIT_CACHE_DIR") or platformdirs.user_cache_dir("npujit")
+        folder = os.environ.get("NPUJIT_CACHE_DIR") or _users_cache_folder()
         return pathlib.Path(folder).expanduser()
     except RuntimeError:  # A user with no home gets a folder that cannot exist, so no disk cache.
         return pathlib.Path(os.devnull)
 
 
-def checksum(name: str, content: bytes | memoryview) -> bytes:
-    digest = xxhash.xxh3_128(name.encode())
-    digest.update(content)
-    return digest.digest()
+def _users_cache_folder() -> str:
+    import platformdirs  # It takes 3 ms, which a job that names its folder need not pay.
+
+    return platformdirs.user_cache_dir("npujit")
+
+
+def checksum(name: str, digest: bytes) -> bytes:
+    """Returns what ends the entry of this name, given the digest of its content."""
+    return xxhash.xxh3_128_digest(name.encode() + digest)
 
 
 class Store:
@@ -84,10 +89,10 @@ class Store:
         except OSError:
             return None
         content, stated = entry[:-CHECKSUM_BYTES], entry[-CHECKSUM_BYTES:]
-        return content if stated == checksum(name, content) else None
+        return content if stated == checksum(name, hashing.of_bytes(content)) else None
 
-    def write(self, name: str, content: bytes | memoryview) -> bool:
-        """Returns whether the entry was written."""
+    def write(self, name: str, content: bytes | memoryview, digest: bytes | None = None) -> bool:
+        """Returns whether the entry was written. A caller that has the digest spares a pass."""
         folder, limit = self.folder, self.limit()
         blocks = _blocks(len(content) + CHECKSUM_BYTES)
         if blocks * _BLOCK_BYTES > limit * _SHARE_AFTER_EVICTION:
@@ -99,7 +104,7 @@ class Store:
             self._make_room(blocks, limit // _BLOCK_BYTES)
             with files.replacing(folder / name, is_durable=False) as file:
                 file.write(content)
-                file.write(checksum(name, content))
+                file.write(checksum(name, digest or hashing.of_bytes(content)))
         except OSError:
             return False
         return True

@@ -14,7 +14,7 @@ import xxhash
 from npujit import runtime
 
 # Each can change a program: by its code generator, its folded constants or its op definitions.
-_LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx")
+_LIBRARIES = ("llvmlite", "ml_dtypes", "networkx", "numpy", "onnx")
 _PACKAGES = ("npujit", "npujit.lowering", "npujit.runtime")
 
 
@@ -22,11 +22,12 @@ def current() -> str | None:
     """Returns a hash of npujit's source and of the versions of its libraries.
 
     It is None once the source has been edited under this process. The process may then run a
-    mixture of old and new modules, which no hash names.
+    mixture of old and new modules, which no hash names. It is also None where the source is not
+    there to read, as in a zip file or a frozen application.
     """
     try:
         digest = _digest()
-        return digest if _is_unedited(len(sys.modules)) else None
+        return digest if _source_files() and _is_unedited(len(sys.modules)) else None
     except OSError:
         return None
 

@@ -10,9 +10,8 @@ import contextlib
 import ctypes
 import mmap
 import os
-import shutil
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ import xxhash
 
 from npujit.runtime import memory
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.runtime.cache import store, version
+from npujit.runtime.cache import hashing, store, version
 
 SMALL_BYTES = 4096  # An array up to this size is copied to where it is needed, and never shared.
 _UNSPILLED_BYTES = 4 * 2**20  # A model this small is loaded without touching the disk.
@@ -67,6 +66,18 @@ class _Mapping:
     def array(self) -> NDArray:
         return np.asarray(self)[: self.type.nbytes].view(self.type.dtype).reshape(self.type.shape)
 
+    def hash_segment(self, start: int) -> bytes:
+        """Leaves none of the segment in memory, since kernels may read only a few of its rows."""
+        digest = hashing.of_segment(np.asarray(self).data[: self.type.nbytes], start)
+        size = min(hashing.SEGMENT_BYTES, self.size - start)
+        _libc.madvise(self.address + start, size, mmap.MADV_DONTNEED)
+        return digest
+
+    def stated_checksum(self) -> bytes:
+        checksum = np.asarray(self)[self.type.nbytes :].tobytes()
+        _libc.madvise(self.address, self.size, mmap.MADV_DONTNEED)
+        return checksum
+
 
 def _mapping_of(array: NDArray) -> _Mapping | None:
     owner: object = array
@@ -84,9 +95,13 @@ def content_key(array: NDArray) -> str:
     mapping = _mapping_of(array)
     if mapping and mapping.type == type and array.flags.c_contiguous:  # It is the whole weight.
         return mapping.key
-    key = f"{type}{xxhash.xxh3_128_hexdigest(_bytes_of(array))}"
+    digest = hashing.of_bytes(_bytes_of(array))
     release_pages(array)
-    return key
+    return _key_of(type, digest)
+
+
+def _key_of(type: TensorType, digest: bytes) -> str:
+    return f"{type}{digest.hex()}"
 
 
 def _entry_name(key: str) -> str:
@@ -96,21 +111,33 @@ def _entry_name(key: str) -> str:
 
 def save(weight: Weight) -> bool:
     """Returns whether the store now has the weight."""
-    if not version.current():
+    return store.WEIGHTS.find(_entry_name(weight.key)) is not None or _write(weight)
+
+
+def _write(weight: Weight, digest: bytes | None = None) -> bool:
+    if not version.current() or not _has_room(weight.values.nbytes):
         return False
-    name = _entry_name(weight.key)
-    if store.WEIGHTS.find(name):
-        return True
-    with contextlib.suppress(OSError):  # The folder does not exist before the first write.
-        if shutil.disk_usage(store.root()).free < weight.values.nbytes + _SPARE_DISK_BYTES:
-            return False
-    is_saved = store.WEIGHTS.write(name, _bytes_of(weight.values))
+    is_written = store.WEIGHTS.write(_entry_name(weight.key), _bytes_of(weight.values), digest)
     release_pages(weight.values)
-    return is_saved
+    return is_written
+
+
+def _has_room(size: int) -> bool:
+    root = store.root().absolute()
+    for folder in (root, *root.parents):  # The cache's own does not exist before the first write.
+        with contextlib.suppress(OSError):
+            disk = os.statvfs(folder)
+            return disk.f_bavail * disk.f_frsize >= size + _SPARE_DISK_BYTES
+    return False
 
 
 def map_unchecked(key: str, type: TensorType) -> NDArray | None:
-    """Maps a stored weight and reads none of it. Call `is_intact` before using its values."""
+    """Maps a stored weight and reads none of it. Call `are_intact` before using its values."""
+    mapping = _map_entry(key, type)
+    return mapping.array() if mapping else None
+
+
+def _map_entry(key: str, type: TensorType) -> _Mapping | None:
     name = _entry_name(key)
     if not (path := store.WEIGHTS.find(name)):
         return None
@@ -123,21 +150,34 @@ def map_unchecked(key: str, type: TensorType) -> NDArray | None:
     except OSError:
         return None
     mapping.unchecked_entry = name
-    return mapping.array()
+    return mapping
 
 
-def is_intact(array: NDArray) -> bool:
-    """Checks a mapped weight against its checksum, once. A damaged one leaves the store."""
-    mapping = _mapping_of(array)
-    if mapping is None or not (name := mapping.unchecked_entry):
+def are_intact(arrays: Iterable[NDArray]) -> bool:
+    """Checks mapped weights against their checksums, once. All damaged ones leave the store."""
+    mappings = {_mapping_of(array) for array in arrays}
+    unchecked = [mapping for mapping in mappings if mapping and mapping.unchecked_entry]
+    segments = [
+        (mapping, start)
+        for mapping in unchecked
+        for start in hashing.segment_starts(mapping.type.nbytes)
+    ]
+    found = hashing.in_parallel(lambda segment: _Mapping.hash_segment(*segment), segments)
+    digests: dict[_Mapping, list[bytes]] = {mapping: [] for mapping in unchecked}
+    for (mapping, _), digest in zip(segments, found, strict=True):
+        digests[mapping].append(digest)
+    verdicts = [_check(mapping, digests[mapping]) for mapping in unchecked]
+    return all(verdicts)
+
+
+def _check(mapping: _Mapping, digests: Sequence[bytes]) -> bool:
+    name = mapping.unchecked_entry
+    if name is None:  # Another thread has just checked it.
         return True
-    entry = np.asarray(mapping).data
-    content, stated = entry[: -store.CHECKSUM_BYTES], entry[-store.CHECKSUM_BYTES :]
-    if stated != store.checksum(name, content):
+    if mapping.stated_checksum() != store.checksum(name, hashing.combined(digests)):
         store.WEIGHTS.discard(name)
         return False
     mapping.unchecked_entry = None
-    release_pages(array)
     return True
 
 
@@ -146,7 +186,7 @@ def find(key: str, type: TensorType) -> NDArray | None:
     if (array := shared.get(key)) is not None:
         return array
     array = map_unchecked(key, type)
-    if array is None or not is_intact(array):
+    if array is None or not are_intact([array]):
         return None
     return shared.setdefault(key, array)
 
@@ -163,11 +203,20 @@ def spilled(weights: Iterable[tuple[str, NDArray]]) -> dict[str, NDArray]:
 
 def _spill(array: NDArray) -> NDArray:
     """An array that no disk has room for stays in memory."""
+    type = TensorType(array.shape, array.dtype)
+    digest = hashing.of_bytes(_bytes_of(array))
+    key = _key_of(type, digest)
+    if (stored := find(key, type)) is not None:
+        return stored
+    if _write(Weight(key, array), digest) and (mapping := _map_entry(key, type)):
+        mapping.unchecked_entry = None  # It has only just been written.
+        return shared.setdefault(key, mapping.array())
+    return _in_temporary_file(array, key, type)
+
+
+def _in_temporary_file(array: NDArray, key: str, type: TensorType) -> NDArray:
     import tempfile
 
-    key, type = content_key(array), TensorType(array.shape, array.dtype)
-    if save(Weight(key, array)) and (stored := find(key, type)) is not None:
-        return stored
     try:
         with tempfile.TemporaryFile() as file:
             file.write(_bytes_of(array))
