@@ -27,6 +27,9 @@ LONGEST_TIMEOUT_SECONDS = 2**32  # fits a word as nanoseconds
 ENTRY = "npujit_main"
 _HAS_GIL = "t" not in sys.abiflags
 _BYTE = np.dtype(np.uint8)
+# Weights this large set the process's peak memory. Smaller programs come in numbers, and bringing
+# LLVM back for each would cost more than it saves.
+_LARGE_WEIGHTS_BYTES = 32 * 2**20
 
 
 class Executable:
@@ -40,6 +43,8 @@ class Executable:
         self.steps = artifact.steps
         self._support = support.load()
         self._code = loader.link(artifact.objects, [ENTRY], self._support.symbols)
+        if sum(constant.nbytes for constant in self.constants) >= _LARGE_WEIGHTS_BYTES:
+            loader.release_llvm_pages()
         self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=artifact.keeps_gil)
         self.attempt = self._bare_call() if artifact.keeps_gil and _HAS_GIL else None
 

@@ -62,10 +62,16 @@ def collecting_warnings() -> Iterator[list[str]]:
         _collectors.reset(token)
 
 
+def collect_warning(message: str) -> None:
+    """Notes a warning for the caches without giving it, as when the user has already seen it."""
+    for messages in _collectors.get():
+        if message not in messages:
+            messages.append(message)
+
+
 def warn(message: str) -> None:
     """Attributes the warning to the innermost caller outside npujit and the standard library."""
-    for messages in _collectors.get():
-        messages.append(message)
+    collect_warning(message)
     frame: Any = sys._getframe()
     level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:

@@ -18,7 +18,7 @@ import numpy as np
 import xxhash
 
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.runtime.cache import hashing, store, version, weights
+from npujit.runtime.cache import store, version, weights
 from npujit.runtime.cache.weights import Weight
 
 _Value = TypeVar("_Value")
@@ -94,7 +94,7 @@ def write(kind: str, key: object, record: object, unstored: Collection[str] = ()
     # A record that is larger than the store would only push out everything else, and then itself.
     if sum(weight.values.nbytes for weight in stored) > store.WEIGHTS.limit():
         return
-    if all(hashing.in_parallel(weights.save, stored)):
+    if all(map(weights.save, stored)):
         store.CODE.write(name, content.getbuffer())
 
 

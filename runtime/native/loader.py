@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import functools
 import itertools
+import mmap
+import pathlib
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -68,6 +71,20 @@ def link(objects: Iterable[bytes], exports: Sequence[str], imports: Mapping[str,
     library = Library({name: handle[name] for name in exports})
     _handles[weakref.ref(library, _dropped.append)] = handle, engine
     return library
+
+
+def release_llvm_pages() -> None:
+    """Takes LLVM's own machine code, some 30 MiB, out of this process's resident memory.
+
+    The pages are unchanged parts of a file, so its next use brings them back from the page cache.
+    """
+    with contextlib.suppress(OSError):  # Only Linux lists a process's mappings.
+        for line in pathlib.Path("/proc/self/maps").read_bytes().splitlines():
+            span, permissions, *_, file = line.split()
+            if permissions == b"r-xp" and file.endswith(b"/libllvmlite.so"):
+                start, end = (int(address, 16) for address in span.split(b"-"))
+                size = ctypes.c_size_t(end - start)
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
 
 
 def unload_dropped() -> None:

@@ -60,8 +60,8 @@ def llvm() -> Any:
         memory.require_address_space(_LIBRARY_BYTES)  # llvmlite's message would not name this cause
         raise
 
-    llvmlite.binding.initialize_all_targets()
-    llvmlite.binding.initialize_all_asmprinters()
+    llvmlite.binding.initialize_native_target()
+    llvmlite.binding.initialize_native_asmprinter()
     return llvmlite.binding
 
 
@@ -84,10 +84,12 @@ def portable_target() -> Target:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    is_native = target.architecture == host_architecture()
-    triple = (
-        llvm().get_process_triple() if is_native else f"{target.architecture}-unknown-linux-gnu"
-    )
+    if target.architecture == host_architecture():
+        triple = llvm().get_process_triple()
+    else:
+        triple = f"{target.architecture}-unknown-linux-gnu"
+        llvm().initialize_all_targets()  # It brings in 10 MiB that native code has no use for.
+        llvm().initialize_all_asmprinters()
     return (
         llvm()
         .Target.from_triple(triple)

@@ -102,6 +102,21 @@ def test_warnings_are_given_again_on_a_hit(lowerings):
     assert len(lowerings) == 1
 
 
+def test_a_warning_that_an_earlier_program_gave_is_in_a_later_ones_record_too(lowerings):
+    def convolve(x):
+        return npujit.nn.conv2d(x, x, stride=2) + npujit.nn.conv2d(x, -x, stride=2)
+
+    npujit.device_context.gpu.op_tuning.conv_fprop_algo("winograd")
+    with pytest.warns(NpujitWarning, match="winograd"):
+        run(convolve, np.ones((1, 1, 5, 5), np.float32), device="gpu")
+    run(convolve, np.ones((1, 1, 6, 6), np.float32), device="gpu")
+    npujit.device_context.gpu.op_tuning.conv_fprop_algo("winograd")
+    with pytest.warns(NpujitWarning, match="winograd") as caught:
+        run(convolve, np.ones((1, 1, 6, 6), np.float32), device="gpu")
+    assert len(caught) == 1
+    assert len(lowerings) == 2
+
+
 def test_an_error_on_a_hit_names_the_line():
     for _ in range(2):
         with pytest.raises(IndexError, match=r"test_functions.py.*x\[i\]"):

@@ -18,7 +18,7 @@ from npujit.lowering.options import CONV_ALGORITHMS, Options
 from npujit.lowering.passes.convolution import algorithms, heuristics
 from npujit.lowering.passes.convolution.algorithms import Algorithm
 from npujit.lowering.passes.convolution.problem import Problem, arrange, is_constant
-from npujit.runtime.base.errors import warn
+from npujit.runtime.base.errors import collect_warning, warn
 
 _MIB = 2**20
 # The largest intermediate array that a selected algorithm may need, and one that is only timed.
@@ -67,7 +67,9 @@ def choose(
             f"conv_{direction.name}_algo({name!r}) needs {lack}. "
             'Convolutions that it does not apply to use "normal".'
         )
-        if message not in selection.warnings:
+        if message in selection.warnings:
+            collect_warning(message)
+        else:
             selection.warnings.add(message)
             warn(message)
         return direction.normal(problem)
