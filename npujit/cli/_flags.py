@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from npujit.inference import batching
-from npujit.inference.definition import bounds_of, merged
+from npujit.inference.batching import split
+from npujit.inference.definition import merged, size_range
 from npujit.lowering.precision.modes import MODES, V2_NAMES
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import chips
@@ -36,7 +36,7 @@ def input_shapes(text: str) -> dict[str, tuple[int | str, ...]]:
 def _dimension(text: str, entry: str) -> int | str:
     if text == "-1" or _SIZE.fullmatch(text):
         return int(text)
-    if bounds_of(joined := "~".join(map(str.strip, text.split("~")))):
+    if size_range(joined := "~".join(map(str.strip, text.split("~")))):
         return joined
     raise ArgumentError(
         f"{text!r:.40} in {entry!r:.80} is not a size, -1, or an ascending range such as 1~10. "
@@ -48,7 +48,7 @@ def batch_sizes(text: str) -> tuple[int, ...]:
     parts = [*filter(None, map(str.strip, text.split(",")))]
     if not all(map(_SIZE.fullmatch, parts)):
         raise ArgumentError(f"{text!r:.80} is not a list of sizes such as 1,2,4,8.")
-    return batching.checked_sizes(map(int, parts))
+    return split.checked_sizes(map(int, parts))
 
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from npujit.importers.onnx.value_info import ValueInfo
-from npujit.inference.definition import Definition, bounds_of
+from npujit.inference.definition import Definition, SizeRange
 from npujit.runtime.base.dtypes import NDArray
 
 _GUESSED_SIZE = 32  # This is the least size that the strides of a usual image model divide.
@@ -22,8 +22,8 @@ def _stand_in(input: ValueInfo, batch_size: int) -> NDArray:
     for axis, extent in enumerate(input.shape or ()):
         if isinstance(extent, int):
             shape.append(extent)
-        elif bounds := bounds_of(extent or ""):
-            shape.append(max(1, bounds[0]))
+        elif isinstance(extent, SizeRange):
+            shape.append(max(1, extent.smallest))
         else:
             shape.append(_GUESSED_SIZE if axis else batch_size)
     return np.ones(shape, input.dtype)

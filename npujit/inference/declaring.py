@@ -10,8 +10,8 @@ import numpy as np
 
 from npujit.importers.onnx.graph import OnnxGraph
 from npujit.importers.onnx.value_info import ValueInfo
-from npujit.inference import rows
-from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
+from npujit.inference.batching import row_tracking
+from npujit.inference.definition import Definition, Dimension, describe, shape_text, size_range
 from npujit.inference.inputs import traced
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import chips
@@ -93,7 +93,7 @@ def _reshaped(input: ValueInfo, shape: Sequence[Dimension]) -> ValueInfo:
             return old if isinstance(old, str) else None
         if isinstance(new, int | np.integer) and 0 <= new <= LARGEST_EXTENT:
             return int(new)
-        if isinstance(new, str) and bounds_of(new):
+        if isinstance(new, str) and size_range(new):
             return new
         raise ShapeError(
             f"{new!r} is not a dimension of the input {input.name!r}. Give a size up to "
@@ -131,7 +131,7 @@ def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definiti
     batch = None
     if sizes:
         is_batched = [*map(definition.is_batched, definition.inputs)]
-        flow = rows.follow(graphs[-1], is_batched, sizes[-1])
+        flow = row_tracking.follow(graphs[-1], is_batched, sizes[-1])
         row_axes, first = flow.axes, definition.inputs[is_batched.index(True)]
         batch = first.shape[0] if first.shape else None
 

@@ -21,6 +21,13 @@ _Answer = TypeVar("_Answer")
 _RANGE = re.compile(r"([0-9]{1,18})~([0-9]{1,18})")
 
 
+class SizeRange(str):
+    """A dimension with bounds. It is also its own text, which users see and saved models hold."""
+
+    smallest: int
+    largest: int
+
+
 class Source(Protocol):
     """An ONNX graph or traced graphs: a function that can be traced, and can be stored."""
 
@@ -68,6 +75,11 @@ class Definition:
     # None for a file of format version 1, which does not say.
     irregular_sizes: tuple[int, ...] | None = ()
     digest: str | None = None  # Of the content of the files that it was loaded from, if any.
+
+    def __post_init__(self) -> None:
+        # Every model passes here, whether it comes from a file or from `input_shapes`.
+        object.__setattr__(self, "inputs", tuple(map(_with_ranges, self.inputs)))
+        object.__setattr__(self, "outputs", tuple(map(_with_ranges, self.outputs)))
 
     @property
     def identity(self) -> object:
@@ -117,10 +129,24 @@ def merged(*overlays: Overlay) -> Overlay:
     return Overlay(tuple(sorted(fields.items())))
 
 
-def bounds_of(dimension: str) -> range | None:
-    """The sizes that a dimension such as "1~10" allows. None if it is only a name."""
-    match = _RANGE.fullmatch(dimension)
-    return (match and range(int(match[1]), int(match[2]) + 1)) or None
+def size_range(text: str) -> SizeRange | None:
+    """Reads a dimension that a user or a file spells as "1~10". Any other text is a name."""
+    if isinstance(text, SizeRange):
+        return text
+    match = _RANGE.fullmatch(text)
+    if match is None or int(match[1]) > int(match[2]):
+        return None
+    dimension = SizeRange(text)
+    dimension.smallest = int(match[1])
+    dimension.largest = int(match[2])
+    return dimension
+
+
+def _with_ranges(value: ValueInfo) -> ValueInfo:
+    if value.shape is None:
+        return value
+    shape = [(size_range(n) or n) if isinstance(n, str) else n for n in value.shape]
+    return value._replace(shape=tuple(shape))
 
 
 def shape_text(shape: Sequence[Dimension] | None) -> str:

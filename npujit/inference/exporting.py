@@ -11,7 +11,8 @@ from npujit import tree
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
 from npujit.importers.onnx.value_info import ValueInfo
-from npujit.inference import batching, declaring, flows, rows
+from npujit.inference import declaring
+from npujit.inference.batching import independence, row_tracking, split
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.inference.traced import TracedGraphs, not_differentiable
@@ -49,7 +50,7 @@ def export(
     if not callable(fn):
         raise ArgumentTypeError(f"export takes a function, not {type(fn).__name__}.")
     overlay = merged(*precision_blocks.get(), Overlay.of(policy))
-    sizes, function = batching.checked_sizes(batch_sizes), Function(fn, None, is_users=True)
+    sizes, function = split.checked_sizes(batch_sizes), Function(fn, None, is_users=True)
     call, _ = function.inspect(example_args, {})
     types = [signature.type for signature in call.signatures]
     if sizes and len({shape[0] for shape, _ in types if shape}) != 1:
@@ -119,20 +120,20 @@ def _irregular_sizes(
     The model will have no function to ask, so the small sizes and two large ones are tried now.
     """
     is_batched = [bool(signature.type.shape) for signature in call.signatures]
-    expected = rows.follow(largest, is_batched, sizes[-1])
-    tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, flows.large_batch(sizes)}
+    expected = row_tracking.follow(largest, is_batched, sizes[-1])
+    tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, independence.large_batch(sizes)}
     for size in sorted(tried.difference(sizes)):
         try:
             graph = function.trace(_at_size(call, size)).graph
         except Exception:  # the function has no result at that size for padding to differ from
             continue
-        found = rows.follow(graph, is_batched, size)
+        found = row_tracking.follow(graph, is_batched, size)
         # With one graph, the model has only that to tell it which axes to trim and to join.
         is_misread = len(sizes) == 1 and any(
-            rows.growing_axes(expected, found, number) != (() if axis is None else (axis,))
+            row_tracking.growing_axes(expected, found, number) != (() if axis is None else (axis,))
             for number, axis in enumerate(expected.axes)
         )
-        if is_misread or rows.obstacle(expected, found):
+        if is_misread or row_tracking.obstacle(expected, found):
             yield size
 
 

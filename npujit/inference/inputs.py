@@ -10,7 +10,7 @@ import numpy as np
 from npujit.dispatch.function import trace_alone
 from npujit.importers.onnx.draws import DRAW
 from npujit.importers.onnx.value_info import ValueInfo
-from npujit.inference.definition import Definition, Dimension, bounds_of, describe, shape_text
+from npujit.inference.definition import Definition, Dimension, SizeRange, describe, shape_text
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
@@ -138,7 +138,7 @@ def allows(declared: Sequence[Dimension], shape: Shape) -> bool:
     for wanted, extent in zip(declared, shape, strict=True):
         if isinstance(wanted, int) and wanted != extent:
             return False
-        if isinstance(wanted, str) and (bounds := bounds_of(wanted)) and extent not in bounds:
+        if isinstance(wanted, SizeRange) and not wanted.smallest <= extent <= wanted.largest:
             return False
     return True
 
@@ -177,7 +177,7 @@ def _disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str
     first: dict[str, tuple[str, int]] = {}
     for input, array in zip(inputs, arrays, strict=True):
         for dimension, extent in zip(input.shape or (), array.shape, strict=False):
-            if isinstance(dimension, str) and not bounds_of(dimension):
+            if isinstance(dimension, str) and not isinstance(dimension, SizeRange):
                 name, other = first.setdefault(dimension, (input.name, extent))
                 if other != extent:
                     return (

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 from npujit.importers.onnx.graph import OnnxGraph
-from npujit.inference import batching, declaring, file_cache, foreign
+from npujit.inference import declaring, file_cache, foreign
+from npujit.inference.batching import split
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
@@ -45,7 +46,7 @@ def load(
     `policy` wins over a saved policy. For ONNX graphs, `input_shapes={"x": (-1, 3, 224, 224)}`
     fixes dimensions, and `batch_sizes` declares the sizes that every batch is padded or split onto.
     """
-    overlay, sizes = Overlay.of(policy), batching.checked_sizes(batch_sizes)
+    overlay, sizes = Overlay.of(policy), split.checked_sizes(batch_sizes)
     is_emulated_npu = device is None or devices.resolve(device).kind == "ascend"
     definition = declaring.declare(read(source), input_shapes or {}, sizes)
     saved, selected = definition.chip, chips.selected_ascend_chip()

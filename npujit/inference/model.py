@@ -14,9 +14,9 @@ from npujit.dispatch.cache import CacheInfo
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
 from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import declaring, inputs, policy_entries
-from npujit.inference.batching import Batcher
+from npujit.inference.batching.declared_sizes import Batcher
+from npujit.inference.batching.independence import RowAnalysis
 from npujit.inference.definition import Definition, describe, merged
-from npujit.inference.flows import Flows
 from npujit.inference.programs import Programs
 from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
@@ -37,8 +37,8 @@ class Model(Staged):
             raise ArgumentTypeError("Make a Model with npujit.load or npujit.export.")
         self.definition = definition = policy_entries.checked(definition)
         self.device = device  # if every call runs there
-        self.flows = Flows(definition)
-        self._batcher = Batcher(definition, self.flows) if definition.batch_sizes else None
+        self.row_analysis = RowAnalysis(definition)
+        self._batcher = Batcher(definition, self.row_analysis) if definition.batch_sizes else None
         function = functools.partial(_apply, definition, self._batcher)
         self._programs = Programs(function, definition, device)
         self._fed: dict[frozenset[str], Model] = {}  # by the defaults that a call replaces

@@ -11,7 +11,7 @@ import npujit
 from npujit import errors, lax, nn
 from npujit import numpy as xp
 from npujit.device_context.ascend.op_tuning import op_compile
-from npujit.inference import batching
+from npujit.inference.batching.split import Split
 from tests.inference.samples import (
     W,
     dense,
@@ -37,8 +37,8 @@ def empty_caches(monkeypatch, tmp_path):
 
 
 @hypothesis.given(st.integers(0, 300), st.sets(st.integers(1, 40), min_size=1))
-def test_a_plan_covers_each_row_once_and_pads_only_its_last_piece(count, sizes):
-    *whole, last = pieces = batching.plan(count, sorted(sizes))
+def test_a_split_covers_each_row_once_and_pads_only_its_last_piece(count, sizes):
+    *whole, last = pieces = Split(count, sorted(sizes))
     assert [row for piece in pieces for row in piece.rows] == [*range(count)]
     assert all(len(piece.rows) == piece.size == max(sizes) for piece in whole)
     assert last.size == min(size for size in sizes if size >= len(last.rows))

@@ -1,4 +1,8 @@
-"""A model on more samples than it takes at once, as one loop, so that each op has one row."""
+"""Traces a model for the report, on any number of samples.
+
+A model and its samples come in, and one traced call goes out. Samples that the model cannot take at
+once become a loop over batches, so that each op still has one row in the report.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +16,20 @@ from npujit.analysis.precision.samples import Batches, OneBatch, Samples
 from npujit.dispatch.function import trace_alone
 from npujit.dispatch.lowered import TracedCall
 from npujit.importers.onnx import draws
-from npujit.inference import batching, inputs
+from npujit.inference import inputs
+from npujit.inference.batching import split
 from npujit.inference.model import Model
 from npujit.inference.offline import sources
-from npujit.inference.offline.dataset import Dataset
+from npujit.inference.offline.dataset import Batch, Dataset
 from npujit.inference.traced import TracedGraphs
-from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ShapeError
 
 
-def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TracedCall, Samples]:
+def traced(
+    model: Model, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[TracedCall, list[Samples]]:
+    """Returns the call, and where the samples lie in each of its outputs."""
     if (fed := model.feeding(kwargs)) is not model:
         return traced(fed, (), model.by_name(args, kwargs))
     definition = model.definition
@@ -28,30 +37,52 @@ def traced(model: Model, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[T
     is_one_batch = all(map(inputs.fits, definition.inputs, arrays)) and not model.may_pad(arrays)
     if is_one_batch or not all(x.size for x in arrays):
         call = model.trace(*arrays)
-        return call, OneBatch(call.inputs)
+        return call, [OneBatch(call.inputs)] * len(call.graph.outputs)
 
     columns = sources.from_arrays(definition.inputs, arrays)
-    dataset = Dataset(definition, columns, batching.LARGEST_SIZE)
-    # The last batch is filled from the start, so that no sample counts more than twice.
-    rows = np.resize(np.arange(dataset.count), (len(dataset), dataset.batch(0).size))
-    batched = zip(arrays, dataset.is_batched, strict=True)
-    call = model.trace(*(x[rows[0]] if is_batched else x for x, is_batched in batched))
-    samples = Batches(dataset.count, *rows.shape)
-    if len(rows) == 1:
+    dataset = Dataset(definition, columns, split.LARGEST_SIZE)
+    first = dataset.batch(0)
+    call = model.trace(*first.arrays)
+    _check_padding(model, dataset, first)
+    layout = model.row_analysis.layout(first.arrays, dataset.is_batched, first.size)
+    samples: list[Samples] = [
+        Batches(dataset.count, first.size, output.axes[0] if output.axes else None)
+        for output in layout.outputs
+    ]
+    if len(dataset) == 1:
         return call, samples
 
-    stacks = [
-        x[rows] if is_batched else np.broadcast_to(x, (len(rows), *x.shape))
-        for input, x, is_batched in zip(
-            definition.inputs, map(np.asarray, arrays), dataset.is_batched, strict=True
-        )
-        if not definition.is_static(input)
-    ]
-    if definition.source.is_random:  # each batch has its own draw, which all runs share
-        stacks.append(np.stack([draws.draw(0, number) for number in range(len(rows))]))
+    stacks = _stacked_inputs(model, dataset, first.size)
     step = TracedGraphs([call.graph])
     graph = trace_alone(
         lambda *xs: lax.map(lambda batch: step(*batch), xs),
         [TensorType(x.shape, x.dtype) for x in stacks],
     )
     return call._replace(graph=graph, inputs=stacks), samples
+
+
+def _check_padding(model: Model, dataset: Dataset, first: Batch) -> None:
+    """Refuses to pad the last batch to the size of the first, if that would change a real row."""
+    count = len(dataset.part(-1).rows)
+    if count == first.size:
+        return
+    if cause := model.row_analysis.obstacle(first.arrays, dataset.is_batched, count, {first.size}):
+        raise ShapeError(
+            f"The last batch has {count} of {first.size} samples, and padding would change the "
+            f"results: {cause}. Give a multiple of {first.size} samples."
+        )
+
+
+def _stacked_inputs(model: Model, dataset: Dataset, size: int) -> list[NDArray]:
+    """Returns each input of the program, with one entry for each step of the loop."""
+    steps = len(dataset)
+    stacks = []
+    for column, is_batched in zip(dataset.columns, dataset.is_batched, strict=True):
+        array = column.whole()
+        if is_batched:
+            stacks.append(split.stacked(split.padded(array, steps * size), size))
+        elif not model.definition.is_static(column.input):
+            stacks.append(np.broadcast_to(array, (steps, *array.shape)))
+    if model.definition.source.is_random:  # Each batch has its own draw, which all runs share.
+        stacks.append(np.stack([draws.draw(0, number) for number in range(steps)]))
+    return stacks

@@ -35,7 +35,7 @@ def compare(reference: NDArray, found: NDArray, samples: Samples, tolerance: flo
     ruined = ruin.ruined_samples(reference, found, axis)
     if not ruined.indices and overall <= tolerance:
         ruined = ruin.hidden_ruin(reference, found, axis, tolerance)
-    return Comparison(tally, overall, samples.numbered(ruined))
+    return Comparison(tally, overall, ruined)
 
 
 def worst(comparisons: Sequence[Comparison]) -> float:

@@ -1,4 +1,7 @@
-"""Says where the samples of a call lie in its outputs, so that each can be judged and named."""
+"""Says where the samples of a call lie in an output, so that each can be judged and named.
+
+An output comes in. It goes out without padding, and with the axis that counts the user's samples.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +10,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from npujit.analysis.precision.ruin import Ruin
+from npujit.inference.batching import split
 from npujit.runtime.base.dtypes import NDArray
 
 
 class Samples(Protocol):
     def arranged(self, output: NDArray) -> tuple[NDArray, int]:
         """Returns the output with all its samples along one axis, and that axis."""
-
-    def numbered(self, ruin: Ruin) -> Ruin:
-        """Turns indices along that axis into the numbers of the user's samples."""
 
 
 class OneBatch:
@@ -29,30 +29,20 @@ class OneBatch:
         axes = [axis for axis, extent in enumerate(output.shape) if extent in self._counts]
         return np.atleast_1d(output), axes[0] if axes else 0
 
-    def numbered(self, ruin: Ruin) -> Ruin:
-        return ruin
-
 
 class Batches(NamedTuple):
-    """The outputs of `steps` batches are stacked, and the last is filled with the first samples."""
+    """The samples run in batches of one size. If there are several, their outputs are stacked."""
 
     total: int
-    steps: int
     size: int
+    axis: int | None  # It holds the rows in one batch's output.
 
     def arranged(self, output: NDArray) -> tuple[NDArray, int]:
-        stack = output if self.steps > 1 else output[np.newaxis]
-        axes = [axis for axis in range(1, stack.ndim) if stack.shape[axis] == self.size]
-        if not axes and stack[0].size % self.size == 0:  # such as all samples' tokens in a row
-            return stack.reshape(self.steps * self.size, -1), 0
-        if not axes:  # such as a sum over the batch, which belongs to each of its samples
-            return np.repeat(stack, self.size, axis=0), 0
-        moved = np.moveaxis(stack, axes[0], 1)
-        joined = moved.reshape(self.steps * self.size, *moved.shape[2:])
-        # Where two axes may be the samples', cutting the wrong one would drop real results.
-        return joined[: self.total] if len(axes) == 1 else joined, 0
-
-    def numbered(self, ruin: Ruin) -> Ruin:
-        if ruin.axis is not None:
-            return ruin
-        return Ruin(tuple(sorted({index % self.total for index in ruin.indices})))
+        stack = output if self.total > self.size else output[np.newaxis]
+        if self.axis is None:  # A sum over the batch, say, belongs to each of its samples.
+            return np.repeat(stack, self.size, axis=0)[: self.total], 0
+        rows = np.moveaxis(split.unstacked(stack, self.axis), self.axis, 0)
+        entries_per_sample = len(rows) // (len(stack) * self.size)
+        if entries_per_sample > 1:  # All the samples' tokens, say, lie along one axis.
+            rows = split.stacked(rows, entries_per_sample)
+        return rows[: self.total], 0

@@ -145,12 +145,12 @@ class Study:
 
 def _traced(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[TracedCall, Samples]:
+) -> tuple[TracedCall, list[Samples]]:
     if isinstance(function, Model):
         return batches.traced(function, args, kwargs)
     is_staged = isinstance(function, Staged) and hasattr(function, "trace")
     call: TracedCall = (function if is_staged else jit(function)).trace(*args, **kwargs)
-    return call, OneBatch(call.inputs)
+    return call, [OneBatch(call.inputs)] * len(call.graph.outputs)
 
 
 def _in_float32(

@@ -42,7 +42,11 @@ def numerics(decision: Decision) -> tuple[str, str, str, bool]:
 
 class Trials:
     def __init__(
-        self, call: TracedCall, reference_call: TracedCall, samples: Samples, tolerance: float
+        self,
+        call: TracedCall,
+        reference_call: TracedCall,
+        samples: Sequence[Samples],
+        tolerance: float,
     ) -> None:
         """`reference_call` is `call`, or the same function traced on float32 arguments."""
         self.call, self.chip = call, call.options.chip
@@ -103,8 +107,10 @@ class Trials:
     def _compared(
         self, references: Sequence[NDArray], outputs: Sequence[NDArray]
     ) -> list[Comparison]:
-        pairs = zip(references, outputs, strict=True)
-        return [compare(*pair, self._samples, self.tolerance) for pair in pairs]
+        return [
+            compare(reference, output, samples, self.tolerance)
+            for reference, output, samples in zip(references, outputs, self._samples, strict=True)
+        ]
 
     @property
     def runs(self) -> collections.Counter[Node]:

@@ -9,8 +9,9 @@ import numpy as np
 import xxhash
 
 from npujit.importers.onnx import draws
-from npujit.inference import batching
-from npujit.inference.definition import Definition, bounds_of, describe
+from npujit.inference.batching import split
+from npujit.inference.batching.split import Part, Split
+from npujit.inference.definition import Definition, SizeRange, describe
 from npujit.inference.offline.columns import Column, Files
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -43,30 +44,31 @@ class Dataset:
         self.count = _common_count(self._batched)
         self._folders = [column for column in self._batched if isinstance(column, Files)]
         self.files = next(iter(self._folders), None)  # the ones that outputs are named after
-        self._sizes = definition.batch_sizes or _free_sizes(
-            self._batched[0], min(int(batch_size), self.count or 1)
-        )
-        self.batch_size = max((n for n in self._sizes if n <= batch_size), default=self._sizes[0])
-        self._starts = range(0, self.count or 1, self.batch_size)
+        sizes = definition.batch_sizes
+        if not sizes:
+            wanted = min(int(batch_size), self.count or 1)
+            sizes = (_nearest_allowed_size(self._batched[0], wanted),)
+        usable_sizes = [size for size in sizes if size <= batch_size] or [sizes[0]]
+        self.batch_size = usable_sizes[-1]
+        self._split = Split(self.count, usable_sizes)
         self._shared = {c: c.whole() for c in columns if c not in self._batched}
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._split)
 
     def batch(self, number: int) -> Batch:
-        return self.batch_of(number, *self.piece(number))
+        return self.batch_of(number, *self.part(number))
 
-    def piece(self, number: int) -> batching.Piece:
-        """The rows of a batch, and the size that it runs at."""
-        rows = range(self.count)[self._starts[number] :][: self.batch_size]
-        size = batching.plan(len(rows), self._sizes)[0].size if self.is_padded else len(rows)
-        return batching.Piece(rows, size)
+    def part(self, number: int) -> Part:
+        """Returns the rows of a batch, and the size that it runs at."""
+        part = self._split[number]
+        return part if self.is_padded else Part(part.rows, len(part.rows))
 
     def batch_of(self, number: int, rows: range, size: int) -> Batch:
         def array(column: Column) -> Any:
             if column in self._shared:
                 return self._shared[column]
-            return batching.padded(batching.Piece(range(len(rows)), size), column.read(rows))
+            return split.padded(column.read(rows), size)
 
         arrays = [*map(array, self.columns)]
         return Batch(number, rows, size, arrays, self._draw(number, arrays))
@@ -112,12 +114,12 @@ def _holding_samples(definition: Definition, columns: Sequence[Column]) -> list[
     return [extent == batch for extent in extents]
 
 
-def _free_sizes(column: Column, wanted: int) -> tuple[int]:
-    """For a model that declares no batch sizes: the nearest that its axis 0 allows."""
+def _nearest_allowed_size(column: Column, wanted: int) -> int:
+    """Returns the batch size for a model that declares none."""
     extent = column.input.shape[0] if column.input.shape else None
-    if isinstance(extent, str) and (bounds := bounds_of(extent)):
-        return (max(1, bounds[0], min(wanted, bounds[-1])),)
-    return (extent if isinstance(extent, int) else wanted,)
+    if isinstance(extent, SizeRange):
+        return max(1, extent.smallest, min(wanted, extent.largest))
+    return extent if isinstance(extent, int) else wanted
 
 
 def _common_count(columns: Sequence[Column]) -> int:

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from npujit.inference import inputs
-from npujit.inference.flows import Flow
+from npujit.inference.batching import split
+from npujit.inference.batching.independence import BatchLayout
+from npujit.inference.batching.split import Part
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
 from npujit.runtime.base.dtypes import NDArray, TensorType
@@ -26,8 +28,7 @@ class Layout(NamedTuple):
         if self.axis is None:
             return array
         array = array[None] if self.is_stacked else array
-        stop = array.shape[self.axis] * len(batch.rows) // batch.size
-        return array[(*[slice(None)] * self.axis, slice(stop))]
+        return split.trimmed(array, self.axis, Part(batch.rows, batch.size))
 
 
 def layouts(model: Model, dataset: Dataset) -> list[Layout]:
@@ -37,14 +38,14 @@ def layouts(model: Model, dataset: Dataset) -> list[Layout]:
     if obstacle:
         dataset.is_padded = False
         batch = dataset.batch(0)
-    outputs, mixing = _flow(model, dataset, batch)
+    outputs, mixing = _batch_layout(model, dataset, batch)
     if mixing and 1 < batch.size != dataset.count:
         warn(
             f"The rows of a batch are not independent: {mixing}, so a sample's result depends on "
             "the others in its batch. A batch size of 1 keeps them apart."
         )
     # An output that ignores the samples' values may still follow their shapes.
-    is_any_shared = any(not output.depends and len(output.axes) != 1 for output in outputs)
+    is_any_shared = any(not output.depends_on_batch and len(output.axes) != 1 for output in outputs)
     has_several_sizes = bool(obstacle) and len(dataset) > 1
     follows_shapes = is_any_shared and (has_several_sizes or dataset.has_several_shapes())
     found = []
@@ -66,11 +67,11 @@ def layouts(model: Model, dataset: Dataset) -> list[Layout]:
 
 def _obstacle_to_padding(model: Model, dataset: Dataset, first: Batch) -> str | None:
     """Why the last batch has to run at its true size. Refuses the job if it cannot."""
-    rows, size = dataset.piece(len(dataset) - 1)
+    rows, size = dataset.part(-1)
     if len(rows) in (0, size):
         return None
-    _flow(model, dataset, first)  # a model that cannot run at all says so here
-    cause = model.flows.obstacle(first.arrays, dataset.is_batched, len(rows), {size})
+    _batch_layout(model, dataset, first)  # a model that cannot run at all says so here
+    cause = model.row_analysis.obstacle(first.arrays, dataset.is_batched, len(rows), {size})
     if cause and not _takes(model, dataset, len(rows)):
         raise ShapeError(
             f"The last batch has {len(rows)} of {size} samples. The model does not take that size, "
@@ -91,8 +92,8 @@ def _check_last_batch(
     model: Model, dataset: Dataset, first: Batch, found: Sequence[Layout]
 ) -> None:
     """Checks that the outputs of a shorter batch differ only in their number of samples."""
-    size = dataset.piece(len(dataset) - 1).size
-    outputs = model.flows.of(first.arrays, dataset.is_batched, size).outputs
+    size = dataset.part(-1).size
+    outputs = model.row_analysis.layout(first.arrays, dataset.is_batched, size).outputs
     for layout, output in zip(found, outputs, strict=True):
         extents = enumerate(layout.type.shape)
         expected = tuple(n * size // dataset.count if a == layout.axis else n for a, n in extents)
@@ -104,13 +105,13 @@ def _check_last_batch(
             )
 
 
-def _flow(model: Model, dataset: Dataset, batch: Batch) -> Flow:
+def _batch_layout(model: Model, dataset: Dataset, batch: Batch) -> BatchLayout:
     arrays = inputs.checked(model.definition, batch.arrays, {})
     try:
-        return model.flows.of(arrays, dataset.is_batched, batch.size)
+        return model.row_analysis.layout(arrays, dataset.is_batched, batch.size)
     except (ShapeError, ModelError) as error:
         with contextlib.suppress(NpujitError):
-            model.flows.of(arrays, dataset.is_batched, 1)
+            model.row_analysis.layout(arrays, dataset.is_batched, 1)
             error.args = (
                 f"The model works on one sample, and not on {batch.size}: its export may have "
                 f"fixed that size. Use a batch size of 1. {error.args[0]}",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npujit.importers.onnx.value_info import ValueInfo
-from npujit.inference.definition import Definition, bounds_of, shape_text
+from npujit.inference.definition import Definition, SizeRange, shape_text
 from npujit.inference.offline import sources
 from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
 from npujit.runtime.base import chips, dtypes
@@ -56,8 +56,8 @@ def _type(definition: Definition, input: ValueInfo, batch_size: int) -> TensorTy
             shape.append(extent)
         elif axis == 0:
             shape.append(batch_size)
-        elif bounds := bounds_of(extent or ""):
-            shape.append(bounds[-1])
+        elif isinstance(extent, SizeRange):
+            shape.append(extent.largest)
         else:
             raise ShapeError(
                 f"The input {input.name!r} has shape {shape_text(input.shape)}, which leaves more "

@@ -8,7 +8,8 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from npujit.importers.onnx.graph import OnnxGraph
 from npujit.importers.onnx.value_info import ValueInfo
-from npujit.inference import batching, foreign
+from npujit.inference import foreign
+from npujit.inference.batching import split
 from npujit.inference.definition import Definition, Source
 from npujit.inference.saved import values, weights
 from npujit.inference.saved.values import COUNT, TEXT, Codec, require
@@ -161,7 +162,7 @@ def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
         source,
         manifest.inputs,
         manifest.outputs,
-        batching.checked_sizes(manifest.batch_sizes or None),
+        split.checked_sizes(manifest.batch_sizes or None),
         manifest.policy,
         manifest.chip,
         manifest.irregular_sizes,

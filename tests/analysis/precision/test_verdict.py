@@ -5,6 +5,7 @@ import math
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
+import onnx.parser
 import pytest
 
 import npujit
@@ -238,3 +239,30 @@ def test_a_mode_that_the_gpu_ignores_in_a_block_cannot_be_judged():
 )
 def test_float64_that_was_asked_for_or_goes_no_further_is_judged(function, args):
     assert fp16(function, *args).ok
+
+
+def with_batches_of_four(nodes, outputs="float[4, 4] y"):
+    header = '<ir_version: 9, opset_import: ["": 17]>'
+    return npujit.load(
+        onnx.parser.parse_model(f"{header} g (float[4, 4] x) => ({outputs}) {{ {nodes} }}")
+    )
+
+
+@pytest.mark.parametrize("count", [3, 6])
+def test_padding_that_would_reach_a_real_row_is_refused(count):
+    model = with_batches_of_four("mean = ReduceMean<axes = [0]>(x) y = Sub(x, mean)")
+    with pytest.raises(errors.ShapeError, match=r"ReduceMean.*Give a multiple of 4 samples"):
+        fp16(model, normal(count, 4))
+    assert fp16(model, normal(8, 4)).ok
+
+
+@pytest.mark.parametrize("count", [3, 5, 8])
+def test_padding_is_no_part_of_the_error(count):
+    """Both axes of the output are as long as the batch, and the second holds the samples."""
+    model = with_batches_of_four("square = Mul(x, x) y = Transpose(square)")
+    x = normal(count, 4)
+    rounded = np.square(x.astype(np.float16)).astype(np.float64)
+    expected = np.linalg.norm(rounded - x * x) / np.linalg.norm(x * x)
+    assert fp16(model, x).error == pytest.approx(expected, rel=1e-6)
+    x[-1, 0] = 300
+    assert fp16(model, x).outputs[0].ruined == (count - 1,)

@@ -1,7 +1,7 @@
-"""What a model does with the rows of a batch, for inputs of given shapes.
+"""Says what a model does with the rows of a batch. The inputs' types come in, and no data.
 
-`Flows.of` says which axes of the outputs hold the rows, and `Flows.obstacle` whether a batch may
-run at another size than its own.
+`RowAnalysis.layout` gives the axes of the outputs that hold the rows. `RowAnalysis.obstacle` says
+why a batch may not run at another size than its own, if there is a reason.
 """
 
 from __future__ import annotations
@@ -10,10 +10,11 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from npujit.inference import inputs, rows
+from npujit.inference import inputs
+from npujit.inference.batching import row_tracking
+from npujit.inference.batching.row_tracking import RowFlow
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
-from npujit.inference.rows import RowFlow
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import NpujitError
 from npujit.tracing.bind import Operand
@@ -28,10 +29,10 @@ class OutputRows(NamedTuple):
     name: str
     type: TensorType
     axes: tuple[int, ...]  # several where it pairs rows up
-    depends: bool  # on the batch at all
+    depends_on_batch: bool
 
 
-class Flow(NamedTuple):
+class BatchLayout(NamedTuple):
     outputs: tuple[OutputRows, ...]
     mixing: str | None  # why the rows are not independent
 
@@ -49,7 +50,7 @@ def large_batch(sizes: Iterable[int]) -> int:
     return max(_LARGE_BATCH, max(sizes) + 1)
 
 
-class Flows:
+class RowAnalysis:
     """The latest answers are kept, since tracing a large model costs as much as running a batch."""
 
     def __init__(self, definition: Definition) -> None:
@@ -59,7 +60,9 @@ class Flows:
         self._flow = _kept(definition, "flow", judge.flow)
         self._obstacle = _kept(definition, "obstacle", judge.obstacle)
 
-    def of(self, arrays: Sequence[Operand], is_batched: Sequence[bool], size: int) -> Flow:
+    def layout(
+        self, arrays: Sequence[Operand], is_batched: Sequence[bool], size: int
+    ) -> BatchLayout:
         """For inputs like these, with `size` rows in those that are batched."""
         return self._flow(self._arguments(arrays, is_batched), size)
 
@@ -96,14 +99,14 @@ def _follow(definition: Definition, arguments: _Arguments, size: int) -> RowFlow
         for value, is_batched in arguments
     ]
     is_batched = [argument.is_batched for argument in arguments]
-    return rows.follow(inputs.traced(definition, sized), is_batched, size)
+    return row_tracking.follow(inputs.traced(definition, sized), is_batched, size)
 
 
 class _Judge(NamedTuple):
     definition: Definition
     follow: Callable[[_Arguments, int], RowFlow]
 
-    def flow(self, arguments: _Arguments, size: int) -> Flow:
+    def flow(self, arguments: _Arguments, size: int) -> BatchLayout:
         flow = self.follow(arguments, size)
         batched = zip(self.definition.inputs, arguments, strict=True)
         leading = [i.shape[0] for i, argument in batched if argument.is_batched and i.shape]
@@ -119,11 +122,11 @@ class _Judge(NamedTuple):
             axes = tuple(n for n, (name, extent) in dimensions if name in names and extent == size)
             # Exporters name dimensions carelessly. But a lone row fits any axis of length 1.
             if other and (axis is None or size == 1):
-                axes = rows.growing_axes(flow, other, number)
+                axes = row_tracking.growing_axes(flow, other, number)
             elif axis is not None and (size > 1 or len(axes) != 1):
                 axes = (axis,)
-            outputs.append(OutputRows(output.name, type, axes, flow.depends[number]))
-        return Flow(tuple(outputs), rows.mixing(flow))
+            outputs.append(OutputRows(output.name, type, axes, flow.depends_on_batch[number]))
+        return BatchLayout(tuple(outputs), row_tracking.mixing(flow))
 
     def obstacle(self, arguments: _Arguments, count: int, sizes: frozenset[int]) -> str | None:
         try:
@@ -136,8 +139,10 @@ class _Judge(NamedTuple):
             return self._obstacle_in_export(arguments, count, flows)
         true_flow = self._if_it_runs(arguments, count)
         if true_flow is None:  # its exporter fixed the size, so there is no other result to match
-            return _first(rows.mixing(flow) for flow in flows if flow.size > 1)
-        return _first(rows.obstacle(flow, true_flow) for flow in flows if flow.size != count)
+            return _first(row_tracking.mixing(flow) for flow in flows if flow.size > 1)
+        return _first(
+            row_tracking.obstacle(flow, true_flow) for flow in flows if flow.size != count
+        )
 
     def _obstacle_in_export(
         self, arguments: _Arguments, count: int, flows: Sequence[RowFlow]
@@ -150,12 +155,12 @@ class _Judge(NamedTuple):
         if 1 not in (count, *(flow.size for flow in flows)):
             irregular.discard(1)  # a lone row is often special, as for squeeze()
         if largest.mixers and (largest.size > 1 or tried is None):
-            return rows.mixing(largest)
+            return row_tracking.mixing(largest)
         if irregular:
             return f"the function treats a row otherwise in a batch of {min(irregular)}"
         smaller = [self.follow(arguments, size) for size in declared[-2:-1] if size > 1]
         others = [flow for flow in (*smaller, *flows) if flow.size != largest.size]
-        return _first(rows.obstacle(largest, flow) for flow in others)
+        return _first(row_tracking.obstacle(largest, flow) for flow in others)
 
     def _at_another_size(self, arguments: _Arguments, size: int) -> RowFlow | None:
         if self.definition.source.kind == "traced":

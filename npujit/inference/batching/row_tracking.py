@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from npujit.inference import shared
-from npujit.inference.shared import Location, Seen, Shared
+from npujit.inference.batching import unbatched
+from npujit.inference.batching.unbatched import Location, Seen, Shared
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op, Origin
 from npujit.runtime.base.dtypes import Shape, TensorType
@@ -57,7 +57,7 @@ class RowFlow(NamedTuple):
     steps: tuple[Step, ...]
 
     @property
-    def depends(self) -> list[bool]:
+    def depends_on_batch(self) -> list[bool]:
         """Whether each output depends on the batch at all."""
         return [isinstance(output, _Rows) for output in self.outputs]
 
@@ -211,7 +211,7 @@ class _Follower:
         self.steps: list[Step] = []
 
     def locate(self, shape: Shape, place: _Place) -> Location | None:
-        return shared.locate(shape, place or _MIXED, self._size)
+        return unbatched.locate(shape, place or _MIXED, self._size)
 
     def through(
         self, graph: Graph, inputs: Sequence[_Value], owner: Origin | None = None
@@ -223,11 +223,11 @@ class _Follower:
                 values[node] = [values[node.args[0]][node.attrs["position"]]]
                 continue
             operands = [values[arg][0] for arg in node.args]
-            unbatched = tuple(each for each in operands if isinstance(each, Shared))
+            invariants = tuple(each for each in operands if isinstance(each, Shared))
             if node.op.kind is Kind.CONTROL:
                 values[node] = self._control(node, operands, owner)
-            elif len(unbatched) == len(operands):
-                values[node] = [Shared.of(node, unbatched)]
+            elif len(invariants) == len(operands):
+                values[node] = [Shared.of(node, invariants)]
             elif node.op in (ops.gather, ops.scatter):
                 values[node] = [self._indexed(node, operands, owner or node.origin)]
             else:
@@ -237,7 +237,7 @@ class _Follower:
     def _applied(self, node: Node, operands: list[_Value], origin: Origin) -> _Rows:
         moved = [self._move(node, number, _place(x), origin) for number, x in enumerate(operands)]
         place = self._meet(moved, origin) or _MIXED
-        if shared.only_repeats(node):
+        if unbatched.only_repeats(node):
             return _Rows(place, operands[0].recipe)
         strides = [self._move_back(node, number, place) for number in range(len(operands))]
         sizes = [
@@ -245,7 +245,9 @@ class _Follower:
             for each, value in zip((node, *node.args), (None, *operands), strict=True)
             if not isinstance(value, Shared)
         ]
-        return _Rows(place, self._step(origin, (shared.operation(node), *sizes), operands, strides))
+        return _Rows(
+            place, self._step(origin, (unbatched.operation(node), *sizes), operands, strides)
+        )
 
     def _step(
         self,
@@ -334,7 +336,7 @@ class _Follower:
             self._mix(origin)  # any row's updates may land anywhere
 
         strides = [place, *[slot] * len(updates), *[slot // block] * len(indices)]
-        what = shared.operation(node), node.args[-1].type.size * block // self._size
+        what = unbatched.operation(node), node.args[-1].type.size * block // self._size
         exempt = None if own is None else first_index + own
         recipe = self._step(origin, what, operands, strides, exempt)
         return _Rows(slot if node.op is ops.gather else place or _MIXED, recipe)
@@ -351,7 +353,9 @@ class _Follower:
         if not stride or positions.size % (stride * self._size):
             return _MIXED
         is_own = np.array_equal(owners, np.arange(positions.size) // stride % self._size)
-        return stride if is_own and shared.has_equal_rows(offsets, stride, self._size) else _MIXED
+        return (
+            stride if is_own and unbatched.has_equal_rows(offsets, stride, self._size) else _MIXED
+        )
 
     def _scattered_place(
         self, shape: Shape, indices: Sequence[_Value], slot: _Place, block: int
