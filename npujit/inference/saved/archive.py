@@ -46,7 +46,7 @@ class _Manifest(NamedTuple):
 
 
 def _dimension(value: Any) -> Any:
-    return (TEXT if isinstance(value, str) else COUNT).decode(value)
+    return TEXT.decode(str(value)) if isinstance(value, str) else COUNT.decode(value)
 
 
 VALUE_INFOS = values.sequence(
