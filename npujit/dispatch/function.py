@@ -27,7 +27,7 @@ from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer, active_trace
 
 if TYPE_CHECKING:
-    from npujit.dispatch.watch import Watch
+    from npujit.dispatch.captures.watch import Watch
     from npujit.lowering.pipeline import Lowering
 
 
@@ -42,6 +42,15 @@ class Traced(NamedTuple):
     graph: Graph
     result_structure: tree.TreeDef
     conditions: Conditions
+
+
+class _Run(NamedTuple):
+    """What one run of the Python function on traced values leaves."""
+
+    graph: Graph
+    result_structure: tree.TreeDef
+    parameters: list[Tracer]
+    stored: dict[str, Any]  # what it put into its caller's objects, by where it put it
 
 
 class Compilation(NamedTuple):
@@ -86,7 +95,7 @@ class Function:
         return arguments.inspect((tuple(args), kwargs), static)
 
     def inspect_types(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
-        """For a call that will not run, where a shape and a dtype may stand for an array."""
+        """Inspects a call that will not run, where a shape and a dtype may stand for an array."""
         args, kwargs, static = self._split(args, kwargs)
         return arguments.inspect(tree.map(arguments.stand_in, (tuple(args), kwargs)), static)
 
@@ -103,12 +112,31 @@ class Function:
         return call
 
     def trace(self, call: Call) -> Traced:
-        from npujit.dispatch.watch import Survey  # A warm start of a model traces nothing.
+        if self._is_users:
+            run, watch = self._run_surveyed(call)
+        else:
+            run, watch = self._run(call), None
+        lost_updates.refuse_unused(self.name, run.stored, run.graph)
+        updated = lost_updates.unreturned(run.parameters, run.graph)
+        return Traced(run.graph, run.result_structure, Conditions(watch, updated))
 
+    def _run_surveyed(self, call: Call) -> tuple[_Run, Watch | None]:
+        """Runs the function, and compares what it captures before and after."""
+        from npujit.dispatch.captures.watch import Survey  # A model's start has no need of it.
+
+        survey = Survey(self.name, self._roots(call))
+        with survey.entropy.noticed():
+            run = self._run(call)
+        if survey.entropy.was_taken:
+            survey.entropy.refuse_if_drawn(run.graph, self._run(call).graph)
+        watch = survey.finish()
+        run.stored.update(survey.stored)
+        return run, watch
+
+    def _run(self, call: Call) -> _Run:
         result_structure = tree.LEAF
         parameters: list[Tracer] = []
         stored: dict[str, Any] = {}
-        survey = Survey(self.name, self._roots(call)) if self._is_users else None
 
         def flat(*tracers: Tracer) -> list[Operand]:
             nonlocal result_structure
@@ -128,13 +156,10 @@ class Function:
         context.run(active_trace.set, None)
         context.run(trace_context.records_lines.set, self._is_users)
         graph, _ = context.run(trace_function, flat, call.signatures, self.name)
-        watch = survey.finish() if survey else None
-        lost_updates.refuse_unused(self.name, stored | (survey.stored if survey else {}), graph)
-        updated = lost_updates.unreturned(parameters, graph)
-        return Traced(graph, result_structure, Conditions(watch, updated))
+        return _Run(graph, result_structure, parameters, stored)
 
     def _roots(self, call: Call) -> dict[str, object]:
-        """The objects that tracing is given, through which it can reach captured values."""
+        """Returns the objects that tracing is given, through which it can reach captured values."""
         roots: dict[str, object] = {self.name: self.python}
         roots |= {f"<argument {place}>": value for place, value in call.static.items()}
         nodes = [call.structure]
@@ -146,7 +171,7 @@ class Function:
         return roots
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Inside another trace, which takes in its ops, or eagerly under `disable_jit`."""
+        """Runs it inside another trace, which takes in its ops, or eagerly under `disable_jit`."""
 
         def as_tensor(leaf: Any) -> Any:
             return tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
@@ -174,7 +199,7 @@ class Function:
 
 
 def trace_alone(function: Callable[..., Sequence[Operand]], types: Sequence[TensorType]) -> Graph:
-    """As `jit` would trace it: what surrounds the call is no part of the graph."""
+    """Traces a function as `jit` would: what surrounds the call is no part of the graph."""
     structure = tree.structure(([0] * len(types), {}))
     call = Call(structure, tuple(map(Signature, types)), static={}, static_keys={}, key=None)
     return Function(function, None).trace(call).graph

@@ -204,7 +204,7 @@ return:
 
 %Span = type { ptr, ptr, i64 } ; an address, the bytes expected there, and their number
 
-; unchanged(rows) -> whether each row of the ndarray, a %Span, holds its bytes. See snapshots.py.
+; unchanged(rows) -> whether each row of the ndarray, a %Span, holds its bytes. See captures/snapshots.py.
 define ptr @npujit_unchanged(ptr %self, ptr %objects, i64 %object_count) nounwind {
 entry:
   %table = load ptr, ptr %objects

@@ -5,15 +5,19 @@ from __future__ import annotations
 import ctypes
 import functools
 import pathlib
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import UnsupportedError
 from npujit.runtime.devices import Device
 from npujit.runtime.native import builtins, toolchain
 from npujit.tracing.array import Array
+
+_WORD = ctypes.sizeof(ctypes.c_void_p)
 
 # Each leaf's values, the leaves that are `Array`s, and the device that those live on.
 Matched = tuple[tuple[NDArray, ...], list[Array], Device | None]
@@ -26,16 +30,30 @@ class Builtins(NamedTuple):
 
 
 def example(type: TensorType) -> NDArray:
-    """What `match` compares a leaf with. It takes no memory."""
+    """Returns an array for `match` to compare a leaf with. It takes no memory."""
     return np.broadcast_to(np.empty((), type.dtype), type.shape)
 
 
 def _slot_offsets() -> dict[str, int]:
-    """Where this Python keeps an `Array`'s attributes, found by looking at one."""
-    values = {name: object() for name in ("buffer", "device", "producer")}
-    probe, word = Array(**values), ctypes.sizeof(ctypes.c_void_p)  # type: ignore[arg-type]
-    words = [*(ctypes.c_void_p * (Array.__basicsize__ // word)).from_address(id(probe))]
-    return {f"{name}_offset": word * words.index(id(value)) for name, value in values.items()}
+    """Returns where this Python keeps the attributes of an `Array`, in bytes from its start.
+
+    A cached call reads two of them for each argument and writes three for each result. Through
+    Python's attribute functions, a call with a model's hundred parameters would take microseconds
+    longer. No offset is assumed: each is found by looking for a marker in a probe, so a Python that
+    lays objects out otherwise gets the right offsets or an error, and never a stray access.
+    """
+    markers = {name: object() for name in ("buffer", "device", "producer")}
+    probe = Array(**markers)  # type: ignore[arg-type]
+    words: list[int] = []
+    if sys.implementation.name == "cpython":  # Elsewhere, `id` is no address.
+        count = Array.__basicsize__ // _WORD
+        words = [*(ctypes.c_size_t * count).from_address(id(probe))]
+    if any(words.count(id(marker)) != 1 for marker in markers.values()):
+        raise UnsupportedError(
+            f"npujit cannot find an object's slots in this Python ({sys.implementation.name} "
+            f"{sys.version.split()[0]}). Use a CPython release that npujit supports."
+        )
+    return {f"{name}_offset": _WORD * words.index(id(marker)) for name, marker in markers.items()}
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from npujit.dispatch.function import Function
 from npujit.runtime.base.errors import warn
 
 if TYPE_CHECKING:
-    from npujit.dispatch.watch import Watch
+    from npujit.dispatch.captures.watch import Watch
 
 MANY_VARIANTS = 10
 

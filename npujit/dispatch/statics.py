@@ -45,7 +45,7 @@ def static_key(value: Any) -> tuple[Any, ...]:
 
 
 def _field_key(field: object) -> Hashable:
-    """A field with no key, such as an array, goes by identity. `watch.py` sees it change."""
+    """A field with no key, such as an array, goes by identity. The watch sees it change."""
     try:
         return static_key(field)
     except ArgumentTypeError:

@@ -102,10 +102,8 @@ def trace_function(
         error.source = error.source or trace_context.failing_line(error.__traceback__)
         raise
     except (TypeError, ValueError) as error:
-        if (problem := _hidden_by_numpy(error)) is None:
+        if (explained := _hidden_by_numpy(error, trace)) is None:
             raise
-        explained = ConcretizationError(problem)
-        explained.source = trace_context.failing_line(error.__traceback__)
         raise explained from error
     graph = trace.builder.finish(outputs)
     used = graph.nodes_read()
@@ -114,19 +112,24 @@ def trace_function(
     return Traced(Graph.pruned(graph.nodes, inputs, outputs), [*captured.values()])
 
 
-def _hidden_by_numpy(error: Exception) -> str | None:
-    """NumPy replaces a tracer's own error in `np.zeros(n)` and in `ndarray[0] = x`."""
-    if "integer, got 'Traced<" in str(error):
-        return (
-            f"A shape needs a concrete value, and a traced one has none: NumPy {error}. Take it "
-            "from an array's shape, or list the argument in static_argnums."
-        )
-    if "setting an array element" in str(error) and isinstance(error.__cause__, NpujitError):
-        return (
+def _hidden_by_numpy(error: Exception, trace: Trace) -> ConcretizationError | None:
+    """Returns the tracer's own error, if the line that raised `error` first made a tracer fail.
+
+    NumPy replaces that error with one of its own in `np.zeros(n)`, and in `ndarray[0] = x`, where
+    it keeps the first as the cause.
+    """
+    line = trace_context.failing_line(error.__traceback__)
+    if line is None or line not in trace.refusals:
+        return None
+    message = trace.refusals[line]
+    if isinstance(error.__cause__, ConcretizationError):
+        message = (
             "A NumPy array cannot hold a traced value. Make the array with npujit.numpy, and write "
             "y = y.at[index].set(value)."
         )
-    return None
+    explained = ConcretizationError(message)
+    explained.source = line
+    return explained
 
 
 def as_part_of(origin: Origin) -> contextlib.AbstractContextManager[None]:

@@ -18,7 +18,12 @@ from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Kind, Node, Op, Origin
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.runtime.base.errors import ConcretizationError, LeakedTracerError, UnsupportedError
+from npujit.runtime.base.errors import (
+    ConcretizationError,
+    LeakedTracerError,
+    Source,
+    UnsupportedError,
+)
 from npujit.tracing import trace_context
 from npujit.tracing.in_place import Storage
 from npujit.tracing.tensor import FUNCTIONS, Tensor
@@ -46,6 +51,8 @@ class Trace:
         self.builder = Builder()
         self.captured: dict[Node, Tracer] = {}  # by the input that stands for each
         self.known_inputs: dict[Node, Any] = {}  # what `concrete` may assume of them
+        # Why a tracer last refused to give its value, by the user's line that asked for it.
+        self.refusals: dict[Source | None, str] = {}
         self._values: dict[Node, Any] = {}
         self._captures: dict[Node, Node] = {}
         self._counts: collections.Counter[str] = (
@@ -203,7 +210,7 @@ class Tracer(Tensor):
         """The value, if it depends on nothing that is only known when the program runs."""
         value = self._value(use, way_out)
         if self.owner.derivatives and self.owner.has_derivative(self.node):
-            raise ConcretizationError(
+            raise _refusal(
                 f"{use} would cut the traced {self._describe()} off from its derivative. Keep "
                 "computing with arrays, or apply npujit.lax.stop_gradient first."
             )
@@ -218,7 +225,7 @@ class Tracer(Tensor):
         self.check_read()
         value = trace.value_of(self.node)
         if value is None:
-            raise ConcretizationError(
+            raise _refusal(
                 f"{use} needs a concrete value, but the traced {self._describe()} has none until "
                 f"the program runs. {way_out}"
             )
@@ -269,6 +276,13 @@ class Tracer(Tensor):
 
     def __repr__(self) -> str:
         return f"Traced<{self.type}, {self.node.origin.name}>"
+
+
+def _refusal(message: str) -> ConcretizationError:
+    """The active trace notes the error too, since NumPy may replace it with one of its own."""
+    if trace := active_trace.get():
+        trace.refusals[trace_context.calling_line()] = message
+    return ConcretizationError(message)
 
 
 def _call_implementation(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

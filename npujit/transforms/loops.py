@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from npujit import tree
-from npujit.dispatch import draws
+from npujit.dispatch.captures import draws
 from npujit.runtime.base.dtypes import BOOL, TensorType
 from npujit.runtime.base.errors import (
     ArgumentError,

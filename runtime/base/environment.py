@@ -6,9 +6,9 @@ import os
 
 from npujit.runtime.base.errors import ArgumentError
 
-# The dictionary behind os.environ. Asking os.environ itself for three names that are unset takes
-# longer than a whole cached call.
-_lookup = os.environ._data.get  # type: ignore[attr-defined]
+# Asking os.environ for three names that are unset takes longer than a whole cached call, so this
+# asks the private dictionary behind it. On a Python that has none, calls are only slower.
+_lookup = getattr(os.environb, "_data", os.environb).get
 
 
 def numerics() -> tuple[bytes | None, ...]:

@@ -17,7 +17,7 @@ import pytest
 
 import npujit
 from npujit import lax
-from npujit.dispatch import snapshots
+from npujit.dispatch.captures import snapshots
 from npujit.errors import NpujitWarning, UnsupportedError
 
 X = np.ones(2, np.float32)
@@ -297,6 +297,39 @@ def test_a_draw_in_a_loops_body_is_refused(rng):
     ]:
         with pytest.raises(UnsupportedError, match="drew random numbers"):
             loop(X)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.random.default_rng(),
+        lambda seed=None: np.random.default_rng(seed),
+        lambda: np.random.Generator(np.random.Philox()),
+    ],
+)
+def test_a_draw_from_an_unseeded_generator_that_is_made_inside_is_refused(make):
+    with pytest.raises(UnsupportedError, match=r"no seed.*default_rng\(0\)"):
+        npujit.jit(lambda x: x + make().normal())(X)
+    assert sys.getprofile() is None
+
+
+def test_an_unseeded_generator_that_does_not_reach_the_result_is_fine():
+    def dropout(x, is_training=False):
+        generator = np.random.default_rng()
+        return x * generator.integers(0, 2, x.shape) if is_training else x + 1
+
+    np.testing.assert_array_equal(npujit.jit(dropout)(X), X + 1)
+
+
+def test_a_function_with_a_seeded_generator_is_traced_once():
+    traces = []
+
+    def function(x, seed=3):
+        traces.append(seed)
+        return x + np.random.default_rng(seed).normal()
+
+    npujit.jit(function)(X)
+    assert traces == [3]
 
 
 def test_a_generator_that_is_unused_or_made_inside_is_fine():

@@ -72,6 +72,8 @@ MISTAKES = [
     (lambda x: np.repeat(x, x.argmax()), TypeError, "static_argnums"),
     (lambda x: xp.arange(x.argmax()), TypeError, "arange.*fixed n"),
     (lambda x: np.arange(3)[x.argmax()], TypeError, "npujit.numpy.asarray"),
+    (lambda x: np.zeros(x.argmax()), TypeError, "A shape.*concrete value.*static_argnums"),
+    (lambda x: np.ones(x.argmax()), TypeError, "A shape.*concrete value.*static_argnums"),
     (assign, TypeError, r"x.at\[index\].set"),
     (store_in_an_ndarray, TypeError, r"cannot hold a traced value.*y.at\[index\].set"),
     (accumulate_into_an_ndarray, TypeError, r"y = y \+ x"),

@@ -1,4 +1,4 @@
-"""Finding the values that a function captures: all that it can read other than its arguments.
+"""Finds the values that a function captures: all that it can read other than its arguments.
 
 A function comes in, and a list of places goes out. A place is one step from an earlier one, such as
 a global of a function, an attribute of an object or an entry of a dict. The walk follows the names
@@ -11,15 +11,10 @@ from __future__ import annotations
 import array
 import collections
 import contextvars
-import dataclasses
-import enum
 import functools
 import keyword
-import os
 import random
-import site
 import sys
-import threading
 import types
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -28,16 +23,15 @@ from typing import Any
 import numpy as np
 
 from npujit import tree
-from npujit.dispatch import reads, snapshots
-from npujit.dispatch.reads import ANY_KEY, APPENDED, Reads
+from npujit.dispatch.captures import attributes, reads, snapshots
+from npujit.dispatch.captures.authors import Author, author_of, package_of
+from npujit.dispatch.captures.places import MISSING, Place, Test, is_plain
+from npujit.dispatch.captures.reads import ANY_KEY, APPENDED, Reads
 from npujit.tracing.tensor import Tensor
 
-MISSING = object()  # the value of a place that does not exist yet
 MOST_ENTRIES = 4096  # a longer container of arrays or objects is watched by a sample
 _MOST_SINGLE_ENTRIES = 32  # a longer one of plain values is compared with a copy, in one step
 
-_STANDARD = os.path.dirname(random.__file__)  # the standard library's folder
-_PLAIN = (str, bytes, int, float, complex, type(None), range, np.number, np.bool, np.dtype)
 _CONTAINERS = (dict, list, tuple, set, collections.deque)
 # Special methods run without being named. These ones do not run in a trace of an existing object.
 _IDLE_METHODS = frozenset(
@@ -56,45 +50,6 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 # The same for the wrappers of npujit and the standard library, such as `jit` and `lru_cache`.
 _WRAPPED = frozenset(["__wrapped__", "__self__", "_jitted", "_rule"])
-
-
-class Author(enum.Enum):
-    """Whose code a module, class or function is, which decides how far the walk looks into it."""
-
-    USER = enum.auto()  # its code is read
-    LIBRARY = enum.auto()  # any attribute of its objects may be read, but its globals stay the same
-    PLATFORM = enum.auto()  # Python, NumPy or npujit, which read nothing that they are not given
-
-
-class Test(enum.Enum):
-    """How a place is compared with what it held."""
-
-    IDENTITY = enum.auto()
-    VALUE = enum.auto()  # a number or a string, by type and bits
-    COPY = enum.auto()  # by `==`
-    TYPE = enum.auto()  # a container or a bound method, whose parts are places of their own
-    ALIAS = enum.auto()  # it must be the same container as at an earlier place
-
-
-@dataclasses.dataclass(eq=False)
-class Place:
-    """Where a captured value is, and what it was at the time of the walk."""
-
-    parent: Place | None  # None for a value that is known beforehand, such as a class
-    step: str  # Python that reads it from `{parent}`, perhaps with `{key}`
-    key: object
-    value: Any
-    name: str  # for messages
-    path: int  # equal for the same place in two walks
-    test: Test = Test.IDENTITY
-    alias: Place | None = None
-
-
-def is_plain(value: object) -> bool:
-    """Whether it is a number, a string or the like, which cannot change."""
-    if type(value) is tuple:
-        return all(map(is_plain, value))
-    return issubclass(type(value), _PLAIN) and not isinstance(value, enum.Enum)
 
 
 def find(
@@ -207,8 +162,8 @@ class Walk:
     def _expand_function(self, place: Place) -> None:
         function = place.value
         code, module = function.__code__, function.__globals__.get("__name__")
-        if self._own_package is None and _author(module) is not Author.PLATFORM:
-            self._own_package = _package(module)
+        if self._own_package is None and author_of(module) is not Author.PLATFORM:
+            self._own_package = package_of(module)
         is_users = self._author(module) is Author.USER
         for number, name in enumerate(code.co_freevars):
             if (value := _contents(function.__closure__[number])) is not MISSING:
@@ -240,7 +195,7 @@ class Walk:
                 self._add(owner, "{key} in {parent}", name, False, name)
 
     def _holder(self, value: object, name: str) -> Place:
-        """A root of which the caller picks the parts to watch."""
+        """Returns a root place, of which the caller picks the parts to watch."""
         if ("holder", id(value)) not in self._seen:
             place = Place(None, "{key}", value, value, name, id(value))
             self._seen["holder", id(value)] = place
@@ -252,7 +207,7 @@ class Walk:
         author, stored = self._author(module.__name__), vars(module)
         if module is random:
             self.generators["random"] = random.random.__self__  # type: ignore[attr-defined]
-        if _package(module.__name__) in ("numpy", "npujit", "math"):
+        if package_of(module.__name__) in ("numpy", "npujit", "math"):
             return
         if author is Author.USER:
             names = self._named(stored) + sorted(self.names.optional_attributes - stored.keys())
@@ -271,7 +226,9 @@ class Walk:
         inherited: set[str] = set()
         for each in reversed(classes):
             stored, owner = vars(each), self._holder(each, each.__name__)
-            special = [name for name in [*stored] if _is_special(name) and callable(stored[name])]
+            special = [
+                name for name in [*stored] if attributes.is_special(name) and callable(stored[name])
+            ]
             # A subclass may come to override what it now inherits.
             inherited |= {*self._named(stored), *special} - idle
             for name in sorted(inherited):
@@ -281,7 +238,7 @@ class Walk:
 
     def _expand_object(self, place: Place) -> None:
         value, kind = place.value, type(place.value)
-        package, stored = _package(kind.__module__), _attributes(value)
+        package, stored = package_of(kind.__module__), attributes.stored_names(value)
         if package == "npujit":
             for name in sorted(_WRAPPED & stored):
                 self._add_attribute(place, name)
@@ -300,14 +257,14 @@ class Walk:
         names = sorted(stored) if is_read_unseen else self._named(stored, also=_WRAPPED)
         for name in names:
             used_as = ANY_KEY if is_read_unseen else name
-            if _is_read_directly(kind, name):
+            if attributes.is_read_directly(kind, name):
                 self._add_attribute(place, name, used_as)
             else:
                 self._add_stored(place, name, used_as)
-        if not _has_dictionary(value):
+        if not attributes.has_dictionary(value):
             return
         # An attribute that is set later would hide the class's, or be found by `getattr`.
-        hidden = {name for name in self.names.attributes if _is_overridable(kind, name)}
+        hidden = {name for name in self.names.attributes if attributes.is_overridable(kind, name)}
         if self.names.is_reflective:
             self._add(place, "len({parent}.__dict__)", None, len(vars(value)), place.name)
         elif absent := frozenset((hidden | self.names.optional_attributes) - stored):
@@ -330,9 +287,10 @@ class Walk:
     def _add_entries(self, place: Place) -> None:
         container, name = place.value, place.name
         is_mapping = isinstance(container, Mapping)
-        count = len(self.places)
+        places_before = len(self.places)
         self._add(place, "len({parent})", None, len(container), name, test=Test.COPY)
-        if len(self.places) == count and not is_mapping:  # a log, whose entries come and go
+        is_length_ignored = len(self.places) == places_before
+        if is_length_ignored and not is_mapping:  # It is a log, whose entries come and go.
             return
         if isinstance(container, set):
             self._add(place, "{parent}", None, container.copy(), name, test=Test.COPY)
@@ -356,44 +314,28 @@ class Walk:
             self._add(place, step, key, value, f"{name}[{label}]")
 
     def _named(self, stored: Collection[str], also: Collection[str] = ()) -> list[str]:
-        """Those of an object's attributes that the code may read."""
+        """Returns those of an object's attributes that the code may read."""
         return sorted(
             name
             for name in [*stored]  # another thread may add to it
             if name in self.names.attributes
             or name in also
-            or (self.names.is_reflective and not _is_special(name))
+            or (self.names.is_reflective and not attributes.is_special(name))
         )
 
     def _author(self, module: str | None) -> Author:
         """The package of the jitted function is the user's, even if it is installed."""
-        author = _author(module)
-        is_own = author is Author.LIBRARY and _package(module) == self._own_package
+        author = author_of(module)
+        is_own = author is Author.LIBRARY and package_of(module) == self._own_package
         return Author.USER if is_own else author
 
 
-def _package(module: str | None) -> str:
-    return str(module).partition(".")[0]
-
-
-@functools.lru_cache(maxsize=4096)
-def _author(module: str | None) -> Author:
-    package = _package(module)
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    # A file of the user's may have the name of a standard module.
-    is_standard = package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD))
-    if is_standard or package in ("npujit", "numpy"):
-        return Author.PLATFORM
-    is_installed = file.startswith((*site.getsitepackages(), site.getusersitepackages()))
-    return Author.LIBRARY if is_installed else Author.USER
-
-
 def _imported_modules(names: Iterable[str], package: str | None) -> Iterable[types.ModuleType]:
-    """The modules that import statements in a function may bind, relative imports included."""
+    """Returns the modules that a function's import statements may bind, relative ones too."""
     parts = package.split(".") if package else []
     prefixes = [".".join(parts[:count]) for count in range(len(parts) + 1)]
     candidates = {f"{prefix}.{name}".strip(".") for prefix in prefixes for name in names}
-    candidates |= {_package(name) for name in names}
+    candidates |= {package_of(name) for name in names}
     return [sys.modules[name] for name in sorted(candidates) if sys.modules.get(name)]
 
 
@@ -403,46 +345,6 @@ def _is_generator(kind: type) -> bool:
     if "numpy.random" not in sys.modules:  # it is slow to import
         return False
     return issubclass(kind, np.random.Generator | np.random.RandomState | np.random.BitGenerator)
-
-
-def _is_special(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
-
-
-def _class_attribute(kind: type, name: str) -> object:
-    return next((vars(each)[name] for each in kind.__mro__ if name in vars(each)), MISSING)
-
-
-def _is_overridable(kind: type, name: str) -> bool:
-    found = _class_attribute(kind, name)
-    return found is not MISSING and not hasattr(type(found), "__set__")
-
-
-def _is_read_directly(kind: type, name: str) -> bool:
-    """Whether `object.name` gives what the object stores, and runs no code of the user's."""
-    found = _class_attribute(kind, name)
-    if isinstance(found, types.MemberDescriptorType):  # a slot
-        return True
-    is_intercepted = isinstance(kind.__getattribute__, types.FunctionType)
-    return not is_intercepted and not hasattr(type(found), "__set__")
-
-
-def _attributes(value: object) -> set[str]:
-    """The names in the object's dictionary and of its slots."""
-    slots = {
-        name
-        for each in type(value).__mro__
-        if "__slots__" in vars(each)
-        for name, found in vars(each).items()
-        if isinstance(found, types.MemberDescriptorType)
-    }
-    stored = [*vars(value)] if _has_dictionary(value) else []
-    return slots | {name for name in stored if isinstance(name, str)}
-
-
-def _has_dictionary(value: object) -> bool:
-    may_have_one = type(value).__dictoffset__ or issubclass(type(value), threading.local)
-    return bool(may_have_one) and hasattr(value, "__dict__")
 
 
 def _has_key(container: Any, key: object) -> bool:

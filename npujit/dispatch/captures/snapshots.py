@@ -1,4 +1,4 @@
-"""Noticing a write into a captured NumPy array.
+"""Notices a write into a captured NumPy array.
 
 An array comes in, and spans of memory go out, each with the bytes that it holds now. `leaves.ll`
 compares them at each call: all of a small array, and a fixed sample of a large one.
@@ -25,7 +25,7 @@ _SHAPE_OFFSET = 2 * _WORD
 
 
 def sample(count: int) -> list[int]:
-    """Evenly spaced positions, which include the first and the last."""
+    """Returns evenly spaced positions, which include the first and the last."""
     return [step * (count - 1) // (SAMPLE_SIZE - 1) for step in range(SAMPLE_SIZE)]
 
 

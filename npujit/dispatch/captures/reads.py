@@ -1,4 +1,4 @@
-"""What a function's code may read from outside itself, found from its bytecode.
+"""Finds, from its bytecode, what a function may read from outside itself.
 
 A code object comes in, and the names that it mentions go out. They say which globals, attributes
 and entries can affect a trace, so that a change to any other costs no recompile.

@@ -1,4 +1,4 @@
-"""Keeping a compiled program true to the values that its function captured.
+"""Keeps a compiled program true to the values that its function captured.
 
 The function's captures are found before and after it is traced. What goes out is a `Watch`, whose
 check is Python that is written for those places. For `lambda x: x * config.rate + W` it reads:
@@ -22,9 +22,11 @@ from typing import Any
 
 import numpy as np
 
-from npujit.dispatch import captures, draws, leaves
-from npujit.dispatch.captures import MISSING, Place, Test
-from npujit.dispatch.snapshots import Snapshot, Table
+from npujit.dispatch import leaves
+from npujit.dispatch.captures import draws
+from npujit.dispatch.captures.places import MISSING, Place, Test, is_plain
+from npujit.dispatch.captures.snapshots import Snapshot, Table
+from npujit.dispatch.captures.walk import find
 from npujit.dispatch.statics import static_key
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
@@ -62,25 +64,26 @@ class Survey:
 
     def __init__(self, function_name: str, roots: Mapping[str, object]) -> None:
         self._roots = roots
-        self._walk = walk = captures.find(roots)
+        self._walk = walk = find(roots)
         self._before = {place.path: place for place in walk.places}
         self._contents = {
             place.path: Snapshot(place.value).contents for place in _arrays(walk.places)
         }
         self._generators = draws.Generators(function_name, walk)
+        self.entropy = draws.Entropy(function_name, walk)
         # The traced values that the function stored in place of a captured array, by name.
         self.stored: dict[str, Tracer] = {}
 
     def finish(self) -> Watch | None:
-        """Comes after the trace. It gives None if the function captures nothing."""
+        """Returns the watch for the finished trace, or None if the function captures nothing."""
         self._generators.refuse_if_drawn()
-        walk = captures.find(self._roots, self._walk.names, self._is_own_state)
+        walk = find(self._roots, self._walk.names, self._is_own_state)
         if all(place.parent is None for place in walk.places):
             return None
         return Watch(walk.places, walk.has_weak_reference)
 
     def _is_own_state(self, place: Place) -> bool:
-        """Whether the trace itself changes the place, as it does a counter or a log.
+        """Returns whether the trace itself changes the place, as it does a counter or a log.
 
         Watching that would make each trace the cause of another. A value that the trace only
         initialised, or converted to another type, is watched as the trace left it.
@@ -117,7 +120,7 @@ def _is_array(value: object) -> bool:
 
 
 def _is_same(value: object, plain: object) -> bool:
-    return captures.is_plain(value) and static_key(value) == static_key(plain)
+    return is_plain(value) and static_key(value) == static_key(plain)
 
 
 class _Writer:
