@@ -1,4 +1,7 @@
-"""Building graphs, and `rewrite`, through which every pass makes a new graph from an old one."""
+"""Builds graphs. `Builder` takes ops and operands, and gives a graph.
+
+`rewrite` takes a graph and a rule, and gives a new graph. Nearly every pass is such a rule.
+"""
 
 from __future__ import annotations
 
@@ -102,7 +105,7 @@ class _Simplifier(Builder):
 
 
 def with_bodies(node: Node, transform: Callable[[Graph], Graph]) -> Node:
-    """`node` with `transform` applied to each graph nested in it."""
+    """Returns `node` with `transform` applied to each graph nested in it."""
 
     def visit(value: Any) -> Any:
         if type(value) is tuple:
@@ -122,7 +125,7 @@ def rewrite(graph: Graph, rule: Rule, only: Op | None = None) -> Graph:
 
 
 def rewrite_exhaustively(graph: Graph, rule: Rule) -> Graph:
-    """Like `rewrite`, but what `rule` builds is offered to it again, and duplicates are merged."""
+    """Works like `rewrite`, but offers `rule` its own results again, and merges duplicates."""
     return _rebuild(
         graph,
         _Simplifier(rule),

@@ -1,4 +1,7 @@
-"""Runs a graph on NumPy: eager mode, constant folder and test oracle. Never a jitted call."""
+"""Runs a graph on NumPy. A graph and arrays come in, and arrays go out.
+
+Eager mode, constant folding and the tests use it. A jitted call never does.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from npujit.runtime.base.dtypes import NDArray
 
 
 def apply(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-    """An array or, for a node that has not exactly one type, a list of them."""
+    """Returns the op's one result as an array, or any other number of results as a list."""
     with np.errstate(all="ignore"):
         result = op.reference(*operands, **attrs)
     if isinstance(result, list):

@@ -1,1 +1,1 @@
-"""Graph-to-graph passes, one a file."""
+"""The passes, each of which takes a graph and returns one. `pipeline.PASSES` has their order."""

@@ -37,7 +37,7 @@ def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool 
 
 
 def with_roundings(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool) -> Graph:
-    """Like `assign`, for a part of a function, in which the policy's entries need match no op."""
+    """Works like `assign` on a part of a function, where the policy's entries need match no op."""
     return rewrite(graph, _Assigner(policy, chip, saturates_by_default).rule)
 
 

@@ -1,4 +1,7 @@
-"""Changes to the inside of an op, which computes in float32 whatever its operands' format."""
+"""Changes the inside of an op, which computes in float32 whatever its operands' format.
+
+An op's body comes in, and a body with the roundings or clamps of the chip goes out.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from npujit.runtime.base.dtypes import FLOAT32, DType, TensorType
 
 
 def rewrite_pieces(body: Graph, rule: Rule) -> Graph:
-    """Like `rewrite`, but it enters named ops too."""
+    """Works like `rewrite`, but enters named ops too."""
 
     def visit(node: Node, build: Builder) -> Node | list[Node] | None:
         if node.op is not ops.named:
@@ -25,7 +28,7 @@ def rewrite_pieces(body: Graph, rule: Rule) -> Graph:
 
 
 def in_float32(node: Node) -> Graph:
-    """What the op computes, from float32 operands to float32 results that are not yet rounded."""
+    """Returns the op's body from float32 operands to float32 results that are not yet rounded."""
     build = Builder()
     build.origin = node.origin
     args = [

@@ -96,8 +96,9 @@ class Decider:
             way_out = 'Use the mode "allow_fp32_to_fp16" for this op, or convert its operands.'
             self._refuse(origin, wanted, available, way_out)
         operands, result = signature
+        reason = f"{choice.reason}, saturating" if self.saturates else choice.reason
         return Decision(
-            Precision(operands, result, choice.reason + ", saturating" * self.saturates, core),
+            Precision(operands, result, reason, core),
             dtypes.canonical(result) if choice.candidates else None,
             operands if core == CUBE and operands != "float32" else None,
             self.saturates,

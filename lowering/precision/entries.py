@@ -144,7 +144,7 @@ def as_strict_json(text: str) -> str:
 
 
 def parse_json(text: str, name: str, what: str) -> Any:
-    """The document of the file `name`, with each string in it an `Entry`."""
+    """Returns the document of the file `name`, with each string in it an `Entry`."""
     if not text.strip():
         raise ArgumentError(f"{what}: {name} is empty. It must hold a JSON object.")
     # No JSON string spans lines, and `located` meets them in the order in which they are written.

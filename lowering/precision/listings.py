@@ -1,4 +1,7 @@
-"""What a policy's lists and files, and the chip's own lists, say about one op."""
+"""Looks an op up in a policy's files and in the chip's own lists.
+
+The op's origin comes in, and the entry that applies to it goes out.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from npujit.runtime.base.chips import Chip
 
 
 def type_names(origin: Origin) -> tuple[str, ...]:
-    """The op types by which a file reaches an op. A gradient answers to its forward op's too."""
+    """Returns the op types that reach an op. A gradient answers to its forward op's too."""
     forward = spellings(origin.derives_from) if origin.derives_from else ()
     return *spellings(origin.op_type), *forward
 
@@ -46,11 +49,11 @@ class Listings:
         self._by_type = op_modes.get(vendor_files.BY_TYPE, {})
 
     def keeping(self, origin: Origin) -> str | None:
-        """The keep_dtype entry that lists the op."""
+        """Returns the keep_dtype entry that lists the op."""
         return next((name for name in keep_dtype_names(origin) if name in self._kept), None)
 
     def colour(self, origin: Origin, *, is_cube: bool) -> tuple[str, str]:
-        """The list that the op is on, and who put it there. A black op's gradient is black."""
+        """Returns the op's list, and who put it there. A black op's gradient is black."""
         own, forward = self._colour(origin.op_type, is_cube), origin.derives_from
         if own[0] != BLACK and forward and self._colour(forward, is_cube)[0] == BLACK:
             return BLACK, f"as the gradient of {forward}"
@@ -66,6 +69,6 @@ class Listings:
         return built_in, f"on {self._chip.name}"
 
     def op_mode(self, origin: Origin, values: Collection[str]) -> Entry | None:
-        """The first of `values` that op_precision_mode gives the op: by name, then by type."""
+        """Returns the first of `values` that op_precision_mode gives the op's name, or its type."""
         listed = [self._by_name.get(origin.name), *map(self._by_type.get, type_names(origin))]
         return next((value for value in listed if value in values), None)

@@ -53,7 +53,7 @@ _OTHER_SPELLINGS = {
 
 
 def spellings(op_type: str) -> tuple[str, ...]:
-    """Every name that stands for `op_type`, its own first."""
+    """Returns every name that stands for `op_type`, its own first."""
     return op_type, *_OTHER_SPELLINGS.get(op_type, "").split()
 
 

@@ -1,4 +1,7 @@
-"""The high_performance variants: cheaper, less exact formulas, built from primitives."""
+"""The high_performance variants, which are cheaper and less exact formulas.
+
+An op's body comes in, and the body of its variant goes out.
+"""
 
 from __future__ import annotations
 
@@ -24,12 +27,12 @@ def _apply(build: Builder, op: Op, x: Node, number: float) -> Node:
 
 
 def _limited(build: Builder, x: Node, is_past: Op, bound: float) -> Node:
-    """One instruction, where `minimum` and `maximum` take three. NaN passes."""
+    """Clamps in one instruction, where `minimum` and `maximum` take three. NaN passes."""
     return build(ops.select, _apply(build, is_past, x, bound), build.full(x.type, bound), x)
 
 
 def _polynomial(build: Builder, x: Node, coefficients: Sequence[float]) -> Node:
-    """Highest power first."""
+    """Evaluates a polynomial whose coefficients start with the highest power's."""
     result = build.full(x.type, coefficients[0])
     for coefficient in coefficients[1:]:
         result = _apply(build, ops.add, build(ops.multiply, result, x), coefficient)
@@ -56,7 +59,7 @@ def _tanh(build: Builder, x: Node) -> Node:
 
 
 def _gelu(build: Builder, x: Node) -> Node:
-    """The vendor's formula, in which a clipped parabola stands for erf."""
+    """Builds the vendor's formula, in which a clipped parabola stands for erf."""
     size = _apply(build, ops.multiply, build(ops.absolute, x), 0.7071)
     gap = _apply(build, ops.subtract, _limited(build, size, ops.greater, 1.769), 1.769)
     half_erf = build(ops.copysign, _polynomial(build, build(ops.square, gap), (-0.1444, 0.5)), x)

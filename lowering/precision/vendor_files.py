@@ -123,7 +123,7 @@ def _op_types(action: Entry, listed: object) -> tuple[Entry, ...]:
 
 
 def mixlist_changes(mixlist: Mixlist | None) -> Iterator[tuple[str, str, Entry]]:
-    """Each change as (list, action, op type)."""
+    """Yields each change as (list, action, op type)."""
     for name, actions in (mixlist or {}).items():
         for action, op_types in actions.items():
             yield from ((name, action, op_type) for op_type in op_types)
@@ -193,7 +193,7 @@ def _fault(section: str, key: Entry, value: Entry) -> str | None:
 def _ini_assignments(
     path: entries.Path, problems: list[Problem]
 ) -> Iterator[tuple[str, Entry, Entry]]:
-    """Not standard INI: it needs no header, and both headers and keys may repeat."""
+    """The file is not standard INI: it needs no header, and both headers and keys may repeat."""
     section = BY_TYPE
     headers = (f"[{BY_NAME}]", f"[{BY_TYPE}]")
     for line in entries.read_entries(path, "op_precision_mode"):

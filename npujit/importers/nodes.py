@@ -15,14 +15,13 @@ import numpy as np
 from npujit.importers import limits
 from npujit.importers.values import Leaf, as_tensor, stored_part
 from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir.folding import may_fold
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 from npujit.runtime.base.errors import Source
 from npujit.tracing import trace_context
 from npujit.tracing.bind import bind_many
 from npujit.tracing.trace import Tracer, active_trace
 
-# Products must follow the precision policy, and loops may not end.
-_NEVER_FOLDED = (Kind.CONTRACTION, Kind.CONTROL)
 # Shape arithmetic has to go on folding when the budget of bytes is spent.
 _ALWAYS_FOLDED_ELEMENTS = 1024
 
@@ -57,7 +56,7 @@ class Recorder:
             return [given[output] for output in body.outputs]
 
         # An operand whose values are never read must not keep the node from folding.
-        read = {arg for piece in body.nodes for arg in piece.args}.union(body.outputs)
+        read = body.nodes_read()
         inputs = [parameter for parameter in body.inputs if parameter in read]
         body = Graph.pruned(body.nodes, inputs, body.outputs)
         operands = [given[parameter] for parameter in inputs]
@@ -81,12 +80,7 @@ class Recorder:
     def _may_fold(self, body: Graph) -> bool:
         has_room = self._folded_bytes < limits.FOLDED_BYTES
         most_elements = limits.STATIC_ELEMENTS.most if has_room else _ALWAYS_FOLDED_ELEMENTS
-        for piece in body.walk():
-            if any(type.size > most_elements for type in piece.types):
-                return False
-            if piece.op.kind in _NEVER_FOLDED and piece.op not in (ops.named, ops.result):
-                return False
-        return True
+        return may_fold(body.walk(), most_elements)
 
 
 def is_reusable(body: Graph) -> bool:

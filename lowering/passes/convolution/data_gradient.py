@@ -1,4 +1,7 @@
-"""The data gradient: forward convolutions of dy, or a product that is scattered."""
+"""The methods for a data gradient. A `Problem` of dy and w comes in, and the node dx goes out.
+
+Each is either forward convolutions of dy, or one product that is scattered.
+"""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def whole(problem: Problem) -> Node:
 
 
 def tiled(problem: Problem) -> Node:
-    """Overlap-save: the filters' spectra stay small, however large the image."""
+    """Uses overlap-save, so the filters' spectra stay small, however large the image."""
     return _convolved(
         problem, tuple(min(a.padded, max(TILE, 2 * a.span)) for a in problem.geometry)
     )
@@ -65,7 +65,7 @@ def _convolved(problem: Problem, least_lengths: Shape) -> Node:
 
 
 def _dilated(build: Builder, w: Node, geometry: Geometry) -> Node:
-    """The filters as "K g c o", with zeros between the taps."""
+    """Returns the filters as "K g c o", with zeros between the taps."""
     w = arrange(build, w, "g o c K -> K g c o")
     w = build.reshape(w, (*[1] * len(geometry), *w.shape))
     w = padded(build, w, tuple((0, axis.dilation - 1) for axis in geometry), first=0)

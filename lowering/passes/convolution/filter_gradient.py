@@ -1,4 +1,7 @@
-"""The filter gradient: a product of dy and the windows, or a forward convolution of x by dy."""
+"""The methods for a filter gradient. A `Problem` of x and dy comes in, and the node dw goes out.
+
+Each is either a product of dy and the windows, or a forward convolution of x by dy.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ MOST_PARTIAL_SUMS = 16
 def by_gemm(
     patch_matrix: Callable[[Builder, Node, Geometry], Node], problem: Problem, *, splits: bool
 ) -> Node:
-    """dy times the windows. Split, it is several shorter products, which are added in order."""
+    """Multiplies dy by the windows. With `splits`, shorter products are added in order."""
     build, geometry, x, dy = problem
     (groups, filters), channels = dy.shape[-2:], x.shape[-1]
     lines = dy.shape[0] * dy.shape[1]

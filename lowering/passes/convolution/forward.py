@@ -1,4 +1,7 @@
-"""The forward methods that multiply each window by the filters as they are."""
+"""The forward methods that multiply each window by the filters as they are.
+
+A `Problem` of x and w comes in, and the node y goes out.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ def gemm(problem: Problem) -> Node:
 
 
 def direct(problem: Problem) -> Node:
-    """A sum for each output, with vector lanes along the filters."""
+    """Computes a sum for each output, with vector lanes along the filters."""
     build, geometry, x, w = problem
     windows = arrange(build, patches(build, x, geometry), "n S g c K -> n S K c g 1")
     weights = stored(build, arrange(build, w, "g o c K -> K c g o"))
@@ -52,7 +55,7 @@ def direct(problem: Problem) -> Node:
 
 
 def pointwise_channels_first(problem: Problem) -> Node:
-    """With a 1x1 kernel, the filters times each image as it lies. Nothing is transposed."""
+    """Multiplies 1x1 filters by each image as it lies. Nothing is transposed."""
     build, geometry, x, w = problem
     images = arrange(build, patches(build, x, geometry), "n S g c K -> n g (K c) (S)")
     weights = arrange(build, w, "g o c K -> g o (K c)")
@@ -62,7 +65,7 @@ def pointwise_channels_first(problem: Problem) -> Node:
 
 
 def direct_channels_first(problem: Problem) -> Node:
-    """A few terms, unrolled, with vector lanes along each image's lines. Nothing is transposed."""
+    """Unrolls a few terms, with vector lanes along each image's lines. Nothing is transposed."""
     build, geometry, x, w = problem
     x = padded(build, arrange(build, x, "n S g c -> n g c S"), geometry.padding, first=3)
     windows = arrange(build, geometry.windows(build, x, 3), "n g c S K -> (K c) n g 1 S")
@@ -77,7 +80,7 @@ def direct_channels_first(problem: Problem) -> Node:
 
 
 def patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:
-    """The im2col matrix of each group, as a view."""
+    """Returns the im2col matrix of each group, as a view."""
     groups, channels = x.shape[-2:]
     if groups > 1 and channels * x.dtype.itemsize < ALIGNMENT:
         # Each group would read a sliver of every cache line, so it gets images of its own.
@@ -87,14 +90,14 @@ def patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:
 
 
 def looked_up_patch_matrix(build: Builder, x: Node, geometry: Geometry) -> Node:
-    """The same matrix, found through `pixel_table` instead of by index arithmetic."""
+    """Returns the im2col matrix, read through `pixel_table` and not by index arithmetic."""
     by_pixel = arrange(build, pixels(build, x, geometry), "n S g c -> (S) n g c")
     found = build(ops.gather, by_pixel, pixel_table(build, geometry))
     return arrange(build, found, "s k n g c -> g (n s) (k c)")
 
 
 def pixel_table(build: Builder, geometry: Geometry) -> Node:
-    """For each window and each tap, the number of its pixel in the padded input."""
+    """Returns, for each window and each tap, the number of its pixel in the padded input."""
     size = [axis.padded for axis in geometry]
     pitches = [math.prod(size[number + 1 :]) for number in range(len(size))]
 

@@ -34,7 +34,7 @@ Method = Callable[[Problem], Node]
 
 
 def arrange(build: Builder, x: Node, pattern: str) -> Node:
-    """A view by a pattern such as "n S g c -> g (n S) c".
+    """Makes a view by a pattern such as "n S g c -> g (n S) c".
 
     Parentheses join axes into one. A pair of capitals, such as TM, joins them pair by pair.
     A 1 is a new axis.
@@ -78,7 +78,7 @@ def multiplied(build: Builder, a: Node, b: Node) -> Node:
 
 
 def viewed(x: Node) -> Node:
-    """What lies under the views and casts."""
+    """Returns what lies under the views and casts."""
     while x.op.kind is Kind.VIEW or x.op is ops.cast:
         x = x.args[0]
     return x
@@ -89,7 +89,7 @@ def is_constant(x: Node) -> bool:
 
 
 def lies_channels_first(x: Node) -> bool:
-    """Whether the input is a view of an array in the user's order, and so has to be converted."""
+    """Says whether the input is a view of an array in the user's order, which needs converting."""
     view = x.args[0] if x.op is ops.reshape else x
     if view.op is not ops.transpose:
         return False
@@ -100,12 +100,12 @@ def lies_channels_first(x: Node) -> bool:
 
 
 def stored(build: Builder, x: Node) -> Node:
-    """`x`, lying in memory in its own order. Constants get there by folding."""
+    """Makes `x` lie in memory in its own order. Constants get there by folding."""
     return x if is_constant(x) else build(ops.materialise, x)
 
 
 def pixels(build: Builder, x: Node, geometry: Geometry) -> Node:
-    """The padded input. Where windows overlap it is copied once, and not converted at each read."""
+    """Pads the input. Where windows overlap it is copied once, not converted at each read."""
     x = source = padded(build, x, geometry.padding)
     while source.op in (ops.reshape, ops.strided_slice):
         source = source.args[0]
@@ -114,13 +114,13 @@ def pixels(build: Builder, x: Node, geometry: Geometry) -> Node:
 
 
 def patches(build: Builder, x: Node, geometry: Geometry) -> Node:
-    """Every window of the input, as the view "n S g c K"."""
+    """Returns every window of the input, as the view "n S g c K"."""
     view: Node = geometry.windows(build, pixels(build, x, geometry), 1)
     return view
 
 
 def tiles(build: Builder, x: Node, geometry: Geometry, tile: Shape) -> Node:
-    """The view "n T g c A": for each tile of the output, all the input that it needs."""
+    """Returns the view "n T g c A": for each tile of the output, all the input that it needs."""
 
     def tiled(axis: Axis, size: int) -> Axis:
         reach = (size - 1) * axis.stride + axis.span

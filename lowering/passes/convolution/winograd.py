@@ -52,7 +52,7 @@ class _Plan(NamedTuple):
 
 
 def _matrices(outputs: int, taps: int) -> tuple[NDArray, NDArray, NDArray]:
-    """The input, filter and output transforms of F(outputs, taps): the literature's B', G, A'."""
+    """Returns the input, filter and output transforms of F(outputs, taps): B', G and A'."""
     points = np.array(_POINTS[: outputs + taps - 2], float)
     others = [np.delete(points, number) for number in range(len(points))]
     scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
@@ -69,7 +69,7 @@ def _matrices(outputs: int, taps: int) -> tuple[NDArray, NDArray, NDArray]:
 
 
 def fused(problem: Problem) -> Node:
-    """F(2, 3), as one kernel that takes a block of tiles through all three stages in cache.
+    """Runs F(2, 3) as one kernel, which takes a block of tiles through all stages in cache.
 
     With channels too many for that, or too few blocks for threads to share, the stages run in turn.
     """
@@ -85,7 +85,7 @@ def fused(problem: Problem) -> Node:
 
 
 def nonfused(problem: Problem) -> Node:
-    """F(4, 3), or for a filter gradient F(3, 4). Each stage is a kernel of its own."""
+    """Runs F(4, 3), or for a filter gradient F(3, 4). Each stage is a kernel of its own."""
     plan = _plan(problem, points=6)
     return _in_whole_steps(problem, plan.tile, functools.partial(_in_turn, plan))
 
@@ -142,7 +142,7 @@ def _in_turn(plan: _Plan, problem: Problem) -> Node:
 
 
 def _output_tiles(build: Builder, x: Node, geometry: Geometry, plan: _Plan) -> Node:
-    """The three stages. Gives "M g n T o": T counts the tiles, and M the outputs in one."""
+    """Runs the three stages, and gives "M g n T o": T counts tiles, and M the outputs in one."""
     inputs = arrange(build, tiles(build, x, geometry, plan.tile), "n T g c A -> (A) g n T c")
     inputs = _transformed(build, inputs, plan.input_matrices)
     products = build(ops.matmul, arrange(build, inputs, "a g n T c -> a g (n T) c"), plan.filters)
@@ -161,7 +161,7 @@ def _tiles_in_a_block(problem: Problem, plan: _Plan) -> int:
 
 
 def _block(outputs: Shape, tile: Shape, most_tiles: int) -> Shape:
-    """In outputs. It has whole lines of tiles where they fit, and leaves no runt of a last one."""
+    """Returns a block's size in outputs: whole lines of tiles if they fit, and no tiny last one."""
     counts: list[int] = []
     for extent, size in zip(outputs[::-1], tile[::-1], strict=True):
         count = -(-extent // size)
@@ -206,7 +206,7 @@ def _transformed(build: Builder, x: Node, matrices: Sequence[NDArray]) -> Node:
 
 
 def _times(matrix: NDArray, x: NDArray) -> NDArray:
-    """Along the first axis, in float64, and in slabs that stay in cache: three times as fast."""
+    """Multiplies along the first axis in float64. Slabs that fit in cache triple the speed."""
     result = np.empty((len(matrix), *x.shape[1:]), x.dtype)
     count = min(x.shape[-2], -(-result.nbytes // _BLOCK_BYTES))
     for slab, target in zip(*(np.array_split(y, count, -2) for y in (x, result)), strict=True):
