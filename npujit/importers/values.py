@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from npujit.importers import limits
+from npujit.importers import full_precision, limits
 from npujit.lowering import compiler, cpus
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
@@ -75,6 +75,7 @@ def _computed(x: Tracer) -> NDArray:
         )
     limits.STATIC_WORK.check(max(type.size for node in needed for type in node.types))
     arguments = [_computed(captured[node]) for node in inputs]
+    full_precision.note_computed(needed)
     return _run_on_host(Graph.pruned(needed, inputs, [x.node]), arguments)
 
 

@@ -19,7 +19,7 @@ from npujit.dispatch.jit import Jitted
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
 from npujit.dispatch.statics import Statics
 from npujit.importers.onnx.draws import Draws, draw
-from npujit.inference import inputs
+from npujit.inference import inputs, sizes_from_data
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
 from npujit.lowering import compiler
@@ -99,6 +99,8 @@ class _ModelFunction(Function):
         self._definition = definition
 
     def compile(self, stages: Stages) -> Compilation:
+        if stages.call.static:
+            self._check_policy(stages.call, stages.options)
         if self._definition.identity is None:
             return super().compile(stages)
         name = self._name(stages.call)
@@ -110,6 +112,14 @@ class _ModelFunction(Function):
         if self._definition.identity is None:
             return super().is_on_disk(call, options)
         return compiler.find(self._name(call), options) is not None
+
+    def _check_policy(self, call: Call, options: Options) -> None:
+        signatures, _ = call.structure.unflatten(call.signatures)
+        arguments = [
+            call.static[number] if number in call.static else signatures[number].type
+            for number in range(len(self._definition.inputs))
+        ]
+        sizes_from_data.check_policy(self._definition, arguments, options)
 
     def _name(self, call: Call) -> object:
         return self._definition.identity, call.signatures, call.static

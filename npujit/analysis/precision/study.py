@@ -21,6 +21,8 @@ from npujit.analysis.precision.survey import survey
 from npujit.analysis.precision.trials import DerailedError, Trials, dtypes_of
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
+from npujit.importers import full_precision
+from npujit.inference import sizes_from_data
 from npujit.inference.model import Model
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.precision.policy import Overlay, Policy
@@ -85,7 +87,8 @@ class Study:
                 f"Expected a function or a model, not {type(function).__name__}. "
                 "Open a model's file with npujit.load."
             )
-        call, samples = _traced(function, args, kwargs)
+        with full_precision.recording() as self._evaluated_at_import:
+            call, samples = _traced(function, args, kwargs)
         # The search may run long after the caller has reused its arrays.
         call = call._replace(inputs=[x.copy() for x in call.inputs])
         self.trials = Trials(
@@ -103,6 +106,10 @@ class Study:
         return Overlay.of(asked).applied_to(self.trials.call.options.policy)
 
     def obstacle(self, policy: Policy) -> str | None:
+        """Returns why the call cannot be judged, or None if it can."""
+        if self._evaluated_at_import:
+            cause = sizes_from_data.cause(self._evaluated_at_import[0])
+            return f"{cause}, and no policy applies to it. {sizes_from_data.CUT_THE_MODEL}"
         return obstacles.obstacle(self.trials, policy, promotes=not self._is_onnx)
 
     def report(self, policy: Policy) -> PrecisionReport:

@@ -109,6 +109,7 @@ class OnnxGraph:
 
     def __call__(self, *inputs: Any, draw: Any = None) -> tuple[Any, ...]:
         """Static inputs must be NumPy arrays. A sequence is a list, and an empty optional None."""
+        from npujit.importers import full_precision
         from npujit.importers.onnx.importer import Importer
         from npujit.importers.values import as_tensor
 
@@ -119,6 +120,7 @@ class OnnxGraph:
             tree.map(np.asarray if info.name in self.static_inputs else _run_time_value, x)
             for info, x in zip(self.inputs, inputs, strict=True)
         ]
+        full_precision.note_static_inputs(x for x in values if isinstance(x, np.ndarray))
         importer = Importer(None if draw is None else _run_time_value(draw))
         return tuple(tree.map(as_tensor, importer.run(self._body, {}, None, *values)))
 

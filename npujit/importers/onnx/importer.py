@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npujit import random, tree
-from npujit.importers import limits, nodes
+from npujit.importers import full_precision, limits, nodes
 from npujit.importers.onnx.ops import vendor_op_type
 from npujit.importers.onnx.structure import Body, Expansion, Node
 from npujit.importers.values import Leaf, Value, as_tensor, static, type_of
@@ -138,6 +138,7 @@ class Importer:
             if key and nodes.is_reusable(traced_rule.body):
                 self._traced_rules[key] = traced_rule
         results = self._recorder.apply(traced_rule.body, leaves, origin, is_piece=owner is not None)
+        full_precision.note_op(origin, traced_rule.body, leaves, statics.values(), results)
         values: Sequence[Value] = traced_rule.results.unflatten(results)
         return values
 
