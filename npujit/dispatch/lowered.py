@@ -95,6 +95,7 @@ class Lowered:
     def __init__(self, lowering: Lowering, compile: Callable[[], Staged]) -> None:
         self._lowering = lowering
         self._compile = compile
+        self.input_names: Sequence[str] = ()  # A model sets these, for its picture.
 
     @locks.cached_property
     def graph(self) -> networkx.DiGraph[int]:
@@ -115,13 +116,13 @@ class Lowered:
         """Writes the op graph as an SVG file, with its formats, roundings and kernels."""
         from npujit.drawing import svg
 
-        svg.write(self._lowering, path)
+        svg.write(self._repr_svg_(), path)
 
     def _repr_svg_(self) -> str:
         """A notebook calls this to show the picture."""
         from npujit.drawing import svg
 
-        return svg.to_svg(self._lowering)
+        return svg.to_svg(self._lowering, self.input_names)
 
     def compile(self) -> Staged:
         """Returns a callable for arguments of the lowered types, under the policy of that time."""

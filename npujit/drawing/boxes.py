@@ -49,16 +49,18 @@ class Box:
     format: Line | None = None
     constants: list[Line] = field(default_factory=list)
     kernels: Sequence[int] = ()
+    scope: str = ""  # The path of the layer that the op is in, where the model tells it.
     tooltip: Sequence[str] = ()
     operands: list[Box] = field(default_factory=list)
     frames: tuple[Frame, ...] = ()  # The outermost comes first.
     signature: Hashable = None  # It is equal for the same op in two copies of a layer.
 
 
-def boxes_of(lowering: Lowering) -> list[Box]:
+def boxes_of(lowering: Lowering, input_names: Sequence[str]) -> list[Box]:
     """Returns the boxes in an order in which each follows its operands."""
-    collector = _Collector(_kernels_by_op(lowering))
     graph = lowering.assigned
+    names = dict(zip(graph.inputs, input_names, strict=False))
+    collector = _Collector(_kernels_by_op(lowering), names)
     results = collector.add_graph(graph, (), [])
     for number, (node, result) in enumerate(zip(graph.outputs, results, strict=True)):
         output = Box(Role.PORT, f"Output {number}", type=str(node.type), operands=[result])
@@ -92,8 +94,9 @@ def _kernels_by_op(lowering: Lowering) -> dict[tuple[str, str], list[int]]:
 
 
 class _Collector:
-    def __init__(self, kernels: dict[tuple[str, str], list[int]]) -> None:
+    def __init__(self, kernels: dict[tuple[str, str], list[int]], names: dict[Node, str]) -> None:
         self._kernels = kernels
+        self._input_names = names
         self.boxes: list[Box] = []
 
     def add_graph(self, graph: Graph, frames: tuple[Frame, ...], entry: list[Box]) -> list[Box]:
@@ -110,7 +113,8 @@ class _Collector:
                     box = _cast_box(source, node)
                     box.operands = [box_of(source)]
                 else:
-                    box = _port_box(node)
+                    name = self._input_names.get(node, node.origin.name)
+                    box = Box(Role.PORT, node.origin.op_type, name, _types(node))
                     box.operands = [*entry] if node in inputs else []
                 drawn[node] = self._add(box, frames)
             return drawn[node]
@@ -143,6 +147,8 @@ class _Collector:
     def _op_box(self, node: Node, constants: dict[Node, Node]) -> Box:
         origin = node.origin
         box = Box(Role.OP, origin.op_type, origin.name, _types(node), _format(node))
+        module = origin.source.module if origin.source else ""
+        box.scope = module or origin.name.rpartition("/")[0]
         box.kernels = self._kernels.get((origin.name, origin.op_type), ())
         read = [(constants[arg], arg) for arg in node.args if arg in constants]
         box.constants = [_constant_line(constant, arg) for constant, arg in read]
@@ -196,10 +202,6 @@ def _cast_box(source: Node, node: Node) -> Box:
     if _rounds(source, node):
         return Box(Role.ROUNDING, f"Cast: round to {node.dtype.name}", node.origin.name)
     return Box(Role.WIDENING, f"Cast: widen to {node.dtype.name}", node.origin.name)
-
-
-def _port_box(node: Node) -> Box:
-    return Box(Role.PORT, node.origin.op_type, node.origin.name, _types(node))
 
 
 def _types(node: Node) -> str:

@@ -7,10 +7,12 @@ them, so no edge runs through a box. A frame has its rows to itself.
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from npujit.drawing.boxes import Box, Frame
 
@@ -20,6 +22,7 @@ _GAP = 16  # Between neighbours in a row.
 _ROW_GAP = 20
 _FRAME_TOP = 28  # The room for a frame's title.
 _FRAME_MARGIN = 12
+_FRAME_WIDTH = 300  # The title needs this much.
 _BOXES_IN_A_ROW = 4
 _LONGEST_EDGE = 48  # In rows. Lanes for all longer edges could take quadratic time and room.
 _LANE_WEIGHT = 0.001  # A lane gives way to a box, so that chains of boxes stay straight.
@@ -43,12 +46,16 @@ class Cell:
         return BOX_WIDTH if self.box else _LANE_WIDTH
 
 
-@dataclass
-class Rectangle:
+class Rectangle(NamedTuple):
     left: float
     top: float
     right: float
     bottom: float
+
+    def union(self, other: Rectangle) -> Rectangle:
+        left, top = min(self.left, other.left), min(self.top, other.top)
+        right, bottom = max(self.right, other.right), max(self.bottom, other.bottom)
+        return Rectangle(left, top, right, bottom)
 
 
 @dataclass
@@ -72,11 +79,11 @@ def lay_out(boxes: list[Box], height_of: Callable[[Box, list[Box]], float]) -> L
     for cell in cells:
         if cell.box:
             cell.height = height_of(cell.box, cell.distant)
-    left = min((cell.x - cell.width / 2 for cell in cells), default=0)
-    right = max((cell.x + cell.width / 2 for cell in cells), default=0)
-    margin = _FRAME_MARGIN * max((len(box.frames) for box in boxes), default=0)
-    bounds = Rectangle(left - margin, 0, right + margin, 0)
-    return Layout(cells, _stack(rows, bounds), bounds)
+    frames = _stack(rows)
+    parts = [*map(_extent, rows), *frames.values()]
+    return Layout(
+        cells, frames, functools.reduce(Rectangle.union, parts or [Rectangle(0, 0, 0, 0)])
+    )
 
 
 def _row_numbers(boxes: list[Box]) -> dict[Box, int]:
@@ -170,28 +177,36 @@ def _spread(row: list[Cell], neighbours: Callable[[Cell], list[Cell]]) -> None:
             cell.x += cluster.shift
 
 
-def _stack(rows: list[list[Cell]], bounds: Rectangle) -> dict[Frame, Rectangle]:
-    """Sets the height of each row and of `bounds`, and returns where the frames are."""
+def _stack(rows: list[list[Cell]]) -> dict[Frame, Rectangle]:
+    """Puts each row beneath the last, and returns where the frames are."""
     rectangles: dict[Frame, Rectangle] = {}
     previous: tuple[Frame, ...] = ()
     y = 0.0
     for row in rows:
         frames = next(cell.box.frames for cell in row if cell.box)
-        for frame in reversed(previous):
-            if frame not in frames:
-                y += _FRAME_MARGIN
-                rectangles[frame].bottom = y
+        y += _FRAME_MARGIN * len(set(previous) - set(frames))
         y += _ROW_GAP
-        for depth, frame in enumerate(frames):
-            if frame not in previous:
-                inset = depth * _FRAME_MARGIN
-                rectangles[frame] = Rectangle(bounds.left + inset, y, bounds.right - inset, y)
-                y += _FRAME_TOP
+        y += _FRAME_TOP * len(set(frames) - set(previous))
         bottom = y + max(cell.height for cell in row)
         for cell in row:
             cell.top = y
             cell.row_bottom = bottom
         y = bottom
         previous = frames
-    bounds.bottom = y
+
+        content = _extent(row)
+        for frame in reversed(frames):
+            around = _frame_around(content)
+            content = rectangles[frame] = around.union(rectangles.get(frame, around))
     return rectangles
+
+
+def _extent(row: list[Cell]) -> Rectangle:
+    first, last = row[0], row[-1]
+    return Rectangle(first.x - first.width / 2, first.top, last.x + last.width / 2, last.row_bottom)
+
+
+def _frame_around(content: Rectangle) -> Rectangle:
+    margin = max(_FRAME_MARGIN, (_FRAME_WIDTH - (content.right - content.left)) / 2)
+    left, right = content.left - margin, content.right + margin
+    return Rectangle(left, content.top - _FRAME_TOP, right, content.bottom + _FRAME_MARGIN)

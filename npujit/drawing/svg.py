@@ -41,21 +41,20 @@ _MOST_NOTES = 4
 _CASTS = (Role.ROUNDING, Role.WIDENING)
 
 
-def write(lowering: Lowering, path: str | os.PathLike[str]) -> None:
+def write(picture: str, path: str | os.PathLike[str]) -> None:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"draw takes the path of a file, not {type(path).__name__}.")
     if os.path.splitext(path)[1].lower() not in (".svg", ""):
         raise ArgumentError(f"A picture is an SVG file, so {path} should end in .svg.")
-    text = to_svg(lowering)
     try:
         with files.replacing(path) as file:
-            file.write(f"{text}\n".encode())
+            file.write(f"{picture}\n".encode())
     except OSError as error:
         raise ArgumentError(f"{path} cannot be saved: {error.strerror}.") from None
 
 
-def to_svg(lowering: Lowering) -> str:
-    boxes = boxes_of(lowering)
+def to_svg(lowering: Lowering, input_names: Sequence[str]) -> str:
+    boxes = boxes_of(lowering, input_names)
     op_count = sum(box.role is Role.OP for box in boxes)
     layout = lay_out(folded(boxes), _height)
     bounds = layout.bounds
@@ -69,7 +68,7 @@ def to_svg(lowering: Lowering) -> str:
     _draw_header(page, lowering, op_count)
     shift = (width - bounds.left - bounds.right) / 2
     picture = _add(page, "g", transform=f"translate({shift:.0f} {_HEADER_HEIGHT})")
-    for rectangle in layout.frames.values():
+    for rectangle in sorted(layout.frames.values(), key=lambda each: each.top):  # Outer ones first.
         _draw_frame(picture, rectangle)
     for cell in layout.cells:
         _draw_edges(picture, cell)
@@ -188,7 +187,7 @@ def _kernel_label(kernels: Sequence[int]) -> Line | None:
         return Line(f"kernel {kernels[0]}")
     if len(kernels) <= 3:
         return Line(f"kernels {','.join(map(str, kernels))}")
-    return Line(f"{len(kernels)} kernels")
+    return Line(f"kernels {kernels[0]},…,{kernels[-1]}")
 
 
 def _draw_box(picture: Element, cell: Cell, box: Box) -> None:
@@ -231,6 +230,6 @@ def _ink(line: Line) -> str:
 def _fill(box: Box) -> str:
     if box.role is Role.ROUNDING:
         return _ROUNDING_FILL
-    if box.kernels:
-        return _KERNEL_FILLS[box.kernels[0] % len(_KERNEL_FILLS)]
+    if box.kernels:  # An op's last kernel is the one that its users can share.
+        return _KERNEL_FILLS[box.kernels[-1] % len(_KERNEL_FILLS)]
     return "white"
