@@ -46,11 +46,13 @@ def command(
     definition = loading.read(source)
     if input_shapes:
         definition = declaring.declare(definition, input_shapes, ())
-    model = Model(definition.overlaid(overlay, chip))
-    summary = _summary.summarise(source, model.definition)
+    # The summary takes a definition with a chip for a saved model, so it learns of the flag later.
+    summary = _summary.summarise(source, definition.overlaid(overlay))
+    if chip:
+        summary["chip"] = chip.name
     text = _summary.as_text(summary)
     if picture is not None:
-        shapes = _draw(model, inputs, picture)
+        shapes = _draw(Model(definition.overlaid(overlay, chip)), inputs, picture)
         summary |= {"picture": {"file": picture, "inputs": shapes}}
         text += f"\n\nDrew {picture} for {_listed(shapes)}."
     click.echo(json.dumps(summary) if as_json else text)

@@ -84,24 +84,30 @@ def _plain(value: object) -> object:
 
 
 class _NameKey(str):
-    """The dot writer calls `pydot.Node(id, **{str(key): ...})`, whose first parameter is `name`.
-
-    This key's text reads "name" in every file, but does not match that parameter.
-    """
+    """This is the key "name" as the writers get it. Both of them call `str` on it."""
 
     def __str__(self) -> str:
-        return _UNMATCHED_NAME
+        return _WRITTEN_NAME
 
 
-class _UnmatchedKeyword(str):
+class _WrittenName(str):
+    """GraphML writes this key as "name", and dot as "label".
+
+    pydot cannot take an attribute called "name". It gets attributes as the keywords of
+    `Node(name, **attributes)`, so this key must not equal that parameter's name either.
+    """
+
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
         return self is other
 
+    def __format__(self, specification: str) -> str:
+        return "label"
+
 
 _NAME = _NameKey("name")
-_UNMATCHED_NAME = _UnmatchedKeyword("name")
+_WRITTEN_NAME = _WrittenName("name")
 
 
 class _OpGraph(networkx.DiGraph):  # type: ignore[type-arg]

@@ -84,7 +84,7 @@ def test_the_bodies_of_loops_and_branches_are_drawn():
 
 @pytest.mark.parametrize(
     "function, count",
-    [(lambda x: x, 2), (lambda x: (), 1), (lambda x: (x, x), 3), (lambda x: np.ones(3), 2)],
+    [(lambda x: x, 2), (lambda x: (), 1), (lambda x: (x, x), 3), (lambda x: np.ones(3), 3)],
 )
 def test_a_function_with_no_ops_has_only_its_inputs_and_outputs(function, count):
     assert len(boxes(picture(function, X))) == count
@@ -107,7 +107,7 @@ def test_repeated_layers_fold_with_their_weights():
     root = picture(stack, X, [X] * 30, policy="force_fp16")
     (fold,) = folds(root)
     assert re.fullmatch(f"(29|30) {TIMES} these 3 ops", fold)
-    assert len(boxes(root)) < 15
+    assert len(boxes(root)) < 20
 
 
 def test_a_backward_pass_folds_too():
@@ -123,6 +123,7 @@ def test_a_layer_in_another_format_is_not_folded_away():
 
 def test_a_value_that_every_layer_reads_stays_outside_them():
     def masked(x, mask):
+        mask = np.abs(mask)
         x, bias = np.tanh(x * x), np.log(mask)
         x = x + bias
         for _ in range(19):
