@@ -109,7 +109,9 @@ class Model(Staged):
         """Traces and lowers for exactly these inputs, without running anything."""
         if (model := self.feeding(kwargs)) is not self:
             return model.lower(**self.by_name(args, kwargs))
-        return self._programs.lower(args, kwargs)
+        lowered = self._programs.lower(args, kwargs)
+        lowered.input_names = [x.name for x in self.inputs if not self.definition.is_static(x)]
+        return lowered
 
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         if (model := self.feeding(kwargs)) is not self:

@@ -67,7 +67,9 @@ def test_dot_reads_back(graph):
     networkx.nx_pydot.write_dot(graph, file)
     read = networkx.nx_pydot.read_dot(io.StringIO(file.getvalue()))
     assert {(int(u), int(v)) for u, v in read.edges()} == set(graph.edges)
-    assert all({"label", "op_type", "shape", "precision"} <= node.keys() for node in read.nodes.values())
+    assert all(
+        {"label", "op_type", "shape", "precision"} <= node.keys() for node in read.nodes.values()
+    )
 
 
 @pytest.mark.parametrize(
