@@ -206,7 +206,7 @@ class Lowering:
         main = entry.to_llvm(
             self.program, self.memory, callees, self.records.step_numbers, self.options.cpu
         )
-        kernels = {(module.text, module.target): None for module in self._modules.values()}
+        kernels = {unit: None for module in self._modules.values() for unit in module.units}
         level = 2 if self._has_loop() else 0  # a straight line of calls gains nothing
         return [(main, self.options.cpu.target._replace(level=level)), *kernels]
 

@@ -1,4 +1,7 @@
-"""Which elements of its operands one element of a node is made from."""
+"""Says which elements of its operands one element of a node is made from.
+
+A node and the coordinates of an element go in, and coordinates in its operands come out.
+"""
 
 from __future__ import annotations
 
@@ -26,17 +29,33 @@ class DataIndex(NamedTuple):
 Resolve = Callable[[DataIndex], Index]
 
 
+class LoopVar(Var):
+    """The counter of the loop that has `depth` others around it."""
+
+    __slots__ = ("depth",)
+
+    def __init__(self, depth: int, extent: int) -> None:
+        super().__init__(f"x{depth}", extent)
+        self.depth = depth
+
+
 @functools.lru_cache(maxsize=4096)
 def domain(shape: Shape, first: int = 0) -> tuple[tuple[Var, ...], Coordinates]:
     """Variables for the axes longer than one, named by loop depth, and the point they make."""
     depths = itertools.count(first)
-    variables = [Var(f"x{next(depths)}", extent) if extent > 1 else None for extent in shape]
+    variables = [LoopVar(next(depths), extent) if extent > 1 else None for extent in shape]
     return tuple(filter(None, variables)), tuple(v.index if v else ZERO for v in variables)
 
 
+@functools.lru_cache(maxsize=4096)
 def loop_depth(coordinates: Coordinates) -> int:
     """How many loops must be open for the coordinates to be known."""
-    return max((int(v.name[1:]) + 1 for c in coordinates for v in c.variables), default=0)
+    count = 0
+    for coordinate in coordinates:
+        for variable in coordinate.variables:
+            assert isinstance(variable, LoopVar)
+            count = max(count, variable.depth + 1)
+    return count
 
 
 @functools.lru_cache(maxsize=4096)  # repeated layers ask the same questions
@@ -59,11 +78,11 @@ def reshaped(coordinates: Coordinates, shape: Shape, new_shape: Shape) -> Coordi
     return (*result, *[ZERO] * (len(new_shape) - len(result)))
 
 
-def swept(reduction: Node, coordinates: Coordinates) -> tuple[tuple[Var, ...], Coordinates]:
+def reduced(reduction: Node, coordinates: Coordinates) -> tuple[tuple[Var, ...], Coordinates]:
     """A reduction's variables, and its operand's coordinates.
 
-    The variables take the next free names. So two sweeps of one row use the same variable, and what
-    they have in common is the same expression.
+    The variables take the next free names. So two reductions of one row use the same variable,
+    and what they have in common is the same expression.
     """
     shape, axes = reduction.args[0].shape, reduction.attrs["axes"]
     variables, point = domain(tuple(shape[axis] for axis in axes), loop_depth(coordinates))
@@ -93,12 +112,12 @@ def shifted(
     )
 
 
-def is_renumbering(node: Node) -> bool:
+def is_index_map(node: Node) -> bool:
     return node.op.kind is Kind.VIEW or node.op in (ops.gather, ops.dynamic_slice, ops.materialise)
 
 
 def source_of(node: Node, point: Coordinates, resolve: Resolve) -> Coordinates:
-    """For a renumbering, the coordinates in its first operand of the element at `point`."""
+    """For an index map, the coordinates in its first operand of the element at `point`."""
     shape, attrs = node.args[0].shape, node.attrs
     match node.op:
         case ops.materialise:
@@ -134,7 +153,7 @@ def product_operands(node: Node) -> tuple[ProductAxes, Coordinates, Coordinates]
     a, b = (arg.shape for arg in node.args)
     batches = math.prod(b[:-2])
     extents = batches, math.prod(a[:-1]) // batches, *b[-2:]
-    axes = ProductAxes(*(Var(f"x{depth}", extent) for depth, extent in enumerate(extents)))
+    axes = ProductAxes(*(LoopVar(depth, extent) for depth, extent in enumerate(extents)))
     batch, row, depth, column = (variable.index for variable in axes)
     left = reshaped((batch, row, depth), extents[:3], a)
     return axes, left, reshaped((batch, depth, column), (batches, *b[-2:]), b)

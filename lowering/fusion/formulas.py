@@ -89,13 +89,13 @@ class _Describer:
         if node in self._plan.stored and node not in self._own:
             return Read(*self._address(node, point), node.dtype)
         expr: Expr
-        if access.is_renumbering(node):
+        if access.is_index_map(node):
             source = access.source_of(node, point, self._resolve)
             expr = self._element(node.args[0], source)
             if node.op is ops.gather:
                 expr = _keeping_checks(expr, source[: len(node.args) - 1])
         elif node.op.kind is Kind.REDUCTION:
-            variables, inner = access.swept(node, point)
+            variables, inner = access.reduced(node, point)
             expr = formula.Reduce(
                 COMBINER[node.op].name, variables, self._element(node.args[0], inner)
             )

@@ -54,7 +54,7 @@ def is_assembled(node: Node) -> bool:
     """Whether the node is made of pieces other than itself, and so can only be stored."""
     return (
         node.op.kind is Kind.INDEXED
-        and not access.is_renumbering(node)
+        and not access.is_index_map(node)
         and node.op is not ops.argsort
     )
 

@@ -24,7 +24,10 @@ from npujit.runtime.base.dtypes import is_float
 
 _CHEAP = 3  # the cost of a whole expression that is repeated rather than stored
 # These keep compile time linear in the size of the graph.
-_MOST_NODES, _MOST_COST, _MOST_DEMANDS, _LONGEST_INDEX = 80, 400, 8, 1000
+_MOST_NODES = 80
+_MOST_COST = 400
+_MOST_DEMANDS = 8
+_MOST_INDEX_ATOMS = 100
 _MOST_LITERALS = 64
 
 
@@ -77,6 +80,7 @@ class _Unknown(Atom):
     def __init__(self, index: access.DataIndex) -> None:
         self.key = f"[{id(index.node)}<{index.extent} {' '.join(c.key for c in index.coordinates)}]"
         self.low, self.high = 0, index.extent - 1
+        self.atom_count = 1 + sum(c.atom_count for c in index.coordinates)
         self.variables = frozenset(v for c in index.coordinates for v in c.variables)
 
 
@@ -153,10 +157,11 @@ class _Planner:
         return cost == 0 or (cost > _CHEAP and len(self._users(node)) > 1)
 
     def _is_full(self, demand: _Demand, slack: int = 1) -> bool:
-        group, index_length = demand.group, sum(len(c.key) for c in demand.point)
+        group = demand.group
+        index_atoms = sum(coordinate.atom_count for coordinate in demand.point)
         slack += len(group.piece.moves) // 4
         is_large = group.nodes >= slack * self._most_nodes or group.cost >= slack * _MOST_COST
-        return is_large or index_length > _LONGEST_INDEX
+        return is_large or index_atoms > _MOST_INDEX_ATOMS
 
     def _host(self, node: Node, demands: list[_Demand]) -> _Demand | None:
         """The first kernel that reads the node can store it too, and spare a pass over memory."""
@@ -201,12 +206,12 @@ class _Planner:
         group = demand.group
         group.nodes += 1
         group.cost += node.op.cost
-        if access.is_renumbering(node):
+        if access.is_index_map(node):
             point = access.source_of(node, demand.point, self._resolver(demand))
             self._demand(node.args[0], demand._replace(point=point))
         elif node.op.kind is Kind.REDUCTION:
             group.row_depth = len(demand.loops)
-            variables, point = access.swept(node, demand.point)
+            variables, point = access.reduced(node, demand.point)
             self._demand(node.args[0], demand._replace(loops=demand.loops + variables, point=point))
         elif node.op.kind is Kind.CONTRACTION:
             group.product = node
@@ -246,7 +251,7 @@ def _expression_costs(graph: Graph) -> dict[Node, int]:
             costs[node] = 0
         elif node.op is ops.broadcast and node.type.size >= _MOST_DEMANDS * node.args[0].type.size:
             costs[node] = 0  # its operand is hoisted or stored
-        elif node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK) or access.is_renumbering(node):
+        elif node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK) or access.is_index_map(node):
             own = 0 if _is_free(node) else node.op.cost
             costs[node] = min(_MOST_COST, own + sum(costs[arg] for arg in node.args))
         else:

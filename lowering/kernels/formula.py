@@ -75,12 +75,12 @@ class Apply(Expr):
 
 
 class Reduce(Expr):
-    """Folds its operand over the `swept` variables, which hide outer ones of the same name."""
+    """Folds its operand over the `reduced` variables, which hide outer ones of the same name."""
 
-    def __init__(self, combiner: str, swept: tuple[Var, ...], operand: Expr) -> None:
-        self.combiner, self.swept, self.operands = combiner, swept, (operand,)
+    def __init__(self, combiner: str, reduced: tuple[Var, ...], operand: Expr) -> None:
+        self.combiner, self.reduced, self.operands = combiner, reduced, (operand,)
         self.dtype = operand.dtype
-        self._seal(combiner, *(variable.key for variable in swept), bound=swept)
+        self._seal(combiner, *(variable.key for variable in reduced), bound=reduced)
 
 
 class Product(Expr):
@@ -97,7 +97,7 @@ class Lookup(Atom):
     __slots__ = ("value",)
 
     def __init__(self, value: Expr, extent: int) -> None:
-        self.value, self.variables = value, value.variables
+        self.value, self.variables, self.atom_count = value, value.variables, 1
         self.key, self.low, self.high = f"[{value.key}]", 0, extent - 1
 
     @property

@@ -3,7 +3,8 @@
 A chunk owns a block of the result. For each block of the depth it packs the right operand into
 panels, then sweeps strips of the left operand across them. Finished sums wait in scratch memory,
 still in cache, for the epilogue, which is an ordinary map. Packing is where operands are rounded,
-widened and gathered, so the tile only ever sees plain numbers.
+widened and gathered, so the tile only ever sees plain numbers. A `Gemm` and its schedule go in, and
+a function of the loop IR comes out.
 """
 
 from __future__ import annotations
@@ -12,22 +13,37 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import transposing
-from npujit.lowering.kernels.formula import Gemm, walk
+from npujit.lowering.kernels.formula import Expr, Gemm, Read, walk
 from npujit.lowering.kernels.gemm_schedule import GemmSchedule, Packing, underlying_read
 from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code, Values
-from npujit.lowering.loops.index import ZERO, Index, flatten, lane, unflatten
+from npujit.lowering.loops.index import ZERO, Index, Var, flatten, lane, unflatten
+from npujit.runtime.base.dtypes import FLOAT32, FLOAT64
 
 _ROW_PADDING = 16  # elements; keeps the rows of a scratch block out of each other's cache sets
 _ROWS_AHEAD = 16  # while packing; it gains 1 to 6%
+# Over fewer depths, a call and its arguments would cost more than 1% of the tile's time.
+_SHALLOWEST_CALL = 128
 
 
 def build(gemm: Gemm, cpu: Cpu, schedule: GemmSchedule) -> ir.Function:
     return _Writer(gemm, cpu, schedule).write()
+
+
+class _Tile(NamedTuple):
+    """The part of the result whose sums fit in registers, over one block of the depth."""
+
+    depths: Block
+    group: Block  # The rows of the left operand that were packed together.
+    row: Index
+    height: int
+    column: Index
+    width: int
 
 
 class _Writer:
@@ -80,7 +96,7 @@ class _Writer:
                     self.gemm.column.extent,
                     schedule.panel_columns * schedule.tile_panels,
                     lambda column, width, _: self._tile(
-                        scope, depths, group, row, height, column, width
+                        scope, _Tile(depths, group, row, height, column, width)
                     ),
                     block=self.columns,
                 )
@@ -124,8 +140,8 @@ class _Writer:
             Span((gemm.depth,), block=depths),
             Span((gemm.column,), width, self.columns),
         ]
-        if self.schedule.right is Packing.TURNED:
-            transposing.copy_turned(scope, gemm.right, spans, self.panels, place, self.cpu)
+        if self.schedule.right is Packing.TRANSPOSED:
+            transposing.copy_transposed(scope, gemm.right, spans, self.panels, place, self.cpu)
         else:
             is_across = self.schedule.right is Packing.ACROSS_DEPTH
             scope.sweep(spans if is_across else spans[::-1], [gemm.right], copy)
@@ -148,17 +164,82 @@ class _Writer:
             )
         scope.sweep(spans, [gemm.left], copy)
 
-    def _tile(
-        self,
-        scope: Scope,
-        depths: Block,
-        group: Block,
-        row: Index,
-        height: int,
-        column: Index,
-        width: int,
-    ) -> None:
+    def _tile(self, scope: Scope, tile: _Tile) -> None:
+        if call := self._microkernel_call(scope, tile):
+            self.code.multiply_tile(call)
+        else:
+            self._inline_tile(scope, tile)
+
+    def _microkernel_call(self, scope: Scope, tile: _Tile) -> ir.MultiplyTile | None:
+        """Returns None unless the tile is deep, and both operands lie evenly spaced in memory."""
+        code, schedule, depths = self.code, self.schedule, tile.depths
+        extent, run, unroll = self.gemm.depth.extent, schedule.depth_run, schedule.unroll
+        if (
+            schedule.finishes_tiles
+            or self.dtype not in (FLOAT32, FLOAT64)
+            or tile.width != schedule.panel_columns
+            or min(extent, depths.size) < _SHALLOWEST_CALL
+            or run % unroll
+            or not _is_in_memory(self.gemm.left, schedule.left)
+            or not _is_in_memory(self.gemm.right, schedule.right)
+        ):
+            return None
+
+        # The strides are read off the addresses at a symbolic depth.
+        depth, columns = Var("depth", extent), lane(tile.width)
+        right = self._right_address(scope, tile, depth.index, tile.column + columns.index)
+        right_stride = right.offset.stride(depth)
+        if not right_stride or right.offset.stride(columns) != 1:
+            return None
+        number, within = Var("run", extent // run), Var("within_run", run)
+        rows = [tile.row + offset for offset in range(tile.height)]
+        depth_in_run = number.index * run + within.index
+        lefts = [self._left_address(scope, tile, row, depth_in_run).offset for row in rows]
+        strides = {(left.stride(number), left.stride(within)) for left in lefts}
+        run_stride, left_stride = strides.pop()
+        if strides or run_stride is None or left_stride is None:
+            return None
+
+        if run == extent:
+            start, stop = code.bounds(extent // unroll, unroll, depths)
+            runs, steps = ZERO + 1, stop - start
+        else:
+            start, stop = code.bounds(extent // run, run, depths)
+            runs, steps = stop - start, ZERO + run // unroll
+        prefetches = schedule.prefetches_right and unroll > 1
+        aheads = self._next_block(scope, tile, depths.start, unroll) if prefetches else []
+        return ir.MultiplyTile(
+            ir.Microkernel(
+                self.dtype, tile.height, tile.width, unroll, left_stride, right_stride, len(aheads)
+            ),
+            lefts=tuple(self._left_address(scope, tile, row, depths.start) for row in rows),
+            right=self._right_address(scope, tile, depths.start, tile.column),
+            aheads=tuple(code.address(*ahead) for ahead in aheads),
+            sums=code.address(self.sums, self._sum_index(tile.row, tile.row, tile.column)),
+            runs=runs,
+            steps=steps,
+            left_run_stride=run_stride,
+            sum_stride=self.sum_pitch,
+            depth_block=depths.number,
+        )
+
+    def _left_address(self, scope: Scope, tile: _Tile, row: Index, depth: Index) -> ir.Address:
+        gemm = self.gemm
+        if self.schedule.left is Packing.NONE:
+            return _address_of(gemm.left, scope.bind({gemm.row: row, gemm.depth: depth}))
+        index = self._strip_index(tile.depths, depth, tile.group, row)
+        return self.code.address(self.strips, index)
+
+    def _right_address(self, scope: Scope, tile: _Tile, depth: Index, column: Index) -> ir.Address:
+        gemm = self.gemm
+        if self.schedule.right is Packing.NONE:
+            return _address_of(gemm.right, scope.bind({gemm.depth: depth, gemm.column: column}))
+        return self.code.address(self.panels, self._panel_index(tile.depths, depth, column))
+
+    def _inline_tile(self, scope: Scope, tile: _Tile) -> None:
+        """Writes a tile for this kernel alone, which may compute its operands and its epilogue."""
         code, gemm, schedule = self.code, self.gemm, self.schedule
+        depths, group, row, height, column, width = tile
         rows, panel = [row + offset for offset in range(height)], schedule.panel_columns
         # An odd width that spans registers would be shuffled in every step, so the tail is cut up.
         starts = [*range(0, width - width % panel, panel)]
@@ -178,7 +259,8 @@ class _Writer:
 
         def accumulate(first: Index, count: int, sums: Values) -> Values:
             if schedule.prefetches_right and count > 1:
-                self._prefetch_next_block(scope, row, first, count, column)
+                for slot, index in self._next_block(scope, tile, first, count):
+                    code.prefetch(slot, index, panel)
             for depth in (first + step for step in range(count)):
                 rights, before = [right(depth, columns) for columns in vectors], iter(sums)
                 lefts = (left(row, depth) for row in rows)
@@ -204,21 +286,24 @@ class _Writer:
         code.when(depths.number, "equal", 0, lambda: store(adds=False))
         code.when(depths.number, "greater", 0, lambda: store(adds=True))
 
-    def _prefetch_next_block(
-        self, scope: Scope, row: Index, first: Index, count: int, column: Index
-    ) -> None:
-        """Asks for the same depths in the block of panels that this thread likely gets next.
+    def _next_block(
+        self, scope: Scope, tile: _Tile, first: Index, count: int
+    ) -> list[tuple[int, Index]]:
+        """Says what to prefetch of the panels that this thread likely gets next, as (slot, index).
 
-        The strips share them out, so that requests flow evenly for as long as the block lasts.
+        The strips share out the `count` depths from `first`, so that requests flow evenly for as
+        long as the block lasts.
         """
         gemm, schedule = self.gemm, self.schedule
         read = underlying_read(gemm.right)
         assert read
-        for turn in range(0, count, -(-schedule.block_rows // schedule.tile_rows)):
-            depth = first + (row // schedule.tile_rows + turn) % count
-            here = scope.bind({gemm.depth: depth, gemm.column: column}).index(read.index)
-            ahead = here + self.columns.size * gemm.depth.extent
-            self.code.prefetch(read.slot, ahead, schedule.panel_columns)
+        strips = -(-schedule.block_rows // schedule.tile_rows)
+        places = []
+        for turn in range(0, count, strips):
+            depth = first + (tile.row // schedule.tile_rows + turn) % count
+            here = scope.bind({gemm.depth: depth, gemm.column: tile.column}).index(read.index)
+            places.append((read.slot, here + self.columns.size * gemm.depth.extent))
+        return places
 
     def _over_depth(
         self, depths: Block, accumulate: Callable[[Index, int, Values], Values], sums: Values
@@ -256,6 +341,16 @@ class _Writer:
         inner = scope.bind(dict(zip(nest.variables, point, strict=True)))
         inner.values[self.gemm.product] = total
         inner.write(nest.writes)
+
+
+def _is_in_memory(operand: Expr, packing: Packing) -> bool:
+    """Whether a tile only has to load the operand, at addresses that do not depend on data."""
+    return packing is not Packing.NONE or (isinstance(operand, Read) and not operand.operands)
+
+
+def _address_of(operand: Expr, scope: Scope) -> ir.Address:
+    assert isinstance(operand, Read)
+    return scope.code.address(operand.slot, scope.index(operand.index))
 
 
 def _interleaved(width: int, block: Block, position: Index, depths: Block, depth: Index) -> Index:

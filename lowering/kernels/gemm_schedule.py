@@ -31,7 +31,7 @@ _MOST_ROWS_PREFETCHING = 400  # with more, the wait for each block of weights is
 # In a shallow tile, a detour through scratch memory costs 4%. A long epilogue would spill the sums.
 _SHALLOW, _LIGHT_EPILOGUE = 128, 6
 _FEWEST_UNROLLED = 2**14  # products; unrolling less only adds compile time
-_FEWEST_TURNED = 2**11  # elements; below this, the longer code is not worth its compile time
+_FEWEST_TRANSPOSED = 2**11  # elements; below this, the longer code is not worth its compile time
 
 
 class Packing(enum.Enum):
@@ -40,7 +40,7 @@ class Packing(enum.Enum):
     NONE = enum.auto()
     ALONG_DEPTH = enum.auto()
     ACROSS_DEPTH = enum.auto()
-    TURNED = enum.auto()  # loaded along the depth and stored across it
+    TRANSPOSED = enum.auto()  # loaded along the depth and stored across it
 
 
 @dataclass(frozen=True)
@@ -147,8 +147,8 @@ def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packi
     width = min(panel, gemm.column.extent)
     if _stride(gemm.right, gemm.column, width) != 1:
         is_transposed = _stride(gemm.right, gemm.depth, min(panel, gemm.depth.extent)) == 1
-        is_large = gemm.batch.extent * gemm.depth.extent * gemm.column.extent >= _FEWEST_TURNED
-        return Packing.TURNED if is_transposed and is_large else Packing.ALONG_DEPTH, False
+        is_large = gemm.batch.extent * gemm.depth.extent * gemm.column.extent >= _FEWEST_TRANSPOSED
+        return Packing.TRANSPOSED if is_transposed and is_large else Packing.ALONG_DEPTH, False
     is_panels = _stride(gemm.right, gemm.column, width, gemm.depth) in (width, panel)
     if has_few_rows or (is_panels and isinstance(gemm.right, Read)):
         return Packing.NONE, is_panels

@@ -32,7 +32,7 @@ def work(nest: Nest) -> int:
     """A rough count of scalar operations."""
     total = _points(nest.variables) * (_sweep_cost(nest.expressions) + 2 * len(nest.writes))
     for expr in _reductions(nest):
-        total += _points([*expr.variables, *expr.swept]) * (_sweep_cost(expr.operands) + 1)
+        total += _points([*expr.variables, *expr.reduced]) * (_sweep_cost(expr.operands) + 1)
     return total
 
 
@@ -43,7 +43,7 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
     if spans and _can_vectorise(nest, spans[-1]):
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
         folds = [e for e in _reductions(nest) if spans[-1].variables[-1] in e.variables]
-        streams = any(len(e.swept) == 1 and _waits_for_memory(e, cpu) for e in folds)
+        streams = any(len(e.reduced) == 1 and _waits_for_memory(e, cpu) for e in folds)
         fold_vectors = _STREAM_VECTORS if streams else _SWEEP_VECTORS
         vectors = knobs.get("sweep_vectors", fold_vectors) if folds else map_vectors
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
@@ -105,9 +105,9 @@ def _can_vectorise(nest: Nest, span: Span) -> bool:
     """Not if lanes are better spent along rows that each point of this loop reduces."""
     variable = span.variables[-1]
     for reduction in _reductions(nest):
-        if variable in reduction.variables and _points(reduction.swept) >= _SHORTEST_ROW:
+        if variable in reduction.variables and _points(reduction.reduced) >= _SHORTEST_ROW:
             reads = [expr.index for expr in walk(reduction.operands) if isinstance(expr, Read)]
-            if _scattered(reads, reduction.swept[-1]) < _scattered(reads, variable):
+            if _scattered(reads, reduction.reduced[-1]) < _scattered(reads, variable):
                 return False
     return variable not in nest.serial
 
@@ -118,23 +118,23 @@ def _rereads_a_large_table(nest: Nest, spans: Sequence[Span]) -> bool:
     if len(spans) < 2 or nest.serial or not all(last_two <= r.variables for r in reductions):
         return False
     return any(
-        spans[-1].extent * _points(reduction.swept) * read.dtype.itemsize >= _LARGE_TABLE_BYTES
+        spans[-1].extent * _points(reduction.reduced) * read.dtype.itemsize >= _LARGE_TABLE_BYTES
         for reduction in reductions
         for read in walk(reduction.operands)
         if isinstance(read, Read)
         and read.variables & last_two == {spans[-1].variables[-1]}
-        and read.variables >= {*reduction.swept}
+        and read.variables >= {*reduction.reduced}
     )
 
 
 def _waits_for_memory(reduction: Reduce, cpu: Cpu) -> bool:
-    is_large = _points([*reduction.variables, *reduction.swept]) * 4 > cpu.family.l2_bytes
+    is_large = _points([*reduction.variables, *reduction.reduced]) * 4 > cpu.family.l2_bytes
     return is_large and _sweep_cost(reduction.operands) < _WORTH_KEEPING
 
 
 def _grouped_rows(
     nest: Nest, spans: Sequence[Span], cpu: Cpu, height: int
-) -> tuple[list[Span], transposing.Body] | None:
+) -> tuple[list[Span], transposing.LoopBody] | None:
     """Loops that end in one over groups of rows, and the body that writes a group.
 
     A cheap reduction of a large array waits for memory, which serves several streams faster.
@@ -144,7 +144,7 @@ def _grouped_rows(
         return None
     (reduction,), (*outer, rows) = reductions, spans
     is_row = rows.variables[-1] in reduction.variables
-    is_short = _points(reduction.swept) <= _LONGEST_GROUPED
+    is_short = _points(reduction.reduced) <= _LONGEST_GROUPED
     if not (is_row and is_short and _waits_for_memory(reduction, cpu)):
         return None
     group = Var("group", -(-rows.extent // height))
@@ -198,7 +198,7 @@ def _prefetches(nest: Nest, cpu: Cpu) -> dict[Expr, list[tuple[int, Index]]]:
     if len(nest.variables) < 2 or _points(nest.variables) * 4 <= cpu.family.l2_bytes:
         return {}
     *_, row, column = nest.variables
-    sweeps = [r for r in _reductions(nest) if r.swept == (column,) and row in r.variables]
+    sweeps = [r for r in _reductions(nest) if r.reduced == (column,) and row in r.variables]
     if not sweeps:
         return {}
 

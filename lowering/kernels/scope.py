@@ -156,7 +156,7 @@ class Scope:
         Several `rows`, each another binding of the row, are folded side by side in one loop.
         """
         code, (operand,) = self.code, reduction.operands
-        spans = merge_variables(reduction.swept, [operand])
+        spans = merge_variables(reduction.reduced, [operand])
         bound = (self.bindings[variable] for variable in reduction.variables)
         lanes = max((v.lanes for index in bound for v in index.variables), default=1)
         is_row = lanes == 1
@@ -165,7 +165,7 @@ class Scope:
             most = min(self.sweep_bytes // max(widest, 2), spans[-1].extent)
             lanes = 1 << most.bit_length() - 1
             spans[-1] = spans[-1]._replace(lanes=lanes)
-        self.hoist([operand], reduction.swept)
+        self.hoist([operand], reduction.reduced)
         keep = self._room_to_keep(reduction) if is_row else {}
         neutral = bits_of(identity(reduction.combiner, reduction.dtype), reduction.dtype)
 
@@ -173,7 +173,7 @@ class Scope:
             value = scope.value(operand)
             scope.write([Write(read.slot, read.index, expr) for expr, read in keep.items()])
             if is_row:
-                position = scope.bindings[reduction.swept[-1]]
+                position = scope.bindings[reduction.reduced[-1]]
                 count = max((variable.lanes for variable in position.variables), default=1)
                 scope.prefetch(self.prefetches.get(reduction, ()), count)
                 if count < lanes:  # lanes past the tail must not change the total
@@ -205,15 +205,15 @@ class Scope:
             self.code.prefetch(slot, first, lanes)
 
     def _room_to_keep(self, reduction: Reduce) -> dict[Expr, Read]:
-        extents = [variable.extent for variable in reduction.swept]
-        position, count = flatten([v.index for v in reduction.swept], extents), math.prod(extents)
+        extents = [variable.extent for variable in reduction.reduced]
+        position, count = flatten([v.index for v in reduction.reduced], extents), math.prod(extents)
         room = {}
         for expr in formula.walk(
             reduction.operands, lambda e: e not in self.values and e not in self.kept
         ):
             is_wanted = expr in self.reused and expr not in self.kept
             fits = 2 * count * expr.dtype.itemsize < self.code.free_scratch_bytes
-            if is_wanted and fits and expr.variables >= {*reduction.swept}:
+            if is_wanted and fits and expr.variables >= {*reduction.reduced}:
                 room[expr] = Read(self.code.scratch("row", expr.dtype, count), position, expr.dtype)
         return room
 

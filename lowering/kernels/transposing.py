@@ -1,7 +1,8 @@
 """Maps that read across the direction in which they write.
 
 Lane by lane, such a read would touch a cache line for each element. So the map is cut into tiles.
-Each tile of the operand is loaded along its rows, turned in registers, and left in scratch memory.
+Each tile of the operand is loaded along its rows, transposed in registers, and left in scratch
+memory. A map's loops go in, and loops over tiles come out.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import Index, Var, lane
 
-Body = Callable[[Scope, Values], None]
+LoopBody = Callable[[Scope, Values], None]
 
 _TILE = 64  # on a side; oblong tiles were faster on some shapes and slower on others
 _SHORTEST_SIDE = 4
@@ -23,7 +24,7 @@ _FEWEST_POINTS = 2**12  # below this, the longer code is not worth its compile t
 _MOST_READS = 4
 
 
-def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], Body] | None:
+def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], LoopBody] | None:
     """Loops that end in two over the tiles, and the body that writes one tile."""
     if nest.is_rare:
         return None
@@ -37,9 +38,9 @@ def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], Body
         return [read for read in reads if read.index.stride(span.variables[-1]) == 1]
 
     rows = max(outer, key=lambda span: len(along(span)))
-    turned = along(rows)[:_MOST_READS]
+    transposed = along(rows)[:_MOST_READS]
     is_small = math.prod(span.extent for span in spans) < _FEWEST_POINTS
-    if not turned or is_small or min(rows.extent, columns.extent) < _SHORTEST_SIDE:
+    if not transposed or is_small or min(rows.extent, columns.extent) < _SHORTEST_SIDE:
         return None
     down = Var("tile_row", -(-rows.extent // _TILE))
     across = Var("tile_column", -(-columns.extent // _TILE))
@@ -49,11 +50,11 @@ def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], Body
             rows._replace(block=Block(scope.bindings[down], _TILE)),
             columns._replace(block=Block(scope.bindings[across], _TILE)),
         ]
-        slots = {read: _stage(scope, read, tile, cpu) for read in turned}
+        slots = {read: _stage(scope, read, tile, cpu) for read in transposed}
 
         def write(inner: Scope, _: Values) -> None:
             place = _place(tile, *(inner.bindings[span.variables[-1]] for span in tile))
-            inner.values.update({read: scope.code.load(slots[read], place) for read in turned})
+            inner.values.update({read: scope.code.load(slots[read], place) for read in transposed})
             inner.write(nest.writes)
 
         scope.sweep(tile, nest.expressions, write)
@@ -74,11 +75,11 @@ def _place(tile: Sequence[Span], row: Index, column: Index) -> Index:
 def _stage(scope: Scope, read: Read, tile: Sequence[Span], cpu: Cpu) -> int:
     """Copies a tile of `read` to scratch memory, and says where."""
     slot = scope.code.scratch("tile", read.dtype, _TILE * _TILE)
-    copy_turned(scope, read, tile, slot, lambda row, column: _place(tile, row, column), cpu)
+    copy_transposed(scope, read, tile, slot, lambda row, column: _place(tile, row, column), cpu)
     return slot
 
 
-def copy_turned(
+def copy_transposed(
     scope: Scope,
     source: Expr,
     tile: Sequence[Span],
@@ -94,7 +95,7 @@ def copy_turned(
             lines = rows.at(row + lane(height).index)
             scopes = (scope.bind(lines | columns.at(column + n)) for n in range(width))
             loaded = [code.splat(each.value(source), height) for each in scopes]
-            for number, line in enumerate(_turned(code, loaded, side)):
+            for number, line in enumerate(_transposed(code, loaded, side)):
                 code.store(slot, place(row + number, column + lane(width).index), line)
 
         code.steps(rows.extent, side, square, block=rows.block)
@@ -102,7 +103,7 @@ def copy_turned(
     code.steps(columns.extent, side, strip, block=columns.block)
 
 
-def _turned(code: Code, vectors: Values, side: int) -> Values:
+def _transposed(code: Code, vectors: Values, side: int) -> Values:
     """Transposes up to `side` vectors of up to `side` lanes, by swapping ever smaller blocks."""
     count, lanes = len(vectors), vectors[0].lanes
     if lanes < side:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.llvm.writer import Writer
 from npujit.lowering.program.memory import MemoryPlan
-from npujit.lowering.program.steps import Argument, Block, Launch, Loop, Program, Step, Switch
+from npujit.lowering.program.steps import Argument, Body, Launch, Loop, Program, Step, Switch
 from npujit.runtime.executable import ENTRY
 from npujit.runtime.native import abi
 
@@ -19,7 +19,7 @@ class Callee(NamedTuple):
     symbol: str
     chunks: int
     is_checked: bool
-    is_brief: bool  # one short chunk that cannot fail
+    needs_no_launch: bool  # It is one short chunk that cannot fail.
 
 
 def to_llvm(
@@ -32,7 +32,7 @@ def to_llvm(
     emitter = _Emitter(program, memory, callees, step_numbers, Writer(cpu))
     out = emitter.out
     out.definitions["runtime"] = abi.FUNCTIONS
-    emitter.block(program.main, is_top_level=True)
+    emitter.body(program.main, is_top_level=True)
     out.emit("ret i64 0")
     out.start("failed")
     out.emit("ret i64 1")
@@ -58,11 +58,11 @@ class _Emitter:
         self._scratch = out.let("load ptr, ptr %context.scratch")
         self._is_profiled = out.let(f"icmp ne ptr {out.let('load ptr, ptr %context.stamps')}, null")
 
-    def block(self, block: Block, *, is_top_level: bool = False) -> None:
+    def body(self, body: Body, *, is_top_level: bool = False) -> None:
         """A timeout is charged to top-level steps, so only they restart the clock."""
-        for step in block.steps:
+        for step in body.steps:
             if isinstance(step, Launch):
-                if self._callees[step].is_brief and not is_top_level:
+                if self._callees[step].needs_no_launch and not is_top_level:
                     self._call_directly(step)
                 else:
                     self._launch(step, is_top_level)
@@ -110,7 +110,7 @@ class _Emitter:
         self._call("npujit_launch", f"ptr @{symbol}, ptr {table}, ptr %buffers, ptr %arena")
 
     def _call_directly(self, launch: Launch) -> None:
-        """In a loop, a launch's clock reading and look-ups take longer than a brief kernel."""
+        """In a loop, a launch's clock reading and look-ups take longer than a short kernel."""
         out, here = self.out, self.out.lines
         out.lines = self._prologue
         table = out.let(f"alloca ptr, i64 {len(launch.arguments)}")
@@ -152,7 +152,7 @@ class _Emitter:
             goes_on = out.let(f"icmp ult i64 {number}, {loop.count}")
         out.emit(f"br i1 {goes_on}, label %{body}, label %{after}")
         out.start(body)
-        self.block(loop.body)
+        self.body(loop.body)
         is_due = out.let(f"icmp eq i64 {out.let(f'urem i64 {number}, {_STEPS_PER_POLL}')}, 0")
         self._choose(is_due, lambda: self._poll(loop), lambda: None)
         out.emit(f"store i64 {out.let(f'add i64 {number}, 1')}, ptr {counter}")
@@ -170,6 +170,6 @@ class _Emitter:
         out.emit(f"switch i64 {clamped}, label %{labels[-1]} [{cases}]")
         for label, branch in zip(labels, switch.branches, strict=True):
             out.start(label)
-            self.block(branch)
+            self.body(branch)
             out.emit(f"br label %{after}")
         out.start(after)

@@ -1,28 +1,43 @@
-"""One loop-IR function as an LLVM module."""
+"""Writes a kernel for LLVM: a function of the loop IR goes in, and a module's text comes out."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.llvm import arithmetic, conversions
+from npujit.lowering.llvm import arithmetic, conversions, microkernel
 from npujit.lowering.llvm.writer import Lines, Vec, Writer, element_type, from_lanes, vector_type
 from npujit.lowering.loops import ir
-from npujit.lowering.loops.index import Atom, Division, Index, Quotient, Var
+from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Quotient, Var
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT64, DType
 from npujit.runtime.native import abi
 
-NAME = "@KERNEL"  # stands for the symbol, which is a hash of the text
 _BYTE = dtypes.integer(8, signed=False)
+_PARAMETERS = "(ptr %arguments, i64 %chunk, ptr %scratch, ptr %context) nounwind"
 
 
-def to_llvm(function: ir.Function, cpu: Cpu, *, is_checked: bool = False) -> str:
+class KernelText(NamedTuple):
+    """A kernel's module before it has a name, and what its callers need to know of the code."""
+
+    unnamed: str  # All that follows the function's name.
+    microkernels: tuple[ir.Microkernel, ...]  # Those that it calls.
+    can_fail: bool
+    permutes_lanes: bool
+
+    def named(self, symbol: str) -> str:
+        return f"define void @{symbol}{self.unnamed}"
+
+
+def to_llvm(function: ir.Function, cpu: Cpu, *, is_checked: bool = False) -> KernelText:
     """A checked kernel takes three pointers for each argument: itself, and its buffer's ends."""
     emitter = _Emitter(function, cpu, is_checked)
-    return emitter.out.module(emitter.define(f"void {NAME}"))
+    text = emitter.out.module(emitter.define(_PARAMETERS))
+    microkernels = tuple(dict.fromkeys(emitter.microkernels))
+    return KernelText(text, microkernels, emitter.can_fail, emitter.out.permutes_lanes)
 
 
 @dataclass
@@ -37,6 +52,8 @@ class _Emitter:
     def __init__(self, function: ir.Function, cpu: Cpu, is_checked: bool) -> None:
         self._body, self._is_checked = function.body, is_checked
         self.out = out = Writer(cpu)
+        self.microkernels: list[ir.Microkernel] = []
+        self.can_fail = False
         self._levels = [_Level([])]
         self._values = {"chunk": Vec(out, "%chunk", INT64, 1)}
         self._depths = {"chunk": 0, "lane": 0}
@@ -51,11 +68,10 @@ class _Emitter:
                     slot = out.let(f"getelementptr ptr, ptr %arguments, i64 {position}")
                     out.emit(f"%{name}{part} = load ptr, ptr {slot}")
 
-    def define(self, declaration: str) -> str:
+    def define(self, header: str) -> str:
         self.statements(self._body)
         self.out.emit("ret void")
-        parameters = "ptr %arguments, i64 %chunk, ptr %scratch, ptr %context"
-        return self.out.function(f"define {declaration}({parameters}) nounwind")
+        return self.out.function(header)
 
     def statements(self, statements: Iterable[ir.Statement]) -> None:
         for statement in statements:
@@ -67,10 +83,9 @@ class _Emitter:
                 case ir.Store(pointer, index, value):
                     self._store(pointer, index, self._values[value.name])
                 case ir.Prefetch(pointer, index):
-                    address = self._address(pointer, index)
-                    self.out.emit(
-                        f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)"
-                    )
+                    self.out.prefetch(self._address(pointer, index))
+                case ir.MultiplyTile():
+                    self._multiply_tile(statement)
                 case ir.Call():
                     self._call(statement)
                 case ir.If():
@@ -136,7 +151,10 @@ class _Emitter:
         out, callee = self.out, "@" + self.out.fresh("inner")
         inner = _Emitter(call.function, out.cpu, is_checked=False)
         inner.out.definitions = out.definitions
-        out.definitions[callee] = inner.define(f"internal void {callee}")
+        out.definitions[callee] = inner.define(f"define internal void {callee}{_PARAMETERS}")
+        out.permutes_lanes |= inner.out.permutes_lanes
+        self.can_fail |= inner.can_fail
+        self.microkernels += inner.microkernels
         table = out.let(f"alloca ptr, i64 {len(call.arguments)}")
         for position, (pointer, index) in enumerate(call.arguments):
             slot = out.let(f"getelementptr ptr, ptr {table}, i64 {position}")
@@ -149,6 +167,22 @@ class _Emitter:
             return [following], following < call.function.chunk.extent
 
         out.do_while_any([out.literal(0, INT64, 1)], run_chunk)
+
+    def _multiply_tile(self, call: ir.MultiplyTile) -> None:
+        tile = call.microkernel
+        if self._is_checked:
+            for (pointer, index), lanes in _corners(call):
+                self._check_access(pointer, self._address(pointer, index), lanes)
+        addresses = [*call.lefts, call.right, *call.aheads, call.sums]
+        strides = [ZERO + call.left_run_stride, ZERO + call.sum_stride]
+        numbers = [call.runs, call.steps, *strides, call.depth_block]
+        arguments = [f"ptr {self._address(*address)}" for address in addresses]
+        arguments += [str(self._index(number)) for number in numbers]
+
+        symbol = microkernel.symbol(tile)
+        self.microkernels.append(tile)
+        self.out.definitions[symbol] = f"declare {microkernel.declaration(tile)}"
+        self.out.emit(f"call void @{symbol}({', '.join(arguments)})")
 
     def _if(self, branch: ir.If) -> None:
         out, before = self.out, self.out.placeholder()
@@ -172,11 +206,14 @@ class _Emitter:
 
         def step(state: list[Vec]) -> tuple[list[Vec], Vec]:
             with self._inside(before):
-                self._define(loop.variable.name, state[0])
+                # LLVM's strength reduction gains nothing outside the innermost loops, and its
+                # search takes a third of the compile time there. It passes over an opaque counter.
+                counter = state[0].opaque() if _has_loop(loop.body) else state[0]
+                self._define(loop.variable.name, counter)
                 for carry, value in zip(loop.carries, state[1:], strict=True):
                     self._define(carry.current.name, _resized(value, carry.current.lanes))
                 self.statements(loop.body)
-            following = state[0].like(f"add nuw nsw {state[0]}, 1")
+            following = counter.like(f"add nuw nsw {counter}, 1")
             carried = [_padded(self._values[carry.next.name]) for carry in loop.carries]
             return [following, *carried], following.differs(stop)
 
@@ -190,6 +227,8 @@ class _Emitter:
             self._define(carry.final.name, _resized(value, carry.final.lanes))
 
     def _depth(self, atom: Atom) -> int:
+        if isinstance(atom, Var):
+            return self._depths[atom.name]
         return max(self._depths[variable.name] for variable in atom.variables)
 
     def _hoisted(self, key: object, depth: int, compute: Callable[[], Vec]) -> Vec:
@@ -225,15 +264,21 @@ class _Emitter:
         return self._values[atom.name]
 
     def _index(self, index: Index) -> Vec:
-        total: Vec | None = None
-        for atom in sorted(index.terms, key=self._depth):
-            total = self._add_term(total, atom, index.terms[atom])
-        if total is None:
+        if not index.terms:
             return self.out.literal(index.constant % 2**64, INT64, 1)
-        depth, terms = max(map(self._depth, index.terms)), total
-        return (
-            self._hoisted(index, depth, lambda: terms + index.constant) if index.constant else total
-        )
+        total = self._sum(index.terms)
+        if not index.constant:
+            return total
+        depth = max(map(self._depth, index.terms))
+        return self._hoisted(index, depth, lambda: total + index.constant)
+
+    def _sum(self, terms: Mapping[Atom, int]) -> Vec:
+        """The outermost terms are added first, so that their sum can be hoisted."""
+        first, *others = sorted(terms, key=self._depth)
+        total = self._add_term(None, first, terms[first])
+        for atom in others:
+            total = self._add_term(total, atom, terms[atom])
+        return total
 
     def _add_term(self, total: Vec | None, atom: Atom, factor: int) -> Vec:
         value = self._atom(atom)
@@ -249,11 +294,12 @@ class _Emitter:
     def _address(self, pointer: ir.Pointer, index: Index) -> str:
         """The constant is added last, where an addressing mode can take it."""
         element, address = element_type(_in_memory(pointer.dtype)), f"%{pointer.name}"
-        for offset in (Index(index.terms), Index({}, index.constant)):
-            if offset.terms or offset.constant:
-                address = self.out.let(
-                    f"getelementptr {element}, ptr {address}, {self._index(offset)}"
-                )
+        if index.terms:
+            offset = self._sum(index.terms)
+            address = self.out.let(f"getelementptr {element}, ptr {address}, {offset}")
+        if index.constant:
+            offset = self.out.literal(index.constant % 2**64, INT64, 1)
+            address = self.out.let(f"getelementptr {element}, ptr {address}, {offset}")
         return address
 
     def _lane_addresses(self, pointer: ir.Pointer, index: Index, lanes: int) -> list[str]:
@@ -323,9 +369,36 @@ class _Emitter:
         out.start(inside)
 
     def _fail(self, status: abi.Status, site: int, position: Vec, extent: Vec) -> None:
+        self.can_fail = True
         self.out.definitions["runtime"] = abi.FUNCTIONS
         details = f"i64 {status.value}, i64 {site}, {position}, {extent}"
         self.out.emit(f"call void @npujit_fail(ptr %context, {details})")
+
+
+def _has_loop(statements: Iterable[ir.Statement]) -> bool:
+    return any(
+        isinstance(statement, ir.For | ir.Call | ir.MultiplyTile)
+        or (isinstance(statement, ir.If) and _has_loop(statement.body))
+        for statement in statements
+    )
+
+
+def _corners(call: ir.MultiplyTile) -> Iterator[tuple[ir.Address, int]]:
+    """Yields the outermost accesses of a microkernel, each with its number of lanes."""
+    tile = call.microkernel
+    last_run = (call.runs - 1) * call.left_run_stride
+    last_in_run = (call.steps * tile.unroll - 1) * tile.left_stride
+    for pointer, first in call.lefts:
+        for offset in (ZERO, last_run, last_in_run, last_run + last_in_run):
+            yield ir.Address(pointer, first + offset), 1
+
+    # Only one of the two counts varies.
+    steps = call.steps * call.runs.constant if call.steps.terms else call.runs * call.steps.constant
+    last_depth = (steps * tile.unroll - 1) * tile.right_stride
+    last_row = ZERO + (tile.rows - 1) * call.sum_stride
+    for (pointer, first), last in [(call.right, last_depth), (call.sums, last_row)]:
+        yield ir.Address(pointer, first), tile.columns
+        yield ir.Address(pointer, first + last), tile.columns
 
 
 def _padded(value: Vec) -> Vec:
@@ -336,11 +409,8 @@ def _padded(value: Vec) -> Vec:
 def _resized(value: Vec, lanes: int) -> Vec:
     if lanes == value.lanes:
         return value
-    numbers = (f"i32 {number if number < value.lanes else 'poison'}" for number in range(lanes))
-    instruction = (
-        f"shufflevector {value}, {value.type} poison, <{lanes} x i32> <{', '.join(numbers)}>"
-    )
-    return value.writer.vec(instruction, value.dtype, lanes)
+    unused = Vec(value.writer, "poison", value.dtype, value.lanes)
+    return value.shuffle(unused, [n if n < value.lanes else None for n in range(lanes)])
 
 
 def _in_memory(dtype: DType) -> DType:

@@ -39,6 +39,7 @@ class Writer:
         self.lines: Lines = []
         self.block = "entry"
         self.definitions: dict[str, str] = {}  # module-level text that the function needs, by name
+        self.permutes_lanes = False  # Whether it has any shuffle other than a splat.
         self._numbers = itertools.count()
 
     def fresh(self, stem: str = "t") -> str:
@@ -74,6 +75,9 @@ class Writer:
         return Vec(
             self, text if lanes == 1 else f"splat ({element_type(dtype)} {text})", dtype, lanes
         )
+
+    def prefetch(self, address: str) -> None:
+        self.emit(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
 
     def phis(self, incoming: Sequence[tuple[str, Sequence[Vec]]]) -> list[Vec]:
         """One phi for each position of the (block, values) pairs."""
@@ -159,7 +163,7 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Vec, Operand
     return apply
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # It never changes, but a frozen one takes longer to make.
 class Vec:
     """A scalar or vector. Operators are the bare instructions: `/` truncates and may trap."""
 
@@ -213,6 +217,10 @@ class Vec:
 
     def __invert__(self) -> Vec:
         return self ^ -1
+
+    def opaque(self) -> Vec:
+        """Returns the same value, of which LLVM's analysis of loops knows nothing."""
+        return self.like(f"freeze {self}")
 
     def is_nan(self) -> Vec:
         return self.like(f"fcmp uno {self}, {self.text}", BOOL)
@@ -276,7 +284,13 @@ class Vec:
             return from_lanes(
                 [(self, other)[p // self.lanes].lane(p % self.lanes) for p in positions]
             )
-        mask = f"<{len(positions)} x i32> <{', '.join(f'i32 {p}' for p in positions)}>"
+        return self.shuffle(other, positions)
+
+    def shuffle(self, other: Vec, positions: Sequence[int | None]) -> Vec:
+        """A lane whose position is None may hold anything."""
+        self.writer.permutes_lanes = True
+        numbers = ", ".join("i32 poison" if p is None else f"i32 {p}" for p in positions)
+        mask = f"<{len(positions)} x i32> <{numbers}>"
         return self.writer.vec(f"shufflevector {self}, {other}, {mask}", self.dtype, len(positions))
 
 

@@ -112,10 +112,16 @@ class Code:
         for offset in range(0, count, ALIGNMENT // pointer.dtype.itemsize):
             self._statements.append(ir.Prefetch(pointer, index + offset))
 
+    def address(self, slot: int, index: Index) -> ir.Address:
+        return ir.Address(self.pointers[slot], index)
+
+    def multiply_tile(self, tile: ir.MultiplyTile) -> None:
+        self._statements.append(tile)
+
     def call(self, function: ir.Function, arguments: Sequence[tuple[int, Index]]) -> None:
         if any(pointer.scratch.stop > self.free_scratch_bytes for pointer in function.pointers):
             raise ScratchOverflow
-        addresses = tuple((self.pointers[slot], index) for slot, index in arguments)
+        addresses = tuple(self.address(slot, index) for slot, index in arguments)
         self._statements.append(
             ir.Call(function, addresses, SCRATCH_BYTES - self.free_scratch_bytes)
         )

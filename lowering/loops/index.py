@@ -14,11 +14,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 class _ByKey:
     """Equal and hashed by a canonical text."""
 
-    __slots__ = ("high", "key", "low", "variables")
+    __slots__ = ("atom_count", "high", "key", "low", "variables")
     key: str
     low: int
     high: int  # inclusive
     variables: frozenset[Var]
+    atom_count: int  # It measures the expression's size, and includes atoms inside others.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _ByKey) and self.key == other.key
@@ -49,11 +50,13 @@ class Var(Atom):
         self.name, self.extent, self.lanes = name, extent, lanes
         self.key, self.low, self.high = f"{name}<{extent}x{lanes}", 0, extent - 1
         self.variables = frozenset([self])
+        self.atom_count = 1
 
     def __str__(self) -> str:
         return self.name
 
 
+@functools.lru_cache(maxsize=256)
 def lane(count: int) -> Var:
     """Each lane's own number."""
     return Var("lane", count, count)
@@ -67,6 +70,7 @@ class Division(Atom):
         self.dividend, self.divisor, self.variables = dividend, divisor, dividend.variables
         self.key = f"({dividend.key}){self.SYMBOL}{divisor}"
         self.low, self.high = 0, self._highest()
+        self.atom_count = 1 + dividend.atom_count
 
     def _highest(self) -> int:
         raise NotImplementedError
@@ -91,7 +95,9 @@ class Remainder(Division):
         return self.divisor - 1
 
 
-_remembered = functools.lru_cache(maxsize=4096)  # divisions are costly, and the same ones recur
+# Divisions are costly, and the same ones recur.
+_remembered = functools.lru_cache(maxsize=4096)
+_NO_VARIABLES: frozenset[Var] = frozenset()
 
 
 def _atom_key(term: tuple[Atom, int]) -> str:
@@ -103,17 +109,21 @@ class Index(_ByKey):
 
     def __init__(self, terms: Mapping[Atom, int], constant: int = 0) -> None:
         pairs = sorted(terms.items(), key=_atom_key) if len(terms) > 1 else terms.items()
-        self.terms = {atom: factor for atom, factor in pairs if factor}
-        self.constant = self.low = self.high = constant
-        self.variables = frozenset()
-        key = ""
-        for atom, factor in self.terms.items():
+        self.terms: dict[Atom, int] = {}
+        self.constant = low = high = constant
+        variables, atom_count, key = _NO_VARIABLES, 0, ""
+        for atom, factor in pairs:
+            if not factor:
+                continue
             if factor < 0:
-                self.low += factor * atom.high
+                low += factor * atom.high
             else:
-                self.high += factor * atom.high
-            self.variables |= atom.variables
+                high += factor * atom.high
+            self.terms[atom] = factor
+            variables |= atom.variables
+            atom_count += atom.atom_count
             key += f"{factor}*{atom.key}+"
+        self.low, self.high, self.variables, self.atom_count = low, high, variables, atom_count
         self.key = key + str(constant)
 
     def __add__(self, other: Index | int) -> Index:

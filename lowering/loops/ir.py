@@ -16,12 +16,17 @@ class Value(NamedTuple):
 
 
 class Pointer(NamedTuple):
-    """One of the kernel's arguments, or a piece of its thread's scratch memory."""
+    """One of the kernel's arguments, or a part of its thread's scratch memory."""
 
     name: str
     dtype: DType
     argument: int | None = None
     scratch: range = range(0)  # in bytes
+
+
+class Address(NamedTuple):
+    pointer: Pointer
+    offset: Index  # In elements.
 
 
 @dataclass(frozen=True)
@@ -87,11 +92,42 @@ class Call:
     """Runs all chunks of another kernel, whose scratch memory starts at byte `scratch` of ours."""
 
     function: Function
-    arguments: tuple[tuple[Pointer, Index], ...]
+    arguments: tuple[Address, ...]
     scratch: int
 
 
-Statement: TypeAlias = Let | Load | Store | Prefetch | For | If | Call
+class Microkernel(NamedTuple):
+    """All that the code of a shared register tile depends on. Strides are in elements."""
+
+    dtype: DType
+    rows: int  # MR
+    columns: int  # NR
+    unroll: int  # The number of depths in one step of its loop.
+    left_stride: int  # From one depth to the next.
+    right_stride: int
+    prefetches: int  # The number of rows of the right operand that each step asks for.
+
+
+@dataclass(frozen=True)
+class MultiplyTile:
+    """Multiplies a strip by a panel in a microkernel, over `runs` times `steps` unrolled steps.
+
+    The first block of the depth stores its sums, and each later one adds to them.
+    """
+
+    microkernel: Microkernel
+    lefts: tuple[Address, ...]  # The first element of each row.
+    right: Address
+    aheads: tuple[Address, ...]  # What the first step prefetches. They move along with `right`.
+    sums: Address
+    runs: Index
+    steps: Index
+    left_run_stride: int  # From the start of one run to the start of the next.
+    sum_stride: int  # From one row to the next.
+    depth_block: Index
+
+
+Statement: TypeAlias = Let | Load | Store | Prefetch | For | If | Call | MultiplyTile
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ def _typed(value: ir.Value) -> str:
     return f"{value.name}: {dtypes.info(value.dtype).short}{lanes}"
 
 
+def _address(address: ir.Address) -> str:
+    return f"{address.pointer.name} + {address.offset}"
+
+
 def _lines(statements: Iterable[ir.Statement], indent: str) -> Iterator[str]:
     for statement in statements:
         match statement:
@@ -37,9 +41,15 @@ def _lines(statements: Iterable[ir.Statement], indent: str) -> Iterator[str]:
             case ir.Prefetch(pointer, index):
                 yield f"{indent}prefetch {pointer.name}[{index}]"
             case ir.Call(function, arguments):
-                addresses = ", ".join(f"{pointer.name} + {index}" for pointer, index in arguments)
+                addresses = ", ".join(map(_address, arguments))
                 yield f"{indent}for chunk in range({function.chunk.extent}) with ({addresses}):"
                 yield from _lines(function.body, indent + "  ")
+            case ir.MultiplyTile(tile, lefts, right, _, sums, runs, steps):
+                rows = ", ".join(map(_address, lefts))
+                yield (
+                    f"{indent}microkernel {tile.rows}x{tile.columns} over ({runs}) * ({steps}) * "
+                    f"{tile.unroll} depths: {_address(sums)} += ({rows}) @ {_address(right)}"
+                )
             case ir.If(condition, body):
                 yield f"{indent}if {condition.name}:"
                 yield from _lines(body, indent + "  ")

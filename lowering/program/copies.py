@@ -12,31 +12,31 @@ import math
 
 from npujit.lowering.kernels.formula import Gemm, Nest, Read, Reduce, Write, walk
 from npujit.lowering.loops.index import flatten
-from npujit.lowering.program.steps import Block, Buffer, Launch, Step, buffers_touched
+from npujit.lowering.program.steps import Body, Buffer, Launch, Step, buffers_touched
 
 
-def drop_copies(block: Block) -> None:
+def drop_copies(body: Body) -> None:
     uses: dict[Buffer, list[int]] = collections.defaultdict(list)
-    for position, step in enumerate(block.steps):
+    for position, step in enumerate(body.steps):
         for buffer in buffers_touched(step):
             uses[buffer].append(position)
-    local, dropped = set(block.temporaries), set()
+    local, dropped = set(body.temporaries), set()
 
-    for position in reversed(range(len(block.steps))):
-        if not (copy := _as_copy(block.steps[position])):
+    for position in reversed(range(len(body.steps))):
+        if not (copy := _as_copy(body.steps[position])):
             continue
         source, target = copy
         if source is not target:
             born, later = uses[source][0], uses[target]
             clashes = later[bisect.bisect_left(later, born) : bisect.bisect_left(later, position)]
-            is_in_place = clashes == [born] and _can_overwrite(block.steps[born], target, source)
+            is_in_place = clashes == [born] and _can_overwrite(body.steps[born], target, source)
             if source not in local or uses[source][-1] > position or (clashes and not is_in_place):
                 continue
             source.merged_into = target
             uses[target] = sorted({*later, *uses.pop(source)})
         dropped.add(position)
-    block.steps = [step for position, step in enumerate(block.steps) if position not in dropped]
-    block.temporaries = [buffer for buffer in block.temporaries if not buffer.merged_into]
+    body.steps = [step for position, step in enumerate(body.steps) if position not in dropped]
+    body.temporaries = [buffer for buffer in body.temporaries if not buffer.merged_into]
 
 
 def _as_copy(step: Step) -> tuple[Buffer, Buffer] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from typing import NamedTuple
 
-from npujit.lowering.program.steps import Block, Buffer, buffers_touched, nested_blocks
+from npujit.lowering.program.steps import Body, Buffer, buffers_touched, nested_bodies
 from npujit.runtime.memory import ALIGNMENT
 
 
@@ -14,22 +14,22 @@ class MemoryPlan(NamedTuple):
     arena_bytes: int
 
 
-def plan_memory(main: Block) -> MemoryPlan:
+def plan_memory(main: Body) -> MemoryPlan:
     arena = _Arena()
     _place(main, arena)
     return MemoryPlan(arena.offsets, arena.size)
 
 
-def _place(block: Block, arena: _Arena) -> None:
+def _place(body: Body, arena: _Arena) -> None:
     """A loop or branch counts as one step, so what it touches stays alive throughout."""
-    local = set(block.temporaries)
-    touched = [[b for b in buffers_touched(step) if b in local] for step in block.steps]
+    local = set(body.temporaries)
+    touched = [[b for b in buffers_touched(step) if b in local] for step in body.steps]
     last_use = {buffer: position for position, buffers in enumerate(touched) for buffer in buffers}
-    for position, step in enumerate(block.steps):
+    for position, step in enumerate(body.steps):
         for buffer in touched[position]:
             if buffer not in arena.offsets:
                 arena.allocate(buffer)
-        for inner in nested_blocks(step):
+        for inner in nested_bodies(step):
             _place(inner, arena)
         for buffer in touched[position]:
             if last_use[buffer] == position:

@@ -9,7 +9,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node, Origin
 from npujit.lowering.kernels import templates
 from npujit.lowering.program import steps
-from npujit.lowering.program.steps import Block, Buffer, Kernel, Launch, Loop, Program, Step
+from npujit.lowering.program.steps import Body, Buffer, Kernel, Launch, Loop, Program, Step
 from npujit.runtime.artifact import KernelRecord, OpRecord, StepRecord
 from npujit.runtime.base.dtypes import TensorType
 
@@ -49,11 +49,11 @@ class Records:
     def to_text(self) -> str:
         return "\n".join(self._lines(self._main, "")) + "\n"
 
-    def _lines(self, block: Block, indent: str) -> Iterator[str]:
+    def _lines(self, body: Body, indent: str) -> Iterator[str]:
         shown = set()
-        for step in block.steps:
+        for step in body.steps:
             if not isinstance(step, Launch):
-                for number, inner in enumerate(steps.nested_blocks(step)):
+                for number, inner in enumerate(steps.nested_bodies(step)):
                     title = "loop" if isinstance(step, Loop) else f"branch {number} of"
                     yield f"{indent}{title} {step.origin.name}:"
                     yield from self._lines(inner, indent + "    ")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npujit.lowering.fusion import formulas
+from npujit.lowering.fusion import access, formulas
 from npujit.lowering.fusion.plan import Plan, plan
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
@@ -13,12 +13,11 @@ from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.ir.ops.control import INDEX
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
 from npujit.lowering.knobs import Knobs
-from npujit.lowering.loops.index import Var
 from npujit.lowering.program.copies import drop_copies
 from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.steps import (
     Argument,
-    Block,
+    Body,
     Buffer,
     Kernel,
     Launch,
@@ -36,17 +35,17 @@ def schedule(graph: Graph, knobs: Knobs) -> Program:
     outputs = [Buffer(type, Role.OUTPUT) for type in graph.output_types]
     constants: dict[Constant, Buffer] = {}
     return Program(
-        constants, inputs, outputs, _Scheduler(constants, knobs).block(graph, inputs, outputs)
+        constants, inputs, outputs, _Scheduler(constants, knobs).body(graph, inputs, outputs)
     )
 
 
 class _Scheduler:
     def __init__(self, constants: dict[Constant, Buffer], knobs: Knobs) -> None:
         self._constants, self._knobs = constants, knobs
-        self._block = Block([], [])
+        self._body = Body([], [])
         self._buffers: dict[Node, list[Buffer]] = {}
 
-    def block(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Block:
+    def body(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Body:
         self._buffers = {node: [buffer] for node, buffer in zip(graph.inputs, inputs, strict=True)}
         fusion = plan(graph, self._knobs)
         for node in graph.nodes:
@@ -73,15 +72,15 @@ class _Scheduler:
                 sources[position] = self._copy(node, sources[position], self._temporary(node.type))
         for node, source, output in zip(graph.outputs, sources, outputs, strict=True):
             self._copy(node, source, output)
-        drop_copies(self._block)
-        return self._block
+        drop_copies(self._body)
+        return self._body
 
     def _inner(self) -> _Scheduler:
         return _Scheduler(self._constants, self._knobs)
 
     def _temporary(self, type: TensorType) -> Buffer:
-        self._block.temporaries.append(Buffer(type))
-        return self._block.temporaries[-1]
+        self._body.temporaries.append(Buffer(type))
+        return self._body.temporaries[-1]
 
     def _results(self, node: Node) -> list[Buffer]:
         if node not in self._buffers:
@@ -95,11 +94,11 @@ class _Scheduler:
 
     def _copy(self, node: Node, source: Buffer, target: Buffer) -> Buffer:
         if node.type.size:
-            element = Var("x0", node.type.size)
+            element = access.LoopVar(0, node.type.size)
             write = Write(1, element.index, Read(0, element.index, node.dtype))
             nest = Nest((node.dtype,) * 2, (element,) if node.type.size > 1 else (), (write,))
             arguments = Argument(source), Argument(target)
-            self._block.steps.append(Launch(Kernel(node, []), nest, arguments))
+            self._body.steps.append(Launch(Kernel(node, []), nest, arguments))
         return target
 
     def _launch(self, node: Node, fusion: Plan) -> None:
@@ -111,14 +110,14 @@ class _Scheduler:
                 Argument(self._buffer(operand), offset * operand.dtype.itemsize)
                 for operand, offset in fused.operands
             )
-            self._block.steps.append(Launch(kernel, fused.work, arguments, fused.index_checks))
+            self._body.steps.append(Launch(kernel, fused.work, arguments, fused.index_checks))
 
     def _sort(self, node: Node) -> None:
         (keys,) = node.args
         spare = [self._temporary(TensorType((2, *keys.shape), d)) for d in (keys.dtype, INT64)]
         arguments = tuple(map(Argument, [self._buffer(keys), self._buffer(node), *spare]))
         work = Sort(keys.dtype, keys.type.size // keys.shape[-1], keys.shape[-1])
-        self._block.steps.append(Launch(Kernel(node, [node]), work, arguments))
+        self._body.steps.append(Launch(Kernel(node, [node]), work, arguments))
 
     def _loop(self, node: Node) -> None:
         operands = ops.split_operands(node, node.args)
@@ -128,16 +127,16 @@ class _Scheduler:
                 self._copy(initial, self._buffer(initial), buffer)
         counter = self._temporary(INDEX)
         inputs = [counter, *map(self._buffer, operands.fixed), *carry]
-        body = self._inner().block(node.attrs["body"], inputs, carry)
+        body = self._inner().body(node.attrs["body"], inputs, carry)
         condition = carry[0] if count is None else None
-        self._block.steps.append(Loop(node.origin, counter, count, condition, body))
+        self._body.steps.append(Loop(node.origin, counter, count, condition, body))
 
     def _parallel_map(self, node: Node) -> None:
         """The body's steps become one launch, and its temporaries move to scratch memory."""
         body, number = node.attrs["body"], Buffer(INDEX, Role.INPUT)
         rows = [Buffer(type, Role.OUTPUT) for type in body.output_types]
-        block = self._inner().block(body, [number, *map(self._buffer, node.args)], rows)
-        memory, stacks = plan_memory(block), dict(zip(rows, self._results(node), strict=True))
+        tile = self._inner().body(body, [number, *map(self._buffer, node.args)], rows)
+        memory, stacks = plan_memory(tile), dict(zip(rows, self._results(node), strict=True))
         slots: dict[Buffer, int] = {}
 
         def place(argument: Argument) -> Place:
@@ -149,27 +148,27 @@ class _Scheduler:
             slot = slots.setdefault(stacks.get(buffer, buffer), len(slots))
             return Place(slot, offset, buffer.type.nbytes if buffer in stacks else 0)
 
-        launches = [step for step in block.steps if isinstance(step, Launch)]
+        launches = [step for step in tile.steps if isinstance(step, Launch)]
         calls = tuple((launch.work, tuple(map(place, launch.arguments))) for launch in launches)
         work = Tiles(len(slots), node.attrs["count"], memory.arena_bytes, calls)
         kernel = Kernel(node, [fused for launch in launches for fused in launch.kernel.nodes])
-        self._block.steps.append(Launch(kernel, work, tuple(map(Argument, slots))))
+        self._body.steps.append(Launch(kernel, work, tuple(map(Argument, slots))))
 
     def _switch(self, node: Node) -> None:
         selector, *operands = map(self._buffer, node.args)
         branches = tuple(
-            self._inner().block(branch, operands, self._results(node))
+            self._inner().body(branch, operands, self._results(node))
             for branch in node.attrs["branches"]
         )
-        self._block.steps.append(Switch(node.origin, selector, branches))
+        self._body.steps.append(Switch(node.origin, selector, branches))
 
     def _amend(self, node: Node) -> None:
         """The copy is dropped unless something else still needs the value as it was."""
         flag, value, *operands = map(self._buffer, node.args)
         result = self._copy(node, value, self._buffer(node))
-        body = self._inner().block(node.attrs["body"], [result, *operands], [result])
+        body = self._inner().body(node.attrs["body"], [result, *operands], [result])
         body.steps = [_as_rare(step) for step in body.steps]
-        self._block.steps.append(Switch(node.origin, flag, (Block([], []), body)))
+        self._body.steps.append(Switch(node.origin, flag, (Body([], []), body)))
 
 
 def _as_rare(step: Step) -> Step:

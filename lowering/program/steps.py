@@ -58,9 +58,9 @@ class Launch:
 
 
 @dataclass(eq=False)
-class Block:
+class Body:
     steps: list[Step]
-    temporaries: list[Buffer]  # dead outside this block
+    temporaries: list[Buffer]  # dead outside this body
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +71,14 @@ class Loop:
     counter: Buffer
     count: int | None
     condition: Buffer | None
-    body: Block
+    body: Body
 
 
 @dataclass(frozen=True, eq=False)
 class Switch:
     origin: Origin
     selector: Buffer
-    branches: tuple[Block, ...]
+    branches: tuple[Body, ...]
 
 
 Step: TypeAlias = Launch | Loop | Switch
@@ -89,10 +89,10 @@ class Program:
     constants: dict[Constant, Buffer]
     inputs: list[Buffer]
     outputs: list[Buffer]
-    main: Block
+    main: Body
 
 
-def nested_blocks(step: Step) -> Sequence[Block]:
+def nested_bodies(step: Step) -> Sequence[Body]:
     if isinstance(step, Launch):
         return ()
     return (step.body,) if isinstance(step, Loop) else step.branches
@@ -101,8 +101,8 @@ def nested_blocks(step: Step) -> Sequence[Block]:
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        for block in nested_blocks(step):
-            yield from walk(block.steps)
+        for body in nested_bodies(step):
+            yield from walk(body.steps)
 
 
 def buffers_touched(outer: Step) -> dict[Buffer, None]:
