@@ -15,7 +15,7 @@ import npujit
 from benchmarks._harness import Row, describe, race
 from benchmarks._peers import model_feeds, normal
 from npujit import nn
-from npujit.tuning import aoe
+from npujit.dispatch import aoe
 from tools.onnx_models import model_path
 
 

@@ -2,5 +2,5 @@
 
 DEFAULT_SECONDS = 900
 
-# `dispatch.settings.update` keeps this equal to the user's setting. Zero means no limit.
+# `npujit.settings.update` keeps this equal to the user's setting. Zero means no limit.
 seconds = DEFAULT_SECONDS

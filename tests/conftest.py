@@ -5,7 +5,7 @@ import hypothesis
 import numpy as np
 import pytest
 
-from npujit.dispatch import settings
+from npujit import settings
 from npujit.lowering import cpus, pipeline
 from npujit.lowering.ir.verifier import verify
 from npujit.runtime.base.errors import CompileError

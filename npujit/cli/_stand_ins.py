@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import Definition, SizeRange
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray
 
 _GUESSED_SIZE = 32  # This is the least size that the strides of a usual image model divide.

@@ -6,10 +6,11 @@ import json
 import textwrap
 from typing import Any
 
+from npujit.inference import archive
 from npujit.inference.definition import Definition, shape_text
-from npujit.inference.saved import archive, values
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import tables
+from npujit.saved import container, values
 
 _IN_FORCE = "whichever is in force when it runs"
 _LONGEST_FACT = 200
@@ -27,8 +28,8 @@ def summarise(path: str, definition: Definition) -> dict[str, Any]:
         "chip": definition.chip and definition.chip.name,
         "policy": values.POLICY.encode(definition.policy) or None,
         "batch_sizes": definition.batch_sizes,
-        "inputs": archive.VALUE_INFOS.encode(definition.inputs),
-        "outputs": archive.VALUE_INFOS.encode(definition.outputs),
+        "inputs": container.VALUE_INFOS.encode(definition.inputs),
+        "outputs": container.VALUE_INFOS.encode(definition.outputs),
     }
 
 

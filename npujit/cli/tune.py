@@ -10,12 +10,12 @@ import click
 
 import npujit
 from npujit.cli import _flags
+from npujit.dispatch import aoe
 from npujit.inference import declaring
 from npujit.inference.offline.trial import trial_batch
 from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.tuning_cache import JOBS
 from npujit.runtime.base.errors import ModelNotFoundError, NpujitError
-from npujit.tuning import aoe
 
 
 @click.command()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from npujit.dispatch import settings
+from npujit import settings
 from npujit.lowering.precision.entries import Demand
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime import devices, visibility

@@ -10,8 +10,8 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
-from npujit import tree
-from npujit.dispatch import settings, transfer
+from npujit import settings, tree
+from npujit.dispatch import transfer
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.cache import CacheInfo, ProgramCache
 from npujit.dispatch.function import Function, Stages
@@ -84,10 +84,12 @@ class Jitted(Staged):
             stages = Stages(self._function, call, self._options(device))
 
             def offer_to_tuner() -> None:
-                if stages.options.aoe and (tune := settings.current.before_compile):
+                if stages.options.aoe:
+                    from npujit.dispatch import aoe  # It imports the whole pipeline.
+
                     transfer.block_until_ready(arrays)
-                    graph = stages.traced.graph
-                    tune(TracedCall(self._function.name, graph, buffers, stages.options, device))
+                    name, graph = self._function.name, stages.traced.graph
+                    aoe.before_compiling(TracedCall(name, graph, buffers, stages.options, device))
 
             program = self._compile(stages, offer_to_tuner)
             program.load_onto(device)

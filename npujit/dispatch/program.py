@@ -8,8 +8,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from npujit import tree
-from npujit.dispatch import leaves, lost_updates, settings, transfer
+from npujit import settings, tree
+from npujit.dispatch import leaves, lost_updates, transfer
 from npujit.dispatch.function import Stages
 from npujit.runtime import stream as streams
 from npujit.runtime.base import clock

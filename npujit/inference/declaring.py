@@ -9,11 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from npujit.importers.onnx.graph import OnnxGraph
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.batching import row_tracking
 from npujit.inference.definition import Definition, Dimension, describe, shape_text, size_range
 from npujit.inference.inputs import traced
 from npujit.lowering.ir.graph import Graph
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import chips
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Origin
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import NDArray, TensorType

@@ -10,13 +10,13 @@ from typing import Any
 from npujit import tree
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import declaring
 from npujit.inference.batching import independence, row_tracking, split
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.inference.traced import TracedGraphs, not_differentiable
 from npujit.lowering.ir.graph import Graph, Origin
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import chips
 from npujit.runtime.base.chips import Chip

@@ -120,7 +120,7 @@ class _CachedSource:
 
     @locks.cached_property
     def _source(self) -> Source:
-        from npujit.inference.saved import archive
+        from npujit.inference import archive
 
         arrays = {name: weight.values for name, weight in self._record.weights.items()}
         if not weights.are_intact(arrays.values()):

@@ -9,9 +9,9 @@ import numpy as np
 
 from npujit.dispatch.function import trace_alone
 from npujit.importers.onnx.draws import DRAW
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import Definition, Dimension, SizeRange, describe, shape_text
 from npujit.lowering.ir.graph import Graph
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, DTypeError, NpujitError, ShapeError

@@ -98,7 +98,7 @@ def _parse(head: bytes, path: pathlib.Path, before_reading: Callable[[str], None
 
 
 def _from_archive(path: pathlib.Path) -> Definition:
-    from npujit.inference.saved import archive
+    from npujit.inference import archive
 
     try:
         with path.open("rb") as file:

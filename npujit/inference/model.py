@@ -9,15 +9,15 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from npujit.dispatch import settings
+from npujit import settings
 from npujit.dispatch.cache import CacheInfo
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference import declaring, inputs, policy_entries
 from npujit.inference.batching.declared_sizes import Batcher
 from npujit.inference.batching.independence import RowAnalysis
 from npujit.inference.definition import Definition, describe, merged
 from npujit.inference.programs import Programs
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import chips
@@ -130,13 +130,13 @@ class Model(Staged):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, atomically, with the policy and the chip that are in force."""
-        from npujit.inference.saved import archive
+        from npujit.inference import archive
 
         idle_entries.check_mode(self.policy)
         archive.save(self.resolved(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from npujit.inference.saved import archive
+        from npujit.inference import archive
 
         content = io.BytesIO()
         archive.write(self.definition, content)
@@ -147,7 +147,7 @@ class Model(Staged):
 
 
 def _unpickle(content: bytes, device: DeviceLike | None) -> Model:
-    from npujit.inference.saved import archive
+    from npujit.inference import archive
 
     return Model(archive.read(io.BytesIO(content), "The pickled model"), device)
 

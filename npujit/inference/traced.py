@@ -7,11 +7,11 @@ from types import MappingProxyType
 
 import numpy as np
 
-from npujit.inference.saved import graphs as graph_format
 from npujit.lowering.ir import interpreter
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Graph, Origin
 from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.saved import graphs as graph_format
 from npujit.tracing import trace_context
 from npujit.tracing.bind import Operand, tensor
 from npujit.tracing.tensor import Tensor

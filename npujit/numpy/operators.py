@@ -12,8 +12,9 @@ from npujit.numpy import python_ints
 from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import Source
 from npujit.tracing import in_place
+from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import cast, is_weak, kind_of
-from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
+from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer, active_trace
 
 _KEEP_BOOLEANS = ("bitwise_and", "bitwise_or", "bitwise_xor")

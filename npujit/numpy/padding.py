@@ -14,8 +14,9 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import choice, normalise_axis
 from npujit.tracing.bind import bind, tensor
+from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import broadcast_shapes, cast, concrete, kind_of, operand
-from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
+from npujit.tracing.tensor import Tensor, implements
 
 __all__ = ["pad"]
 

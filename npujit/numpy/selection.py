@@ -11,6 +11,7 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT64, DType
 from npujit.runtime.base.errors import ArgumentError
 from npujit.tracing.bind import Operand, bind, named_op, tensor
+from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import (
     broadcast_together,
     cast,
@@ -20,7 +21,7 @@ from npujit.tracing.promotion import (
     promoted,
     result_dtype,
 )
-from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
+from npujit.tracing.tensor import Tensor, implements
 
 __all__ = ["clip", "select", "where"]
 

@@ -24,8 +24,9 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import UnsupportedError
 from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.bind import tensor
+from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import kind_of, operand, ufunc_dtypes
-from npujit.tracing.tensor import FUNCTIONS, Tensor, implements
+from npujit.tracing.tensor import Tensor, implements
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "add": reductions.sum,

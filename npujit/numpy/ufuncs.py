@@ -13,8 +13,9 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.tracing import promotion
 from npujit.tracing.bind import bind, named_op, tensor
+from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import cast, operand
-from npujit.tracing.tensor import FUNCTIONS, Tensor, refuse_in_place
+from npujit.tracing.tensor import Tensor, refuse_in_place
 
 _Compute: TypeAlias = Callable[..., Any]
 

@@ -15,7 +15,7 @@ from npujit import tree
 from npujit.dispatch.jit import jit
 from npujit.importers.onnx.draws import Draws
 from npujit.importers.onnx.graph import OnnxGraph
-from npujit.importers.onnx.value_info import ValueInfo
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, DTypeError
 
 _MOST_STATIC_VALUES = 64

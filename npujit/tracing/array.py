@@ -14,7 +14,8 @@ from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import Device
 from npujit.runtime.stream import Task
-from npujit.tracing.tensor import FUNCTIONS, Tensor
+from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.tensor import Tensor
 
 # Set inside a jitted function under `disable_jit`, where an `Array` does a traced value's job.
 stands_for_tracer = ContextVar("npujit_stands_for_tracer", default=False)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from npujit import settings
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Node, Op, Origin
@@ -26,8 +27,6 @@ from npujit.runtime.base.errors import UnsupportedError
 from npujit.runtime.devices import Device
 from npujit.tracing import trace_context
 from npujit.tracing.array import Array
-
-process_policy = Policy()  # what the blocks change; `settings.update` keeps it current
 
 # In the mixed modes a grey op follows the dtype that its operand was produced in. These are the
 # float32 arrays that were produced in 16 bits, by their id and that dtype.
@@ -83,7 +82,7 @@ def _is_scalar(operand: Any) -> bool:
 
 
 def _policy_in_force(device: Device) -> Policy:
-    policy = process_policy.for_device(device.kind)
+    policy = settings.current.policy.for_device(device.kind)
     for block in trace_context.precision_blocks.get():
         policy = block.applied_to(policy)
     return policy

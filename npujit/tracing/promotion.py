@@ -18,7 +18,8 @@ from npujit.runtime.base.errors import (
     ShapeError,
 )
 from npujit.tracing.bind import Operand, bind, named_op, tensor
-from npujit.tracing.tensor import FUNCTIONS, Tensor
+from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
 
 _PYTHON_SCALARS = (bool, int, float)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import math
 import sys
@@ -13,32 +12,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from npujit.tracing.numpy_table import FUNCTIONS, namespace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Each is a subset of the last, which is the one that we implement.
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
-
-
-class _Functions(dict[str, Callable[..., Any]]):
-    """What methods and plain NumPy calls run, by NumPy's name.
-
-    Importing `npujit.numpy` fills it. That waits for the first look-up, since a process that only
-    runs cached programs makes none.
-    """
-
-    def __missing__(self, name: str) -> Callable[..., Any]:
-        if name not in self:
-            raise KeyError(name)
-        return self[name]
-
-    def __contains__(self, name: object) -> bool:
-        if not super().__contains__(name):
-            importlib.import_module("npujit.numpy")
-        return super().__contains__(name)
-
-
-FUNCTIONS = _Functions()
 
 # NumPy's functions whose result may share memory with their argument. Any other makes a new array.
 _SHARING = frozenset([
@@ -173,7 +152,7 @@ class Tensor:
             raise ArgumentError(
                 f"Array API version {api_version!r} is not supported. Use {API_VERSIONS[-1]!r}."
             )
-        return importlib.import_module("npujit.numpy")
+        return namespace()
 
     def block_until_ready(self) -> Tensor:
         """A traced value has nothing to wait for."""

@@ -26,7 +26,8 @@ from npujit.runtime.base.errors import (
 )
 from npujit.tracing import trace_context
 from npujit.tracing.in_place import Storage
-from npujit.tracing.tensor import FUNCTIONS, Tensor
+from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.tensor import Tensor
 
 active_trace: ContextVar[Trace | None] = ContextVar("npujit_trace", default=None)
 # While set, new nodes are pieces or descendants of this op, and take its name and line.

@@ -69,7 +69,7 @@ def test_bad_values_raise_mindspores_errors_and_change_nothing(setter, value, er
     with pytest.raises(error) as caught:
         setter(value)
     assert isinstance(caught.value, NpujitError)
-    assert npujit.dispatch.settings.current.policy == npujit.Policy()
+    assert npujit.settings.current.policy == npujit.Policy()
 
 
 def test_the_hf32_flags_take_0_and_1():

@@ -11,12 +11,12 @@ import pytest
 
 import npujit
 from npujit.errors import IndexingError, NpujitError
-from npujit.inference.saved import graphs, primitives, values
 from npujit.inference.traced import TracedGraphs
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Kind, Origin
 from npujit.runtime.base import dtypes
+from npujit.saved import graphs, primitives, values
 
 # NumPy refuses some integer powers, and a check fails on random conditions.
 LEFT_OUT = ("parameter", "constant", "power", "check")

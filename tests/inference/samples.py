@@ -10,7 +10,7 @@ import onnx.parser
 
 import npujit
 from npujit import lax, mstx, nn
-from npujit.inference.saved import archive
+from npujit.saved import container
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 
@@ -110,6 +110,6 @@ if __name__ == "__main__":
         "irregular": npujit.export(lambda x: x / len(x), wave(2, 4), batch_sizes=[2]),
     }
     for kind, model in models.items():
-        path = FIXTURES / f"{kind}-v{archive.VERSION}.npum"
+        path = FIXTURES / f"{kind}-v{container.VERSION}.npum"
         assert not path.exists(), "A released fixture never changes."
         model.save(path)

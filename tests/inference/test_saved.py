@@ -16,9 +16,10 @@ import safetensors.numpy
 
 import npujit
 from npujit import errors
-from npujit.inference.saved import archive, graphs, primitives, weights
+from npujit.inference import archive
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
+from npujit.saved import container, graphs, primitives, weights
 from tests.inference import samples
 from tests.inference.samples import FIXTURES, dense, everything, everything_inputs, rewritten, wave
 from tests.support import run_python
@@ -297,7 +298,7 @@ def test_damage_is_named(tmp_path, message):
 
 def test_a_file_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "_SMALL_BYTES", 2**16)
-    monkeypatch.setattr(archive, "MOST_JSON_BYTES", 2**20)
+    monkeypatch.setattr(container, "MOST_JSON_BYTES", 2**20)
     for member in ("weights-0.safetensors", "graphs.json"):
         bomb = {member: bytes(2**22)}
         rewritten(TRACED, tmp_path / "m", lambda m, b=bomb: m.update(b), zipfile.ZIP_DEFLATED)

@@ -12,10 +12,10 @@ import npujit
 from npujit import nn
 from npujit.cli import main
 from npujit.device_context.ascend import op_tuning
+from npujit.dispatch import aoe
 from npujit.errors import FileError
 from npujit.lowering.program.steps import Launch
 from npujit.lowering.tuning import search, timing
-from npujit.tuning import aoe
 from tests.convolutions import ran
 from tests.support import normal, run_python
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from npujit.dispatch import settings
+from npujit import settings
 from npujit.lowering import compiler, cpus
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options

@@ -5,7 +5,6 @@ from __future__ import annotations
 from npujit.device_context._shared import change_settings
 from npujit.lowering.tuning_cache import JOBS
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
-from npujit.tuning import aoe
 
 
 def op_compile(value: bool) -> None:
@@ -21,9 +20,9 @@ def op_compile(value: bool) -> None:
 
 def aoe_tune_mode(tune_mode: str) -> None:
     """With "online", a call tunes what it compiles. With "offline", it leaves that for later."""
-    if not isinstance(tune_mode, str) or tune_mode not in aoe.MODES:
+    if not isinstance(tune_mode, str) or tune_mode not in ("online", "offline"):
         raise ArgumentError(f'aoe_tune_mode takes "online" or "offline", not {tune_mode!r}.')
-    change_settings(aoe_mode=tune_mode, before_compile=aoe.MODES[tune_mode])
+    change_settings(aoe_mode=tune_mode)
 
 
 def aoe_job_type(config: str) -> None:

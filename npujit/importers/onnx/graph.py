@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npujit import tree
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.lowering.ir.graph import Origin
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.tracing import promotion

@@ -21,13 +21,13 @@ import dask.config
 import distributed
 from distributed.client import ClosedClientError
 
-from npujit.dispatch import settings
+from npujit import settings
+from npujit.inference import archive
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.local import Streams
 from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
-from npujit.inference.saved import archive
 from npujit.runtime.base.errors import ArgumentTypeError, ClusterError, NpujitError
 from npujit.runtime.devices import DeviceLike
 

@@ -12,11 +12,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import shape_text
 from npujit.inference.inputs import allows, fits
 from npujit.inference.offline import folders, npy
 from npujit.inference.offline.conversion import converted
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray, Shape
 from npujit.runtime.base.errors import FileError, NpujitError, ShapeError
 

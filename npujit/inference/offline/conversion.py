@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npujit.importers.onnx.value_info import ValueInfo
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import DTypeError

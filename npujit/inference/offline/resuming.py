@@ -28,11 +28,11 @@ from npujit.inference.offline.dataset import Batch, Dataset
 from npujit.inference.offline.layout import Layout
 from npujit.inference.offline.outputs import ArrayFile, Output, SampleFolder, file_names
 from npujit.inference.offline.targets import Targets
-from npujit.inference.saved import values
 from npujit.lowering import cpus
 from npujit.runtime.base import chips, dtypes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import FileError
+from npujit.saved import values
 
 PARTIAL = ".npujit-partial"
 _JOURNAL = ".journal"  # no output's name starts with a dot

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import describe
 from npujit.inference.offline import folders, npy
 from npujit.inference.offline.columns import Column, Files, Rows, is_raw, pair_folders
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
 

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from npujit.inference.offline.runner import Finished, Seat
-from npujit.inference.saved import values
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import tables
 from npujit.runtime.base.chips import Chip
+from npujit.saved import values
 
 _LONGEST_POLICY = 200
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npujit.importers.onnx.value_info import ValueInfo
 from npujit.inference.definition import Definition, SizeRange, shape_text
 from npujit.inference.offline import sources
 from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import chips, dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ShapeError

@@ -13,8 +13,8 @@ from npujit.device_context.ascend import op_precision
 from npujit.errors import ArgumentError, NpujitWarning
 from npujit.importers.onnx.ops.registry import RULES
 from npujit.importers.onnx.ops.vendor import vendor_op_type
-from npujit.inference.saved import values
 from npujit.lowering.precision import known_types, variants, vendor_files
+from npujit.saved import values
 from tests.lowering.precision.support import f32
 
 X = f32(12)

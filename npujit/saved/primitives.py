@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from npujit.inference.saved import values
-from npujit.inference.saved.values import COUNT, DTYPE, FLAG, SHAPE, SIGNED, TEXT, Codec
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.runtime import value_checks
+from npujit.saved import values
+from npujit.saved.values import COUNT, DTYPE, FLAG, SHAPE, SIGNED, TEXT, Codec
 
 _POSITIVE = values.integer(1)
 _POSITIONS = values.record(dict, start=COUNT, count=COUNT, step=SIGNED)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from npujit.inference.saved import values
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError
 from npujit.runtime.memory import aligned_empty
+from npujit.saved import values
 
 _SHARD_BYTES = 16 * 2**20
 _DTYPE_NAMES = {code: name for name, code in values.DTYPES.items()}

@@ -9,9 +9,6 @@ import pathlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from npujit.inference.saved import migrations, values
-from npujit.inference.saved.primitives import ATTRIBUTES, PRIMITIVES
-from npujit.inference.saved.values import COUNT, LIST, POLICY, TEXT, TYPE, Codec, require
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Node, Origin
@@ -19,6 +16,9 @@ from npujit.lowering.ir.verifier import verify
 from npujit.runtime import mstx
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError, NpujitError, Source, UnsupportedError
+from npujit.saved import migrations, values
+from npujit.saved.primitives import ATTRIBUTES, PRIMITIVES
+from npujit.saved.values import COUNT, LIST, POLICY, TEXT, TYPE, Codec, require
 
 MOST_NODES = 1_000_000  # in all graphs and their bodies
 DEEPEST_NESTING = 64

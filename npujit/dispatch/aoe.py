@@ -1,24 +1,25 @@
-"""What happens before a program is compiled, in each AOE mode."""
+"""Tunes a call before it is compiled, or saves it for `npujit tune`, as the AOE mode asks.
+
+A traced call comes in. What goes out is an entry in the tuning cache, or a saved model in the
+folder of waiting programs.
+"""
 
 from __future__ import annotations
 
 import pathlib
 import re
-from collections.abc import Callable
 
-from npujit.dispatch import settings
+from npujit import settings
 from npujit.dispatch.lowered import TracedCall
-from npujit.importers.onnx.value_info import ValueInfo
-from npujit.inference.definition import Definition
-from npujit.inference.saved import archive
-from npujit.inference.traced import TracedGraphs
 from npujit.lowering.ir.graph import Node
+from npujit.lowering.ir.value_info import ValueInfo
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.tuning import search
 from npujit.lowering.tuning_cache import program_key
-from npujit.runtime.base import environment, progress
+from npujit.runtime.base import environment, files, progress
 from npujit.runtime.base.errors import FileError
+from npujit.saved import container, graphs
 
 
 def default_budget() -> int:
@@ -37,35 +38,35 @@ def waiting_folder(job: str) -> pathlib.Path:
     return settings.tuning_folder() / f"waiting-for-job-{job}"
 
 
-def _unsearched_job(call: TracedCall) -> str | None:
+def before_compiling(call: TracedCall) -> None:
     assert call.options.aoe
-    _, job = call.options.aoe
-    return None if search.is_searched(call.graph, call.options, job) else job
-
-
-def _tune_now(call: TracedCall) -> None:
-    if job := _unsearched_job(call):
-        tune(call, job, default_budget())
-
-
-def _save_for_later(call: TracedCall) -> None:
-    """As a saved model. The call's own data is not kept."""
-
-    def declared(stem: str, nodes: tuple[Node, ...]) -> tuple[ValueInfo, ...]:
-        return tuple(ValueInfo(f"{stem}_{number}", *node.type) for number, node in enumerate(nodes))
-
-    name, graph, _, options, _ = call
-    if not (job := _unsearched_job(call)):
+    mode, job = call.options.aoe
+    if search.is_searched(call.graph, call.options, job):
         return
-    interface = declared("input", graph.inputs), declared("output", graph.outputs)
-    definition = Definition(
-        TracedGraphs([graph]), *interface, (), Overlay.of(options.policy), options.chip
+    if mode == "online":
+        tune(call, job, default_budget())
+    else:
+        _save_for_later(call, job)
+
+
+def _save_for_later(call: TracedCall, job: str) -> None:
+    """Writes the call's graph as a saved model. The call's own data is not kept."""
+    name, graph, _, options, _ = call
+    manifest = container.Manifest(
+        source="traced",
+        chip=options.chip,
+        policy=Overlay.of(options.policy),
+        batch_sizes=(),
+        irregular_sizes=(),
+        inputs=_declared("input", graph.inputs),
+        outputs=_declared("output", graph.outputs),
     )
     label = re.sub(r"\W", "", name, flags=re.ASCII)[:40]
     path = waiting_folder(job) / f"{label}_{program_key(Lowering.assign(graph, options))}.npum"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        archive.save(definition, path)
+        with files.replacing(path) as file:
+            container.write(file, manifest, *graphs.encode([graph]))
     except OSError as error:
         raise FileError(
             f"{name} cannot be saved for `npujit tune`: {error}. "
@@ -73,4 +74,5 @@ def _save_for_later(call: TracedCall) -> None:
         ) from None
 
 
-MODES: dict[str, Callable[[TracedCall], None]] = {"online": _tune_now, "offline": _save_for_later}
+def _declared(stem: str, nodes: tuple[Node, ...]) -> tuple[ValueInfo, ...]:
+    return tuple(ValueInfo(f"{stem}_{number}", *node.type) for number, node in enumerate(nodes))

@@ -1,4 +1,7 @@
-"""The process-wide settings, and how they combine with a call's into `Options`."""
+"""The process-wide settings, which `npujit.device_context` changes.
+
+The settings, the precision blocks around a call and its device come in, and `Options` go out.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import dataclasses
 import pathlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms, Options
@@ -16,12 +18,11 @@ from npujit.runtime.base import locks
 from npujit.runtime.base.environment import saturates_by_default as saturates_by_default
 from npujit.runtime.cache import store
 from npujit.runtime.devices import Device
-from npujit.tracing import eager_precision
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """Replaced whole on each change. It is in every call's key, so no call runs stale code."""
+    """A change replaces them whole. They are in every call's key, so no call runs stale code."""
 
     policy: Policy = dataclasses.field(default_factory=Policy)
     checks_memory: bool = False
@@ -30,7 +31,6 @@ class Settings:
     compiles_online: bool | None = None  # op_compile: None is unset
     aoe_mode: str | None = None
     aoe_job: str = "2"
-    before_compile: Callable[[Any], None] | None = None  # AOE's, which gets the `TracedCall`
 
 
 current = Settings()
@@ -41,7 +41,6 @@ def update(change: Callable[[Settings], Settings]) -> None:
     global current
     with _lock:
         current = change(current)
-        eager_precision.process_policy = current.policy
         timeout.seconds = current.timeout_seconds
 
 
@@ -50,10 +49,13 @@ def tuning_folder() -> pathlib.Path:
 
 
 def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:
-    """Later overlays win."""
+    """Returns the options of one call. Later overlays win."""
     policy = settings.policy.for_device(device.kind)
     for overlay in overlays:
         policy = overlay.applied_to(policy)
+    aoe = None
+    if settings.aoe_mode and device.kind == "ascend":
+        aoe = settings.aoe_mode, settings.aoe_job
     return Options(
         policy,
         device.chip,
@@ -62,7 +64,5 @@ def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> 
         settings.conv_algorithms,
         saturates_by_default(),
         tuning_folder(),
-        (settings.aoe_mode, settings.aoe_job)
-        if settings.aoe_mode and device.kind == "ascend"
-        else None,
+        aoe,
     )

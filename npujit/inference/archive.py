@@ -1,0 +1,137 @@
+"""Saves a model's definition to a file, and reads one back. `npujit/saved` has the format."""
+
+from __future__ import annotations
+
+import os
+from typing import IO, TYPE_CHECKING
+
+from npujit.importers.onnx.graph import OnnxGraph
+from npujit.inference import foreign
+from npujit.inference.batching import split
+from npujit.inference.definition import Definition, Source
+from npujit.inference.traced import TracedGraphs
+from npujit.runtime.base import chips, files
+from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import FileError, ModelError, NpujitError
+from npujit.runtime.cache.weights import spilled
+from npujit.saved import container, weights
+from npujit.saved.values import require
+
+if TYPE_CHECKING:
+    import zipfile
+
+MOST_GROWTH = 20  # what is not JSON unpacks to at most this many times the file's size
+
+_SMALL_BYTES = 64 * 2**20  # may be unpacked from a file of any size
+
+
+def save(definition: Definition, path: str | os.PathLike[str]) -> None:
+    try:
+        with files.replacing(path) as file:
+            write(definition, file)
+    except OSError as error:
+        raise FileError(f"The model cannot be saved to {path}: {error.strerror}.") from None
+
+
+def write(definition: Definition, file: IO[bytes]) -> None:
+    manifest = container.Manifest(
+        definition.source.kind,
+        definition.chip,
+        definition.policy,
+        definition.batch_sizes,
+        definition.irregular_sizes,
+        definition.inputs,
+        definition.outputs,
+    )
+    container.write(file, manifest, *definition.source.split())
+
+
+def read(file: IO[bytes], name: str) -> Definition:
+    import zipfile
+    import zlib
+
+    size = file.seek(0, os.SEEK_END)
+    try:
+        with zipfile.ZipFile(file) as members:
+            return _read_members(members, size)
+    except NpujitError as error:
+        raise ModelError(f"{name} cannot be loaded: {error}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise ModelError(
+            f"{name} is truncated or damaged ({error}). Copy or save it again."
+        ) from None
+
+
+def version_of(path: str) -> int:
+    """Returns the format version of a saved model that has been read or written already."""
+    import zipfile
+
+    with zipfile.ZipFile(path) as members:
+        return container.parse_manifest(
+            container.unpack(members, container.MANIFEST)
+        ).format_version
+
+
+def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
+    if container.MANIFEST not in members.namelist():
+        raise ModelError(f"it {foreign.by_members(members.namelist())}")
+    manifest = container.parse_manifest(container.unpack(members, container.MANIFEST))
+    unpacked = sum(m.file_size for m in members.infolist() if not m.filename.endswith(".json"))
+    limit = min(_SMALL_BYTES + MOST_GROWTH * file_size, chips.HOST.memory_bytes)
+    if unpacked > limit:
+        raise ModelError(
+            f"it unpacks to {unpacked:,} bytes, over the limit of {limit:,}, which is "
+            f"{MOST_GROWTH} times its size or this machine's memory."
+        )
+    for member in manifest.weights:
+        require(member.endswith(".safetensors"), "a safetensors file", member)
+    shards = (
+        weights.read(container.unpack(members, name)) for name in dict.fromkeys(manifest.weights)
+    )
+    arrays = spilled(entry for shard in shards for entry in shard.items())
+    source = _join(
+        manifest, container.unpack(members, container.SOURCE_MEMBERS[manifest.source]), arrays
+    )
+    definition = Definition(
+        source,
+        manifest.inputs,
+        manifest.outputs,
+        split.checked_sizes(manifest.batch_sizes or None),
+        manifest.policy,
+        manifest.chip,
+        manifest.irregular_sizes,
+    )
+    _check_interface(definition)
+    return definition
+
+
+def joined(kind: str, graph: bytes, arrays: dict[str, NDArray]) -> Source:
+    """Returns the source whose `split` gave this graph and these weights."""
+    return TracedGraphs.join(graph, arrays) if kind == "traced" else OnnxGraph.join(graph, arrays)
+
+
+def _join(manifest: container.Manifest, graph: bytes, arrays: dict[str, NDArray]) -> Source:
+    if manifest.source == "traced":
+        return TracedGraphs.join(graph, arrays)
+    source = OnnxGraph.join(graph, arrays)
+    require(not source.containers, "only arrays as inputs and outputs", source.containers)
+    for found, listed in ((source.inputs, manifest.inputs), (source.outputs, manifest.outputs)):
+        actual, claimed = ([(v.name, v.dtype) for v in each] for each in (found, listed))
+        require(actual == claimed, f"the graph's own inputs and outputs, {actual}", claimed)
+    return source
+
+
+def _check_interface(definition: Definition) -> None:
+    """That the manifest describes the graphs that it came with."""
+    inputs, outputs = definition.inputs, definition.outputs
+    is_batched = any(map(definition.is_batched, inputs))
+    require(is_batched or not definition.batch_sizes, "an input with a batch axis", inputs)
+    require(len({input.name for input in inputs}) == len(inputs), "distinct names", inputs)
+    if isinstance(definition.source, TracedGraphs):
+        graphs = definition.source.graphs
+        expected = [*map(tuple, definition.fixed_signatures())]
+        require(expected and expected == [*graphs], "one graph for each batch size", [*graphs])
+        declared = [(len(output.shape or ()), output.dtype) for output in outputs]
+        for graph in graphs.values():
+            found = [(len(type.shape), type.dtype) for type in graph.output_types]
+            require(found == declared, "the outputs that the manifest lists", graph.output_types)

@@ -1,1 +1,0 @@
-"""Running the autotuner on calls and models."""
