@@ -60,9 +60,10 @@ class Analysis:
         """
         import networkx
 
-        cut_edges = self._flow.in_edges(stopping_at, keys=True)
-        backwards = networkx.reverse_view(networkx.restricted_view(self._flow, [], cut_edges))
-        return set(chain.from_iterable(networkx.bfs_layers(backwards, list(nodes))))
+        backwards = self._flow.reverse(copy=False)
+        hidden_edges = backwards.out_edges(stopping_at, keys=True)
+        searched = networkx.restricted_view(backwards, [], hidden_edges)
+        return set(chain.from_iterable(networkx.bfs_layers(searched, list(nodes))))
 
     def cut(self, part: Collection[Node]) -> set[Node]:
         """Returns the nodes of `part` whose values leave it, for another node or as outputs."""
