@@ -69,7 +69,7 @@ def lower(graph: Graph, options: Options) -> Lowering:
 
 def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artifact:
     artifact = lowering.artifact()
-    record = _Record(dataclasses.replace(artifact, was_compiled=False), lowering.tuning)
+    record = _Record(artifact._replace(was_compiled=False), lowering.tuning)
     records.write("program", _key(name, lowering.options), record, unstored)
     return artifact
 

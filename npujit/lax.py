@@ -16,8 +16,8 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import integer, normalise_axis, normalise_shape
-from npujit.tracing.bind import Operand, bind, named_op
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import bind, named_op
+from npujit.tracing.tensor import Operand, Tensor
 from npujit.transforms.branches import cond, switch
 from npujit.transforms.functions import flatten, signature_of, with_weakness
 from npujit.transforms.loops import fori_loop, scan, while_loop

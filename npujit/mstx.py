@@ -11,8 +11,7 @@ from npujit.runtime import mstx as recorded
 from npujit.runtime.mstx import Domain, domain_create, domain_destroy, get_tool_id, mark
 from npujit.runtime.profiler import recording
 from npujit.runtime.stream import Stream
-from npujit.tracing.trace import active_trace
-from npujit.tracing.trace_context import ranges
+from npujit.tracing.trace_context import active_trace, ranges
 
 __all__ = [
     "Domain",

@@ -52,8 +52,7 @@ class StepRecord(NamedTuple):
     arguments: tuple[TensorType, ...] = ()  # the buffers that a launch is given
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Artifact:
+class Artifact(NamedTuple):
     objects: tuple[bytes, ...]  # The object code of the entry and of each distinct kernel.
     constants: tuple[Weight, ...]
     outputs: tuple[TensorType, ...]

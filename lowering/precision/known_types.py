@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 
-from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
 from npujit.lowering.precision import op_types
 
@@ -39,6 +38,8 @@ TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Trilu Unique Unpack Unsq
 
 @functools.cache
 def all_types() -> frozenset[str]:
+    from npujit.lowering.ir import ops  # Only a policy that names ops needs their definitions.
+
     primitives = {op.op_type for op in vars(ops).values() if isinstance(op, Op)}
     forward = {*primitives, *op_types.listed(), *_NAMED.split(), *_ONNX.split()}
     return frozenset(forward | {f"{name.removesuffix('V2')}Grad" for name in forward})

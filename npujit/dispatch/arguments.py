@@ -12,9 +12,8 @@ from npujit.dispatch.statics import static_key
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, IntegerOverflowError
-from npujit.tracing.array import Array
-from npujit.tracing.bind import Signature
-from npujit.tracing.trace import Tracer
+from npujit.tracing.array import Array, is_tracer
+from npujit.tracing.tensor import Signature
 
 PYTHON_SCALARS = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64}
 
@@ -87,7 +86,7 @@ def stand_in(leaf: Any) -> Any:
 
 
 def _check_is_array_like(leaf: Any) -> None:
-    if isinstance(leaf, Tracer):
+    if is_tracer(leaf):
         raise leaf.leak_error()
     if isinstance(leaf, np.ndarray) and np.ma.isMaskedArray(leaf):
         raise ArgumentTypeError("A masked array would lose its mask. Pass x.filled() and x.mask.")

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from npujit import tree
-from npujit.dispatch import arguments, lost_updates
+from npujit.dispatch import arguments
 from npujit.dispatch.arguments import Call, Inputs
-from npujit.dispatch.statics import Statics
+from npujit.dispatch.statics import Statics, with_statics
 from npujit.lowering import compiler
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import locks
-from npujit.runtime.base.dtypes import TensorType
-from npujit.runtime.base.errors import ArgumentTypeError
-from npujit.tracing import promotion, trace_context
-from npujit.tracing.bind import Operand, Signature, tensor, trace_function
-from npujit.tracing.in_place import Update
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import Tracer, active_trace
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.tracing.array import Array
+from npujit.tracing.tensor import Operand, Signature
 
 if TYPE_CHECKING:
     from npujit.dispatch.captures.watch import Watch
@@ -35,22 +30,14 @@ class Conditions(NamedTuple):
     """What must hold at a call for a trace to give what the Python function would."""
 
     watch: Watch | None  # the captured values are as they were
-    updated_arguments: dict[int, Update]  # these inputs are no NumPy arrays, which Python changes
+    # It refuses a NumPy array as an input that the function updates, since Python would change it.
+    check_inputs: Callable[[Sequence[NDArray], Sequence[Array]], None] | None
 
 
 class Traced(NamedTuple):
     graph: Graph
     result_structure: tree.TreeDef
     conditions: Conditions
-
-
-class _Run(NamedTuple):
-    """What one run of the Python function on traced values leaves."""
-
-    graph: Graph
-    result_structure: tree.TreeDef
-    parameters: list[Tracer]
-    stored: dict[str, Any]  # what it put into its caller's objects, by where it put it
 
 
 class Compilation(NamedTuple):
@@ -112,90 +99,26 @@ class Function:
         return call
 
     def trace(self, call: Call) -> Traced:
-        if self._is_users:
-            run, watch = self._run_surveyed(call)
-        else:
-            run, watch = self._run(call), None
-        lost_updates.refuse_unused(self.name, run.stored, run.graph)
-        updated = lost_updates.unreturned(run.parameters, run.graph)
-        return Traced(run.graph, run.result_structure, Conditions(watch, updated))
+        from npujit.dispatch.tracing import Tracing  # A warm start of a model traces nothing.
 
-    def _run_surveyed(self, call: Call) -> tuple[_Run, Watch | None]:
-        """Runs the function, and compares what it captures before and after."""
-        from npujit.dispatch.captures.watch import Survey  # A model's start has no need of it.
-
-        survey = Survey(self.name, self._roots(call))
-        with survey.entropy.noticed():
-            run = self._run(call)
-        if survey.entropy.was_taken:
-            survey.entropy.refuse_if_drawn(run.graph, self._run(call).graph)
-        watch = survey.finish()
-        run.stored.update(survey.stored)
-        return run, watch
-
-    def _run(self, call: Call) -> _Run:
-        result_structure = tree.LEAF
-        parameters: list[Tracer] = []
-        stored: dict[str, Any] = {}
-
-        def flat(*tracers: Tracer) -> list[Operand]:
-            nonlocal result_structure
-            parameters.extend(tracers)
-            args, kwargs = call.structure.unflatten(tracers)
-            results, result_structure = tree.flatten(self._invoke(args, kwargs, call.static))
-            for position, leaf in enumerate(tree.leaves((args, kwargs))):
-                if isinstance(leaf, Tracer) and leaf.node.args:  # it is no longer a parameter
-                    stored[f"an argument (leaf {position})"] = leaf
-            return [self._as_result(result) for result in results]
-
-        # What surrounds the call is no part of the graph. A copy needs no restoring, which Ctrl-C
-        # could cut short.
-        context = contextvars.copy_context()
-        for stack in trace_context.STACKS:
-            context.run(stack.set, ())
-        context.run(active_trace.set, None)
-        context.run(trace_context.records_lines.set, self._is_users)
-        graph, _ = context.run(trace_function, flat, call.signatures, self.name)
-        return _Run(graph, result_structure, parameters, stored)
-
-    def _roots(self, call: Call) -> dict[str, object]:
-        """Returns the objects that tracing is given, through which it can reach captured values."""
-        roots: dict[str, object] = {self.name: self.python}
-        roots |= {f"<argument {place}>": value for place, value in call.static.items()}
-        nodes = [call.structure]
-        for number, node in enumerate(nodes):  # the list grows as it is read
-            nodes += node.children
-            if node.container not in (None, tuple, list, dict):
-                roots[node.container.__qualname__] = node.container
-                roots[f"<static data {number}>"] = node.data
-        return roots
+        graph, structure, watch, check = Tracing(self.name, self.python, self._is_users).trace(call)
+        return Traced(graph, structure, Conditions(watch, check))
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs it inside another trace, which takes in its ops, or eagerly under `disable_jit`."""
+        from npujit.tracing.bind import tensor
 
         def as_tensor(leaf: Any) -> Any:
             return tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
 
         args, kwargs, static = self._split(args, kwargs)
         args, kwargs = tree.map(as_tensor, (args, kwargs))
-        return self._invoke(args, kwargs, static)
+        return with_statics(self.python, args, kwargs, static)
 
     def _split(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[Sequence[Any], dict[str, Any], dict[Any, Any]]:
         return self.statics.split(args, kwargs) if self.statics else (args, kwargs, {})
-
-    def _invoke(self, args: Sequence[Any], kwargs: dict[str, Any], static: dict[Any, Any]) -> Any:
-        args = [static.get(number, value) for number, value in enumerate(args)]
-        return self.python(*args, **{name: static.get(name, v) for name, v in kwargs.items()})
-
-    def _as_result(self, result: Any) -> Operand:
-        if not isinstance(result, Tensor | int | float) and not hasattr(result, "__array__"):
-            raise ArgumentTypeError(
-                f"{self.name}() returned a {type(result).__name__}. A jitted function returns "
-                "arrays, numbers, and tuples, lists, dicts or registered pytrees of them."
-            )
-        return promotion.operand(result)
 
 
 def trace_alone(function: Callable[..., Sequence[Operand]], types: Sequence[TensorType]) -> Graph:

@@ -22,7 +22,7 @@ from npujit import tree
 from npujit.dispatch import leaves
 from npujit.dispatch.arguments import PYTHON_SCALARS, Call, as_buffer, root_key
 from npujit.dispatch.statics import static_key
-from npujit.tracing.bind import Signature
+from npujit.tracing.tensor import Signature
 
 Guard = Callable[[tuple[Any, ...], dict[str, Any]], leaves.Matched | None]
 

@@ -27,8 +27,7 @@ from npujit.runtime.base.errors import ArgumentTypeError, NpujitError, warn
 from npujit.runtime.devices import Device, DeviceLike
 from npujit.tracing import trace_context
 from npujit.tracing.array import stands_for_tracer
-from npujit.tracing.trace import active_trace
-from npujit.tracing.trace_context import is_jit_disabled, precision_blocks
+from npujit.tracing.trace_context import active_trace, is_jit_disabled, precision_blocks
 
 # Bound once, since Python makes a new bound method for each `imported_name.get()`.
 _active_trace, _precision_blocks = active_trace.get, precision_blocks.get

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npujit import settings, tree
-from npujit.dispatch import leaves, lost_updates, transfer
+from npujit.dispatch import leaves, transfer
 from npujit.dispatch.function import Stages
 from npujit.runtime import stream as streams
 from npujit.runtime.base import clock
@@ -35,7 +35,7 @@ class Program:
             artifact, result_structure, conditions = stages.function.compile(stages)
             self.executable = Executable(artifact)
         self.was_compiled = artifact.was_compiled
-        self.watch, self._updated_arguments = conditions
+        self.watch, self._check_inputs = conditions
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
         self._launch = leaves.load().launch
@@ -59,8 +59,8 @@ class Program:
 
     def launch(self, inputs: tuple[NDArray, ...], arrays: Sequence[Array], device: Device) -> Any:
         """`arrays` are the inputs that live on a device. With no stream, all are only borrowed."""
-        if self._updated_arguments:
-            lost_updates.refuse_on_host(self.name, self._updated_arguments, inputs, arrays)
+        if self._check_inputs:
+            self._check_inputs(inputs, arrays)
         if not (entered_streams() or recording.current):
             for array in arrays:
                 if array.producer:

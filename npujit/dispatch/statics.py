@@ -101,3 +101,14 @@ class Statics:
         static |= {name: value for name, value in kwargs.items() if name in self._names}
         others = [None if number in static else value for number, value in enumerate(args)]
         return others, {name: None if name in static else v for name, v in kwargs.items()}, static
+
+
+def with_statics(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    static: dict[Any, Any],
+) -> Any:
+    """Calls `function`, with the static arguments back in their places."""
+    args = [static.get(number, value) for number, value in enumerate(args)]
+    return function(*args, **{name: static.get(name, value) for name, value in kwargs.items()})

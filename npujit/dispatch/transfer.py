@@ -17,7 +17,7 @@ from npujit.runtime.devices import Device, DeviceLike
 from npujit.runtime.profiler import recording
 from npujit.tracing import trace_context
 from npujit.tracing.array import Array
-from npujit.tracing.trace import active_trace
+from npujit.tracing.trace_context import active_trace
 
 _Tree = TypeVar("_Tree")
 

@@ -20,7 +20,8 @@ from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 from npujit.runtime.base.errors import Source
 from npujit.tracing import trace_context
 from npujit.tracing.bind import bind_many
-from npujit.tracing.trace import Tracer, active_trace
+from npujit.tracing.trace import Tracer
+from npujit.tracing.trace_context import active_trace
 
 # Shape arithmetic has to go on folding when the budget of bytes is spent.
 _ALWAYS_FOLDED_ELEMENTS = 1024

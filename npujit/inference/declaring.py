@@ -8,8 +8,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from npujit.importers.onnx.graph import OnnxGraph
-from npujit.inference.batching import row_tracking
 from npujit.inference.definition import Definition, Dimension, describe, shape_text, size_range
 from npujit.inference.inputs import traced
 from npujit.lowering.ir.graph import Graph
@@ -73,6 +71,8 @@ def declare(
 
 def feeding(definition: Definition, names: frozenset[str]) -> Definition:
     """The model in which these inputs, which have defaults, must be given."""
+    from npujit.importers.onnx.graph import OnnxGraph  # A warm start has no graph.
+
     source = OnnxGraph.feeding(*definition.source.split(), names)
     declared = {input.name: input for input in definition.inputs}
     inputs = tuple(declared.get(input.name, input) for input in source.inputs)
@@ -126,6 +126,8 @@ def _substituted(definition: Definition, inputs: Sequence[ValueInfo]) -> tuple[V
 
 def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definition:
     """Takes the outputs' types from the graph of each declared batch size, or from the only one."""
+    from npujit.inference.batching import row_tracking  # A warm start has no graph.
+
     sizes, types = definition.batch_sizes, [graph.output_types for graph in graphs]
     row_axes: Sequence[int | None] = [None] * len(definition.outputs)
     batch = None

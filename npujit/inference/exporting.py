@@ -28,7 +28,7 @@ from npujit.runtime.base.errors import (
     UnsupportedError,
 )
 from npujit.tracing import trace_context
-from npujit.tracing.bind import Signature
+from npujit.tracing.tensor import Signature
 from npujit.tracing.trace_context import precision_blocks
 from npujit.transforms.custom import dropped_rules
 from npujit.transforms.graphs import with_origins

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import pathlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from npujit.inference.definition import Definition, Source
@@ -20,9 +20,6 @@ from npujit.runtime.base.errors import ModelError
 from npujit.runtime.cache import hashing, records, weights
 from npujit.runtime.cache.weights import Weight
 from npujit.tracing.tensor import Tensor
-
-# Parses a model file. It reports the name of each file beside it, before it reads from that file.
-Parser = Callable[[pathlib.Path, Callable[[str], None]], Definition]
 
 
 class _Facts(NamedTuple):
@@ -49,7 +46,8 @@ class _State(NamedTuple):
     stamp: tuple[int, ...] | None
 
 
-def open_model(path: pathlib.Path, parse: Parser) -> Definition:
+def open_model(path: pathlib.Path, head: bytes) -> Definition:
+    """`head` holds the file's first bytes, which say what kind of model it is."""
     path = path.absolute()
     state = _state(path)
     # Fine-tuned models often have the same graph file, and differ only in their external data.
@@ -59,18 +57,20 @@ def open_model(path: pathlib.Path, parse: Parser) -> Definition:
         # The weights are mapped now, so they outlive a later change to the file or to the cache.
         record: _Record | None = records.read("model", _joined(states), checks_weights=False)
         if record:
-            return Definition(_CachedSource(record, path, parse), **record.definition)
-    return _parse_and_keep(path, state, parse)
+            return Definition(_CachedSource(record, path, head), **record.definition)
+    return _parse_and_keep(path, state, head)
 
 
-def _parse_and_keep(path: pathlib.Path, state: _State, parse: Parser) -> Definition:
+def _parse_and_keep(path: pathlib.Path, state: _State, head: bytes) -> Definition:
+    from npujit.inference import parsing
+
     external: dict[str, _State] = {}
 
     def note_external(name: str) -> None:
         if name not in external:
             external[name] = _state(path.parent / name)
 
-    parsed = parse(path, note_external)
+    parsed = parsing.from_file(head, path, note_external)
     before = [(path, state), *((path.parent / name, each) for name, each in external.items())]
     for file, each in before:
         if each.digest is None or _state(file) != each:
@@ -110,8 +110,8 @@ def _joined(states: Iterable[_State]) -> str:
 class _CachedSource:
     """A `Source` that is put together from its record when it is first needed."""
 
-    def __init__(self, record: _Record, path: pathlib.Path, parse: Parser) -> None:
-        self._record, self._path, self._parse = record, path, parse
+    def __init__(self, record: _Record, path: pathlib.Path, head: bytes) -> None:
+        self._record, self._path, self._head = record, path, head
         self.kind = record.facts.kind
         self.static_inputs = record.facts.static_inputs
         self.defaults = record.facts.defaults
@@ -129,7 +129,7 @@ class _CachedSource:
 
     def _parsed_again(self) -> Source:
         state = _state(self._path)
-        definition = _parse_and_keep(self._path, state, self._parse) if state.digest else None
+        definition = _parse_and_keep(self._path, state, self._head) if state.digest else None
         if definition is None or definition.digest != self._record.definition["digest"]:
             raise ModelError(
                 f"The cache's copy of this model's weights is damaged, and {self._path} has "

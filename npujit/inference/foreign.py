@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 HEAD_BYTES = 4096
 ONNX_START = b"\x08"  # the tag of its first field, ir_version
+ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # A saved model is a zip file.
 
 _CONVERT = "which npujit does not read. Convert the model to ONNX."
 _UNPACK = "Unpack it, and load the model file inside."

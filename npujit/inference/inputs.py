@@ -15,9 +15,8 @@ from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, DTypeError, NpujitError, ShapeError
-from npujit.tracing.bind import Operand
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import Tracer
+from npujit.tracing.array import is_tracer
+from npujit.tracing.tensor import Operand, Tensor
 
 _PYTHON_VALUES = (bool, int, float, list)
 _KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}  # of Python's numbers, by dtype
@@ -97,7 +96,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _as_array(input: ValueInfo, value: Any) -> Operand:
-    if isinstance(value, Tracer) and value.is_weak and _takes_python(input, value.dtype):
+    if is_tracer(value) and value.is_weak and _takes_python(input, value.dtype):
         return value.astype(input.dtype)
     if isinstance(value, Tensor) or (type(value) is np.ndarray and value.dtype.isnative):
         return value

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import pathlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
-from npujit.importers.onnx.graph import OnnxGraph
 from npujit.inference import declaring, file_cache, foreign
 from npujit.inference.batching import split
 from npujit.inference.definition import Definition
@@ -21,7 +19,6 @@ from npujit.runtime.base.errors import (
     FileError,
     ModelError,
     ModelNotFoundError,
-    UnsupportedError,
     warn,
 )
 from npujit.runtime.devices import DeviceLike
@@ -30,7 +27,6 @@ if TYPE_CHECKING:
     import onnx
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto"
-_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # A saved model is a zip file.
 
 
 def load(
@@ -61,7 +57,9 @@ def load(
 
 def read(source: ModelSource) -> Definition:
     if hasattr(source, "graph") and hasattr(source, "opset_import"):
-        return _from_onnx(source)
+        from npujit.inference import parsing
+
+        return parsing.from_onnx(source)
     if not isinstance(source, str | os.PathLike):
         advice = " npujit.export makes a model of a function." if callable(source) else ""
         raise ArgumentTypeError(
@@ -78,42 +76,7 @@ def read(source: ModelSource) -> Definition:
         raise FileError(f"{path} cannot be read: {error.strerror}.") from None
     if not head:
         raise ModelError(f"{path} is empty. Was its download or copy cut short?")
-    is_known = head.startswith((foreign.ONNX_START, *_ZIP_STARTS))
+    is_known = head.startswith((foreign.ONNX_START, *foreign.ZIP_STARTS))
     if not is_known and (sentence := foreign.by_signature(head)):
         raise ModelError(f"{path} {sentence}")  # without reading what may be gigabytes
-    return file_cache.open_model(path, functools.partial(_parse, head))
-
-
-def _parse(head: bytes, path: pathlib.Path, before_reading: Callable[[str], None]) -> Definition:
-    """A warm start does not get here, and so imports neither reader."""
-    if head.startswith(_ZIP_STARTS):
-        return _from_archive(path)
-    from npujit.importers.onnx.files import NotOnnxError
-
-    try:
-        return _from_onnx(path, before_reading)
-    except NotOnnxError as error:
-        sentence = foreign.instead_of_onnx(path, head)
-        raise ModelError(f"{path} {sentence}" if sentence else str(error)) from None
-
-
-def _from_archive(path: pathlib.Path) -> Definition:
-    from npujit.inference import archive
-
-    try:
-        with path.open("rb") as file:
-            return archive.read(file, str(path))
-    except OSError as error:
-        raise FileError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def _from_onnx(
-    source: ModelSource, before_reading: Callable[[str], None] = lambda _: None
-) -> Definition:
-    graph = OnnxGraph.load(source, before_reading)
-    if graph.containers:
-        raise UnsupportedError(
-            f"A model's inputs and outputs are arrays, but {', '.join(sorted(graph.containers))} "
-            "holds a sequence or an optional. Run this file with npujit.onnx.backend."
-        )
-    return Definition(graph, tuple(graph.inputs), tuple(graph.outputs))
+    return file_cache.open_model(path, head)

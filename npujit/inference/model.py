@@ -18,15 +18,13 @@ from npujit.inference.batching.independence import RowAnalysis
 from npujit.inference.definition import Definition, describe, merged
 from npujit.inference.programs import Programs
 from npujit.lowering.ir.value_info import ValueInfo
-from npujit.lowering.precision import idle_entries
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import chips
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import DeviceLike
-from npujit.tracing.bind import Operand
-from npujit.tracing.trace import active_trace
-from npujit.tracing.trace_context import precision_blocks
+from npujit.tracing.tensor import Operand
+from npujit.tracing.trace_context import active_trace, precision_blocks
 
 
 class Model(Staged):
@@ -131,6 +129,7 @@ class Model(Staged):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, atomically, with the policy and the chip that are in force."""
         from npujit.inference import archive
+        from npujit.lowering.precision import idle_entries
 
         idle_entries.check_mode(self.policy)
         archive.save(self.resolved(), path)

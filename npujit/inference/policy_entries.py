@@ -11,15 +11,19 @@ from collections.abc import Iterator
 
 from npujit.inference.definition import Definition
 from npujit.lowering.ir.graph import Origin
-from npujit.lowering.precision import idle_entries
+from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.policy import Policy
 
 
 def checked(definition: Definition) -> Definition:
-    idle_entries.check_names(definition.policy.applied_to(Policy()), _ops_of(definition))
+    policy = definition.policy.applied_to(Policy())
+    if any(getattr(policy, field) for field in vendor_files.FIELDS):
+        from npujit.lowering.precision import idle_entries  # It imports the precision pass.
+
+        idle_entries.check_names(policy, _ops_of(definition))
     return dataclasses.replace(definition, policy=definition.policy.with_names_checked())
 
 
 def _ops_of(definition: Definition) -> Iterator[Origin]:
-    """Lists them only if they are iterated over, which a policy with no entries does not do."""
+    """Lists them only if they are iterated over, which entries that are checked already skip."""
     yield from definition.remembered("ops", lambda: [*definition.source.ops()])

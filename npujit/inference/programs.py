@@ -26,8 +26,8 @@ from npujit.lowering import compiler
 from npujit.lowering.options import Options
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.devices import DeviceLike
-from npujit.tracing.bind import Operand, Signature
-from npujit.tracing.trace import active_trace
+from npujit.tracing.tensor import Operand, Signature
+from npujit.tracing.trace_context import active_trace
 
 _FIXED_DRAW = draw(0, 0)
 
@@ -106,7 +106,7 @@ class _ModelFunction(Function):
         name = self._name(stages.call)
         artifact = compiler.compile_by_name(name, stages.options, stages.lowering)
         results = tree.structure((0,) * len(artifact.outputs))
-        return Compilation(artifact, results, Conditions(watch=None, updated_arguments={}))
+        return Compilation(artifact, results, Conditions(watch=None, check_inputs=None))
 
     def is_on_disk(self, call: Call, options: Options) -> bool:
         if self._definition.identity is None:

@@ -13,9 +13,10 @@ from npujit.lowering.ir.graph import Graph, Origin
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.saved import graphs as graph_format
 from npujit.tracing import trace_context
-from npujit.tracing.bind import Operand, tensor
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import Tracer, active_trace
+from npujit.tracing.bind import tensor
+from npujit.tracing.tensor import Operand, Tensor
+from npujit.tracing.trace import Tracer
+from npujit.tracing.trace_context import active_trace
 from npujit.transforms.custom import without_derivative
 from npujit.transforms.graphs import with_origins
 

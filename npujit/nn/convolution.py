@@ -11,8 +11,8 @@ from npujit.nn import sliding
 from npujit.runtime.base.dtypes import BOOL
 from npujit.runtime.base.errors import DTypeError, ShapeError
 from npujit.tracing import promotion
-from npujit.tracing.bind import Operand, bind, named_op
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import bind, named_op
+from npujit.tracing.tensor import Operand, Tensor
 
 __all__ = ["conv1d", "conv2d", "conv_transpose2d"]
 

@@ -9,9 +9,9 @@ from npujit import numpy as xp
 from npujit.lowering.ir import ops
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
-from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import as_inexact, operand
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import Operand, Tensor
 
 
 def _normalisation(

@@ -12,9 +12,9 @@ from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.nn import sliding
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ShapeError
-from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import as_inexact, operand
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import Operand, Tensor
 
 __all__ = ["avg_pool2d", "max_pool2d"]
 

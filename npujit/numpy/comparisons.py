@@ -14,9 +14,9 @@ from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT64
-from npujit.tracing.bind import Operand, bind, tensor
+from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import cast, is_weak, kind_of, operand
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
     "allclose", "array_equal", "equal", "greater", "greater_equal", "isclose", "isfinite", "isinf",

@@ -21,7 +21,7 @@ from npujit.tracing.array import Array
 from npujit.tracing.bind import bind
 from npujit.tracing.promotion import cast, concrete, holds_tracer, kind_of, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
-from npujit.tracing.trace import active_trace
+from npujit.tracing.trace_context import active_trace
 
 __all__ = [
     "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "empty", "empty_like",

@@ -13,9 +13,9 @@ from npujit.numpy.shapes import flattened_unless_given, ravel, sliced, with_axes
 from npujit.runtime.base.dtypes import BOOL
 from npujit.runtime.base.errors import ArgumentError, AxisError
 from npujit.tracing.arguments import normalise_axis
-from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import broadcast, operand
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "ediff1d"]
 

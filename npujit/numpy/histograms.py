@@ -14,9 +14,8 @@ from npujit.numpy.taking import unwrapped
 from npujit.runtime.base.dtypes import FLOAT64, Shape
 from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from npujit.tracing.arguments import integer
-from npujit.tracing.bind import Operand
 from npujit.tracing.promotion import as_float, cast, concrete, kind_of, operand, result_dtype
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 from npujit.tracing.trace import Tracer
 
 __all__ = ["bincount", "histogram"]

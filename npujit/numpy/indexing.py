@@ -13,9 +13,9 @@ from npujit.numpy.shapes import broadcast_to, moveaxis, reshape, transpose
 from npujit.runtime.base.dtypes import BOOL, INT64, NDArray, Shape
 from npujit.runtime.base.errors import ArgumentError, IndexingError
 from npujit.tracing.arguments import integer
-from npujit.tracing.bind import Operand, bind, tensor
+from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import broadcast, cast, concrete, holds_tracer, kind_of, operand
-from npujit.tracing.tensor import Tensor, implements, is_numeric
+from npujit.tracing.tensor import Operand, Tensor, implements, is_numeric
 from npujit.tracing.trace import Tracer
 
 _MASK_WAY_OUT = (

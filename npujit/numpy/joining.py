@@ -29,9 +29,9 @@ from npujit.numpy.shapes import (
 from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import integer, integers, normalise_axis, normalise_shape
-from npujit.tracing.bind import Operand, bind, tensor
+from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import broadcast_shapes, concrete, operand, promoted
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 from npujit.tracing.trace import Tracer
 
 __all__ = [

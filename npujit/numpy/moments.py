@@ -15,9 +15,9 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT64, Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import normalise_axes
-from npujit.tracing.bind import Operand, named_op
+from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import as_float, cast, operand, promoted
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
 

@@ -11,9 +11,9 @@ from npujit.numpy.comparisons import isnan, logical_and
 from npujit.numpy.cumulative import cumprod, cumsum
 from npujit.numpy.moments import mean, norm_root, var
 from npujit.numpy.reductions import argmax, argmin, prod
-from npujit.tracing.bind import Operand, named_op
+from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import checked, kind_of, operand
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
     "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod",

@@ -15,7 +15,8 @@ from npujit.tracing import in_place
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import cast, is_weak, kind_of
 from npujit.tracing.tensor import Tensor, implements
-from npujit.tracing.trace import Tracer, active_trace
+from npujit.tracing.trace import Tracer
+from npujit.tracing.trace_context import active_trace
 
 _KEEP_BOOLEANS = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _OPERATOR_MODULES = (__name__, Tensor.__module__)

@@ -15,9 +15,9 @@ from npujit.numpy.joining import stack
 from npujit.numpy.shapes import expand_dims, moveaxis, ndim, ravel, with_axes
 from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import normalise_axes, normalise_axis
-from npujit.tracing.bind import Operand, bind
+from npujit.tracing.bind import bind
 from npujit.tracing.promotion import broadcast, broadcast_shapes, operand, promoted
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
     "cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot",

@@ -16,9 +16,9 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT32, INT64, Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import normalise_axes
-from npujit.tracing.bind import Operand, bind, named_op
+from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "prod", "ptp",

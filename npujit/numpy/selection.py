@@ -10,7 +10,7 @@ from npujit.lowering.ir.graph import Op
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT64, DType
 from npujit.runtime.base.errors import ArgumentError
-from npujit.tracing.bind import Operand, bind, named_op, tensor
+from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import (
     broadcast_together,
@@ -21,7 +21,7 @@ from npujit.tracing.promotion import (
     promoted,
     result_dtype,
 )
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = ["clip", "select", "where"]
 

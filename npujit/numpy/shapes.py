@@ -16,9 +16,9 @@ from npujit.tracing.arguments import (
     normalise_axis,
     normalise_shape,
 )
-from npujit.tracing.bind import Operand, bind, tensor
+from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import broadcast, broadcast_shapes, broadcast_together, operand
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_to", "expand_dims",

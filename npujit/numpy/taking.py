@@ -23,9 +23,9 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import INT64, Shape
 from npujit.runtime.base.errors import DTypeError, IndexingError, ShapeError
 from npujit.tracing.arguments import choice, normalise_shape
-from npujit.tracing.bind import Operand, tensor
+from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import broadcast_together, cast, concrete, kind_of, operand, promoted
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
     "choose", "compress", "delete", "indices", "insert", "ravel_multi_index", "take",

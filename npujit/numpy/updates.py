@@ -13,10 +13,10 @@ from npujit.numpy.selection import where
 from npujit.numpy.shapes import along, broadcast_to, moveaxis, reshape
 from npujit.runtime.base.dtypes import BOOL, INT64, Shape
 from npujit.runtime.base.errors import DTypeError, ShapeError
-from npujit.tracing.bind import Operand, bind, tensor
+from npujit.tracing.bind import bind, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand, scalars_and_operands
-from npujit.tracing.tensor import Tensor, implements, refuse_in_place
+from npujit.tracing.tensor import Operand, Tensor, implements, refuse_in_place
 
 
 @implements("at")

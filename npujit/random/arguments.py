@@ -12,8 +12,8 @@ from npujit.runtime.base.dtypes import DType, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, DTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_shape
-from npujit.tracing.bind import Operand, named_op
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import named_op
+from npujit.tracing.tensor import Operand, Tensor
 
 _KEY = TensorType((2,), np.dtype(np.uint32))
 _KINDS = {"f": "a float", "iu": "an integer", "u": "an unsigned integer"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from npujit.runtime.devices import Device
 from npujit.runtime.stream import Task
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.tensor import Tensor
+
+if TYPE_CHECKING:
+    from npujit.tracing.trace import Tracer
 
 # Set inside a jitted function under `disable_jit`, where an `Array` does a traced value's job.
 stands_for_tracer = ContextVar("npujit_stands_for_tracer", default=False)
@@ -152,3 +155,8 @@ def _unpickle(values: NDArray, kind: str, index: int) -> Array:
     return Array(
         np.array(values), visible[index] if index < len(visible) else devices.default_device()
     )
+
+
+def is_tracer(value: object) -> TypeGuard[Tracer]:
+    """A tensor is an array or a tracer. Asking this way does not import the tracing machinery."""
+    return isinstance(value, Tensor) and not isinstance(value, Array)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -12,15 +12,14 @@ from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.graph import Graph, Op, Origin
 from npujit.runtime import devices
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
 from npujit.tracing import eager_precision, trace_context
 from npujit.tracing.array import Array
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import Trace, Tracer, active_trace, inherited_origin
+from npujit.tracing.tensor import Operand, Signature, Tensor
+from npujit.tracing.trace import Trace, Tracer, inherited_origin
+from npujit.tracing.trace_context import active_trace
 
-# What an op takes. Promotion has already turned scalars and lists into NumPy arrays.
-Operand: TypeAlias = Tensor | NDArray
 _Result = TypeVar("_Result", bound=Tensor | tuple[Tensor, ...])
 
 
@@ -63,13 +62,6 @@ def tensor(x: Operand) -> Tensor:
     if trace := active_trace.get():
         return Tracer(trace, trace.node_of(x))
     return x if isinstance(x, Tensor) else Array(np.array(x), devices.default_device())
-
-
-class Signature(NamedTuple):
-    """All that a traced function may know about an argument."""
-
-    type: TensorType
-    is_weak: bool = False
 
 
 class Traced(NamedTuple):

@@ -17,9 +17,9 @@ from npujit.runtime.base.errors import (
     IntegerOverflowError,
     ShapeError,
 )
-from npujit.tracing.bind import Operand, bind, named_op, tensor
+from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace import Tracer
 
 _PYTHON_SCALARS = (bool, int, float)

@@ -8,7 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
 
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
@@ -101,6 +101,13 @@ def _operator(name: str, form: str = "operator") -> Callable[..., Tensor]:
 def _operators(name: str) -> tuple[Callable[..., Tensor], ...]:
     forms = "operator", "operator.reflected", "operator.augmented"
     return tuple(_operator(name, form) for form in forms)
+
+
+class Signature(NamedTuple):
+    """All that a traced function may know about an argument."""
+
+    type: TensorType
+    is_weak: bool = False
 
 
 class Tensor:
@@ -259,3 +266,7 @@ class Tensor:
 
     def sort(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse_in_place("x.sort()", "x = np.sort(x)")
+
+
+# What an op takes. Promotion has already turned scalars and lists into NumPy arrays.
+Operand: TypeAlias = Tensor | NDArray

@@ -28,8 +28,8 @@ from npujit.tracing import trace_context
 from npujit.tracing.in_place import Storage
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace_context import active_trace
 
-active_trace: ContextVar[Trace | None] = ContextVar("npujit_trace", default=None)
 # While set, new nodes are pieces or descendants of this op, and take its name and line.
 inherited_origin: ContextVar[Origin | None] = ContextVar("npujit_origin", default=None)
 

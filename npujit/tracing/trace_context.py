@@ -9,13 +9,19 @@ import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from npujit.lowering.precision.entries import Demand
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.errors import ArgumentTypeError, Source
 
+if TYPE_CHECKING:
+    from npujit.tracing.trace import Trace
+
 _Item = TypeVar("_Item")
+
+active_trace: ContextVar[Trace | None] = ContextVar("npujit_trace", default=None)
+
 
 # Each is a stack, outermost first. Context variables are per thread and per asyncio task.
 scopes: ContextVar[tuple[str, ...]] = ContextVar("npujit_scopes", default=())

@@ -12,9 +12,9 @@ from typing import Any
 from npujit import tree
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
-from npujit.tracing.bind import Operand, bind_many
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import active_trace
+from npujit.tracing.bind import bind_many
+from npujit.tracing.tensor import Operand, Tensor
+from npujit.tracing.trace_context import active_trace
 from npujit.transforms.dependence import Flow, of_outputs
 from npujit.transforms.derivatives import Space
 from npujit.transforms.functions import (

@@ -13,8 +13,7 @@ from npujit import tree
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
-from npujit.tracing.bind import Signature
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import Signature, Tensor
 from npujit.transforms import forward, reverse
 from npujit.transforms.functions import (
     Flat,

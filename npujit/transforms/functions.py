@@ -13,8 +13,8 @@ from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, NpujitError
 from npujit.tracing import promotion, trace_context
-from npujit.tracing.bind import Operand, Signature, tensor, trace_function
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import tensor, trace_function
+from npujit.tracing.tensor import Operand, Signature, Tensor
 from npujit.tracing.trace import Tracer
 from npujit.transforms.graphs import replay
 

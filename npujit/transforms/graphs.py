@@ -10,9 +10,10 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite, with_bodies
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op, Origin
 from npujit.runtime.base.dtypes import TensorType
-from npujit.tracing.bind import Signature, Traced, trace_function
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import Trace, active_trace
+from npujit.tracing.bind import Traced, trace_function
+from npujit.tracing.tensor import Signature, Tensor
+from npujit.tracing.trace import Trace
+from npujit.tracing.trace_context import active_trace
 
 Mask: TypeAlias = Sequence[bool]
 Function: TypeAlias = Callable[..., Sequence[Tensor]]

@@ -18,8 +18,7 @@ from npujit.runtime.base.errors import (
 )
 from npujit.tracing import promotion
 from npujit.tracing.arguments import integer
-from npujit.tracing.bind import Signature
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import Signature, Tensor
 from npujit.transforms.functions import (
     TracedFunction,
     describe,

@@ -10,8 +10,8 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import ArgumentTypeError, DTypeError
 from npujit.tracing import promotion
-from npujit.tracing.bind import Signature, tensor
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import tensor
+from npujit.tracing.tensor import Signature, Tensor
 from npujit.transforms.functions import describe, signature_of
 from npujit.transforms.primitives import cast, where
 

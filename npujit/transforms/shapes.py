@@ -11,7 +11,7 @@ from npujit import tree
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType, Shape, TensorType
 from npujit.tracing.arguments import normalise_shape
-from npujit.tracing.bind import Signature
+from npujit.tracing.tensor import Signature
 from npujit.transforms.functions import (
     at_users_line,
     name_of,

@@ -22,9 +22,9 @@ from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import chips, locks
 from npujit.tracing import eager_precision, trace_context
 from npujit.tracing.array import Array
-from npujit.tracing.bind import Operand, Signature, trace_function
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import active_trace
+from npujit.tracing.bind import trace_function
+from npujit.tracing.tensor import Operand, Signature, Tensor
+from npujit.tracing.trace_context import active_trace
 from npujit.transforms.functions import as_operand, at_users_line, signature_of, trace_tree
 from npujit.transforms.graphs import contains, replay, with_origins
 

@@ -13,8 +13,8 @@ from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis, normalise_shape
-from npujit.tracing.bind import Signature, tensor
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import tensor
+from npujit.tracing.tensor import Signature, Tensor
 from npujit.transforms.batching import replay_batched
 from npujit.transforms.functions import (
     at_users_line,

@@ -11,7 +11,8 @@ import numpy as np
 
 from npujit.analysis.precision import native
 from npujit.runtime.base.dtypes import FLOAT64, DType, NDArray, TensorType
-from npujit.tracing.bind import Signature, trace_function
+from npujit.tracing.bind import trace_function
+from npujit.tracing.tensor import Signature
 
 _SMALL_BLOCK, _LARGE_BLOCK = 2**8, 2**14
 _SUMS = 9

@@ -26,8 +26,8 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
 from npujit.tracing import promotion
-from npujit.tracing.bind import Signature, as_part_of, trace_function
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import as_part_of, trace_function
+from npujit.tracing.tensor import Signature, Tensor
 from npujit.tracing.trace import Tracer
 
 _Scope = MutableMapping[str, Value]

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from npujit.inference.batching import split
-from npujit.inference.batching.independence import OutputRows, RowAnalysis
+from npujit.inference.batching.independence import RowAnalysis
+from npujit.inference.batching.layout import OutputRows
 from npujit.inference.batching.split import Part, Split
 from npujit.inference.definition import Definition
 from npujit.lowering.precision.policy import Overlay
@@ -20,9 +21,8 @@ from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ShapeError
 from npujit.tracing import trace_context
 from npujit.tracing.array import Array
-from npujit.tracing.bind import Operand
-from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace import active_trace
+from npujit.tracing.tensor import Operand, Tensor
+from npujit.tracing.trace_context import active_trace
 
 _MOST_UNROLLED = 2  # More parts are traced as a loop, so that the program does not grow with them.
 _EXACT = Overlay.of("must_keep_origin_dtype")  # Moving rows is no op, so it never rounds.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from npujit.inference import inputs
 from npujit.inference.batching import split
-from npujit.inference.batching.independence import BatchLayout
+from npujit.inference.batching.layout import BatchLayout
 from npujit.inference.batching.split import Part
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset

@@ -14,8 +14,8 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import INT64, NDArray
 from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import choice, normalise_axis
-from npujit.tracing.bind import Operand, tensor
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.bind import tensor
+from npujit.tracing.tensor import Operand, Tensor
 
 _UPDATES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
 

@@ -11,8 +11,7 @@ from npujit import numpy as xp
 from npujit.importers.onnx.ops.registry import exact_op, number, op
 from npujit.importers.values import static
 from npujit.runtime.base.dtypes import INT64, NDArray
-from npujit.tracing.bind import Operand
-from npujit.tracing.tensor import Tensor
+from npujit.tracing.tensor import Operand, Tensor
 
 
 @exact_op("Compress", static=["condition"])

@@ -1,0 +1,115 @@
+"""Runs a Python function on tracers. A call goes in, and its graph comes out.
+
+Only this part of dispatch imports the tracer and the ops, so a model that finds its program in the
+disk cache loads neither.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from npujit import tree
+from npujit.dispatch import lost_updates
+from npujit.dispatch.arguments import Call
+from npujit.dispatch.statics import with_statics
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base.errors import ArgumentTypeError
+from npujit.tracing import promotion, trace_context
+from npujit.tracing.bind import trace_function
+from npujit.tracing.tensor import Operand, Tensor
+from npujit.tracing.trace import Tracer
+from npujit.tracing.trace_context import active_trace
+
+if TYPE_CHECKING:
+    from npujit.dispatch.captures.watch import Watch
+
+
+class _Run(NamedTuple):
+    """What one run of the Python function on traced values leaves."""
+
+    graph: Graph
+    result_structure: tree.TreeDef
+    parameters: list[Tracer]
+    stored: dict[str, Any]  # what it put into its caller's objects, by where it put it
+
+
+class Tracing:
+    """One function, as `jit` traces it. Only one of the user's has captured values to watch."""
+
+    def __init__(self, name: str, python: Callable[..., Any], is_users: bool) -> None:
+        self.name, self.python, self._is_users = name, python, is_users
+
+    def trace(
+        self, call: Call
+    ) -> tuple[Graph, tree.TreeDef, Watch | None, Callable[..., None] | None]:
+        """Returns the graph, the structure of the results, and the two parts of `Conditions`."""
+        if self._is_users:
+            run, watch = self._run_surveyed(call)
+        else:
+            run, watch = self._run(call), None
+        lost_updates.refuse_unused(self.name, run.stored, run.graph)
+        updated = lost_updates.unreturned(run.parameters, run.graph)
+        check = functools.partial(lost_updates.refuse_on_host, self.name, updated)
+        return run.graph, run.result_structure, watch, check if updated else None
+
+    def _run_surveyed(self, call: Call) -> tuple[_Run, Watch | None]:
+        """Runs the function, and compares what it captures before and after."""
+        from npujit.dispatch.captures.watch import Survey  # A model's start has no need of it.
+
+        survey = Survey(self.name, self._roots(call))
+        with survey.entropy.noticed():
+            run = self._run(call)
+        if survey.entropy.was_taken:
+            survey.entropy.refuse_if_drawn(run.graph, self._run(call).graph)
+        watch = survey.finish()
+        run.stored.update(survey.stored)
+        return run, watch
+
+    def _run(self, call: Call) -> _Run:
+        result_structure = tree.LEAF
+        parameters: list[Tracer] = []
+        stored: dict[str, Any] = {}
+
+        def flat(*tracers: Tracer) -> list[Operand]:
+            nonlocal result_structure
+            parameters.extend(tracers)
+            args, kwargs = call.structure.unflatten(tracers)
+            returned = with_statics(self.python, args, kwargs, call.static)
+            results, result_structure = tree.flatten(returned)
+            for position, leaf in enumerate(tree.leaves((args, kwargs))):
+                if isinstance(leaf, Tracer) and leaf.node.args:  # it is no longer a parameter
+                    stored[f"an argument (leaf {position})"] = leaf
+            return [self._as_result(result) for result in results]
+
+        # What surrounds the call is no part of the graph. A copy needs no restoring, which Ctrl-C
+        # could cut short.
+        context = contextvars.copy_context()
+        for stack in trace_context.STACKS:
+            context.run(stack.set, ())
+        context.run(active_trace.set, None)
+        context.run(trace_context.records_lines.set, self._is_users)
+        graph, _ = context.run(trace_function, flat, call.signatures, self.name)
+        return _Run(graph, result_structure, parameters, stored)
+
+    def _roots(self, call: Call) -> dict[str, object]:
+        """Returns the objects that tracing is given, through which it can reach captured values."""
+        roots: dict[str, object] = {self.name: self.python}
+        roots |= {f"<argument {place}>": value for place, value in call.static.items()}
+        nodes = [call.structure]
+        for number, node in enumerate(nodes):  # the list grows as it is read
+            nodes += node.children
+            if node.container not in (None, tuple, list, dict):
+                roots[node.container.__qualname__] = node.container
+                roots[f"<static data {number}>"] = node.data
+        return roots
+
+    def _as_result(self, result: Any) -> Operand:
+        if not isinstance(result, Tensor | int | float) and not hasattr(result, "__array__"):
+            raise ArgumentTypeError(
+                f"{self.name}() returned a {type(result).__name__}. A jitted function returns "
+                "arrays, numbers, and tuples, lists, dicts or registered pytrees of them."
+            )
+        return promotion.operand(result)
