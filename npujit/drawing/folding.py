@@ -1,15 +1,14 @@
 """Folds repeated layers: a list of boxes goes in, and a shorter one comes out.
 
 A layer is a run of boxes that is repeated back to back, with the same ops, types, formats and
-wiring. It is found without names, since many exporters only number their nodes. The first copy stays, in
-a frame that counts them all.
+wiring. It is found without names, since many exporters only number their nodes. The first copy
+stays, in a frame that counts them all.
 """
 
 from __future__ import annotations
 
 import collections
 import itertools
-import os
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -133,7 +132,8 @@ class _Finder:
 
         def shared_scope(first: int) -> int:
             second = first + repeat.length
-            return len(os.path.commonprefix([boxes[second - 1].scope, boxes[second].scope]))
+            pairs = zip(boxes[second - 1].scope, boxes[second].scope, strict=False)
+            return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
         best = min(starts, key=shared_scope)
         return best if self._count_copies(best, repeat.length) == repeat.copies else start

@@ -65,6 +65,25 @@ def test_a_picture_shows_types_formats_roundings_and_kernels():
     assert texts(root).count("Cast: widen to float32") == 1
 
 
+def test_operands_that_are_rounded_without_a_cast_are_orange_too():
+    root = picture(np.matmul, X, X, policy=npujit.Policy(matmul_allow_hf32=True))
+    inks = {text.text: text.get("fill") for text in box(root, "MatMul_1").iter(f"{SVG}text")}
+    assert inks["hf32 → float32"] == root.find(f".//{SVG}tspan").get("fill")
+
+
+def test_a_frame_begins_where_the_models_layer_does():
+    def model(x):
+        x = np.tanh(x)
+        for number in range(20):
+            with npujit.named_scope(f"layer{number}"):
+                x = np.tanh(np.exp(x) * x)
+        return x
+
+    root = picture(model, X)
+    assert folds(root) == [f"20 {TIMES} these 3 ops"]
+    assert "layer0/Tanh_1" in texts(root) and "layer19/Tanh_1" not in texts(root)
+
+
 def test_a_cast_that_saturates_is_one_rounding():
     root = picture(np.tanh, X, policy=npujit.Policy("force_fp16", overflow="saturate"))
     casts = [text for text in texts(root) if text.startswith("Cast")]
