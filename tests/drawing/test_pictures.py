@@ -75,7 +75,7 @@ def test_a_frame_begins_where_the_models_layer_does():
     def model(x):
         x = np.tanh(x)
         for number in range(20):
-            with npujit.named_scope(f"layer{number}"):
+            with npujit.scope(f"layer{number}"):
                 x = np.tanh(np.exp(x) * x)
         return x
 
