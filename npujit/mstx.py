@@ -1,4 +1,7 @@
-"""Marks and ranges that show in profiles. With no profile open they cost next to nothing."""
+"""The mstx interface: messages go in, and show as marks and ranges in an open profile.
+
+With no profile open, the calls cost next to nothing.
+"""
 
 from __future__ import annotations
 
@@ -65,10 +68,10 @@ def _end_traced(range_id: int) -> bool:
 def annotate(
     message: str = "", stream: Stream | int | None = None, domain: Domain | str = "default"
 ) -> _Block:
-    """A range around a block or, as a decorator, around each call of a function.
+    """Puts a range around a block or, as a decorator, around each call of a function.
 
-    Inside a jitted function it covers the kernels of the ops traced in it, on every run.
-    As a decorator, its message is by default the function's name.
+    Inside a jitted function it covers the kernels of the ops traced in it, on every run. As a
+    decorator, its message is by default the function's name.
     """
     if callable(message):  # `@annotate`, without parentheses
         return cast(_Block, _Block("", stream, domain)(message))

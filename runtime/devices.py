@@ -1,4 +1,7 @@
-"""The emulated devices that this process sees, and which of them is the default."""
+"""Keeps the emulated devices that this process sees, and which of them is the default.
+
+A name such as "ascend:1" or an index goes into `resolve`, and a `Device` comes out.
+"""
 
 from __future__ import annotations
 
@@ -81,6 +84,8 @@ DeviceLike: TypeAlias = Device | int | str
 
 
 class _Visible(NamedTuple):
+    """Holds the visible devices of one kind, and the setting that messages quote for them."""
+
     devices: tuple[Device, ...]
     setting: str
 
@@ -107,7 +112,8 @@ def _discover(kind: str) -> _Visible:
     make = Device if kind == "gpu" else _AscendDevice
     memory_bytes = _memory_bytes(chip)
     ids, setting = visibility.read(kind)
-    return _Visible(tuple(make(chip, *pair, memory_bytes) for pair in enumerate(ids)), setting)
+    found = (make(chip, index, device_id, memory_bytes) for index, device_id in enumerate(ids))
+    return _Visible(tuple(found), setting)
 
 
 def _visible(kind: str) -> _Visible:
@@ -118,18 +124,20 @@ def _visible(kind: str) -> _Visible:
 
 
 def devices(kind: str = "ascend") -> list[Device]:
-    """The visible devices of one kind: "ascend", "gpu" (both emulated) or "cpu"."""
+    """Returns the visible devices of one kind: "ascend", "gpu" (both emulated) or "cpu"."""
     return list(_visible(str(kind).strip().lower()).devices)
 
 
 def resolve(device: DeviceLike) -> Device:
-    """A `Device` from one, from a visible index, or from a name such as "ascend:1" or "gpu"."""
+    """Returns the `Device` for a visible index, or for a name such as "ascend:1" or "gpu"."""
     if isinstance(device, Device):
         return device
     if isinstance(device, bool) or not isinstance(device, numbers.Integral | str):
         raise ArgumentTypeError(f'device must be a Device, an index or "ascend:1", not {device!r}.')
     name = str(device).strip().lower()
-    kind, colon, index = (f"ascend:{name}" if name.lstrip("-").isdigit() else name).partition(":")
+    if name.lstrip("-").isdigit():
+        name = f"ascend:{name}"
+    kind, colon, index = name.partition(":")
     return _visible(kind.strip()).at(index if colon else "0", f"Device {device!r}")
 
 
@@ -144,7 +152,7 @@ _block_default: ContextVar[Device | None] = ContextVar("npujit_device", default=
 
 
 def default_device() -> Device:
-    """Where a call runs when neither it, its stream nor its arguments name a device."""
+    """Returns where a call runs when neither it, its stream nor its arguments name a device."""
     return _block_default.get() or _process_default or _initial_default()
 
 

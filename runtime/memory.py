@@ -1,4 +1,7 @@
-"""Device memory: a pool of blocks, so that a call does not pay the page faults of fresh ones."""
+"""Allocates device memory: a shape and a dtype go in, and an array comes out.
+
+Freed blocks are kept in a pool, so that a call does not pay the page faults of fresh ones.
+"""
 
 from __future__ import annotations
 
@@ -17,24 +20,24 @@ from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ACL_OUT_OF_MEMORY, OutOfMemoryError
 
 ALIGNMENT = 64
-SMALLEST_POOLED_BYTES = 2048  # below this NumPy's own free lists are quicker than ours
+SMALLEST_POOLED_BYTES = 2048  # Below this, NumPy's own free lists are quicker than ours.
 # With the caches cold after a kernel, the pool takes 13 microseconds: a tenth of a large GEMV.
 _SMALLEST_POOLED_RESULT_BYTES = 2**15
 _IDLE_LIMIT_BYTES = 2**30
 
 
 class _Lease(weakref.ref[NDArray]):
-    """Dies with the last array, or view of one, that can reach the block."""
+    """A lease is a weak reference that dies with the last array or view that can reach a block."""
 
     __slots__ = ("block", "key", "owner", "size")
-    block: memoryview | None  # None if the memory is not the pool's
+    block: memoryview | None  # It is None if the memory is not the pool's.
     key: int
     owner: Memory
     size: int
 
 
 class Memory:
-    """One device's account. The blocks behind it are shared by all devices."""
+    """Counts one device's bytes against its limit. All devices share the pool of blocks."""
 
     def __init__(self, name: str, limit_bytes: int) -> None:
         self._name = name
@@ -59,7 +62,10 @@ class Memory:
         return root.reshape(shape)
 
     def allocator(self, type: TensorType) -> Callable[[], NDArray]:
-        """Makes a call's results of one type. For small ones it runs no Python."""
+        """Returns a function that allocates results of one type.
+
+        For small ones it runs no Python.
+        """
         is_small = type.nbytes < _SMALLEST_POOLED_RESULT_BYTES
         return functools.partial(np.empty if is_small else self.allocate, *type)
 
@@ -86,12 +92,16 @@ class Memory:
 
     def _charge(self, array: NDArray, block: memoryview | None) -> None:
         lease = _Lease(array, _pool.returned.append)
-        lease.block, lease.key, lease.owner, lease.size = block, id(array), self, array.nbytes
+        lease.block = block
+        lease.key = id(array)
+        lease.owner = self
+        lease.size = array.nbytes
         self._leases[lease.key] = lease
         self._in_use += lease.size
         self._peak = max(self._peak, self._in_use)
 
     def refund(self, lease: _Lease) -> None:
+        # This is one statement, so that Ctrl-C cannot make a lease count twice.
         self._in_use, lease.size = self._in_use - lease.size, 0
         if self._leases.get(lease.key) is lease:  # a newer array may have the same id by now
             del self._leases[lease.key]
@@ -125,7 +135,10 @@ def _size_class(size: int) -> int:
 
 
 class _Pool:
-    """Ctrl-C can strike after any call, so each step leaves the accounts in order."""
+    """Keeps the idle blocks.
+
+    Ctrl-C can strike after any call, so each step leaves the counts right.
+    """
 
     def __init__(self) -> None:
         self.lock = locks.held_across_fork()
@@ -163,7 +176,7 @@ class _Pool:
 
 
 def aligned_empty(shape: Shape, dtype: DType) -> NDArray:
-    """Unpooled memory that starts on a cache line."""
+    """Returns memory that starts on a cache line, and that is neither pooled nor counted."""
     count = math.prod(shape)
     return np.frombuffer(_aligned_block(count * dtype.itemsize), dtype, count).reshape(shape)
 
@@ -178,7 +191,7 @@ def _aligned_block(size: int) -> memoryview:
 
 
 def has_address_space(size: int) -> bool:
-    """Whether `ulimit -v` leaves room for that many more bytes. Asking uses no memory."""
+    """Returns whether `ulimit -v` leaves room for that many more bytes. Asking uses no memory."""
     try:
         mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=0).close()
     except OSError:

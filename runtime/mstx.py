@@ -1,7 +1,9 @@
-"""mstx marks, ranges and domains, by the vendor's rules.
+"""Keeps mstx marks, ranges and domains by the vendor's rules.
 
-Misuse warns and records nothing, as on the chip. An error would stop, and only while it is being
-profiled, a program that runs there.
+Messages go in, and `Range` records go to the open profile.
+
+Misuse warns and records nothing, as on the chip. An error would stop a program that runs there, and
+only while it is being profiled.
 """
 
 from __future__ import annotations
@@ -25,7 +27,7 @@ _FORMULA_STARTS = "=+-@"
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """A group of marks and ranges that a profile can keep or leave out."""
+    """A domain is a group of marks and ranges that a profile can keep or leave out."""
 
     name: str
 
@@ -48,7 +50,8 @@ def mark(
 ) -> None:
     """Records an instant. With a stream, also the instant when the stream gets here."""
     if recording.current is not None and (started := _start(message, stream, domain)):
-        started.range.is_mark, started.range.end = True, started.range.start
+        started.range.is_mark = True
+        started.range.end = started.range.start
 
 
 def range_start(message: str, stream: Stream | int | None, domain: Domain | str) -> int:
@@ -76,7 +79,7 @@ def range_end(range_id: int, domain: Domain | str) -> None:
 
 
 def domain_create(name: str) -> Domain | None:
-    """The domain of that name, or None if the name is refused."""
+    """Returns the domain of that name, or None if the name is refused."""
     if not _is_valid_text(name, "domain name"):
         return None
     if name == _DEFAULT.name:
@@ -89,7 +92,7 @@ def domain_create(name: str) -> Domain | None:
 
 
 def domain_destroy(domain: Domain | str) -> None:
-    """Its handle stops working. Its name may be used again."""
+    """Makes the domain's handle stop working. Its name may be used again."""
     found = _domains.get(domain) if isinstance(domain, str) else domain
     if found is _DEFAULT or not _is_alive(found):
         warn(f"mstx: {domain!r:.60} is not a domain that can be destroyed.")
@@ -103,7 +106,7 @@ def get_tool_id() -> int:
 
 
 def annotation(message: str, domain: Domain | str) -> Annotation | None:
-    """A range for traced ops to carry."""
+    """Returns a range for traced ops to carry, or None if the message or domain is refused."""
     found = _find_domain(domain)
     if not found or not _is_valid_text(message, "message"):
         return None
@@ -111,7 +114,7 @@ def annotation(message: str, domain: Domain | str) -> Annotation | None:
 
 
 def abandon_open_ranges() -> list[str]:
-    """Returns their messages."""
+    """Forgets the ranges that are still open when a profile ends, and returns their messages."""
     global _last_abandoned_id
     _last_abandoned_id = next(_ids)
     abandoned = [*_open_ranges.values()]
@@ -120,7 +123,8 @@ def abandon_open_ranges() -> list[str]:
 
 
 def _start(message: str, stream: Stream | int | None, domain: Domain | str) -> _OpenRange | None:
-    target, found = recording.current, _find_domain(domain)
+    target = recording.current
+    found = _find_domain(domain)
     if not (target and found and target.wants(found.name) and _is_valid_text(message, "message")):
         return None
     queue = streams.with_id(stream) if isinstance(stream, int) else stream

@@ -1,4 +1,6 @@
-"""Streams: first-in, first-out queues of work on one device, and the events between them.
+"""Streams are first-in, first-out queues of work on one device, and events are points in them.
+
+A function goes into `Stream.submit`, and a `Task` comes out at once, which can be waited for.
 
 A stream's thread starts with its first task and ends when it has been idle for a while. The process
 finishes all queued work before it exits, and prints the failures that nobody read.
@@ -31,8 +33,8 @@ from npujit.runtime.base.errors import (
 from npujit.runtime.native import abi
 
 MOST_TASKS = 1024
-MOST_BYTES = 256 * 2**20  # of the copies and results that queued tasks hold
-_MOST_FAILURES = 64  # that one stream remembers for `synchronize`
+MOST_BYTES = 256 * 2**20  # Queued tasks may hold this much in copies and results.
+_MOST_FAILURES = 64  # One stream remembers this many for `synchronize`.
 _MOST_PRINTED = 5
 _IDLE_SECONDS = 1.0
 _CANCEL_SECONDS = 5.0
@@ -40,38 +42,40 @@ _CANCEL_SECONDS = 5.0
 
 @dataclass(eq=False)
 class _Failure:
-    """Shared by the task that failed and by all that needed its results."""
+    """Holds the error of a task. All the tasks that needed its results share it."""
 
     error: Exception
     is_reported: bool = False
 
     def report(self) -> Exception:
+        """Returns the error, and notes that the user has now seen it."""
         self.is_reported = True
-        _unread.pop(self, None)
+        _unread_failures.pop(self, None)
         return self.error.with_traceback(None)
 
 
 @dataclass(eq=False, slots=True)
 class Task:
-    """One piece of queued work."""
+    """A task is one piece of queued work."""
 
     stream: Stream
-    work: Callable[[], object] | None  # None once it has finished
+    work: Callable[[], object] | None  # It is None once the task has finished.
     needs: Sequence[Task]
-    size: int
+    size: int  # The task holds this many bytes while it is queued.
     call_site: Source | None
     failure: _Failure | None = None
 
     def poll(self) -> bool:
-        """Whether it has finished."""
+        """Returns whether the task has finished."""
         return self.stream.query() or self.work is None
 
     def join(self) -> None:
+        """Waits until the task has finished, whether or not it failed."""
         if self.work is not None:
             self.stream._wait_until(lambda: self.work is None)
 
     def wait(self) -> None:
-        """Also raises the task's failure."""
+        """Waits until the task has finished, and raises its failure."""
         self.join()
         if self.failure:
             raise self.failure.report()
@@ -87,29 +91,30 @@ class Task:
         except Exception as error:
             if isinstance(error, NpujitError):
                 error.queued_at = self.call_site
-            self.failure = _Failure(error.with_traceback(None), isinstance(error, CancelledError))
+            is_reported = isinstance(error, CancelledError)  # The user saw the Ctrl-C.
+            self.failure = _Failure(error.with_traceback(None), is_reported)
 
 
 class Stream:
     """Calls made inside `with stream:` are queued and return at once."""
 
-    _ids = itertools.count(1)  # 0 stands for no stream: a call that runs in the calling thread
+    _ids = itertools.count(1)  # The id 0 stands for a call that runs in the calling thread.
 
     def __init__(self, device: devices.DeviceLike | None = None) -> None:
         self.device = devices.default_device() if device is None else devices.resolve(device)
         self.id = next(self._ids)
-        self.cancelled = abi.Flag()  # stops the native code of the running task
+        self.cancelled = abi.Flag()  # Raising it stops the running task's native code.
         # What waits in the queue must leave the running task room for its temporaries.
         self._most_bytes = min(MOST_BYTES, self.device.memory.limit // 4)
         self._is_blocking = environment.integer("ASCEND_LAUNCH_BLOCKING", 0, 0, 1) == 1
-        self._queue: collections.deque[Task] = collections.deque()  # the first may be running
+        self._queue: collections.deque[Task] = collections.deque()  # The first may be running.
         self._failures: list[_Failure] = []
         self._forget_thread()
         _streams[self.id] = self
 
     def query(self) -> bool:
-        """Whether all queued work has finished."""
-        self._keep_going()
+        """Returns whether all queued work has finished."""
+        self._ensure_worker()
         return not self._queue
 
     def synchronize(self) -> None:
@@ -124,7 +129,7 @@ class Stream:
             raise errors[0]
 
     def record_event(self, event: Event | None = None) -> Event:
-        """An event that completes when the work queued so far has."""
+        """Returns an event that completes when the work queued so far has."""
         event = Event() if event is None else _checked_event(event)
         event.record(self)
         return event
@@ -141,20 +146,23 @@ class Stream:
         size: int = 0,
         call_site: Source | None = None,
     ) -> Task:
-        """`work` runs after the tasks that it needs, and only if they succeed."""
+        """Queues `work`. It runs after the tasks that it needs, and only if they succeed."""
         task = Task(self, work, needs, size, call_site)
         self.wait_for_room(size)
         with self._lock:
             self._bytes += size
             self._queue.append(task)
-        self._keep_going()
-        self._arrival.ring()
+        self._ensure_worker()
+        self._task_queued.notify_all()
         if self._is_blocking or _is_exiting:
             task.wait()
         return task
 
     def wait_for_room(self, size: int) -> None:
-        """A large task still gets in behind one other, so that the stream need not run dry."""
+        """Waits until the queue can take a task that holds `size` bytes.
+
+        A large task still gets in behind one other, so that the stream need not run dry.
+        """
 
         def has_room() -> bool:
             count = len(self._queue)
@@ -172,8 +180,8 @@ class Stream:
 
     def _wait_until(self, is_met: Callable[[], bool]) -> None:
         try:
-            self._keep_going()
-            self._progress.wait_until(is_met)
+            self._ensure_worker()
+            self._task_finished.wait_until(is_met)
         except KeyboardInterrupt:
             cancel_all()
             raise
@@ -189,11 +197,12 @@ class Stream:
     def _forget_thread(self) -> None:
         """A forked child has the queue without the thread. It redoes the work if it is asked to."""
         self._lock = locks.Lock()
-        self._arrival, self._progress = locks.Bell(), locks.Bell()
+        self._task_queued = locks.ConditionVariable()
+        self._task_finished = locks.ConditionVariable()
         self._thread: threading.Thread | None = None
         self._bytes = sum(task.size for task in self._queue)
 
-    def _keep_going(self) -> None:
+    def _ensure_worker(self) -> None:
         """Starts the stream's thread if work waits for one. Where none can start, the caller works.
 
         That is so under a limit on threads or memory and, from Python 3.12, in an exit handler.
@@ -204,7 +213,7 @@ class Stream:
                 if self._thread or not self._queue or self._start_thread():
                     return
                 self._thread = caller
-            self._serve(idle_seconds=0)
+            self._run_tasks(idle_seconds=0)
         except BaseException:
             if self._thread is caller:  # Ctrl-C struck while the caller worked
                 self._cancel()
@@ -212,7 +221,7 @@ class Stream:
             raise
 
     def _start_thread(self) -> bool:
-        thread = threading.Thread(target=self._serve, name=repr(self), daemon=True)
+        thread = threading.Thread(target=self._run_tasks, name=repr(self), daemon=True)
         try:
             thread.start()
         except RuntimeError:
@@ -220,13 +229,14 @@ class Stream:
         self._thread = thread
         return True
 
-    def _serve(self, idle_seconds: float = _IDLE_SECONDS) -> None:
+    def _run_tasks(self, idle_seconds: float = _IDLE_SECONDS) -> None:
         while task := self._next_task(idle_seconds):
             task._run()
             self._finish(task)
 
     def _next_task(self, idle_seconds: float) -> Task | None:
-        self._arrival.wait_until(lambda: self._queue, idle_seconds)
+        """Returns None when this thread is to end."""
+        self._task_queued.wait_until(lambda: self._queue, idle_seconds)
         with self._lock:
             if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
                 return None
@@ -240,15 +250,16 @@ class Stream:
         with self._lock:
             if task.failure and not task.failure.is_reported:
                 self._remember(task.failure)
-            task.work, task.needs = None, ()
+            task.work = None
+            task.needs = ()
             self._bytes -= self._queue.popleft().size
-        self._progress.ring()
+        self._task_finished.notify_all()
 
     def _remember(self, failure: _Failure) -> None:
         self._failures = [each for each in self._failures if not each.is_reported]
         if failure not in self._failures and len(self._failures) < _MOST_FAILURES:
             self._failures.append(failure)
-            _unread.setdefault(failure, self)
+            _unread_failures.setdefault(failure, self)
 
     def __enter__(self) -> Stream:
         _entered.set((*entered_streams(), self))
@@ -264,19 +275,28 @@ class Stream:
 
 
 class Event:
-    """A point in a stream's queue. One that was never recorded counts as complete."""
+    """An event is a point in a stream's queue. One that was never recorded counts as complete."""
 
     def __init__(self) -> None:
         self._marker: Task | None = None
-        self._times: list[int] = []  # of the latest recording, once the stream gets there
+        self._times: list[int] = []  # It gets the time when the stream reaches the event.
 
     def record(self, stream: Stream | None = None) -> None:
-        """By default on the current stream. With none, all calls have finished: it is now."""
+        """Puts the event at the end of `stream`, which is by default the current one.
+
+        With no stream, all earlier calls have finished, so the event completes at once.
+        """
         stream = current() if stream is None else stream
         if not isinstance(stream, Stream | None):
             raise ArgumentTypeError(f"An event is recorded on a Stream, not on {stream!r}.")
-        self._times = times = [] if stream else [clock.now()]
-        self._marker = stream.submit(lambda: times.append(clock.now())) if stream else None
+        if stream:
+            # Each recording has its own list, so that an earlier one cannot set this one's time.
+            times: list[int] = []
+            self._times = times
+            self._marker = stream.submit(lambda: times.append(clock.now()))
+        else:
+            self._times = [clock.now()]
+            self._marker = None
 
     def __repr__(self) -> str:
         return f"Event({'complete' if self.query() else 'pending'})"
@@ -290,7 +310,7 @@ class Event:
             self._marker.join()
 
     def elapsed_time(self, end: Event) -> float:
-        """The milliseconds from this event to `end`. Waits for both."""
+        """Waits for both events, and returns the milliseconds from this one to `end`."""
         for event in (self, _checked_event(end)):
             event.synchronize()
             if not event._times:
@@ -308,21 +328,21 @@ def _checked_event(event: Event) -> Event:
 
 
 _entered: ContextVar[tuple[Stream, ...]] = ContextVar("npujit_streams", default=())
-entered_streams = _entered.get  # the outermost first
+entered_streams = _entered.get  # The outermost stream comes first.
 _streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
 # An unread failure keeps its stream alive, so that `synchronize` still finds it there.
-_unread: dict[_Failure, Stream] = {}
+_unread_failures: dict[_Failure, Stream] = {}
 _is_exiting = False
 
 
 def current(device: devices.Device | None = None) -> Stream | None:
-    """The innermost entered stream, unless it belongs to another device than the given one."""
+    """Returns the innermost entered stream, unless it belongs to another device than `device`."""
     streams = entered_streams()
     return streams[-1] if streams and device in (None, streams[-1].device) else None
 
 
 def is_exiting() -> bool:
-    """Whether the program is over, and only its queued work keeps the process alive."""
+    """Returns whether the program is over, and only its queued work keeps the process alive."""
     return _is_exiting
 
 
@@ -331,7 +351,7 @@ def with_id(stream_id: int) -> Stream | None:
 
 
 def _live(device: devices.Device | None = None) -> list[Stream]:
-    streams = (reference() for reference in _streams.valuerefs())  # a snapshot: threads add to it
+    streams = (reference() for reference in _streams.valuerefs())  # Other threads add to it.
     return [stream for stream in streams if stream and device in (None, stream.device)]
 
 
@@ -357,7 +377,10 @@ def cancel_all() -> None:
 
 @atexit.register
 def _finish_at_exit() -> None:
-    """Exit handlers that run after this one can read every result, and their own calls block."""
+    """Finishes all queued work.
+
+    Later exit handlers can read every result, and their calls block.
+    """
     global _is_exiting
     _is_exiting = True
     # A queue with no thread was inherited through `fork`, and the parent finishes it.
@@ -368,12 +391,14 @@ def _finish_at_exit() -> None:
     except KeyboardInterrupt:
         print("npujit: Ctrl-C cancelled the calls that were still queued.", file=sys.stderr)
         for stream in working:  # native code must not outlive the memory that it uses
-            stream._progress.wait_until(stream.query, _CANCEL_SECONDS)
+            stream._task_finished.wait_until(stream.query, _CANCEL_SECONDS)
     _print_unread_failures()
 
 
 def _print_unread_failures() -> None:
-    unread = [(each, stream) for each, stream in [*_unread.items()] if not each.is_reported]
+    unread = [
+        (each, stream) for each, stream in [*_unread_failures.items()] if not each.is_reported
+    ]
     for failure, stream in unread[:_MOST_PRINTED]:
         print(f"npujit: a call on {stream} failed, and nobody read its result:", file=sys.stderr)
         traceback.print_exception(failure.report())
@@ -382,7 +407,7 @@ def _print_unread_failures() -> None:
 
 
 def _forget_threads() -> None:
-    _unread.clear()  # the parent prints these
+    _unread_failures.clear()  # the parent prints these
     for stream in _live():
         stream._forget_thread()
 

@@ -1,4 +1,7 @@
-"""Which device ids a process sees. The only reader of the two vendors' visibility variables."""
+"""Reads ASCEND_RT_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES, which no other module does.
+
+A kind of device goes into `read`, and the ids that this process sees come out.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ def _not_installed(device_id: int, installed: int) -> str:
 
 
 def parse_ascend(text: str, installed: int) -> Visibility:
-    """The vendor's rules: read ids up to the first oddity, and void a list that does not ascend."""
+    """Follows the vendor: ids are read up to the first oddity, and must ascend or none counts."""
     match = _ASCEND_LIST.match(text[:_ASCEND_CHARACTERS_READ])
     if match is None:
         return Visibility((), "the list must begin with a digit" if text else "the list is empty")
@@ -55,7 +58,7 @@ def parse_ascend(text: str, installed: int) -> Visibility:
 
 
 def parse_cuda(text: str, installed: int) -> Visibility:
-    """CUDA's rules: ids come in any order, up to the first invalid one. A repeat voids the list."""
+    """Follows CUDA: ids come in any order, up to the first invalid one. A repeat voids the list."""
     if not text.strip():
         return Visibility((), "the list is empty")
     entries = text.rstrip(", ").split(",")
@@ -91,7 +94,7 @@ class Listing(NamedTuple):
 
 
 def read(kind: str) -> Listing:
-    """Warns of what a list loses, and raises if it leaves nothing."""
+    """Returns the visible ids. It warns of those that a list loses, and raises if none is left."""
     variable, parse, count_variable, default_count = _RULES[kind]
     installed = environment.integer(count_variable, default_count, 0, _MOST_DEVICES)
     if not installed:
@@ -113,7 +116,7 @@ def read(kind: str) -> Listing:
 
 
 def hides_all_on_purpose(kind: str) -> bool:
-    """Whether the variables say "no device" in one of the usual ways, and not by a mistake."""
+    """Returns whether the variables say "no device" in one of the usual ways, not by a mistake."""
     rules = _RULES[kind]
     installed = environment.integer(rules.count_variable, rules.default_count, 0, _MOST_DEVICES)
     return not installed or os.environ.get(rules.variable) in ("", "-1")

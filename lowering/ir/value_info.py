@@ -1,4 +1,4 @@
-"""What a model declares about an input or an output."""
+"""The record of a model's input or output, as `Model.inputs` and `Model.outputs` give it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The `onnx.backend` interface. It runs on the "cpu" device, where no precision policy applies."""
+"""The `onnx.backend` interface: a `ModelProto` and NumPy arrays go in, and arrays come out.
+
+It runs on the "cpu" device, where no precision policy applies.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,8 @@ _MOST_STATIC_VALUES = 64
 
 
 class PreparedModel(base.BackendRep):
+    """Runs one model, and keeps a jitted function for each set of values of its static inputs."""
+
     def __init__(self, graph: OnnxGraph, draws: Draws | None = None) -> None:
         self._graph, self._draws = graph, draws or Draws()
         self._fed: dict[frozenset[str], PreparedModel] = {}  # by the defaults that are given

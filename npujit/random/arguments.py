@@ -1,4 +1,4 @@
-"""Checks of what the random functions take, and how each becomes one op of the graph."""
+"""Checks the arguments of the random functions, and makes one op of the graph from each draw."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def checked_dtype(op: str, dtype: Any, default: type, kinds: str) -> DType:
 
 
 def checked_shape(op: str, shape: Any, **parameters: Shape) -> Shape:
-    """None is the shape that the parameters have together."""
+    """Returns the shape of a draw. None stands for the shape that the parameters broadcast to."""
     common = promotion.broadcast_shapes(f"random.{op}", *parameters.values())
     result = common if shape is None else normalise_shape(f"random.{op}", shape)
     for name, needed in parameters.items():
@@ -68,5 +68,5 @@ def require(op: str, key: Any, is_possible: Any, check: str) -> Operand:
 
 
 def drawn(op: str, op_type: str, key: Any, body: Callable[[Tensor], Tensor]) -> Tensor:
-    """One named op, so that a precision policy rounds its result and none of its steps."""
+    """Applies `body` as one named op, so that a policy rounds its result and none of its steps."""
     return named_op(op_type, body, _checked_key(op, key))

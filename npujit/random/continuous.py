@@ -1,4 +1,7 @@
-"""Distributions over floats. 16-bit results are computed in float32 and rounded once."""
+"""Distributions over floats: a key and a shape go in, and random numbers come out.
+
+16-bit results are computed in float32 and rounded once.
+"""
 
 from __future__ import annotations
 
@@ -24,20 +27,20 @@ _WIDEST_FAR_TAIL = 10  # beyond its start by this much, the tail holds less than
 
 
 def _fraction(bits: Tensor, places: int) -> Tensor:
-    """The top bits as a multiple of 2**-places in [0, 1), in a float as wide as `bits`."""
+    """Returns the top bits as a multiple of 2**-places in [0, 1), in a float as wide as `bits`."""
     width = 8 * bits.dtype.itemsize
     whole = (bits >> width - places).astype(f"int{width}")  # CPUs convert signed integers faster
     return whole.astype(f"float{width}") * 2.0**-places
 
 
 def _open_fraction(bits: Tensor) -> Tensor:
-    """Neither 0 nor 1, so that logarithms of it are finite and not zero."""
+    """Returns a fraction that is neither 0 nor 1, so that its logarithm is finite and not zero."""
     places = np.finfo(f"float{8 * bits.dtype.itemsize}").nmant
     return _fraction(bits, places) + 2.0 ** -(places + 1)
 
 
 def unit_uniform(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    """In [0, 1), as float32 or float64, with no more bits than `dtype` holds."""
+    """Draws from [0, 1), as float32 or float64, with no more bits than `dtype` holds."""
     return _fraction(random_bits(key, shape, 8 * dtype.itemsize), xp.finfo(dtype).nmant)
 
 
@@ -65,7 +68,7 @@ def _standard_exponential(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
 
 
 def _standard_normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    """Box and Muller's transform. In float32, one hash gives both of its uniform numbers."""
+    """Uses Box and Muller's transform. In float32, one hash gives both uniform numbers."""
     pair = (
         [random_bits(k, shape, 64) for k in split(key)] if dtype == FLOAT64 else words(key, shape)
     )
@@ -81,22 +84,23 @@ def _sample(
     shape: Any,
     dtype: Any,
 ) -> Tensor:
-    shape, dtype = checked_shape(op, shape), checked_dtype(op, dtype, np.float32, "f")
+    shape = checked_shape(op, shape)
+    dtype = checked_dtype(op, dtype, np.float32, "f")
     return drawn(op, op_type, key, lambda key: standard(key, shape, dtype).astype(dtype))
 
 
 def normal(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
-    """With mean 0 and variance 1."""
+    """Draws from the normal distribution with mean 0 and variance 1."""
     return _sample("normal", "RandomStandardNormal", _standard_normal, key, shape, dtype)
 
 
 def exponential(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
-    """With mean 1."""
+    """Draws from the exponential distribution with mean 1."""
     return _sample("exponential", "RandomExponential", _standard_exponential, key, shape, dtype)
 
 
 def gumbel(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
-    """With location 0 and scale 1."""
+    """Draws from the Gumbel distribution with location 0 and scale 1."""
     return _sample("gumbel", "RandomGumbel", standard_gumbel, key, shape, dtype)
 
 
@@ -108,17 +112,21 @@ def _largest(dtype: DType) -> np.float64:
 def uniform(
     key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0
 ) -> Tensor:
-    """In [minval, maxval)."""
+    """Draws uniformly from [minval, maxval)."""
     shape = checked_shape("uniform", shape, minval=xp.shape(minval), maxval=xp.shape(maxval))
     dtype = checked_dtype("uniform", dtype, np.float32, "f")
-    least, most, largest = parameter(minval), parameter(maxval), _largest(dtype)
+    least = parameter(minval)
+    most = parameter(maxval)
+    largest = _largest(dtype)
     is_possible = (-largest <= least) & (least <= most) & (most <= largest)
     key = require("uniform", key, is_possible, "CheckUniformBounds")
 
     def body(key: Tensor) -> Tensor:
-        low, high = xp.asarray(minval, dtype), xp.asarray(maxval, dtype)
+        low = xp.asarray(minval, dtype)
+        high = xp.asarray(maxval, dtype)
         fraction = unit_uniform(key, shape, dtype)
-        start, stop = low.astype(fraction.dtype), high.astype(fraction.dtype)
+        start = low.astype(fraction.dtype)
+        stop = high.astype(fraction.dtype)
         # Bounds whose distance overflows are halved, and the draw is doubled.
         scale = xp.where(xp.isinf(stop - start), 2, 1).astype(fraction.dtype)
         start, stop = start / scale, stop / scale
@@ -169,11 +177,13 @@ def _far_quantile(fraction: Tensor, near: Tensor, far: Tensor) -> Tensor:
 def truncated_normal(
     key: Any, lower: Any, upper: Any, shape: Any = None, dtype: Any = None
 ) -> Tensor:
-    """A standard normal, given that it lies between `lower` and `upper`."""
+    """Draws from the part of a standard normal that lies between `lower` and `upper`."""
     op = "truncated_normal"
     shape = checked_shape(op, shape, lower=xp.shape(lower), upper=xp.shape(upper))
     dtype = checked_dtype(op, dtype, np.float32, "f")
-    least, most, largest = parameter(lower), parameter(upper), _largest(dtype)
+    least = parameter(lower)
+    most = parameter(upper)
+    largest = _largest(dtype)
     is_possible = (least <= most) & (least <= largest) & (-largest <= most)
     key = require(op, key, is_possible, "CheckTruncationBounds")
     is_traced = isinstance(least, Tensor) or isinstance(most, Tensor)
@@ -181,11 +191,13 @@ def truncated_normal(
 
     def body(key: Tensor) -> Tensor:
         # In float32, the distribution function would be flat from about 4 on.
-        low, high = xp.asarray(lower, FLOAT64), xp.asarray(upper, FLOAT64)
+        low = xp.asarray(lower, FLOAT64)
+        high = xp.asarray(upper, FLOAT64)
         fraction = _open_uniform(key, shape, FLOAT64)
         value = _central_quantile(fraction, low, high)
         if may_be_far:
-            is_above, is_below = low > _FAR_TAIL, high < -_FAR_TAIL
+            is_above = low > _FAR_TAIL
+            is_below = high < -_FAR_TAIL
             near = xp.where(is_above, low, xp.where(is_below, -high, _FAR_TAIL))
             far = xp.where(is_above, high, xp.where(is_below, -low, math.inf))
             distance = _far_quantile(fraction, near, far)

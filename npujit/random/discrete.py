@@ -1,4 +1,7 @@
-"""Random bits, integers, choices and orders. Indices are int32, as JAX's are."""
+"""Discrete distributions: a key goes in, and bits, integers, choices or orders come out.
+
+Indices are int32, as JAX's are.
+"""
 
 from __future__ import annotations
 
@@ -24,22 +27,26 @@ _LOW_WORD = 2**32 - 1
 
 
 def bits(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
-    """Unsigned integers, uint32 by default, with every value equally likely."""
-    shape, dtype = checked_shape("bits", shape), checked_dtype("bits", dtype, np.uint32, "u")
+    """Draws unsigned integers, uint32 by default, with every value equally likely."""
+    shape = checked_shape("bits", shape)
+    dtype = checked_dtype("bits", dtype, np.uint32, "u")
     width = 8 * dtype.itemsize
     return drawn("bits", "RandomBits", key, lambda k: random_bits(k, shape, width).astype(dtype))
 
 
 def _high_product(a: Tensor, b: Tensor) -> Tensor:
-    """The upper half of the 128-bit product of two uint64."""
-    a_high, a_low, b_high, b_low = a >> 32, a & _LOW_WORD, b >> 32, b & _LOW_WORD
+    """Returns the upper half of the 128-bit product of two uint64."""
+    a_high = a >> 32
+    a_low = a & _LOW_WORD
+    b_high = b >> 32
+    b_low = b & _LOW_WORD
     first = a_high * b_low + (a_low * b_low >> 32)
     second = a_low * b_high + (first & _LOW_WORD)
     return a_high * b_high + (first >> 32) + (second >> 32)
 
 
 def _below(key: Tensor, shape: Shape, count: Tensor, dtype: DType) -> Tensor:
-    """A random fraction of `count`. It has 32 bits more than `dtype`, or more, so bias is nil."""
+    """Draws an integer below `count`, from so many more bits than `dtype` has that bias is nil."""
     if dtype.itemsize < 8:
         return _high_product(random_bits(key, shape, 64), count)
     high, low = (random_bits(part, shape, 64) for part in split(key))
@@ -71,7 +78,7 @@ def _as_uint64(bound: Any) -> Tensor:
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Tensor:
-    """In [minval, maxval), as int32 by default."""
+    """Draws integers from [minval, maxval), as int32 by default."""
     shape = checked_shape("randint", shape, minval=np.shape(minval), maxval=np.shape(maxval))
     dtype = checked_dtype("randint", dtype, np.int32, "iu")
     low, low_fits = _checked_bound("minval", minval, dtype)
@@ -96,7 +103,7 @@ def is_true_with_probability(key: Tensor, shape: Shape, p: Any) -> Tensor:
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Tensor:
-    """True with probability `p`."""
+    """Draws booleans that are true with probability `p`."""
     (p,) = promotion.scalars_and_operands([p])
     shape = checked_shape("bernoulli", shape, p=xp.shape(p))
     key = require("bernoulli", key, (parameter(p) >= 0) & (parameter(p) <= 1), "CheckProbability")
@@ -112,13 +119,14 @@ def _require_enough(op: str, wanted: int, available: int, replace: bool) -> None
 def categorical(
     key: Any, logits: Any, axis: int = -1, shape: Any = None, replace: bool = True
 ) -> Tensor:
-    """Indices along `axis`, with the probabilities softmax(logits).
+    """Draws indices along `axis`, with the probabilities softmax(logits).
 
     `shape` ends in the shape of the other axes. Any axes before those count draws.
     """
     logits = parameter(logits)
     axis = normalise_axis("random.categorical", axis, logits.ndim)
-    batch, classes = logits.shape[:axis] + logits.shape[axis + 1 :], logits.shape[axis]
+    batch = logits.shape[:axis] + logits.shape[axis + 1 :]
+    classes = logits.shape[axis]
     shape = checked_shape("categorical", shape, **{"each class of logits": batch})
     draws = math.prod(shape[: len(shape) - len(batch)])
     _require_enough("categorical", max(draws, 1), classes, replace)
@@ -131,7 +139,8 @@ def categorical(
 
 def _classes(op: str, key: Any, logits: Any, axis: int, shape: Shape, replace: bool) -> Tensor:
     """With Gumbel noise added, the logits rank as draws without replacement do."""
-    leading, dtype = len(shape) - (logits.ndim - 1), _precision_for(logits)
+    leading = len(shape) - (logits.ndim - 1)
+    dtype = _precision_for(logits)
 
     def body(key: Tensor) -> Tensor:
         rows = xp.moveaxis(logits, axis, -1).astype(dtype)
@@ -163,7 +172,10 @@ def _order(op: str, key: Any, shape: Shape, axis: int) -> Tensor:
 
 
 def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> Tensor:
-    """`x`, or `arange(x)`, shuffled along `axis`. With `independent`, each line on its own."""
+    """Shuffles `x`, or `arange(x)`, along `axis`.
+
+    With `independent`, each line gets its own order.
+    """
     x, axis = _population("permutation", x, axis)
     if independent:
         return xp.take_along_axis(x, _order("permutation", key, x.shape, axis), axis)
@@ -182,8 +194,9 @@ def _weighted_indices(key: Any, p: Tensor, shape: Shape) -> Tensor:
 def choice(
     key: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0
 ) -> Tensor:
-    """Items of `a`, or of `arange(a)`, in proportion to the weights `p` if there are any."""
-    (a, axis), shape = _population("choice", a, axis), checked_shape("choice", shape)
+    """Draws items of `a`, or of `arange(a)`, in proportion to the weights `p` if there are any."""
+    a, axis = _population("choice", a, axis)
+    shape = checked_shape("choice", shape)
     available, wanted = a.shape[axis], math.prod(shape)
     _require_enough("choice", wanted, available, replace)
     if p is not None and xp.shape(p) != (available,):

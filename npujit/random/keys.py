@@ -1,4 +1,4 @@
-"""Making keys. A key is an ordinary array of two uint32."""
+"""Makes keys from integers and from other keys. A key is an ordinary array of two uint32."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _integer_words(op: str, name: str, value: Any) -> Words:
 
 
 def key(seed: Any) -> Tensor:
-    """The key for an integer, which may be traced."""
+    """Returns the key for an integer, which may be traced."""
     return xp.stack(_integer_words("key", "seed", seed))
 
 
@@ -37,12 +37,12 @@ PRNGKey = key
 
 
 def split(key: Any, num: int | tuple[int, ...] = 2) -> Tensor:
-    """`num` independent keys, to be used instead of `key`."""
+    """Returns `num` independent keys, to be used instead of `key`."""
     shape = checked_shape("split", num)
     return drawn("split", "RandomSplit", key, lambda key: xp.stack(words(key, shape), axis=-1))
 
 
 def fold_in(key: Any, data: Any) -> Tensor:
-    """An independent key for each integer `data`, such as the number of a step."""
+    """Returns an independent key for each integer `data`, such as the number of a step."""
     counter = _integer_words("fold_in", "data", data)
     return drawn("fold_in", "RandomFoldIn", key, lambda key: xp.stack(threefry(key, counter)))

@@ -30,21 +30,22 @@ def threefry(key: Tensor, counter: Words) -> Words:
         for rotation in _ROTATIONS[(number - 1) % 2]:
             a = a + b
             b = (b << rotation | b >> 32 - rotation) ^ a
-        a, b = a + schedule[number % 3], b + (schedule[(number + 1) % 3] + number)
+        a = a + schedule[number % 3]
+        b = b + (schedule[(number + 1) % 3] + number)
     return a, b
 
 
 def halves(x: Tensor) -> Words:
-    """The high and the low word of 64-bit integers."""
+    """Returns the high and the low word of 64-bit integers."""
     return (x >> 32).astype(np.uint32), x.astype(np.uint32)
 
 
 def words(key: Tensor, shape: Shape) -> Words:
-    """Each element's counter is its position in row-major order."""
+    """Returns two random words for each element, whose counter is its row-major position."""
     return threefry(key, halves(xp.arange(math.prod(shape)).reshape(shape)))
 
 
 def random_bits(key: Tensor, shape: Shape, width: int) -> Tensor:
-    """uint64 for a width of 64, and otherwise uint32."""
+    """Returns uint64 for a width of 64, and otherwise uint32."""
     a, b = words(key, shape)
     return a.astype(np.uint64) << 32 | b.astype(np.uint64) if width == 64 else a ^ b

@@ -1,4 +1,7 @@
-"""The emulated chips, as rows of data. Figures come from the vendor's platform files."""
+"""The table of emulated chips: a name goes in, and a `Chip` comes out.
+
+The figures come from the vendor's platform files.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +18,13 @@ _ALL_FLOATS = ("float16", "bfloat16", "float32")
 @dataclass(frozen=True)
 class Chip:
     name: str
-    kind: str  # of the devices that hold it: "ascend", "gpu" or "cpu"
+    kind: str  # Its devices are of this kind: "ascend", "gpu" or "cpu".
     memory_bytes: int
-    cube_dtypes: tuple[str, ...] = _ALL_FLOATS  # what its matrix unit multiplies
+    cube_dtypes: tuple[str, ...] = _ALL_FLOATS  # Its matrix unit multiplies these.
     vector_dtypes: tuple[str, ...] = _ALL_FLOATS
-    short_float32: str | None = None  # the format that its matrix unit may round float32 to
-    overflow_modes: tuple[str, ...] = ("inf_nan",)  # the first is its default
-    op_lists: str = ""  # whose white and black lists it follows in the mixed modes
+    short_float32: str | None = None  # Its matrix unit may round float32 to this format.
+    overflow_modes: tuple[str, ...] = ("inf_nan",)  # The first is its default.
+    op_lists: str = ""  # In the mixed modes, it follows this family's white and black lists.
 
 
 _atlas_a2 = functools.partial(

@@ -1,4 +1,4 @@
-"""The clock that native code reads too, in nanoseconds."""
+"""`now()` gives the time in nanoseconds, on the clock that native code reads too."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The element types that npujit computes with, and the type of an array of them."""
+"""The element types that npujit computes with, and `TensorType`, which adds a shape.
+
+A user's spelling of a dtype goes into `canonical`, and a supported NumPy dtype comes out.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +75,7 @@ def bfloat16() -> DType:
 
 
 def canonical(spelling: Any) -> DType:
-    """The supported, native-endian dtype that a user's dtype argument names."""
+    """Returns the supported, native-endian dtype that a user's dtype argument names."""
     if isinstance(spelling, str) and spelling == "bfloat16":
         return bfloat16()
     try:
@@ -92,7 +95,7 @@ def is_integer(dtype: DType) -> bool:
 
 
 def is_narrow_float(dtype: DType) -> bool:
-    """float16 and bfloat16: stored in 16 bits, computed in float32."""
+    """Returns whether it is float16 or bfloat16, which are stored in 16 bits, computed in 32."""
     return dtype.itemsize == 2 and is_float(dtype)
 
 
@@ -101,7 +104,7 @@ def integer(bits: int, *, signed: bool = True) -> DType:
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
-    """The values that no other is below, and above."""
+    """Returns the lowest and the highest value of the dtype. For floats they are infinite."""
     if is_integer(dtype):
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (-np.inf, np.inf) if is_float(dtype) else (False, True)

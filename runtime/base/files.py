@@ -1,4 +1,4 @@
-"""Writing a file so that a reader finds the old one or the new one, never a part."""
+"""Writes a file atomically: a reader finds the old content or the new, never a part."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], *, is_durable: bool = True) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` if the block ends without an error.
+    """Yields a new file, which takes the place of `path` if the block ends without an error.
 
-    A durable one is whole even after a power cut, which takes milliseconds.
+    A durable file is whole even after a power cut, which takes milliseconds.
     """
     target = pathlib.Path(os.path.realpath(path))  # a link stays a link
     if target.exists() and not target.is_file():  # such as /dev/null, which must stay

@@ -1,4 +1,7 @@
-"""Synchronisation that holds up under `fork` and Ctrl-C."""
+"""Locks, a condition variable and a cached property that hold up under `fork` and Ctrl-C.
+
+Each stands in for its namesake in the standard library, which one of the two can leave locked.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +70,7 @@ class Lock:
 
 
 def held_across_fork() -> Lock:
-    """A process-wide lock. `fork` waits for it, so no child inherits half-changed state."""
+    """Returns a process-wide lock. `fork` waits for it, so no child inherits half-changed state."""
     lock = Lock()
     _process_locks.append(lock)
     return lock
@@ -110,7 +113,7 @@ os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_c
 
 
 class cached_property(functools.cached_property[_Value]):  # noqa: TID251
-    """Without Python 3.11's one lock for all instances, which a forked child may inherit held."""
+    """Unlike Python 3.11's, this has no lock, which a forked child could inherit held."""
 
     def __init__(self, function: Callable[[Any], _Value]) -> None:
         super().__init__(function)
@@ -124,35 +127,36 @@ def ctrl_c_deferred() -> Iterator[None]:
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
         return
-    struck: list[FrameType | None] = []
-    signal.signal(signal.SIGINT, lambda _, frame: struck.append(frame))
+    interrupts: list[FrameType | None] = []
+    signal.signal(signal.SIGINT, lambda _, frame: interrupts.append(frame))
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
-        if struck:
-            handler(signal.SIGINT, struck[0])
+        if interrupts:
+            handler(signal.SIGINT, interrupts[0])
 
 
-class Bell:
-    """Wakes waiting threads. Unlike `threading.Condition`, it survives Ctrl-C at any moment."""
+class ConditionVariable:
+    """Lets threads wait for a change. Unlike `threading.Condition`, it survives any Ctrl-C."""
 
     def __init__(self) -> None:
-        self._listeners: set[queue.SimpleQueue[None]] = set()
+        self._waiters: set[queue.SimpleQueue[None]] = set()
 
-    def ring(self) -> None:
-        for listener in [*self._listeners]:
-            listener.put(None)
+    def notify_all(self) -> None:
+        for waiter in [*self._waiters]:
+            waiter.put(None)
 
     def wait_until(self, is_met: Callable[[], object], seconds: float = math.inf) -> None:
+        """Returns when `is_met()` is true, or when `seconds` have passed."""
         if is_met():
             return
         deadline = time.monotonic() + seconds
-        listener: queue.SimpleQueue[None] = queue.SimpleQueue()
+        waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
         try:
-            self._listeners.add(listener)
+            self._waiters.add(waiter)
             while not is_met() and time.monotonic() < deadline:
                 with contextlib.suppress(queue.Empty):
-                    listener.get(timeout=_SIGNAL_SECONDS)
+                    waiter.get(timeout=_SIGNAL_SECONDS)
         finally:
-            self._listeners.discard(listener)
+            self._waiters.discard(waiter)

@@ -1,4 +1,4 @@
-"""A progress bar on standard error, where someone is there to see it."""
+"""Shows a progress bar on standard error, if that is a terminal or a notebook."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def bar(label: str, total: int) -> Iterator[Callable[[float], None]]:
-    """Gives the function that advances it."""
+    """Yields the function that advances the bar."""
     from rich.console import Console
     from rich.progress import Progress
 

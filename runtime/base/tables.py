@@ -1,4 +1,4 @@
-"""Tables as plain text."""
+"""Renders tables: column titles and rows of values go in, and plain text comes out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The records that Python and native code share. Every field is one 64-bit word."""
+"""Lays out the records that Python and native code share. Every field is one 64-bit word.
+
+Python reads and writes a field by its name, and `field_pointers` gives LLVM text the same layout.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +52,7 @@ class Record:
 
     @classmethod
     def field_pointers(cls, register: str) -> str:
-        """LLVM text that defines `%register.field` for each field."""
+        """Returns LLVM text that defines `%register.field` for each field."""
         return "\n  ".join(
             f"%{register}.{field} = getelementptr i64, ptr %{register}, i64 {position}"
             for position, field in enumerate(cls.FIELDS)
@@ -58,12 +61,15 @@ class Record:
 
 
 class Context(Record):
-    """The state of one call."""
+    """Holds the state of one call."""
 
     FIELDS = (
         *("pool", "scratch", "status"),
+        # These say what failed, if the status is not OK.
         *("failed_step", "failed_check", "bad_index", "extent"),
+        # These serve the timeout.
         *("timeout_ns", "op_started", "now"),
+        # These serve Ctrl-C, cancelling and profiling.
         *("thread_state", "next_signal_check", "cancelled", "stamps"),
     )
 
@@ -80,30 +86,32 @@ class Context(Record):
 
 
 class Flag(Record):
-    """Another thread raises it to stop the calls whose context points to it."""
+    """Another thread raises this flag to stop the calls whose context points to it."""
 
     FIELDS = ("is_raised",)
 
 
 class Stamps(Record):
-    """Where a profiled call notes its launches. `count` may pass `capacity`."""
+    """A profiled call writes the timestamps of its launches here. `count` may pass `capacity`."""
 
     FIELDS = ("rows", "capacity", "count", "totals")
 
     def __init__(self, capacity: int, step_count: int) -> None:
-        """One allocation holds it all, since every profiled call makes one."""
+        """One allocation holds everything, since every profiled call makes one."""
         totals_at = len(self.FIELDS)
         rows_at = totals_at + 2 * step_count
         self.words = words = np.empty(rows_at + 3 * capacity, np.int64)
         self.address = address = ctypes.addressof(ctypes.c_char.from_buffer(words.data))
         words[:rows_at] = 0
         words[:totals_at] = address + 8 * rows_at, capacity, 0, address + 8 * totals_at
-        self.totals = words[totals_at:rows_at].reshape(-1, 2)  # launches and time past the last row
-        self.rows = words[rows_at:].reshape(-1, 3)  # step, start, end
+        self.totals = words[totals_at:rows_at].reshape(
+            -1, 2
+        )  # Each has the launches and time past `rows`.
+        self.rows = words[rows_at:].reshape(-1, 3)  # Each has a step, a start and an end.
 
 
 class Pool(Record):
-    """The worker pool. Unnamed words keep what threads fight over on separate cache lines."""
+    """Holds the worker pool's state. Unnamed words put contended fields on separate cache lines."""
 
     FIELDS = (
         *("threads", "spins", "main_thread", "sleepers", "", "", "", ""),
@@ -120,6 +128,6 @@ class Worker(Record):
 
 
 def plan(entry: int, constants: Sequence[NDArray], *, holds_gil: bool) -> NDArray:
-    """What `npujit_call` needs to know of a program."""
+    """Returns the words that tell `npujit_call` a program's entry and its constants."""
     addresses = [constant.ctypes.data for constant in constants]
     return np.array([entry, holds_gil, len(addresses), *addresses], np.int64)

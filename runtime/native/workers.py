@@ -1,4 +1,7 @@
-"""The process-wide pool of native threads that serves every emulated device."""
+"""Starts the process-wide pool of native threads that serves every emulated device.
+
+The address of the native work loop goes in, and the `abi.Pool` that calls share comes out.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +21,14 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.native import abi
 
 MOST_THREADS = 1024
-# About 100 microseconds: bridges the gap between kernels and between back-to-back calls.
+# This takes about 100 microseconds, which bridges the gap between kernels and between calls.
 _SPINS = 4000
 _USUAL_STACK_BYTES = 8 * 2**20
 _QUOTA_FILES = [("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")]  # cgroup 2 and 1
 
 
 def usable_cores() -> int:
-    """The cores that the affinity mask and a container's CPU quota leave to this process."""
+    """Returns how many cores the affinity mask and a container's CPU quota leave to us."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -39,7 +42,7 @@ def usable_cores() -> int:
 
 
 def _affordable(count: int) -> int:
-    """How many of `count` new workers fit in a quarter of the address space that is left.
+    """Returns how many of `count` new workers fit in a quarter of the free address space.
 
     The rest is for the job and for LLVM, which ends the process if it runs out of memory.
     """
@@ -51,7 +54,7 @@ def _affordable(count: int) -> int:
 
 
 class Workers:
-    """`threads` counts the calling thread, which works too."""
+    """Owns the pool's threads. `threads` counts the calling thread, which works too."""
 
     def __init__(self, work_function: int) -> None:
         self._work_function = work_function

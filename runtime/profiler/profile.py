@@ -1,4 +1,4 @@
-"""`npujit.profile`: opens a recording, and writes it out."""
+"""`npujit.profile` opens a recording for a block, and writes its files when the block ends."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class profile:
             )
 
     def summary(self, limit: int | None = 20) -> str:
-        """The `limit` costliest kernels and mstx ranges, as tables."""
+        """Returns tables of the `limit` costliest kernels and mstx ranges."""
         if self._timeline is None:
             raise ProfilerError("The profile is not finished. Call summary() after its block.")
         return summary.summarise(self._timeline, limit)

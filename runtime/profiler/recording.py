@@ -1,4 +1,7 @@
-"""What is collected while a profile is open. It stays raw, so that collecting costs little."""
+"""Collects events while a profile is open: spans, ranges and launches go into a `Recording`.
+
+They stay raw, so that collecting costs little.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,8 @@ COMPILE_TIME = "Compile Time(us)"
 
 
 class Lane(NamedTuple):
+    """Names a stream of a device, which a trace shows as one track."""
+
     device: Device
     stream_id: int
 
@@ -42,7 +47,7 @@ class HostSpan:
 
 @dataclass(slots=True, eq=False)
 class Range:
-    """An mstx range or mark. A mark ends as it starts."""
+    """Holds an mstx range or mark. A mark ends as it starts."""
 
     id: int
     message: str
@@ -56,7 +61,7 @@ class Range:
 
 
 class Annotation(NamedTuple):
-    """An mstx range that was open while ops were traced. Each entry into one has its own id."""
+    """Stands for an mstx range that was open while ops were traced. Each entry has its own id."""
 
     id: int
     message: str
@@ -64,7 +69,7 @@ class Annotation(NamedTuple):
 
 
 class Code(NamedTuple):
-    """What a profile needs of an executable, which it must not keep alive."""
+    """Holds what a profile needs of an executable, which it must not keep alive."""
 
     kernels: tuple[KernelRecord, ...]
     steps: tuple[StepRecord, ...]
@@ -100,7 +105,7 @@ class Recording:
         return domain not in self._excluded and (self._domains is None or domain in self._domains)
 
     def add_range(self, new: Range) -> bool:
-        """Whether there was room."""
+        """Adds the range if there is room, and returns whether there was."""
         if len(self.ranges) >= MOST_RANGES:
             self.is_full = True
             return False
@@ -121,7 +126,7 @@ class Recording:
 
     @contextlib.contextmanager
     def stamping(self, executable: Executable, call: HostSpan, lane: Lane) -> Iterator[abi.Stamps]:
-        """Around one run of `executable`. What ran before a failure is kept too."""
+        """Yields the timestamps for one run to fill, and keeps them even if the run fails."""
         code = Code(executable.kernels, executable.steps)
         room = max(0, MOST_LAUNCHES - self._launches)
         may_repeat = any(step.kernel is None for step in code.steps)
@@ -151,7 +156,7 @@ _lock = locks.held_across_fork()
 
 @contextlib.contextmanager
 def diverted_to(recording: Recording | None) -> Iterator[None]:
-    """Whatever was recording misses the block, and then goes on."""
+    """Sends the block's events to `recording`. One that was open misses them, and then goes on."""
     block = object()
     try:
         _open[block] = recording
@@ -165,7 +170,8 @@ def diverted_to(recording: Recording | None) -> Iterator[None]:
 def _follow_latest() -> None:
     global current
     with _lock:
-        current = [None, *_open.values()][-1]
+        recordings = [*_open.values()]
+        current = recordings[-1] if recordings else None
 
 
 def span(

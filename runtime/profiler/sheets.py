@@ -1,4 +1,4 @@
-"""The vendor's three CSV files."""
+"""A `Timeline` goes in, and the vendor's three CSV files come out."""
 
 from __future__ import annotations
 
@@ -57,7 +57,9 @@ def _kernel_rows(timeline: Timeline) -> Iterator[Sequence[object]]:
     descriptions = Descriptions()
     previous_end: dict[Lane, int] = {}
     for each in timeline.executions:
-        kernel, lane, described = each.kernel, each.run.lane, descriptions.of(each)
+        kernel = each.kernel
+        lane = each.run.lane
+        described = descriptions.of(each)
         duration = microseconds(each.end - each.start)
         wait = max(0, each.start - previous_end.get(lane, each.start))
         previous_end[lane] = each.end
@@ -80,7 +82,8 @@ def _statistic_rows(timeline: Timeline) -> Iterator[Sequence[object]]:
         groups[each.device, each.kernel.op_type, each.kernel.core].append(each)
         device_times[each.device] += each.total
     for (device, op_type, core), group in groups.items():
-        count, total = sum(each.count for each in group), sum(each.total for each in group)
+        count = sum(each.count for each in group)
+        total = sum(each.total for each in group)
         shortest = min(each.shortest for each in group)
         longest = max(each.longest for each in group)
         times = map(microseconds, (total, shortest, total // count, longest))

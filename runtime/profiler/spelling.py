@@ -1,4 +1,4 @@
-"""Times, shapes and dtypes as the vendor's files spell them."""
+"""Times, shapes and dtypes go in, and come out as text that is spelled as in the vendor's files."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _dtypes(types: Iterable[TensorType]) -> str:
 
 
 class Descriptions:
-    """What the trace and the CSV both say of a kernel, worked out once for all its runs."""
+    """Keeps what the trace and the CSV both say of a kernel, worked out once for all its runs."""
 
     def __init__(self) -> None:
         self._known: dict[int, dict[str, str]] = {}

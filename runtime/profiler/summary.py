@@ -1,4 +1,4 @@
-"""A timeline as text."""
+"""A `Timeline` goes in, and tables of its costliest kernels and ranges come out as text."""
 
 from __future__ import annotations
 

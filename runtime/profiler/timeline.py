@@ -1,4 +1,4 @@
-"""A finished recording as kernel executions, ranges and totals."""
+"""A finished `Recording` goes in, and kernel executions, ranges and totals come out, sorted."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npujit.runtime.profiler.recording import Annotation, Range, Recording, Run
 
 @dataclass(slots=True)
 class Execution:
-    """One run of one kernel. The launches of its pieces count as one."""
+    """Holds one run of one kernel. The launches of its pieces count as one."""
 
     kernel: KernelRecord
     run: Run
@@ -29,7 +29,7 @@ class Execution:
 
 @dataclass
 class KernelTotal:
-    """All runs of one kernel on one device. Times are in nanoseconds."""
+    """Sums all runs of one kernel on one device. Times are in nanoseconds."""
 
     kernel: KernelRecord
     device: Device
@@ -39,7 +39,8 @@ class KernelTotal:
     longest: int = 0
 
     def add(self, count: int, time: int) -> None:
-        self.count, self.total = self.count + count, self.total + time
+        self.count += count
+        self.total += time
         self.shortest = min(self.shortest, time // count)
         self.longest = max(self.longest, time // count)
 
@@ -83,7 +84,8 @@ def _executions(run: Run) -> list[Execution]:
     for step, start, end in run.stamps.tolist():
         number = run.code.steps[step].kernel
         assert number is not None
-        kernel, last = run.code.kernels[number], executions[-1] if executions else None
+        kernel = run.code.kernels[number]
+        last = executions[-1] if executions else None
         if last and last.kernel is kernel and step > last.step:
             last.step, last.end = step, end
         else:
@@ -92,14 +94,14 @@ def _executions(run: Run) -> list[Execution]:
 
 
 def _annotated_ranges(executions: Sequence[Execution]) -> Iterator[Range]:
-    """From an annotation's first kernel to its last. A loop that leaves it starts it anew."""
+    """Yields a range from each annotation's first kernel to its last, anew for each loop step."""
     latest: dict[Annotation, tuple[Range, int]] = {}
     for position, execution in enumerate(executions):
         call, lane = execution.run.call, execution.run.lane
         for annotation in execution.annotations:
             found, last = latest.get(annotation, (None, position))
-            has_come_round = last < position - 1 and execution.step <= executions[last].step
-            if found is None or has_come_round:
+            has_looped_back = last < position - 1 and execution.step <= executions[last].step
+            if found is None or has_looped_back:
                 found = Range(*annotation, call.thread, call.start, call.end, lane=lane)
                 found.device_times = [execution.start, execution.end]
                 yield found
@@ -108,7 +110,7 @@ def _annotated_ranges(executions: Sequence[Execution]) -> Iterator[Range]:
 
 
 def _totals(executions: Sequence[Execution], recording: Recording) -> list[KernelTotal]:
-    """The costliest first."""
+    """Returns each kernel's total, the costliest first."""
     totals: dict[tuple[int, Device], KernelTotal] = {}
 
     def total_of(kernel: KernelRecord, device: Device) -> KernelTotal:

@@ -1,4 +1,4 @@
-"""trace_view.json: a bare array of Chrome events, laid out as the vendor's profiler does."""
+"""A `Timeline` goes in, and trace_view.json comes out: Chrome events in the vendor's layout."""
 
 from __future__ import annotations
 
@@ -74,7 +74,8 @@ def write(timeline: Timeline, file: TextIO) -> None:
         slices.append(host)
         if each.lane and each.device_times:
             place = {"domain": each.domain, "Physic Stream Id": each.lane.stream_id}
-            start, end = each.device_times[0], each.device_times[-1]
+            start = each.device_times[0]
+            end = each.device_times[-1]
             slices.append(_Slice(_stream(each.lane), each.message, start, end, place))
             flows.append(_Flow("MsTx", f"MsTx_{each.id}", host, slices[-1]))
     descriptions = Descriptions()
@@ -109,11 +110,12 @@ def _kernel_slice(execution: Execution, descriptions: Descriptions) -> _Slice:
 
 
 def _overlap_analysis(executions: Iterable[Execution]) -> Iterator[_Slice]:
-    """When each device was computing, on any stream, and when it was free."""
+    """Yields the times when each device was computing, on any stream, and when it was free."""
     latest: dict[Device, _Slice] = {}
     for each in executions:
         device = each.run.lane.device
-        process, last = _Process("Overlap Analysis", 19, device), latest.get(device)
+        process = _Process("Overlap Analysis", 19, device)
+        last = latest.get(device)
         if last and each.start <= last.end:
             last.end = max(last.end, each.end)
             continue
@@ -127,17 +129,22 @@ def _overlap_analysis(executions: Iterable[Execution]) -> Iterator[_Slice]:
 def _separate_overlaps(slices: list[_Slice]) -> None:
     """Perfetto drops a slice that partly overlaps another, so such a one moves to a spare track."""
     spare_tids = itertools.count(_FIRST_SPARE_TID)
+    # Each track has layers: itself and its spares, each with the slices that are open on it.
     layers: dict[_Track, list[tuple[_Track, list[_Slice]]]] = collections.defaultdict(list)
     slices.sort(key=lambda each: (each.start, -each.end))
     for each in slices:
-        tracks = layers[each.track]
-        free = next((layer for layer in tracks if _nests(each, layer[1])), None)
-        if free is None:
-            name = f"{each.track.name} ({len(tracks) + 1})"
-            free = _Track(each.track.process, next(spare_tids), name) if tracks else each.track, []
-            tracks.append(free)
-        each.track = free[0]
-        free[1].append(each)
+        candidates = layers[each.track]
+        for track, unfinished in candidates:  # noqa: B007
+            if _nests(each, unfinished):
+                break
+        else:
+            track, unfinished = each.track, []
+            if candidates:
+                name = f"{track.name} ({len(candidates) + 1})"
+                track = _Track(track.process, next(spare_tids), name)
+            candidates.append((track, unfinished))
+        each.track = track
+        unfinished.append(each)
 
 
 def _nests(new: _Slice, unfinished: list[_Slice]) -> bool:
@@ -147,12 +154,14 @@ def _nests(new: _Slice, unfinished: list[_Slice]) -> bool:
 
 
 def _pids(processes: Iterable[_Process]) -> dict[_Process, int]:
-    """The vendor's formula, kept to 31 bits. It has no room for all devices, so some move up."""
+    """Numbers processes by the vendor's formula, kept to 31 bits. Those that collide move up."""
     pids = {_PYTHON: os.getpid()}
     for process in processes:
         device_id = process.device.id if process.device else _HOST_ID
         pid = (os.getpid() % 2**20) << 10 | process.sort_index << 5 | device_id % 32
-        pids.setdefault(process, next(p for p in itertools.count(pid) if p not in pids.values()))
+        while pid in pids.values():
+            pid += 1
+        pids.setdefault(process, pid)
     return pids
 
 

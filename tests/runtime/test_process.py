@@ -16,7 +16,7 @@ CTRL_C = """
             if place == "native code":
                 has_arrived = support.load().workers.pool["callers"] > 0
             else:
-                has_arrived = frame.f_code.co_qualname == "Bell.wait_until"
+                has_arrived = frame.f_code.co_qualname == "ConditionVariable.wait_until"
             if has_arrived:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 raise KeyboardInterrupt

@@ -1,6 +1,7 @@
-"""What a model's random ops draw from. It is an input of the program, so no call repeats another.
+"""Makes the draw, from which a model's random ops derive their keys.
 
-A draw is two int64: the entropy, which a node with a `seed` ignores, and the number of the call.
+A draw is an input of the program, so that no call repeats another. It is two int64: the entropy,
+which a node with a `seed` ignores, and the number of the call.
 """
 
 from __future__ import annotations
@@ -20,12 +21,12 @@ def draw(entropy: int, call: int) -> NDArray:
 
 
 def fresh_entropy() -> int:
-    """It comes from the system, so forked processes and copies of a model do not share it."""
+    """Returns 63 bits from the system, so forked processes and copies of a model differ."""
     return int.from_bytes(os.urandom(8)) >> 1
 
 
 class Draws:
-    """The draws of one loaded model's calls."""
+    """Gives each call of one loaded model its draw."""
 
     def __init__(self) -> None:
         self._calls = itertools.count()

@@ -1,4 +1,4 @@
-"""ONNX's numbers for element types, and the dtypes that they stand for."""
+"""Converts between ONNX's numbers for element types and the dtypes that they stand for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""From protobuf to `structure`. Finds all that is unsupported before anything is traced."""
+"""Parses an ONNX model: its protobuf and weights go in, and a `structure.Body` comes out.
+
+Each node is checked against its schema and is given its rule. Calls of the model's own functions
+are parsed where they occur. All that is unsupported is reported in one error, before anything is
+traced.
+"""
 
 from __future__ import annotations
 
@@ -25,13 +30,16 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
 class _Context(NamedTuple):
+    """Says where in the model's nest of subgraphs and function calls the parser is."""
+
     opsets: Mapping[str, int]
-    prefix: str = ""  # the calls that lead here
-    arguments: Mapping[str, AttributeProto] = {}  # the attributes of the innermost call
+    prefix: str = ""  # It names the calls that lead here, and goes before each node's name.
+    arguments: Mapping[str, AttributeProto] = {}  # These are the innermost call's attributes.
     depth: int = 0
 
 
 def parse(model: onnx.ModelProto, weights: Mapping[str, NDArray]) -> Body:
+    """Returns the main graph. `weights` has the tensors that `files.take_weights` took out."""
     parser = _Parser(model.functions, weights)
     limits.NODES.check(parser.expanded_count(model.graph.node, 0))
     body = parser.graph(model.graph, _Context(opsets_of(model)))
@@ -41,11 +49,14 @@ def parse(model: onnx.ModelProto, weights: Mapping[str, NDArray]) -> Body:
     if "" in (*body.inputs, *body.outputs):
         raise ModelError("The model is invalid: one of its inputs or outputs has no name.")
     if body.captures:
-        raise ModelError(f"The model is invalid: nothing defines {_some(sorted(body.captures))}.")
+        raise ModelError(
+            f"The model is invalid: nothing defines {_first_few(sorted(body.captures))}."
+        )
     return body
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    """Returns the version of each domain's operators. The standard domain is ""."""
     opsets = {_domain(entry.domain): entry.version for entry in owner.opset_import}
     if opsets.get("", 0) > schemas.NEWEST_OPSET:
         raise UnsupportedError(
@@ -68,19 +79,25 @@ class _Parser:
         self._function_counts: dict[_FunctionKey, int] = {}
 
     def expanded_count(self, nodes: Sequence[onnx.NodeProto], depth: int) -> int:
-        """Takes time by the size of the file, where parsing takes it by this count."""
+        """Returns how many nodes there are once every function call is expanded.
+
+        It counts each function once, so a small file that would expand without bound is refused
+        quickly.
+        """
         limits.NESTING.check(depth)
         count = len(nodes)
         for node in nodes:
             graphs = (attribute.g for attribute in node.attribute if attribute.HasField("g"))
             count += sum(self.expanded_count(graph.node, depth + 1) for graph in graphs)
-            if (key := _callee(node)) in self._functions and key not in self._function_counts:
+            key = _callee(node)
+            if key in self._functions and key not in self._function_counts:
                 body = self._functions[key].node
                 self._function_counts[key] = self.expanded_count(body, depth + 1)
             count += self._function_counts.get(key, 0)
         return count
 
     def check_type(self, code: int, user: str) -> None:
+        """Notes an element type that is unsupported. `user` names the node or value that has it."""
         if not code:
             self._unsupported["a type that is not declared, or is not a tensor's"].append(user)
         elif not element_types.is_supported(code):
@@ -88,7 +105,9 @@ class _Parser:
 
     def report_unsupported(self) -> None:
         if self._unsupported:
-            lines = (f"\n  {what}: {_some(users)}" for what, users in self._unsupported.items())
+            lines = (
+                f"\n  {what}: {_first_few(users)}" for what, users in self._unsupported.items()
+            )
             raise UnsupportedError(
                 f"The model uses what npujit does not support:{''.join(sorted(lines))}\n"
                 f"Export it with standard ops of opset {schemas.OLDEST_OPSET} or later, or cut "
@@ -98,42 +117,48 @@ class _Parser:
     def graph(self, graph: onnx.GraphProto, context: _Context) -> Body:
         _require_text(*(value.name for value in (*graph.input, *graph.output)))
         _require_text(*(tensor.name for tensor in graph.initializer))
-        constants = {t.name: self._tensor(t, t.name) for t in graph.initializer}
-        constants |= {
-            s.values.name: self._sparse(s, s.values.name) for s in graph.sparse_initializer
-        }
+        constants = {tensor.name: self._tensor(tensor, tensor.name) for tensor in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            constants[sparse.values.name] = self._sparse(sparse, sparse.values.name)
         inputs = tuple(value.name for value in graph.input if value.name not in constants)
         nodes = self._nodes(graph.node, constants, context)
         declared = {value.name: _declared(value.type) for value in (*graph.output, *graph.input)}
-        return Body(inputs, tuple(v.name for v in graph.output), nodes, constants, declared)
+        outputs = tuple(value.name for value in graph.output)
+        return Body(inputs, outputs, nodes, constants, declared)
 
     def _function(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, context: _Context
     ) -> Body:
+        """Returns the body of a function, with the attributes that one call gives it."""
         _require_text(*function.input, *function.output)
         arguments = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
         opsets = {**context.opsets, **opsets_of(function)}
         constants: dict[str, Any] = {}
         inside = _Context(opsets, f"{call.name}/", arguments, context.depth + 1)
         nodes = self._nodes(function.node, constants, inside)
-        outputs = (name and own for name, own in zip(call.output, function.output, strict=False))
-        body = Body(tuple(function.input), tuple(outputs), nodes, constants)
+        # An output that the call leaves out is left out of the body too.
+        pairs = zip(call.output, function.output, strict=False)
+        outputs = tuple(inner_name if outer_name else "" for outer_name, inner_name in pairs)
+        body = Body(tuple(function.input), outputs, nodes, constants)
         if body.captures and not self._unsupported:
-            raise ValueError(f"nothing in {function.name} defines {_some(sorted(body.captures))}")
+            raise ValueError(
+                f"nothing in {function.name} defines {_first_few(sorted(body.captures))}"
+            )
         return body
 
     def _nodes(
         self, protos: Sequence[onnx.NodeProto], constants: dict[str, Any], context: _Context
     ) -> tuple[Node, ...]:
-        """Constant nodes go into `constants`."""
-        self._node_count += len(protos)  # a graph passed to a function escapes the first count
+        """Returns the parsed nodes in topological order. Constant nodes go into `constants`."""
+        # A graph that is passed to a function escapes `expanded_count`, so this counts again.
+        self._node_count += len(protos)
         limits.NODES.check(self._node_count)
         limits.NESTING.check(context.depth)
         nodes = []
         for proto in protos:
             _require_text(proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
             _require_text(*(attribute.name for attribute in proto.attribute))
-            proto = self._bound(proto, context)
+            proto = self._as_called(proto, context)
             try:
                 if proto.op_type == "Constant" and not _domain(proto.domain):
                     constants[proto.output[0]] = self._constant(proto, context)
@@ -144,27 +169,30 @@ class _Parser:
             except (ValueError, TypeError, IndexError) as error:
                 message = f"The node {proto.name!r} ({proto.op_type}) is invalid: {error}."
                 raise ModelError(message) from None
-        return _in_order(nodes)
+        return _sorted_topologically(nodes)
 
-    def _bound(self, proto: onnx.NodeProto, context: _Context) -> onnx.NodeProto:
-        """The node with its full name, and with the calling node's attributes filled in."""
+    def _as_called(self, proto: onnx.NodeProto, context: _Context) -> onnx.NodeProto:
+        """Returns the node with its full name, and with the calling node's attributes filled in."""
         if proto.name and not context.prefix:
             return proto
         bound = onnx.NodeProto()
         bound.CopyFrom(proto)
         if not proto.name:
-            self._unnamed[stem := context.prefix + proto.op_type] += 1
+            stem = context.prefix + proto.op_type
+            self._unnamed[stem] += 1
             bound.name = f"{proto.op_type}_{self._unnamed[stem]}"
         bound.name = context.prefix + bound.name
         del bound.attribute[:]
         for attribute in proto.attribute:
             reference = attribute.ref_attr_name
-            if value := context.arguments.get(reference) if reference else attribute:
+            value = context.arguments.get(reference) if reference else attribute
+            if value:
                 bound.attribute.append(value)
                 bound.attribute[-1].name = attribute.name
         return bound
 
     def _node(self, proto: onnx.NodeProto, context: _Context) -> Node | None:
+        """Returns None for an unsupported op, after noting it."""
         domain, op_type = _domain(proto.domain), proto.op_type
         make = functools.partial(
             Node, proto.name, op_type, source_of(proto), tuple(proto.input), tuple(proto.output)
@@ -175,8 +203,9 @@ class _Parser:
         given = {a.name: self._attribute(a, proto.name, context) for a in proto.attribute}
         operator = schemas.find(op_type, domain, opset)
         if operator is None:
-            is_newer = not domain and schemas.find(op_type, domain, schemas.NEWEST_OPSET)
-            label = f"{domain}.{op_type}".lstrip(".") + (f" of opset {opset}" if is_newer else "")
+            label = f"{domain}.{op_type}".lstrip(".")
+            if not domain and schemas.find(op_type, domain, schemas.NEWEST_OPSET):
+                label += f" of opset {opset}"
             self._unsupported[label].append(proto.name)
             return None
         operator.check(proto)
@@ -187,7 +216,10 @@ class _Parser:
             call = operator.spelled_out(proto)
             expand = functools.partial(_expand, call, operator.defined_by, context.opsets)
             return make({"body": Expansion(expand)}, operator.rule, operator.typed_like)
-        defaults = {n: self._attribute(a, n, context) for n, a in operator.defaults.items()}
+        defaults = {
+            name: self._attribute(default, name, context)
+            for name, default in operator.defaults.items()
+        }
         return make(defaults | given, operator.rule, operator.typed_like)
 
     def _constant(self, proto: onnx.NodeProto, context: _Context) -> NDArray | Constant:
@@ -221,6 +253,7 @@ class _Parser:
         return files.densified(sparse)
 
     def _tensor(self, tensor: onnx.TensorProto, user: str) -> NDArray | Constant:
+        """Returns a weight as a `Constant`, and a small tensor as an array."""
         self.check_type(tensor.data_type, user)
         if (key := files.weight_key(tensor)) is None:
             return files.to_array(tensor)
@@ -236,12 +269,8 @@ def _expand(
     opsets: Mapping[str, int],
     types: Sequence[TensorType | None],
 ) -> Body:
-    protos = [
-        helper.make_tensor_type_proto(element_types.code(t.dtype), t.shape)
-        if t
-        else onnx.TypeProto()
-        for t in types
-    ]
+    """Returns the function body that ONNX defines an op by, for operands of these types."""
+    protos = [_type_proto(type) for type in types]
     parser = _Parser([], {})
     function = schemas.function_body(schema, opsets[schema.domain], call, protos)
     body = parser._function(function, call, _Context(opsets))
@@ -249,7 +278,13 @@ def _expand(
     return ops.stabilised(schema.name, body)
 
 
-def _in_order(nodes: list[Node]) -> tuple[Node, ...]:
+def _type_proto(type: TensorType | None) -> onnx.TypeProto:
+    if type is None:
+        return onnx.TypeProto()
+    return helper.make_tensor_type_proto(element_types.code(type.dtype), type.shape)
+
+
+def _sorted_topologically(nodes: list[Node]) -> tuple[Node, ...]:
     """ONNX asks for topological order, which tools that edit graphs do not always keep."""
     producers = {name: n for n, node in enumerate(nodes) for name in node.outputs}
     needs = {
@@ -263,27 +298,29 @@ def _in_order(nodes: list[Node]) -> tuple[Node, ...]:
     except graphlib.CycleError as error:
         cycle = [nodes[number].name for number in error.args[1][1:]]
         raise ModelError(
-            f"The model is invalid: there is a cycle through {_some(cycle)}."
+            f"The model is invalid: there is a cycle through {_first_few(cycle)}."
         ) from None
 
 
 def _declared(type: onnx.TypeProto) -> Declared:
     is_container = False
     while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        type, is_container = getattr(type, kind).elem_type, True
+        type = getattr(type, kind).elem_type
+        is_container = True
     tensor = type.tensor_type
     _require_text(*(axis.dim_param for axis in tensor.shape.dim))
-    shape = tuple(
-        axis.dim_value
-        if axis.HasField("dim_value") and axis.dim_value >= 0
-        else axis.dim_param or None
-        for axis in tensor.shape.dim
-    )
-    return Declared(is_container, tensor.elem_type, shape if tensor.HasField("shape") else None)
+    shape = tuple(map(_length, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Declared(is_container, tensor.elem_type, shape)
+
+
+def _length(axis: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if axis.HasField("dim_value") and axis.dim_value >= 0:
+        return axis.dim_value
+    return axis.dim_param or None
 
 
 def _require_text(*names: str | bytes) -> None:
-    """Protobuf hands out bytes for a string that is not UTF-8."""
+    """Protobuf gives bytes for a string that is not UTF-8, which only a damaged file has."""
     for name in names:
         if isinstance(name, bytes):
             raise ModelError(
@@ -299,5 +336,6 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
+def _first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(map(repr, names[:3]))
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown

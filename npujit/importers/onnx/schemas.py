@@ -1,4 +1,8 @@
-"""What the `onnx` package knows of each op, and which rule imports it."""
+"""Looks an op up in the `onnx` package's schemas and in the table of rules.
+
+An op type, a domain and an opset go in. An `Operator` comes out, which checks a node and has its
+rule.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +16,14 @@ from onnx import defs
 from npujit.importers.onnx import ops
 from npujit.importers.onnx.ops.registry import Rule
 
-OLDEST_OPSET = 7  # before it, ops broadcast by other rules
+OLDEST_OPSET = 7  # Before it, ops broadcast by other rules.
 NEWEST_OPSET = defs.onnx_opset_version()
 # ONNX Runtime had these before the standard, and its optimiser writes them into older models.
 _STANDARD_SINCE = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 
 
 class Operator(NamedTuple):
-    """One version of an op."""
+    """Describes one version of an op, and how it is imported."""
 
     schema: defs.OpSchema
     rule: Rule
@@ -27,9 +31,10 @@ class Operator(NamedTuple):
     attribute_types: Mapping[str, int]
     required_attributes: frozenset[str]
     typed_like: Mapping[int, int]
-    defined_by: defs.OpSchema | None  # the schema whose function body is expanded
+    defined_by: defs.OpSchema | None  # An op with no rule is expanded into this schema's body.
 
     def check(self, node: onnx.NodeProto) -> None:
+        """Raises `ValueError` if the node's inputs, outputs or attributes do not fit the schema."""
         schema = self.schema
         if not schema.min_input <= len(node.input) <= schema.max_input:
             raise ValueError(f"{len(node.input)} inputs do not fit version {schema.since_version}")
@@ -47,7 +52,7 @@ class Operator(NamedTuple):
             raise ValueError(f"it needs the attribute {min(missing)!r}")
 
     def spelled_out(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        """The node with every default. Being a copy, it does not keep the file alive."""
+        """Returns the node with every default. It is a copy, so it does not keep the file alive."""
         attributes = {**self.defaults, **{a.name: a for a in node.attribute}}
         return onnx.NodeProto(
             op_type=node.op_type,
@@ -59,15 +64,16 @@ class Operator(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def find(op_type: str, domain: str, opset: int) -> Operator | None:
-    """None for an op that npujit cannot import."""
+    """Returns None for an op that npujit cannot import."""
     if not domain:
         opset = max(opset, _STANDARD_SINCE.get(op_type, 0))
     if not defs.has(op_type, opset, domain):
         return None
     schema = defs.get_schema(op_type, opset, domain)
-    if not domain and opset < OLDEST_OPSET:  # fine if the op has not changed since
+    if not domain and opset < OLDEST_OPSET:  # It is imported if it has not changed since.
         return find(op_type, domain, OLDEST_OPSET) if _is_unchanged(schema) else None
-    rule, defined_by = None if domain else ops.rule_for(op_type, schema.since_version), None
+    rule = None if domain else ops.rule_for(op_type, schema.since_version)
+    defined_by = None
     if rule is None:
         # Many an op was given its body in a later version that only adds to it.
         candidates = (schema, defs.get_schema(op_type, domain))
@@ -96,6 +102,7 @@ def _has_body(schema: defs.OpSchema) -> bool:
 
 
 def _typed_like(schema: defs.OpSchema) -> dict[int, int]:
+    """Maps each output to an input that the schema gives the same type, if there is one."""
     inputs = [formal.type_str for formal in schema.inputs]
     return {
         number: inputs.index(formal.type_str)
@@ -107,7 +114,7 @@ def _typed_like(schema: defs.OpSchema) -> dict[int, int]:
 def function_body(
     schema: defs.OpSchema, opset: int, node: onnx.NodeProto, types: list[onnx.TypeProto]
 ) -> onnx.FunctionProto:
-    """The newest body that is written for `opset`, or else the oldest."""
+    """Returns the newest body that is written for `opset`, or else the oldest."""
 
     def nearest(versions: list[int]) -> int:
         return max((version for version in versions if version <= opset), default=min(versions))

@@ -1,4 +1,4 @@
-"""Where a node came from, as far as the exporter recorded it."""
+"""Reads an exporter's metadata: a node goes in, and the line and layer that made it come out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9}), in [^\n]*\n? *([^\n]*)')
 def source_of(node: onnx.NodeProto) -> Source | None:
     """PyTorch writes the modules around a node as "path: class/path: class/node: op"."""
     metadata = {entry.key: str(entry.value) for entry in node.metadata_props}
-    module = "".join(metadata.get("namespace", "").split("/")[-2:-1]).partition(":")[0]
+    levels = metadata.get("namespace", "").split("/")
+    module = levels[-2].partition(":")[0] if len(levels) > 1 else ""
     frames = _FRAME.findall(metadata.get("pkg.torch.onnx.stack_trace", ""))
     own_frames = [frame for frame in frames if "/torch/" not in frame[0]] or frames
     file, line, code = own_frames[-1] if own_frames else ("", 0, "")

@@ -1,4 +1,7 @@
-"""An ONNX graph once it is parsed: names, plain attribute values, and a rule for each node."""
+"""The classes that hold a parsed ONNX graph. The parser makes them, and the importer reads them.
+
+They have names, plain attribute values and a rule for each node, and no protobuf.
+"""
 
 from __future__ import annotations
 
@@ -18,16 +21,16 @@ if TYPE_CHECKING:
 
 
 class Declared(NamedTuple):
-    """The type that a graph declares for a value. An unknown element type is 0."""
+    """Holds the type that a graph declares for a value. An unknown element type is 0."""
 
-    is_container: bool  # a sequence or an optional, of tensors such as these
+    is_container: bool  # It is a sequence or an optional, of tensors of this type.
     element_type: int
     shape: tuple[int | str | None, ...] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """An input or output that is left out has the name ""."""
+    """Holds one node. An input or output that is left out has the name ""."""
 
     name: str
     op_type: str
@@ -36,27 +39,30 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
     rule: Rule
-    typed_like: Mapping[int, int]  # for an output, an input that the schema gives the same type
+    typed_like: Mapping[int, int]  # Each output here has the dtype of the input that it maps to.
 
     @locks.cached_property
     def reads(self) -> frozenset[str]:
+        """Returns the names of its inputs, and those that its subgraphs take from outside."""
         bodies = (value for value in self.attributes.values() if isinstance(value, Body))
         return frozenset(self.inputs).union(*(body.captures for body in bodies)) - {""}
 
     def is_random(self, known: Mapping[str, NDArray | Constant]) -> bool:
-        """Whether it may draw random numbers. A Dropout does so only in training mode."""
+        """Returns whether it may draw random numbers. A Dropout does so only in training mode."""
         if not self.rule.asks_for("key"):
             return any(x.is_random for x in self.attributes.values() if isinstance(x, Body))
         if self.op_type != "Dropout":
             return True
-        training_mode = "".join(self.inputs[2:])
-        value = known.get(training_mode)
-        return bool(value.any() if isinstance(value, np.ndarray) else training_mode)
+        mode_input = self.inputs[2] if len(self.inputs) > 2 else ""
+        if not mode_input:
+            return False
+        mode = known.get(mode_input)
+        return bool(mode.any()) if isinstance(mode, np.ndarray) else True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Body:
-    """A graph, a subgraph or a function's body. `nodes` is in topological order."""
+    """Holds a graph, a subgraph or a function's body. `nodes` is in topological order."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -74,11 +80,12 @@ class Body:
 
     @locks.cached_property
     def captures(self) -> frozenset[str]:
-        """The names that it takes from the graphs around it."""
-        return frozenset(self.outputs).union(*(n.reads for n in self.nodes)) - self.defines - {""}
+        """Returns the names that it takes from the graphs around it."""
+        used = frozenset(self.outputs).union(*(node.reads for node in self.nodes))
+        return used - self.defines - {""}
 
 
 class Expansion(NamedTuple):
-    """The function body that ONNX defines an op by. It may depend on the operands' types."""
+    """Stands for the function body that ONNX defines an op by, which depends on operand types."""
 
     body_for: Callable[[Sequence[TensorType | None]], Body]

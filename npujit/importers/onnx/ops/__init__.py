@@ -1,4 +1,8 @@
-"""The rule for each ONNX op. Importing a family's module enters its rules in the registry."""
+"""The rules, one module for each family of ONNX ops. `registry.py` says what a rule is.
+
+Importing a module enters its rules in the registry. An op type goes into `rule_for`, and its rule
+comes out.
+"""
 
 # ruff: noqa: F401
 from npujit.importers.onnx.ops import (

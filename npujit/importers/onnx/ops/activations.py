@@ -1,4 +1,4 @@
-"""Activations. Each is its twin in `npujit.nn`, or is built from one.
+"""The rules for activations. Each is its twin in `npujit.nn`, or is built from one.
 
 ONNX gives most of them a function body, which is written for values alone. Elu's, for one, takes
 exp of a large input on the side that it does not select, and so has a NaN gradient.

@@ -44,13 +44,16 @@ def attention(
     """The last result is the stage of the scores that `qk_matmul_output_mode` picks."""
     choice("Attention", "qk_matmul_output_mode", qk_matmul_output_mode, [0, 1, 2, 3])
     has_merged_heads = q.ndim == 3
-    q, k, v = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+    q = _by_head(q, q_num_heads)
+    k = _by_head(k, kv_num_heads)
+    v = _by_head(v, kv_num_heads)
     batch, heads, queries, depth = q.shape
 
     first_position: Tensor | int = 0  # that of the first query, among the keys
     if past_key is not None and past_value is not None:
         first_position = past_key.shape[2]
-        k, v = xp.concatenate([past_key, k], 2), xp.concatenate([past_value, v], 2)
+        k = xp.concatenate([past_key, k], 2)
+        v = xp.concatenate([past_value, v], 2)
     elif past_key is not None or past_value is not None:
         raise ShapeError("Attention takes past_key and past_value together, or neither.")
     elif key_counts is not None:
@@ -94,7 +97,7 @@ op("Attention")(functools.partial(attention, pads_mask=False))
 
 
 def _by_head(x: Tensor, heads: int | None) -> Tensor:
-    """The result has the axes (batch, heads, length, depth)."""
+    """Splits `x` into heads. The result has the axes (batch, heads, length, depth)."""
     if x.ndim == 4:
         return x
     if x.ndim != 3 or not heads or x.shape[2] % heads:

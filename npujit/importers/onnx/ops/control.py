@@ -1,4 +1,8 @@
-"""If, Loop and Scan. They become native control flow, unless a shape depends on the path taken."""
+"""The rules for If, Loop and Scan. Their subgraphs come in as functions, and `lax` ops come out.
+
+Each becomes native control flow if it can. Where a shape depends on the path taken, the branch is
+chosen or the loop unrolled at import instead.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,7 @@ def _tensors(values: Any) -> Any:
 
 
 def _require_same_types(found: Sequence[Value], expected: Sequence[Value], why: str) -> None:
-    """What native control flow cannot do is settled at import instead, so this is no ShapeError."""
+    """Raises a `ConcretizationError`, on which the caller tries to decide the path at import."""
     first, second = (tree.map(lambda x: str(type_of(x)), [*v]) for v in (found, expected))
     if first != second:
         raise ConcretizationError(
@@ -56,11 +60,13 @@ def branch(condition: Leaf, *, then_branch: _Body, else_branch: _Body) -> tuple[
             npujit.lax.cond(predicate, lambda: traced(then_branch), lambda: traced(else_branch))
         )
     except ConcretizationError as error:
-        return _settled(error, lambda: taken(static(condition)))
+        return _decided_at_import(error, lambda: taken(static(condition)))
 
 
-def _settled(error: ConcretizationError, at_import: Callable[[], Any]) -> tuple[Value, ...]:
-    """If the path is not known at import either, `error` says best why it had to be."""
+def _decided_at_import(
+    error: ConcretizationError, at_import: Callable[[], Any]
+) -> tuple[Value, ...]:
+    """Returns what `at_import` gives. If the path is unknown then too, `error` says best why."""
     try:
         return tuple(at_import())
     except ConcretizationError:
@@ -81,7 +87,7 @@ def loop(
     try:
         return tuple(native(step, count, start, [*carry]))
     except ConcretizationError as error:
-        return _settled(error, lambda: _unrolled_loop(step, count, start, [*carry]))
+        return _decided_at_import(error, lambda: _unrolled_loop(step, count, start, [*carry]))
 
 
 def _next_carry(results: list[Value], carry: list[Value]) -> Any:
@@ -135,7 +141,8 @@ def _unrolled_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Val
             break
         limits.UNROLLED_STEPS.check(position + 1)
         following, *results = step(np.array(position, INT64), _TRUE, *carry)
-        is_running, carry = static(following), results[: len(carry)]
+        is_running = static(following)
+        carry = results[: len(carry)]
         rows.append(results[len(carry) :])
     if not rows:  # a step that is never run gives the types of the empty stacks
         examples = step(np.array(0, INT64), _TRUE, *carry)[1 + len(carry) :]
@@ -159,7 +166,8 @@ def scan(
         return _next_carry(results, carry), _tensors(results[len(carry) :])
 
     tensors = _tensors([*operands])
-    carry, scanned = tensors[:-num_scan_inputs], tensors[-num_scan_inputs:]
+    carry = tensors[:-num_scan_inputs]
+    scanned = tensors[-num_scan_inputs:]
     scanned = [
         xp.moveaxis(x, axis or 0, 0)[:: -1 if is_reversed else 1]
         for x, axis, is_reversed in itertools.zip_longest(

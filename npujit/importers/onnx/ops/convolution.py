@@ -1,4 +1,4 @@
-"""Convolutions over any number of spatial axes."""
+"""The rules for Conv and ConvTranspose, over any number of spatial axes."""
 
 from __future__ import annotations
 
@@ -47,9 +47,12 @@ def conv_transpose(
     output_shape: list[int] | None = None,
 ) -> Tensor:
     _check_kernel(w, kernel_shape)
-    rank, stride, dilation = w.ndim - 2, strides or 1, dilations or 1
+    rank = w.ndim - 2
+    stride = strides or 1
+    dilation = dilations or 1
     axes = sliding.unpadded_axes("ConvTranspose", x.shape[2:], w.shape[2:], stride, dilation)
-    extras, cuts = output_padding or [0] * rank, windows.pairs(pads, rank)
+    extras = output_padding or [0] * rank
+    cuts = windows.pairs(pads, rank)
     if output_shape or windows.is_same(auto_pad):
         wanted = output_shape[-rank:] if output_shape else [a.size * a.stride for a in axes]
         totals = [

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and conversions."""
+"""The rules for arithmetic, comparisons and conversions."""
 
 from __future__ import annotations
 

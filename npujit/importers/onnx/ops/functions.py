@@ -1,4 +1,4 @@
-"""Calls of a model's own functions, and the ops that ONNX defines by a function body."""
+"""The rules for calls of a model's own functions, and for ops that ONNX defines by a body."""
 
 from __future__ import annotations
 

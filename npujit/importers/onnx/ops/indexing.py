@@ -1,4 +1,4 @@
-"""Ops that pick or place elements by index."""
+"""The rules for ops that pick or place elements by index."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _UPDATES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min":
 
 @exact_op("Gather", sees_indices=True)
 def gather(x: Operand, indices: Operand, *, axis: int) -> Tensor:
-    """One known index makes a view."""
+    """A single index that is known at import makes a view."""
     is_known = isinstance(indices, np.ndarray) and indices.ndim == 0
     before = [slice(None)] * normalise_axis("Gather", axis, x.ndim)
     return tensor(x)[*before, number(indices) if is_known else indices]
@@ -89,7 +89,8 @@ def tensor_scatter(
 
 @exact_op("OneHot", static=["depth"])
 def one_hot(indices: Tensor, depth: NDArray, values: Tensor, *, axis: int) -> Tensor:
-    count, axis = int(number(depth)), normalise_axis("OneHot", axis, indices.ndim + 1)
+    count = int(number(depth))
+    axis = normalise_axis("OneHot", axis, indices.ndim + 1)
     hot = xp.expand_dims(indices.astype(INT64), axis)
     is_hot = xp.where(hot < 0, hot + count, hot) == along(xp.arange(count), axis, hot.ndim)
     return xp.where(is_hot, values[1], values[0])
@@ -107,7 +108,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
 def top_k(
     x: Tensor, k: Any, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    """Always sorted, which ONNX allows. Of equal elements the first comes first. NaN is largest."""
+    """The result is always sorted, which ONNX allows. Ties keep their order, and NaN is largest."""
     axis, count = normalise_axis("TopK", axis, x.ndim), number(k)
     if not 0 <= count <= x.shape[axis]:
         raise ShapeError(f"TopK cannot take {count} elements along axis {axis} of {x.shape}.")

@@ -1,4 +1,4 @@
-"""Softmax and its relatives, and the normalisation layers."""
+"""The rules for Softmax and its relatives, and for the normalisation layers."""
 
 from __future__ import annotations
 
@@ -134,7 +134,8 @@ def batch_norm(
     if not is_training:
         return (nn.batch_norm(channels, mean, variance, scale, bias, epsilon).reshape(x.shape),)
     axes = (0, *range(2, channels.ndim))
-    own_mean, own_variance = xp.mean(channels, axes), xp.var(channels, axes)
+    own_mean = xp.mean(channels, axes)
+    own_variance = xp.var(channels, axes)
     return (
         nn.batch_norm(channels, None, None, scale, bias, epsilon).reshape(x.shape),
         mean * momentum + own_mean * (1 - momentum),

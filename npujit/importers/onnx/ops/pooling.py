@@ -1,4 +1,7 @@
-"""Pooling, and the ops that put windows back."""
+"""The rules for pooling, and for the ops that put windows back into an image.
+
+They turn ONNX's attributes into the arguments of `npujit.nn` and `importers.pooling`.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,7 @@ from npujit.tracing.tensor import Tensor
 def _arguments(
     x: Tensor, *, kernel_shape: list[int], ceil_mode: int = 0, **window: Any
 ) -> dict[str, Any]:
+    """Returns the arguments that the pooling functions of `npujit.nn` take."""
     placement = windows.placement(x.shape[2:], kernel_shape, **window)
     rank = len(kernel_shape)
     return dict(rank=rank, x=x, kernel_size=kernel_shape, ceil_mode=bool(ceil_mode), **placement)
@@ -91,6 +95,7 @@ def max_unpool(
 
 @op("Col2Im", static=["image_shape", "block_shape"])
 def col2im(x: Tensor, image_shape: NDArray, block_shape: NDArray, **window: Any) -> Tensor:
-    size, taps = tuple(ints(image_shape)), tuple(ints(block_shape))
+    size = tuple(ints(image_shape))
+    taps = tuple(ints(block_shape))
     geometry = sliding.geometry("Col2Im", size, taps, **windows.placement(size, taps, **window))
     return pooling.col2im(x, geometry)

@@ -1,4 +1,4 @@
-"""Matrix products, and the determinant."""
+"""The rules for matrix products and the determinant."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 @op("Det")
 def determinant(x: Tensor) -> Tensor:
-    """Gaussian elimination with complete pivoting.
+    """Uses Gaussian elimination with complete pivoting.
 
     That leaves a singular matrix's zero pivot for last, where the gradient needs no division by it.
     """

@@ -1,4 +1,4 @@
-"""Integer quantisation. Sums of products are taken in int32, so they are exact."""
+"""The rules for integer quantisation. Sums of products are taken in int32, so they are exact."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from npujit.tracing.tensor import Tensor
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """A scale or zero point for the tensor, for each slice along `axis`, or for each block."""
+    """Broadcasts a scale or zero point that is given per tensor, per slice or per block to `x`."""
     if parameter.size == 1:
         return parameter.reshape(())
     axis = normalise_axis("A quantised op", axis, x.ndim)
@@ -62,7 +62,8 @@ def quantize(
 @op("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """An input of zeros gets the scale 1. The function body in onnx 1.19 divides by zero there."""
-    lowest, highest = xp.minimum(xp.min(x), 0), xp.maximum(xp.max(x), 0)
+    lowest = xp.minimum(xp.min(x), 0)
+    highest = xp.maximum(xp.max(x), 0)
     scale = xp.where(highest == lowest, 1, (highest - lowest) / 255)
     zero_point = _quantised(-lowest / scale, xp.zeros((), np.uint8))
     return quantize(x, scale, zero_point), scale, zero_point

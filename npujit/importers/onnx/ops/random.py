@@ -1,4 +1,4 @@
-"""Random ops. The importer turns a node's `seed` into a `key` that is new at each call and step."""
+"""The rules for random ops. Each gets a `key`, which the importer makes for each call and step."""
 
 from __future__ import annotations
 

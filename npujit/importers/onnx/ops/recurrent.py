@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM: one product for all inputs, then a scan over the steps."""
+"""The rules for RNN, GRU and LSTM. Each is one product for all inputs, then a scan over steps."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, 
 
 
 class _Direction(NamedTuple):
-    """What a cell needs besides the state and the step's projected input."""
+    """Holds what a cell needs besides the state and the step's projected input."""
 
     number: int
     weights: Tensor  # [hidden, gates * hidden]
@@ -75,7 +75,7 @@ def _run(
     activation_beta: Sequence[float] = (),
     clip: float | None = None,
 ) -> tuple[Tensor, ...]:
-    """All steps' hidden states, then the last value of each state."""
+    """Returns the hidden states of all steps, then the last value of each state."""
 
     def steps_first(value: Tensor) -> Tensor:
         return xp.swapaxes(value, 0, 1) if layout else value

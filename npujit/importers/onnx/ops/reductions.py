@@ -1,4 +1,4 @@
-"""Ops that fold an axis away, or that run along one."""
+"""The rules for reductions, and for cumulative ops along an axis."""
 
 from __future__ import annotations
 

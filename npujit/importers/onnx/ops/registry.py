@@ -1,8 +1,10 @@
-"""The table of rules.
+"""The table of rules. `@op` enters a function, and `rule_for` finds it by op type and opset.
 
-A rule is a function of a node's inputs, by position, and of its attributes, by name. An input that
-is left out is None, and an attribute that is left out has the schema's default. So one parameter
-serves for an attribute that a later opset made an input. Several results are returned as a tuple.
+A rule is a function that computes an ONNX op with `npujit.numpy` and `npujit.nn`. It takes the
+node's inputs by position and its attributes by name, and returns a tensor or a tuple of them.
+
+An input that is left out is None, and an attribute that is left out has the schema's default. One
+parameter can therefore serve for an attribute that a later opset made an input.
 """
 
 from __future__ import annotations
@@ -23,13 +25,21 @@ Flow = Literal["data", "call", "branch", "loop", "scan"]
 
 @dataclass(frozen=True)
 class Rule:
+    """Says how to import one op: the function that computes it, and how it wants its inputs."""
+
     function: Callable[..., Any]
-    static: frozenset[int] = frozenset()  # inputs that decide a shape or an axis: NumPy arrays
-    type_only: frozenset[int] = frozenset()  # inputs whose values it never reads
-    widens: bool = True  # 16-bit floats arrive as float32, and results are rounded once
-    sees_indices: bool = False  # integer inputs arrive as NumPy arrays if they are static anyway
-    is_direct: bool = False  # it is no op itself, and gets the importer's values as they are
-    flow: Flow = "data"  # how values get from its inputs to its outputs
+    # The inputs at these positions decide a shape or an axis, and arrive as NumPy arrays.
+    static: frozenset[int] = frozenset()
+    # The function reads only the shapes and dtypes of these inputs.
+    type_only: frozenset[int] = frozenset()
+    # 16-bit floats arrive as float32, and the results are rounded once.
+    widens: bool = True
+    # Integer inputs that are static anyway arrive as NumPy arrays.
+    sees_indices: bool = False
+    # The function is not traced into an op. It gets the importer's values as they are.
+    is_direct: bool = False
+    # This tells `statics.py` how values get from the inputs to the outputs.
+    flow: Flow = "data"
 
     @locks.cached_property
     def _parameters(self) -> Sequence[str]:
@@ -40,14 +50,16 @@ class Rule:
         return fact in self._parameters
 
     def facts_about(self, outputs: Sequence[str]) -> dict[str, Any]:
+        """Returns the keyword arguments about the node's outputs that the function asks for."""
         facts = {
-            "output_count": len(outputs),  # those named "" too
+            "output_count": len(outputs),  # It counts those that are named "" too.
             "has_optional_outputs": any(outputs[1:]),
         }
         return {fact: value for fact, value in facts.items() if self.asks_for(fact)}
 
 
-RULES: dict[str, dict[int, Rule]] = {}  # by op type, then by the first opset that each is for
+# The rules are kept by op type, and then by the first opset that each is for.
+RULES: dict[str, dict[int, Rule]] = {}
 
 
 def op(
@@ -57,26 +69,29 @@ def op(
     type_only: Iterable[str] = (),
     **traits: Any,
 ) -> Callable[[_Function], _Function]:
-    """Registers a rule. `static` and `type_only` name parameters of the function."""
+    """Registers a function as the rule for `op_types`, from the opset `since` on.
+
+    `static` and `type_only` name parameters of the function. `traits` are the other fields of
+    `Rule`.
+    """
 
     def register(function: _Function) -> _Function:
-        static_inputs, type_only_inputs = (
-            frozenset(_parameters(function).index(name) for name in names)
-            for names in (static, type_only)
+        rule = Rule(
+            function, _positions(function, static), _positions(function, type_only), **traits
         )
         for op_type in op_types:
-            rule = Rule(function, static_inputs, type_only_inputs, **traits)
             RULES.setdefault(op_type, {})[since] = rule
         return function
 
     return register
 
 
-# For ops that move elements or convert them, and so must see each dtype as it is.
+# This registers an op that moves or converts elements, and so must see each dtype as it is.
 exact_op = functools.partial(op, widens=False)
 
 
 def rule_for(op_type: str, version: int) -> Rule | None:
+    """Returns the newest rule that is for `version` or an earlier opset, if there is one."""
     versions = [since for since in RULES.get(op_type, {}) if since <= version]
     return RULES[op_type][max(versions)] if versions else None
 
@@ -85,11 +100,15 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
     return [*inspect.signature(function).parameters]
 
 
+def _positions(function: Callable[..., Any], names: Iterable[str]) -> frozenset[int]:
+    return frozenset(_parameters(function).index(name) for name in names)
+
+
 def ints(values: Any) -> list[int]:
-    """An attribute or a static input as a list. One that is left out is empty."""
+    """Returns an attribute or a static input as a list. One that is left out is empty."""
     return [] if values is None else [int(value) for value in np.ravel(values)]
 
 
 def number(value: Any) -> Any:
-    """An attribute or a static input with one element, as a Python number."""
+    """Returns an attribute or a static input with one element as a Python number."""
     return np.asarray(value).item()

@@ -1,4 +1,8 @@
-"""Resize. Each axis is resampled on its own, from a table of taps that is computed at import."""
+"""The rules for Resize and Upsample.
+
+ONNX's attributes say where each new element lies among the old ones. Those places are computed
+here, and `importers.resizing` then resamples one axis at a time.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,8 @@ from npujit.tracing.tensor import Tensor
 
 
 class _Axis(NamedTuple):
+    """Describes how one axis is resized. `start` and `end` bound its region of interest."""
+
     old: int
     new: int
     scale: Any  # float32, in which ONNX Runtime decides the ties between two nearest elements
@@ -128,7 +134,7 @@ def resize(
 
 @op("Resize", "Upsample", static=["scales"])
 def upsample(x: Tensor, scales: Any, *, mode: str) -> Tensor:
-    """What both ops did before opset 11."""
+    """Resizes as both ops did before opset 11."""
     return resize(
         x,
         scales=scales,

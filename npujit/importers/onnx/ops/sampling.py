@@ -1,4 +1,4 @@
-"""Ops that read an image at places which are only known when the program runs."""
+"""The rules for ops that read an image at places which are only known when the program runs."""
 
 from __future__ import annotations
 
@@ -39,18 +39,18 @@ def _taps(places: Tensor, mode: str = "linear") -> _Taps:
 
 
 def _inside(taps: _Taps, length: int) -> _Taps:
-    """What lies outside the image counts as zero."""
+    """Gives no weight to the taps that lie outside the image."""
     return [(at, xp.where((at >= 0) & (at < length), weight, 0)) for at, weight in taps]
 
 
 def _reflected(taps: _Taps, length: int, align_corners: int) -> _Taps:
-    """The mirrors stand on the outer elements, or else half an element beyond them."""
+    """Reflects taps into the image, at its outer elements or else half an element beyond them."""
     period, beyond = (max(2 * length - 2, 1), 0) if align_corners else (2 * length, 1)
     return [(xp.minimum(at % period, period - beyond - at % period), w) for at, w in taps]
 
 
 def _terms(x: Tensor, images: Tensor, taps: Sequence[_Taps]) -> Iterator[Tensor]:
-    """The weighted neighbours, with their channels last. Positions are clamped to the image."""
+    """Yields the weighted neighbours, with their channels last. Positions are clamped."""
     limits.PIECES.check(math.prod(map(len, taps)))
     pixels = xp.moveaxis(x, 1, -1)
     for corner in itertools.product(*taps):
@@ -60,7 +60,7 @@ def _terms(x: Tensor, images: Tensor, taps: Sequence[_Taps]) -> Iterator[Tensor]
 
 
 def _sampled(x: Tensor, taps: Sequence[_Taps]) -> Tensor:
-    """Each image at its own places."""
+    """Samples each image at its own places."""
     images = along(xp.arange(len(x)), 0, taps[0][0][0].ndim)
     return xp.moveaxis(functools.reduce(xp.add, _terms(x, images, taps)), -1, 1)
 
@@ -99,7 +99,8 @@ def deformable_conv(
 ) -> Tensor:
     size, kernel = x.shape[2:], w.shape[2:]
     placement = windows.placement(size, kernel, **window)
-    geometry, rank = sliding.geometry("DeformConv", size, kernel, **placement), len(size)
+    geometry = sliding.geometry("DeformConv", size, kernel, **placement)
+    rank = len(size)
     images, outputs = len(x) * offset_group, geometry.outputs
     shifts = xp.unstack(offsets.reshape(images, *kernel, rank, *outputs), axis=1 + rank)
     taps = [
@@ -130,8 +131,10 @@ def roi_align(
     """With no `sampling_ratio`, a region's size decides how many samples a bin takes."""
     choice("RoiAlign", "mode", mode, ["avg", "max"])
     is_centred = coordinate_transformation_mode == "half_pixel"
-    bins, corners = (output_height, output_width), rois * spatial_scale - 0.5 * is_centred
-    starts, extents = corners[:, 1::-1], corners[:, :1:-1] - corners[:, 1::-1]
+    bins = (output_height, output_width)
+    corners = rois * spatial_scale - 0.5 * is_centred
+    starts = corners[:, 1::-1]
+    extents = corners[:, :1:-1] - corners[:, 1::-1]
     widths = (extents if is_centred else xp.maximum(extents, 1)) / xp.asarray(bins, x.dtype)
     counts = xp.full_like(widths, sampling_ratio) if sampling_ratio > 0 else xp.ceil(widths)
     samples = xp.prod(xp.maximum(counts, 0), 1).reshape(-1, 1, 1, 1)
@@ -168,8 +171,10 @@ def max_roi_pool(
     corners = xp.trunc(scaled + xp.copysign(0.5, scaled))
     y = x[rois[:, 0].astype(INT64)]
     for axis, bins in enumerate(pooled_shape):  # each turn pools axis 2 into a new last axis
-        start, end = corners[:, 1 - axis, None, None], corners[:, 3 - axis, None, None]
-        width, edges = xp.maximum(end - start + 1, 1) / bins, xp.arange(bins, dtype=x.dtype)
+        start = corners[:, 1 - axis, None, None]
+        end = corners[:, 3 - axis, None, None]
+        width = xp.maximum(end - start + 1, 1) / bins
+        edges = xp.arange(bins, dtype=x.dtype)
         places = xp.arange(y.shape[2])[:, None] - start
         is_in = (places >= xp.floor(edges * width)) & (places < xp.ceil((edges + 1) * width))
         y = xp.max(xp.where(is_in[:, None, :, None], y[..., None], -math.inf), 2)

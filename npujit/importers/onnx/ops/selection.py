@@ -1,4 +1,4 @@
-"""Ops whose result has as many elements as its input's values say. So those inputs are static."""
+"""The rules for ops whose result's size depends on values. Those inputs are therefore static."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _true_positions(mask: Tensor) -> NDArray:
 
 @exact_op("Unique", static=["x"])
 def unique(x: NDArray, *, axis: int | None = None, sorted: int) -> tuple[Operand, ...]:
-    """The values, where each first occurs, which one each element is, and how often each occurs."""
+    """Returns the values, their first positions, each element's value number, and the counts."""
     data, axis = (x.ravel(), 0) if axis is None else (x, axis)
     count = data.shape[axis]
     if not data.size:
@@ -43,7 +43,9 @@ def unique(x: NDArray, *, axis: int | None = None, sorted: int) -> tuple[Operand
     inverse = (xp.cumsum(is_new) - 1)[xp.argsort(order)]
     if not sorted:
         by_place = xp.argsort(firsts)
-        firsts, counts, inverse = firsts[by_place], counts[by_place], xp.argsort(by_place)[inverse]
+        firsts = firsts[by_place]
+        counts = counts[by_place]
+        inverse = xp.argsort(by_place)[inverse]
     return xp.take(data, firsts, axis), firsts, inverse, counts
 
 
@@ -61,7 +63,8 @@ def non_max_suppression(
     first, second = xp.split(xp.expand_dims(boxes, 1), 2, -1)
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    lows, highs = xp.minimum(first, second), xp.maximum(first, second)
+    lows = xp.minimum(first, second)
+    highs = xp.maximum(first, second)
     areas = xp.prod(highs - lows, -1, keepdims=True)
     steps = max(min(0 if most is None else number(most), scores.shape[-1]), 0)
     if not steps or not scores.size:

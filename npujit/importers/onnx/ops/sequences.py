@@ -1,4 +1,4 @@
-"""Sequences and optionals. Their structure is settled at import, so they are lists and None."""
+"""The rules for sequences and optionals. Their structure is static, so they are lists and None."""
 
 from __future__ import annotations
 
@@ -70,7 +70,8 @@ def split(x: Tensor, split: NDArray | None = None, *, axis: int, keepdims: int) 
     axis = normalise_axis("SplitToSequence", axis, x.ndim)
     if split is not None and split.ndim:
         return cut(x, axis, ints(split))
-    total, each = x.shape[axis], 1 if split is None else number(split)
+    total = x.shape[axis]
+    each = 1 if split is None else number(split)
     parts = cut(x, axis, chunk_lengths(total, each, -(-total // each)))
     return parts if keepdims or split is not None else [xp.squeeze(part, axis) for part in parts]
 

@@ -1,4 +1,4 @@
-"""Ops that read a shape, make a tensor from one, or rearrange elements in a fixed way."""
+"""The rules for ops that read a shape, make a tensor from one, or rearrange elements."""
 
 from __future__ import annotations
 
@@ -91,7 +91,8 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     """The mode says whether a block's position ("DCR") or the channel varies more slowly."""
     choice("DepthToSpace", "mode", mode, ["DCR", "CRD"])
     batch, depth, height, width = x.shape
-    channels, block = depth // blocksize**2, (blocksize, blocksize)
+    channels = depth // blocksize**2
+    block = (blocksize, blocksize)
     if mode == "DCR":
         blocks = xp.moveaxis(x.reshape(batch, *block, channels, height, width), 3, 1)
     else:
@@ -142,7 +143,8 @@ def chunk_lengths(total: int, length: int, count: int) -> list[int]:
 def split(
     x: Tensor, split: Any = None, *, axis: int, num_outputs: int = 0, output_count: int
 ) -> tuple[Tensor, ...]:
-    axis, count = normalise_axis("Split", axis, x.ndim), num_outputs or output_count
+    axis = normalise_axis("Split", axis, x.ndim)
+    count = num_outputs or output_count
     total = x.shape[axis]
     return tuple(cut(x, axis, ints(split) or chunk_lengths(total, -(-total // count), count)))
 
@@ -167,7 +169,8 @@ def pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str)
     numbers = normalise_axes("Pad", None if axes is None else ints(axes), x.ndim)
     widths = np.zeros((x.ndim, 2), INT64)
     widths[[*numbers]] = np.reshape(pads, (2, -1)).T
-    added, cuts = np.maximum(widths, 0).tolist(), np.maximum(-widths, 0).tolist()
+    added = np.maximum(widths, 0).tolist()
+    cuts = np.maximum(-widths, 0).tolist()
 
     def cropped(x: Tensor) -> Tensor:
         return x[*(slice(before, -after or None) for before, after in cuts)]

@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with a matrix of roots of unity, and the mel filters."""
+"""The rules for the mel filters, and for Fourier transforms as products with roots of unity."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _Complex = Sequence[Tensor]  # a real part, and perhaps an imaginary one
 
 
 def _roots(length: int, sign: int, rows: int, columns: int, dtype: DType) -> _Complex:
-    """exp(sign 2 pi i j k / length)."""
+    """Returns the matrix of exp(sign 2 pi i j k / length)."""
     roots = np.exp(sign * 2j * np.pi * np.arange(length) / length)
     turns = xp.arange(rows)[:, None] * xp.arange(columns) % length
     return [xp.take(part.astype(dtype), turns) for part in (roots.real, roots.imag)]
@@ -37,12 +37,13 @@ def _product(times: Callable[..., Tensor], x: _Complex, y: _Complex) -> _Complex
 
 
 def _spectrum(x: _Complex, length: int, sign: int, bins: int) -> _Complex:
-    """Along the last axis. A long signal is folded into a matrix, as Cooley and Tukey do."""
+    """Transforms the last axis. A long signal is reshaped into a matrix, as Cooley and Tukey do."""
     *batch, given = x[0].shape
     rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length <= _LONGEST_DIRECT or rows == 1:
         return _product(xp.matmul, x, _roots(length, sign, given, bins, x[0].dtype))
-    columns, widths = length // rows, [*[(0, 0)] * len(batch), (0, length - given)]
+    columns = length // rows
+    widths = [*[(0, 0)] * len(batch), (0, length - given)]
     x = [xp.matrix_transpose(xp.pad(part, widths).reshape(*batch, rows, columns)) for part in x]
     twiddles = _roots(length, sign, columns, rows, x[0].dtype)
     x = _product(xp.multiply, _spectrum(x, rows, sign, rows), twiddles)
@@ -51,7 +52,7 @@ def _spectrum(x: _Complex, length: int, sign: int, bins: int) -> _Complex:
 
 
 def _transform(x: Tensor, length: int, onesided: int, inverse: int = 0) -> Tensor:
-    """Along the last axis but one. The last holds the parts of each number."""
+    """Transforms the last axis but one. The last holds the real and imaginary parts."""
     if x.shape[-1] not in (1, 2) or length < 1:
         raise ShapeError(f"A DFT of length {length} cannot be taken of shape {x.shape}.")
     limits.STATIC_ELEMENTS.check(length)
@@ -102,7 +103,7 @@ def mel_weights(
     *,
     output_datatype: int,
 ) -> Tensor:
-    """Triangles whose corners are evenly spaced in mel, then rounded down to a frequency bin."""
+    """Returns triangles whose corners are evenly spaced in mel, then rounded down to a bin."""
     low, high = (math.log1p(number(hertz) / 700) for hertz in (lowest, highest))
     length, count = number(dft_length), number(mel_bins) + 2
     hertz = 700 * xp.expm1(low + xp.arange(count) * ((high - low) / count))

@@ -1,4 +1,4 @@
-"""The op types that Ascend's lists spell otherwise. Any other keeps its ONNX name."""
+"""Maps an ONNX op type to the one in Ascend's precision lists. Most keep their ONNX name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The attributes that convolution and pooling share."""
+"""Reads the attributes that convolution and pooling share, and gives `npujit.nn`'s arguments."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npujit.tracing.arguments import choice
 
 
 def halves(total: int, auto_pad: str) -> tuple[int, int]:
-    """Only SAME_UPPER puts an odd element of padding at the end."""
+    """Splits padding between the two ends. Only SAME_UPPER puts an odd element at the end."""
     small, large = total // 2, total - total // 2
     return (small, large) if auto_pad == "SAME_UPPER" else (large, small)
 
@@ -28,7 +28,7 @@ def is_same(auto_pad: str) -> bool:
 
 
 def pairs(pads: Sequence[int] | None, rank: int) -> Padding:
-    """ONNX lists all the beginnings, then all the ends."""
+    """Returns (before, after) for each axis. ONNX lists all the beginnings, then all the ends."""
     return tuple(zip(pads[:rank], pads[rank:], strict=True)) if pads else ((0, 0),) * rank
 
 
@@ -41,7 +41,7 @@ def placement(
     strides: list[int] | None = None,
     dilations: list[int] | None = None,
 ) -> dict[str, Any]:
-    """The `stride`, `padding` and `dilation` that the functions of `npujit.nn` take."""
+    """Returns the `stride`, `padding` and `dilation` that the functions of `npujit.nn` take."""
     stride, dilation = strides or 1, dilations or 1
     padding = pairs(pads if auto_pad != "VALID" else None, len(size))
     if is_same(auto_pad):
