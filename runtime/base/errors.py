@@ -1,4 +1,7 @@
-"""Every error that npujit raises. Each is an `NpujitError` and also the fitting built-in."""
+"""The errors that npujit raises, and `warn`, through which it gives every warning.
+
+Each error is an `NpujitError` and also the built-in exception that fits it.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from typing import Any, NamedTuple
 
 
 class Source(NamedTuple):
-    """A line of the user's program, or of the one that a model was exported from."""
+    """Points to a line of the user's program, or of the one that a model was exported from."""
 
     file: str
     line: int
