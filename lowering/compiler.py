@@ -17,7 +17,7 @@ from npujit.lowering.options import Options
 from npujit.lowering.tuning_cache import Entry, TuningCache
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import errors
-from npujit.runtime.cache import records
+from npujit.runtime.cache import records, weights
 
 if TYPE_CHECKING:
     from npujit.lowering.pipeline import Lowering
@@ -68,7 +68,12 @@ def lower(graph: Graph, options: Options) -> Lowering:
 
 
 def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artifact:
-    artifact = lowering.artifact()
+    def store(weight: weights.Weight) -> None:
+        """Writing the record would store it too, but here that is done while LLVM runs."""
+        if weight.key not in unstored:
+            weights.save(weight)
+
+    artifact = lowering.artifact(store)
     record = _Record(artifact._replace(was_compiled=False), lowering.tuning)
     records.write("program", _key(name, lowering.options), record, unstored)
     return artifact

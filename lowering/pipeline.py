@@ -16,6 +16,7 @@ import numpy as np
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir import printer
+from npujit.lowering.ir.constants import make_resident
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.kernels import templates
 from npujit.lowering.kernels.formula import Tiles
@@ -49,6 +50,7 @@ from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import collector, errors
 from npujit.runtime.base.chips import HOST
 from npujit.runtime.base.errors import ArgumentError, UnsupportedError
+from npujit.runtime.cache.weights import Weight
 from npujit.runtime.executable import Executable
 from npujit.runtime.memory import Memory
 from npujit.runtime.native import toolchain
@@ -250,18 +252,24 @@ class Lowering:
     def object_code(self) -> list[toolchain.ObjectCode]:
         return [toolchain.object_code(*unit) for unit in self._units()]
 
-    def artifact(self) -> Artifact:
-        """Runs LLVM on the kernels that no cache has, and computes the constants."""
+    def artifact(self, store: Callable[[Weight], object] = lambda _: None) -> Artifact:
+        """Runs LLVM on the kernels that no cache has, and computes the constants meanwhile.
+
+        Each large constant is handed to `store` as soon as it is ready, on any thread.
+        """
         if not self.options.cpu.runs_here():
             raise UnsupportedError(
                 f"This machine cannot execute code for {self.options.cpu.target.cpu}. "
                 'Unset NPUJIT_CPU to run; lower(...).as_text("asm") works for any CPU.'
             )
-        objects = self.object_code()
+        objects: list[toolchain.ObjectCode] = []
+        constants = make_resident(
+            self.program.constants, store, meanwhile=lambda: objects.extend(self.object_code())
+        )
         flops = sum(kernel.flops for kernel in self.records.kernels)
         return Artifact(
             objects=tuple(each.code for each in objects),
-            constants=tuple(constant.resident() for constant in self.program.constants),
+            constants=constants,
             outputs=tuple(self.traced.output_types),
             arena_bytes=self.memory.arena_bytes,
             kernels=tuple(self.records.kernels),

@@ -6,17 +6,19 @@ of a weight is computed once, and shared by every program that is alive.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import xxhash
 
+from npujit.runtime import threads
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.cache import weights
 from npujit.runtime.cache.weights import SMALL_BYTES, Weight
 from npujit.runtime.memory import aligned_empty
 
+_LARGE_BYTES = 2**16  # A smaller constant takes less time to pack than a thread to start.
 _MOST_DEFERRALS = 32  # steps to a value; bounds recursion, and recomputation along shared paths
 
 
@@ -28,10 +30,11 @@ class Constant:
         self.type = type
         self._compute = compute
         self._deferrals = deferrals
+        self._is_laid_out = False
 
     @classmethod
     def of(cls, array: NDArray, *, is_immutable: bool = False) -> Constant:
-        """A snapshot, which later writes to `array` do not reach. An immutable one is no copy."""
+        """Takes a snapshot, which later writes do not reach. An immutable array is not copied."""
         type = TensorType(array.shape, dtypes.canonical(array.dtype))
         if array.nbytes > SMALL_BYTES and array.flags.fnc:  # such as `weight.T`
             return cls.derived(
@@ -51,8 +54,14 @@ class Constant:
         parents: Sequence[Constant],
         type: TensorType,
         compute: Callable[..., NDArray],
+        *,
+        is_laid_out: bool = False,
     ) -> Constant:
-        """`compute(*parents' values)`, put off while it is large. `how` must identify `compute`."""
+        """Its value is `compute(*parents' values)`, which is put off while it is large.
+
+        `how` must identify `compute`. With `is_laid_out`, that returns a new array from
+        `aligned_empty`, which kernels can read without another copy.
+        """
 
         def evaluate() -> NDArray:
             values = [parent.value() for parent in parents]
@@ -66,10 +75,12 @@ class Constant:
         if type.nbytes <= SMALL_BYTES or deferrals > _MOST_DEFERRALS:
             return cls.of(evaluate())
         key = xxhash.xxh3_128_hexdigest(" ".join([how, *(p.key for p in parents)]).encode())
-        return cls(key, type, evaluate, deferrals)
+        constant = cls(key, type, evaluate, deferrals)
+        constant._is_laid_out = is_laid_out
+        return constant
 
     def value(self) -> NDArray:
-        """May be a strided view. Never write to it."""
+        """The result may be a strided view. Never write to it."""
         return self._compute()
 
     def resident(self) -> Weight:
@@ -77,9 +88,11 @@ class Constant:
 
         A packed weight that another process has stored is mapped, and not packed again.
         """
-        stored = weights.find(self.key, self.type) if self._deferrals else None
-        values = _share(self.key, self.type, self._compute) if stored is None else stored
-        return Weight(self.key, values)
+        if self._deferrals and (stored := weights.find(self.key, self.type)) is not None:
+            return Weight(self.key, stored)
+        if self._is_laid_out:
+            return Weight(self.key, weights.shared.setdefault(self.key, self._compute()))
+        return Weight(self.key, _share(self.key, self.type, self._compute))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self.key == other.key
@@ -89,6 +102,27 @@ class Constant:
 
     def __repr__(self) -> str:
         return str(self.value()) if self.type.shape == () else "..."
+
+
+def make_resident(
+    constants: Collection[Constant],
+    store: Callable[[Weight], object],
+    meanwhile: Callable[[], object],
+) -> tuple[Weight, ...]:
+    """Computes the large constants on another thread, while this one runs `meanwhile`."""
+
+    def compute(constant: Constant) -> Weight:
+        weight = constant.resident()
+        store(weight)
+        return weight
+
+    # The largest come first, so that their temporaries are gone before the others fill memory.
+    large = [constant for constant in constants if constant.type.nbytes >= _LARGE_BYTES]
+    large.sort(key=lambda constant: constant.type.nbytes, reverse=True)
+    # Each further thread would add the temporaries of one more weight to the peak.
+    computed = threads.in_parallel(compute, large, meanwhile=meanwhile, most_threads=2)
+    ready = dict(zip(large, computed, strict=True))
+    return tuple(ready.get(constant) or constant.resident() for constant in constants)
 
 
 def _share(key: str, type: TensorType, compute: Callable[[], NDArray]) -> NDArray:

@@ -1,11 +1,10 @@
 """Lays right operands out as the panels that the register tile streams through.
 
-The product then reads a view of the panels, so the gemm kernel needs no notion of a weight.
+The product then reads a view of the panels, so the gemm kernel needs no notion of a weight. A graph
+goes in, and the same graph comes out with its constant right operands packed.
 """
 
 from __future__ import annotations
-
-import numpy as np
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir import ops
@@ -13,6 +12,7 @@ from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.memory import aligned_empty
 
 
 def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
@@ -31,7 +31,7 @@ def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
 
 
 def packed(b: Node, cpu: Cpu, build: Builder) -> Node:
-    """For a right operand that is computed at run time, and read by many products."""
+    """Packs a right operand that is computed at run time, and read by many products."""
     width, (*batch, depth, columns) = cpu.panel_width(b.dtype.itemsize), b.shape
     if columns % width:
         widths = (*[(0, 0)] * (len(batch) + 1), (0, -columns % width))
@@ -53,12 +53,16 @@ def _swap_outer(x: Node, build: Builder) -> Node:
 
 def _panels(weight: Constant, width: int) -> Constant:
     *batch, depth, columns = weight.type.shape
-    count = -(-columns // width)
+    whole, rest = divmod(columns, width)
+    type = TensorType((*batch, whole + bool(rest), depth, width), weight.type.dtype)
 
     def pack(matrix: NDArray) -> NDArray:
-        if columns % width:
-            matrix = np.pad(matrix, [(0, 0)] * (len(batch) + 1) + [(0, count * width - columns)])
-        return matrix.reshape(*batch, depth, count, width).swapaxes(-3, -2)
+        panels = aligned_empty(*type)
+        in_whole_panels = matrix[..., : whole * width].reshape(*batch, depth, whole, width)
+        panels[..., :whole, :, :] = in_whole_panels.swapaxes(-3, -2)
+        if rest:
+            panels[..., whole, :, :rest] = matrix[..., whole * width :]
+            panels[..., whole, :, rest:] = 0
+        return panels
 
-    type = TensorType((*batch, count, depth, width), weight.type.dtype)
-    return Constant.derived(f"panels of {width}", [weight], type, pack)
+    return Constant.derived(f"panels of {width}", [weight], type, pack, is_laid_out=True)

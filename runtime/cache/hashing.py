@@ -6,26 +6,15 @@ threads hash at once, and its digest is that of the segments' digests.
 
 from __future__ import annotations
 
-import collections
-import contextlib
 import os
-import threading
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import xxhash
 
-from npujit.runtime import memory
-from npujit.runtime.base import locks
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
+from npujit.runtime.threads import in_parallel
 
 SEGMENT_BYTES = 4 * 2**20
 _CHUNK_BYTES = 2**18  # It stays in the CPU's cache between being read and being hashed.
-_MOST_THREADS = 4  # Hashing is bound by memory, which a few cores keep busy.
-# Each thread reserves a stack and a heap. Under a tight `ulimit -v`, the job needs that room more.
-_ROOM_FOR_THREADS = 2 * 2**30
 
 
 def segment_starts(size: int) -> range:
@@ -67,42 +56,3 @@ def of_file(path: os.PathLike[str]) -> bytes:
 
         size = os.fstat(file.fileno()).st_size
         return combined(in_parallel(of_segment_at, segment_starts(size)))
-
-
-def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """Returns `function` of each item. It should release the GIL, and must be safe to repeat.
-
-    Other threads only help. The caller does whatever they leave undone, so it raises their errors
-    itself, and it finishes even if the system refuses every thread.
-    """
-    pending = collections.deque(range(len(items)))
-    results: dict[int, _Result] = {}
-
-    def work() -> None:
-        with contextlib.suppress(Exception):  # `popleft` raises once nothing is pending.
-            while True:
-                number = pending.popleft()
-                results[number] = function(items[number])
-
-    helpers = []
-    try:
-        for _ in range(_helper_count(len(items))):
-            helper = threading.Thread(target=work, name="npujit-cache")
-            with contextlib.suppress(RuntimeError), locks.ctrl_c_deferred():
-                helper.start()
-                helpers.append(helper)
-        work()
-    finally:
-        pending.clear()  # After Ctrl-C, each helper finishes only the item that it has.
-        for helper in helpers:
-            helper.join()
-    return [
-        results[number] if number in results else function(item)
-        for number, item in enumerate(items)
-    ]
-
-
-def _helper_count(item_count: int) -> int:
-    if item_count < 2 or not memory.has_address_space(_ROOM_FOR_THREADS):
-        return 0
-    return min(item_count, os.cpu_count() or 1, _MOST_THREADS) - 1

@@ -17,7 +17,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import xxhash
 
-from npujit.runtime import memory
+from npujit.runtime import memory, threads
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.cache import hashing, store, version
 
@@ -162,7 +162,7 @@ def are_intact(arrays: Iterable[NDArray]) -> bool:
         for mapping in unchecked
         for start in hashing.segment_starts(mapping.type.nbytes)
     ]
-    found = hashing.in_parallel(lambda segment: _Mapping.hash_segment(*segment), segments)
+    found = threads.in_parallel(lambda segment: _Mapping.hash_segment(*segment), segments)
     digests: dict[_Mapping, list[bytes]] = {mapping: [] for mapping in unchecked}
     for (mapping, _), digest in zip(segments, found, strict=True):
         digests[mapping].append(digest)

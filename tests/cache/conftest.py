@@ -12,5 +12,5 @@ def empty_cache(tmp_path, monkeypatch):
 def lowerings(monkeypatch):
     """Grows by one for each program that is lowered, and so was not found in the cache."""
     made, make = [], pipeline.Lowering.artifact
-    monkeypatch.setattr(pipeline.Lowering, "artifact", lambda self: made.append(1) or make(self))
+    monkeypatch.setattr(pipeline.Lowering, "artifact", lambda *args: made.append(1) or make(*args))
     return made
