@@ -1,4 +1,4 @@
-"""Control flow, and the array functions that JAX keeps in `jax.lax`."""
+"""Provides control flow, and the array functions that JAX keeps in `jax.lax`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def map(f: Callable[[Any], Any], xs: Any) -> Any:
 def associative_scan(
     fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
 ) -> Any:
-    """Running results of an associative `fn`, which gets whole slices along `axis` at a time."""
+    """Returns the running results of an associative `fn`, which gets slices along `axis`."""
     leaves, _, structure = flatten(elems, "The elements of associative_scan")
     axes = [normalise_axis("associative_scan", axis, x.ndim) for x in leaves]
     if len(lengths := {x.shape[axis] for x in leaves}) > 1:
@@ -58,7 +58,7 @@ def associative_scan(
         return structure.flatten_up_to(fn(*(structure.unflatten(each) for each in operands)))
 
     def running(arrays: list[Tensor], length: int) -> list[Tensor]:
-        """Those of neighbouring pairs are the odd results. One more step gives the even ones."""
+        """The running results of neighbouring pairs are the odd ones. One step gives the rest."""
         if length < 2:
             return arrays
         odd = running(combined(rows(arrays, 0, -1, 2), rows(arrays, 1, None, 2)), length // 2)
@@ -72,7 +72,7 @@ def associative_scan(
 
 
 def stop_gradient(x: Any) -> Any:
-    """The same pytree, as a constant to derivatives."""
+    """Returns the same pytree, which derivatives treat as a constant."""
 
     def stopped(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
@@ -97,7 +97,10 @@ def rsqrt(x: Any) -> Tensor:
 
 
 def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
-    """The `k` largest values, descending, and their int32 indices. Ties keep their order."""
+    """Returns the `k` largest values, descending, and their int32 indices.
+
+    Ties keep their order.
+    """
     x, k = promotion.operand(operand), integer("top_k", "k", k)
     axis = normalise_axis("top_k", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
@@ -111,7 +114,7 @@ def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
 
 
 def _starts(op: str, x: Operand, start_indices: Any, sizes: Sequence[int]) -> list[Tensor]:
-    """Negative ones count from the end."""
+    """Returns the block's start on each axis. Negative ones count from the end."""
     start_indices = [*start_indices] if np.iterable(start_indices) else [start_indices]
     if not len(start_indices) == len(sizes) == x.ndim:
         raise ShapeError(
@@ -123,7 +126,7 @@ def _starts(op: str, x: Operand, start_indices: Any, sizes: Sequence[int]) -> li
 
 
 def dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Sequence[int]) -> Tensor:
-    """A block of fixed size at a run-time position, which is clamped so that the block fits."""
+    """Returns a block of fixed size at a run-time position, which is clamped so that it fits."""
     x, sizes = promotion.operand(operand), normalise_shape("dynamic_slice", slice_sizes)
     return bind(
         ops.dynamic_slice, x, *_starts("dynamic_slice", x, start_indices, sizes), sizes=sizes
@@ -137,7 +140,7 @@ def _update_for(x: Operand, update: Any) -> Operand:
 
 
 def dynamic_update_slice(operand: Any, update: Any, start_indices: Any) -> Tensor:
-    """`operand` with `update` written at a run-time position, which is clamped so that it fits."""
+    """Returns `operand` with `update` at a run-time position, which is clamped so that it fits."""
     x = promotion.operand(operand)
     block = _update_for(x, update)
     starts = _starts("dynamic_update_slice", x, start_indices, block.shape)

@@ -1,1 +1,1 @@
-"""`jit`: from a Python call to a compiled program, and on to a stream."""
+"""Implements `jit`. A Python call comes in, and a compiled program runs on a device or a stream."""

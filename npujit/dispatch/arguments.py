@@ -1,4 +1,4 @@
-"""A call's arguments, as native code reads them and as tracing sees them."""
+"""Inspects a call. Its arguments come in, and go out as buffers to run on and types to trace."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Call(NamedTuple):
     key: Hashable  # equal for calls that trace alike
 
     def describe(self) -> dict[Any, str]:
-        """Each argument, by position or name."""
+        """Describes each argument, by its position or name."""
         args, kwargs = self.structure.children
         names = [*range(len(args.children)), *sorted(kwargs.data)]
         types = iter(f"{'weak ' * is_weak}{spec}" for spec, is_weak in self.signatures)
@@ -64,7 +64,7 @@ def root_key(structure: tree.TreeDef) -> tuple[Any, ...]:
 
 
 def as_buffer(leaf: Any) -> NDArray:
-    """C-contiguous and of a supported dtype. It may share memory with `leaf`."""
+    """Returns a C-contiguous array of a supported dtype, which may share memory with `leaf`."""
     if type(leaf) in PYTHON_SCALARS:
         try:
             return np.array(leaf, PYTHON_SCALARS[type(leaf)])
@@ -80,7 +80,7 @@ def as_buffer(leaf: Any) -> NDArray:
 
 
 def stand_in(leaf: Any) -> Any:
-    """An array for a `ShapeDtypeStruct`. Nothing touches its pages, so it takes no memory."""
+    """Returns an array for a `ShapeDtypeStruct`. Its pages are untouched, so it takes no memory."""
     is_type = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__")
     return np.empty(leaf.shape, leaf.dtype) if is_type else leaf
 

@@ -1,4 +1,4 @@
-"""The programs of one jitted function."""
+"""Keeps one jitted function's programs. A call and options come in, and a program goes out."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class ProgramCache:
     def program(
         self, call: Call, options: Options, compile: Callable[[], Program]
     ) -> tuple[Program, bool]:
-        """Also says whether it is new. Other threads that want a new one wait for it."""
+        """Returns the program, and whether it is new. Other threads that want a new one wait."""
         with self._lock:
             variant = self._variants.get(call.key) or Variant(call)
             program = variant.programs.get(options)

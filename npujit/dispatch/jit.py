@@ -174,7 +174,7 @@ class Jitted(Staged):
         return _BoundMethod(self._methods[id(instance)], instance, None)
 
     def _capturing(self, instance: object) -> Jitted:
-        """It does not keep `instance` alive, and goes when that does."""
+        """Returns a method's own `Jitted`. It holds `instance` weakly, and goes with it."""
         try:
             weakref.finalize(instance, self._methods.pop, id(instance), None)
         except TypeError:

@@ -1,4 +1,4 @@
-"""Refusing a function whose work would be lost, because it updates what its caller holds.
+"""Refuses a function whose work would be lost, because it updates what its caller holds.
 
 The arguments and results of a finished trace come in. A jitted call changes neither its arguments
 nor what it captures, so an update of those counts only if the function returns it.
@@ -31,7 +31,7 @@ def refuse_unused(function_name: str, stored: Mapping[str, Any], graph: Graph) -
 
 
 def unreturned(arguments: Sequence[Tracer], graph: Graph) -> dict[int, Update]:
-    """The arguments that were updated in place and are not among the results, by position."""
+    """Returns, by position, the arguments that were updated in place and are not returned."""
     updates = {}
     for position, argument in enumerate(arguments):
         storage = argument.shared_storage()

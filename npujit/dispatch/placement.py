@@ -1,4 +1,4 @@
-"""Which device a call runs on."""
+"""Places a call. Its arguments' devices and the current stream come in, and one device goes out."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def choose_device(pinned: Device | None, arrays: Sequence[Array]) -> Device:
 
 
 def unpinned_device(home: Device | None) -> Device:
-    """The current stream's, else the arguments', else the default."""
+    """Returns the current stream's device, or else the arguments', or else the default one."""
     if streams := entered_streams():
         return streams[-1].device
     return home or default_device()

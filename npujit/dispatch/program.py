@@ -1,4 +1,7 @@
-"""A function compiled for one kind of call, and how it is launched."""
+"""Launches a function that is compiled for one kind of call.
+
+Buffers come in, and `Array`s go out.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ class Program:
         self._output_bytes = sum(spec.nbytes for spec in self.executable.outputs)
 
     def is_current(self) -> bool:
-        """Whether the values that the function captured are as they were when it was traced."""
+        """Returns whether the captured values are as they were when the function was traced."""
         return self.watch is None or self.watch.first_change() is None
 
     def load_onto(self, device: Device) -> None:

@@ -1,4 +1,7 @@
-"""Noticing a function that keeps recompiling, and finding the value that makes it."""
+"""Warns of a function that keeps recompiling.
+
+The calls that missed the cache come in, and a warning goes out that names the value to blame.
+"""
 
 from __future__ import annotations
 
@@ -61,7 +64,7 @@ class RecompileWatch:
         )
 
     def _arguments(self, call: Call) -> dict[Any, _Argument]:
-        """By the names of their parameters, where they have any."""
+        """Returns the arguments under the names of their parameters, where they have any."""
         try:
             parameters = inspect.signature(self._function.python).parameters.values()
             names = dict(enumerate(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD))

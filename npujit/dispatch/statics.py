@@ -1,4 +1,7 @@
-"""Static arguments: values that a function is compiled for, and that are part of its key."""
+"""Handles static arguments, which are the values that a function is compiled for.
+
+A call's arguments come in. The static ones go out apart from the others, each with a cache key.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ _EXACT = frozenset([str, int, bool, type(None)])
 
 
 def static_key(value: Any) -> tuple[Any, ...]:
-    """A snapshot that tells apart what only Python calls equal: 1, 1.0 and True; 0.0 and -0.0."""
+    """Returns a key that tells apart what Python calls equal: 1, 1.0 and True; 0.0 and -0.0."""
     kind = type(value)
     if kind in _EXACT:
         return kind, value
@@ -92,7 +95,7 @@ class Statics:
     def split(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any], dict[Any, Any]]:
-        """The arguments with None in each static one's place, and the static ones by place."""
+        """Returns the arguments with None for each static one, and the static ones by place."""
         static: dict[Any, Any] = {
             number: value
             for number, value in enumerate(args)

@@ -1,4 +1,4 @@
-"""Moving arrays to a device, and waiting for them."""
+"""Moves arrays to a device, and waits for them. A pytree comes in, and one of `Array`s goes out."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def block_until_ready(tree: _Tree) -> _Tree:
 
 
 def device_put(tree: Any, device: DeviceLike | None = None) -> Any:
-    """A pytree of `Array`s on `device`. Later writes to a host array do not reach its copy.
+    """Returns a pytree of `Array`s on `device`. Later writes to a host array leave its copy be.
 
     With no device, `Array`s stay where they are and the rest go where a call would run.
     """

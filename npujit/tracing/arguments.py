@@ -1,4 +1,7 @@
-"""Checks of the arguments that are not arrays: integers, shapes, axes and options."""
+"""Checks the arguments that are not arrays: integers, shapes, axes and options.
+
+What a user passed comes in, and either one canonical form or a clear error goes out.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ def integer(op: str, name: str, value: Any) -> int:
 
 
 def integers(op: str, name: str, values: Any) -> Shape:
-    """One integer or a sequence of them, such as a shape."""
+    """Returns a tuple for one integer or a sequence of them, such as a shape."""
     return tuple(integer(op, name, n) for n in (values if np.iterable(values) else [values]))
 
 
@@ -41,7 +44,7 @@ def normalise_axis(op: str, axis: Any, ndim: int) -> int:
 
 
 def normalise_axes(op: str, axes: Any, ndim: int) -> Shape:
-    """None is every axis. The order given is kept."""
+    """Returns the axes counted from 0, in the order given. None stands for every axis."""
     if axes is None:
         return tuple(range(ndim))
     numbers = tuple(normalise_axis(op, axis, ndim) for axis in integers(op, "axis", axes))

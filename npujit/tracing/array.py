@@ -1,4 +1,4 @@
-"""`Array`: an immutable array on a device, which queued work may still be computing."""
+"""Defines `Array`, an immutable array on a device, which queued work may still be computing."""
 
 from __future__ import annotations
 

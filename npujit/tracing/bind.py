@@ -1,4 +1,7 @@
-"""Applying ops: recorded while a trace is active, and otherwise computed at once with NumPy."""
+"""Applies ops. An op and its operands come in, and its results go out.
+
+While a trace is active the op is recorded. Otherwise it is computed at once with NumPy.
+"""
 
 from __future__ import annotations
 
@@ -43,20 +46,17 @@ def bind_many(op: Op, *operands: Operand, **attrs: Any) -> list[Tensor]:
 
     result = interpreter.apply(op, values, attrs)
     hosts = [operand for operand in operands if isinstance(operand, np.ndarray)]
-    results = [
-        Array(
-            value.copy() if any(np.may_share_memory(value, host) for host in hosts) else value,
-            device,
-        )
-        for value in (result if isinstance(result, list) else [result])
-    ]
+    results = []
+    for value in result if isinstance(result, list) else [result]:
+        is_shared = any(np.may_share_memory(value, host) for host in hosts)  # The user may write.
+        results.append(Array(value.copy() if is_shared else value, device))
     if has_policy:
         eager_precision.note_move(op, operands, results, device)
     return [*results]
 
 
 def tensor(x: Operand) -> Tensor:
-    """A NumPy array as a constant of the active trace, or else as an `Array`."""
+    """Returns a NumPy array as a constant of the active trace, or else as an `Array`."""
     if isinstance(x, Tracer):
         return x
     if trace := active_trace.get():

@@ -36,7 +36,7 @@ _scalars: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary(
 
 
 def applies() -> bool:
-    """Whether an op that is applied now, outside any trace, has a policy to follow."""
+    """Returns whether an op that is applied now, outside any trace, has a policy to follow."""
     return bool(trace_context.precision_blocks.get()) and not trace_context.is_jit_disabled.get()
 
 

@@ -1,4 +1,4 @@
-"""`x += y` on immutable arrays, and refusing it where NumPy's meaning would differ.
+"""Gives `x += y` a meaning on immutable arrays, and refuses it where NumPy's would differ.
 
 Here it binds `x` to a new array. NumPy writes into the old one, which other names, views and the
 caller see. So a traced value remembers which `Storage` NumPy would give it, and an update is noted
@@ -53,11 +53,11 @@ class Storage:
             )
 
     def first_update(self, view: Node) -> Update | None:
-        """The first that would have overwritten an element of `view`."""
+        """Returns the first update that would have overwritten an element of `view`."""
         return next((each for each in self.updates if self._overlap(view, each.target)), None)
 
     def latest(self) -> Node | None:
-        """The array after all its updates, or None if one of them went through a view."""
+        """Returns the array after all its updates, or None if one of them went through a view."""
         storage = self
         while update := storage.first_update(storage.root):
             if update.target is not storage.root:
@@ -66,7 +66,7 @@ class Storage:
         return storage.root
 
     def _overlap(self, first: Node, second: Node) -> bool:
-        """NumPy decides it, on a stand-in whose pages are not touched."""
+        """NumPy decides whether two views overlap, on a stand-in whose pages are not touched."""
         if first is second:
             return first.type.size > 0
         memory = np.empty(self.root.shape, np.uint8)
@@ -100,7 +100,7 @@ class Statement(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def statement_at(code: types.CodeType, offset: int) -> Statement | None:
-    """None if the instruction at `offset` is no augmented assignment."""
+    """Returns the augmented assignment at `offset`, or None if the instruction is not one."""
     steps = _instructions(code)
     position = next((n for n, step in enumerate(steps) if step.offset == offset), None)
     if position is None:
@@ -129,7 +129,7 @@ def _names(step: dis.Instruction) -> tuple[object, ...]:
 
 
 def _borrowed_names(code: types.CodeType, steps: Sequence[dis.Instruction]) -> set[object]:
-    """The parameters and loop variables, whose arrays belong to the caller or to a container."""
+    """Returns the parameters and loop variables, whose arrays belong to a caller or a container."""
     names: set[object] = {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
     is_in_target = False
     for step in steps:
@@ -141,7 +141,7 @@ def _borrowed_names(code: types.CodeType, steps: Sequence[dis.Instruction]) -> s
 
 
 def _is_read_after(steps: Sequence[dis.Instruction], start: int, name: str) -> bool:
-    """Whether some path from `start` loads the variable before it is stored again."""
+    """Returns whether some path from `start` loads the variable before it is stored again."""
     positions = {step.offset: position for position, step in enumerate(steps)}
     pending, seen = [start + 1], set()
     while pending:

@@ -1,4 +1,7 @@
-"""From what users pass to what ops take: one dtype, by NumPy 2's rules, and one shape."""
+"""Promotes and broadcasts by NumPy 2's rules.
+
+What users pass comes in, and what ops take goes out: operands of one dtype and one shape.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ _PYTHON_SCALARS = (bool, int, float)
 
 
 def operand(x: Any) -> Operand:
-    """`x` as an array of a supported dtype. It is never weak."""
+    """Returns `x` as an array of a supported dtype. The result is never weak."""
     if isinstance(x, Tensor):
         return Tracer(x.owner, x.node) if isinstance(x, Tracer) and x.is_weak else x
     if holds_tracer(x):
@@ -45,7 +48,7 @@ def holds_tracer(x: Any) -> bool:
 
 
 def concrete(x: Any, use: str, way_out: str) -> NDArray:
-    """The values of an argument that decides a shape."""
+    """Returns the values of an argument that decides a shape."""
     x = operand(x)
     return x.concrete(use, way_out) if isinstance(x, Tracer) else np.asarray(x)
 
@@ -55,12 +58,12 @@ def is_weak(x: Any) -> bool:
 
 
 def kind_of(x: Any) -> str:
-    """The letter for the dtype of an operand or a Python scalar: "b", "i", "u" or "f"."""
+    """Returns the letter for the dtype of an operand or a Python scalar: "b", "i", "u" or "f"."""
     return dtypes.info(np.dtype(type(x)) if type(x) in _PYTHON_SCALARS else x.dtype).kind
 
 
 def _promotion_key(x: Any) -> Any:
-    """A dtype, or for a weak value the Python type that stands for it."""
+    """Returns a dtype or, for a weak value, the Python type that stands for it."""
     if isinstance(x, np.dtype):
         return x
     return {"b": dtypes.BOOL, "i": int, "f": float}[kind_of(x)] if is_weak(x) else x.dtype
@@ -83,7 +86,7 @@ def scalars_and_operands(values: Iterable[Any]) -> list[Any]:
 
 
 def result_dtype(*values: Any) -> DType:
-    """Of arrays, scalars and dtypes."""
+    """Returns the dtype that these arrays, scalars and dtypes promote to."""
 
     def resolve(keys: list[Any]) -> list[DType]:
         distinct = dict.fromkeys(keys)
@@ -96,7 +99,7 @@ def result_dtype(*values: Any) -> DType:
 def ufunc_dtypes(
     ufunc: np.ufunc, values: Sequence[Any], dtype: DType | None = None, casting: Any = "same_kind"
 ) -> list[DType]:
-    """The dtypes in which NumPy computes `ufunc(*values)`: the operands', then the results'."""
+    """Returns the dtypes that NumPy computes `ufunc(*values)` in: of operands, then of results."""
 
     def resolve(keys: list[Any]) -> Sequence[DType]:
         signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)

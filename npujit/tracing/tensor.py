@@ -1,4 +1,7 @@
-"""What concrete and traced arrays have in common: NumPy's operators and methods."""
+"""Defines `Tensor`, which gives concrete and traced arrays NumPy's operators and methods.
+
+A method's call comes in, and goes out to the function of that name in `numpy_table.py`.
+"""
 
 from __future__ import annotations
 
@@ -146,7 +149,7 @@ class Tensor:
 
     @property
     def device(self) -> Any:
-        """None while traced: the device is chosen for each call."""
+        """A traced value has no device, since that is chosen for each call."""
         return None
 
     @property

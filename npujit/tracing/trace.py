@@ -1,4 +1,4 @@
-"""Traces, and the values that stand for arrays while one is recorded.
+"""Records traces. Ops on `Tracer`s, which stand for arrays, come in, and a graph's nodes go out.
 
 Traces nest. An inner one that uses a value of an outer one takes it as an extra input.
 """
@@ -129,7 +129,7 @@ class Trace:
         return self.captured.get(parameter, self.known_inputs.get(parameter))
 
     def value_of(self, target: Node) -> NDArray | None:
-        """None if it depends on something that is only known when the program runs."""
+        """Returns the node's value, or None if that is only known when the program runs."""
         values, pending = self._values, [target]
         while pending:
             node = pending.pop()
@@ -150,7 +150,7 @@ class Trace:
         return known
 
     def has_derivative(self, target: Node) -> bool:
-        """Whether a derivative that is being taken flows through the node."""
+        """Returns whether a derivative that is being taken flows through the node."""
         seen, pending = set(), [target]
         while pending:
             node = pending.pop()
@@ -195,9 +195,8 @@ class Tracer(Tensor):
 
     def _describe(self) -> str:
         name, _, source, *_ = self.node.origin
-        return f"{self.type} value {name} of {self.owner.function_name}()" + (
-            f", made at {source}," if source else ""
-        )
+        place = f", made at {source}," if source else ""
+        return f"{self.type} value {name} of {self.owner.function_name}(){place}"
 
     def leak_error(self) -> LeakedTracerError:
         error = LeakedTracerError(
@@ -208,7 +207,7 @@ class Tracer(Tensor):
         return error
 
     def concrete(self, use: str, way_out: str) -> NDArray:
-        """The value, if it depends on nothing that is only known when the program runs."""
+        """Returns the value, and refuses if that is only known when the program runs."""
         value = self._value(use, way_out)
         if self.owner.derivatives and self.owner.has_derivative(self.node):
             raise _refusal(

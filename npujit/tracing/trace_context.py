@@ -1,4 +1,8 @@
-"""What a node remembers of the Python around it: scope, precision blocks, ranges and line."""
+"""Holds the trace context: the scopes, precision blocks and mstx ranges that are open.
+
+`with` blocks push onto its stacks. Each traced node copies them, and the user's line, into its
+`Origin`.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +80,7 @@ def _is_users(filename: str) -> bool:
 
 
 def calling_line() -> Source | None:
-    """The innermost line on the stack that is not npujit's or NumPy's."""
+    """Returns the innermost line on the stack that is not npujit's or NumPy's."""
     frame: Any = sys._getframe(1)
     while frame is not None and not _is_users(frame.f_code.co_filename):
         frame = frame.f_back

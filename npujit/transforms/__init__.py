@@ -1,4 +1,4 @@
-"""grad, vmap and control flow.
+"""Implements grad, vmap and control flow.
 
 Each traces its function to a graph, makes a new graph from it, and replays that where it was
 called. So they nest in any order, with no stack of interpreters.

@@ -1,4 +1,4 @@
-"""Batching of ops that carry graphs.
+"""Batches the ops that carry graphs. A node and mapped operands come in, and results go out.
 
 Where examples take different paths, a body runs on all of them and the results are selected. An
 example that is not on that path gets the inputs of one that is. So it meets no bad index, endless
@@ -71,6 +71,10 @@ def _choose(chosen: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     return where(reshape(chosen, chosen.shape + (1,) * (yes.ndim - 1)), yes, no)
 
 
+def _choose_each(chosen: Tensor, yes: Sequence[Tensor], no: Sequence[Tensor]) -> list[Tensor]:
+    return [_choose(chosen, a, b) for a, b in zip(yes, no, strict=True)]
+
+
 def _with_stand_ins(chosen: Tensor, operands: Sequence[Mapped]) -> list[Mapped]:
     """Examples that are not chosen become copies of one that is, which no gradient reaches."""
     which = bind(ops.reduce_max, where(chosen, positions(chosen.shape, 0), 0), axes=(0,))
@@ -109,7 +113,7 @@ def _switch(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[T
     for number, branch in enumerate(branches):
         chosen = clamped == number
         new = run_for(branch, chosen)
-        merged = [*map(functools.partial(_choose, chosen), new, merged)] if number else new
+        merged = _choose_each(chosen, new, merged) if number else new
     return merged
 
 
@@ -133,7 +137,7 @@ def _while(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[Te
         safe = inputs(carry)
         safe = _with_stand_ins(running, safe) if contains([body], *_CAN_FAIL) else safe
         new = _widened(replay_batched(body, safe, size), results)
-        merged = [*map(functools.partial(_choose, running), new, carry)]
+        merged = _choose_each(running, new, carry)
         return goes_on(*merged) + merged
 
     if not diverges:

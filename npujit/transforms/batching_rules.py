@@ -1,4 +1,7 @@
-"""The batching rules of the primitives."""
+"""Holds the primitives' batching rules.
+
+A rule takes `Mapped` operands, and returns the result with the batch on axis 0.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +72,7 @@ def _scatter(x: Mapped, updates: Mapped, *indices: Mapped, combine: str) -> Tens
 
 
 def _block_indices(x: Mapped, starts: Sequence[Mapped], sizes: Shape) -> list[Mapped]:
-    """Index arrays for the blocks. Trailing axes that are taken whole need none."""
+    """Returns index arrays for the blocks. Trailing axes that are taken whole need none."""
     count = max((axis for axis, size in enumerate(sizes) if size != x.shape[axis]), default=0) + 1
     shape, indices = (x.size, *sizes[:count]), []
     for axis, start in enumerate(starts[:count]):

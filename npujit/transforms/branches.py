@@ -1,4 +1,4 @@
-"""cond and switch."""
+"""Implements cond and switch. Python functions come in, and one op with their graphs goes out."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def cond(
     *operands: Any,
     operand: Any = _ABSENT,
 ) -> Any:
-    """`true_fun(*operands) if pred else false_fun(*operands)`. Only one of them runs."""
+    """Returns `true_fun(*operands) if pred else false_fun(*operands)`. Only one of them runs."""
 
     def run(pred: Any, *operands: Any) -> Any:
         way_out = "Use np.where to choose element by element."
@@ -66,7 +66,7 @@ def cond(
 def switch(
     index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, operand: Any = _ABSENT
 ) -> Any:
-    """`branches[index](*operands)`. The index is clamped."""
+    """Returns `branches[index](*operands)`. The index is clamped."""
 
     def run(index: Any, *operands: Any) -> Any:
         if not isinstance(branches, Iterable):

@@ -1,4 +1,4 @@
-"""How convolutions and max pooling differentiate and batch."""
+"""Holds the vjp rules and the batching rules of convolutions and max pooling."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _batched_convolution(op: Op, *operands: Mapped, geometry: Geometry, groups: 
     (letter,) = "g" if len(mapped) == 2 else letters[0] & letters[1]
 
     def place(role: str) -> tuple[int, int]:
-        """The axis that holds the letter, and how many runs of it lie along that axis."""
+        """Returns the axis that holds the letter, and how many runs of it lie along that axis."""
         axis = int(letter in LEADING_AXES[role][1])
         return axis, groups if LEADING_AXES[role][axis].index(letter) else 1
 

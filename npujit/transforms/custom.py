@@ -1,4 +1,7 @@
-"""Functions that bring their own derivative."""
+"""Implements custom_vjp and custom_jvp.
+
+A function and the user's rule come in, and a function that differentiates by that rule goes out.
+"""
 
 from __future__ import annotations
 
@@ -189,7 +192,7 @@ def _pair(rule: Callable[..., Any], returned: Any, second: str) -> Sequence[Any]
 
 
 def _cotangents(name: str, given: Any, arguments: Flat) -> list[Tensor]:
-    """One for each leaf of the arguments, from what `bwd` returned."""
+    """Returns one cotangent for each leaf of the arguments, from what `bwd` returned."""
     wanted = describe(arguments.structure, arguments.signatures)
     problem = f"{name}() must return a tuple with a cotangent or None for each of {wanted}"
     entries, structure = tree.flatten((*given,) if type(given) is list else given, is_none)

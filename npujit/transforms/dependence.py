@@ -1,4 +1,7 @@
-"""Which results depend on which operands, also through branches and around loops."""
+"""Finds which results depend on which operands, also through branches and around loops.
+
+A node or a graph comes in, and a set of operand positions goes out for each result.
+"""
 
 from __future__ import annotations
 

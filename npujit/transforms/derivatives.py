@@ -1,4 +1,8 @@
-"""grad, value_and_grad, vjp and jvp."""
+"""Implements grad, value_and_grad, vjp and jvp.
+
+A user's function on pytrees comes in. It is traced, and `forward` or `reverse` transforms its
+graph.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +56,7 @@ class Space(NamedTuple):
         return self.structure.unflatten(with_weakness(leaves, self.signatures))
 
     def read(self, values: Any, what: str) -> list[Tensor]:
-        """The derivatives in a pytree that a user gave. Python numbers take their leaf's dtype."""
+        """Returns the derivatives in a user's pytree. Python numbers take their leaf's dtype."""
         leaves, signatures, structure = flatten(values, what)
         found = f"{what} must match {self}, and got {describe(structure, signatures)}."
         if not structure.matches(self.structure):
@@ -125,7 +129,7 @@ class Pullback:
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
-    """`(fun(*primals), pullback)`, or with `has_aux`, `(result, pullback, aux)`."""
+    """Returns `(fun(*primals), pullback)`, or with `has_aux`, `(result, pullback, aux)`."""
     require_callable("vjp", fun)
 
     def run(*primals: Any) -> tuple[Any, ...]:
@@ -142,7 +146,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> Any:
-    """`(fun(*primals), its derivative along tangents)`, and then `aux` if `has_aux`."""
+    """Returns `(fun(*primals), its derivative along tangents)`, and then `aux` if `has_aux`."""
     require_callable("jvp", fun)
 
     def run(primals: Any, tangents: Any) -> tuple[Any, ...]:
@@ -175,7 +179,8 @@ def with_respect_to(
     require_callable(transform, fun)
     is_single = not isinstance(argnums, Sequence)
     try:
-        numbers = [*map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums])]
+        listed = argnums if isinstance(argnums, Sequence) else [argnums]
+        numbers = [operator.index(number) for number in listed]
     except TypeError:
         raise ArgumentTypeError(f"argnums is an int or a tuple of ints, not {argnums!r}.") from None
 
@@ -234,7 +239,10 @@ def _value_and_grad(has_aux: bool, fun: Callable[[Any], Any], x: Any) -> tuple[A
 def value_and_grad(
     fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns `(fun's result, gradient)`. With `has_aux` the result is a pair."""
+    """Makes a function that returns `(fun's result, gradient)`.
+
+    With `has_aux` the result is a pair.
+    """
     differentiate = functools.partial(_value_and_grad, has_aux)
     return with_respect_to("value_and_grad", fun, argnums, allow_int, differentiate)
 
@@ -242,7 +250,7 @@ def value_and_grad(
 def grad(
     fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
 ) -> Callable[..., Any]:
-    """The gradient of a scalar function. With `has_aux` it returns `(gradient, aux)`."""
+    """Makes the gradient of a scalar function. With `has_aux` that returns `(gradient, aux)`."""
 
     def differentiate(fun: Callable[[Any], Any], x: Any) -> Any:
         value, gradient = _value_and_grad(has_aux, fun, x)

@@ -1,4 +1,7 @@
-"""Forward mode. Control ops have rules of their own; every other op's is derived from its vjp."""
+"""Implements forward mode. A graph comes in, and one that also carries tangents goes out.
+
+Control ops have rules of their own. Every other op's rule is derived from its vjp.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ _Pushed = tuple[Sequence[Tensor], Sequence[Tensor]]  # results, and the useful o
 
 
 def interleave(primals: Iterable[_Item], tangents: Iterable[_Item], mask: Mask) -> list[_Item]:
-    """Each tangent straight after its primal, so that a loop's groups of operands stay whole."""
+    """Puts each tangent straight after its primal, so that a loop's operand groups stay whole."""
     rest = iter(tangents)
     pairs = zip(primals, mask, strict=True)
     return [x for primal, has in pairs for x in ([primal, next(rest)] if has else [primal])]
@@ -44,7 +47,7 @@ def separate(values: Iterable[Tensor], mask: Mask) -> tuple[list[Tensor], list[T
 
 
 def push_forward(graph: Graph, varied: Mask, useful: Mask) -> Graph:
-    """The graph with tangents interleaved among its varied inputs and its useful outputs."""
+    """Returns the graph with tangents interleaved among its varied inputs and useful outputs."""
 
     def pushed(*arguments: Tensor) -> list[Tensor]:
         primals, given = separate(arguments, varied)
@@ -111,7 +114,7 @@ def _named(step: Step, both: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _pushed_attrs(step: Step) -> dict[str, Any]:
-    """Those of the same branch or loop, with tangents carried alongside."""
+    """Returns the attributes of the same branch or loop, with tangents carried alongside."""
     attrs, varied, useful = dict(step.node.attrs), step.varied, step.useful
     if step.node.op is ops.switch:
         return {"branches": tuple(push_forward(b, varied[1:], useful) for b in attrs["branches"])}

@@ -1,4 +1,4 @@
-"""Tracing users' functions, which take and return pytrees."""
+"""Traces users' functions. One on pytrees comes in, and a graph of their leaves goes out."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def with_weakness(values: Sequence[Tensor], signatures: Sequence[Signature]) -> 
 
 
 def describe(structure: tree.TreeDef, signatures: Sequence[Signature]) -> str:
-    """For messages: `(f32[3], {'n': i64[]})`."""
+    """Describes a pytree for a message, as in `(f32[3], {'n': i64[]})`."""
     first, *rest = repr(structure).split("*", len(signatures))
     return first + "".join(f"{s.type}{text}" for s, text in zip(signatures, rest, strict=True))
 

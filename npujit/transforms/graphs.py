@@ -1,4 +1,4 @@
-"""Walking and replaying graphs. All of it runs under a trace."""
+"""Walks and replays graphs. A graph comes in, and its ops are recorded in the active trace."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def trace(function: Function, types: Iterable[TensorType]) -> Traced:
 
 
 def steps(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:
-    """Each op, with a node for every one of its results, read or not."""
+    """Yields each op, with a node for every one of its results, read or not."""
     read = {(n.args[0], n.attrs["position"]): n for n in graph.nodes if n.op is ops.result}
     for node in graph.nodes[len(graph.inputs) :]:
         if len(node.types) != 1:

@@ -1,4 +1,7 @@
-"""Jacobians and Hessians: vmap of vjp or jvp over a basis."""
+"""Implements Jacobians and Hessians.
+
+A function comes in, and its vjp or jvp is mapped over a basis.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from npujit.transforms.vectorise import vmap
 
 
 def _spans(values: Flat) -> list[range]:
-    """Where each leaf lies once all are laid end to end."""
+    """Returns where each leaf lies once all are laid end to end."""
     edges = itertools.accumulate((x.size for x in values.leaves), initial=0)
     return [range(*pair) for pair in itertools.pairwise(edges)]
 
@@ -38,7 +41,7 @@ def _over_basis(function: Callable[[Any], Any], values: Flat, out_axes: Any) -> 
 def jacrev(
     fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
 ) -> Callable[..., Any]:
-    """The Jacobian, row by row. It is a tree like the result, of trees like the arguments."""
+    """Makes the Jacobian, row by row. It is a tree like the result, of trees like the arguments."""
 
     def differentiate(fun: Callable[[Any], Any], x: Any) -> Any:
         y, pullback, *aux = vjp(fun, x, has_aux=has_aux)
@@ -62,7 +65,7 @@ def jacrev(
 def jacfwd(
     fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """The Jacobian, column by column: cheaper than `jacrev` where there are fewer inputs."""
+    """Makes the Jacobian, column by column. That beats `jacrev` where there are fewer inputs."""
 
     def differentiate(fun: Callable[[Any], Any], x: Any) -> Any:
         inputs = flatten(x, "Differentiated arguments")

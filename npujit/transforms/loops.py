@@ -1,4 +1,7 @@
-"""scan, while_loop and fori_loop."""
+"""Implements scan, while_loop and fori_loop.
+
+A body comes in, and one op with its graph goes out.
+"""
 
 from __future__ import annotations
 
@@ -127,7 +130,7 @@ def scan(
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
 ) -> Any:
-    """`while cond_fun(value): value = body_fun(value)`."""
+    """Runs `while cond_fun(value): value = body_fun(value)`."""
     require_callable("while_loop", cond_fun, body_fun)
 
     @functools.wraps(body_fun, updated=())
@@ -150,7 +153,7 @@ def while_loop(
 def fori_loop(
     lower: Any, upper: Any, body_fun: Body, init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
-    """`for i in range(lower, upper): value = body_fun(i, value)`.
+    """Runs `for i in range(lower, upper): value = body_fun(i, value)`.
 
     With bounds that are known while tracing it is a scan, and so has a gradient.
     """

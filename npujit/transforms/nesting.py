@@ -1,4 +1,7 @@
-"""Recording ops that carry graphs, from Python functions that may close over traced values."""
+"""Records the ops that carry graphs.
+
+Python functions come in, which may close over traced values. Those become operands of the op.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ def _share_captures(bodies: Sequence[Traced]) -> tuple[list[Graph], list[Tracer]
 
 
 def bind_named(op_type: str, function: Function, operands: Sequence[Tensor]) -> list[Tensor]:
-    """One named op, which takes only the operands that `function` reads."""
+    """Records one named op, which takes only the operands that `function` reads."""
     body, _ = trace(function, [x.type for x in operands])
     used = body.nodes_read()
     kept = {node: x for node, x in zip(body.inputs, operands, strict=True) if node in used}
@@ -94,7 +97,7 @@ def bind_unrolled_scan(
     reverse: bool,
     unroll: int,
 ) -> list[Tensor]:
-    """A scan that takes `unroll` steps a trip, and then a plain one for the steps that are left."""
+    """Records a scan that takes `unroll` steps a trip, and a plain one for the steps left over."""
     count, (trips, left) = len(carry), divmod(length, unroll)
     if unroll == 1 or not trips:
         return bind_scan(step, carry, scanned, length, reverse)

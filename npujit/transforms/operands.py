@@ -1,4 +1,4 @@
-"""What control flow takes: scalars that steer it, and values whose types have to agree."""
+"""Checks what control flow takes: scalars that steer it, and values whose types have to agree."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ def one_integer(value: Any, what: str) -> Tensor:
 
 
 def one_index(value: Any, what: str) -> Tensor:
-    """An integer that is to be clamped, as int64. A huge unsigned one stays huge."""
+    """Returns, as int64, an integer that is to be clamped. A huge unsigned one stays huge."""
     x = one_integer(value, what)
     index = cast(x, INT64)
     return where(index < 0, 2**63 - 1, index) if x.dtype == "uint64" else index
 
 
 def _join(a: Signature, b: Signature) -> Signature | None:
-    """A type that holds both. Only a Python number gives way, and not to a lower kind."""
+    """Returns a type that holds both. Only a Python number gives way, and not to a lower kind."""
     if a.type.shape != b.type.shape:
         return None
     low, high = sorted(

@@ -1,4 +1,7 @@
-"""Shorthands for rules. Each records the fewest primitives that it can, and checks nothing."""
+"""Gives rules their shorthands.
+
+Each records the fewest primitives that it can, and checks nothing.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ def zeros(type: TensorType) -> Tensor:
 
 
 def positions(shape: Shape, axis: int) -> Tensor:
-    """Each element's index along `axis`."""
+    """Returns each element's index along `axis`."""
     line = bind(ops.iota, length=shape[axis])
     return broadcast(reshape(line, (shape[axis], *[1] * (len(shape) - axis - 1))), shape)
 
@@ -80,7 +83,7 @@ def matrix_transpose(x: Tensor) -> Tensor:
 
 
 def take(x: Tensor, taken: Mapping[int, range]) -> Tensor:
-    """A slice, with the positions given by axis."""
+    """Returns a slice, whose positions are given by axis."""
     whole = tuple(map(range, x.shape))
     ranges = tuple(taken.get(axis, every) for axis, every in enumerate(whole))
     return x if ranges == whole else bind(ops.strided_slice, x, ranges=ranges)
@@ -91,7 +94,7 @@ def flip(x: Tensor, *axes: int) -> Tensor:
 
 
 def pad(x: Tensor, widths: Mapping[int, tuple[int, int]], fill: float = 0) -> Tensor:
-    """`widths` is by axis."""
+    """Pads `x` by `widths`, which maps an axis to the counts before and after it."""
     pairs = tuple(widths.get(axis, (0, 0)) for axis in range(x.ndim))
     return bind(ops.pad, x, scalar(fill, x.dtype), widths=pairs) if any(map(any, pairs)) else x
 

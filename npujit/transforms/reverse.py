@@ -1,4 +1,4 @@
-"""Reverse mode: splits a graph into a forward graph and a backward one."""
+"""Implements reverse mode. A graph comes in, and a forward graph and a backward one go out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Reverse mode through branches and loops."""
+"""Takes reverse mode through branches and loops.
+
+A control op and its operands come in. Its results and their pull-back go out.
+"""
 
 from __future__ import annotations
 

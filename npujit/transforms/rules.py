@@ -1,4 +1,4 @@
-"""The rule tables, and what rules take and return. Rules are written with ordinary ops."""
+"""Holds the rule tables, and the types that rules take and return. Rules use ordinary ops."""
 
 from __future__ import annotations
 
@@ -39,11 +39,11 @@ class Mapped(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """That of one example."""
-        return self.value.shape[self.is_batched :]
+        """This is the shape of one example."""
+        return self.value.shape[1:] if self.is_batched else self.value.shape
 
     def spread(self) -> Tensor:
-        """The value with a batch axis, whether or not it differs between examples."""
+        """Returns the value with a batch axis, whether or not it differs between examples."""
         return broadcast(self.value, (self.size, *self.shape))
 
 

@@ -1,4 +1,4 @@
-"""eval_shape: what a function returns, without computing it."""
+"""Implements eval_shape. A function and its arguments' types come in, and its result's go out."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _signature(leaf: Any) -> Signature:
 
 
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """`fun`'s result as a tree of `ShapeDtypeStruct`s, which the arguments may also hold."""
+    """Returns `fun`'s result as `ShapeDtypeStruct`s, which the arguments may also hold."""
     with at_users_line():
         require_callable("eval_shape", fun)
         leaves, structure = tree.flatten((args, kwargs))

@@ -1,4 +1,4 @@
-"""Running a transform: as part of the active trace, or else on its own.
+"""Runs a transform, as part of the active trace or else on its own.
 
 On its own it runs on NumPy, like any code outside jit. It is compiled if it has a loop, or if it
 has a policy to follow: that of a `precision` block, or of a jitted function that it calls.
@@ -78,7 +78,7 @@ def _interpret(graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
 
 
 def _outline(value: Any) -> Hashable:
-    """Equal for graphs, and attributes that hold them, that compute alike from their inputs."""
+    """Returns a key that is equal for graphs, or attributes with graphs, that compute alike."""
     if not isinstance(value, Graph):
         return tuple(map(_outline, value)) if type(value) is tuple else value
     place = {node: number for number, node in enumerate(value.nodes)}

@@ -1,4 +1,4 @@
-"""vmap."""
+"""Implements vmap. A function for one example comes in, and one for a batch goes out."""
 
 from __future__ import annotations
 
@@ -98,7 +98,8 @@ def vmap(
 
     def run(leaves: list[Any], axes: list[int | None], structure: tree.TreeDef, mapped: Any) -> Any:
         arrays = flatten(mapped, "Mapped arguments").leaves
-        numbers = [*map(_in_axis, arrays, [axis for axis in axes if axis is not None])]
+        mapped_axes = [axis for axis in axes if axis is not None]
+        numbers = [_in_axis(x, axis) for x, axis in zip(arrays, mapped_axes, strict=True)]
         size = _batch_size(arrays, numbers, axis_size)
         arrays = [move_axis(x, axis, 0) for x, axis in zip(arrays, numbers, strict=True)]
 

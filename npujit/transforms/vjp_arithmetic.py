@@ -121,7 +121,8 @@ def _relu_gradient(g: Tensor, y: Tensor) -> Tensor:
 
 
 def _sigmoid_gradient(g: Tensor, x: Tensor) -> Tensor:
-    return g * ops.sigmoid_slope(_XP, x)
+    slope: Tensor = ops.sigmoid_slope(_XP, x)
+    return g * slope
 
 
 def _gelu_gradient(g: Tensor, x: Tensor) -> Tensor:

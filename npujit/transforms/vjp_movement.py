@@ -1,4 +1,8 @@
-"""The vjp rules of ops that move elements. `g` is the cotangent of the result `y`."""
+"""Holds the vjp rules of ops that move elements.
+
+A rule takes the cotangent `g` of the result `y` and the operands, and returns the operands'
+cotangents.
+"""
 
 from __future__ import annotations
 
@@ -140,9 +144,14 @@ def _dynamic_update_slice(
     return bind(ops.dynamic_update_slice, g, zeros(update.type), *starts), block
 
 
+def _transpose(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
+    inverse = [axes.index(axis) for axis in range(x.ndim)]
+    return [transpose(g, inverse)]
+
+
 VJP |= {
     ops.reshape: lambda g, y, x, shape: [reshape(g, x.shape)],
-    ops.transpose: lambda g, y, x, axes: [transpose(g, [*map(axes.index, range(x.ndim))])],
+    ops.transpose: _transpose,
     ops.broadcast: _broadcast,
     ops.strided_slice: _strided_slice,
     ops.windows: _windows,

@@ -1,4 +1,8 @@
-"""The primitives. Each has a kind, an Ascend op type, a shape rule and a NumPy reference."""
+"""Defines the primitives, of which every graph is made.
+
+Each has a kind and an Ascend op type. Its type rule takes the operands' types and gives the
+result's, and its NumPy reference does the same for values.
+"""
 
 # ruff: noqa: F403
 from npujit.lowering.ir.ops.checking import *

@@ -1,4 +1,4 @@
-"""Sums of products: the work of the Cube unit."""
+"""Defines the matrix product, which is the Cube unit's work. Two operands give one result."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npujit.runtime.base.dtypes import FLOAT32, NDArray, TensorType
 
 
 def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
-    """`[..., m, k]` by `[..., k, n]` with the same leading axes, or by one `[k, n]` for all."""
+    """The op takes `[..., m, k]` by `[..., k, n]` with the same leading axes, or by `[k, n]`."""
     fits = len(a.shape) >= 2 and len(b.shape) >= 2 and b.shape[:-2] in ((), a.shape[:-2])
     fits = fits and a.shape[-1] == b.shape[-2] and a.dtype == b.dtype
     require(fits, "matmul", "operands [..., m, k] and [..., k, n] of one dtype", a, b)

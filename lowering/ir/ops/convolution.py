@@ -46,7 +46,7 @@ def _counts(roles: str, shapes: tuple[Shape, Shape], groups: int) -> dict[str, i
 
 
 def _taps(geometry: Geometry) -> Iterator[dict[str, Any]]:
-    """For each tap, the parts of the three arrays that it joins, leaving out the padding."""
+    """Yields, for each tap, the parts of the three arrays that it joins, without the padding."""
     for tap in np.ndindex(*geometry.taps):
         inputs, outputs = [], []
         for number, axis in zip(tap, geometry, strict=True):

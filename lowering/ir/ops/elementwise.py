@@ -65,8 +65,10 @@ def _op(
     `result` is the result's dtype, where that is not the operands'.
     """
     function = reference or getattr(np, name)
-    is_ufunc = isinstance(function, np.ufunc)
-    arity = function.nin if is_ufunc else len(inspect.signature(function).parameters)
+    if isinstance(function, np.ufunc):
+        arity = function.nin
+    else:
+        arity = len(inspect.signature(function).parameters)
 
     def infer(*operands: TensorType) -> TensorType:
         require(len(operands) == arity, name, "other operands", *operands)

@@ -1,4 +1,7 @@
-"""How a window slides over the spatial axes of an array: what convolution and pooling share."""
+"""Describes how a window slides over an array's spatial axes, for convolution and pooling.
+
+Sizes, strides, dilations and padding come in. Output sizes and views of the windows go out.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ class Axis(NamedTuple):
 
     @property
     def span(self) -> int:
-        """How much of the input one window reaches across."""
+        """The span is how much of the input one window reaches across."""
         return (self.taps - 1) * self.dilation + 1
 
     @property
@@ -61,7 +64,9 @@ class Geometry(tuple[Axis, ...]):
         return tuple((axis.before, axis.after) for axis in self)
 
     def windows(self, apply: Callable[..., Any], padded: Any, first: int) -> Any:
-        """A view whose spatial axes, from `first` on, count windows. Their taps are new last axes.
+        """Returns a view whose spatial axes, from `first` on, count windows.
+
+        Their taps are new last axes.
 
         `apply` adds an op to a graph, as `bind` and a `Builder` do.
         """

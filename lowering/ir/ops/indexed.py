@@ -1,4 +1,7 @@
-"""Ops that move elements to places that a view cannot describe."""
+"""Defines the ops that move elements to places that a view cannot describe.
+
+Arrays come in, some of them indices that are known only at run time, and one array goes out.
+"""
 
 from __future__ import annotations
 
@@ -31,9 +34,8 @@ def _pad_type(x: TensorType, fill: TensorType, widths: tuple[tuple[int, int], ..
     fits = fill == ((), x.dtype) and len(widths) == len(x.shape)
     fits = fits and all(len(pair) == 2 and min(pair) >= 0 for pair in widths)
     require(fits, "pad", f"widths for {x}", widths)
-    return TensorType(
-        tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)), x.dtype
-    )
+    shape = tuple(extent + sum(pair) for extent, pair in zip(x.shape, widths, strict=True))
+    return TensorType(shape, x.dtype)
 
 
 def _pad(x: NDArray, fill: NDArray, widths: tuple[tuple[int, int], ...]) -> NDArray:
@@ -41,7 +43,10 @@ def _pad(x: NDArray, fill: NDArray, widths: tuple[tuple[int, int], ...]) -> NDAr
 
 
 def _gather_type(x: TensorType, *indices: TensorType) -> TensorType:
-    """NumPy's `x[i, j, ...]` for int64 indices of one shape. Negative ones count from the end."""
+    """The op is NumPy's `x[i, j, ...]`, for int64 indices of one shape.
+
+    Negative indices count from the end.
+    """
     require_same("gather", indices)
     fits = 0 < len(indices) <= len(x.shape) and indices[0].dtype == INT64
     require(fits, "gather", f"int64 indices for the leading axes of {x}", *indices)
@@ -65,7 +70,7 @@ def _gather(x: NDArray, *indices: NDArray) -> Any:
 def _scatter_type(
     x: TensorType, updates: TensorType, *indices: TensorType, combine: str
 ) -> TensorType:
-    """`x` with `x[i, j, ...]` "set" to `updates`, or combined with them, in index order."""
+    """The op returns `x` with `x[i, j, ...]` set to `updates`, or combined with them, in order."""
     require_same("scatter", [updates, _gather_type(x, *indices)])
     require(combine in ("set", *COMBINERS), "scatter", "a way to combine", combine)
     return x
@@ -82,7 +87,7 @@ def _scatter(x: NDArray, updates: NDArray, *indices: NDArray, combine: str) -> N
 
 
 def _dynamic_slice_type(x: TensorType, *starts: TensorType, sizes: Shape) -> TensorType:
-    """A block at run-time positions, which are clamped so that it lies inside `x`."""
+    """The op takes a block at run-time positions, which are clamped so that it lies inside `x`."""
     fits = len(starts) == len(sizes) == len(x.shape) and all(s == ((), INT64) for s in starts)
     require(fits, "dynamic_slice", f"one scalar start and one size for each axis of {x}", sizes)
     fits = all(0 <= size <= extent for size, extent in zip(sizes, x.shape, strict=True))
@@ -91,8 +96,10 @@ def _dynamic_slice_type(x: TensorType, *starts: TensorType, sizes: Shape) -> Ten
 
 
 def _block(x: NDArray, starts: Sequence[NDArray], sizes: Shape) -> NDArray:
-    clamped = [min(max(int(s), 0), n - k) for s, n, k in zip(starts, x.shape, sizes, strict=True)]
-    block: Any = [slice(start, start + size) for start, size in zip(clamped, sizes, strict=True)]
+    block: Any = []
+    for start, extent, size in zip(starts, x.shape, sizes, strict=True):
+        first = min(max(int(start), 0), extent - size)
+        block.append(slice(first, first + size))
     return x[*block, ...]
 
 
@@ -124,7 +131,7 @@ def _cumulative(x: NDArray, axis: int, combine: str) -> Any:
 
 
 def _argsort_type(x: TensorType) -> TensorType:
-    """Stable, ascending along the last axis, with NaN last."""
+    """The sort is stable and ascending, along the last axis. NaN comes last."""
     require(len(x.shape) > 0, "argsort", "an axis to sort", x)
     return TensorType(x.shape, INT64)
 

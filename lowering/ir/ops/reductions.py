@@ -1,4 +1,4 @@
-"""Ops that fold axes away. The result keeps the operand's dtype."""
+"""Defines the reductions. An array comes in, and one of its dtype without some axes goes out."""
 
 from __future__ import annotations
 

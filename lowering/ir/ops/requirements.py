@@ -1,4 +1,4 @@
-"""Conditions that several shape rules share."""
+"""Helps type rules to refuse. A condition comes in, and a false one raises a `ShapeError`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops with no operands."""
+"""Defines the ops that have no operands. Their attributes say what they give."""
 
 from __future__ import annotations
 

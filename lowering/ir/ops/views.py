@@ -1,4 +1,7 @@
-"""Ops that only renumber elements. They become index arithmetic, not copies."""
+"""Defines the views. An array comes in, and its elements go out under other indices.
+
+Fusion turns a view into index arithmetic, so it costs no copy.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ def _transpose_type(x: TensorType, axes: Shape) -> TensorType:
 
 
 def _broadcast_type(x: TensorType, shape: Shape) -> TensorType:
-    """NumPy's rule: shapes align at their last axes."""
+    """As in NumPy, shapes align at their last axes."""
     aligned = zip(reversed(x.shape), reversed(shape), strict=False)
     fits = len(x.shape) <= len(shape) and all(old in (1, new) for old, new in aligned)
     require(
@@ -50,7 +53,7 @@ def _slice(x: NDArray, ranges: tuple[range, ...]) -> NDArray:
 
 
 def _windows_type(x: TensorType, axis: int, size: int) -> TensorType:
-    """Every run of `size` neighbours along `axis`, laid along a new last axis."""
+    """The op lays every run of `size` neighbours along `axis` out along a new last axis."""
     require(
         0 <= axis < len(x.shape) and 0 < size <= x.shape[axis], "windows", f"{size} elements", x
     )
