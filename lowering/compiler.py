@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.fingerprint import fingerprint
-from npujit.lowering.ir.graph import Graph
+from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.options import Options
 from npujit.lowering.tuning_cache import Entry, TuningCache
 from npujit.runtime.artifact import Artifact
@@ -21,6 +21,7 @@ from npujit.runtime.cache import records, weights
 
 if TYPE_CHECKING:
     from npujit.lowering.pipeline import Lowering
+    from npujit.lowering.precision.decide import Decision
 
 
 class _Record(NamedTuple):
@@ -40,6 +41,11 @@ def compile(graph: Graph, options: Options, lowering: Lowering | None = None) ->
     values = (node.attrs.get("value") for node in graph.walk())
     own_constants = {value.key for value in values if isinstance(value, Constant)}
     return _build(name, lowering or lower(graph, options), own_constants)
+
+
+def compile_uncached(graph: Graph, options: Options) -> Artifact:
+    """Compiles a program that is not worth keeping. Only its kernels' code goes to the disk."""
+    return lower(graph, options).artifact()
 
 
 def compile_by_name(name: object, options: Options, lower: Callable[[], Lowering]) -> Artifact:
@@ -65,6 +71,20 @@ def lower(graph: Graph, options: Options) -> Lowering:
     from npujit.lowering.pipeline import Lowering
 
     return Lowering(graph, options)
+
+
+def before_precision(traced: Graph, options: Options) -> Graph:
+    """Runs the passes that come before the policy applies. What they fold is never rounded."""
+    from npujit.lowering import pipeline
+
+    return pipeline.before_precision(traced, options)
+
+
+def decisions(graph: Graph, options: Options) -> dict[Node, Decision]:
+    """Returns the formats that compiling would give each op of a graph from `before_precision`."""
+    from npujit.lowering.precision import assign
+
+    return assign.decisions(graph, options.policy, options.chip, options.saturates_by_default)
 
 
 def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artifact:

@@ -142,6 +142,11 @@ def _run(names: Iterable[str], graph: Graph, context: Context) -> Graph:
     return graph
 
 
+def before_precision(traced: Graph, options: Options) -> Graph:
+    """Returns the graph that the precision pass is given."""
+    return _run(_passes_up_to("precision")[:-1], traced, Context(options))
+
+
 class Lowering:
     """One graph at each of its stages."""
 

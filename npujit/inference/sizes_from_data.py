@@ -13,10 +13,11 @@ from collections.abc import Sequence
 from npujit.inference import inputs
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
+from npujit.lowering import compiler
 from npujit.lowering.ir.graph import Node, Precision
 from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime.base.chips import HOST, Chip
+from npujit.runtime.base.chips import HOST
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import UnsupportedError
 
@@ -41,17 +42,14 @@ def check_policy(definition: Definition, arguments: Arguments, options: Options)
     policy, chip = options.policy, options.chip
     if policy == Policy():
         return
-    find = functools.partial(_refusal, definition, arguments, policy, chip)
+    find = functools.partial(_refusal, definition, arguments, options)
     if message := definition.remembered(("ignored policy", arguments, policy, chip), find):
         raise UnsupportedError(message)
 
 
-def _refusal(
-    definition: Definition, arguments: Arguments, policy: Policy, chip: Chip
-) -> str | None:
+def _refusal(definition: Definition, arguments: Arguments, options: Options) -> str | None:
     from npujit.importers import full_precision  # A warm start traces nothing.
     from npujit.lowering.ir.builder import Builder
-    from npujit.lowering.precision import assign
 
     with full_precision.recording() as ops:
         inputs.traced(definition, arguments)
@@ -66,9 +64,10 @@ def _refusal(
     graph = build.finish(results)
 
     # These two flags are on by default, and the default policy must not be refused.
-    policy = dataclasses.replace(policy, conv_allow_hf32=False, conv_allow_tf32=False)
-    as_written = assign.decisions(graph, Policy(), HOST, False)
-    for node, decision in assign.decisions(graph, policy, chip, False).items():
+    policy = dataclasses.replace(options.policy, conv_allow_hf32=False, conv_allow_tf32=False)
+    as_written = compiler.decisions(graph, dataclasses.replace(options, policy=Policy(), chip=HOST))
+    decided = compiler.decisions(graph, dataclasses.replace(options, policy=policy))
+    for node, decision in decided.items():
         if _numerics(decision.precision) != _numerics(as_written[node].precision):
             return (
                 f"This model cannot run under this precision policy: {cause(node)}, "

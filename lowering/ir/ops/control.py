@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op
 from npujit.lowering.ir.interpreter import evaluate
 from npujit.lowering.ir.ops.requirements import require
-from npujit.runtime.base.dtypes import BOOL, INT64, DType, NDArray, TensorType
+from npujit.runtime.base.dtypes import BOOL, INT64, DType, NDArray, Shape, TensorType
 
 INDEX = TensorType((), INT64)
 PREDICATE = TensorType((), BOOL)
@@ -35,6 +35,19 @@ def split_operands(node: Node, items: Sequence[_Item]) -> LoopOperands[_Item]:
     start = node.attrs["fixed"]
     stop = start + node.attrs.get("carried", len(node.types))
     return LoopOperands(items[:start], items[start:stop], items[stop:])
+
+
+class Evaluator(NamedTuple):
+    """The references of branches and loops run their bodies through this.
+
+    The precision report passes its own, which runs each op of a body as compiled code.
+    """
+
+    evaluate: Callable[[Graph, Sequence[Any]], list[Any]]
+    empty: Callable[[Shape, DType], Any]  # It makes a value for a scan to stack its rows in.
+
+
+_NUMPY = Evaluator(evaluate, np.empty)
 
 
 def _require_types(op: str, found: Sequence[TensorType], expected: Sequence[TensorType]) -> None:
@@ -78,8 +91,11 @@ def _switch_type(
     return branches[0].output_types
 
 
-def _switch(index: NDArray, *operands: NDArray, branches: tuple[Graph, ...]) -> list[NDArray]:
-    return evaluate(branches[min(max(int(index), 0), len(branches) - 1)], operands)
+def _switch(
+    index: NDArray, *operands: NDArray, branches: tuple[Graph, ...], evaluator: Evaluator = _NUMPY
+) -> list[NDArray]:
+    taken = min(max(int(index), 0), len(branches) - 1)
+    return evaluator.evaluate(branches[taken], operands)
 
 
 def _while_type(
@@ -93,10 +109,12 @@ def _while_type(
     return body.output_types
 
 
-def _while(*operands: NDArray, condition: Graph, body: Graph, fixed: int) -> list[NDArray]:
+def _while(
+    *operands: NDArray, condition: Graph, body: Graph, fixed: int, evaluator: Evaluator = _NUMPY
+) -> list[NDArray]:
     carry = list(operands[fixed:])
-    while evaluate(condition, [*operands[:fixed], *carry])[0]:
-        carry = evaluate(body, [*operands[:fixed], *carry])
+    while evaluator.evaluate(condition, [*operands[:fixed], *carry])[0]:
+        carry = evaluator.evaluate(body, [*operands[:fixed], *carry])
     return carry
 
 
@@ -118,12 +136,19 @@ def _scan_type(
 
 
 def _scan(
-    *operands: NDArray, body: Graph, fixed: int, carried: int, length: int, reverse: bool
+    *operands: NDArray,
+    body: Graph,
+    fixed: int,
+    carried: int,
+    length: int,
+    reverse: bool,
+    evaluator: Evaluator = _NUMPY,
 ) -> list[NDArray]:
     carry, scanned = list(operands[fixed : fixed + carried]), operands[fixed + carried :]
-    stacks = [np.empty((length, *row.shape), row.dtype) for row in body.outputs[carried:]]
+    stacks = [evaluator.empty((length, *row.shape), row.dtype) for row in body.outputs[carried:]]
     for step in reversed(range(length)) if reverse else range(length):
-        results = evaluate(body, [*operands[:fixed], *carry, *(x[step, ...] for x in scanned)])
+        rows = [x[step, ...] for x in scanned]
+        results = evaluator.evaluate(body, [*operands[:fixed], *carry, *rows])
         carry = results[:carried]
         for stack, row in zip(stacks, results[carried:], strict=True):
             stack[step] = row

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from npujit.analysis.precision import stepping
-from npujit.analysis.precision.trials import Decisions, Trials, numerics
+from npujit.analysis.precision.trials import Checkpoint, Decisions, Trials, numerics
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Node
 from npujit.runtime.base import progress
@@ -23,20 +23,23 @@ def alone(trials: Trials, decisions: Decisions) -> list[Blame]:
     """The ops that break the tolerance while every other op runs at full precision."""
     tolerance = trials.tolerance
 
-    def effect(nodes: Collection[Node]) -> float:
-        return trials.effect({node: decisions[node] for node in nodes})
+    def effect(nodes: Collection[Node], start: Checkpoint | None = None) -> float:
+        return trials.effect({node: decisions[node] for node in nodes}, start)
 
     suspects = [x for x in trials.ops if numerics(decisions[x]) != numerics(trials.exact[x])]
     effects: dict[Node, float] = {}
     with progress.bar("Finding the culprits", len(suspects)) as advance:
-        pending = [suspects] if suspects else []
+        pending = [(suspects, trials.start)] if suspects else []
         while pending:  # by halves, so that one run clears many ops
-            group = pending.pop()
-            error = effect(group)
+            group, start = pending.pop()
+            error = effect(group, start)
             if error > tolerance and len(group) > 1:
-                pending += [group[len(group) // 2 :], group[: len(group) // 2]]
+                start = trials.checkpoint(set(group), {}, start, rounds=False)
+                middle = len(group) // 2
+                pending += [(group[middle:], start), (group[:middle], start)]
                 continue
-            effects |= {group[0]: error} if error > tolerance else {}
+            if error > tolerance:
+                effects[group[0]] = error
             advance(len(group))
     return _ranked(_without_followers(effects, effect, tolerance))
 

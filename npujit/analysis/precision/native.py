@@ -24,8 +24,10 @@ def host_options() -> Options:
 
 
 def compiled(graph: Graph, options: Options | None = None) -> Compiled:
-    """Its arguments must be C-contiguous, and of the graph's input types."""
-    executable = Executable(compiler.compile(graph, options or host_options()))
+    """Returns a function whose arguments must be C-contiguous, and of the graph's input types."""
+    # A report makes thousands of programs. On disk they would crowd out those that users run, with
+    # a rounded and packed copy of each weight for every format that was tried.
+    executable = Executable(compiler.compile_uncached(graph, options or host_options()))
 
     def run(inputs: Sequence[NDArray]) -> list[NDArray]:
         outputs = executable.allocate_outputs(_memory)

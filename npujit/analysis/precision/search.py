@@ -2,21 +2,22 @@
 
 It starts with every op kept, and hands ops back to the policy, by halves, for as long as the error
 allows. So it finds ops that only help together, such as an op that overflows and its readers.
+Each trial runs only the descendants of the ops in question, from the values that cross that cut.
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import math
 from collections.abc import Collection, Sequence
 
 from npujit.analysis.precision.comparison import worst
 from npujit.analysis.precision.records import Fix
 from npujit.analysis.precision.trials import (
+    Checkpoint,
     Decisions,
-    DerailedError,
+    RunFailedError,
     Trials,
     dtypes_of,
     numerics,
@@ -62,7 +63,7 @@ class _Search:
     def __init__(self, trials: Trials, policy: Policy, modes: dict[str, str]) -> None:
         """`modes` are the op_precision_mode values that go with keeping each op."""
         self._trials, self._policy, self._modes = trials, policy, modes
-        self._error = functools.cache(lambda kept: trials.error(self._decisions(kept)))
+        self._errors: dict[frozenset[str], float] = {}
         given = trials.decisions(policy)
         refused = {x.origin.name for x in trials.ops if not self._can_keep(x, given[x])}
         names = dict.fromkeys(x.origin.name for x in trials.ops if x.origin.name not in refused)
@@ -80,7 +81,7 @@ class _Search:
 
     @property
     def least_error(self) -> float:
-        return self._error(frozenset(self.names))
+        return self._error(frozenset(self.names), self._trials.start)
 
     def exact_modes(self) -> dict[str, str]:
         """keep_dtype leaves HF32 and the cheaper variants on. These entries switch them off."""
@@ -94,32 +95,45 @@ class _Search:
         return modes
 
     def fewest(self, goal: float) -> list[str]:
-        kept, least = frozenset(self.names), self.least_error
+        """Returns the names that have to stay kept for the error to meet `goal`."""
+        least = self.least_error
+        kept = frozenset(self.names)
         harm = dict.fromkeys(self.names, 0.0)
-        for label, allowed in [
-            ("Searching for a fix", least + _FIRST_SHARE * (goal - least)),
-            ("Trimming the fix", goal),
-        ]:
+        first_goal = least + _FIRST_SHARE * (goal - least)
+        for label, allowed in [("Searching for a fix", first_goal), ("Trimming the fix", goal)]:
             names = [name for name in self.names if name in kept]
-            pending = [sorted(names, key=lambda name: (-self._flops[name], harm[name]))]
+            names.sort(key=lambda name: (-self._flops[name], harm[name]))
+            pending = [(names, self._trials.start)]
             with progress.bar(label, len(kept)) as advance:
                 while pending:
-                    group = pending.pop()
-                    error = self._error(kept.difference(group))
+                    group, start = pending.pop()
+                    error = self._error(kept.difference(group), start)
                     if error <= allowed:
                         kept = kept.difference(group)
                     elif len(group) > 1:
-                        pending += [group[len(group) // 2 :], group[: len(group) // 2]]
+                        start = self._checkpoint(set(group), kept, start)
+                        middle = len(group) // 2
+                        pending += [(group[middle:], start), (group[:middle], start)]
                         continue
                     harm.update(dict.fromkeys(group, error))
                     advance(len(group))
         return [name for name in self.names if name in kept]
 
+    def _error(self, kept: frozenset[str], start: Checkpoint) -> float:
+        if kept not in self._errors:
+            self._errors[kept] = self._trials.error(self._decisions(kept), start)
+        return self._errors[kept]
+
+    def _checkpoint(self, group: set[str], kept: frozenset[str], start: Checkpoint) -> Checkpoint:
+        """Whichever of these ops are handed back, only their descendants can change."""
+        nodes = {node for node in self._trials.ops if node.origin.name in group}
+        return self._trials.checkpoint(nodes, self._decisions(kept), start, rounds=True)
+
     def verified(self, kept: Sequence[str], tolerance: float) -> Fix:
         policy = self._keeping(kept)
         try:
             error = worst(self._trials.verified(policy))
-        except DerailedError:
+        except RunFailedError:
             error = math.inf
         return Fix(policy, tuple(kept), error, error <= tolerance, self._narrow_share(kept))
 

@@ -18,7 +18,7 @@ from npujit.analysis.precision.report import PrecisionReport
 from npujit.analysis.precision.samples import OneBatch, Samples
 from npujit.analysis.precision.search import search
 from npujit.analysis.precision.survey import survey
-from npujit.analysis.precision.trials import DerailedError, Trials, dtypes_of
+from npujit.analysis.precision.trials import RunFailedError, Trials, dtypes_of
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.importers import full_precision
@@ -123,7 +123,7 @@ class Study:
             comparisons = trials.verified(policy)
             outputs = tuple(map(_output_row, self._output_names, trials.reference, comparisons))
             error, symptom = max(row.error for row in outputs), verdict.symptom(outputs, tolerance)
-        except DerailedError as failure:
+        except RunFailedError as failure:
             outputs, error, symptom = (), math.inf, str(failure)
 
         decisions = trials.decisions(policy)

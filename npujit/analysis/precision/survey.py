@@ -11,7 +11,7 @@ from npujit.analysis.precision import statistics
 from npujit.analysis.precision.constants import ConstantFinder, NamedConstants
 from npujit.analysis.precision.records import OpRow, limit_of
 from npujit.analysis.precision.statistics import Tally
-from npujit.analysis.precision.stepping import Lanes
+from npujit.analysis.precision.stepping import Versions
 from npujit.analysis.precision.trials import BAD_VALUES, Decisions, Trials
 from npujit.lowering.ir.graph import Node, Precision
 from npujit.lowering.precision.formats import is_under_policy
@@ -39,8 +39,9 @@ def survey(
         except BAD_VALUES:  # the verdict says so, and the other ops can still be measured
             return [*map(np.zeros_like, like)]
 
-    def visit(node: Node, operands: list[Lanes]) -> list[Lanes]:
-        clean, drifted = [x for x, _ in operands], [x for _, x in operands]
+    def visit(node: Node, operands: list[Versions]) -> list[Versions]:
+        clean = [operand.arrays[0] for operand in operands]
+        drifted = [operand.arrays[1] for operand in operands]
         exact = run(node, trials.exact[node], clean)
         results = [*zip(exact, under_policy(node, drifted, exact), strict=True)]
         if node in watched:
@@ -51,10 +52,10 @@ def survey(
             sizes = [statistics.largest(x) for x in clean if is_under_policy(x.dtype)]
             measures.largest_operand = max([measures.largest_operand, *sizes])
         advance(1)
-        return [*results]
+        return [Versions(*pair) for pair in results]
 
     with progress.bar("Measuring each op", trials.runs.total()) as advance:
-        inputs = [(x, x) for x in trials.call.inputs]
+        inputs = [Versions(x, x) for x in trials.call.inputs]
         trials.stepper.walk(trials.graph, inputs, visit, rounds=[False, True])
     finder = ConstantFinder(named_constants)
     return {
