@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
 from npujit import tree
 from npujit.importers import limits
@@ -42,6 +41,8 @@ def _require_same_types(found: Sequence[Value], expected: Sequence[Value], why: 
 
 @op("If", is_direct=True, flow="branch")
 def branch(condition: Leaf, *, then_branch: _Body, else_branch: _Body) -> tuple[Value, ...]:
+    from npujit import lax
+
     def taken(value: Any) -> tuple[Value, ...]:
         return tuple((then_branch if number(value) else else_branch)())
 
@@ -56,9 +57,7 @@ def branch(condition: Leaf, *, then_branch: _Body, else_branch: _Body) -> tuple[
 
     try:
         predicate = as_tensor(condition).reshape(())
-        return tuple(
-            npujit.lax.cond(predicate, lambda: traced(then_branch), lambda: traced(else_branch))
-        )
+        return tuple(lax.cond(predicate, lambda: traced(then_branch), lambda: traced(else_branch)))
     except ConcretizationError as error:
         return _decided_at_import(error, lambda: taken(static(condition)))
 
@@ -96,6 +95,8 @@ def _next_carry(results: list[Value], carry: list[Value]) -> Any:
 
 
 def _while_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Value]) -> list[Value]:
+    from npujit import lax
+
     def goes_on(state: tuple[Tensor, Tensor, Any]) -> Tensor:
         position, is_running, _ = state
         return is_running if count is None else is_running & (position < _scalar(count))
@@ -106,7 +107,7 @@ def _while_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Value]
         return position + 1, _scalar(following), _next_carry(results, carry)
 
     state = xp.zeros((), INT64), _scalar(start), _tensors(carry)
-    results: list[Value] = npujit.lax.while_loop(goes_on, advance, state)[2]
+    results: list[Value] = lax.while_loop(goes_on, advance, state)[2]
     return results
 
 
@@ -116,6 +117,8 @@ def _scalar(x: Leaf) -> Tensor:
 
 def _counted_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Value]) -> list[Value]:
     """The number of stacked rows is a shape, so the loop must not be able to stop early."""
+    from npujit import lax
+
     unknown = ConcretizationError(
         "A Loop stacks a row for each step, and how many steps it takes is only known when the "
         "program runs. Export it with a fixed trip count."
@@ -130,7 +133,7 @@ def _counted_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Valu
     if count is None:
         raise unknown
     length = max(number(static(count)), 0) if number(static(start)) else 0
-    carry, stacks = npujit.lax.scan(advance, _tensors(carry), xp.arange(length))
+    carry, stacks = lax.scan(advance, _tensors(carry), xp.arange(length))
     return [*carry, *stacks]
 
 
@@ -160,6 +163,8 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Value, ...]:
+    from npujit import lax
+
     def advance(carry: Any, step: tuple[list[Tensor], Tensor | None]) -> tuple[Any, Any]:
         rows, position = step
         results = body(*carry, *rows, position=position)
@@ -175,7 +180,7 @@ def scan(
         )
     ]
     positions = xp.arange(len(scanned[0])) if body.is_random else None
-    carry, stacks = npujit.lax.scan(advance, carry, (scanned, positions))
+    carry, stacks = lax.scan(advance, carry, (scanned, positions))
     return *carry, *(
         xp.moveaxis(stack[:: -1 if is_reversed else 1], 0, axis or 0)
         for stack, axis, is_reversed in itertools.zip_longest(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.registry import exact_op, op
 from npujit.runtime.base.errors import ShapeError
@@ -45,6 +44,8 @@ def determinant(x: Tensor) -> Tensor:
 
     That leaves a singular matrix's zero pivot for last, where the gradient needs no division by it.
     """
+    from npujit import lax
+
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ShapeError(f"Det needs square matrices, and got shape {x.shape}.")
 
@@ -68,5 +69,5 @@ def determinant(x: Tensor) -> Tensor:
         return matrix - below, product * xp.where(keeps_sign, pivot, -pivot)
 
     start = x, xp.ones(x.shape[:-2], x.dtype)
-    product: Tensor = npujit.lax.fori_loop(0, length, eliminate, start)[1]
+    product: Tensor = lax.fori_loop(0, length, eliminate, start)[1]
     return product

@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import nn
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.activations import hard_sigmoid, softsign
@@ -109,6 +108,7 @@ def _scanned(
     is_reversed: bool,
 ) -> list[Tensor]:
     """Past its length, a sequence keeps its state and gives zeros."""
+    from npujit import lax
 
     def step(old: list[Tensor], row: tuple[Tensor, Tensor]) -> tuple[list[Tensor], Tensor]:
         time, inputs = row
@@ -120,7 +120,7 @@ def _scanned(
         return kept, xp.where(is_live, new[0], 0)
 
     rows = xp.arange(len(projected)), projected
-    last, hidden = npujit.lax.scan(step, states, rows, reverse=is_reversed)
+    last, hidden = lax.scan(step, states, rows, reverse=is_reversed)
     if lengths is not None:
         last = [xp.where((lengths > 0)[:, None], state, 0) for state in last]
     return [hidden, *last]

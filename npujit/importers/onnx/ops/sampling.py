@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
 from npujit.importers import limits
 from npujit.importers.onnx.ops import windows
@@ -129,6 +128,8 @@ def roi_align(
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Tensor:
     """With no `sampling_ratio`, a region's size decides how many samples a bin takes."""
+    from npujit import lax
+
     choice("RoiAlign", "mode", mode, ["avg", "max"])
     is_centred = coordinate_transformation_mode == "half_pixel"
     bins = (output_height, output_width)
@@ -156,9 +157,7 @@ def roi_align(
         )
 
     most = xp.max(samples, initial=0).astype(INT64)
-    total = npujit.lax.fori_loop(
-        0, most, add_sample, xp.zeros((len(rois), *bins, x.shape[1]), x.dtype)
-    )
+    total = lax.fori_loop(0, most, add_sample, xp.zeros((len(rois), *bins, x.shape[1]), x.dtype))
     return xp.moveaxis(total / xp.maximum(samples, 1) if mode == "avg" else total, -1, 1)
 
 

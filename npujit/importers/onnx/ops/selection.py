@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-import npujit  # `npujit.lax` loads on first use, and most models never need it.
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.registry import exact_op, number, op
 from npujit.importers.values import static
@@ -60,6 +59,8 @@ def non_max_suppression(
     center_point_box: int,
 ) -> Tensor:
     """Every image and class picks its best remaining box at each step, until none has any left."""
+    from npujit import lax
+
     first, second = xp.split(xp.expand_dims(boxes, 1), 2, -1)
     if center_point_box:
         first, second = first - second / 2, first + second / 2
@@ -84,6 +85,6 @@ def non_max_suppression(
 
     candidates = xp.greater(scores, -math.inf if score_threshold is None else score_threshold)
     start = xp.zeros((), INT64), candidates, xp.full((*scores.shape[:2], steps), -1, INT64)
-    picks = static(npujit.lax.while_loop(lambda s: (s[0] < steps) & xp.any(s[1]), pick, start)[2])
+    picks = static(lax.while_loop(lambda s: (s[0] < steps) & xp.any(s[1]), pick, start)[2])
     image, kind, step = np.nonzero(picks >= 0)
     return xp.stack([image, kind, picks[image, kind, step]], 1)
