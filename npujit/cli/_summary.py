@@ -6,7 +6,6 @@ import json
 import textwrap
 from typing import Any
 
-from npujit.inference import archive
 from npujit.inference.definition import Definition, shape_text
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import tables
@@ -17,20 +16,32 @@ _LONGEST_FACT = 200
 
 
 def summarise(path: str, definition: Definition) -> dict[str, Any]:
-    weights = definition.source.split()[1].values()
+    weight_sizes = definition.remembered("weight sizes", lambda: _weight_sizes(definition))
+    is_saved = definition.chip is not None
     return {
         "path": path,
-        "format_version": archive.version_of(path) if definition.chip else None,  # None: ONNX
+        "format_version": _format_version(path) if is_saved else None,  # None: ONNX
         "source": definition.source.kind,
         "nodes": definition.source.node_count,
-        "weights": len(weights),
-        "weight_bytes": sum(weight.nbytes for weight in weights),
+        "weights": len(weight_sizes),
+        "weight_bytes": sum(weight_sizes),
         "chip": definition.chip and definition.chip.name,
         "policy": values.POLICY.encode(definition.policy) or None,
         "batch_sizes": definition.batch_sizes,
         "inputs": container.VALUE_INFOS.encode(definition.inputs),
         "outputs": container.VALUE_INFOS.encode(definition.outputs),
     }
+
+
+def _weight_sizes(definition: Definition) -> list[int]:
+    _, weights = definition.source.split()
+    return [weight.nbytes for weight in weights.values()]
+
+
+def _format_version(path: str) -> int:
+    from npujit.inference import archive  # It imports the tracer.
+
+    return archive.version_of(path)
 
 
 def as_text(summary: dict[str, Any]) -> str:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import sys
 from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
 def bar(label: str, total: int) -> Iterator[Callable[[float], None]]:
     """Yields the function that advances the bar."""
+    is_in_notebook = "IPython" in sys.modules
+    if not (is_in_notebook or (sys.stderr and sys.stderr.isatty())):
+        yield lambda _: None  # A job in CI is spared the 30 ms that importing `rich` takes.
+        return
+
     from rich.console import Console
     from rich.progress import Progress
 
