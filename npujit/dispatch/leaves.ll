@@ -9,6 +9,7 @@ declare ptr @PyObject_CallNoArgs(ptr)
 declare ptr @PyObject_CallObject(ptr, ptr)
 declare i32 @PyObject_IsTrue(ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
+declare ptr @PySequence_Tuple(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyTuple_New(i64)
 declare ptr @PyTuple_Pack(i64, ...)
@@ -240,4 +241,37 @@ return:
   %truth = phi i64 [1, %next], [0, %element], [0, %block]
   %result = call ptr @PyBool_FromLong(i64 %truth)
   ret ptr %result
+}
+
+; same_entries(expected, iterable) -> whether it yields the very objects of the tuple `expected`.
+define ptr @npujit_same_entries(ptr %self, ptr %objects, i64 %object_count) nounwind {
+entry:
+  %arguments = load [2 x ptr], ptr %objects
+  %expected = extractvalue [2 x ptr] %arguments, 0
+  %iterable = extractvalue [2 x ptr] %arguments, 1
+  %found = call ptr @PySequence_Tuple(ptr %iterable)
+  %has_raised = icmp eq ptr %found, null
+  br i1 %has_raised, label %raise, label %measure
+measure:
+  %count = call i64 @PyTuple_Size(ptr %expected)
+  %found_count = call i64 @PyTuple_Size(ptr %found)
+  %has_count = icmp eq i64 %count, %found_count
+  br i1 %has_count, label %next, label %return
+next:
+  %i = phi i64 [0, %measure], [%i.next, %look]
+  %i.next = add i64 %i, 1
+  %is_done = icmp eq i64 %i, %count
+  br i1 %is_done, label %return, label %look
+look:
+  %old = call ptr @PyTuple_GetItem(ptr %expected, i64 %i)
+  %new = call ptr @PyTuple_GetItem(ptr %found, i64 %i)
+  %is_same = icmp eq ptr %old, %new
+  br i1 %is_same, label %next, label %return
+return:
+  %truth = phi i64 [0, %measure], [1, %next], [0, %look]
+  call void @Py_DecRef(ptr %found)
+  %result = call ptr @PyBool_FromLong(i64 %truth)
+  ret ptr %result
+raise:
+  ret ptr null
 }

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import pathlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class Builtins(NamedTuple):
     match: Callable[..., Matched | None]
     launch: Callable[..., tuple[Array, ...] | None]
     unchanged: Callable[[NDArray], bool]
+    same_entries: Callable[[tuple[object, ...], Iterable[object]], bool]
 
 
 def example(type: TensorType) -> NDArray:

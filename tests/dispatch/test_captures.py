@@ -277,6 +277,29 @@ def test_a_deleted_value_raises_as_in_python():
         function(X)
 
 
+@pytest.mark.parametrize("position", [0, 11, 19])
+@pytest.mark.parametrize("kind", [list, dict])
+def test_one_of_many_captured_arrays_is_seen_to_change(kind, position):
+    arrays = [np.full(2, float(number)) for number in range(20)]
+    weights = arrays if kind is list else dict(enumerate(arrays))
+
+    def function(x):
+        return x + sum(number * weights[number] for number in range(len(weights)))
+
+    jitted, x = npujit.jit(function), np.ones(2)
+    jitted(x)
+    jitted(x)
+    assert jitted.cache_info().misses == 1
+    weights[position] = weights[position].copy()  # It is equal, but a write now goes elsewhere.
+    jitted(x)
+    weights[position][1] = -7
+    np.testing.assert_array_equal(jitted(x), function(x))
+    assert jitted.cache_info().misses == 3
+    if kind is dict:  # The same arrays in the same order, under other keys.
+        weights = dict(zip(reversed(weights), weights.values(), strict=True))
+        np.testing.assert_array_equal(jitted(x), function(x))
+
+
 def test_a_draw_from_an_outside_generator_is_refused():
     modern, box = np.random.default_rng(0), Plain(np.random.RandomState(0))
     for draw in [modern.normal, lambda: box.value.rand(), lambda: np.random.rand(), random.random]:

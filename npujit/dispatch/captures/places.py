@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 MISSING = object()  # the value of a place that does not exist yet
+KEYS = "[*{parent}]"  # the step that reads a mapping's keys, in their order
 _PLAIN = (str, bytes, int, float, complex, type(None), range, np.number, np.bool, np.dtype)
 
 

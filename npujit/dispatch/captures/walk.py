@@ -25,7 +25,7 @@ import numpy as np
 from npujit import tree
 from npujit.dispatch.captures import attributes, reads, snapshots
 from npujit.dispatch.captures.authors import Author, author_of, package_of
-from npujit.dispatch.captures.places import MISSING, Place, Test, is_plain
+from npujit.dispatch.captures.places import KEYS, MISSING, Place, Test, is_plain
 from npujit.dispatch.captures.reads import ANY_KEY, APPENDED, Reads
 from npujit.tracing.tensor import Tensor
 
@@ -308,7 +308,7 @@ class Walk:
         elif len(entries) > MOST_ENTRIES:
             entries = [entries[position] for position in snapshots.sample(len(entries))]
         elif is_mapping:
-            self._add(place, "[*{parent}]", None, [*container], name, test=Test.COPY)
+            self._add(place, KEYS, None, [*container], name, test=Test.COPY)
         for key, value in entries:
             label = repr(key) if is_plain(key) else "..."
             self._add(place, step, key, value, f"{name}[{label}]")

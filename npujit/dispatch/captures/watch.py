@@ -15,6 +15,7 @@ check is Python that is written for those places. For `lambda x: x * config.rate
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +25,7 @@ import numpy as np
 
 from npujit.dispatch import leaves
 from npujit.dispatch.captures import draws
-from npujit.dispatch.captures.places import MISSING, Place, Test, is_plain
+from npujit.dispatch.captures.places import KEYS, MISSING, Place, Test, is_plain
 from npujit.dispatch.captures.snapshots import Snapshot, Table
 from npujit.dispatch.captures.walk import find
 from npujit.dispatch.statics import static_key
@@ -32,6 +33,7 @@ from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
 
 _FILENAME = f"{__file__}/<watch>"  # inside the package, so that no error takes it for the user's
+_SHORTEST_RUN = 8  # For fewer arrays, a native call saves next to nothing.
 _UNKNOWN = -1  # in place of the number of a place
 
 
@@ -119,6 +121,25 @@ def _is_array(value: object) -> bool:
     return issubclass(type(value), np.ndarray)
 
 
+def _runs_of_arrays(places: Sequence[Place]) -> dict[Place, list[Place]]:
+    """Finds the containers that hold only arrays. Returns each one's entries, under the first."""
+    children: dict[Place | None, list[Place]] = collections.defaultdict(list)
+    for place in places:
+        children[place.parent].append(place)
+    runs = {}
+    for parent, steps in children.items():
+        if parent is None or type(parent.value) not in (list, tuple, dict):
+            continue
+        # A dict's values say which key has which only while the order of its keys is watched.
+        if type(parent.value) is dict and all(place.step != KEYS for place in steps):
+            continue
+        run = [place for place in steps if issubclass(type(place.value), np.ndarray | Tensor)]
+        keys = parent.value if type(parent.value) is dict else range(len(parent.value))
+        if len(run) >= _SHORTEST_RUN and [place.key for place in run] == [*keys]:
+            runs[run[0]] = run
+    return runs
+
+
 def _is_same(value: object, plain: object) -> bool:
     return is_plain(value) and static_key(value) == static_key(plain)
 
@@ -132,6 +153,7 @@ class _Writer:
         self._places, self._snapshots, self._holds_weakly = places, snapshots, holds_weakly
         self._namespace: dict[str, Any] = {"MISSING": MISSING, "is_same": _is_same}
         self._variables: dict[Place | None, str] = {}
+        self._numbers = {place: number for number, place in enumerate(places)}
 
     def check(self) -> Callable[[], int | None]:
         # A step fails if an attribute or an entry has gone, and that is a change too.
@@ -143,18 +165,37 @@ class _Writer:
         return check
 
     def _lines(self) -> Iterator[str]:
-        for number, place in enumerate(self._places):
+        runs = _runs_of_arrays(self._places)
+        in_runs = {place for run in runs.values() for place in run}
+        for place in self._places:
             if place.parent is None:
                 self._variables[place] = self._constant(place.value)
-                continue
-            variable = self._variables[place] = f"v{number}"
-            key = self._constant(place.key) if "{key}" in place.step else ""
-            yield f"{variable} = {place.step.format(parent=self._variables[place.parent], key=key)}"
-            yield f"if {self._differs(variable, place)}: return {number}"
+            elif place in runs:
+                yield from self._check_run(place.parent, runs[place])
+            elif place not in in_runs:
+                yield from self._check(place)
         if self._snapshots:
             table = self._namespace["table"] = Table(self._snapshots)  # it owns what `rows` names
             self._namespace |= {"unchanged": leaves.load().unchanged, "rows": table.rows}
             yield f"return None if unchanged(rows) else {_UNKNOWN}"
+
+    def _check(self, place: Place) -> Iterator[str]:
+        number = self._numbers[place]
+        variable = self._variables[place] = f"v{number}"
+        key = self._constant(place.key) if "{key}" in place.step else ""
+        yield f"{variable} = {place.step.format(parent=self._variables[place.parent], key=key)}"
+        yield f"if {self._differs(variable, place)}: return {number}"
+
+    def _check_run(self, container: Place, run: Sequence[Place]) -> Iterator[str]:
+        """One native call compares all the entries. Only if it fails is each one looked at."""
+        self._namespace["same_entries"] = leaves.load().same_entries
+        expected = self._constant(tuple(place.value for place in run))
+        entries = self._variables[container]
+        if type(container.value) is dict:
+            entries += ".values()"
+        yield f"if not same_entries({expected}, {entries}):"
+        for place in run:
+            yield from (f"    {line}" for line in self._check(place))
 
     def _differs(self, variable: str, place: Place) -> str:
         if place.test is Test.ALIAS:
