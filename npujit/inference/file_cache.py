@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from npujit.inference.definition import Definition, Source
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Origin
-from npujit.runtime.base import locks
+from npujit.runtime.base import collector, locks
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError
 from npujit.runtime.cache import hashing, records, weights
@@ -61,6 +61,8 @@ def open_model(path: pathlib.Path, head: bytes) -> Definition:
     return _parse_and_keep(path, state, head)
 
 
+# Importing onnx and parsing make many objects that live on, so looking for cycles is wasted.
+@collector.paused()
 def _parse_and_keep(path: pathlib.Path, state: _State, head: bytes) -> Definition:
     from npujit.inference import parsing
 

@@ -91,7 +91,13 @@ class Store:
         content, stated = entry[:-CHECKSUM_BYTES], entry[-CHECKSUM_BYTES:]
         return content if stated == checksum(name, hashing.of_bytes(content)) else None
 
-    def write(self, name: str, content: bytes | memoryview, digest: bytes | None = None) -> bool:
+    def write(
+        self,
+        name: str,
+        content: bytes | memoryview,
+        digest: bytes | None = None,
+        piece_bytes: int = 2**30,
+    ) -> bool:
         """Returns whether the entry was written. A caller that has the digest spares a pass."""
         folder, limit = self.folder, self.limit()
         blocks = _blocks(len(content) + CHECKSUM_BYTES)
@@ -101,9 +107,12 @@ class Store:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not _is_private(folder):
                 return False
-            self._make_room(blocks, limit // _BLOCK_BYTES)
             with files.replacing(folder / name, is_durable=False) as file:
-                file.write(content)
+                # It has its full size from the start, so that other writers' scans count it.
+                file.truncate(len(content) + CHECKSUM_BYTES)
+                self._make_room(blocks, limit // _BLOCK_BYTES)
+                for start in range(0, len(content), piece_bytes):
+                    file.write(content[start : start + piece_bytes])
                 file.write(checksum(name, digest or hashing.of_bytes(content)))
         except OSError:
             return False
@@ -133,9 +142,11 @@ class Store:
         with (self.folder / _TALLY).open("ab", buffering=0) as tally:
             is_new = tally.tell() == 0  # The folder may then hold entries that nobody counted.
             tally.write(bytes(blocks))
-            if is_new or tally.tell() > most_blocks:
-                kept = self._evict(int(most_blocks * _SHARE_AFTER_EVICTION) - blocks)
-                tally.truncate(kept + blocks)
+            counted = tally.tell()
+            if is_new or counted > most_blocks:
+                kept = self._evict(int(most_blocks * _SHARE_AFTER_EVICTION))
+                added_meanwhile = max(0, tally.seek(0, os.SEEK_END) - counted)
+                tally.truncate(kept + added_meanwhile)
 
     def _evict(self, most_blocks: int) -> int:
         """Returns the number of blocks that stay."""

@@ -27,7 +27,11 @@ def current() -> str | None:
     """
     try:
         digest = _digest()
-        return digest if _source_files() and _is_unedited(len(sys.modules)) else None
+        return (
+            digest
+            if _source_files() and _is_unedited(_own_module_count(len(sys.modules)))
+            else None
+        )
     except OSError:
         return None
 
@@ -72,6 +76,11 @@ def _listing(folder: pathlib.Path) -> list[str]:
 
 
 @functools.lru_cache(maxsize=1)
-def _is_unedited(module_count: int) -> bool:
+def _own_module_count(module_count: int) -> int:
+    return sum(name.startswith("npujit.") for name in [*sys.modules])
+
+
+@functools.lru_cache(maxsize=1)
+def _is_unedited(own_module_count: int) -> bool:
     """An edit reaches the process only through an import, so the answer holds until the next."""
     return all(os.stat(path).st_ctime_ns < runtime.IMPORTED_AT_NS for _, path in _source_files())

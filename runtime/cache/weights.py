@@ -22,7 +22,11 @@ from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.cache import hashing, store, version
 
 SMALL_BYTES = 4096  # An array up to this size is copied to where it is needed, and never shared.
-_UNSPILLED_BYTES = 4 * 2**20  # A model this small is loaded without touching the disk.
+UNSPILLED_BYTES = 4 * 2**20  # A model this small is loaded without touching the disk.
+# Linux caches a file in blocks as large as the writes that made it, and maps a whole block when one
+# byte is read. So reading 16 rows of an embedding that was written at once takes 32 MiB.
+_PIECE_BYTES = 2**17
+_CONTENT = "="  # It starts a key that hashes the values, and not the way they were derived.
 _SPARE_DISK_BYTES = 2**30  # The store never takes a disk's last room from the user's own files.
 
 shared: weakref.WeakValueDictionary[str, NDArray] = weakref.WeakValueDictionary()
@@ -101,33 +105,33 @@ def content_key(array: NDArray) -> str:
 
 
 def _key_of(type: TensorType, digest: bytes) -> str:
-    return f"{type}{digest.hex()}"
+    return f"{_CONTENT}{type}{digest.hex()}"
 
 
 def _entry_name(key: str) -> str:
     """A packed weight's key says how it was derived, and only the code says what that means."""
-    return f"{xxhash.xxh3_128_hexdigest(f'{version.current()} {key}'.encode())}.weight"
+    code = "any" if key.startswith(_CONTENT) else version.current()
+    return f"{xxhash.xxh3_128_hexdigest(f'{code} {key}'.encode())}.weight"
 
 
 def save(weight: Weight) -> bool:
     """Returns whether the store now has the weight."""
-    return store.WEIGHTS.find(_entry_name(weight.key)) is not None or _write(weight)
-
-
-def _write(weight: Weight, digest: bytes | None = None) -> bool:
-    if not version.current() or not _has_room(weight.values.nbytes):
+    name = _entry_name(weight.key)
+    if store.WEIGHTS.find(name):
+        return True
+    if not version.current() or not _has_room(weight.values):
         return False
-    is_written = store.WEIGHTS.write(_entry_name(weight.key), _bytes_of(weight.values), digest)
+    is_saved = store.WEIGHTS.write(name, _bytes_of(weight.values))
     release_pages(weight.values)
-    return is_written
+    return is_saved
 
 
-def _has_room(size: int) -> bool:
+def _has_room(array: NDArray) -> bool:
     root = store.root().absolute()
     for folder in (root, *root.parents):  # The cache's own does not exist before the first write.
         with contextlib.suppress(OSError):
             disk = os.statvfs(folder)
-            return disk.f_bavail * disk.f_frsize >= size + _SPARE_DISK_BYTES
+            return disk.f_bavail * disk.f_frsize >= array.nbytes + _SPARE_DISK_BYTES
     return False
 
 
@@ -196,19 +200,21 @@ def spilled(weights: Iterable[tuple[str, NDArray]]) -> dict[str, NDArray]:
     arrays, total = {}, 0
     for name, array in weights:
         total += array.nbytes
-        is_spilled = total > _UNSPILLED_BYTES and array.nbytes > SMALL_BYTES
-        arrays[name] = _spill(array) if is_spilled else array
+        is_spilled = total > UNSPILLED_BYTES and array.nbytes > SMALL_BYTES
+        arrays[name] = spill(array) if is_spilled else array
     return arrays
 
 
-def _spill(array: NDArray) -> NDArray:
-    """An array that no disk has room for stays in memory."""
+def spill(array: NDArray) -> NDArray:
+    """Returns a mapped copy of the array. One that no disk has room for stays in memory."""
     type = TensorType(array.shape, array.dtype)
     digest = hashing.of_bytes(_bytes_of(array))
     key = _key_of(type, digest)
     if (stored := find(key, type)) is not None:
         return stored
-    if _write(Weight(key, array), digest) and (mapping := _map_entry(key, type)):
+    name, content = _entry_name(key), _bytes_of(array)
+    is_written = _has_room(array) and store.WEIGHTS.write(name, content, digest, _PIECE_BYTES)
+    if is_written and (mapping := _map_entry(key, type)):
         mapping.unchecked_entry = None  # It has only just been written.
         return shared.setdefault(key, mapping.array())
     return _in_temporary_file(array, key, type)

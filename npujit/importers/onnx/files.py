@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import itertools
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -17,6 +16,7 @@ from onnx import numpy_helper, shape_inference
 
 from npujit.importers import limits
 from npujit.importers.onnx import element_types
+from npujit.runtime import threads
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentTypeError, ModelError, UnsupportedError
 from npujit.runtime.cache import weights
@@ -81,9 +81,15 @@ def drop_initializers(model: onnx.ModelProto, names: Collection[str]) -> None:
 
 
 def take_weights(
-    model: onnx.ModelProto, folder: Path | None, before_reading: Callable[[str], None]
+    model: onnx.ModelProto,
+    folder: Path | None,
+    before_reading: Callable[[str], None],
+    meanwhile: Callable[[], object],
 ) -> dict[str, NDArray]:
-    """Moves the large tensors out of `model`, and all external data in. `weight_key` links them."""
+    """Moves the large tensors out of `model`, and all external data in. `weight_key` links them.
+
+    Another thread starts to copy the weights to disk while this one runs `meanwhile`.
+    """
     tensors = [*_tensors(model)]
     sizes = [unpacked_bytes(tensor.dims, tensor.data_type) for tensor in tensors]
     limits.UNPACKED_BYTES.check(sum(sizes))
@@ -91,20 +97,31 @@ def take_weights(
         if location is not None:
             _check_location(tensor.name, location, folder)
             before_reading(location)
-    return weights.spilled(_taken(zip(tensors, sizes, strict=True), folder))
 
-
-def _taken(
-    tensors: Iterable[tuple[onnx.TensorProto, int]], folder: Path | None
-) -> Iterator[tuple[str, NDArray]]:
-    numbers = itertools.count()
-    for tensor, size in tensors:
+    large = []
+    for tensor, size in zip(tensors, sizes, strict=True):
         if size > _LARGEST_INLINE_BYTES and element_types.is_supported(tensor.data_type):
-            key = f"{next(numbers)}:{tensor.name}"
-            yield key, to_array(tensor, folder)
-            tensor.CopyFrom(_placeholder(tensor, key))
+            large.append(tensor)
         elif weight_key(tensor) is not None:
             tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, folder), tensor.name))
+
+    if sum(sizes) > weights.UNSPILLED_BYTES:
+        # Each further thread would add one more weight to the peak memory.
+        arrays = threads.in_parallel(
+            lambda tensor: weights.spill(to_array(tensor, folder)),
+            large,
+            meanwhile=meanwhile,
+            most_threads=2,
+        )
+    else:
+        arrays = [to_array(tensor, folder) for tensor in large]
+
+    taken = {}
+    for number, (tensor, array) in enumerate(zip(large, arrays, strict=True)):
+        key = f"{number}:{tensor.name}"
+        taken[key] = array
+        tensor.CopyFrom(_placeholder(tensor, key))
+    return taken
 
 
 def _placeholder(tensor: onnx.TensorProto, key: str) -> onnx.TensorProto:

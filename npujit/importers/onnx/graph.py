@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -64,7 +65,7 @@ class OnnxGraph:
             model, folder = files.read(path), path.parent
         else:
             model, folder = files.copied(source), None
-        weights = files.take_weights(model, folder, before_reading)
+        weights = files.take_weights(model, folder, before_reading, meanwhile=_import_op_tables)
         files.type_outputs(model)
         return cls(model.SerializeToString(), weights)
 
@@ -123,6 +124,10 @@ class OnnxGraph:
         full_precision.note_static_inputs(x for x in values if isinstance(x, np.ndarray))
         importer = Importer(None if draw is None else _run_time_value(draw))
         return tuple(tree.map(as_tensor, importer.run(self._body, {}, None, *values)))
+
+
+def _import_op_tables() -> None:
+    importlib.import_module("npujit.importers.onnx.parser")
 
 
 def _run_time_value(x: Any) -> Any:
