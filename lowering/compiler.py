@@ -88,10 +88,9 @@ def decisions(graph: Graph, options: Options) -> dict[Node, Decision]:
 
 
 def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artifact:
-    def store(weight: weights.Weight) -> None:
+    def store(weight: weights.Weight) -> bool:
         """Writing the record would store it too, but here that is done while LLVM runs."""
-        if weight.key not in unstored:
-            weights.save(weight)
+        return weight.key not in unstored and weights.save(weight)
 
     artifact = lowering.artifact(store)
     record = _Record(artifact._replace(was_compiled=False), lowering.tuning)

@@ -257,7 +257,7 @@ class Lowering:
     def object_code(self) -> list[toolchain.ObjectCode]:
         return [toolchain.object_code(*unit) for unit in self._units()]
 
-    def artifact(self, store: Callable[[Weight], object] = lambda _: None) -> Artifact:
+    def artifact(self, store: Callable[[Weight], bool] = lambda _: False) -> Artifact:
         """Runs LLVM on the kernels that no cache has, and computes the constants meanwhile.
 
         Each large constant is handed to `store` as soon as it is ready, on any thread.

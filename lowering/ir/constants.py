@@ -19,6 +19,8 @@ from npujit.runtime.cache.weights import SMALL_BYTES, Weight
 from npujit.runtime.memory import aligned_empty
 
 _LARGE_BYTES = 2**16  # A smaller constant takes less time to pack than a thread to start.
+# Past this, a program's packed weights stay out of memory until it runs, when LLVM has left it.
+_MOST_UNMAPPED_BYTES = 32 * 2**20
 _MOST_DEFERRALS = 32  # steps to a value; bounds recursion, and recomputation along shared paths
 
 
@@ -106,19 +108,25 @@ class Constant:
 
 def make_resident(
     constants: Collection[Constant],
-    store: Callable[[Weight], object],
+    store: Callable[[Weight], bool],
     meanwhile: Callable[[], object],
 ) -> tuple[Weight, ...]:
-    """Computes the large constants on another thread, while this one runs `meanwhile`."""
+    """Computes the large constants on another thread, while this one runs `meanwhile`.
+
+    `store` is offered each of them, and returns whether the weights' store now has it.
+    """
 
     def compute(constant: Constant) -> Weight:
         weight = constant.resident()
-        store(weight)
+        if store(weight) and is_model_sized:
+            del weight  # Once this copy is freed, `resident` maps the store's file.
+            return constant.resident()
         return weight
 
     # The largest come first, so that their temporaries are gone before the others fill memory.
     large = [constant for constant in constants if constant.type.nbytes >= _LARGE_BYTES]
     large.sort(key=lambda constant: constant.type.nbytes, reverse=True)
+    is_model_sized = sum(constant.type.nbytes for constant in large) > _MOST_UNMAPPED_BYTES
     # Each further thread would add the temporaries of one more weight to the peak.
     computed = threads.in_parallel(compute, large, meanwhile=meanwhile, most_threads=2)
     ready = dict(zip(large, computed, strict=True))

@@ -1,3 +1,4 @@
+import shutil
 import struct
 
 import networkx
@@ -10,6 +11,7 @@ from npujit.errors import ArgumentError, UnsupportedError
 from npujit.lowering import cpus, pipeline
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph
+from npujit.runtime.cache import weights
 from tests.support import normal, run_python
 
 WEIGHT = normal(np.random.default_rng(1), 64, 80)
@@ -149,3 +151,16 @@ def test_a_jitted_call_runs_no_numpy_reference(monkeypatch, rng):
 def test_a_constant_in_fortran_order(rng, shape):
     array = np.asfortranarray(normal(rng, *shape))
     np.testing.assert_array_equal(Constant.of(array).resident().values, array)
+
+
+def test_packed_weights_of_a_models_size_are_read_from_the_store(monkeypatch, tmp_path, rng):
+    monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("npujit.lowering.ir.constants._MOST_UNMAPPED_BYTES", 0)
+    x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(3, 200), (200, 150)])
+    layer = npujit.jit(lambda x: x @ w)
+    np.testing.assert_array_equal(layer(x), x @ w)
+    packed = [array for array in weights.shared.values() if array.shape[-2:-1] == (200,)]
+    assert [array.flags.writeable for array in packed if array.ndim == 3] == [False]
+
+    shutil.rmtree(tmp_path)
+    np.testing.assert_array_equal(layer(x), x @ w)
