@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import ctypes
 import functools
 import itertools
 import mmap
 import pathlib
+import re
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -20,6 +20,7 @@ from npujit.runtime.native import toolchain
 # An engine keeps some 9 KB for each library that it ever held, until it is itself dropped.
 _LIBRARIES_PER_ENGINE = 128
 _LINKING_BYTES = 8 * 2**20  # LLVM ends the process if it runs out of memory
+_LLVM_MAPPING = rb"(?s)/libllvmlite\.so\n.*?\nAnonymous: +(\d+).*?\nSwap: +(\d+)"
 
 
 class Library:
@@ -74,17 +75,24 @@ def link(objects: Iterable[bytes], exports: Sequence[str], imports: Mapping[str,
 
 
 def release_llvm_pages() -> None:
-    """Takes LLVM's own machine code, some 30 MiB, out of this process's resident memory.
+    """Takes LLVM's code and tables, some 40 MiB, and the heap that it freed out of resident memory.
 
-    The pages are unchanged parts of a file, so its next use brings them back from the page cache.
+    Its pages are unchanged parts of a file, so its next use brings them back from the page cache.
     """
-    with contextlib.suppress(OSError):  # Only Linux lists a process's mappings.
-        for line in pathlib.Path("/proc/self/maps").read_bytes().splitlines():
-            span, permissions, *_, file = line.split()
-            if permissions == b"r-xp" and file.endswith(b"/libllvmlite.so"):
-                start, end = (int(address, 16) for address in span.split(b"-"))
-                size = ctypes.c_size_t(end - start)
-                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
+    try:
+        mappings = pathlib.Path("/proc/self/smaps").read_bytes()
+    except OSError:  # Only Linux lists them.
+        return
+    libc = ctypes.CDLL(None)
+    for found in re.finditer(_LLVM_MAPPING, mappings):
+        line = mappings[mappings.rfind(b"\n", 0, found.start()) + 1 : found.start()]
+        span, permissions, *_ = line.split()
+        start, end = (int(address, 16) for address in span.split(b"-"))
+        # The dynamic linker has written to some read-only pages, which are anonymous or in swap.
+        if b"w" not in permissions and found.groups() == (b"0", b"0"):
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def unload_dropped() -> None:

@@ -2,6 +2,7 @@ import concurrent.futures
 import gc
 import json
 import os
+import time
 
 import numpy as np
 import onnx
@@ -109,6 +110,50 @@ def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path, kind, monkeyp
         patch.setattr(files, "type_outputs", lambda _: write_model(tmp_path, kind, 3))
         npujit.load(path)
     assert fill_of(npujit.load(path)) == 3
+
+
+def test_a_change_that_is_undone_while_the_file_is_read_is_refused_too(tmp_path, monkeypatch):
+    path, read = write_model(tmp_path, "inline", 2), files.read
+
+    def read_another(path):
+        path.rename(tmp_path / "aside")
+        other = read(write_model(tmp_path, "inline", 3))
+        time.sleep(0.02)  # File times are that coarse.
+        (tmp_path / "aside").replace(path)
+        return other
+
+    with monkeypatch.context() as patch, pytest.raises(ModelError, match="changed while"):
+        patch.setattr(files, "read", read_another)
+        npujit.load(path)
+    assert fill_of(npujit.load(path)) == 2
+
+
+def test_models_that_differ_only_in_external_data_both_stay_cached(tmp_path, monkeypatch):
+    paths = {}
+    for fill in (2, 3):
+        (folder := tmp_path / str(fill)).mkdir()
+        paths[fill] = write_model(folder, "external", fill)
+        npujit.load(paths[fill])
+    monkeypatch.setattr(files, "read", None)
+    assert [fill_of(npujit.load(path)) for path in paths.values()] == [2, 3]
+
+
+@pytest.mark.parametrize("command", ["infer", "inspect"])
+def test_a_warm_command_imports_no_parser_tracer_or_terminal_library(tmp_path, command):
+    np.save(tmp_path / "x.npy", ones(5))
+    line = [command, str(write_model(tmp_path, "external", 2))]
+    if command == "infer":
+        line += ["--input", str(tmp_path / "x.npy"), "--output", str(tmp_path / "out")]
+    code = f"""
+        import shutil, sys
+        from npujit.cli import main
+        main({line}, standalone_mode=False)
+        shutil.rmtree({str(tmp_path / "out")!r}, ignore_errors=True)
+        slow = {{"onnx", "rich", "networkx", "npujit.tracing.trace", "npujit.lowering.ir.ops"}}
+        print(sorted(slow & {{*sys.modules}}), end="")
+    """
+    run_python(code)
+    assert run_python(code).stdout.endswith("\n[]")
 
 
 def test_declared_shapes_and_policies_get_their_own_answers(tmp_path):

@@ -3,8 +3,9 @@ import os
 import numpy as np
 import pytest
 
+from npujit.runtime import threads
 from npujit.runtime.base.dtypes import TensorType
-from npujit.runtime.cache import store, weights
+from npujit.runtime.cache import hashing, store, weights
 from tests.support import run_python
 
 
@@ -54,3 +55,49 @@ def test_mapped_weights_hold_no_file_descriptors():
     spilled = weights.spilled((str(n), np.full(2**16, n, np.float32)) for n in range(40))
     assert not spilled["39"].flags.writeable
     assert len(os.listdir("/dev/fd")) <= before
+
+
+@pytest.mark.parametrize("place", [0, hashing.SEGMENT_BYTES, 2 * hashing.SEGMENT_BYTES + 3, -1])
+def test_damage_is_found_in_any_segment_and_spares_the_other_weights(place):
+    values = np.zeros(2 * hashing.SEGMENT_BYTES + 4, np.uint8)
+    type = TensorType(values.shape, values.dtype)
+    weights.save(weights.Weight("damaged", values))
+    (entry,) = store.WEIGHTS.entries()
+    weights.save(weights.Weight("whole", values))
+    content = bytearray(entry.path.read_bytes())
+    content[place] ^= 1
+    entry.path.write_bytes(content)
+    assert not weights.are_intact(weights.map_unchecked(key, type) for key in ("whole", "damaged"))
+    assert weights.map_unchecked("damaged", type) is None
+    assert weights.find("whole", type) is not None
+
+
+def test_a_spilled_weight_is_hashed_once(monkeypatch, rng):
+    hashed, hash_bytes = [], hashing.of_bytes
+    monkeypatch.setattr(hashing, "of_bytes", lambda each: hashed.append(1) or hash_bytes(each))
+    monkeypatch.setattr(hashing, "of_segment", None)
+    array = rng.random(10_000)
+    spilled = weights.spill(array)
+    key = weights.content_key(spilled)
+    assert weights.are_intact([spilled]) and len(hashed) == 1
+    assert key == weights.content_key(array)
+
+
+def test_threads_that_write_at_once_keep_to_the_limit(monkeypatch):
+    limit = 1_000_000
+    monkeypatch.setenv("NPUJIT_WEIGHT_CACHE_BYTES", str(limit))
+    for round in range(20):
+        names = [f"{round} {number}" for number in range(4)]
+        threads.in_parallel(lambda name: store.WEIGHTS.write(name, bytes(280_000)), names)
+        assert sum(entry.nbytes for entry in store.WEIGHTS.entries()) <= limit
+
+
+def test_llvm_still_works_after_its_pages_are_released():
+    code = """
+        import numpy as np, npujit
+        from npujit.runtime.native import loader
+        for power in (2, 3):
+            print(int(npujit.jit(lambda x: (x**power).sum())(np.arange(4))))
+            loader.release_llvm_pages()
+    """
+    assert run_python(code).stdout == "14\n36\n"
