@@ -1,4 +1,4 @@
-"""Tools that run a function in order to say something about it."""
+"""These tools run a function in order to say something about it: its speed, or its precision."""
 
 from npujit.analysis.precision.report import PrecisionReport
 from npujit.analysis.precision.study import find_policy, precision_report

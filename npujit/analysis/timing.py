@@ -1,4 +1,4 @@
-"""`npujit.benchmark`: how long a function takes to compile, to run, and in each kernel."""
+"""Defines `npujit.benchmark`. A call comes in, and its compile, run and kernel times go out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The flags that commands share, in the spelling of the vendor's ATC."""
+"""Defines the flags that commands share, as ATC spells them. Text comes in, and values go out."""
 
 from __future__ import annotations
 
@@ -148,14 +148,14 @@ def policy_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _mode(modes: Collection[str], text: str) -> str:
-    """Not a `click.Choice`, which would list the modes with hyphens, as flags are matched."""
+    """Checks a mode. A `click.Choice` would list the modes with hyphens, as flags are matched."""
     if (mode := text.strip().lower().replace("-", "_")) not in modes:
         raise click.BadParameter(f"{text!r:.40} is not one of: {', '.join(modes)}.")
     return mode
 
 
 def modes_option(remark: str) -> _Decorator:
-    """For commands that compare modes. It takes commas or repeats, and passes a list as `modes`."""
+    """Adds a flag that takes several modes, by commas or repeats, and passes them as `modes`."""
 
     def parse(_context: click.Context, _: click.Parameter, texts: Collection[str]) -> list[str]:
         names = filter(str.strip, ",".join(texts).split(","))
@@ -172,7 +172,7 @@ def _mode_option(name: str, modes: Collection[str], remark: str) -> _Decorator:
 
 
 def policy_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `policy_file_options`, with the flags for one mode."""
+    """Adds the flags of `policy_file_options`, and those for one mode."""
 
     @_mode_option("precision_mode", MODES, "By default, every op keeps its dtype.")
     @_mode_option("precision_mode_v2", V2_NAMES, "It excludes --precision_mode.")

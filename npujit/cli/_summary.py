@@ -1,4 +1,4 @@
-"""What `compile` and `inspect` say about a model, as JSON and as text."""
+"""Describes a model for `compile` and `inspect`, as JSON and as text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`npujit bench`."""
+"""`npujit bench` takes a model, and prints the time of one batch under each policy."""
 
 from __future__ import annotations
 

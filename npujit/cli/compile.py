@@ -1,4 +1,4 @@
-"""`npujit compile`."""
+"""`npujit compile` takes a model and ATC's flags, and writes a saved model."""
 
 from __future__ import annotations
 

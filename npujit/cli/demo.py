@@ -1,4 +1,4 @@
-"""`npujit demo`: a small built-in model, from tracing to a profile."""
+"""`npujit demo` takes a small built-in model from tracing to a profile."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _FLOAT16_CUBE_POLICIES = {
 
 
 def _make_encoder(rng: np.random.Generator) -> Callable[[Any], Any]:
-    """A transformer encoder with random weights."""
+    """Makes a transformer encoder with random weights."""
 
     def weight(rows: int, columns: int) -> NDArray:
         return rng.normal(0, rows**-0.5, (rows, columns)).astype(np.float32)

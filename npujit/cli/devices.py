@@ -1,4 +1,4 @@
-"""`npujit devices`."""
+"""`npujit devices` prints a table of the visible devices."""
 
 from __future__ import annotations
 

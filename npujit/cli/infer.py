@@ -1,4 +1,4 @@
-"""`npujit infer`."""
+"""`npujit infer` takes a model and files of samples, and writes a folder of results."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ def _chip(model: Model, devices: Sequence[str] | None) -> chips.Chip:
 
 @contextlib.contextmanager
 def _progress(total: int, folder: resuming.OutputFolder) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal and, if the job stops, a word on what is left of it."""
+    """Shows a bar on a terminal and, if the job stops, says what is left of it."""
     done = 0
 
     def advance(samples: int) -> None:

@@ -1,4 +1,4 @@
-"""`npujit report`."""
+"""`npujit report` takes a model and samples, and prints a verdict on each precision mode."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _save_fix(report: PrecisionReport, path: str) -> str:
 
 
 def _check_target(target: str, sources: Sequence[str]) -> None:
-    """Before the long run, and not after it."""
+    """Refuses a file that cannot be written, before the long run and not after it."""
     path = pathlib.Path(os.path.realpath(target))
     if path.is_dir() or not path.parent.is_dir():
         raise click.UsageError(f"{target} cannot be written. Name a file in a folder that exists.")

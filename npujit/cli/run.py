@@ -1,4 +1,4 @@
-"""`npujit run`."""
+"""`npujit run` takes a Python script, and runs it on the stand-ins for the vendor's modules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`npujit tune`."""
+"""`npujit tune` takes a model, and writes its fastest schedules to the tuning cache."""
 
 from __future__ import annotations
 

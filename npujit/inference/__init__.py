@@ -1,1 +1,1 @@
-"""Models: imported from ONNX or exported from a function, saved, and run on batches."""
+"""A model is imported from ONNX or exported from a function, and then saved or run on batches."""

@@ -1,4 +1,7 @@
-"""Fixing a model's input shapes and batch sizes, and working out its outputs' shapes from them."""
+"""Fixes a model's input shapes and batch sizes, and works out its outputs' shapes from them.
+
+A definition and the user's shapes come in, and a new definition goes out.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +73,7 @@ def declare(
 
 
 def feeding(definition: Definition, names: frozenset[str]) -> Definition:
-    """The model in which these inputs, which have defaults, must be given."""
+    """Returns the model in which these inputs, which have defaults, must be given."""
     from npujit.importers.onnx.graph import OnnxGraph  # A warm start has no graph.
 
     source = OnnxGraph.feeding(*definition.source.split(), names)
@@ -104,7 +107,7 @@ def _reshaped(input: ValueInfo, shape: Sequence[Dimension]) -> ValueInfo:
 
 
 def _substituted(definition: Definition, inputs: Sequence[ValueInfo]) -> tuple[ValueInfo, ...]:
-    """The declared outputs, as far as they still hold for these inputs."""
+    """Returns the declared outputs, as far as they still hold for these inputs."""
     changes = {
         old: new
         for before, after in zip(definition.inputs, inputs, strict=True)
@@ -133,7 +136,7 @@ def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definiti
     batch = None
     if sizes:
         is_batched = [*map(definition.is_batched, definition.inputs)]
-        flow = row_tracking.follow(graphs[-1], is_batched, sizes[-1])
+        flow = row_tracking.track(graphs[-1], is_batched, sizes[-1])
         row_axes, first = flow.axes, definition.inputs[is_batched.index(True)]
         batch = first.shape[0] if first.shape else None
 

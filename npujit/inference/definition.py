@@ -1,4 +1,4 @@
-"""What a model consists of, which is also all that a saved model holds."""
+"""A `Definition` is all that a model consists of, which is also all that a saved model holds."""
 
 from __future__ import annotations
 
@@ -22,26 +22,26 @@ _RANGE = re.compile(r"([0-9]{1,18})~([0-9]{1,18})")
 
 
 class SizeRange(str):
-    """A dimension with bounds. It is also its own text, which users see and saved models hold."""
+    """This dimension has bounds. It is also its own text, which users see and saved models hold."""
 
     smallest: int
     largest: int
 
 
 class Source(Protocol):
-    """An ONNX graph or traced graphs: a function that can be traced, and can be stored."""
+    """A source is an ONNX graph or traced graphs. It can be traced as a function, and be stored."""
 
     @property
     def kind(self) -> str:
-        """Either "onnx" or "traced"."""
+        """It is either "onnx" or "traced"."""
 
     @property
     def static_inputs(self) -> frozenset[str]:
-        """Inputs whose values decide a shape or an axis."""
+        """These inputs' values decide a shape or an axis."""
 
     @property
     def defaults(self) -> frozenset[str]:
-        """Inputs that have a value of their own, and need not be given."""
+        """These inputs have a value of their own, and need not be given."""
 
     @property
     def is_random(self) -> bool:
@@ -52,13 +52,13 @@ class Source(Protocol):
 
     @property
     def constants(self) -> Mapping[str, NDArray | Constant]:
-        """The constants that have names of their own."""
+        """These constants have names of their own."""
 
     def ops(self) -> Iterator[Origin]:
         """Yields every op that a policy could name."""
 
     def split(self) -> tuple[bytes, dict[str, NDArray]]:
-        """The graph without its weights, and the weights."""
+        """Returns the graph without its weights, and the weights."""
 
     def __call__(self, *inputs: Any, draw: Any = None) -> tuple[Tensor, ...]: ...
 
@@ -83,7 +83,7 @@ class Definition:
 
     @property
     def identity(self) -> object:
-        """All that its traces depend on besides their inputs, or None if that has no name."""
+        """Returns all that its traces depend on besides their inputs, or None if it has no key."""
         if self.digest is None:
             return None
         return self.digest, self.inputs, self.outputs, self.batch_sizes, self.irregular_sizes
@@ -95,20 +95,20 @@ class Definition:
         return records.remembered("answer", (self.identity, question), answer)
 
     def overlaid(self, policy: Overlay, chip: Chip | None = None) -> Definition:
-        """What is given wins over its own."""
+        """Returns the definition with this policy and chip, which win over its own."""
         return replace(self, policy=merged(self.policy, policy), chip=chip or self.chip)
 
     def is_static(self, input: ValueInfo) -> bool:
         return input.name in self.source.static_inputs
 
     def is_batched(self, input: ValueInfo) -> bool:
-        """Whether the declared batch sizes apply to its axis 0."""
+        """Says whether the declared batch sizes apply to the input's axis 0."""
         if not self.batch_sizes or not input.shape or self.is_static(input):
             return False
         return not isinstance(input.shape[0], int)
 
     def fixed_signatures(self) -> list[list[TensorType]]:
-        """The input types at each declared batch size. Empty if anything else can vary."""
+        """Returns the input types at each declared batch size, or none if anything else varies."""
         signatures = []
         for size in self.batch_sizes or [0]:
             types = []
@@ -124,7 +124,7 @@ class Definition:
 
 
 def merged(*overlays: Overlay) -> Overlay:
-    """Later ones win."""
+    """Merges the overlays. A later one wins."""
     fields = {name: value for overlay in overlays for name, value in overlay.fields}
     return Overlay(tuple(sorted(fields.items())))
 

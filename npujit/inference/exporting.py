@@ -1,4 +1,4 @@
-"""`export`: from a Python function to a model that no longer needs it."""
+"""Defines `export`. A Python function comes in, and a model that no longer needs it goes out."""
 
 from __future__ import annotations
 
@@ -115,19 +115,19 @@ def _without_placement(origin: Origin) -> Origin:
 def _irregular_sizes(
     function: Function, call: Call, sizes: tuple[int, ...], largest: Graph
 ) -> Iterator[int]:
-    """Undeclared sizes at which the function treats a row otherwise than at the largest.
+    """Yields the undeclared sizes at which a row is treated otherwise than at the largest.
 
     The model will have no function to ask, so the small sizes and two large ones are tried now.
     """
     is_batched = [bool(signature.type.shape) for signature in call.signatures]
-    expected = row_tracking.follow(largest, is_batched, sizes[-1])
+    expected = row_tracking.track(largest, is_batched, sizes[-1])
     tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, independence.large_batch(sizes)}
     for size in sorted(tried.difference(sizes)):
         try:
             graph = function.trace(_at_size(call, size)).graph
         except Exception:  # the function has no result at that size for padding to differ from
             continue
-        found = row_tracking.follow(graph, is_batched, size)
+        found = row_tracking.track(graph, is_batched, size)
         # With one graph, the model has only that to tell it which axes to trim and to join.
         is_misread = len(sizes) == 1 and any(
             row_tracking.growing_axes(expected, found, number) != (() if axis is None else (axis,))
@@ -171,7 +171,7 @@ def _leaf_names(stem: str, structure: tree.TreeDef) -> Iterator[str]:
 
 
 def _keys(structure: tree.TreeDef) -> list[str]:
-    """In the order of the children. Empty if they only have positions."""
+    """Returns the children's names in order, or none if they only have positions."""
     if structure.container is dict:
         return tree.leaves({key: str(key) for key in structure.data})
     return [*getattr(structure.container, "_fields", ())]

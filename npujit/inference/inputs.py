@@ -1,4 +1,7 @@
-"""Matching a call's arguments to a model's inputs, and saying what does not fit."""
+"""Matches a call's arguments to a model's inputs.
+
+Arrays go out, or an error that names the misfit.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ _KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}  # of Python's nu
 
 
 class Static(NamedTuple):
-    """The value of a static input, as part of a cache key."""
+    """This holds the value of a static input, in a form that can be part of a cache key."""
 
     content: bytes
     shape: Shape
@@ -44,7 +47,7 @@ class Static(NamedTuple):
 def checked(
     definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Operand]:
-    """One array for each input, of its dtype and of a shape that it allows."""
+    """Returns one array for each input, of its dtype and of a shape that it allows."""
     arrays = as_arrays(definition, args, kwargs)
     for input, array in zip(definition.inputs, arrays, strict=True):
         if not fits(input, array):
@@ -58,7 +61,7 @@ def checked(
 def as_arrays(
     definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Operand]:
-    """One array for each input, of its dtype."""
+    """Returns one array for each input, of its dtype."""
     inputs = definition.inputs
     if kwargs or len(args) != len(inputs):
         args = in_order(inputs, args, kwargs)
@@ -143,7 +146,7 @@ def allows(declared: Sequence[Dimension], shape: Shape) -> bool:
 
 
 def traced(definition: Definition, arguments: Sequence[TensorType | Static]) -> Graph:
-    """The graph of the model's source for these inputs. A random model's takes a draw last."""
+    """Returns the graph of the model for these inputs. A random model's takes a draw last."""
 
     def source(*tracers: Operand) -> tuple[Tensor, ...]:
         arrays = [*tracers]
@@ -157,7 +160,7 @@ def traced(definition: Definition, arguments: Sequence[TensorType | Static]) -> 
 
 
 def applied(definition: Definition, *arrays: Operand) -> tuple[Tensor, ...]:
-    """The model's source on these inputs. A draw may follow them."""
+    """Calls the model's source on these inputs. A draw may follow them."""
     count = len(definition.inputs)
     arrays, draw = arrays[:count], arrays[count] if len(arrays) > count else None
     try:
@@ -169,7 +172,7 @@ def applied(definition: Definition, *arrays: Operand) -> tuple[Tensor, ...]:
 
 
 def _disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str | None:
-    """Two inputs that give one named dimension different sizes.
+    """Describes two inputs that give one named dimension different sizes, if there are any.
 
     Exporters reuse names carelessly, so this explains a failure and is no reason to refuse a call.
     """

@@ -1,4 +1,7 @@
-"""`Model`: a graph with its weights, named inputs and outputs, and perhaps a policy and a chip."""
+"""A `Model` is a graph with its weights, named inputs and outputs, and perhaps a policy and a chip.
+
+A definition comes in. A call checks its arrays, and runs them on the program for their shapes.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ from npujit.tracing.trace_context import active_trace, precision_blocks
 
 
 class Model(Staged):
-    """What `npujit.load` and `npujit.export` return. It compiles for each input shape it meets."""
+    """`npujit.load` and `npujit.export` return this. It compiles for each input shape it meets."""
 
     def __init__(self, definition: Definition, device: DeviceLike | None = None) -> None:
         if not isinstance(definition, Definition):
@@ -56,7 +59,7 @@ class Model(Staged):
 
     @property
     def policy(self) -> Policy:
-        """The policy that a call made here and now would run under."""
+        """Returns the policy that a call made here and now would run under."""
         overlay = merged(*precision_blocks.get(), self.definition.policy)
         return overlay.applied_to(settings.current.policy)
 
@@ -74,7 +77,10 @@ class Model(Staged):
         return tuple(self._programs.run(*arrays, draw=draw))
 
     def feeding(self, names: Iterable[str]) -> Model:
-        """The model that takes those of `names` that have defaults. The rest stay weights."""
+        """Returns the model that takes those of `names` that have defaults.
+
+        The rest stay weights.
+        """
         fed = self.definition.source.defaults.intersection(names)
         if not fed:
             return self
@@ -83,18 +89,18 @@ class Model(Staged):
         return self._fed[fed]
 
     def by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """A call's inputs by name. Positions count only the inputs that have no default."""
+        """Returns a call's inputs by name. Positions count only the inputs that have no default."""
         defaults = {n: x for n, x in kwargs.items() if n in self.definition.source.defaults}
         others = {name: x for name, x in kwargs.items() if name not in defaults}
         ordered = inputs.in_order(self.definition.inputs, args, others)
         return {input.name: x for input, x in zip(self.inputs, ordered, strict=True)} | defaults
 
     def may_pad(self, arrays: Sequence[Operand]) -> bool:
-        """Whether it has declared sizes that give this batch the results of its true size."""
+        """Says whether it has declared sizes that give this batch the results of its true size."""
         return self._batcher is not None and self._batcher.obstacle(arrays) is None
 
     def _uses_declared_sizes(self, batcher: Batcher, arrays: Sequence[Operand]) -> bool:
-        """Otherwise the batch runs at its true size, which an export may have to refuse."""
+        """If this is false, the batch runs at its true size, which an export may have to refuse."""
         if settings.current.compiles_online:
             return False
         if batcher.row_count(arrays) in self.batch_sizes:
@@ -120,7 +126,7 @@ class Model(Staged):
         return self._programs.cache_info()
 
     def resolved(self) -> Definition:
-        """The definition, fixed to the policy and the chip that are in force here and now."""
+        """Returns the definition, fixed to the policy and the chip that are now in force."""
         policy, chip = self.policy, self.definition.chip or chips.selected_ascend_chip()
         if policy.overflow is None and settings.saturates_by_default():
             policy = dataclasses.replace(policy, overflow="saturate")
@@ -152,7 +158,7 @@ def _unpickle(content: bytes, device: DeviceLike | None) -> Model:
 
 
 def _apply(definition: Definition, batcher: Batcher | None, *arrays: Operand) -> tuple[Any, ...]:
-    """What is traced."""
+    """Calls the model on tracers, to make one of its programs."""
     if batcher and definition.source.kind == "traced":
         return batcher.run(definition.source, arrays)  # it has no graph for other sizes
     return inputs.applied(definition, *arrays)

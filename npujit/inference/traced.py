@@ -1,4 +1,4 @@
-"""A function, kept as the graphs that it traced to, so that it needs no Python to run."""
+"""Keeps a function as the graphs that it traced to, so that it needs no Python to run."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _RULES_ARE_LOST = (
 
 
 class TracedGraphs:
-    """One graph for each declared batch size. They share their weights."""
+    """There is one graph for each declared batch size. They share their weights."""
 
     kind = "traced"
     constants: Mapping[str, NDArray] = MappingProxyType({})
@@ -78,7 +78,7 @@ def not_differentiable(graph: Graph) -> Graph:
 
 
 def _surrounded(origin: Origin) -> Origin:
-    """The op as if it were traced here, inside the scopes, blocks and ranges that are open."""
+    """Returns the origin as if it were traced here, inside the open scopes, blocks and ranges."""
     return origin._replace(
         name="/".join([*trace_context.scopes.get(), origin.name]),
         precision_blocks=(*trace_context.precision_blocks.get(), *origin.precision_blocks),

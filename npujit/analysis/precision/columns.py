@@ -1,4 +1,4 @@
-"""The tables and phrases that the terminal's and the page's forms of a report share."""
+"""Words what the text and the HTML forms of a report share. Rows come in, and cells go out."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def printable(text: str) -> str:
 
 
 def place(op: OpRow) -> str:
-    """The source without its folders, or nothing where the name says it all."""
+    """Returns the source without its folders, or nothing where the name says it all."""
     return "" if op.name.startswith(op.source) else _FOLDERS.sub(r"\1", op.source)
 
 
@@ -101,7 +101,7 @@ def explanation(culprit: OpRow) -> str:
 
 
 def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:
-    """One sentence for each constant that its format cannot hold."""
+    """Writes one sentence for each constant that its format cannot hold."""
     users: dict[tuple[Unholdable, str], list[OpRow]] = {}
     for op in ops:
         for constant in op.unholdable:
@@ -113,7 +113,7 @@ def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:
 
 
 def harmless(ops: Iterable[OpRow], culprits: Iterable[OpRow]) -> str:
-    """A sentence on the ops that overflow without blame, if there are any."""
+    """Writes a sentence on the ops that overflow without blame, if there are any."""
     blamed = {name for op in culprits for name in (op.name, *op.followers)}
     names = [op.name for op in ops if op.overflows and op.name not in blamed]
     listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")

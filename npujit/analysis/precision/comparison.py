@@ -1,4 +1,7 @@
-"""Judges one output against its reference. The verdict, the culprits and the fix all use this."""
+"""Judges one output against its reference. The verdict, the culprits and the fix all use this.
+
+Two arrays come in. Their error, and the samples that are ruined, go out.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,13 @@ import numpy as np
 
 from npujit.analysis.precision import ruin
 from npujit.analysis.precision.samples import Samples
-from npujit.analysis.precision.statistics import Tally
+from npujit.analysis.precision.statistics import Differences
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray
 
 
 class Comparison(NamedTuple):
-    tally: Tally
+    differences: Differences
     overall: float  # the relative L2 error or, of integers and bools, the share that differs
     ruined: ruin.Ruin
 
@@ -27,15 +30,17 @@ class Comparison(NamedTuple):
 
 def compare(reference: NDArray, found: NDArray, samples: Samples, tolerance: float) -> Comparison:
     if not reference.size:
-        return Comparison(Tally(), 0.0, ruin.Ruin())
+        return Comparison(Differences(), 0.0, ruin.Ruin())
     reference, axis = samples.arranged(reference)
     found, _ = samples.arranged(found)
-    tally = Tally().add(reference, found)
-    overall = tally.error if dtypes.is_float(found.dtype) else float(np.mean(reference != found))
+    differences = Differences().add(reference, found)
+    overall = (
+        differences.error if dtypes.is_float(found.dtype) else float(np.mean(reference != found))
+    )
     ruined = ruin.ruined_samples(reference, found, axis)
     if not ruined.indices and overall <= tolerance:
         ruined = ruin.hidden_ruin(reference, found, axis, tolerance)
-    return Comparison(tally, overall, ruined)
+    return Comparison(differences, overall, ruined)
 
 
 def worst(comparisons: Sequence[Comparison]) -> float:

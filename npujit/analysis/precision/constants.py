@@ -1,4 +1,4 @@
-"""Finds the constants that a format cannot hold."""
+"""Finds the constants that a format turns to inf or to zero. An op comes in, and they go out."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class ConstantFinder:
 
 
 def _extreme(constant: Constant) -> float:
-    """The largest finite magnitude. A lone number keeps its sign."""
+    """Returns the largest finite magnitude. A lone number keeps its sign."""
     values = constant.value()
     size = statistics.largest(np.ravel(values, "K"))
     return -size if values.size == 1 and values.item() < 0 else size

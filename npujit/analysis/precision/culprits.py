@@ -1,4 +1,7 @@
-"""Finds the ops that are to blame, by their effect on the outputs."""
+"""Finds the ops that are to blame, by their effect on the outputs.
+
+The trials and a policy's decisions come in, and the ops go out with the worst first.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ class Blame(NamedTuple):
 
 
 def alone(trials: Trials, decisions: Decisions) -> list[Blame]:
-    """The ops that break the tolerance while every other op runs at full precision."""
+    """Finds the ops that break the tolerance while every other op runs at full precision."""
     tolerance = trials.tolerance
 
     def effect(nodes: Collection[Node], start: Checkpoint | None = None) -> float:
@@ -65,7 +68,7 @@ def _without_followers(
 
 
 def together(trials: Trials, decisions: Decisions, kept: Collection[str]) -> list[Blame]:
-    """Where no op breaks the tolerance alone: the ops of the fix, by the error without each."""
+    """Ranks the ops of the fix by the error without each, for when no op is to blame alone."""
     nodes = [node for node in trials.ops if node.origin.name in kept and trials.runs[node]]
     others = {node: each for node, each in decisions.items() if node.origin.name not in kept}
     return _ranked([Blame(x, trials.effect(others | {x: decisions[x]})) for x in nodes])

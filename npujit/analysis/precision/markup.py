@@ -1,4 +1,4 @@
-"""HTML and SVG as element trees, whose serialiser keeps every name from a model as text."""
+"""Builds HTML and SVG as element trees, whose serialiser keeps every name from a model as text."""
 
 from __future__ import annotations
 

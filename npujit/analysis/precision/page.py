@@ -1,4 +1,4 @@
-"""Reports as one HTML page that needs no network, or as a part of a notebook's page."""
+"""Turns reports into one HTML page that needs no network, or into a part of a notebook's page."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Error and magnitude along the graph, as SVG."""
+"""Plots error and magnitude along the graph. A report's rows come in, and SVG goes out."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ def _magnitudes(ops: Sequence[OpRow]) -> Iterator[Element]:
 
 
 class _Panel:
-    """A logarithmic axis that spans `values`. What lies past its ends is drawn on them."""
+    """A panel has a logarithmic axis that spans `values`.
+
+    What lies past its ends is drawn on them.
+    """
 
     def __init__(
         self, ops: Sequence[OpRow], top: int, values: Sequence[float], lowest: int, highest: int

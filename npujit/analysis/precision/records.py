@@ -1,4 +1,4 @@
-"""What a report holds about each op, each output, and the fix."""
+"""These records hold what a report says about each op, each output, and the fix."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from npujit.runtime.base import dtypes
 
 
 def limit_of(format: str) -> float:
-    """The largest finite value, or inf for a dtype that no policy touches."""
+    """Returns the largest finite value, or inf for a dtype that no policy touches."""
     return dtypes.largest_finite(FORMATS[format].dtype) if format in FORMATS else math.inf
 
 
 def number(value: float) -> str:
-    """Three digits, which is all that a reader of errors and magnitudes needs."""
+    """Formats three digits, which is all that a reader of errors and magnitudes needs."""
     if math.isnan(value):
         return "n/a"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
@@ -29,7 +29,7 @@ def counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Unholdable:
-    """A constant operand that its format turns to inf, or to all zeros."""
+    """This constant operand turns to inf, or to all zeros, in the op's format."""
 
     value: float  # of an array, the largest magnitude
     name: str = ""  # in the model, where that is certain
@@ -71,13 +71,13 @@ class OpRow:
 
     @property
     def headroom(self) -> float:
-        """How many times its values could grow before one overflows. Below 1, one does."""
+        """Says how many times its values could grow before one overflows. Below 1, one does."""
         ratios = [limit_of(format) / size for _, size, format in self._ranges() if size]
         return min(ratios, default=math.inf)
 
     @property
     def cause(self) -> str:
-        """The likeliest reason for its error, as a clause."""
+        """Gives the likeliest reason for its error, as a clause."""
         operands = self.operand_format
         if huge := [x for x in self.unholdable if x.overflows]:
             outcome = ", and NaN follows" if self.nans else ""
@@ -120,7 +120,7 @@ class OutputRow:
 
 @dataclass(frozen=True)
 class Fix:
-    """The best policy that the search found. `error` comes from running it."""
+    """A fix is the best policy that the search found. `error` comes from running it."""
 
     policy: Policy
     kept: tuple[str, ...]  # what the search added to `policy.keep_dtype`

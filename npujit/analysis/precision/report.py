@@ -1,4 +1,4 @@
-"""`PrecisionReport`: the findings, and their forms as text, HTML and JSON."""
+"""`PrecisionReport` holds a study's findings, and gives them as text, HTML and JSON."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from npujit.lowering.precision.policy import Policy
 
 @dataclass(repr=False, eq=False)
 class PrecisionReport:
-    """What `npujit.precision_report` returns. It prints as tables, and as a page in notebooks."""
+    """`precision_report` returns this. It prints as tables, and as a page in notebooks."""
 
     name: str
     chip: str
@@ -53,7 +53,7 @@ class PrecisionReport:
         entries.write_text(path, json.dumps(self.to_dict(), indent=2) + "\n")
 
     def to_dict(self) -> dict[str, Any]:
-        """What `to_json` writes. JSON has no inf or NaN, so they are strings."""
+        """Returns what `to_json` writes. JSON has no inf or NaN, so they are strings."""
         names = [each.name for each in dataclasses.fields(self) if each.name != "_search"]
         return {name: plain(getattr(self, name)) for name in ("ok", *names)}
 

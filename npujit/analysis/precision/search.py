@@ -145,7 +145,7 @@ class _Search:
         return flops[True] / flops.total() if flops.total() else None
 
     def _decisions(self, kept: Collection[str]) -> Decisions:
-        """Decided anew each time, since grey ops follow the ops that are kept."""
+        """Decides all ops anew, since grey ops follow the ops that are kept."""
         return self._trials.decisions(self._keeping(kept))
 
     def _keeping(self, kept: Collection[str]) -> Policy:
@@ -159,7 +159,7 @@ class _Search:
 
 
 def _flops(node: Node) -> int:
-    """Of the matrix products and convolutions in an op."""
+    """Counts the FLOPs of the matrix products and convolutions in an op."""
     total = 0
     for piece in (x for x in node.primitives() if x.op.kind is Kind.CONTRACTION):
         if piece.op is ops.matmul:

@@ -1,4 +1,7 @@
-"""Compares arrays in compiled code. It works in blocks, so that all shapes share a few kernels."""
+"""Compares arrays in compiled code. An array and its reference come in, and sums go out.
+
+It works in blocks, so that all shapes share a few kernels.
+"""
 
 from __future__ import annotations
 
@@ -18,13 +21,13 @@ _SMALL_BLOCK, _LARGE_BLOCK = 2**8, 2**14
 _SUMS = 9
 
 
-class Tally:
-    """How some values differ from their reference. It adds up over blocks and a loop's steps."""
+class Differences:
+    """These sums say how values differ from their reference, over all blocks and loop steps."""
 
     def __init__(self) -> None:
         self._sums, self._peaks = np.zeros(_SUMS), np.zeros(2)
 
-    def add(self, reference: NDArray, found: NDArray, limit: float = math.inf) -> Tally:
+    def add(self, reference: NDArray, found: NDArray, limit: float = math.inf) -> Differences:
         """`limit` is the largest finite value of the format that `found` was computed in."""
         for row in _in_blocks(_compare, [reference, found], limit):
             self._sums += row[:_SUMS]
@@ -33,7 +36,7 @@ class Tally:
 
     @property
     def error(self) -> float:
-        """Relative, in the L2 norm. It is inf if an element turned non-finite."""
+        """Returns the relative L2 error. It is inf if an element turned non-finite."""
         reference, _, difference, _, broken = self._sums[:5].tolist()
         if broken or (difference and not 0 < reference < math.inf):
             return math.inf
@@ -41,7 +44,10 @@ class Tally:
 
     @property
     def cosine(self) -> float:
-        """NaN where it has no value: for zeros, and if an element turned non-finite."""
+        """Returns the cosine similarity.
+
+        It is NaN for zeros, and if an element turned non-finite.
+        """
         reference, found, _, product, broken = self._sums[:5].tolist()
         norms = math.sqrt(reference) * math.sqrt(found)
         return product / norms if norms and not broken else math.nan
@@ -53,12 +59,12 @@ class Tally:
 
     @property
     def counts(self) -> list[int]:
-        """Of overflows, new NaNs, new zeros, and the reference's non-finite elements."""
+        """Counts the overflows, new NaNs, new zeros, and the reference's non-finite elements."""
         return [*map(int, self._sums[5:])]
 
     @property
     def largest(self) -> float:
-        """The reference's largest finite magnitude."""
+        """Returns the reference's largest finite magnitude."""
         return float(self._peaks[0])
 
     @property
@@ -89,7 +95,7 @@ def _magnitude(x: Any) -> Any:
 
 
 def largest(array: NDArray) -> float:
-    """The largest finite magnitude."""
+    """Returns the largest finite magnitude."""
     return max((float(row[0]) for row in _in_blocks(_largest, [array])), default=0.0)
 
 

@@ -1,4 +1,7 @@
-"""`precision_report` and `find_policy`."""
+"""Defines `precision_report` and `find_policy`.
+
+A function or a model comes in with sample inputs, and a report or a policy goes out.
+"""
 
 from __future__ import annotations
 
@@ -57,9 +60,10 @@ def find_policy(
     tolerance: float = 1e-2,
     **kwargs: Any,
 ) -> Policy:
-    """`policy`, with the fewest more ops in `keep_dtype` that meet `tolerance` on these inputs.
+    """Returns `policy` with the fewest more ops in `keep_dtype` that meet `tolerance`.
 
-    The answer is checked by running it. If no set of ops will do, it raises an ArgumentError.
+    The answer holds for these inputs, and is checked by running it. If no set of ops will do, it
+    raises an ArgumentError.
     """
     study = Study(fn_or_model, args, kwargs, tolerance)
     given = study.policy(policy)
@@ -75,7 +79,7 @@ def find_policy(
 
 
 class Study:
-    """One call. Reports on several policies share its reference and its compiled ops."""
+    """A study is of one call. Reports on several policies share its reference and compiled ops."""
 
     def __init__(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], tolerance: float
@@ -187,16 +191,16 @@ def _in_float32(
 
 
 def _output_row(name: str, reference: NDArray, comparison: Comparison) -> OutputRow:
-    tally = comparison.tally
-    overflows, nans, *_ = tally.counts
+    differences = comparison.differences
+    overflows, nans, *_ = differences.counts
     return OutputRow(
         name=name,
         error=comparison.error,
-        cosine=tally.cosine,
-        max_abs_error=tally.max_abs_error,
+        cosine=differences.cosine,
+        max_abs_error=differences.max_abs_error,
         overflows=overflows,
         nans=nans,
-        is_all_zeros=tally.is_all_zeros,
+        is_all_zeros=differences.is_all_zeros,
         is_discrete=not dtypes.is_float(reference.dtype),
         overall_error=comparison.overall,
         ruined=comparison.ruined.indices,

@@ -1,4 +1,7 @@
-"""Measures every op in one pass, which runs the reference and the policy side by side."""
+"""Measures every op in one pass, which runs the reference and the policy side by side.
+
+The trials and a policy's decisions come in, and one row for each op goes out.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ import numpy as np
 from npujit.analysis.precision import statistics
 from npujit.analysis.precision.constants import ConstantFinder, NamedConstants
 from npujit.analysis.precision.records import OpRow, limit_of
-from npujit.analysis.precision.statistics import Tally
+from npujit.analysis.precision.statistics import Differences
 from npujit.analysis.precision.stepping import Versions
 from npujit.analysis.precision.trials import BAD_VALUES, Decisions, Trials
 from npujit.lowering.ir.graph import Node, Precision
@@ -21,15 +24,17 @@ from npujit.runtime.base.dtypes import NDArray
 
 @dataclass
 class _Measures:
-    own: Tally = field(default_factory=Tally)  # under the policy, on the reference's operands
-    accumulated: Tally = field(default_factory=Tally)
+    own: Differences = field(
+        default_factory=Differences
+    )  # under the policy, on the reference's operands
+    accumulated: Differences = field(default_factory=Differences)
     largest_operand: float = 0.0
 
 
 def survey(
     trials: Trials, decisions: Decisions, named_constants: NamedConstants
 ) -> dict[Node, OpRow]:
-    """The floating-point ops that the reference runs, in the graph's order."""
+    """Returns a row for each floating-point op that the reference runs, in the graph's order."""
     measured: dict[Node, _Measures] = collections.defaultdict(_Measures)
     run, watched = trials.stepper.run, set(trials.ops)
 

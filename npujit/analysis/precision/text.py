@@ -1,4 +1,4 @@
-"""A report as plain text, for terminals and logs."""
+"""Turns a report into plain text, for terminals and logs."""
 
 from __future__ import annotations
 

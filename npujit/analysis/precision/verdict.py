@@ -1,4 +1,4 @@
-"""The sentence that a report opens with, and the notes that qualify it."""
+"""Words a report's opening sentence and its notes. The rows come in, and the text goes out."""
 
 from __future__ import annotations
 

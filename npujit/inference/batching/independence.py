@@ -25,7 +25,7 @@ _LARGE_BATCH = 257  # stands for all larger ones, whose masks and indices would 
 
 
 def large_batch(sizes: Iterable[int]) -> int:
-    """A batch size that has to be split onto `sizes`, and is judged in place of larger ones."""
+    """Returns a batch size that has to be split onto `sizes`, and stands for all larger ones."""
     return max(_LARGE_BATCH, max(sizes) + 1)
 
 
@@ -35,19 +35,19 @@ class RowAnalysis:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         judge = functools.cache(functools.partial(_judge, definition))
-        self._flow = _kept(definition, "flow", lambda *args: judge().flow(*args))
+        self._layout = _kept(definition, "layout", lambda *args: judge().layout(*args))
         self._obstacle = _kept(definition, "obstacle", lambda *args: judge().obstacle(*args))
 
     def layout(
         self, arrays: Sequence[Operand], is_batched: Sequence[bool], size: int
     ) -> BatchLayout:
-        """For inputs like these, with `size` rows in those that are batched."""
-        return self._flow(self._arguments(arrays, is_batched), size)
+        """Says where the outputs hold the rows, if the batched inputs have `size` of them."""
+        return self._layout(self._arguments(arrays, is_batched), size)
 
     def obstacle(
         self, arrays: Sequence[Operand], is_batched: Sequence[bool], count: int, sizes: set[int]
     ) -> str | None:
-        """Why `count` rows must not be padded or split onto `sizes`, as a clause."""
+        """Returns a clause that says why `count` rows must not be padded or split onto `sizes`."""
         count = min(count, large_batch(sizes)) or 1
         return self._obstacle(self._arguments(arrays, is_batched), count, frozenset(sizes))
 

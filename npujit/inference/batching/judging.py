@@ -19,25 +19,23 @@ from npujit.runtime.base.errors import NpujitError
 _MOST_GRAPHS = 4
 
 
-def _follow(definition: Definition, arguments: Arguments, size: int) -> RowFlow:
+def _track(definition: Definition, arguments: Arguments, size: int) -> RowFlow:
     sized = [
         TensorType((size, *value.shape), value.dtype) if is_batched else value
         for value, is_batched in arguments
     ]
     is_batched = [argument.is_batched for argument in arguments]
-    return row_tracking.follow(inputs.traced(definition, sized), is_batched, size)
+    return row_tracking.track(inputs.traced(definition, sized), is_batched, size)
 
 
 class Judge:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.follow = functools.lru_cache(_MOST_GRAPHS)(functools.partial(_follow, definition))
+        self.track = functools.lru_cache(_MOST_GRAPHS)(functools.partial(_track, definition))
 
-    def flow(self, arguments: Arguments, size: int) -> BatchLayout:
-        flow = self.follow(arguments, size)
-        batched = zip(self.definition.inputs, arguments, strict=True)
-        leading = [i.shape[0] for i, argument in batched if argument.is_batched and i.shape]
-        names = {name for name in leading if isinstance(name, str)}
+    def layout(self, arguments: Arguments, size: int) -> BatchLayout:
+        flow = self.track(arguments, size)
+        names = self._batch_dimension_names(arguments)
         is_ambiguous = size == 1 and any(type.shape.count(1) > 1 for type in flow.types)
         is_unclear = is_ambiguous or None in flow.axes
         other = self._at_another_size(arguments, size) if is_unclear else None
@@ -57,7 +55,7 @@ class Judge:
 
     def obstacle(self, arguments: Arguments, count: int, sizes: frozenset[int]) -> str | None:
         try:
-            flows = [self.follow(arguments, size) for size in sorted(sizes)]
+            flows = [self.track(arguments, size) for size in sorted(sizes)]
         except NpujitError:
             if self._if_it_runs(arguments, count) is None:
                 raise
@@ -71,12 +69,19 @@ class Judge:
             row_tracking.obstacle(flow, true_flow) for flow in flows if flow.size != count
         )
 
+    def _batch_dimension_names(self, arguments: Arguments) -> set[str]:
+        names = set()
+        for input, argument in zip(self.definition.inputs, arguments, strict=True):
+            if argument.is_batched and input.shape and isinstance(input.shape[0], str):
+                names.add(input.shape[0])
+        return names
+
     def _obstacle_in_export(
         self, arguments: Arguments, count: int, flows: Sequence[RowFlow]
     ) -> str | None:
         """An export has no graph for `count` rows. `export` compared other sizes while it could."""
         declared = self.definition.batch_sizes
-        largest = self.follow(arguments, declared[-1]) if declared else flows[-1]
+        largest = self.track(arguments, declared[-1]) if declared else flows[-1]
         tried = self.definition.irregular_sizes
         irregular = set(tried or ())
         if 1 not in (count, *(flow.size for flow in flows)):
@@ -85,23 +90,23 @@ class Judge:
             return row_tracking.mixing(largest)
         if irregular:
             return f"the function treats a row otherwise in a batch of {min(irregular)}"
-        smaller = [self.follow(arguments, size) for size in declared[-2:-1] if size > 1]
+        smaller = [self.track(arguments, size) for size in declared[-2:-1] if size > 1]
         others = [flow for flow in (*smaller, *flows) if flow.size != largest.size]
         return _first(row_tracking.obstacle(largest, flow) for flow in others)
 
     def _at_another_size(self, arguments: Arguments, size: int) -> RowFlow | None:
         if self.definition.source.kind == "traced":
             others = [other for other in self.definition.batch_sizes if other != size]
-            return self.follow(arguments, others[-1]) if others else None
+            return self.track(arguments, others[-1]) if others else None
         return self._if_it_runs(arguments, size + 1)
 
     def _if_it_runs(self, arguments: Arguments, size: int) -> RowFlow | None:
-        """None if the model's inputs or ops do not allow that many rows."""
+        """Returns None if the model's inputs or ops do not allow that many rows."""
         for input, argument in zip(self.definition.inputs, arguments, strict=True):
             if argument.is_batched and input.shape and isinstance(input.shape[0], int):
                 return None
         try:
-            return self.follow(arguments, size)
+            return self.track(arguments, size)
         except NpujitError:
             return None
 

@@ -1,4 +1,4 @@
-"""What the analysis of a batch's rows takes and gives, as plain data for the disk cache."""
+"""The analysis of a batch's rows takes and gives these types, which the disk cache can keep."""
 
 from __future__ import annotations
 

@@ -1,10 +1,12 @@
-"""Following the rows of a batch through a graph: where they end up, and what each is made from.
+"""Tracks the rows of a batch through a graph: where they end up, and what each is made from.
 
 A graph comes in, and a `RowFlow` goes out. From the flows at two batch sizes, `obstacle` tells
 whether a row gets the same result at both, so that one size may stand in for the other.
 
-A value's place is a stride: its element at flat position `i` belongs to row `i // stride % size`.
-So reshapes, which may merge the batch with other axes, change nothing.
+A value's place says where its rows lie, and is a stride: the element at flat position `i` belongs
+to row `i
+
+ stride % size`. So reshapes, which may merge the batch with other axes, change nothing.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from npujit.inference.batching import unbatched
-from npujit.inference.batching.unbatched import Location, Seen, Shared
+from npujit.inference.batching.unbatched import Location, RowView, Unbatched
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op, Origin
 from npujit.runtime.base.dtypes import Shape, TensorType
@@ -26,25 +28,27 @@ _Place: TypeAlias = int | None  # None: the value does not depend on the batch
 _MIXED = 0  # it depends on the batch, and no axis tells the rows apart
 
 
-class _Rows(NamedTuple):
-    """A value that depends on the batch."""
+class Batched(NamedTuple):
+    """This value depends on the batch."""
 
     place: int
-    recipe: int  # a hash of how a row of it is made from the inputs
+    value_number: int  # This is a hash of how a row of it is made from the inputs.
 
 
-_Value: TypeAlias = _Rows | Shared
+_Value: TypeAlias = Batched | Unbatched
 
 
 class Step(NamedTuple):
-    """One op, as a row sees it."""
+    """A step is one op, as a single row sees it."""
 
     origin: Origin
-    recipe: int
-    seen: tuple[Seen, ...]  # its operands that do not depend on the batch
+    value_number: int
+    seen: tuple[RowView, ...]  # its operands that do not depend on the batch
 
     def equals(self, other: Step) -> bool:
-        return self.recipe == other.recipe and all(map(Seen.equals, self.seen, other.seen))
+        return self.value_number == other.value_number and all(
+            map(RowView.equals, self.seen, other.seen)
+        )
 
 
 class RowFlow(NamedTuple):
@@ -58,22 +62,24 @@ class RowFlow(NamedTuple):
 
     @property
     def depends_on_batch(self) -> list[bool]:
-        """Whether each output depends on the batch at all."""
-        return [isinstance(output, _Rows) for output in self.outputs]
+        """Says for each output whether it depends on the batch at all."""
+        return [isinstance(output, Batched) for output in self.outputs]
 
 
-def follow(graph: Graph, is_batched: Sequence[bool], size: int) -> RowFlow:
+def track(graph: Graph, is_batched: Sequence[bool], size: int) -> RowFlow:
     """Inputs past the end of `is_batched`, such as a random model's draw, hold no rows."""
-    follower = _Follower(size)
+    tracker = _Tracker(size)
     pairs = enumerate(itertools.zip_longest(graph.input_types, is_batched))
     starts = [
-        _Rows(math.prod(type.shape[1:]) or 1, number) if batched else Shared.unknown(type, number)
+        Batched(math.prod(type.shape[1:]) or 1, number)
+        if batched
+        else Unbatched.unknown(type, number)
         for number, (type, batched) in pairs
     ]
-    outputs = follower.through(graph, starts)
+    outputs = tracker.through(graph, starts)
     axes = []
     for node, output in zip(graph.outputs, outputs, strict=True):
-        found = follower.locate(node.shape, _place(output))
+        found = tracker.locate(node.shape, _place(output))
         is_whole = found and node.shape[found.axis] == found.run * size
         axes.append(found.axis if found and is_whole else None)
     return RowFlow(
@@ -81,21 +87,21 @@ def follow(graph: Graph, is_batched: Sequence[bool], size: int) -> RowFlow:
         tuple(graph.output_types),
         tuple(outputs),
         tuple(axes),
-        tuple(follower.mixers),
-        tuple(follower.positional),
-        tuple(follower.steps),
+        tuple(tracker.mixers),
+        tuple(tracker.positional),
+        tuple(tracker.steps),
     )
 
 
 def mixing(flow: RowFlow) -> str | None:
-    """Why the rows of a batch are not shown to be independent, as a clause."""
+    """Returns a clause that says why the rows are not shown to be independent, or None."""
     if not flow.mixers:
         return None
     return f"{_named(flow.mixers[0])} reduces or moves data over the batch axis"
 
 
 def obstacle(flow: RowFlow, other: RowFlow) -> str | None:
-    """Why a row is not shown to get the same result at the two sizes, as a clause."""
+    """Returns a clause that says why a row may get other results at the two sizes, or None."""
     for each in (flow, other):
         if each.size > 1 and each.mixers:
             return mixing(each)
@@ -111,29 +117,29 @@ def obstacle(flow: RowFlow, other: RowFlow) -> str | None:
 
 
 def growing_axes(flow: RowFlow, other: RowFlow, number: int) -> tuple[int, ...]:
-    """The axes of an output whose lengths are in proportion to the batch size."""
+    """Returns the axes of an output whose lengths are in proportion to the batch size."""
     extents = enumerate(zip(flow.types[number].shape, other.types[number].shape, strict=False))
     return tuple(axis for axis, (a, b) in extents if a != b and a * other.size == b * flow.size)
 
 
 def _gives_the_same_output(flow: RowFlow, other: RowFlow, number: int) -> bool:
     axes = growing_axes(flow, other, number)
-    shapes = [
-        [extent // each.size if axis in axes else extent for axis, extent in enumerate(shape)]
-        for each in (flow, other)
-        for shape in [each.types[number].shape]
-    ]
-    if shapes[0] != shapes[1] or len(axes) > 1:
+
+    def shape_per_row(each: RowFlow) -> list[int]:
+        extents = enumerate(each.types[number].shape)
+        return [extent // each.size if axis in axes else extent for axis, extent in extents]
+
+    if len(axes) > 1 or shape_per_row(flow) != shape_per_row(other):
         return False
     views = []
     for each in (flow, other):
         output, shape = each.outputs[number], each.types[number].shape
-        if isinstance(output, _Rows):
-            return flow.outputs[number].recipe == other.outputs[number].recipe
+        if isinstance(output, Batched):
+            return flow.outputs[number].value_number == other.outputs[number].value_number
         stride = math.prod(shape[axes[0] :]) // each.size if axes else None
         if stride and each.size > 1 and not output.is_alike_for_rows(stride, each.size):
             return False
-        views.append(Seen(output, stride, each.size))
+        views.append(RowView(output, stride, each.size))
     return views[0].equals(views[1])
 
 
@@ -142,7 +148,7 @@ def _named(origin: Origin) -> str:
 
 
 def _place(value: _Value) -> _Place:
-    return value.place if isinstance(value, _Rows) else None
+    return value.place if isinstance(value, Batched) else None
 
 
 def _unless(condition: bool, axis: int) -> int | None:
@@ -203,7 +209,7 @@ def _stride(shape: Shape, axis: int, run: int) -> int:
     return run * math.prod(shape[axis + 1 :])
 
 
-class _Follower:
+class _Tracker:
     def __init__(self, size: int) -> None:
         self._size = size
         self.mixers: list[Origin] = []
@@ -216,38 +222,37 @@ class _Follower:
     def through(
         self, graph: Graph, inputs: Sequence[_Value], owner: Origin | None = None
     ) -> list[_Value]:
-        """The outputs. `owner` is the named op whose body this is."""
+        """Returns the graph's outputs. `owner` is the named op whose body this is."""
         values = {node: [value] for node, value in zip(graph.inputs, inputs, strict=True)}
         for node in graph.nodes[len(inputs) :]:
             if node.op is ops.result:
                 values[node] = [values[node.args[0]][node.attrs["position"]]]
                 continue
             operands = [values[arg][0] for arg in node.args]
-            invariants = tuple(each for each in operands if isinstance(each, Shared))
+            invariants = tuple(each for each in operands if isinstance(each, Unbatched))
             if node.op.kind is Kind.CONTROL:
                 values[node] = self._control(node, operands, owner)
             elif len(invariants) == len(operands):
-                values[node] = [Shared.of(node, invariants)]
+                values[node] = [Unbatched.of(node, invariants)]
             elif node.op in (ops.gather, ops.scatter):
                 values[node] = [self._indexed(node, operands, owner or node.origin)]
             else:
                 values[node] = [self._applied(node, operands, owner or node.origin)]
         return [values[node][0] for node in graph.outputs]
 
-    def _applied(self, node: Node, operands: list[_Value], origin: Origin) -> _Rows:
+    def _applied(self, node: Node, operands: list[_Value], origin: Origin) -> Batched:
         moved = [self._move(node, number, _place(x), origin) for number, x in enumerate(operands)]
         place = self._meet(moved, origin) or _MIXED
         if unbatched.only_repeats(node):
-            return _Rows(place, operands[0].recipe)
+            return Batched(place, operands[0].value_number)
         strides = [self._move_back(node, number, place) for number in range(len(operands))]
         sizes = [
             each.type.size // self._size
             for each, value in zip((node, *node.args), (None, *operands), strict=True)
-            if not isinstance(value, Shared)
+            if not isinstance(value, Unbatched)
         ]
-        return _Rows(
-            place, self._step(origin, (unbatched.operation(node), *sizes), operands, strides)
-        )
+        operation = (unbatched.operation(node), *sizes)
+        return Batched(place, self._step(origin, operation, operands, strides))
 
     def _step(
         self,
@@ -257,24 +262,26 @@ class _Follower:
         strides: Sequence[_Place],
         exempt: int | None = None,
     ) -> int:
-        """Records an op, and returns its recipe.
+        """Records an op, and returns its value number.
 
         A stride is where a shared operand meets the rows. Each row must see the same of it, unless
         it is the operand at position `exempt`.
         """
         seen = []
         for number, (value, stride) in enumerate(zip(operands, strides, strict=True)):
-            if isinstance(value, Shared):
-                seen.append(Seen(value, stride, self._size))
+            if isinstance(value, Unbatched):
+                seen.append(RowView(value, stride, self._size))
                 is_checked = self._size > 1 and number != exempt
                 if stride and is_checked and not value.is_alike_for_rows(stride, self._size):
                     self.positional.append(origin)
-        recipe = hash((what, *(x.recipe if isinstance(x, _Rows) else None for x in operands)))
-        self.steps.append(Step(origin, recipe, tuple(seen)))
-        return recipe
+        value_number = hash(
+            (what, *(x.value_number if isinstance(x, Batched) else None for x in operands))
+        )
+        self.steps.append(Step(origin, value_number, tuple(seen)))
+        return value_number
 
     def _move(self, node: Node, operand: int, place: _Place, origin: Origin) -> _Place:
-        """The place in the result of what has `place` in an operand."""
+        """Returns the place in the result of what has `place` in an operand."""
         if not place or _keeps_places(node):
             return place
         if 0 in node.args[operand].shape:
@@ -288,7 +295,7 @@ class _Follower:
         return self._mix(origin)
 
     def _move_back(self, node: Node, operand: int, place: int) -> _Place:
-        """The stride at which an operand meets the rows of the result, if it does."""
+        """Returns the stride at which an operand meets the rows of the result, if it does."""
         if _keeps_places(node):
             return place
         shape = node.args[operand].shape
@@ -302,14 +309,16 @@ class _Follower:
         strides = {place for place in places if place}
         if len(strides) > 1:
             return self._mix(origin) if self._size > 1 else max(strides)
-        return strides.pop() if strides else _MIXED if _MIXED in places else None
+        if strides:
+            return strides.pop()
+        return _MIXED if _MIXED in places else None
 
     def _mix(self, origin: Origin) -> int:
         self.mixers.append(origin)
         return _MIXED
 
-    def _indexed(self, node: Node, operands: list[_Value], origin: Origin) -> _Rows:
-        """A gather or a scatter. A slot is an element of `x[indices]`.
+    def _indexed(self, node: Node, operands: list[_Value], origin: Origin) -> Batched:
+        """Tracks a gather or a scatter. A slot is an element of `x[indices]`.
 
         The rows of `x` stay apart if their axis is not indexed, or if its index is known and takes
         each row to itself, as in `x[arange(len(x)), positions]`.
@@ -338,12 +347,12 @@ class _Follower:
         strides = [place, *[slot] * len(updates), *[slot // block] * len(indices)]
         what = unbatched.operation(node), node.args[-1].type.size * block // self._size
         exempt = None if own is None else first_index + own
-        recipe = self._step(origin, what, operands, strides, exempt)
-        return _Rows(slot if node.op is ops.gather else place or _MIXED, recipe)
+        value_number = self._step(origin, what, operands, strides, exempt)
+        return Batched(slot if node.op is ops.gather else place or _MIXED, value_number)
 
     def _own_stride(self, index: _Value, extent: int, run: int) -> int:
-        """The stride of an index whose rows each pick the same from themselves, or else 0."""
-        positions = index.array() if isinstance(index, Shared) else None
+        """Returns the stride of an index whose rows each pick the same from themselves, or 0."""
+        positions = index.array() if isinstance(index, Unbatched) else None
         if positions is None or not positions.size:
             return _MIXED
         if self._size == 1:
@@ -353,14 +362,14 @@ class _Follower:
         if not stride or positions.size % (stride * self._size):
             return _MIXED
         is_own = np.array_equal(owners, np.arange(positions.size) // stride % self._size)
-        return (
-            stride if is_own and unbatched.has_equal_rows(offsets, stride, self._size) else _MIXED
-        )
+        if is_own and unbatched.has_equal_rows(offsets, stride, self._size):
+            return stride
+        return _MIXED
 
     def _scattered_place(
         self, shape: Shape, indices: Sequence[_Value], slot: _Place, block: int
     ) -> int:
-        """Where rows that are scattered into a shared array come to lie in it."""
+        """Returns where rows come to lie when they are scattered into an unbatched array."""
         if slot and slot < block:
             return slot
         for axis, index in enumerate(indices):
@@ -379,9 +388,11 @@ class _Follower:
     def _either(
         self, type: TensorType, choices: Sequence[_Value], origin: Origin, place: _Place
     ) -> _Value:
-        """A result of a branch or a loop, which is one of `choices`."""
-        recipe = self._step(origin, len(self.steps), choices, [place] * len(choices))
-        return Shared.unknown(type, recipe) if place is None else _Rows(place, recipe)
+        """Returns a result of a branch or a loop, which is one of `choices`."""
+        value_number = self._step(origin, len(self.steps), choices, [place] * len(choices))
+        return (
+            Unbatched.unknown(type, value_number) if place is None else Batched(place, value_number)
+        )
 
     def _switch(self, node: Node, operands: list[_Value], owner: Origin | None) -> list[_Value]:
         origin, index = owner or node.origin, operands[0]
@@ -405,10 +416,10 @@ class _Follower:
         steps = node.attrs.get("length", 0) // (self._size if run else 1)
         strides = [_stride(shape, 0, run) if run else None for shape in shapes]
         what = node.op.name, steps, node.attrs.get("reverse")
-        recipe = self._step(origin, what, scanned, strides)
+        value_number = self._step(origin, what, scanned, strides)
         if run:
             is_apart = all(_place(x) in (None, s) for x, s in zip(scanned, strides, strict=True))
-            if carried or not is_apart or any(isinstance(x, _Rows) for x in fixed):
+            if carried or not is_apart or any(isinstance(x, Batched) for x in fixed):
                 self._mix(origin)
         slices = [None if run else _place(x) for x in scanned]
 
@@ -419,8 +430,10 @@ class _Follower:
         while True:
             inputs = [*fixed]
             for type, place in zip(body.input_types[len(fixed) :], (*places, *slices), strict=True):
-                name = hash((recipe, len(inputs)))
-                inputs.append(Shared.unknown(type, name) if place is None else _Rows(place, name))
+                name = hash((value_number, len(inputs)))
+                inputs.append(
+                    Unbatched.unknown(type, name) if place is None else Batched(place, name)
+                )
             results = self.through(body, inputs, owner)
             ends = [*map(_place, results[:carried])]
             gained = [end if at is None else at for at, end in zip(places, ends, strict=True)]
@@ -439,6 +452,8 @@ class _Follower:
             output = self._either(type, choices, origin, place)
             is_stacked_by_row = run and position >= carried
             outputs.append(
-                _Rows(_stride(type.shape, 0, run), output.recipe) if is_stacked_by_row else output
+                Batched(_stride(type.shape, 0, run), output.value_number)
+                if is_stacked_by_row
+                else output
             )
         return outputs

@@ -1,8 +1,8 @@
-"""The values of a graph that depend on no row of the batch: weights, sizes, positions, masks.
+"""Describes the values that depend on no row of the batch: weights, sizes, positions and masks.
 
-A graph is traced for one batch size, so the size can hide in them. `Shared` answers two questions
-about such a value: whether every row sees the same of it, and whether it is the same at another
-batch size. It goes by how the value is made, and computes it only where that does not tell.
+A graph is traced for one batch size, so the size can hide in them. A node comes in, and `Unbatched`
+answers two questions about it: whether every row sees the same of it, and whether it is the same at
+another batch size. It goes by how the value is made, and computes it only where that does not tell.
 """
 
 from __future__ import annotations
@@ -29,7 +29,10 @@ class Location(NamedTuple):
 
 
 def locate(shape: Shape, stride: int, size: int) -> Location | None:
-    """The axis that tells the rows apart, if element `i` belongs to row `i // stride % size`."""
+    """Finds the axis that tells the rows apart, where element `i` is in row `i
+
+    stride % size`.
+    """
     if not stride or 0 in shape:
         return None
     steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -42,12 +45,12 @@ def locate(shape: Shape, stride: int, size: int) -> Location | None:
 
 
 def only_repeats(node: Node) -> bool:
-    """Whether it reshapes or broadcasts. A batch of 1 needs fewer such nodes, so none counts."""
+    """Says whether it reshapes or broadcasts. A batch of 1 needs fewer of those, so none counts."""
     return node.op in (ops.reshape, ops.broadcast)
 
 
 def operation(node: Node) -> Hashable:
-    """What a node does, leaving out what merely follows from the shapes."""
+    """Describes what a node does, and leaves out what merely follows from the shapes."""
     attributes = {name: value for name, value in node.attrs.items() if name not in _NOT_COMPARED}
     if node.op is ops.strided_slice:
         pairs = zip(node.attrs["ranges"], node.args[0].shape, strict=True)
@@ -56,31 +59,34 @@ def operation(node: Node) -> Hashable:
 
 
 @dataclass(eq=False, repr=False)
-class Shared:
+class Unbatched:
     node: Node
-    recipe: int  # a hash of how it is made. Values that differ only in their repeats share one
-    operands: tuple[Shared, ...] = ()
+    # This is a hash of how it is made. Values that differ only in their repeats have the same.
+    value_number: int
+    operands: tuple[Unbatched, ...] = ()
     is_known: bool = False  # it depends on no input and on no step of a loop
     _array: NDArray | None = field(default=None, init=False)
 
     @classmethod
-    def of(cls, node: Node, operands: tuple[Shared, ...]) -> Shared:
-        recipes = [operand.recipe for operand in operands]
+    def of(cls, node: Node, operands: tuple[Unbatched, ...]) -> Unbatched:
+        value_numbers = [operand.value_number for operand in operands]
         if only_repeats(node):
-            recipe = recipes[0]
+            value_number = value_numbers[0]
         elif node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK):
-            recipe = hash((operation(node), *recipes))
+            value_number = hash((operation(node), *value_numbers))
         else:  # a sum of ones is their number, so here the shapes count
-            recipe = hash((operation(node), *recipes, *(arg.shape for arg in node.args)))
-        return cls(node, recipe, operands, all(operand.is_known for operand in operands))
+            value_number = hash(
+                (operation(node), *value_numbers, *(arg.shape for arg in node.args))
+            )
+        return cls(node, value_number, operands, all(operand.is_known for operand in operands))
 
     @classmethod
-    def unknown(cls, type: TensorType, recipe: int) -> Shared:
-        """An input, or a value that a loop or a branch decides."""
-        return cls(Node(ops.parameter, (), {}, (type,), Origin("", "")), recipe)
+    def unknown(cls, type: TensorType, value_number: int) -> Unbatched:
+        """Makes an input, or a value that a loop or a branch decides."""
+        return cls(Node(ops.parameter, (), {}, (type,), Origin("", "")), value_number)
 
     def array(self) -> NDArray | None:
-        """Its elements, or None if only a run of the model can tell them."""
+        """Returns its elements, or None if only a run of the model can tell them."""
         if not self.is_known:
             return None
         pending = [self]
@@ -99,7 +105,7 @@ class Shared:
         return self._array
 
     def is_alike_for_rows(self, stride: int, size: int) -> bool:
-        """Whether the part that each row sees is shown to equal the first row's."""
+        """Says whether the part that each row sees is shown to equal the first row's."""
         pending, seen = [(self, stride)], set()
         while pending:
             value, stride = entry = pending.pop()
@@ -112,8 +118,8 @@ class Shared:
                 return False
         return True
 
-    def _made_rowwise_from(self, stride: int, size: int) -> list[tuple[Shared, int]] | None:
-        """The operands, and their strides, that make its rows alike if theirs are."""
+    def _made_rowwise_from(self, stride: int, size: int) -> list[tuple[Unbatched, int]] | None:
+        """Returns the operands, with their strides, that make its rows alike if theirs are."""
         node = self.node
         is_elementwise = node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK)
         if node.op is ops.reshape or (is_elementwise and not self.is_known):
@@ -131,18 +137,18 @@ class Shared:
         return [(self.operands[0], found.run * math.prod(shape[axis + 1 :]))]
 
 
-class Seen(NamedTuple):
-    """What the first row of a batch sees of a shared value."""
+class RowView(NamedTuple):
+    """The first row of a batch sees this much of an unbatched value."""
 
-    value: Shared
+    value: Unbatched
     stride: int | None = None  # None: each row sees all of it
     size: int = 1
 
-    def equals(self, other: Seen) -> bool:
+    def equals(self, other: RowView) -> bool:
         is_whole = self.stride is None and other.stride is None and min(self.size, other.size) > 1
         if is_whole and self.value.node.type.size != other.value.node.type.size:
             return False
-        if self.value.recipe == other.value.recipe:
+        if self.value.value_number == other.value.value_number:
             return True
         if not self.value.is_known or not other.value.is_known:
             return False

@@ -1,4 +1,4 @@
-"""`npujit.infer`: a job from arrays to arrays."""
+"""Defines `npujit.infer`. A model and arrays of samples come in, and arrays of results go out."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class _InMemory:
             elif batch.rows:
                 length = part.shape[layout.axis]
                 start = length * batch.rows.start // len(batch.rows)
-                whole[(*[slice(None)] * layout.axis, slice(start, start + length))] = part
+                leading_axes = (slice(None),) * layout.axis
+                whole[*leading_axes, start : start + length] = part
 
 
 def infer(

@@ -27,7 +27,7 @@ from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
 from npujit.inference.offline.local import Streams
-from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
+from npujit.inference.offline.runner import Choice, DeviceAddress, Finished, named_devices
 from npujit.runtime.base.errors import ArgumentTypeError, ClusterError, NpujitError
 from npujit.runtime.devices import DeviceLike
 
@@ -89,7 +89,7 @@ class _Installed(distributed.WorkerPlugin):
         with self._lock:
             if self._streams is None:
                 self._streams = Streams(Model(self._fetch()), self._choice, self._address)
-            self._check_algorithms(self._streams.seats[0].kind)
+            self._check_algorithms(self._streams.addresses[0].kind)
             return self._streams
 
     def _check_algorithms(self, kind: str) -> None:
@@ -136,7 +136,7 @@ def _run_on_worker(job: str, batch: Batch) -> Finished:
 
 class Cluster:
     def __init__(self, model: Model, choice: Choice, scheduler: Any) -> None:
-        self.seats: list[Seat] = []
+        self.addresses: list[DeviceAddress] = []
         self._job = f"npujit-{uuid.uuid4().hex}"
         with contextlib.ExitStack() as cleanup:
             self._client: Any = scheduler

@@ -1,4 +1,7 @@
-"""The data for one input: the rows of an array, or the files of a folder."""
+"""A column is the data for one input: the rows of an array, or the files of a folder.
+
+A range of samples comes in, and an array of the input's dtype goes out.
+"""
 
 from __future__ import annotations
 

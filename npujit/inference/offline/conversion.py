@@ -1,4 +1,4 @@
-"""Converting data to an input's dtype. A float may round, and nothing else may change."""
+"""Converts data to an input's dtype. A float may round, and nothing else may change."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npujit.runtime.base.errors import DTypeError
 
 
 def converted(array: NDArray, input: ValueInfo, label: Callable[[int], str]) -> NDArray:
-    """In C order and native byte order. `label` names a position on axis 0."""
+    """Returns the data in C order and native byte order. `label` names a position on axis 0."""
     target = input.dtype
     if target.name == "bfloat16" and array.dtype.name == "void16":  # all that np.save keeps of it
         array = array.view(target)

@@ -1,4 +1,7 @@
-"""A data set, cut into batches that depend on neither the devices nor on earlier runs."""
+"""Cuts a data set into batches that depend on neither the devices nor on earlier runs.
+
+The column of each input comes in, and batches go out by their number.
+"""
 
 from __future__ import annotations
 
@@ -92,15 +95,12 @@ class Dataset:
 
 
 def _holding_samples(definition: Definition, columns: Sequence[Column]) -> list[bool]:
-    """The inputs whose axis 0 varies or, in a model of fixed shapes, is that of the first."""
+    """Marks the inputs whose axis 0 varies or, in a model of fixed shapes, is that of the first."""
 
     def leading(column: Column) -> int | str | None:
         shape = column.input.shape
-        if (
-            shape == ()
-            or definition.is_static(column.input)
-            or (shape, column.count) == (None, None)
-        ):
+        is_scalar = shape == () or (shape is None and column.count is None)
+        if is_scalar or definition.is_static(column.input):
             return None
         return shape[0] if shape and isinstance(shape[0], int) else "varies"
 

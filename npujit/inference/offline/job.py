@@ -1,4 +1,4 @@
-"""The loop of a job: read a batch, hand it to a device, and store the results in order."""
+"""Runs a job. It reads each batch of a data set, hands it to a runner, and stores the results."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Store(Protocol):
     layouts: Sequence[Layout]
 
     def has(self, batch: Batch) -> bool:
-        """Whether an earlier run left this batch's results."""
+        """Says whether an earlier run left this batch's results."""
 
     def put(self, batch: Batch, outputs: Sequence[NDArray]) -> None: ...
 
@@ -53,7 +53,7 @@ def run(
     store: Store,
     advance: Callable[[int], object] = lambda samples: None,
 ) -> Tally:
-    tally = Tally(runner.seats)
+    tally = Tally(runner.addresses)
     in_flight: collections.deque[tuple[Batch, Callable[[], Finished]]] = collections.deque()
     shared: dict[str, bytes] = {}
 

@@ -1,4 +1,4 @@
-"""Where each output of a model holds the samples."""
+"""Finds where each output holds the samples. A model and a data set come in, and layouts go out."""
 
 from __future__ import annotations
 
@@ -24,15 +24,16 @@ class Layout(NamedTuple):
     is_stacked: bool = False  # the model takes one sample and drops its axis, so one is added
 
     def trimmed(self, array: NDArray, batch: Batch) -> NDArray:
-        """One batch's result, without the padding."""
+        """Returns one batch's result without the padding."""
         if self.axis is None:
             return array
         array = array[None] if self.is_stacked else array
-        return split.trimmed(array, self.axis, Part(batch.rows, batch.size))
+        rows: NDArray = split.trimmed(array, self.axis, Part(batch.rows, batch.size))
+        return rows
 
 
 def layouts(model: Model, dataset: Dataset) -> list[Layout]:
-    """Also decides whether the last batch is padded, which the layouts depend on."""
+    """Returns each output's layout. It also decides whether the last batch is padded."""
     batch = dataset.batch(0)
     obstacle = _obstacle_to_padding(model, dataset, batch)
     if obstacle:
@@ -66,7 +67,7 @@ def layouts(model: Model, dataset: Dataset) -> list[Layout]:
 
 
 def _obstacle_to_padding(model: Model, dataset: Dataset, first: Batch) -> str | None:
-    """Why the last batch has to run at its true size. Refuses the job if it cannot."""
+    """Says why the last batch has to run at its true size, and refuses the job if it cannot."""
     rows, size = dataset.part(-1)
     if len(rows) in (0, size):
         return None

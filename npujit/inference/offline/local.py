@@ -1,4 +1,4 @@
-"""Running batches on this process's devices: each has a stream, and they take turns."""
+"""Runs batches on this process's devices, which each have a stream and take turns."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npujit.dispatch.transfer import device_put
 from npujit.inference import inputs
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
-from npujit.inference.offline.runner import Choice, Finished, Seat, named_devices
+from npujit.inference.offline.runner import Choice, DeviceAddress, Finished, named_devices
 from npujit.runtime import devices
 from npujit.runtime.base import locks
 from npujit.runtime.base.errors import ArgumentError, NpujitError
@@ -36,15 +36,17 @@ class Streams:
         chosen = _resolved(named_devices(model, choice))
         self._model = model if model.device is None else Model(model.definition)
         self._streams = [*map(Stream, chosen)]
-        self.seats = [Seat(worker, device.kind, device.index, device.id) for device in chosen]
+        self.addresses = [
+            DeviceAddress(worker, device.kind, device.index, device.id) for device in chosen
+        ]
         self.capacity = len(chosen) + 1
-        self._turns = itertools.cycle(zip(self._streams, self.seats, strict=True))
+        self._turns = itertools.cycle(zip(self._streams, self.addresses, strict=True))
         self._lock = locks.Lock()  # a Dask worker submits from several threads
 
     def submit(self, batch: Batch) -> Callable[[], Finished]:
         label = f"batch {batch.number} (samples {batch.rows.start} to {batch.rows.stop - 1})"
         with self._lock:
-            stream, seat = next(self._turns)
+            stream, device = next(self._turns)
             with stream:
                 arrays, misses = device_put(batch.arrays), self._model.cache_info().misses
                 arrays = inputs.checked(self._model.definition, arrays, {})
@@ -56,7 +58,7 @@ class Streams:
 
         def wait() -> Finished:
             milliseconds = start.elapsed_time(end)
-            return Finished([*map(np.asarray, outputs)], seat, milliseconds, was_compiled)
+            return Finished([*map(np.asarray, outputs)], device, milliseconds, was_compiled)
 
         return wait
 

@@ -1,7 +1,8 @@
-"""NumPy's files go in, and arrays come out: some rows of a `.npy` at a time, or a `.npz` whole.
+"""Reads NumPy's files: some rows of a `.npy` at a time, or an array of a `.npz` whole.
 
-No file is mapped. Mapped pages count as the process's memory, and a mapped file that someone saves
-again ends the process with SIGBUS.
+A path goes in, and arrays come out. NumPy parses and writes every header. Only the rows are read
+here, since NumPy can read a part of a file only by mapping it. Mapped pages count as the process's
+memory, and a mapped file that someone saves again ends the process with SIGBUS.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ import numpy as np
 from npujit.runtime.base.dtypes import DType, NDArray, Shape
 from npujit.runtime.base.errors import FileError, NpujitError
 
-_WINDOW_BYTES = 8 * 2**20  # of a Fortran-ordered file, where each read visits every column
+_WINDOW_BYTES = 8 * 2**20  # This much of a Fortran-ordered file is in memory at a time.
 _DAMAGE = (EOFError, zipfile.BadZipFile, zlib.error)
 _UNREADABLE = (ValueError, RuntimeError, tokenize.TokenError)  # such as an encrypted archive
 _ZIP_MAGIC = b"PK"
@@ -85,7 +86,10 @@ class _Header(NamedTuple):
 
 
 def _read_header(file: IO[bytes], size: int, origin: object) -> _Header:
-    """Reads up to the data, and checks that the rest of the file is exactly one array."""
+    """Reads up to the data, and checks that the rest of the file is exactly one array.
+
+    `np.load` would allocate whatever a damaged header asks for, and would ignore a second array.
+    """
     formats = np.lib.format
     _check_kind(file, formats.MAGIC_PREFIX, "np.save", origin)
     try:
@@ -127,7 +131,7 @@ def load(path: pathlib.Path) -> NDArray:
 
 
 def header_of(shape: Shape, dtype: DType) -> bytes:
-    """What `np.save` puts before such an array."""
+    """Returns what `np.save` puts before such an array, for a file that is filled bit by bit."""
     content, description = io.BytesIO(), np.lib.format.dtype_to_descr(dtype)
     fields = {"descr": description, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(content, fields)
@@ -143,22 +147,33 @@ class NpyFile:
             size = os.fstat(file.fileno()).st_size
             self.shape, self._is_fortran, self.dtype = _read_header(file, size, path)
             self._start = file.tell()
-        self._window_rows, self._window = range(0), np.empty(0)
+        self._row_size = math.prod(self.shape[1:])
+        self._window_rows = range(0)
+        self._window = np.empty(0)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
         return np.asarray(load(self.path), dtype)
 
     def __getitem__(self, wanted: slice) -> NDArray:
-        rows, width = range(self.shape[0])[wanted], math.prod(self.shape[1:])
-        if not self._is_fortran or not rows:
-            flat = self._read([rows.start * width], len(rows) * width)
-            return flat.reshape(len(rows), *self.shape[1:])
+        rows = range(self.shape[0])[wanted]
+        if self._is_fortran and rows:
+            return self._rows_from_window(rows)
+        flat = self._read([rows.start * self._row_size], len(rows) * self._row_size)
+        return flat.reshape(len(rows), *self.shape[1:])
+
+    def _rows_from_window(self, rows: range) -> NDArray:
+        """In Fortran order a read has to visit every column, so it takes many rows at once."""
         if rows[0] not in self._window_rows or rows[-1] not in self._window_rows:
-            count = max(len(rows), _WINDOW_BYTES // max(1, width * self.dtype.itemsize))
-            held = range(self.shape[0])[rows.start : rows.start + count]
-            columns = self._read([held.start + n * self.shape[0] for n in range(width)], len(held))
-            self._window_rows, self._window = held, columns.reshape(*self.shape[:0:-1], len(held)).T
-        return self._window[rows.start - self._window_rows.start :][: len(rows)]
+            total, *row_shape = self.shape
+            row_bytes = max(1, self._row_size * self.dtype.itemsize)
+            count = max(len(rows), _WINDOW_BYTES // row_bytes)
+            window_rows = range(rows.start, min(rows.start + count, total))
+            starts = [column * total + rows.start for column in range(self._row_size)]
+            columns = self._read(starts, len(window_rows))
+            self._window = columns.reshape(*reversed(row_shape), len(window_rows)).T
+            self._window_rows = window_rows
+        first = rows.start - self._window_rows.start
+        return self._window[first : first + len(rows)]
 
     def _read(self, starts: list[int], length: int) -> NDArray:
         """Returns a run of `length` elements from each start."""

@@ -1,4 +1,4 @@
-"""How one output lies on disk: in a `.npy` file, or in a folder with a file for each sample."""
+"""Writes one output's rows to disk: to a `.npy` file, or a folder with a file for each sample."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LONGEST_NAME_BYTES = 200  # file systems allow 255
 
 
 def file_names(names: Sequence[str]) -> list[str]:
-    """Each names a visible entry directly in the folder, and no two differ only in case."""
+    """Returns names of visible entries directly in a folder. No two differ only in case."""
     plain = [
         re.sub(r"^[ .-]|[^\w .:-]", "_", name)
         .encode()[:_LONGEST_NAME_BYTES]
@@ -43,7 +43,11 @@ def file_names(names: Sequence[str]) -> list[str]:
 
 
 class ArrayFile:
-    """It has its whole size from the start, and each batch fills its own part."""
+    """The file has its whole size from the start, and each batch fills its own part.
+
+    It seeks and writes, since the pages of an `open_memmap` would count as this process's memory,
+    and a full disk would end the process with SIGBUS.
+    """
 
     def __init__(self, layout: Layout, count: int, path: pathlib.Path) -> None:
         self.path, self._layout, self._count = path, layout, count
@@ -84,7 +88,7 @@ class ArrayFile:
         _copy_if_missing(target, self.path)
 
     def _runs(self, rows: range) -> tuple[Sequence[int], int]:
-        """Where the rows start, once for each position on the axes before theirs, and how long."""
+        """Returns the rows' offset for each position on the earlier axes, and their length."""
         start, axis, type = len(self._header), self._layout.axis, self._layout.type
         if axis is None or not type.nbytes:
             return [start], type.nbytes

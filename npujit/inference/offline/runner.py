@@ -1,4 +1,4 @@
-"""What a job asks of whatever runs its batches: local streams, or a cluster."""
+"""A runner, which is local streams or a cluster, takes a job's batches and gives their results."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from npujit.runtime.devices import DeviceLike
 Choice: TypeAlias = Iterable[DeviceLike] | DeviceLike | None
 
 
-class Seat(NamedTuple):
-    """A device, as another process can name it."""
+class DeviceAddress(NamedTuple):
+    """This names a device in a way that another process understands."""
 
     worker: str | None  # its Dask address
     kind: str
@@ -24,19 +24,19 @@ class Seat(NamedTuple):
 
 class Finished(NamedTuple):
     outputs: list[NDArray]
-    seat: Seat
+    device: DeviceAddress
     milliseconds: float
     was_compiled: bool  # and so the time includes that
 
 
 class Runner(Protocol):
     @property
-    def seats(self) -> list[Seat]:
-        """The devices that are known before they finish a batch."""
+    def addresses(self) -> list[DeviceAddress]:
+        """Lists the devices that are known before they finish a batch."""
 
     @property
     def capacity(self) -> int:
-        """How many batches it takes to keep it busy."""
+        """Says how many batches it takes to keep it busy."""
 
     def submit(self, batch: Batch) -> Callable[[], Finished]:
         """Returns at once, with a function that waits."""
@@ -45,7 +45,7 @@ class Runner(Protocol):
 
 
 def named_devices(model: Model, choice: Choice) -> list[DeviceLike] | None:
-    """None stands for all that are visible."""
+    """Returns the chosen devices, or None for all that are visible."""
     choice = model.device if choice is None else choice
     if choice is None:
         return None

@@ -1,4 +1,4 @@
-"""Finding the data for each of a model's inputs, among arrays or among paths."""
+"""Finds the data for each of a model's inputs. Arrays or paths come in, and columns go out."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 def read_inputs(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> dict[str, NDArray]:
-    """What the `--input` flags name, whole and converted, by name and in the model's order."""
+    """Returns the arrays that the `--input` flags name, by name and in the model's order."""
     return {column.input.name: column.whole() for column in from_paths(inputs, texts)}
 
 
@@ -62,7 +62,7 @@ def places(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> list[Place]:
 
 
 def names_in(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> set[str]:
-    """The names that the `--input` flags give data for, as `NAME=PATH` or in an archive."""
+    """Returns the names that the `--input` flags give data for, as `NAME=PATH` or in an archive."""
     names: set[str] = set()
     for name, path in places(inputs, texts):
         if name is not None:

@@ -1,4 +1,4 @@
-"""What a job did: its numerics, its speed, its compute times and each device's share."""
+"""Sums up a job. Its finished batches come in, and its speed and each device's share go out."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from npujit.inference.offline.runner import Finished, Seat
+from npujit.inference.offline.runner import DeviceAddress, Finished
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import tables
 from npujit.runtime.base.chips import Chip
@@ -22,15 +22,15 @@ _LONGEST_POLICY = 200
 
 
 class Tally:
-    def __init__(self, seats: Iterable[Seat]) -> None:
+    def __init__(self, addresses: Iterable[DeviceAddress]) -> None:
         self.resumed = 0
         self._started = self._ended = time.perf_counter()
-        self._samples = collections.Counter(dict.fromkeys(seats, 0))
+        self._samples = collections.Counter(dict.fromkeys(addresses, 0))
         self._steady, self._compiling = array.array("d"), array.array("d")
 
     def add(self, samples: int, finished: Finished) -> None:
         self._ended = time.perf_counter()
-        self._samples[finished.seat] += samples
+        self._samples[finished.device] += samples
         (self._compiling if finished.was_compiled else self._steady).append(finished.milliseconds)
 
     def summary(self) -> dict[str, Any]:
@@ -45,14 +45,14 @@ class Tally:
             "compute_includes_compiling": bool(self._compiling and not self._steady),
             "devices": [
                 {
-                    "worker": seat.worker,
-                    "kind": seat.kind,
-                    "index": seat.device_index,
-                    "id": seat.device_id,
+                    "worker": device.worker,
+                    "kind": device.kind,
+                    "index": device.device_index,
+                    "id": device.device_id,
                     "samples": samples,
                     "share": samples / (computed or 1),
                 }
-                for seat, samples in sorted(self._samples.items())
+                for device, samples in sorted(self._samples.items())
             ],
         }
 
@@ -107,12 +107,8 @@ def as_text(summary: dict[str, Any]) -> str:
         listed = ", ".join(f"{name} {value:,.3f}" for name, value in times.items())
         lines.append(f"Compute time of a batch (ms, {note}): {listed}")
     shares = summary["devices"]
-    columns = [
-        *["worker"] * any(each["worker"] for each in shares),
-        "kind",
-        "index",
-        "id",
-        "samples",
-    ]
+    columns = ["kind", "index", "id", "samples"]
+    if any(each["worker"] for each in shares):
+        columns.insert(0, "worker")
     rows = [(*map(each.get, columns), f"{each['share']:6.1%}") for each in shares]
     return "\n".join([*lines, "", tables.render((*columns, "share"), rows)])

@@ -1,4 +1,4 @@
-"""One batch to time a model on: from the user's files, or made up from what it declares."""
+"""Makes one batch to time a model on, from the user's files or from the shapes that it declares."""
 
 from __future__ import annotations
 

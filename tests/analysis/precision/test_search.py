@@ -7,6 +7,7 @@ import pytest
 
 import npujit
 from npujit import Policy, errors, find_policy, lax, nn, precision_report
+from npujit.analysis.precision.study import Study
 from tests.analysis.precision import cases
 from tests.analysis.precision.cases import MASK, W, X, error_of, normal
 
@@ -120,3 +121,33 @@ def test_any_chain_of_layers_is_fixed(layers, given):
     report = precision_report(function, X, policy=given)
     assert report.ok == (error_of(function, X, policy=given) <= 1e-2) == (not report.culprits)
     assert_is_minimal_fix(function, X, policy=report.find_fix().policy)
+
+
+def branching(x):
+    """Views, several results, a loop and an early output all lie on some cut."""
+    early = np.exp(x @ W)
+    carry, rows = lax.scan(lambda total, row: (total + row * row, np.tanh(total)), early[0], x)
+    return early.reshape(-1), cases.norm(rows * carry) + np.sin(x).reshape(8, 1, 32).mean(1)
+
+
+@pytest.mark.parametrize("mode", ["force_fp16", "allow_mix_precision_fp16"])
+def test_a_trial_from_a_checkpoint_equals_the_whole_run(mode, rng):
+    trials = Study(branching, [X], {}, 1e-2).trials
+    names = list(dict.fromkeys(op.origin.name for op in trials.ops))
+    all_kept = trials.decisions(Policy(mode, keep_dtype=names))
+    for _ in range(6):
+        start, group = trials.start, list(rng.permutation(names))
+        while group := group[: len(group) // 2]:
+            nodes = {op for op in trials.ops if op.origin.name in group}
+            start = trials.checkpoint(nodes, all_kept, start, rounds=True)
+            decisions = trials.decisions(Policy(mode, keep_dtype=set(names) - set(group)))
+            assert trials.error(decisions, start) == trials.error(decisions)
+        assert len(start.graph.nodes) < len(trials.graph.nodes)
+
+
+def test_a_search_leaves_only_kernels_in_the_disk_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path))
+    npujit.clear_caches()
+    weights = normal(32, 256, seed=2)
+    assert find_policy(lambda x: cases.residual(x) @ weights, X).keep_dtype
+    assert {path.suffix for path in tmp_path.rglob("[!.]*") if path.is_file()} == {".kernel"}

@@ -62,8 +62,8 @@ def test_the_command_uses_each_workers_own_devices(client, tmp_path, monkeypatch
     np.save("x.npy", wave(200, 4))
     line = "infer --model m.onnx --input x.npy --output out --batch-size 4 --json --scheduler"
     result = CliRunner().invoke(main, [*line.split(), client.scheduler.address])
-    seats = {(each["worker"], each["id"]) for each in json.loads(result.stdout)["devices"]}
-    assert seats == {(worker, id) for worker in client.nthreads() for id in (3, 6)}
+    addresses = {(each["worker"], each["id"]) for each in json.loads(result.stdout)["devices"]}
+    assert addresses == {(worker, id) for worker in client.nthreads() for id in (3, 6)}
     assert bytes(np.load("out/y.npy")) == bytes(infer("m.onnx", wave(200, 4), batch_size=4)[0])
 
 
