@@ -18,6 +18,7 @@ from npujit.lowering.tuning_cache import Entry, TuningCache
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import errors
 from npujit.runtime.cache import records, weights
+from npujit.runtime.native import support
 
 if TYPE_CHECKING:
     from npujit.lowering.pipeline import Lowering
@@ -37,6 +38,7 @@ def compile(graph: Graph, options: Options, lowering: Lowering | None = None) ->
     name = fingerprint(graph)
     if artifact := find(name, options):
         return artifact
+    support.compile_ahead()
     # Whoever looks this program up has the graph too, so its own constants need not be stored.
     values = (node.attrs.get("value") for node in graph.walk())
     own_constants = {value.key for value in values if isinstance(value, Constant)}
@@ -50,7 +52,10 @@ def compile_uncached(graph: Graph, options: Options) -> Artifact:
 
 def compile_by_name(name: object, options: Options, lower: Callable[[], Lowering]) -> Artifact:
     """Like `compile`, but a hit needs no graph. `name` must cover all that the graph depends on."""
-    return find(name, options) or _build(name, lower(), ())
+    if artifact := find(name, options):
+        return artifact
+    support.compile_ahead()
+    return _build(name, lower(), ())
 
 
 def find(name: object, options: Options) -> Artifact | None:

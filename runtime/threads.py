@@ -1,6 +1,6 @@
 """Shares slow work that releases the GIL, such as hashing and packing weights, between threads.
 
-A function and its items go in, and the results come out in order. No thread outlives the call.
+A function and its items go in, and the results come out in order.
 """
 
 from __future__ import annotations
@@ -63,6 +63,18 @@ def in_parallel(
         results[number] if number in results else function(item)
         for number, item in enumerate(items)
     ]
+
+
+def run_ahead(fill_cache: Callable[[], object]) -> None:
+    """Starts a short job that nobody waits for. Should it fail, whoever needs it does it again."""
+
+    def work() -> None:
+        with contextlib.suppress(Exception):
+            fill_cache()
+
+    if _helper_count(2):
+        with contextlib.suppress(RuntimeError), locks.ctrl_c_deferred():
+            threading.Thread(target=work, name="npujit-helper").start()
 
 
 def _helper_count(threads_wanted: int) -> int:

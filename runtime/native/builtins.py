@@ -26,14 +26,17 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+def object_code(source: pathlib.Path, placeholders: Mapping[str, object]) -> bytes:
+    template = source.read_text("utf-8")
+    text = string.Template(template).substitute(placeholders, **_OBJECT_LAYOUT)
+    return toolchain.object_code(text, toolchain.portable_target()).code
+
+
 def build(
     source: pathlib.Path, exports: Sequence[str], placeholders: Mapping[str, object]
 ) -> loader.Library:
     """Compiles an `.ll` file, and keeps it loaded for good."""
-    template = source.read_text("utf-8")
-    text = string.Template(template).substitute(placeholders, **_OBJECT_LAYOUT)
-    code = toolchain.object_code(text, toolchain.portable_target()).code
-    library = loader.link([code], exports, {})
+    library = loader.link([object_code(source, placeholders)], exports, {})
     loader.keep_forever(library)
     return library
 

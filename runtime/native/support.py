@@ -7,10 +7,12 @@ import os
 import pathlib
 from collections.abc import Callable
 
+from npujit.runtime import threads
 from npujit.runtime.base import clock
 from npujit.runtime.native import abi, builtins, loader, toolchain
 from npujit.runtime.native.workers import Workers
 
+_SOURCE = pathlib.Path(__file__).with_suffix(".ll")
 _PAUSE = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.hint(i32 1)",
@@ -21,9 +23,7 @@ _FOR_PROGRAMS = ("npujit_launch", "npujit_poll", "npujit_fail")
 class Support:
     def __init__(self) -> None:
         exports = ["npujit_call", "npujit_work", *_FOR_PROGRAMS]
-        library = builtins.build(
-            pathlib.Path(__file__).with_suffix(".ll"), exports, _placeholders()
-        )
+        library = builtins.build(_SOURCE, exports, _placeholders())
         self.symbols = {name: library[name] for name in _FOR_PROGRAMS}
         loader.keep_forever(self)  # before any worker runs, in case a later step fails
         self.workers = Workers(library["npujit_work"])
@@ -45,6 +45,12 @@ def _placeholders() -> dict[str, object]:
         "timed_out": abi.Status.TIMED_OUT.value,
         "interrupted": abi.Status.INTERRUPTED.value,
     }
+
+
+@functools.cache
+def compile_ahead() -> None:
+    """Lets LLVM compile this library on another core, while the caller lowers its first program."""
+    threads.run_ahead(lambda: builtins.object_code(_SOURCE, _placeholders()))
 
 
 @toolchain.exclusive()
