@@ -50,6 +50,22 @@ class Precision(NamedTuple):
     implementation: str = "exact"
 
 
+class OnnxNode(NamedTuple):
+    """The node of an ONNX file that an op comes from."""
+
+    op_type: str  # It is ONNX's own, such as "Div".
+    name: str  # For an unnamed node, the importer counts each op type by itself.
+    atc_name: str  # It differs for an unnamed node, since ATC has one counter for them all.
+
+
+class Member(NamedTuple):
+    """One of the ops that a toolchain has made a fused op of."""
+
+    name: str
+    op_type: str
+    onnx: OnnxNode | None = None
+
+
 class Origin(NamedTuple):
     """The op of the user's program that a node is, or is a piece of."""
 
@@ -61,6 +77,13 @@ class Origin(NamedTuple):
     precision: Precision | None = None
     note: str = ""  # a pass's choice, such as "algorithm=winograd", shown with the kernel
     derives_from: str = ""  # on a gradient's ops, the op type of the forward op that is named
+    onnx: OnnxNode | None = None
+    # An ONNX node's numbers and texts, defaults included, such as ("epsilon", 1e-5). A fused op has
+    # those of ONNX's op of the same meaning. An axis is the file's: `vmap` does not renumber it.
+    attributes: tuple[tuple[str, int | float | str], ...] = ()
+    has_atc_names: bool = False  # Entries reach this ONNX op only by the names that ATC matches.
+    members: tuple[Member, ...] = ()  # A fused op stands for these, in the graph's order.
+    fused_by: tuple[str, ...] = ()  # These fusion passes made it, by the vendor's names.
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

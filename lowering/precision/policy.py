@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from npujit.lowering.precision import entries, known_types, policy_file, vendor_files
+from npujit.lowering.precision import (
+    entries,
+    fusion_switches,
+    known_types,
+    policy_file,
+    toolchains,
+    vendor_files,
+)
 from npujit.lowering.precision.entries import Demand, Entry, Path, Problem
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.vendor_files import FIELDS, TYPE_PREFIX
@@ -17,19 +24,26 @@ from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 OVERFLOW_MODES = ("inf_nan", "saturate")
-ASCEND_ONLY_FIELDS = ("precision_mode", "overflow", *FIELDS)
+TOOLCHAIN_FIELDS = ("toolchain", "fusion_switch_file", "is_weight_clip")
+ASCEND_ONLY_FIELDS = ("precision_mode", "overflow", *FIELDS, *TOOLCHAIN_FIELDS)
 
 
 @dataclass(frozen=True)
 class Policy:
     """The precision settings of the emulated chip.
 
-    `overflow` is "inf_nan", "saturate", or None for the chip's own. The last three fields take a
-    path to the vendor's file, which is read at once, or its content:
+    `overflow` is "inf_nan", "saturate", or None for the chip's own.
+
+    `toolchain` is "atc", which rewrites the graph as the vendor's compiler does, or "none", which
+    runs each op as written. None means "atc" for an ONNX model under a mode, and else "none".
+    With `is_weight_clip`, ATC clamps a constant to the range of the dtype that it narrows it to.
+
+    These fields take a path to the vendor's file, which is read at once, or its content:
 
         keep_dtype=["block3/Softmax_1", "OpType::Exp"]
         modify_mixlist={"black-list": {"to-add": ["Exp"]}}
         op_precision_mode={"ByOpType": {"Gelu": "high_performance"}}
+        fusion_switch_file={"GeluONNXFusionPass": "off"}
     """
 
     precision_mode: str = "must_keep_origin_dtype"
@@ -42,6 +56,9 @@ class Policy:
     keep_dtype: Any = ()
     modify_mixlist: Any = None
     op_precision_mode: Any = None
+    toolchain: str | None = None
+    fusion_switch_file: Any = None
+    is_weight_clip: bool = True
 
     def __post_init__(self) -> None:
         for name, value in self.fields().items():
@@ -87,6 +104,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "keep_dtype": vendor_files.read_keep_dtype,
     "modify_mixlist": vendor_files.read_mixlist,
     "op_precision_mode": vendor_files.read_op_modes,
+    "toolchain": toolchains.checked_name,
+    "fusion_switch_file": fusion_switches.read,
 }
 
 

@@ -17,7 +17,6 @@ from npujit.importers.values import Leaf, as_tensor, stored_part
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.folding import may_fold
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
-from npujit.runtime.base.errors import Source
 from npujit.tracing import trace_context
 from npujit.tracing.bind import bind_many
 from npujit.tracing.trace import Tracer
@@ -27,14 +26,12 @@ from npujit.tracing.trace_context import active_trace
 _ALWAYS_FOLDED_ELEMENTS = 1024
 
 
-def origin_of(name: str, op_type: str, source: Source | None) -> Origin:
+def placed(origin: Origin) -> Origin:
     """Returns the origin of a foreign node, under the scopes, blocks and ranges that are open."""
-    return Origin(
-        "/".join([*trace_context.scopes.get(), name]),
-        op_type,
-        source,
-        trace_context.precision_blocks.get(),
-        trace_context.ranges.get(),
+    return origin._replace(
+        name="/".join([*trace_context.scopes.get(), origin.name]),
+        precision_blocks=trace_context.precision_blocks.get(),
+        ranges=trace_context.ranges.get(),
     )
 
 
@@ -98,7 +95,7 @@ def _named_after(body: Graph, origin: Origin) -> Graph:
     copies: dict[Node, Node] = {}
     for piece in body.nodes:
         args = tuple(copies[arg] for arg in piece.args)
-        renamed = piece.origin._replace(name=origin.name, source=origin.source)
+        renamed = piece.origin._replace(name=origin.name, source=origin.source, onnx=origin.onnx)
         copies[piece] = Node(piece.op, args, piece.attrs, piece.types, renamed)
     inputs = tuple(copies[node] for node in body.inputs)
     outputs = tuple(copies[node] for node in body.outputs)

@@ -82,14 +82,14 @@ class OnnxGraph:
         return cls(content, weights)
 
     def ops(self) -> Iterator[Origin]:
-        """Yields the name and the vendor's op type of each node, in subgraphs and functions too."""
-        from npujit.importers.onnx.ops.vendor import vendor_op_type
+        """Yields the origin of each node, in subgraphs and functions too."""
+        from npujit.importers.onnx.importer import origin_of
         from npujit.importers.onnx.structure import Body
 
         pending, seen = [self._body], {self._body}
         while pending:
             for node in pending.pop().nodes:
-                yield Origin(node.name, vendor_op_type(node.op_type, node.attributes))
+                yield origin_of(node)._replace(source=None)
                 inner = {value for value in node.attributes.values() if isinstance(value, Body)}
                 pending += inner - seen
                 seen |= inner

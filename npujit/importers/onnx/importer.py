@@ -21,7 +21,7 @@ from npujit.importers import full_precision, limits, nodes
 from npujit.importers.onnx.ops import vendor_op_type
 from npujit.importers.onnx.structure import Body, Expansion, Node
 from npujit.importers.values import Leaf, Value, as_tensor, static, type_of
-from npujit.lowering.ir.graph import Graph, Origin
+from npujit.lowering.ir.graph import Graph, OnnxNode, Origin
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
@@ -72,7 +72,7 @@ class Importer:
         given.update(zip(body.inputs, values, strict=False))
         scope = collections.ChainMap({**body.constants, **given, "": None}, outer)
         for node in body.nodes:
-            origin = owner or _origin(node)
+            origin = owner or nodes.placed(origin_of(node))
             try:
                 with as_part_of(origin):
                     results = self._apply(node, scope, origin, owner)
@@ -264,5 +264,13 @@ def _as_results(returned: Any) -> Sequence[Any]:
     return returned if isinstance(returned, tuple) else (returned,)
 
 
-def _origin(node: Node) -> Origin:
-    return nodes.origin_of(node.name, vendor_op_type(node.op_type, node.attributes), node.source)
+def origin_of(node: Node) -> Origin:
+    """Returns what the file says of a node, wherever the model is called."""
+    scalars = (each for each in node.attributes.items() if isinstance(each[1], int | float | str))
+    return Origin(
+        node.name,
+        vendor_op_type(node.op_type, node.attributes),
+        node.source,
+        onnx=OnnxNode(node.op_type, node.name, node.atc_name),
+        attributes=tuple(scalars),
+    )

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import graphlib
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -74,6 +75,7 @@ class _Parser:
         self._weights = {key: Constant.of(w, is_immutable=True) for key, w in weights.items()}
         self._unsupported: dict[str, list[str]] = collections.defaultdict(list)
         self._unnamed: collections.Counter[str] = collections.Counter()
+        self._atc_numbers = itertools.count()
         self._node_count = 0
         self._unpacked_bytes = sum(weight.nbytes for weight in weights.values())
         self._function_counts: dict[_FunctionKey, int] = {}
@@ -155,14 +157,16 @@ class _Parser:
         limits.NODES.check(self._node_count)
         limits.NESTING.check(context.depth)
         nodes = []
-        for proto in protos:
+        # A graph's own nodes are numbered before those of its subgraphs.
+        atc_names = [self._atc_name(proto, context) for proto in protos]
+        for proto, atc_name in zip(protos, atc_names, strict=True):
             _require_text(proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
             _require_text(*(attribute.name for attribute in proto.attribute))
             proto = self._as_called(proto, context)
             try:
                 if proto.op_type == "Constant" and not _domain(proto.domain):
                     constants[proto.output[0]] = self._constant(proto, context)
-                elif node := self._node(proto, context):
+                elif node := self._node(proto, atc_name or proto.name, context):
                     nodes.append(node)
             except ModelError:
                 raise
@@ -170,6 +174,12 @@ class _Parser:
                 message = f"The node {proto.name!r} ({proto.op_type}) is invalid: {error}."
                 raise ModelError(message) from None
         return _sorted_topologically(nodes)
+
+    def _atc_name(self, proto: onnx.NodeProto, context: _Context) -> str | None:
+        """Returns the name that ATC gives an unnamed node. ATC reads no functions."""
+        if proto.name or context.prefix:
+            return None
+        return f"{proto.op_type}_{next(self._atc_numbers)}"
 
     def _as_called(self, proto: onnx.NodeProto, context: _Context) -> onnx.NodeProto:
         """Returns the node with its full name, and with the calling node's attributes filled in."""
@@ -191,11 +201,12 @@ class _Parser:
                 bound.attribute[-1].name = attribute.name
         return bound
 
-    def _node(self, proto: onnx.NodeProto, context: _Context) -> Node | None:
+    def _node(self, proto: onnx.NodeProto, atc_name: str, context: _Context) -> Node | None:
         """Returns None for an unsupported op, after noting it."""
         domain, op_type = _domain(proto.domain), proto.op_type
+        inputs, outputs = tuple(proto.input), tuple(proto.output)
         make = functools.partial(
-            Node, proto.name, op_type, source_of(proto), tuple(proto.input), tuple(proto.output)
+            Node, proto.name, atc_name, op_type, source_of(proto), inputs, outputs
         )
         if function := self._functions.get(_callee(proto)):
             return make({"body": self._function(function, proto, context)}, ops.CALL, {})

@@ -33,6 +33,7 @@ class Node:
     """Holds one node. An input or output that is left out has the name ""."""
 
     name: str
+    atc_name: str  # It differs from `name` only for a node that the file leaves unnamed.
     op_type: str
     source: Source | None
     inputs: tuple[str, ...]

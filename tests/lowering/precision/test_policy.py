@@ -33,7 +33,7 @@ FULL = Policy(
 
 def test_defaults():
     assert dataclasses.astuple(Policy()) == (
-        ("must_keep_origin_dtype", False, True, False, True, None, (), None, None)
+        ("must_keep_origin_dtype", False, True, False, True, None, (), None, None, None, None, True)
     )
 
 

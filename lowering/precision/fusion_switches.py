@@ -1,0 +1,113 @@
+"""Reads ATC's --fusion_switch_file, which turns fusion passes on and off.
+
+A path comes in, or the same content as a dict. "on" or "off" by pass name goes out. The file is
+either lines of `PassName:off`, or JSON: `{"Switch": {"GraphFusion": {"PassName": "off"}}}`.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from npujit.lowering.precision import entries
+from npujit.lowering.precision.entries import Entry, FrozenMap, Problem
+from npujit.lowering.precision.toolchains import ATC
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
+
+_FIELD = "fusion_switch_file"
+_ALL, _ON, _OFF = "ALL", "on", "off"
+# ATC has these too, but they never run here. So they can be switched off, and not on.
+_NOT_EMULATED = ("SoftmaxSmallOpFusionPass", "ZAttentionScoreFusionPass")
+_BY_LOWER_CASE = {name.lower(): name for name in (_ALL, *ATC.fusion_passes, *_NOT_EMULATED)}
+
+_Switch = tuple[Entry, object]  # It holds a pass's name and its state, as they are written.
+
+
+def read(source: Any) -> FrozenMap[str] | None:
+    if source is None:
+        return None
+    states: dict[str, str] = {}
+    problems: list[Problem] = []
+    for written_name, written_state in _switches(source):
+        name = _BY_LOWER_CASE.get(written_name.lower(), written_name)
+        state = str(written_state).strip().lower()
+        if fault := _fault(name, state):
+            problems.append(Problem(written_name, fault))
+        elif states.setdefault(name, state) != state:
+            problems.append(Problem(written_name, "is switched both on and off. Keep one"))
+    entries.refuse(problems)
+    return FrozenMap(dict(sorted(states.items()))) if states else None
+
+
+def _fault(name: str, state: str) -> str | None:
+    if name.lower() not in _BY_LOWER_CASE:
+        return f"is not a fusion pass that npujit emulates. {_advice(name)}"
+    if state not in (_ON, _OFF):
+        return f'must be "{_ON}" or "{_OFF}", not {state!r:.40}'
+    if name in _NOT_EMULATED and state == _ON:
+        return "cannot be switched on, since npujit does not emulate it. Remove the entry"
+    is_needed = name in ATC.fusion_passes and not ATC.fusion_passes[name].can_be_switched_off
+    if is_needed and state == _OFF:
+        return "is a pass that ATC always runs. Remove the entry"
+    return None
+
+
+def _advice(unknown: str) -> str:
+    import difflib  # Only an error needs it.
+
+    near = difflib.get_close_matches(unknown.lower()[:100], _BY_LOWER_CASE)
+    if near:
+        return f"Remove it, or did you mean {' or '.join(_BY_LOWER_CASE[each] for each in near)}?"
+    return f"Remove it, or use one of: {', '.join(ATC.fusion_passes)}"
+
+
+def _switches(source: Any) -> Iterator[_Switch]:
+    if isinstance(source, Mapping):
+        return _in_object(source, _FIELD)
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentTypeError(f"{_FIELD} takes a path or a dict, not {source!r:.60}.")
+    text = entries.as_strict_json(entries.read_text(source, _FIELD))
+    if text.lstrip().startswith("{"):
+        return _in_object(entries.parse_json(text, os.fspath(source), _FIELD), os.fspath(source))
+    return _in_lines(source)
+
+
+def _in_lines(path: entries.Path) -> Iterator[_Switch]:
+    for line in entries.read_entries(path, _FIELD):
+        name, colon, state = line.partition(":")
+        if not colon:
+            raise ArgumentError(
+                f"{line.describe()} cannot be read. Write each line as PassName:off or PassName:on."
+            )
+        yield line.respelled(name), state
+
+
+def _in_object(members: Mapping[Any, Any], where: str, depth: int = 0) -> Iterator[_Switch]:
+    """The outer objects may be left out, so a flat dict of passes is read too."""
+    for key, value in members.items():
+        name = Entry.at(key if isinstance(key, str) else repr(key), where)
+        if not isinstance(value, Mapping):
+            yield name, value
+        elif name.lower() in ("switch", "graphfusion") and depth < 2:
+            yield from _in_object(value, where, depth + 1)
+        elif name.lower() == "ubfusion":
+            _check_kernel_merging(value, where)
+        else:
+            raise ArgumentError(
+                f'{name.describe()} is not a section. Write {{"Switch": {{"GraphFusion": '
+                '{"PassName": "off"}}}.'
+            )
+
+
+def _check_kernel_merging(switches: Mapping[Any, Any], where: str) -> None:
+    """UBFusion merges kernels. Here each op rounds its own result, as if all of that were off."""
+    problems = [
+        Problem(
+            Entry.at(name if isinstance(name, str) else repr(name), where),
+            'is under UBFusion, which npujit does not emulate, so it can only be "off". Remove it',
+        )
+        for name, state in switches.items()
+        if (str(state).lower(), str(name).upper()) != (_ON, _ALL) and str(state).lower() != _OFF
+    ]
+    entries.refuse(problems)

@@ -1,0 +1,109 @@
+"""The toolchains that stand between a model and the chip, as rows of data.
+
+A policy, a chip and an op's origin come in, and the toolchain that builds that op goes out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from npujit.lowering.precision.modes import MODES
+from npujit.runtime.base.errors import ArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    from npujit.lowering.ir.graph import Origin
+    from npujit.lowering.precision.policy import Policy
+    from npujit.runtime.base.chips import Chip
+
+
+class FusionPass(NamedTuple):
+    """Says where one of a toolchain's rewrites runs. `passes/atc/fusions.py` has its patterns."""
+
+    families: tuple[str, ...] | None = None  # None stands for every family of chips.
+    can_be_switched_off: bool = True
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    # These go by the vendor's names, and run in this order before any dtype is picked.
+    fusion_passes: Mapping[str, FusionPass] = field(default_factory=dict, compare=False)
+    # It computes all that depends on constants alone in the model's own dtypes, and clamps a
+    # constant to the range of the dtype that it narrows it to.
+    prepares_constants: bool = False
+    # It has its own names for unnamed nodes, and takes only its own op types in keep_dtype.
+    has_own_names: bool = False
+
+
+_WITH_GROUP_NORM = ("310B", "310P", "910A", "910B")
+
+# The chips are those on each pass's page in the vendor's manual. Where that names none, the pass
+# is taken to run wherever there is a kernel for its result.
+_ATC_PASSES = {
+    "LayerNormONNXFusionPass": FusionPass(),
+    "LayerNormONNXMULFusionPass": FusionPass(),
+    "GeluONNXFusionPass": FusionPass(),
+    "GeluFusionPass": FusionPass(),
+    "GroupNormFusionPass": FusionPass(_WITH_GROUP_NORM),
+    "SoftplusTanhMulPass": FusionPass(),
+    "ConvBatchnormFusionPass": FusionPass(("310B", "310P", "910A")),
+    "AConv2dMulFusion": FusionPass(),
+    "TBEConvAddFusion": FusionPass(),
+    "MatMulBiasAddFusionPass": FusionPass(("910B",)),
+    "Pow2SquareFusionPass": FusionPass(),
+    "MulSquareFusionPass": FusionPass(),
+    "RealDiv2MulsFusionPass": FusionPass(("310B", "310P", "910A", "910B")),
+    "ConstToAttrPass": FusionPass(),
+    "ConstToAttrReduceSumFusion": FusionPass(("910B",), can_be_switched_off=False),
+    "ForceFp16CastFusionPass": FusionPass(),
+}
+
+NONE = Toolchain("none")
+ATC = Toolchain("atc", _ATC_PASSES, prepares_constants=True, has_own_names=True)
+TOOLCHAINS = {toolchain.name: toolchain for toolchain in (ATC, NONE)}
+
+
+def checked_name(name: object) -> str | None:
+    """Returns the value of `Policy.toolchain` for what a user gave."""
+    if name is None:
+        return None
+    spelled = name.strip().lower() if isinstance(name, str) else ""
+    if spelled == "torch_npu":
+        raise UnsupportedError(
+            'npujit does not emulate the toolchain "torch_npu", which picks its own kernels for '
+            'PyTorch\'s ops. Export the model to ONNX for "atc", or use "none".'
+        )
+    if spelled not in TOOLCHAINS:
+        raise ArgumentError(
+            f"{name!r} is not a valid toolchain. Use one of: {', '.join(TOOLCHAINS)}."
+        )
+    return spelled
+
+
+def chosen(policy: Policy, chip: Chip, *, is_onnx: bool) -> Toolchain:
+    """With no toolchain named, ATC builds the ops of an ONNX model that run under a mode."""
+    if chip.kind != "ascend":
+        return NONE
+    if policy.toolchain is not None:
+        return TOOLCHAINS[policy.toolchain]
+    has_mode = MODES[policy.precision_mode] != MODES["must_keep_origin_dtype"]
+    return ATC if is_onnx and has_mode else NONE
+
+
+def of_op(policy: Policy, chip: Chip, origin: Origin) -> Toolchain:
+    """`policy` and `chip` are the op's own, after its precision blocks have been applied."""
+    return chosen(policy, chip, is_onnx=origin.onnx is not None)
+
+
+def runs(pass_name: str, policy: Policy, chip: Chip, origin: Origin) -> bool:
+    """Says whether a fusion pass is offered an op. A switch for the pass wins over "ALL"."""
+    fusion_pass = of_op(policy, chip, origin).fusion_passes.get(pass_name)
+    if fusion_pass is None:
+        return False
+    if fusion_pass.families is not None and chip.op_lists not in fusion_pass.families:
+        return False
+    switches = policy.fusion_switch_file or {}
+    is_on = switches.get(pass_name, switches.get("ALL", "on")) == "on"
+    return is_on or not fusion_pass.can_be_switched_off
