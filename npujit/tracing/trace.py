@@ -95,8 +95,8 @@ class Trace:
         """Records a node of another graph, with its origin, on operands of the same types."""
         args = tuple(map(self.node_of, operands))
         self.builder.origin = node.origin
-        copy = Node(node.op, args, node.attrs, node.types, node.origin)
-        return self._results(self.builder.append(copy))
+        repeated = Node(node.op, args, node.attrs, node.types, node.origin)
+        return self._results(self.builder.append(repeated))
 
     def _results(self, node: Node) -> list[Tracer]:
         return [Tracer(self, result) for result in self.builder.results(node)]
@@ -122,7 +122,8 @@ class Trace:
         if node.op in _REPEATED_ON_CAPTURE:
             return self.repeat(node, [Tracer(tracer.owner, arg) for arg in node.args])[0].node
         self.builder.origin = node.origin
-        self.captured[self.builder.parameter(node.type)] = tracer
+        # The copy has the values as they are read now. A later `x += y` does not concern it.
+        self.captured[self.builder.parameter(node.type)] = tracer.__copy__()
         return self.builder.inputs[-1]
 
     def _stands_for(self, parameter: Node) -> Any:

@@ -116,3 +116,21 @@ def test_dlpack_exports_a_copy():
     assert not np.shares_memory(np.from_dlpack(x), np.asarray(x))
     with pytest.raises(BufferError, match="copy=False"):
         np.from_dlpack(x, copy=False)
+
+
+def test_an_inner_function_may_update_what_it_takes_from_the_outer_one():
+    def loss(w, x):
+        x = x.astype(np.float32)
+        x /= 4
+        return (w * x).sum()
+
+    def loop(x):
+        def body(_, total):
+            y = x.copy()
+            y += total
+            return y
+
+        return lax.fori_loop(0, 3, body, x)
+
+    np.testing.assert_array_equal(npujit.jit(npujit.grad(loss))(M, M), M / 4)
+    np.testing.assert_array_equal(npujit.jit(loop)(M), M * 4)
