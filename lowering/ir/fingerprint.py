@@ -16,7 +16,7 @@ from npujit.lowering.ir.graph import Graph
 from npujit.runtime.cache.records import spell
 
 
-def fingerprint(graph: Graph) -> str:
+def fingerprint(graph: Graph, *, covers_origins: bool = True) -> str:
     """Returns a hash that is the same in every process."""
     # Many nodes share an origin, a type or a body.
     spell_once = functools.cache(spell)
@@ -39,7 +39,8 @@ def fingerprint(graph: Graph) -> str:
             attributes = {name: of_attribute(value) for name, value in node.attrs.items()}
             # An input's line is that of the call, and one program serves calls from any line.
             is_input = position[node] < len(graph.inputs)
-            origin = spell_once(node.origin._replace(source=None) if is_input else node.origin)
+            place = node.origin._replace(source=None) if is_input else node.origin
+            origin = spell_once(place) if covers_origins else ""
             types = spell_once(node.types)
             digest.update(f"{node.op.name} {operands} {attributes} {types} {origin}\n".encode())
         inputs = [position[node] for node in graph.inputs]

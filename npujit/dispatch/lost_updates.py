@@ -11,6 +11,7 @@ from typing import Any
 
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.errors import Source, UnsupportedError
 from npujit.tracing import in_place
 from npujit.tracing.array import Array
 from npujit.tracing.in_place import Update
@@ -28,6 +29,19 @@ def refuse_unused(function_name: str, stored: Mapping[str, Any], graph: Graph) -
                 "`params = step(params, batch)`.",
                 value.node.origin.source,
             )
+
+
+def carried(function_name: str, places: set[str], source: Source | None) -> UnsupportedError:
+    """Returns the error for a function that hands state from one call to the next."""
+    names = ", ".join(sorted(places)[:3])
+    error = UnsupportedError(
+        f"{function_name}() changes {names} and computes with the new value at its "
+        "next call. Python runs only while a function is traced, so that update would be lost. "
+        "Pass the state as an argument, return the new one, and assign that outside: "
+        "`state, y = step(state, x)`."
+    )
+    error.source = source
+    return error
 
 
 def unreturned(arguments: Sequence[Tracer], graph: Graph) -> dict[int, Update]:

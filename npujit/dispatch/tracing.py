@@ -15,8 +15,9 @@ from npujit import tree
 from npujit.dispatch import lost_updates
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.statics import with_statics
+from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
-from npujit.runtime.base.errors import ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentTypeError, LeakedTracerError
 from npujit.tracing import promotion, trace_context
 from npujit.tracing.bind import trace_function
 from npujit.tracing.tensor import Operand, Tensor
@@ -66,7 +67,21 @@ class Tracing:
             survey.entropy.refuse_if_drawn(run.graph, self._run(call).graph)
         watch = survey.finish()
         run.stored.update(survey.stored)
+        if survey.carried:
+            self._refuse_if_carried(call, run, survey.carried)
+            watch = survey.finish()
         return run, watch
+
+    def _refuse_if_carried(self, call: Call, first: _Run, places: set[str]) -> None:
+        """Runs the function again, to learn whether it computes with the state that it left."""
+        lost_updates.refuse_unused(self.name, first.stored, first.graph)
+        try:
+            second = self._run(call)
+        except LeakedTracerError as error:
+            raise lost_updates.carried(self.name, places, error.source) from None
+        # A counter may only number the scopes or ranges, which changes no value.
+        if len({fingerprint(run.graph, covers_origins=False) for run in (first, second)}) > 1:
+            raise lost_updates.carried(self.name, places, None)
 
     def _run(self, call: Call) -> _Run:
         result_structure = tree.LEAF

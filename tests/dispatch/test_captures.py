@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import gc
+import os
 import random
 import sys
 import threading
@@ -375,3 +376,109 @@ def test_long_and_cyclic_structures_are_walked():
     ring = [[1.0] for _ in range(5000)]
     ring.append(ring)
     follows(lambda x: x * len(ring) * bool(chain.value), lambda: ring.pop())
+
+
+def test_every_part_of_a_large_matrix_has_its_share_of_the_sample():
+    for rows, columns in [(127, 128), (1016, 16), (128, 768), (254, 64)]:
+        seen = np.unravel_index(snapshots.sample(rows * columns), (rows, columns))
+        assert len(set(seen[0])) > 100 and len(set(seen[1])) >= min(columns, 100) / 2
+
+
+def test_get_reads_one_entry():
+    config = {"rate": 2.0, "step": 0}
+
+    def function(x):
+        return x * config.get("rate", 1.0) + config.get("offset", 0)
+
+    jitted = npujit.jit(function)
+    for config["step"] in range(3):
+        jitted(X)
+    assert jitted.cache_info().misses == 1
+    follows(function, lambda: config.update(rate=3.0))
+    follows(function, lambda: config.update(offset=1))
+    follows(function, lambda: config.pop("rate"))
+
+
+def test_choosing_a_numpy_function_by_name_reads_no_other_attribute():
+    box = Plain("square")
+
+    def function(x):
+        return getattr(np, box.value)(x)
+
+    jitted = npujit.jit(function)
+    for box.step in range(3):
+        jitted(X)
+    assert jitted.cache_info().misses == 1
+    follows(function, lambda: setattr(box, "value", "negative"))
+
+
+def test_an_environment_variable(monkeypatch):
+    follows(lambda x: x * int(os.getenv("SCALE", "1")), lambda: monkeypatch.setenv("SCALE", "2"))
+
+
+class Stateful:
+    def __init__(self):
+        self.velocity, self.past, self.moments = np.zeros(2, np.float32), None, {"w": 0.0}
+        self.steps, self.rates, self.mask = 0, iter([1.0, 2.0, 3.0]), None
+        self.key, self.counts = npujit.random.key(0), {"steps": 0}
+
+    def momentum(self, x):
+        self.velocity = 0.9 * self.velocity + x
+        return -self.velocity
+
+    def key_cache(self, x):
+        self.past = x if self.past is None else np.concatenate([self.past, x])
+        return self.past.sum()
+
+    def moments_by_name(self, x):
+        for name in self.moments:
+            self.moments[name] += x
+        return self.moments
+
+    def bias_correction(self, x):
+        self.steps += 1
+        return x / (1 - 0.9**self.steps)
+
+    def warm_up(self, x):
+        self.counts["steps"] += 1
+        return x * self.counts["steps"]
+
+    def schedule(self, x):
+        return x * next(self.rates)
+
+    def noise(self, x):
+        self.key = npujit.random.fold_in(self.key, 1)
+        return x + npujit.random.uniform(self.key)
+
+    def keeps_an_activation(self, x):
+        self.velocity = np.tanh(x)
+        return self.velocity * x
+
+    def caches_a_constant(self, x):
+        if self.mask is None:
+            self.mask = npujit.numpy.arange(2) * 2.0
+        return x * self.mask
+
+    def numbers_its_scopes(self, x):
+        self.steps += 1
+        with npujit.scope(f"layer{self.steps}"):
+            return x + 1
+
+
+@pytest.mark.parametrize(
+    "method",
+    ["momentum", "key_cache", "moments_by_name", "bias_correction", "warm_up", "schedule", "noise"],
+)
+def test_state_that_one_call_hands_to_the_next_is_refused(method):
+    with pytest.raises(UnsupportedError, match=f"{method}.. changes .* would be lost"):
+        npujit.jit(getattr(Stateful(), method))(X)
+
+
+@pytest.mark.parametrize(
+    "method", ["keeps_an_activation", "caches_a_constant", "numbers_its_scopes"]
+)
+def test_state_that_changes_no_later_result_is_fine(method):
+    jitted = npujit.jit(getattr(Stateful(), method))
+    for _ in range(3):
+        np.testing.assert_allclose(jitted(X), getattr(Stateful(), method)(X), rtol=1e-6)
+    assert jitted.cache_info().misses == 1

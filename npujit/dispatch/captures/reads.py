@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import dis
 import functools
+import itertools
 import re
 import types
 from collections.abc import Iterator, Sequence
@@ -20,9 +21,12 @@ _REFLECTION = frozenset(
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_NAME_LOADS = (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF")
 _PADDING = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL")
 # What follows `getattr` in `getattr(self.config, "name", default)`.
 _SPELT_OUT = re.compile(r"(LOAD_\w+ (?:LOAD_ATTR )*)LOAD_CONST (LOAD_\w+ )?CALL ")
+# What follows `config` in `config.get("name", default)`.
+_GET = re.compile(r"LOAD_(METHOD|ATTR) LOAD_CONST (LOAD_\w+ )?CALL ")
 
 # Stands among a container's keys where the code uses it other than as `name[constant]`.
 ANY_KEY = ...
@@ -39,6 +43,7 @@ class Reads:
     attributes: frozenset[str] = frozenset()
     optional_attributes: frozenset[str] = frozenset()  # whose absence is no error
     subscripts: frozenset[tuple[object, object]] = frozenset()  # (name or key, key used on that)
+    consulted: frozenset[str] = frozenset()  # names and keys that it reads, and not only updates
     is_reflective: bool = False
 
 
@@ -49,18 +54,22 @@ def merged(several: Sequence[Reads]) -> Reads:
         frozenset().union(*(each.attributes for each in several)),
         frozenset().union(*(each.optional_attributes for each in several)),
         frozenset().union(*(each.subscripts for each in several)),
+        frozenset().union(*(each.consulted for each in several)),
         any(each.is_reflective for each in several),
     )
 
 
 @functools.lru_cache(maxsize=4096)
-def of(code: types.CodeType) -> Reads:
-    """Functions and comprehensions that are nested in the code count as part of it."""
+def of(code: types.CodeType, fixed_modules: frozenset[str]) -> Reads:
+    """Functions and comprehensions that are nested in the code count as part of it.
+
+    `fixed_modules` are the globals that hold a module such as NumPy, whose contents stay the same.
+    """
     steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
     global_names = {step.argval for step in steps if step.opname in _GLOBAL_LOADS}
     attributes = {step.argval for step in steps if step.opname in _ATTRIBUTE_LOADS}
     modules = {step.argval for step in steps if step.opname == "IMPORT_NAME"}
-    looked_up = {*_reflected_attributes(steps)}
+    looked_up = {*_reflected_attributes(steps, fixed_modules)}
     optional = {name for name in looked_up if name is not None}
     subscripts = {*_subscripts(steps), *((name, ANY_KEY) for name in optional)}
     if "globals" in global_names:
@@ -73,13 +82,29 @@ def of(code: types.CodeType) -> Reads:
         frozenset(attributes | optional),
         frozenset(optional),
         frozenset(subscripts),
+        frozenset(_consulted(steps)),
         is_reflective=None in looked_up,
     )
-    nested = [of(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return merged([own, *nested])
+    nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return merged([own, *(of(each, fixed_modules) for each in nested)])
 
 
-def _reflected_attributes(steps: Sequence[dis.Instruction]) -> Iterator[str | None]:
+def _consulted(steps: Sequence[dis.Instruction]) -> Iterator[str]:
+    """Yields the names and keys that a line reads and does not store. `n += 1` yields none."""
+    for _, group in itertools.groupby(steps, lambda step: step.positions and step.positions.lineno):
+        line = [*group]
+        stores = [step for step in line if step.opname.startswith("STORE_")]
+        read = {step.argval for step in line if step.opname in _NAME_LOADS}
+        if not any(store.opname == "STORE_SUBSCR" for store in stores):
+            keys = (key for key, use in itertools.pairwise(line) if _is_subscript(use))
+            read |= {key.argval for key in keys if key.opname in _CONSTANT_LOADS}
+        read -= {store.argval for store in stores}
+        yield from (name for name in read if isinstance(name, str))
+
+
+def _reflected_attributes(
+    steps: Sequence[dis.Instruction], fixed_modules: frozenset[str]
+) -> Iterator[str | None]:
     """Yields the name in each call such as `getattr(x, "name")`, or None where it is computed."""
     for position, step in enumerate(steps):
         if step.opname == "MATCH_CLASS":
@@ -87,24 +112,40 @@ def _reflected_attributes(steps: Sequence[dis.Instruction]) -> Iterator[str | No
         if step.opname not in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS) or step.argval not in _REFLECTION:
             continue
         following = steps[position + 1 : position + 10]
-        call = _SPELT_OUT.match("".join(f"{each.opname} " for each in following))
+        if step.argval in ("getattr", "hasattr") and _loads_one_of(following, fixed_modules):
+            continue
+        call = _SPELT_OUT.match(_spelling(following))
         if call and step.argval in ("getattr", "hasattr"):
             yield str(following[call[1].count(" ")].argval)
         else:
             yield None
 
 
+def _loads_one_of(steps: Sequence[dis.Instruction], names: frozenset[str]) -> bool:
+    """Returns whether the first argument that the steps load is one of these globals itself."""
+    is_named = steps[0].opname in _GLOBAL_LOADS and steps[0].argval in names
+    return is_named and steps[1].opname not in _ATTRIBUTE_LOADS
+
+
 def _subscripts(steps: Sequence[dis.Instruction]) -> Iterator[tuple[object, object]]:
     """For `config["adam"]["rate"]`, yields (config, adam), (adam, rate) and (rate, ANY_KEY)."""
     for position, step in enumerate(steps):
-        if step.opname not in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF"):
+        if step.opname not in _NAME_LOADS:
             continue
         name, after = step.argval, position + 1
         while steps[after].opname in _CONSTANT_LOADS and _is_subscript(steps[after + 1]):
             yield name, steps[after].argval
             name, after = steps[after].argval, after + 2
+        if _GET.match(_spelling(steps[after : after + 4])) and steps[after].argval == "get":
+            yield name, steps[after + 1].argval
+            yield steps[after + 1].argval, ANY_KEY
+            continue
         is_appended = steps[after].opname in _ATTRIBUTE_LOADS and steps[after].argval == "append"
         yield name, APPENDED if is_appended else ANY_KEY
+
+
+def _spelling(steps: Sequence[dis.Instruction]) -> str:
+    return "".join(f"{step.opname} " for step in steps)
 
 
 def _is_subscript(step: dis.Instruction) -> bool:

@@ -7,6 +7,7 @@ compares them at each call: all of a small array, and a fixed sample of a large 
 from __future__ import annotations
 
 import ctypes
+import random
 from collections.abc import Iterable
 
 import numpy as np
@@ -25,8 +26,13 @@ _SHAPE_OFFSET = 2 * _WORD
 
 
 def sample(count: int) -> list[int]:
-    """Returns evenly spaced positions, which include the first and the last."""
-    return [step * (count - 1) // (SAMPLE_SIZE - 1) for step in range(SAMPLE_SIZE)]
+    """Returns the first position, the last, and one in each of the equal stretches between.
+
+    Even steps would meet the same few columns of a matrix in every row.
+    """
+    draw = random.Random(0).random
+    inner = (int((stretch + draw()) * count / SAMPLE_SIZE) for stretch in range(1, SAMPLE_SIZE - 1))
+    return [0, *inner, count - 1]
 
 
 class Snapshot:

@@ -13,6 +13,7 @@ import collections
 import contextvars
 import functools
 import keyword
+import os
 import random
 import sys
 import types
@@ -168,7 +169,7 @@ class Walk:
         for number, name in enumerate(code.co_freevars):
             if (value := _contents(function.__closure__[number])) is not MISSING:
                 step = f"{{parent}}.__closure__[{number}].cell_contents"
-                self._add(place, step, None, value, name, name if is_users else ANY_KEY)
+                self._add(place, step, name, value, name, name if is_users else ANY_KEY)
         if not is_users:
             return
         self._add_attribute(place, "__code__")
@@ -177,7 +178,7 @@ class Walk:
                 self._add_attribute(place, name)
         for name in self._named(vars(function)):
             self._add_attribute(place, name, name)
-        own = reads.of(code)
+        own = reads.of(code, _fixed_modules(function.__globals__))
         self.code_reads.append(own)
         self._expand_globals(function.__globals__, own.globals)
         for imported in _imported_modules(own.modules, function.__globals__.get("__package__")):
@@ -207,7 +208,9 @@ class Walk:
         author, stored = self._author(module.__name__), vars(module)
         if module is random:
             self.generators["random"] = random.random.__self__  # type: ignore[attr-defined]
-        if package_of(module.__name__) in ("numpy", "npujit", "math"):
+        if module is os and "getenv" in self.names.attributes:
+            self._add_attribute(place, "environ")
+        if _is_fixed(module):
             return
         if author is Author.USER:
             names = self._named(stored) + sorted(self.names.optional_attributes - stored.keys())
@@ -272,7 +275,9 @@ class Walk:
 
     def _expand_container(self, place: Place, used_as: object) -> None:
         container, keys = place.value, self._keys.get(used_as, {ANY_KEY}) - {APPENDED}
-        is_keyed = not self.names.is_reflective and all(_has_key(container, key) for key in keys)
+        is_keyed = not self.names.is_reflective and all(
+            _is_one_entry(container, key) for key in keys
+        )
         first = self._seen.setdefault((id(container), used_as if is_keyed else ANY_KEY), place)
         if first is not place:
             place.test, place.alias = Test.ALIAS, first
@@ -282,6 +287,9 @@ class Walk:
             self._add_entries(place)
             return
         for key in sorted(keys, key=repr):
+            if type(container) is dict and key not in container:  # as `get` may ask for
+                self._add(place, "{key} in {parent}", key, False, f"{place.name}[{key!r}]")
+                continue
             self._add(place, "{parent}[{key}]", key, container[key], f"{place.name}[{key!r}]", key)
 
     def _add_entries(self, place: Place) -> None:
@@ -330,6 +338,18 @@ class Walk:
         return Author.USER if is_own else author
 
 
+def _is_fixed(module: types.ModuleType) -> bool:
+    return package_of(module.__name__) in ("numpy", "npujit", "math")
+
+
+def _fixed_modules(namespace: dict[str, Any]) -> frozenset[str]:
+    return frozenset(
+        name
+        for name, value in [*namespace.items()]
+        if type(value) is types.ModuleType and _is_fixed(value)
+    )
+
+
 def _imported_modules(names: Iterable[str], package: str | None) -> Iterable[types.ModuleType]:
     """Returns the modules that a function's import statements may bind, relative ones too."""
     parts = package.split(".") if package else []
@@ -347,9 +367,9 @@ def _is_generator(kind: type) -> bool:
     return issubclass(kind, np.random.Generator | np.random.RandomState | np.random.BitGenerator)
 
 
-def _has_key(container: Any, key: object) -> bool:
+def _is_one_entry(container: Any, key: object) -> bool:
     if type(container) is dict:
-        return key is not ANY_KEY and key in container
+        return key is not ANY_KEY
     is_indexed = type(container) in (list, tuple) and type(key) is int
     return is_indexed and key in range(-len(container), len(container))
 

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import io
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -29,6 +30,8 @@ from npujit.dispatch.captures.places import KEYS, MISSING, Place, Test, is_plain
 from npujit.dispatch.captures.snapshots import Snapshot, Table
 from npujit.dispatch.captures.walk import find
 from npujit.dispatch.statics import static_key
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Graph
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
 
@@ -75,6 +78,10 @@ class Survey:
         self.entropy = draws.Entropy(function_name, walk)
         # The traced values that the function stored in place of a captured array, by name.
         self.stored: dict[str, Tracer] = {}
+        # The names of the places that the function changed, and that its next run may read.
+        self.carried: set[str] = set()
+        if "next" in walk.names.globals:
+            self.carried |= {place.name for place in walk.places if _is_iterator(place.value)}
 
     def finish(self) -> Watch | None:
         """Returns the watch for the finished trace, or None if the function captures nothing."""
@@ -94,7 +101,15 @@ class Survey:
         if isinstance(place.value, Tracer):
             if before and isinstance(before.value, np.ndarray | Tensor):
                 self.stored[place.name] = place.value
+            if _is_next_state(place.value, before and before.value):
+                self.carried.add(place.name)
             return True
+        has_changed = self._has_changed(place, before)
+        if has_changed and isinstance(place.key, str) and place.key in self._walk.names.consulted:
+            self.carried.add(place.name)
+        return has_changed
+
+    def _has_changed(self, place: Place, before: Place | None) -> bool:
         if before is None or _type_of(before.value) != _type_of(place.value):
             return False
         if _is_array(place.value):
@@ -104,6 +119,20 @@ class Survey:
         if place.test is Test.COPY:
             return bool(before.value != place.value)
         return before.test is Test.IDENTITY and before.value is not place.value
+
+
+def _is_iterator(value: object) -> bool:
+    return issubclass(type(value), Iterator) and not issubclass(type(value), io.IOBase)
+
+
+def _is_next_state(stored: Tracer, old: object) -> bool:
+    """Returns whether the value may differ from run to run, unlike a constant that is cached."""
+    if stored is old:
+        return False
+    if isinstance(old, np.ndarray | Tensor) and old.dtype == stored.dtype and stored.node.args:
+        return True
+    needed = Graph.pruned(stored.owner.builder.nodes, (), [stored.node]).nodes_read()
+    return any(node.op is ops.parameter for node in needed)
 
 
 def _type_of(value: Any) -> object:
