@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from npujit.runtime.base.errors import ArgumentError
 from npujit.runtime.native import toolchain
@@ -12,8 +12,7 @@ from npujit.runtime.native.toolchain import Target
 KIB = 1024
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     architecture: str
     features: frozenset[str]  # all that kernels for it may use, beyond the architecture's baseline
     names: tuple[str, ...]  # LLVM's names for its members
@@ -95,8 +94,7 @@ FAMILIES = {  # the best first
 }
 
 
-@dataclass(frozen=True)
-class Cpu:
+class Cpu(NamedTuple):
     family: Family
     target: Target
 

@@ -11,6 +11,8 @@ if sys.platform == "win32" or not hasattr(os, "register_at_fork"):
         "this system lacks. On Windows, install it inside WSL 2 or a Linux container."
     )
 
+from npujit.runtime.base import collector as _collector
+
 # From now on `fork` waits for the imports below, which a child could never finish.
 from npujit.runtime.base import locks as _locks  # noqa: F401
 
@@ -85,7 +87,8 @@ if TYPE_CHECKING:
         vmap,
     )
 else:
-
+    # An import makes many objects that live on, so looking for cycles among them is wasted.
+    @_collector.paused()
     def __getattr__(name: str) -> object:
         if name in _MODULES:
             return importlib.import_module(f"npujit.{name}")

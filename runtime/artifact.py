@@ -6,7 +6,6 @@ An artifact holds no address and no graph, so the disk cache can hand it to anot
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from npujit.runtime.base.dtypes import TensorType
@@ -22,8 +21,7 @@ class OpRecord(NamedTuple):
     source: Source | None
 
 
-@dataclass(frozen=True)
-class KernelRecord:
+class KernelRecord(NamedTuple):
     """One fused kernel."""
 
     name: str

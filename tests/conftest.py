@@ -1,4 +1,3 @@
-import dataclasses
 import os
 
 import hypothesis
@@ -65,7 +64,7 @@ def each_cpu(request, monkeypatch):
         monkeypatch.setenv("NPUJIT_CPU", cpu.target.cpu)
         return
     host = cpus.selected()
-    family = dataclasses.replace(
-        cpu.family, architecture=host.family.architecture, features=host.family.features
+    family = cpu.family._replace(
+        architecture=host.family.architecture, features=host.family.features
     )
     monkeypatch.setattr(cpus, "selected", lambda: cpus.Cpu(family, host.target))

@@ -18,14 +18,15 @@ _Value = TypeVar("_Value")
 
 MOST_CHARACTERS = 4 * 2**20  # room for 100,000 node names
 _MOST_PROBLEMS = 20  # that are spelled out
-_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+# These patterns stay text until a file is read, since compiling them would slow every start.
+_JSON_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"  # plain, and as word processors curl them
 # A quoted text, or a comment. A # that touches the text before it may be part of a node's name.
-_LINE_PART = re.compile(
+_LINE_PART = (
     rf"(?<![^\s=:])[{_QUOTES}](?P<quoted>[^{_QUOTES}]*+)[{_QUOTES}]|(?<!\S)(?:#|;|//(?!\S*/)).*"
 )
 # A JSON string, a string in other quotes, or a comment.
-_JSON_PART = re.compile(
+_JSON_PART = (
     r'(?P<string>"(?:[^"\\\n]|\\.)*+"?)'
     rf"|[{_QUOTES}](?P<quoted>[^{_QUOTES}\n\\]*+)[{_QUOTES}]"
     r"|(?:#|//).*|/\*[^*\n]*+\*/"
@@ -129,7 +130,7 @@ def read_text(path: Path, what: str, limit: int = MOST_CHARACTERS) -> str:
 def read_entries(path: Path, what: str) -> Iterator[Entry]:
     """Yields the lines without their comments and quotes, except those that leave nothing."""
     for number, line in enumerate(read_text(path, what).split("\n"), 1):
-        bare = _LINE_PART.sub(lambda part: part["quoted"] or "", line)
+        bare = re.sub(_LINE_PART, lambda part: part["quoted"] or "", line)
         if bare.strip():
             yield Entry.at(bare, f"{os.fspath(path)}:{number}")
 
@@ -140,7 +141,7 @@ def as_strict_json(text: str) -> str:
     def strict(part: re.Match[str]) -> str:
         return part["string"] or ("" if part["quoted"] is None else f'"{part["quoted"]}"')
 
-    return _JSON_PART.sub(strict, text)
+    return re.sub(_JSON_PART, strict, text)
 
 
 def parse_json(text: str, name: str, what: str) -> Any:
@@ -149,7 +150,7 @@ def parse_json(text: str, name: str, what: str) -> Any:
         raise ArgumentError(f"{what}: {name} is empty. It must hold a JSON object.")
     # No JSON string spans lines, and `located` meets them in the order in which they are written.
     lines = enumerate(text.split("\n"), 1)
-    numbers = (n for n, line in lines for _ in _JSON_STRING.finditer(line))
+    numbers = (n for n, line in lines for _ in re.finditer(_JSON_STRING, line))
 
     def located(value: Any) -> Any:
         if isinstance(value, str):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -16,14 +15,14 @@ class Signature(NamedTuple):
 
 # By an op's traced dtype, the kernels to try in order. A dtype that is not listed is kept.
 Preferences = Mapping[str, tuple[Signature, ...]]
+_NO_PREFERENCES: Preferences = {}
 
 
-@dataclass(frozen=True)
-class Mode:
+class Mode(NamedTuple):
     """In a mixed mode, `cube` and `vector` hold for grey ops that have no producer to follow."""
 
-    cube: Preferences = field(default_factory=dict)
-    vector: Preferences = field(default_factory=dict)
+    cube: Preferences = _NO_PREFERENCES
+    vector: Preferences = _NO_PREFERENCES
     white: Preferences | None = None  # set in the mixed modes
     low_dtype: str = "float16"  # the chip must have it
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from npujit.runtime.base.errors import ArgumentError
 
@@ -15,8 +15,7 @@ GIB = 2**30
 _ALL_FLOATS = ("float16", "bfloat16", "float32")
 
 
-@dataclass(frozen=True)
-class Chip:
+class Chip(NamedTuple):
     name: str
     kind: str  # Its devices are of this kind: "ascend", "gpu" or "cpu".
     memory_bytes: int

@@ -7,7 +7,6 @@ import errno
 import os
 import pathlib
 import shutil
-import uuid
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -21,7 +20,7 @@ def replacing(path: str | os.PathLike[str], *, is_durable: bool = True) -> Itera
     target = pathlib.Path(os.path.realpath(path))  # a link stays a link
     if target.exists() and not target.is_file():  # such as /dev/null, which must stay
         raise OSError(errno.EINVAL, "It is not a regular file", os.fspath(path))
-    unfinished = target.parent / f".{uuid.uuid4().hex}.part"
+    unfinished = target.parent / f".{os.urandom(16).hex()}.part"
     try:
         with unfinished.open("xb") as file:
             with contextlib.suppress(OSError):  # there is no old file, or the disk has no modes

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+import numpy as np
 import xxhash
 
 from npujit.runtime.threads import in_parallel
@@ -47,7 +48,7 @@ def of_file(path: os.PathLike[str]) -> bytes:
 
         def of_segment_at(start: int) -> bytes:
             digest = xxhash.xxh3_128()
-            chunk = memoryview(bytearray(_CHUNK_BYTES))
+            chunk = np.empty(_CHUNK_BYTES, np.uint8).data
             position, end = start, start + SEGMENT_BYTES
             while count := os.preadv(file.fileno(), [chunk[: end - position]], position):
                 digest.update(chunk[:count])

@@ -41,11 +41,21 @@ class Entry(NamedTuple):
 
 
 def root() -> pathlib.Path:
+    return _subfolder("")
+
+
+def _subfolder(name: str) -> pathlib.Path:
     try:
         folder = os.environ.get("NPUJIT_CACHE_DIR") or _users_cache_folder()
-        return pathlib.Path(folder).expanduser()
+        return _path(folder, name).expanduser()
     except RuntimeError:  # A user with no home gets a folder that cannot exist, so no disk cache.
-        return pathlib.Path(os.devnull)
+        return _path(os.devnull, name)
+
+
+@functools.lru_cache
+def _path(folder: str, name: str) -> pathlib.Path:
+    """Each of a model's weights asks for its folder, and parsing a path is slow."""
+    return pathlib.Path(folder, name)
 
 
 def _users_cache_folder() -> str:
@@ -68,13 +78,14 @@ class Store:
 
     @property
     def folder(self) -> pathlib.Path:
-        return root() / self._folder_name
+        return _subfolder(self._folder_name)
 
     def find(self, name: str) -> pathlib.Path | None:
         """Returns the entry's file, unchecked, and counts that as a use of it."""
-        path = self.folder / name
+        folder = self.folder
+        path = folder / name
         try:
-            if not (path.is_file() and _is_private(path.parent)):
+            if not (path.is_file() and _is_private(folder)):
                 return None
         except OSError:
             return None

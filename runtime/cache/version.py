@@ -56,9 +56,20 @@ def _files_under(top: str) -> Iterator[str]:
 def _digest() -> str:
     digest = xxhash.xxh3_128(repr([sys.version, *map(_installed_as, _LIBRARIES)]).encode())
     for name, path in _source_files():
-        with open(path, "rb", buffering=0) as file:
-            digest.update(os.fsencode(name) + b"\0" + file.readall())
+        digest.update(os.fsencode(name) + b"\0" + _content(path))
     return digest.hexdigest()
+
+
+def _content(path: str) -> bytes:
+    """It makes half the system calls that `open` would, which counts over hundreds of files."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = b""
+        while part := os.read(descriptor, 2**16):
+            content += part
+        return content
+    finally:
+        os.close(descriptor)
 
 
 def _installed_as(library: str) -> list[str]:

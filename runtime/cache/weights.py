@@ -54,10 +54,11 @@ class _Mapping:
         self.unchecked_entry: str | None = None  # Its name in the store, until its checksum holds.
         self.size = os.fstat(file.fileno()).st_size
         flags = mmap.PROT_READ, mmap.MAP_SHARED
-        memory.require_address_space(self.size)
         self.address = _libc.mmap(None, self.size, *flags, file.fileno(), 0)
         if self.address == -1:
-            raise OSError(ctypes.get_errno(), "The file cannot be mapped")
+            error = OSError(ctypes.get_errno(), "The file cannot be mapped")
+            memory.require_address_space(self.size)
+            raise error
         # Kernels on other threads may still read it while Python shuts down.
         weakref.finalize(self, _libc.munmap, self.address, self.size).atexit = False
         self.__array_interface__ = {

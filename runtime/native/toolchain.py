@@ -12,7 +12,7 @@ import cachetools
 import xxhash
 
 from npujit.runtime import memory
-from npujit.runtime.base import locks
+from npujit.runtime.base import collector, locks
 from npujit.runtime.base.errors import CompileError, UnsupportedError
 from npujit.runtime.cache import store
 
@@ -53,6 +53,7 @@ def exclusive() -> Iterator[None]:
 
 
 @functools.cache
+@collector.paused()
 def llvm() -> Any:
     try:
         import llvmlite.binding  # on first use, to keep `import npujit` quick
