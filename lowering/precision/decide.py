@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node, Origin, Precision
 from npujit.lowering.precision import vendor_files
-from npujit.lowering.precision.formats import is_under_policy
+from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.listings import Listings
 from npujit.lowering.precision.modes import MODES, Preferences, Signature
 from npujit.lowering.precision.policy import Policy
@@ -164,7 +164,9 @@ class Decider:
         if not is_allowed:
             return decision._replace(precision=precision)
         precision = precision._replace(operand_format=format)
-        return decision._replace(precision=precision, cube_format=format)
+        is_shorter = self.chip.short_mantissa_bits != FORMATS[format].mantissa_bits
+        cube_format = f"{format}_{self.chip.short_mantissa_bits}" if is_shorter else format
+        return decision._replace(precision=precision, cube_format=cube_format)
 
     def _with_variant(self, decision: Decision, origin: Origin) -> Decision:
         entry = self._listings.op_mode(origin, (vendor_files.EXACT, vendor_files.FAST))

@@ -26,6 +26,7 @@ FORMATS = {
     "float16": Format("float16"),
     "bfloat16": Format("bfloat16"),
     "hf32": Format("float32", mantissa_bits=11),
+    "hf32_10": Format("float32", mantissa_bits=10),  # This is the 950's HF32.
     "tf32": Format("float32", mantissa_bits=10),
 }
 

@@ -77,9 +77,15 @@ def listed() -> set[str]:
     return spelled | _SENSITIVE | _SENSITIVE_IN_TRAINING
 
 
-# From the `precision_reduce` flags of CANN 8.1.RC1.
+_910B = OpLists(frozenset({"MaxPool", "RmsNorm"}), _SENSITIVE | _SENSITIVE_IN_TRAINING)
+
+# These hold for ops that run as written. They are the main `precision_reduce` flags of CANN
+# 8.1.RC1, and stored policies rely on them. ATC's whole tables are in `kernel_table.py`.
 OP_LISTS = {
-    "910B": OpLists(frozenset({"MaxPool", "RmsNorm"}), _SENSITIVE | _SENSITIVE_IN_TRAINING),
-    "910A": OpLists(black=_SENSITIVE),
+    "310": OpLists(),
+    "310B": OpLists(black=_910B.black),
     "310P": OpLists(),
+    "910A": OpLists(black=_SENSITIVE),
+    "910B": _910B,
+    "950": _910B,
 }

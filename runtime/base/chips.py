@@ -23,42 +23,81 @@ class Chip(NamedTuple):
     vector_dtypes: tuple[str, ...] = _ALL_FLOATS
     short_float32: str | None = None  # Its matrix unit may round float32 to this format.
     overflow_modes: tuple[str, ...] = ("inf_nan",)  # The first is its default.
-    op_lists: str = ""  # In the mixed modes, it follows this family's white and black lists.
+    op_lists: str = ""  # It has the op lists and the kernels of this family.
+    short_mantissa_bits: int = 11  # `short_float32` stores this many.
+    assumptions: tuple[str, ...] = ()  # No source confirms these facts about its numerics.
 
 
-_atlas_a2 = functools.partial(
-    Chip, short_float32="hf32", overflow_modes=("inf_nan", "saturate"), op_lists="910B"
-)
+_ascend = functools.partial(Chip, kind="ascend")
 _first_generation = functools.partial(
-    Chip,
+    _ascend,
     cube_dtypes=("float16",),
     vector_dtypes=("float16", "float32"),
     overflow_modes=("saturate",),
 )
+_310 = functools.partial(
+    _first_generation,
+    op_lists="310",
+    assumptions=("The Ascend310 saturates on overflow, as the other chips of its time do.",),
+)
+_310B = functools.partial(
+    _ascend,
+    op_lists="310B",
+    short_float32="hf32",
+    overflow_modes=("saturate",),
+    assumptions=("The 310B has HF32, as its platform file says. ATC's manual says it has not.",),
+)
+_310P = functools.partial(_first_generation, op_lists="310P")
+_910A = functools.partial(_first_generation, op_lists="910A")
+_910B = functools.partial(
+    _ascend, op_lists="910B", short_float32="hf32", overflow_modes=("inf_nan", "saturate")
+)
+_950 = functools.partial(
+    _ascend,
+    op_lists="950",
+    short_float32="hf32",
+    short_mantissa_bits=10,
+    assumptions=("The 950 has the 910B's op lists and kernels. Its own were not read.",),
+)
 
+# Each row has a kind of chip, its memory in bytes, and the names that follow "Ascend".
+_MODELS = [
+    (_310, 8 * GIB, "310"),  # No source gives this memory.
+    (_310B, 32 * GIB, "310B1 310B2 310B3 310B4"),  # Only the B1's is given. Boards have less.
+    (_310P, 24 * 10**9, "310P1 310P3"),
+    (_910A, 32 * GIB, "910A"),  # No source gives this memory.
+    (_910B, 64 * GIB, "910B1 910B2 910B2C 910B3"),  # The B2C is taken to have the B2's.
+    (_910B, 32 * GIB, "910B4"),
+    (_910B, 32 * GIB, "910_9362 910_9363"),  # Another source gives the 9362 twice as much.
+    (_910B, 64 * GIB, "910_9372 910_9381 910_9382 910_9391 910_9392"),
+    (_950, 128 * GIB, "950PR_9579 950PR_9589 950PR_9599"),
+    (_950, 112 * GIB, "950PR_957b 950PR_958b"),
+    (_950, 84 * GIB, "950PR_957c"),
+    (_950, 96 * GIB, "950PR_957d"),
+    (_950, 144 * GIB, "950DT_9571 950DT_9581 950DT_9591 950DT_95A1"),
+    (_950, 96 * GIB, "950DT_9572 950DT_9582 950DT_9592 950DT_95A2"),
+]
 ASCEND_CHIPS = {
-    chip.name: chip
-    for chip in [
-        _atlas_a2("Ascend910B1", "ascend", 64 * GIB),
-        _atlas_a2("Ascend910B2", "ascend", 64 * GIB),
-        _atlas_a2("Ascend910B3", "ascend", 64 * GIB),
-        _atlas_a2("Ascend910B4", "ascend", 32 * GIB),
-        _first_generation("Ascend310P3", "ascend", 24 * 10**9, op_lists="310P"),
-        _first_generation("Ascend910A", "ascend", 32 * GIB, op_lists="910A"),
-    ]
+    f"Ascend{model}": make(f"Ascend{model}", memory_bytes=memory_bytes)
+    for make, memory_bytes, models in _MODELS
+    for model in models.split()
 }
-GPU = Chip("GPU", "gpu", 80 * GIB, short_float32="tf32")
+_BY_LOWER_CASE = {name.lower(): chip for name, chip in ASCEND_CHIPS.items()}
+GPU = Chip("GPU", "gpu", 80 * GIB, short_float32="tf32", short_mantissa_bits=10)
 HOST = Chip("CPU", "cpu", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
 
 
 def ascend_chip(name: str, setting: str = "the chip") -> Chip:
-    for chip in ASCEND_CHIPS.values():
-        if chip.name.lower() == name.strip().lower():
-            return chip
-    raise ArgumentError(
-        f"{name!r} is not a chip that npujit emulates. "
-        f"Set {setting} to one of: {', '.join(ASCEND_CHIPS)}."
-    )
+    if chip := _BY_LOWER_CASE.get(name.strip().lower()):
+        return chip
+    from npujit.runtime.base.suggestions import did_you_mean
+
+    sentences = [
+        f"{name!r} is not a chip that npujit emulates.",
+        did_you_mean(name, ASCEND_CHIPS),
+        f"Set {setting} to one of: {', '.join(ASCEND_CHIPS)}.",
+    ]
+    raise ArgumentError(" ".join(filter(None, sentences)))
 
 
 def selected_ascend_chip() -> Chip:

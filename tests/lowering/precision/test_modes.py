@@ -248,7 +248,8 @@ def test_each_chip_has_its_own_lists(chip, power, norm, device_with):
 @pytest.mark.parametrize("chip", chips.ASCEND_CHIPS)
 def test_every_chip_runs_float16_with_its_own_overflow_mode(chip, device_with):
     result = run(lambda x: x @ x, f32([300]), mode="force_fp16", device=device_with(chip))
-    assert result.item() == (np.inf if "910B" in chip else 65504)
+    saturates = chip.startswith(("Ascend310", "Ascend910A"))
+    assert result.item() == (65504 if saturates else np.inf)
 
 
 @pytest.mark.parametrize("chip", ["Ascend310P3", "Ascend910A"])
