@@ -1,4 +1,7 @@
-"""The host CPUs that kernels are scheduled for. A family of them is one row of a table."""
+"""Describes the host CPUs that kernels are scheduled for. A family of them is one row of a table.
+
+The host's features or a name from NPUJIT_CPU go in, and a `Cpu` comes out.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +32,9 @@ def _features(text: str) -> frozenset[str]:
 _AVX2 = "avx avx2 fma f16c bmi bmi2 sse4.1 sse4.2"
 FAMILIES = {  # the best first
     "avx512": Family(
-        "x86_64",
-        _features(f"{_AVX2} avx512f avx512bw avx512dq avx512vl"),
-        (
+        architecture="x86_64",
+        features=_features(f"{_AVX2} avx512f avx512bw avx512dq avx512vl"),
+        names=(
             "x86-64-v4",
             "skylake-avx512",
             "cascadelake",
@@ -46,12 +49,15 @@ FAMILIES = {  # the best first
             "znver4",
             "znver5",
         ),
-        *(64, 6, 4, 1024 * KIB),
+        vector_bytes=64,
+        tile_rows=6,
+        tile_vectors=4,
+        l2_bytes=1024 * KIB,
     ),
     "avx2": Family(
-        "x86_64",
-        _features(_AVX2),
-        (
+        architecture="x86_64",
+        features=_features(_AVX2),
+        names=(
             "x86-64-v3",
             "haswell",
             "core-avx2",
@@ -64,18 +70,24 @@ FAMILIES = {  # the best first
             "znver2",
             "znver3",
         ),
-        *(32, 6, 2, 512 * KIB),
+        vector_bytes=32,
+        tile_rows=6,
+        tile_vectors=2,
+        l2_bytes=512 * KIB,
     ),
     "sse2": Family(
-        "x86_64",
-        frozenset(),
-        ("x86-64", "x86-64-v2", "core2", "nehalem", "westmere", "sandybridge", "ivybridge"),
-        *(16, 4, 2, 256 * KIB),
+        architecture="x86_64",
+        features=frozenset(),
+        names=("x86-64", "x86-64-v2", "core2", "nehalem", "westmere", "sandybridge", "ivybridge"),
+        vector_bytes=16,
+        tile_rows=4,
+        tile_vectors=2,
+        l2_bytes=256 * KIB,
     ),
     "neon": Family(
-        "aarch64",
-        _features("neon"),
-        (
+        architecture="aarch64",
+        features=_features("neon"),
+        names=(
             "generic",
             "cortex-a72",
             "cortex-a76",
@@ -89,7 +101,10 @@ FAMILIES = {  # the best first
             "apple-m3",
             "apple-m4",
         ),
-        *(16, 5, 4, 512 * KIB),
+        vector_bytes=16,
+        tile_rows=5,
+        tile_vectors=4,
+        l2_bytes=512 * KIB,
     ),
 }
 
@@ -105,7 +120,7 @@ class Cpu(NamedTuple):
         return self.family.vector_bytes // itemsize
 
     def panel_width(self, itemsize: int) -> int:
-        """NR. It is fixed, not tuned, so that packed weights serve every shape."""
+        """Returns NR. It is fixed, not tuned, so that packed weights serve every shape."""
         return self.family.tile_vectors * self.lanes(max(itemsize, 4))
 
     def runs_here(self) -> bool:

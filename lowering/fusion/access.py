@@ -41,7 +41,7 @@ class LoopVar(Var):
 
 @functools.lru_cache(maxsize=4096)
 def domain(shape: Shape, first: int = 0) -> tuple[tuple[Var, ...], Coordinates]:
-    """Variables for the axes longer than one, named by loop depth, and the point they make."""
+    """Returns a loop variable for each axis longer than one, and the point that they make."""
     depths = itertools.count(first)
     variables = [LoopVar(next(depths), extent) if extent > 1 else None for extent in shape]
     return tuple(filter(None, variables)), tuple(v.index if v else ZERO for v in variables)
@@ -49,7 +49,7 @@ def domain(shape: Shape, first: int = 0) -> tuple[tuple[Var, ...], Coordinates]:
 
 @functools.lru_cache(maxsize=4096)
 def loop_depth(coordinates: Coordinates) -> int:
-    """How many loops must be open for the coordinates to be known."""
+    """Counts how many loops must be open for the coordinates to be known."""
     count = 0
     for coordinate in coordinates:
         for variable in coordinate.variables:
@@ -60,7 +60,7 @@ def loop_depth(coordinates: Coordinates) -> int:
 
 @functools.lru_cache(maxsize=4096)  # repeated layers ask the same questions
 def reshaped(coordinates: Coordinates, shape: Shape, new_shape: Shape) -> Coordinates:
-    """The same element in another shape. Each group of split or joined axes stands alone."""
+    """Finds the same element in another shape. Each group of split or joined axes stands alone."""
     result: list[Index] = []
     start = 0
     for stop in range(1, len(shape) + 1):
@@ -79,7 +79,7 @@ def reshaped(coordinates: Coordinates, shape: Shape, new_shape: Shape) -> Coordi
 
 
 def reduced(reduction: Node, coordinates: Coordinates) -> tuple[tuple[Var, ...], Coordinates]:
-    """A reduction's variables, and its operand's coordinates.
+    """Returns a reduction's variables, and its operand's coordinates.
 
     The variables take the next free names. So two reductions of one row use the same variable,
     and what they have in common is the same expression.
@@ -93,7 +93,7 @@ def reduced(reduction: Node, coordinates: Coordinates) -> tuple[tuple[Var, ...],
 def looked_up(
     node: Node, indices: Sequence[Node], point: Coordinates, resolve: Resolve
 ) -> Coordinates:
-    """Where `x[indices]` finds the element at `point`, for a gather or a scatter."""
+    """Says where `x[indices]` finds the element at `point`, for a gather or a scatter."""
     rank = len(indices[0].shape)
     found = (
         resolve(DataIndex(index, point[:rank], extent, node))
@@ -105,7 +105,7 @@ def looked_up(
 def shifted(
     whole: Shape, block: Shape, starts: Sequence[Node], point: Coordinates, resolve: Resolve
 ) -> Coordinates:
-    """Where a block at run-time `starts` has the element at `point`."""
+    """Says where a block at run-time `starts` has the element at `point`."""
     return tuple(
         c + resolve(DataIndex(start, (), extent - size + 1, None)) if size < extent else c
         for c, start, extent, size in zip(point, starts, whole, block, strict=True)
@@ -117,7 +117,7 @@ def is_index_map(node: Node) -> bool:
 
 
 def source_of(node: Node, point: Coordinates, resolve: Resolve) -> Coordinates:
-    """For an index map, the coordinates in its first operand of the element at `point`."""
+    """Returns the coordinates, in an index map's first operand, of the element at `point`."""
     shape, attrs = node.args[0].shape, node.attrs
     match node.op:
         case ops.materialise:
@@ -149,7 +149,7 @@ class ProductAxes(NamedTuple):
 
 
 def product_operands(node: Node) -> tuple[ProductAxes, Coordinates, Coordinates]:
-    """A matmul's loop variables, and the coordinates of its two operands."""
+    """Returns a matmul's loop variables, and the coordinates of its two operands."""
     a, b = (arg.shape for arg in node.args)
     batches = math.prod(b[:-2])
     extents = batches, math.prod(a[:-1]) // batches, *b[-2:]

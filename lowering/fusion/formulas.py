@@ -1,4 +1,4 @@
-"""Writes down each fused group as work for a kernel template."""
+"""Writes down a fused group: its nodes go in, and work for a kernel template comes out."""
 
 from __future__ import annotations
 

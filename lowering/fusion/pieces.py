@@ -2,6 +2,7 @@
 
 Most nodes are one piece. A concatenation has one for each operand, so its operands are computed
 straight into place. An update is a copy, which the memory plan drops where it can, then the update.
+A node goes in, and its pieces come out.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ class Piece:
 
 
 def is_assembled(node: Node) -> bool:
-    """Whether the node is made of pieces other than itself, and so can only be stored."""
+    """Says whether the node is made of pieces other than itself, and so can only be stored."""
     return (
         node.op.kind is Kind.INDEXED
         and not access.is_index_map(node)
@@ -100,7 +101,7 @@ def _concatenation(node: Node) -> list[Piece]:
 
 
 def _are_siblings(parts: Sequence[Node]) -> bool:
-    """Whether parts of one shape are computed from the same data, and so best in one nest."""
+    """Says whether parts of one shape are computed from the same data, and so best in one nest."""
     if not 1 < len(parts) <= _MOST_SIBLINGS or len({part.shape for part in parts}) > 1:
         return False
     return not _ingredients(parts[0]).isdisjoint(_ingredients(parts[1]))

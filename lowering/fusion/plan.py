@@ -2,6 +2,7 @@
 
 The graph is walked from its outputs back. Each node learns from its users where it is demanded: in
 which kernel, and at which coordinates. From that it either joins those kernels or starts its own.
+A graph goes in, and a `Plan` of its stored nodes and their groups comes out.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ class _Demand(NamedTuple):
         return math.prod(variable.extent for variable in self.loops)
 
     def visits_in_order(self, node: Node) -> bool:
-        """Whether the nest meets every element of `node` once, in C order."""
+        """Says whether the nest meets every element of `node` once, in C order."""
         piece = self.group.piece
         is_plain = not (self.is_operand or piece.serial) and self.group.row_depth is None
         return (
@@ -150,7 +151,7 @@ class _Planner:
         )
 
     def _is_in_memory(self, node: Node) -> bool:
-        """Whether it is stored whatever its user does, as a residual that is needed again is."""
+        """Says whether it is stored whatever its user does, like a residual that is read again."""
         while node.op.kind is Kind.VIEW and len(self._users(node)) == 1:
             node = node.args[0]
         cost = self._expression_cost[node]
@@ -242,7 +243,7 @@ def _can_hold_reduction(demand: _Demand) -> bool:
 
 
 def _expression_costs(graph: Graph) -> dict[Node, int]:
-    """What it costs to compute an element from values that are stored in any case."""
+    """Says what it costs to compute an element from values that are stored in any case."""
     costs: dict[Node, int] = {}
     for node in graph.nodes:
         if node.op.kind in (Kind.REDUCTION, Kind.CONTRACTION):

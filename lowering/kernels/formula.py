@@ -75,7 +75,7 @@ class Apply(Expr):
 
 
 class Reduce(Expr):
-    """Folds its operand over the `reduced` variables, which hide outer ones of the same name."""
+    """Combines its operand over the `reduced` variables, which hide outer ones of the same name."""
 
     def __init__(self, combiner: str, reduced: tuple[Var, ...], operand: Expr) -> None:
         self.combiner, self.reduced, self.operands = combiner, reduced, (operand,)
@@ -110,7 +110,7 @@ def lookups(index: Index) -> tuple[Expr, ...]:
 
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
-    """Each distinct expression once. The operands of one are visited if `enter` says so."""
+    """Yields each distinct expression once, and visits its operands if `enter` says so."""
     pending, seen = list(roots), set[str]()
     while pending:
         expr = pending.pop()

@@ -1,7 +1,7 @@
 """The gemm template: pack, register tile, fused epilogue.
 
 A chunk owns a block of the result. For each block of the depth it packs the right operand into
-panels, then sweeps strips of the left operand across them. Finished sums wait in scratch memory,
+panels, then passes strips of the left operand across them. Finished sums wait in scratch memory,
 still in cache, for the epilogue, which is an ordinary map. Packing is where operands are rounded,
 widened and gathered, so the tile only ever sees plain numbers. A `Gemm` and its schedule go in, and
 a function of the loop IR comes out.
@@ -354,6 +354,6 @@ def _address_of(operand: Expr, scope: Scope) -> ir.Address:
 
 
 def _interleaved(width: int, block: Block, position: Index, depths: Block, depth: Index) -> Index:
-    """The layout that the tile streams through: for each `width` positions, all their depths."""
+    """The tile streams through this layout, which has all depths of each `width` positions."""
     number = position // width - block.number * (block.size // width)
     return (number * depths.size + depth - depths.start) * width + position % width

@@ -1,14 +1,19 @@
-"""How a matrix product is cut into blocks, and which operands are copied on the way."""
+"""Decides how a matrix product is cut into blocks, and which operands are copied on the way.
+
+A `Gemm`, the CPU and the tuner's knobs go in, and a `GemmSchedule` comes out.
+"""
 
 from __future__ import annotations
 
 import enum
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels.formula import Apply, Expr, Gemm, Lookup, Read, walk
 from npujit.lowering.knobs import Knobs
+from npujit.lowering.loops.code import power_of_two_within
 from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Var, lane
 from npujit.runtime.native.abi import SCRATCH_BYTES
 
@@ -29,7 +34,8 @@ _ASPECTS = {(False, False): 0.5, (False, True): 8, (True, False): 0.125, (True, 
 _FMAS_IN_FLIGHT = 8  # two units, each four cycles deep
 _MOST_ROWS_PREFETCHING = 400  # with more, the wait for each block of weights is soon repaid
 # In a shallow tile, a detour through scratch memory costs 4%. A long epilogue would spill the sums.
-_SHALLOW, _LIGHT_EPILOGUE = 128, 6
+_SHALLOW = 128
+_LIGHT_EPILOGUE = 6
 _FEWEST_UNROLLED = 2**14  # products; unrolling less only adds compile time
 _FEWEST_TRANSPOSED = 2**11  # elements; below this, the longer code is not worth its compile time
 
@@ -61,73 +67,136 @@ class GemmSchedule:
     unroll: int
 
 
+class _Operands(NamedTuple):
+    """How the operands lie in memory, and so how the tile gets at them."""
+
+    left: Packing
+    right: Packing
+    depth_run: int
+    right_is_panels: bool
+
+    @property
+    def reads_packed_weights(self) -> bool:
+        return self.right is Packing.NONE and self.right_is_panels
+
+
+class _Tile(NamedTuple):
+    rows: int
+    columns: int
+    group_rows: int
+
+
 def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedule:
     batches, rows, depth, columns = gemm.extents
     itemsize = max(gemm.product.dtype.itemsize, 4)
-    tile_rows = min(knobs.get("tile_rows", _tile_rows(rows, cpu)), rows, cpu.family.tile_rows)
     panel = cpu.panel_width(itemsize)
-    left, run = _left_packing(gemm, tile_rows)
+    tile_rows = min(knobs.get("tile_rows", _tile_rows(rows, cpu)), rows, cpu.family.tile_rows)
+    left, depth_run = _left_packing(gemm, tile_rows)
     right, is_panels = _right_packing(gemm, panel, has_few_rows=rows <= 2 * cpu.family.tile_rows)
-    tile_panels = 1 << (cpu.family.tile_rows // tile_rows).bit_length() - 1
-    tile_columns = panel * tile_panels
-    group_rows = tile_rows * (_STRIPS_PACKED_ACROSS if left is Packing.ACROSS_DEPTH else 1)
+    operands = _Operands(left, right, depth_run, is_panels)
 
-    # The right block stays in L2 while strips sweep it.
+    # A tile of few rows leaves registers free, and spends them on more panels.
+    tile_panels = power_of_two_within(cpu.family.tile_rows // tile_rows)
+    strips_per_group = _STRIPS_PACKED_ACROSS if left is Packing.ACROSS_DEPTH else 1
+    tile = _Tile(tile_rows, panel * tile_panels, tile_rows * strips_per_group)
+
+    # The right block stays in L2 while the strips pass over it. `room` counts its elements.
     room = cpu.family.l2_bytes * knobs.get("l2_eighths", 4) // 8 // itemsize
-    deepest = _DEEPEST_BLOCK if left is Packing.NONE else _DEEPEST_PACKED_BLOCK
     is_streamed = right is Packing.NONE and not is_panels and depth * columns > room
-    if is_streamed and left is Packing.NONE and run == depth:
-        block_depth = _STREAMED_ROWS
-    else:
-        block_depth = _even_block(
-            depth, knobs.get("block_depth", deepest), run if run < depth else panel
-        )
+    block_depth = _block_depth(depth, operands, panel, knobs, is_streamed=is_streamed)
     widest = min(room // min(block_depth, depth), _WIDEST_BLOCK * (4 if is_streamed else 1))
-    block_columns = _even_block(columns, widest, tile_columns)
+    block_columns = _even_block(columns, widest, tile.columns)
     tallest = min(_TALLEST_BLOCK, SCRATCH_BYTES // 4 // (block_columns * itemsize))  # for its sums
-    block_rows = _even_block(rows, tallest, group_rows)
+    block_rows = _even_block(rows, tallest, tile.group_rows)
 
-    products = max(rows, 4) * depth * columns  # with fewer rows, the time goes into reading
-    wanted = min(2 if is_streamed else _CHUNKS_WANTED, batches * products // _CHUNK_PRODUCTS)
-    if right is Packing.NONE and is_panels:  # more chunks do not pack it more often
-        wanted = min(2 * _CHUNKS_WANTED, 4 * batches * products // _CHUNK_PRODUCTS)
-    wanted = knobs.get("chunks", wanted)
-    narrowest = 0 if left is Packing.NONE else min(_NARROWEST_PACKED_BLOCK, columns // 4)
-    while is_shared and batches * -(-rows // block_rows) * -(-columns // block_columns) < wanted:
-        aspect = _ASPECTS[left is not Packing.NONE, right is not Packing.NONE]
-        if block_rows > max(16 * tile_rows, block_columns * aspect):
-            block_rows = _even_block(rows, block_rows // 2 + tile_rows, group_rows)
-        elif block_columns > max(tile_columns, narrowest):
-            block_columns = _even_block(columns, block_columns // 2, tile_columns)
-        else:
-            break
-    block_batches = max(1, min(batches, _CHUNK_PRODUCTS // products))
-    is_weight = right is Packing.NONE and is_panels and batches * depth * columns > room // 4
-    is_brief = tile_rows < rows <= _MOST_ROWS_PREFETCHING
-    prefetches = is_weight and knobs.get("prefetch", is_shared and is_brief)
+    products = max(rows, 4) * depth * columns  # With fewer rows, the time goes into reading.
+    if is_shared:
+        chunks = _chunks_wanted(batches * products, operands, is_streamed=is_streamed)
+        block_rows, block_columns = _split_for_threads(
+            gemm, operands, tile, block_rows, block_columns, knobs.get("chunks", chunks)
+        )
+
+    has_large_weights = operands.reads_packed_weights and batches * depth * columns > room // 4
+    has_few_strips = tile_rows < rows <= _MOST_ROWS_PREFETCHING
+    prefetches = has_large_weights and bool(knobs.get("prefetch", is_shared and has_few_strips))
+
     is_light = sum(expr.cost for expr in walk(gemm.epilogue.expressions)) <= _LIGHT_EPILOGUE
     is_shallow = depth <= min(block_depth, _SHALLOW)
-    finishes = is_light and is_shallow and (products >= _CHUNK_PRODUCTS or not is_shared)
+    is_worth_its_code = products >= _CHUNK_PRODUCTS or not is_shared
+
     unroll = knobs.get("unroll", 1 if products < _FEWEST_UNROLLED and is_shared else 4)
-    unroll = unroll if run < depth else math.gcd(unroll, block_depth)
-    tile = tile_rows, panel, tile_panels, group_rows
-    block = block_batches, block_rows, block_columns, block_depth
-    return GemmSchedule(left, right, *tile, *block, run, bool(prefetches), finishes, unroll)
+    return GemmSchedule(
+        left=left,
+        right=right,
+        tile_rows=tile_rows,
+        panel_columns=panel,
+        tile_panels=tile_panels,
+        group_rows=tile.group_rows,
+        block_batches=max(1, min(batches, _CHUNK_PRODUCTS // products)),
+        block_rows=block_rows,
+        block_columns=block_columns,
+        block_depth=block_depth,
+        depth_run=depth_run,
+        prefetches_right=prefetches,
+        finishes_tiles=is_light and is_shallow and is_worth_its_code,
+        unroll=unroll if depth_run < depth else math.gcd(unroll, block_depth),
+    )
+
+
+def _block_depth(
+    depth: int, operands: _Operands, panel: int, knobs: Knobs, *, is_streamed: bool
+) -> int:
+    is_one_run = operands.depth_run == depth
+    if is_streamed and operands.left is Packing.NONE and is_one_run:
+        return _STREAMED_ROWS
+    deepest = _DEEPEST_BLOCK if operands.left is Packing.NONE else _DEEPEST_PACKED_BLOCK
+    unit = panel if is_one_run else operands.depth_run
+    return _even_block(depth, knobs.get("block_depth", deepest), unit)
+
+
+def _chunks_wanted(products: int, operands: _Operands, *, is_streamed: bool) -> int:
+    if operands.reads_packed_weights:  # More chunks do not pack them more often.
+        return min(2 * _CHUNKS_WANTED, 4 * products // _CHUNK_PRODUCTS)
+    return min(2 if is_streamed else _CHUNKS_WANTED, products // _CHUNK_PRODUCTS)
+
+
+def _split_for_threads(
+    gemm: Gemm, operands: _Operands, tile: _Tile, block_rows: int, block_columns: int, chunks: int
+) -> tuple[int, int]:
+    """Halves a block's rows or columns until there are that many chunks, and returns both."""
+    batches, rows, _, columns = gemm.extents
+    is_left_packed = operands.left is not Packing.NONE
+    aspect = _ASPECTS[is_left_packed, operands.right is not Packing.NONE]
+    narrowest = min(_NARROWEST_PACKED_BLOCK, columns // 4) if is_left_packed else 0
+    while batches * -(-rows // block_rows) * -(-columns // block_columns) < chunks:
+        if block_rows > max(16 * tile.rows, block_columns * aspect):
+            block_rows = _even_block(rows, block_rows // 2 + tile.rows, tile.group_rows)
+        elif block_columns > max(tile.columns, narrowest):
+            block_columns = _even_block(columns, block_columns // 2, tile.columns)
+        else:
+            break
+    return block_rows, block_columns
 
 
 def _tile_rows(rows: int, cpu: Cpu) -> int:
     """A last strip of a row or two waits on FMA latency. One row fewer a strip may even it out."""
-    most, fewest_busy = cpu.family.tile_rows, -(-_FMAS_IN_FLIGHT // cpu.family.tile_vectors)
+    most = cpu.family.tile_rows
+    if rows <= most:
+        return rows
+    if rows >= 20 * most:  # The last strip is then too small a share to matter.
+        return most
+    fewest_busy = -(-_FMAS_IN_FLIGHT // cpu.family.tile_vectors)
 
     def time(height: int) -> float:
-        strips = [height] * (rows // height) + [rows % height] * bool(rows % height)
-        return sum(max(strip, fewest_busy) + 0.7 for strip in strips)  # each also loads the panel
+        whole, tail = divmod(rows, height)
+        strips = [height] * whole + ([tail] if tail else [])
+        return sum(max(strip, fewest_busy) + 0.7 for strip in strips)  # Each also loads the panel.
 
-    return rows if rows <= most else min((most, most - 1), key=time) if rows < 20 * most else most
+    return min((most, most - 1), key=time)
 
 
 def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:
-    """Also the depth run. Where the depth joins axes, as in a convolution, it is the innermost."""
+    """Also returns the depth run, which is the innermost axis where the depth joins several."""
     depth = gemm.depth.extent
     divisors = [
         atom.divisor
@@ -143,7 +212,7 @@ def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:
 
 
 def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packing, bool]:
-    """Also whether the operand already lies in panels, as packed weights do."""
+    """Also returns whether the operand already lies in panels, as packed weights do."""
     width = min(panel, gemm.column.extent)
     if _stride(gemm.right, gemm.column, width) != 1:
         is_transposed = _stride(gemm.right, gemm.depth, min(panel, gemm.depth.extent)) == 1
@@ -156,16 +225,16 @@ def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packi
 
 
 def underlying_read(operand: Expr) -> Read | None:
-    """Beneath an operand's roundings and casts."""
+    """Returns the read that lies beneath an operand's roundings and casts."""
     while isinstance(operand, Apply):
         operand = operand.operands[0]
     return operand if isinstance(operand, Read) else None
 
 
 def _stride(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> int | None:
-    """The stride of an operand that is read as it lies, within aligned runs of `variable`.
+    """Returns the stride of an operand that is read as it lies, within aligned runs of `variable`.
 
-    With `moves`, the stride of that other variable instead.
+    With `moves`, it returns the stride of that other variable instead.
     """
     if not (read := underlying_read(expr)):
         return 0
@@ -181,7 +250,7 @@ def _stride(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> in
 
 
 def _even_block(extent: int, largest: int, unit: int) -> int:
-    """A multiple of `unit` near `largest` that leaves no runt of a last block."""
+    """Returns a multiple of `unit` near `largest` that leaves no runt of a last block."""
     units = -(-extent // unit)
     count = -(-units // max(1, largest // unit))
     return -(-units // count) * unit

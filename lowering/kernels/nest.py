@@ -1,4 +1,7 @@
-"""The map and rows templates. A rows kernel is a map whose formula holds reductions."""
+"""The map and rows templates. A `Nest` goes in, and a function of the loop IR comes out.
+
+A rows kernel is a map whose formula holds reductions. A sweep is one pass along a row.
+"""
 
 from __future__ import annotations
 
@@ -16,20 +19,24 @@ from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import Index, Var, unflatten
 
 _WORTH_KEEPING = 6  # the cost above which a stored copy of a row beats computing it again
-_SHORTEST_ROW = 8  # shorter rows are folded side by side, one to a lane
+_SHORTEST_ROW = 8  # shorter rows are reduced side by side, one to a lane
 _LARGE_TABLE_BYTES = 2**14  # swapping loops doubled a 5x5 depthwise layer, and slowed a narrow 3x3
 _MOST_CHUNKS = 2**20
 _MAP_VECTORS = 2  # a step; independent vectors hide the latency of long formulas
 _SWEEP_VECTORS = 4  # a reduction's accumulators
-_STREAM_VECTORS = 8  # of each row, in a column fold: rows that lie 4 KiB apart evict each other
-_GROUP_ROWS, _GROUP_VECTORS = 6, 2  # a fifth faster than one row at a time, and 3 by 4 a tenth
+_STREAM_VECTORS = (
+    8  # of each row, in a column reduction: rows that lie 4 KiB apart evict each other
+)
+# Six rows by two vectors is a fifth faster than one row at a time, and three by four a tenth.
+_GROUP_ROWS = 6
+_GROUP_VECTORS = 2
 _LONGEST_GROUPED = 2**13  # in longer rows, so few accumulators would cost accuracy
 _CHUNK_COST = 2**17  # some 10 microseconds
 _LEAST_UNROLLED = 2**15  # unrolling less work only adds compile time
 
 
 def work(nest: Nest) -> int:
-    """A rough count of scalar operations."""
+    """Returns a rough count of scalar operations."""
     total = _points(nest.variables) * (_sweep_cost(nest.expressions) + 2 * len(nest.writes))
     for expr in _reductions(nest):
         total += _points([*expr.variables, *expr.reduced]) * (_sweep_cost(expr.operands) + 1)
@@ -42,12 +49,14 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
-        folds = [e for e in _reductions(nest) if spans[-1].variables[-1] in e.variables]
-        streams = any(len(e.reduced) == 1 and _waits_for_memory(e, cpu) for e in folds)
-        fold_vectors = _STREAM_VECTORS if streams else _SWEEP_VECTORS
-        vectors = knobs.get("sweep_vectors", fold_vectors) if folds else map_vectors
+        column_reductions = [e for e in _reductions(nest) if spans[-1].variables[-1] in e.variables]
+        streams = any(len(e.reduced) == 1 and _waits_for_memory(e, cpu) for e in column_reductions)
+        reduction_vectors = _STREAM_VECTORS if streams else _SWEEP_VECTORS
+        vectors = (
+            knobs.get("sweep_vectors", reduction_vectors) if column_reductions else map_vectors
+        )
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
-        if folds and _rereads_a_large_table(nest, spans):
+        if column_reductions and _rereads_a_large_table(nest, spans):
             spans[-2:] = spans[-1], spans[-2]
 
     def write(scope: Scope, _: Values) -> None:
@@ -92,7 +101,7 @@ def _spans(nest: Nest) -> list[Span]:
 
 
 def _shareable(nest: Nest, spans: Sequence[Span]) -> int:
-    """How many of the outer loops threads can divide without repeating a row's reductions."""
+    """Counts the outer loops that threads can divide without repeating a row's reductions."""
     reductions = [expr.variables for expr in _reductions(nest)]
     for count, span in enumerate(spans):
         variable = span.variables[-1]
@@ -102,7 +111,7 @@ def _shareable(nest: Nest, spans: Sequence[Span]) -> int:
 
 
 def _can_vectorise(nest: Nest, span: Span) -> bool:
-    """Not if lanes are better spent along rows that each point of this loop reduces."""
+    """It cannot if lanes are better spent along rows that each point of this loop reduces."""
     variable = span.variables[-1]
     for reduction in _reductions(nest):
         if variable in reduction.variables and _points(reduction.reduced) >= _SHORTEST_ROW:
@@ -113,7 +122,7 @@ def _can_vectorise(nest: Nest, span: Span) -> bool:
 
 
 def _rereads_a_large_table(nest: Nest, spans: Sequence[Span]) -> bool:
-    """Whether each step of the last loop but one reads the same weights, which crowd out of L1."""
+    """Says whether each step of the last loop but one reads the same weights, too many for L1."""
     last_two, reductions = {span.variables[-1] for span in spans[-2:]}, _reductions(nest)
     if len(spans) < 2 or nest.serial or not all(last_two <= r.variables for r in reductions):
         return False
@@ -135,7 +144,7 @@ def _waits_for_memory(reduction: Reduce, cpu: Cpu) -> bool:
 def _grouped_rows(
     nest: Nest, spans: Sequence[Span], cpu: Cpu, height: int
 ) -> tuple[list[Span], transposing.LoopBody] | None:
-    """Loops that end in one over groups of rows, and the body that writes a group.
+    """Returns loops that end in one over groups of rows, and the body that writes a group.
 
     A cheap reduction of a large array waits for memory, which serves several streams faster.
     """
@@ -164,7 +173,7 @@ def _grouped_rows(
 
 
 def _scattered(indices: Sequence[Index], variable: Var) -> int:
-    """How many of the accesses would be gathers if lanes ran along `variable`."""
+    """Counts how many of the accesses would be gathers if lanes ran along `variable`."""
 
     def is_scattered(index: Index) -> bool:
         step = index.stride(variable)
@@ -177,15 +186,15 @@ def _partition(spans: Sequence[Span], wanted: int) -> tuple[list[int], int]:
     """Cuts the outer loops into about `wanted` chunks.
 
     A chunk takes one position of each loop before the last that is cut, and a block of that one.
-    Gives the number of pieces along each, and the block's size.
+    It returns the number of parts along each, and the block's size.
     """
     counts: list[int] = []
     size = 1
     for span in spans:
-        pieces = wanted // math.prod(counts)
-        if pieces < 2 or size > 1:
+        parts = wanted // math.prod(counts)
+        if parts < 2 or size > 1:
             break
-        size = -(-span.extent // (pieces * span.lanes)) * span.lanes
+        size = -(-span.extent // (parts * span.lanes)) * span.lanes
         counts.append(-(-span.extent // size))
     return counts, size
 
@@ -217,7 +226,7 @@ def _prefetches(nest: Nest, cpu: Cpu) -> dict[Expr, list[tuple[int, Index]]]:
 
 
 def _reused(nest: Nest) -> frozenset[Expr]:
-    """The largest costly expressions that more than one sweep of a row needs."""
+    """Finds the largest costly expressions that more than one sweep of a row needs."""
 
     def in_sweep(expr: Expr) -> bool:
         return not isinstance(expr, Reduce)

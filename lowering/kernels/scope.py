@@ -14,7 +14,7 @@ from typing import NamedTuple
 from npujit.lowering.ir.ops.reductions import identity
 from npujit.lowering.kernels import formula
 from npujit.lowering.kernels.formula import Expr, Lookup, Read, Reduce, Write
-from npujit.lowering.loops.code import Block, Code, Values, bits_of
+from npujit.lowering.loops.code import Block, Code, Values, bits_of, power_of_two_within
 from npujit.lowering.loops.index import ZERO, Atom, Index, Var, flatten, lane
 from npujit.lowering.loops.ir import Value
 
@@ -60,7 +60,7 @@ def merge_variables(
 @dataclass(frozen=True)
 class Scope:
     code: Code
-    sweep_bytes: int = 0  # a reduction folds this much of a row at once
+    sweep_bytes: int = 0  # a reduction takes in this much of a row at once
     reused: frozenset[Expr] = frozenset()  # worth keeping from one sweep of a row for the next
     # Addresses to ask for during a reduction's sweep, as (slot, index).
     prefetches: Mapping[Expr, Sequence[tuple[int, Index]]] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Scope:
     kept: dict[Expr, Read] = field(default_factory=dict)
 
     def bind(self, bindings: Mapping[Var, Index]) -> Scope:
-        """An inner scope, which forgets what depended on the variables' earlier meaning."""
+        """Returns an inner scope, which forgets what depended on the variables' earlier meaning."""
         return replace(
             self,
             bindings={**self.bindings, **bindings},
@@ -151,9 +151,9 @@ class Scope:
         return self.code.steps(span.extent, span.lanes, step, initial, span.block)
 
     def reduce(self, reduction: Reduce, rows: Sequence[Mapping[Var, Index]] = ({},)) -> Values:
-        """With lanes already in use, each folds a column. Otherwise they share a row.
+        """With lanes already in use, each reduces a column. Otherwise they share a row.
 
-        Several `rows`, each another binding of the row, are folded side by side in one loop.
+        Several `rows`, each another binding of the row, are reduced side by side in one loop.
         """
         code, (operand,) = self.code, reduction.operands
         spans = merge_variables(reduction.reduced, [operand])
@@ -163,13 +163,13 @@ class Scope:
         if is_row:
             widest = max(expr.dtype.itemsize for expr in formula.walk([operand]))
             most = min(self.sweep_bytes // max(widest, 2), spans[-1].extent)
-            lanes = 1 << most.bit_length() - 1
+            lanes = power_of_two_within(most)
             spans[-1] = spans[-1]._replace(lanes=lanes)
         self.hoist([operand], reduction.reduced)
         keep = self._room_to_keep(reduction) if is_row else {}
         neutral = bits_of(identity(reduction.combiner, reduction.dtype), reduction.dtype)
 
-        def fold(scope: Scope, total: Value) -> Value:
+        def combine(scope: Scope, total: Value) -> Value:
             value = scope.value(operand)
             scope.write([Write(read.slot, read.index, expr) for expr, read in keep.items()])
             if is_row:
@@ -182,17 +182,19 @@ class Scope:
                     value = code.pick_lanes(code.splat(value, count), filler, positions)
             return code.apply(reduction.combiner, total, value)
 
-        def fold_rows(scope: Scope, totals: Values) -> Values:
+        def combine_rows(scope: Scope, totals: Values) -> Values:
             if rows[0]:
                 scope.hoist([operand], rows[0])
-            return [fold(scope.bind(row), total) for row, total in zip(rows, totals, strict=True)]
+            return [
+                combine(scope.bind(row), total) for row, total in zip(rows, totals, strict=True)
+            ]
 
         initial = [code.literal(neutral, reduction.dtype, lanes)] * len(rows)
-        totals = self.sweep(spans, [operand], fold_rows, initial)
+        totals = self.sweep(spans, [operand], combine_rows, initial)
         self.kept.update(keep)
-        return [self._fold_lanes(reduction.combiner, t) for t in totals] if is_row else totals
+        return [self._reduce_lanes(reduction.combiner, t) for t in totals] if is_row else totals
 
-    def _fold_lanes(self, combiner: str, total: Value) -> Value:
+    def _reduce_lanes(self, combiner: str, total: Value) -> Value:
         while (half := total.lanes // 2) > 0:
             halves = (self.code.pick_lanes(total, total, range(n, n + half)) for n in (0, half))
             total = self.code.apply(combiner, *halves)

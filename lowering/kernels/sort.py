@@ -1,6 +1,7 @@
 """A stable sort of integer keys with no branch on the data: by merging, or for long rows by bytes.
 
 Either way, a pass moves a row's keys and their order from one half of its spare room to the other.
+A `Sort` goes in, and a function of the loop IR comes out.
 """
 
 from __future__ import annotations
@@ -57,7 +58,8 @@ def _distribute(code: Code, length: int, number: ir.Value, source: Index, target
     apply, dtype = code.apply, code.pointers[_KEYS].dtype
     places = code.scratch("places", INT64, _DIGITS)
     zero, one, eight, mask = (code.literal(n, INT64) for n in (0, 1, 8, _DIGITS - 1))
-    sign = code.literal((dtype.kind == "i") << 8 * dtype.itemsize - 1, INT64)
+    sign_bit = 1 << (8 * dtype.itemsize - 1)
+    sign = code.literal(sign_bit if dtype.kind == "i" else 0, INT64)
     shift = apply("multiply", number, eight)
 
     def next_place(key: ir.Value) -> Index:

@@ -1,4 +1,4 @@
-"""Which template, under which schedule, does each sort of work."""
+"""Chooses the template for each sort of work. A formula goes in, and the loop IR comes out."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def name(work: Work) -> str:
 
 @functools.lru_cache(maxsize=64)  # asked several times in a row
 def operations(work: Work) -> int:
-    """A rough count of scalar operations. For a matrix product, its exact FLOPs."""
+    """Counts scalar operations roughly. For a matrix product, it gives the exact FLOPs."""
     match work:
         case Nest():
             return nest.work(work)

@@ -1,4 +1,7 @@
-"""The tiles template: each chunk runs a small program of other kernels in its scratch memory."""
+"""The tiles template: each chunk runs a small program of other kernels in its scratch memory.
+
+A `Tiles` goes in, and a function of the loop IR that calls those kernels comes out.
+"""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, walk
 from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import Index, Var, lane
+from npujit.lowering.loops.ir import Value
 
 LoopBody = Callable[[Scope, Values], None]
 
@@ -25,7 +26,7 @@ _MOST_READS = 4
 
 
 def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], LoopBody] | None:
-    """Loops that end in two over the tiles, and the body that writes one tile."""
+    """Returns loops that end in two over the tiles, and the body that writes one tile."""
     if nest.is_rare:
         return None
     exprs = list(walk(nest.expressions))
@@ -110,15 +111,22 @@ def _transposed(code: Code, vectors: Values, side: int) -> Values:
         filled = [min(number, lanes - 1) for number in range(side)]
         vectors = [code.pick_lanes(vector, vector, filled) for vector in vectors]
     square = [*vectors, *[vectors[-1]] * (side - count)]
-    for block in (1 << bit for bit in reversed(range(side.bit_length() - 1))):
-        square = [
-            code.pick_lanes(
-                square[row & ~block],
-                square[row | block],
-                [side * bool(n & block) + (n & ~block | row & block) for n in range(side)],
-            )
-            for row in range(side)
-        ]
+    block = side // 2
+    while block:
+        square = [_with_blocks_swapped(code, square, row, block) for row in range(side)]
+        block //= 2
     if count < side:
         square = [code.pick_lanes(vector, vector, range(count)) for vector in square]
     return square[:lanes]
+
+
+def _with_blocks_swapped(code: Code, square: Values, row: int, block: int) -> Value:
+    """Returns one row of the square in which rows and columns have swapped the bit `block`."""
+    side = len(square)
+    upper, lower = square[row & ~block], square[row | block]
+    positions = []
+    for column in range(side):
+        source_column = (column & ~block) | (row & block)
+        is_from_lower = column & block
+        positions.append(side + source_column if is_from_lower else source_column)
+    return code.pick_lanes(upper, lower, positions)

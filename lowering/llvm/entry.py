@@ -1,4 +1,7 @@
-"""A program's one native entry: launches and control flow. It holds no addresses."""
+"""Writes a program's one native entry, which has its launches and its control flow.
+
+The steps and the memory plan go in, and LLVM text that holds no address comes out.
+"""
 
 from __future__ import annotations
 

@@ -418,7 +418,7 @@ def _in_memory(dtype: DType) -> DType:
 
 
 def _lane_stride(index: Index) -> tuple[Index, int] | None:
-    """The first lane's index and the step between lanes, if they are evenly spaced."""
+    """Returns the first lane's index and the step between lanes, if they are evenly spaced."""
     varying = [atom for atom in index.terms if any(v.lanes > 1 for v in atom.variables)]
     if not varying:
         return index, 0

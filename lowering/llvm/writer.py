@@ -80,7 +80,7 @@ class Writer:
         self.emit(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
 
     def phis(self, incoming: Sequence[tuple[str, Sequence[Vec]]]) -> list[Vec]:
-        """One phi for each position of the (block, values) pairs."""
+        """Writes one phi for each position of the (block, values) pairs."""
         merged = []
         for position, like in enumerate(incoming[0][1]):
             sources = ", ".join(
@@ -92,7 +92,7 @@ class Writer:
     def if_any(
         self, mask: Vec, compute: Callable[[], Sequence[Vec]], otherwise: Sequence[Vec] = ()
     ) -> list[Vec]:
-        """A rare path, which runs for all lanes when any lane needs it."""
+        """Writes a rare path, which runs for all lanes when any lane needs it."""
         rare, after = self.fresh("rare"), self.fresh("after")
         self.emit(f"br i1 {mask.any()}, label %{rare}, label %{after}, !prof !0")
         self.definitions["!0"] = '!0 = !{!"branch_weights", i32 1, i32 1000}'
@@ -203,7 +203,7 @@ class Vec:
         return self.writer.vec(instruction, self.dtype if dtype is None else dtype, self.lanes)
 
     def of(self, value: Operand) -> Vec:
-        """A Python number as a vector of this type. Integers wrap."""
+        """Returns a Python number as a vector of this type. Integers wrap."""
         if isinstance(value, Vec):
             return value
         if self.kind == "f":
@@ -231,7 +231,7 @@ class Vec:
         return like.like(f"select {self}, {like.of(yes)}, {like.of(no)}")
 
     def call(self, intrinsic: str, *others: Operand) -> Vec:
-        """An intrinsic on operands of one type. LLVM's parser declares it."""
+        """Calls an intrinsic on operands of one type. LLVM's parser declares it."""
         operands = ", ".join(str(self.of(operand)) for operand in (self, *others))
         return self.like(f"call {self.type} @llvm.{intrinsic}({operands})")
 
@@ -253,7 +253,7 @@ class Vec:
         return self.view(dtypes.integer(self.bits, signed=signed))
 
     def any(self) -> str:
-        """The i1 register that says whether any lane is true."""
+        """Returns the i1 register that says whether any lane is true."""
         return (
             self.text
             if self.lanes == 1

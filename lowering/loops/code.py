@@ -1,4 +1,4 @@
-"""Writing a kernel in the loop IR."""
+"""Builds a kernel: a template's calls go in, and a function of the loop IR comes out."""
 
 from __future__ import annotations
 
@@ -35,6 +35,11 @@ class Block(NamedTuple):
 
 def bits_of(value: Any, dtype: DType) -> int:
     return int.from_bytes(np.asarray(value, dtype).tobytes(), "little")
+
+
+def power_of_two_within(limit: int) -> int:
+    """Returns the largest power of two that does not exceed `limit`."""
+    return 1 << (limit.bit_length() - 1)
 
 
 class Code:
@@ -88,7 +93,7 @@ class Code:
 
     @staticmethod
     def as_index(value: Value, extent: int) -> Index:
-        """For an int64 value that is known to lie in `range(extent)`."""
+        """Turns into an index an int64 value that is known to lie in `range(extent)`."""
         return Var(value.name, extent, value.lanes).index
 
     def minimum(self, index: Index, limit: int) -> Index:
@@ -150,7 +155,7 @@ class Code:
         body: Callable[[Index, Values], Values | None],
         initial: Values = (),
     ) -> Values:
-        """`body(position, carried values)` returns their next values. Gives the final ones."""
+        """`body(position, carried values)` returns their next values. This returns the last."""
         if stop.high <= start.low:
             return initial
         if not start.terms and stop == start + 1:
@@ -164,7 +169,7 @@ class Code:
         return final
 
     def bounds(self, count: int, width: int, within: Block | None) -> tuple[Index, Index]:
-        """Which of an axis's `count` steps, each of `width` elements, lie in a block."""
+        """Says which of an axis's `count` steps, each of `width` elements, lie in a block."""
         if within is None:
             return ZERO, ZERO + count
         start = within.number * (within.size // width)

@@ -58,7 +58,7 @@ class Var(Atom):
 
 @functools.lru_cache(maxsize=256)
 def lane(count: int) -> Var:
-    """Each lane's own number."""
+    """Returns the variable that holds each lane's own number."""
     return Var("lane", count, count)
 
 
@@ -166,14 +166,14 @@ class Index(_ByKey):
         return Remainder(rest, divisor).index
 
     def _split(self, unit: int) -> tuple[Index, Index]:
-        """`whole` and `rest` with self = unit * whole + rest, and rest's lowest in range(unit)."""
+        """Splits self into unit * whole + rest, such that rest's lowest value is in range(unit)."""
         rest = Index({a: k for a, k in self.terms.items() if k % unit}, self.constant)
         shift = rest.low // unit
         whole = Index({a: k // unit for a, k in self.terms.items() if k % unit == 0}, shift)
         return whole, rest - shift * unit
 
     def _factor(self, divisor: int) -> tuple[int, Index, Index] | None:
-        """A factor `unit` of the divisor with self = unit * coarse + fine, where fine < unit."""
+        """Finds a factor `unit` of the divisor with self = unit * coarse + fine and fine < unit."""
         for unit in sorted({math.gcd(k, divisor) for k in self.terms.values()} - {1}, reverse=True):
             coarse, fine = self._split(unit)
             if fine.high < unit:
@@ -185,14 +185,14 @@ class Index(_ByKey):
         return next(iter(self.terms)) if is_bare else None
 
     def atoms(self) -> Iterator[Atom]:
-        """Every atom, those inside divisions too."""
+        """Yields every atom, those inside divisions too."""
         for atom in self.terms:
             yield atom
             if isinstance(atom, Division):
                 yield from atom.dividend.atoms()
 
     def stride(self, variable: Var) -> int | None:
-        """How far one step of `variable` moves the index, or None if that varies."""
+        """Says how far one step of `variable` moves the index, or None if that varies."""
         if any(variable in atom.variables and atom != variable for atom in self.terms):
             return None
         return self.terms.get(variable, 0)
@@ -249,7 +249,7 @@ def _rejoined(index: Index) -> Index:
 
 
 def flatten(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
-    """The position in C order."""
+    """Returns the position in C order."""
     return weighted_sum((c, math.prod(shape[axis + 1 :])) for axis, c in enumerate(coordinates))
 
 

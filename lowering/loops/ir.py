@@ -1,4 +1,7 @@
-"""Statements in SSA form, on scalars and on vectors with an explicit number of lanes."""
+"""The loop IR, which templates write and the LLVM emitter reads.
+
+Its statements are in SSA form, on scalars and on vectors with an explicit number of lanes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The loop IR as text."""
+"""Prints the loop IR: a function goes in, and the text of the "loops" stage comes out."""
 
 from __future__ import annotations
 

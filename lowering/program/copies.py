@@ -1,7 +1,8 @@
 """Drops a copy by computing its source in its target's place.
 
 This one rule makes kernels write outputs directly, loops update their carries in place, and
-`x.at[i].set(v)` cost only the update when `x` is not needed again.
+`x.at[i].set(v)` cost only the update when `x` is not needed again. A body goes in, and is
+changed in place.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ def drop_copies(body: Body) -> None:
 
 
 def _as_copy(step: Step) -> tuple[Buffer, Buffer] | None:
-    """The source and target of a step that does nothing but copy a whole buffer."""
+    """Returns the source and target of a step that does nothing but copy a whole buffer."""
     if not isinstance(step, Launch) or not isinstance(step.work, Nest) or len(step.work.writes) > 1:
         return None
     (write,), extents = step.work.writes, [variable.extent for variable in step.work.variables]
@@ -55,7 +56,7 @@ def _as_copy(step: Step) -> tuple[Buffer, Buffer] | None:
 
 
 def _can_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
-    """Whether a step that writes `new` reads each element of `old` only where it writes."""
+    """Says whether a step that writes `new` reads each element of `old` only where it writes."""
     if not isinstance(step, Launch) or not isinstance(step.work, Nest | Gemm):
         return False
     work, storage = step.work, [argument.buffer.storage() for argument in step.arguments]
@@ -74,6 +75,6 @@ def _can_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
         (access.index, step.arguments[access.slot].offset, nest.slots[access.slot].itemsize)
         for access in accesses
     }
-    # A sweep over more than a row would read rows that other chunks are overwriting.
-    sweeps = any(isinstance(e, Reduce) for e in walk(nest.expressions))
-    return len(places) == 1 and not sweeps
+    # A reduction over more than a row would read rows that other chunks are overwriting.
+    reduces = any(isinstance(e, Reduce) for e in walk(nest.expressions))
+    return len(places) == 1 and not reduces

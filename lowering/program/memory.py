@@ -1,4 +1,7 @@
-"""The static memory plan: temporaries share one arena, by their live ranges."""
+"""Plans memory: a program's steps go in, and each temporary's offset in one arena comes out.
+
+Temporaries whose live ranges do not overlap may share their bytes.
+"""
 
 from __future__ import annotations
 
@@ -43,9 +46,10 @@ class _Arena:
         self._gaps: list[tuple[int, int]] = [(0, 2**127)]  # (start, stop), in order
 
     def allocate(self, buffer: Buffer) -> None:
-        """First fit: low addresses are reused most, and so are the likeliest to be in cache."""
+        """Takes the first gap that fits, since low addresses are the likeliest to be in cache."""
         size = _size(buffer)
-        number, (start, stop) = next(g for g in enumerate(self._gaps) if g[1][1] - g[1][0] >= size)
+        number = next(n for n, (start, stop) in enumerate(self._gaps) if stop - start >= size)
+        start, stop = self._gaps[number]
         self._gaps[number : number + 1] = [(start + size, stop)] if start + size < stop else []
         self.offsets[buffer] = start
         self.size = max(self.size, start + size)

@@ -1,4 +1,7 @@
-"""Describes a program in the terms of the user's ops, for errors, profiles and `lower()`."""
+"""Describes a program in the terms of the user's ops, for errors, profiles and `lower()`.
+
+A `Program` goes in, and a record for each kernel and each step comes out.
+"""
 
 from __future__ import annotations
 

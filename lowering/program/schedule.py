@@ -1,4 +1,7 @@
-"""Turns a graph into steps. Values cross into loops, branches and outputs by plain copies."""
+"""Orders the work: an optimised graph goes in, and a `Program` of steps over buffers comes out.
+
+Values cross into loops, branches and outputs by plain copies.
+"""
 
 from __future__ import annotations
 

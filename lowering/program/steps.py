@@ -1,4 +1,4 @@
-"""The steps of a program."""
+"""The steps of a program and their buffers. The scheduler makes them, and the entry runs them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Buffer:
     merged_into: Buffer | None = None
 
     def storage(self) -> Buffer:
-        """The buffer that really holds this one's bytes."""
+        """Returns the buffer that really holds this one's bytes."""
         buffer = self
         while buffer.merged_into:
             buffer = buffer.merged_into
@@ -106,7 +106,7 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def buffers_touched(outer: Step) -> dict[Buffer, None]:
-    """The storage that a step reads or writes, at any depth, in a stable order."""
+    """Lists the storage that a step reads or writes, at any depth, in a stable order."""
     touched: list[Buffer | None] = []
     for step in walk([outer]):
         if isinstance(step, Launch):
