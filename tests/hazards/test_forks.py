@@ -51,10 +51,15 @@ def test_a_child_forked_during_another_threads_first_import(module):
     run_python(f"""
         import faulthandler, os, sys, threading, time
         import numpy as np, npujit
+        from npujit.runtime.base import progress
 
         def use():
             if {module!r} == "onnx":
                 return npujit.onnx.backend
+            if {module!r} == "rich":
+                sys.modules["IPython"] = None  # Only a terminal or a notebook gets a bar.
+                with progress.bar("work", 1) as advance:
+                    return advance
             return str(npujit.benchmark(np.exp, 1.0)), npujit.jit(np.exp).lower(1.0).graph
 
         threading.Thread(target=use).start()
