@@ -51,14 +51,16 @@ def tuning_folder() -> pathlib.Path:
 def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:
     """Returns the options of one call. Later overlays win."""
     policy = settings.policy.for_device(device.kind)
+    chip = device.chip
     for overlay in overlays:
         policy = overlay.applied_to(policy)
+        chip = overlay.chip_on(chip)
     aoe = None
     if settings.aoe_mode and device.kind == "ascend":
         aoe = settings.aoe_mode, settings.aoe_job
     return Options(
         policy,
-        device.chip,
+        chip,
         cpus.selected(),
         settings.checks_memory,
         settings.conv_algorithms,

@@ -20,18 +20,19 @@ from npujit.lowering.precision import (
 from npujit.lowering.precision.entries import Demand, Entry, Path, Problem
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.vendor_files import FIELDS, TYPE_PREFIX
-from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.chips import Chip, ascend_chip
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 OVERFLOW_MODES = ("inf_nan", "saturate")
 TOOLCHAIN_FIELDS = ("toolchain", "fusion_switch_file", "is_weight_clip")
-ASCEND_ONLY_FIELDS = ("precision_mode", "overflow", *FIELDS, *TOOLCHAIN_FIELDS)
+ASCEND_ONLY_FIELDS = ("precision_mode", "soc_version", "overflow", *FIELDS, *TOOLCHAIN_FIELDS)
 
 
 @dataclass(frozen=True)
 class Policy:
     """The precision settings of the emulated chip.
 
+    `soc_version` names the chip of the Ascend devices. None leaves the chip as it is.
     `overflow` is "inf_nan", "saturate", or None for the chip's own.
 
     `toolchain` is "atc", which rewrites the graph as the vendor's compiler does, or "none", which
@@ -56,6 +57,7 @@ class Policy:
     keep_dtype: Any = ()
     modify_mixlist: Any = None
     op_precision_mode: Any = None
+    soc_version: str | None = None
     toolchain: str | None = None
     fusion_switch_file: Any = None
     is_weight_clip: bool = True
@@ -98,12 +100,21 @@ def _one_of(name: str, value: object, choices: Collection[str]) -> str:
     return str(value)
 
 
+def _chip_name(value: object) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        raise ArgumentTypeError(f"soc_version is a name such as 'Ascend310P3', not {value!r:.60}.")
+    return ascend_chip(value, "soc_version").name
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "precision_mode": lambda value: _one_of("precision_mode", value, MODES),
     "overflow": lambda value: None if value is None else _one_of("overflow", value, OVERFLOW_MODES),
     "keep_dtype": vendor_files.read_keep_dtype,
     "modify_mixlist": vendor_files.read_mixlist,
     "op_precision_mode": vendor_files.read_op_modes,
+    "soc_version": _chip_name,
     "toolchain": toolchains.checked_name,
     "fusion_switch_file": fusion_switches.read,
 }
@@ -123,13 +134,13 @@ def _checked(name: str, value: Any) -> Any:
 class Overlay:
     """What a `policy=` argument or a `precision` block changes. A `Policy` changes every field.
 
-    A jitted function or a model that is traced into another one also leaves on its ops the `device`
-    that it is pinned to, and the `chip` of that device or the one that it was saved for.
+    A jitted function or a model that is traced into another one leaves its overlay on its ops.
     """
 
     fields: tuple[tuple[str, Any], ...] = ()
-    chip: Chip | None = None
-    device: str | None = None
+    saved_chip: Chip | None = None  # A model was saved for it. Its own soc_version wins.
+    device: str | None = None  # The function is pinned to this device, which holds `device_chip`.
+    device_chip: Chip | None = None
 
     @classmethod
     def of(cls, policy: Policy | str | None = None, /, **fields: Any) -> Overlay:
@@ -139,10 +150,15 @@ class Overlay:
             fields = {"precision_mode": policy} | fields
         elif policy is not None:
             raise ArgumentTypeError(f"policy must be a Policy or a mode's name, not {policy!r}.")
+        if fields.get("soc_version") is None:  # A policy that names no chip suits every chip.
+            fields.pop("soc_version", None)
         return cls(tuple((name, _checked(name, fields[name])) for name in sorted(fields)))
 
     def applied_to(self, policy: Policy) -> Policy:
-        return dataclasses.replace(policy, **dict(self.fields)) if self.fields else policy
+        fields = dict(self.fields)
+        if self.saved_chip:  # It wins over the chip that a block around the model names.
+            fields.setdefault("soc_version", None)
+        return dataclasses.replace(policy, **fields) if fields else policy
 
     def for_many_functions(self, of_node_names: Demand) -> Overlay:
         """Returns it as a block or the process holds it: a function may lack an op type it lists.
@@ -179,12 +195,20 @@ class Overlay:
         )
         return dataclasses.replace(self, fields=fields)
 
+    @property
+    def chip(self) -> Chip | None:
+        """Returns the Ascend chip that it asks for, if any."""
+        name = dict(self.fields).get("soc_version")
+        return ascend_chip(name) if name else self.saved_chip
+
     def chip_on(self, installed: Chip) -> Chip:
-        """Returns the chip that it names, unless the device has one of another kind installed."""
-        return self.chip if self.chip and self.chip.kind == installed.kind else installed
+        """Returns the chip that it asks for, unless the device is of another kind."""
+        return (self.chip or installed) if installed.kind == "ascend" else installed
 
     def chip_within(self, outer: Chip) -> Chip:
         """Returns the chip whose numerics its ops have, in a function that runs on `outer`."""
-        if self.chip is None or outer.kind == "cpu":  # the reference, for all that it calls
+        if outer.kind == "cpu":  # It is the reference for all that it calls.
             return outer
-        return self.chip if self.device or self.chip.kind == outer.kind else outer
+        if self.device_chip and self.device_chip.kind != outer.kind:
+            return self.chip_on(self.device_chip)
+        return self.chip_on(outer)

@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 
+from npujit.inference import loading
 from npujit.inference.batching import split
 from npujit.inference.definition import merged, size_range
+from npujit.inference.model import Model
 from npujit.lowering.precision.modes import MODES, V2_NAMES
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime.base import chips
 from npujit.runtime.base.errors import ArgumentError
 
 _SIZE = re.compile(r"[0-9]{1,18}")
@@ -82,13 +83,6 @@ def batch_size_option(text: str, **details: Any) -> _Decorator:
 
 trial_size_option = batch_size_option("By default 1, or up to 32 of the given samples.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
-chip_option = click.option(
-    "--soc_version",
-    "chip",
-    metavar="CHIP",
-    callback=lambda _, __, name: None if name is None else chips.ascend_chip(name, "--soc_version"),
-    help="As in Ascend310P3. By default the model's, or NPUJIT_SOC.",
-)
 input_shape_option = _parsed_option(
     "--input_shape",
     "input_shapes",
@@ -124,27 +118,52 @@ def model_argument(*, required: bool) -> _Decorator:
     return decorate
 
 
-_VENDOR_FILES = {
-    "keep_dtype": "Nodes and OpType:: entries that keep their dtype, one a line.",
-    "modify_mixlist": "Changes to the lists of the mixed modes, as JSON.",
-    "op_precision_mode": "Implementation modes and HF32 by op, as an .ini file.",
+# Each of these flags sets the policy's field of its name. A row has the flag's value and its help.
+_FIELD_FLAGS = {
+    "soc_version": ("CHIP", "As in Ascend310P3. By default the saved one, or NPUJIT_SOC."),
+    "toolchain": ("atc|none", "By default atc for an ONNX model under a mode, and else none."),
+    "keep_dtype": ("FILE", "Nodes and OpType:: entries that keep their dtype, one a line."),
+    "modify_mixlist": ("FILE", "Changes to the lists of the mixed modes, as JSON."),
+    "op_precision_mode": ("FILE", "Implementation modes and HF32 by op, as an .ini file."),
+    "fusion_switch_file": ("FILE", "ATC's fusion passes to switch off or on."),
+    "is_weight_clip": ("1|0", "By default 1: ATC clamps the constants that it narrows."),
 }
 
 
-def policy_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the flags that name a policy's files, and passes what they change as `overlay`."""
+def field_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds a flag for each of a policy's fields, and passes what they change as `overlay`."""
 
     @functools.wraps(command)
-    def with_overlay(policy: str | None, **others: Any) -> Any:
-        files = {name: path for name in _VENDOR_FILES if (path := others.pop(name)) is not None}
-        base = Overlay.of(None if policy is None else Policy.load(policy))
-        return command(overlay=merged(base, Overlay.of(None, **files)), **others)
+    def with_overlay(**others: Any) -> Any:
+        given = {name: value for name in _FIELD_FLAGS if (value := others.pop(name)) is not None}
+        return command(overlay=Overlay.of(**given), **others)
 
     decorated: Callable[..., Any] = with_overlay
-    flags = _VENDOR_FILES | {"policy": "From report --fix, or Policy.save. Other flags win."}
-    for name, text in reversed(flags.items()):
-        decorated = click.option(f"--{name}", metavar="FILE", help=text)(decorated)
+    for name, (metavar, text) in reversed(_FIELD_FLAGS.items()):
+        kind = bool if isinstance(getattr(Policy, name), bool) else str
+        decorated = click.option(f"--{name}", type=kind, metavar=metavar, help=text)(decorated)
     return decorated
+
+
+def policy_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the flags of `field_options`, and one for a policy file that they win over."""
+
+    @field_options
+    @click.option(
+        "--policy", metavar="FILE", help="From report --fix, or Policy.save. Other flags win."
+    )
+    @functools.wraps(command)
+    def with_file(policy: str | None, overlay: Overlay, **others: Any) -> Any:
+        saved = Overlay.of(None if policy is None else Policy.load(policy))
+        return command(overlay=merged(saved, overlay), **others)
+
+    return with_file
+
+
+def opened(source: str, overlay: Overlay, **options: Any) -> Model:
+    """Loads a model as `npujit.load` does, with what the flags change of its policy."""
+    model = loading.load(source, soc_version=overlay.chip and overlay.chip.name, **options)
+    return Model(model.definition.overlaid(overlay), model.device)
 
 
 def _mode(modes: Collection[str], text: str) -> str:

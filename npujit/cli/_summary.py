@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import pathlib
 import textwrap
 from typing import Any
 
+from npujit.inference import foreign
 from npujit.inference.definition import Definition, shape_text
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import tables
@@ -17,10 +19,9 @@ _LONGEST_FACT = 200
 
 def summarise(path: str, definition: Definition) -> dict[str, Any]:
     weight_sizes = definition.remembered("weight sizes", lambda: _weight_sizes(definition))
-    is_saved = definition.chip is not None
     return {
         "path": path,
-        "format_version": _format_version(path) if is_saved else None,  # None: ONNX
+        "format_version": _format_version(path),
         "source": definition.source.kind,
         "nodes": definition.source.node_count,
         "weights": len(weight_sizes),
@@ -38,7 +39,11 @@ def _weight_sizes(definition: Definition) -> list[int]:
     return [weight.nbytes for weight in weights.values()]
 
 
-def _format_version(path: str) -> int:
+def _format_version(path: str) -> int | None:
+    """Returns None for an ONNX file."""
+    with pathlib.Path(path).open("rb") as file:
+        if not file.read(foreign.HEAD_BYTES).startswith(foreign.ZIP_STARTS):
+            return None
     from npujit.inference import archive  # It imports the tracer.
 
     return archive.version_of(path)

@@ -17,7 +17,6 @@ from npujit.inference.model import Model
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.errors import NpujitError, UnsupportedError
 
 _SUFFIX = ".npum"
@@ -32,7 +31,6 @@ _ONNX = 5  # in ATC's numbering of frameworks
 )
 @_flags.input_shape_option
 @_flags.batch_sizes_option
-@_flags.chip_option
 @_flags.policy_options
 @_flags.json_option
 def command(
@@ -41,7 +39,6 @@ def command(
     framework: int,
     input_shapes: declaring.InputShapes | None,
     batch_sizes: tuple[int, ...] | None,
-    chip: Chip | None,
     overlay: Overlay,
     as_json: bool,
 ) -> None:
@@ -53,7 +50,7 @@ def command(
         raise click.UsageError(f"Only --framework={_ONNX} is supported. Export the model to ONNX.")
     target = _target(output, source)
     definition = declaring.declare(loading.read(source), input_shapes or {}, batch_sizes or ())
-    model = Model(definition.overlaid(overlay, chip))
+    model = Model(definition.overlaid(overlay))
 
     signatures = definition.fixed_signatures()
     _check_mode(model.resolved())

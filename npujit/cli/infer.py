@@ -60,8 +60,8 @@ def command(
     # Dask logs a traceback for a lost scheduler, which the job's own error explains.
     logging.getLogger("distributed.client").disabled = True
     devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
-    definition = npujit.load(source, input_shapes=input_shapes).definition.overlaid(overlay)
-    model = Model(definition).feeding(sources.names_in(definition.inputs, inputs))
+    model = _flags.opened(source, overlay, input_shapes=input_shapes)
+    model = model.feeding(sources.names_in(model.inputs, inputs))
     chip = _chip(model, devices)
     destination = pathlib.Path(output)
     output_folders = [destination / name for name in file_names([x.name for x in model.outputs])]

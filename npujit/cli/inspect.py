@@ -13,7 +13,6 @@ from npujit.inference import declaring, loading
 from npujit.inference.definition import shape_text
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.errors import NpujitError, ShapeError
 
 
@@ -22,7 +21,6 @@ from npujit.runtime.base.errors import NpujitError, ShapeError
 @click.option("--draw", "picture", metavar="FILE", help="Also draw the op graph, as an SVG file.")
 @_flags.input_option(required=False)
 @_flags.input_shape_option
-@_flags.chip_option
 @_flags.policy_options
 @_flags.json_option
 def command(
@@ -30,7 +28,6 @@ def command(
     picture: str | None,
     inputs: Sequence[str],
     input_shapes: declaring.InputShapes | None,
-    chip: Chip | None,
     overlay: Overlay,
     as_json: bool,
 ) -> None:
@@ -46,13 +43,11 @@ def command(
     definition = loading.read(source)
     if input_shapes:
         definition = declaring.declare(definition, input_shapes, ())
-    # The summary takes a definition with a chip for a saved model, so it learns of the flag later.
-    summary = _summary.summarise(source, definition.overlaid(overlay))
-    if chip:
-        summary["chip"] = chip.name
+    definition = definition.overlaid(overlay)
+    summary = _summary.summarise(source, definition)
     text = _summary.as_text(summary)
     if picture is not None:
-        shapes = _draw(Model(definition.overlaid(overlay, chip)), inputs, picture)
+        shapes = _draw(Model(definition), inputs, picture)
         summary |= {"picture": {"file": picture, "inputs": shapes}}
         text += f"\n\nDrew {picture} for {_listed(shapes)}."
     click.echo(json.dumps(summary) if as_json else text)

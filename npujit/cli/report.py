@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import pathlib
@@ -18,7 +19,6 @@ from npujit.inference.definition import merged
 from npujit.inference.model import Model
 from npujit.inference.offline.sources import names_in, places, read_inputs
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.base.chips import Chip
 
 _LIST_SUFFIX = ".keep_dtype.cfg"
 
@@ -28,7 +28,6 @@ _LIST_SUFFIX = ".keep_dtype.cfg"
 @_flags.input_option(required=True)
 @_flags.modes_option("By default the model's or the policy file's, or else force_fp16.")
 @_flags.policy_file_options
-@_flags.chip_option
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
@@ -50,7 +49,6 @@ def command(
     inputs: Sequence[str],
     modes: list[str],
     overlay: Overlay,
-    chip: Chip | None,
     tolerance: float,
     html: str | None,
     fix: str | None,
@@ -70,7 +68,7 @@ def command(
     for target in filter(None, (html, fix)):
         _check_target(target, [source, *paths])
     policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
-    model = Model(definition.overlaid(policy, chip)).feeding(names_in(definition.inputs, inputs))
+    model = Model(definition.overlaid(policy)).feeding(names_in(definition.inputs, inputs))
     study = Study(model, (*read_inputs(model.inputs, inputs).values(),), {}, tolerance)
     policies = [*map(study.policy, modes)] or [study.policy(None)]
     reports = [*map(study.report, policies)]
@@ -97,7 +95,8 @@ def _save_fix(report: PrecisionReport, path: str) -> str:
     if not (report.fix and report.fix.ok):
         return f"No policy was found that passes, so {path} was not written."
     listed = pathlib.Path(path).with_suffix(_LIST_SUFFIX)
-    report.fix.policy.save(path)
+    # The fix was checked on this chip alone, so the file names it, however it was chosen.
+    dataclasses.replace(report.fix.policy, soc_version=report.chip).save(path)
     report.fix.policy.save_keep_dtype(listed)
     return f"Saved the policy as {path}, and its keep_dtype list as {listed}."
 

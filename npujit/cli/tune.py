@@ -61,8 +61,7 @@ def command(
             click.echo(_as_text(results[-1]))
 
     if source is not None:
-        definition = npujit.load(source, input_shapes=input_shapes).definition
-        tune(npujit.Model(definition.overlaid(overlay)), source, job_type or "2")
+        tune(_flags.opened(source, overlay, input_shapes=input_shapes), source, job_type or "2")
     elif inputs or input_shapes or batch_size or overlay.fields:
         raise click.UsageError("Inputs, shapes and policies describe a model. Name one.")
     else:

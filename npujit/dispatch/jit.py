@@ -135,12 +135,10 @@ class Jitted(Staged):
         """Returns what its ops keep of its settings, when they are traced into another function."""
         if (device := self._pin()) is None:
             return self._overlay
-        chip = self._overlay.chip_on(device.chip)
-        return dataclasses.replace(self._overlay, chip=chip, device=str(device))
+        return dataclasses.replace(self._overlay, device=str(device), device_chip=device.chip)
 
     def _options(self, device: Device) -> Options:
-        options = settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
-        return dataclasses.replace(options, chip=self._overlay.chip_on(options.chip))
+        return settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
 
     def _compile(self, stages: Stages, before: Callable[[], None] = lambda: None) -> Program:
         def build() -> Program:

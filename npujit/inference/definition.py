@@ -70,7 +70,7 @@ class Definition:
     outputs: tuple[ValueInfo, ...]
     batch_sizes: tuple[int, ...] = ()  # ascending
     policy: Overlay = field(default_factory=Overlay)  # over what is in force at each call
-    chip: Chip | None = None
+    chip: Chip | None = None  # It is the one that `policy` names, or else that it was saved for.
     # Of an export: batch sizes at which the function treated a row otherwise than at its largest.
     # None for a file of format version 1, which does not say.
     irregular_sizes: tuple[int, ...] | None = ()
@@ -80,6 +80,12 @@ class Definition:
         # Every model passes here, whether it comes from a file or from `input_shapes`.
         object.__setattr__(self, "inputs", tuple(map(_with_ranges, self.inputs)))
         object.__setattr__(self, "outputs", tuple(map(_with_ranges, self.outputs)))
+        object.__setattr__(self, "chip", self.overlay.chip)
+
+    @property
+    def overlay(self) -> Overlay:
+        """Returns all that the model changes of the settings in force."""
+        return replace(self.policy, saved_chip=self.chip)
 
     @property
     def identity(self) -> object:
@@ -94,9 +100,9 @@ class Definition:
             return answer()
         return records.remembered("answer", (self.identity, question), answer)
 
-    def overlaid(self, policy: Overlay, chip: Chip | None = None) -> Definition:
+    def overlaid(self, policy: Overlay) -> Definition:
         """Returns the definition with this policy and chip, which win over its own."""
-        return replace(self, policy=merged(self.policy, policy), chip=chip or self.chip)
+        return replace(self, policy=merged(self.policy, policy))
 
     def is_static(self, input: ValueInfo) -> bool:
         return input.name in self.source.static_inputs

@@ -89,16 +89,14 @@ def export(
 def _inner_chip(name: str, graph: Graph) -> Chip | None:
     """Returns the chip of the saved models that the function calls. A model has one chip."""
     stacks: set[tuple[Any, ...]] = {node.origin.precision_blocks for node in graph.walk()}
-    placed = {block for blocks in stacks for block in blocks if block.chip}
-    if pinned := sorted(block.device for block in placed if block.chip.kind != "ascend"):
+    blocks = {block for stack in stacks for block in stack}
+    pinned = [block.device for block in blocks if block.device_chip in (chips.HOST, chips.GPU)]
+    if pinned:
         raise UnsupportedError(
-            f"{name} calls a function that is pinned to the device {pinned[0]!r}, and a model "
+            f"{name} calls a function that is pinned to the device {min(pinned)!r}, and a model "
             "cannot keep that. Leave out device= there, and pass it to npujit.load."
         )
-    if not placed:
-        return None
-    selected = chips.selected_ascend_chip()  # which a function has from its device alone
-    saved = {block.chip for block in placed if block.device is None or block.chip != selected}
+    saved = {block.saved_chip for block in blocks if block.saved_chip}
     if len(saved) > 1:
         raise UnsupportedError(
             f"{name} calls models for {' and '.join(sorted(chip.name for chip in saved))}, and a "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from npujit.inference import declaring, file_cache, foreign
 from npujit.inference.batching import split
-from npujit.inference.definition import Definition
+from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime import devices
@@ -33,20 +33,23 @@ def load(
     source: ModelSource,
     *,
     policy: Policy | str | None = None,
+    soc_version: str | None = None,
     device: DeviceLike | None = None,
     input_shapes: declaring.InputShapes | None = None,
     batch_sizes: Iterable[int] | None = None,
 ) -> Model:
     """Opens an ONNX file, an `onnx.ModelProto` or a saved model, whatever its suffix.
 
-    `policy` wins over a saved policy. For ONNX graphs, `input_shapes={"x": (-1, 3, 224, 224)}`
-    fixes dimensions, and `batch_sizes` declares the sizes that every batch is padded or split onto.
+    `policy` wins over a saved policy, and `soc_version` over the chip of both. For ONNX graphs,
+    `input_shapes={"x": (-1, 3, 224, 224)}` fixes dimensions, and `batch_sizes` declares the sizes
+    that every batch is padded or split onto.
     """
-    overlay, sizes = Overlay.of(policy), split.checked_sizes(batch_sizes)
+    overlay = merged(Overlay.of(policy), Overlay.of(soc_version=soc_version))
+    sizes = split.checked_sizes(batch_sizes)
     is_emulated_npu = device is None or devices.resolve(device).kind == "ascend"
     definition = declaring.declare(read(source), input_shapes or {}, sizes)
     saved, selected = definition.chip, chips.selected_ascend_chip()
-    if is_emulated_npu and saved and saved != selected:
+    if is_emulated_npu and saved and saved != selected and overlay.chip is None:
         warn(
             f"This model was saved for {saved.name}, and runs with that chip's numerics, although "
             f"NPUJIT_SOC selects {selected.name}. Set NPUJIT_SOC={saved.name}, or convert it with "

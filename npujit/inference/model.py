@@ -60,8 +60,8 @@ class Model(Staged):
     @property
     def policy(self) -> Policy:
         """Returns the policy that a call made here and now would run under."""
-        overlay = merged(*precision_blocks.get(), self.definition.policy)
-        return overlay.applied_to(settings.current.policy)
+        around = merged(*precision_blocks.get()).applied_to(settings.current.policy)
+        return self.definition.overlay.applied_to(around)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs by position or by name. Returns a tuple in the order of `outputs`."""
@@ -127,7 +127,8 @@ class Model(Staged):
 
     def resolved(self) -> Definition:
         """Returns the definition, fixed to the policy and the chip that are now in force."""
-        policy, chip = self.policy, self.definition.chip or chips.selected_ascend_chip()
+        policy = self.policy
+        chip = self.definition.chip or chips.selected_ascend_chip()  # The policy's own wins.
         if policy.overflow is None and settings.saturates_by_default():
             policy = dataclasses.replace(policy, overflow="saturate")
         return dataclasses.replace(self.definition, policy=Overlay.of(policy), chip=chip)

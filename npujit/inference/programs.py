@@ -6,7 +6,6 @@ a draw, and a model from a file finds its programs on disk without being traced.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,8 +42,8 @@ class Programs:
     ) -> None:
         self._definition, self._draws = definition, Draws()
         self._static = {n for n, i in enumerate(definition.inputs) if definition.is_static(i)}
-        overlay = dataclasses.replace(definition.policy, chip=definition.chip)
-        self._jitted = Jitted(_ModelFunction(function, definition, self._static), overlay, device)
+        model_function = _ModelFunction(function, definition, self._static)
+        self._jitted = Jitted(model_function, definition.overlay, device)
 
     def run(self, *arrays: Operand, draw: NDArray | None = None) -> Any:
         if not self._definition.source.is_random:

@@ -17,11 +17,12 @@ from npujit import settings
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Node, Op, Origin
+from npujit.lowering.options import Options
 from npujit.lowering.precision import assign, listings
 from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime.base import dtypes, environment
+from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, TensorType
 from npujit.runtime.base.errors import UnsupportedError
 from npujit.runtime.devices import Device
@@ -44,7 +45,8 @@ def apply(
     op: Op, operands: Sequence[Any], attrs: Mapping[str, Any], device: Device
 ) -> list[Array] | None:
     """Returns None for an op that no policy changes."""
-    policy = _policy_in_force(device)
+    options = _in_force(device)
+    policy = options.policy
     low_dtype = _low_dtype(policy)
     build = Builder()
     op_type = attrs.get("op_type", op.op_type)
@@ -56,8 +58,8 @@ def apply(
         return None
 
     _refuse_node_names(policy, op_type)
-    saturates = environment.saturates_by_default()
-    graph = assign.with_roundings(build.finish(build.results(node)), policy, device.chip, saturates)
+    graph = build.finish(build.results(node))
+    graph = assign.with_roundings(graph, policy, options.chip, options.saturates_by_default)
     # Copies, since a result may be a view of a NumPy array that the user can still write to.
     results = [Array(np.array(value), device) for value in interpreter.evaluate(graph, inputs)]
     for result, output in zip(results, graph.outputs, strict=True):
@@ -69,7 +71,7 @@ def apply(
 
 def note_move(op: Op, operands: Sequence[Any], results: Sequence[Array], device: Device) -> None:
     """An op that only moves elements hands on what is known of how they were produced."""
-    low_dtype = _low_dtype(_policy_in_force(device))
+    low_dtype = _low_dtype(_in_force(device).policy)
     floats = [x for x in operands if x.dtype == FLOAT32]
     if floats and all((id(x), low_dtype) in _narrowed for x in floats):
         _narrowed.update({(id(x), low_dtype): x for x in results if x.dtype == FLOAT32})
@@ -81,11 +83,8 @@ def _is_scalar(operand: Any) -> bool:
     return id(operand) in _scalars or (isinstance(operand, np.ndarray) and not operand.shape)
 
 
-def _policy_in_force(device: Device) -> Policy:
-    policy = settings.current.policy.for_device(device.kind)
-    for block in trace_context.precision_blocks.get():
-        policy = block.applied_to(policy)
-    return policy
+def _in_force(device: Device) -> Options:
+    return settings.resolve(settings.current, trace_context.precision_blocks.get(), device)
 
 
 def _low_dtype(policy: Policy) -> DType:

@@ -29,7 +29,7 @@ from npujit.transforms.functions import as_operand, at_users_line, signature_of,
 from npujit.transforms.graphs import contains, replay, with_origins
 
 # Ops in this block have the numerics of the "cpu" device, wherever they run.
-_AS_NUMPY = Overlay(chip=chips.HOST, device="cpu")
+_AS_NUMPY = Overlay(device="cpu", device_chip=chips.HOST)
 _MOST_PROGRAMS = 64
 
 

@@ -23,7 +23,7 @@ def test_compiles_with_the_flags_of_atc_into_the_disk_cache():
     model, x = npujit.load("out/m.npum"), wave(9, 4)
     np.testing.assert_allclose(model(x)[0], dense(x), atol=3e-3)
     assert model.cache_info()[1:3] == (2, 0)
-    assert model.policy == npujit.Policy("force_fp16")
+    assert model.policy == npujit.Policy("force_fp16", soc_version="Ascend910B3")
 
 
 def test_says_that_its_default_mode_is_not_that_of_atc():

@@ -6,7 +6,7 @@ import pytest
 import npujit
 from npujit import Policy, grad, jit, lax, vmap
 from npujit.device_context import ascend
-from npujit.errors import ArgumentTypeError, UnsupportedError
+from npujit.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from tests.lowering.precision.support import f32, tf32
 
 X = f32(12)
@@ -37,6 +37,50 @@ def test_a_gradient_and_an_exported_caller_keep_the_chip_too(saturating_model):
     outer = npujit.export(saturating_model, X)
     assert outer(X)[0].item() == 65504
     assert outer.resolved().chip.name == "Ascend310P3"
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_policy_names_its_chip(caller):
+    exp = jit(np.exp, policy=Policy("force_fp16", soc_version=" ascend310p3"))
+    assert CALLERS[caller](exp).item() == 65504
+
+
+@pytest.mark.parametrize("device", [None, 1])
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_blocks_chip_reaches_functions_that_name_none(caller, device):
+    exp = jit(np.exp, policy=Policy("force_fp16"), device=device)
+    with npujit.precision(soc_version="Ascend310P3"):
+        assert CALLERS[caller](exp).item() == 65504
+    assert CALLERS[caller](exp).item() == np.inf
+
+
+def test_a_block_wins_over_the_environment_and_only_for_its_own_ops(monkeypatch):
+    def both(x):
+        with npujit.precision(soc_version="Ascend910B1"):
+            inner = npujit.numpy.exp(x)
+        return inner, npujit.numpy.exp(x)
+
+    monkeypatch.setenv("NPUJIT_SOC", "Ascend310P3")
+    with npujit.precision("force_fp16"):
+        for function in (jit(both), npujit.export(both, X), both):
+            assert [y.item() for y in function(npujit.device_put(X))] == [np.inf, 65504]
+
+
+def test_load_wins_over_the_saved_chip_and_that_over_a_block(tmp_path):
+    npujit.export(np.exp, X, policy="force_fp16").save(path := tmp_path / "m")
+    with npujit.precision(soc_version="Ascend310P3"):
+        saved = npujit.load(path, policy=Policy("force_fp16"))
+        assert saved(X)[0].item() == np.inf and saved.policy.soc_version is None
+    moved = npujit.load(path, soc_version="Ascend310P3")
+    assert moved(X)[0].item() == 65504 and moved.policy.soc_version == "Ascend310P3"
+    assert npujit.export(lambda x: np.exp(moved(x - x)[0] * x), X)(X)[0].item() == 65504
+
+
+def test_an_unknown_chip_is_refused():
+    with pytest.raises(ArgumentError, match="Ascend310P3"):
+        Policy(soc_version="310P3")
+    with pytest.raises(ArgumentTypeError, match="soc_version"):
+        npujit.precision(soc_version=310)
 
 
 def test_the_cpu_is_the_reference_for_all_that_it_calls(saturating_model):

@@ -32,9 +32,13 @@ FULL = Policy(
 
 
 def test_defaults():
-    assert dataclasses.astuple(Policy()) == (
-        ("must_keep_origin_dtype", False, True, False, True, None, (), None, None, None, None, True)
-    )
+    set_by_default = {name: value for name, value in Policy().fields().items() if value}
+    assert set_by_default == {
+        "precision_mode": "must_keep_origin_dtype",
+        "conv_allow_hf32": True,
+        "conv_allow_tf32": True,
+        "is_weight_clip": True,
+    }
 
 
 def test_a_policy_is_a_frozen_value():
