@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import atexit
 import collections
+import functools
 import itertools
 import os
 import sys
@@ -38,6 +39,7 @@ _MOST_FAILURES = 64  # One stream remembers this many for `synchronize`.
 _MOST_PRINTED = 5
 _IDLE_SECONDS = 1.0
 _CANCEL_SECONDS = 5.0
+_BEFORE_QUEUES_CLOSE = 100  # the finalisers of `multiprocessing` run from the highest priority down
 
 
 @dataclass(eq=False)
@@ -227,6 +229,7 @@ class Stream:
         except RuntimeError:
             return False
         self._thread = thread
+        _finish_when_child_ends(os.getpid())
         return True
 
     def _run_tasks(self, idle_seconds: float = _IDLE_SECONDS) -> None:
@@ -393,6 +396,14 @@ def _finish_at_exit() -> None:
         for stream in working:  # native code must not outlive the memory that it uses
             stream._task_finished.wait_until(stream.query, _CANCEL_SECONDS)
     _print_unread_failures()
+
+
+@functools.cache
+def _finish_when_child_ends(_pid: int) -> None:
+    """A forked child of `multiprocessing` runs that package's finalisers, and no exit handler."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, _finish_at_exit, exitpriority=_BEFORE_QUEUES_CLOSE)
 
 
 def _print_unread_failures() -> None:

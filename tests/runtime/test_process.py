@@ -301,3 +301,22 @@ def test_eight_threads_compile_and_call_from_a_cold_start():
         assert len(set(pool.map(work, range(8)))) == 1
     assert double.cache_info()[:2] == (159, 1)
     """)
+
+
+def test_a_forked_child_of_multiprocessing_finishes_its_queued_work():
+    result = run_python(
+        script("""
+    import multiprocessing
+
+    def child():
+        with npujit.Stream() as stream:
+            stream.submit(lambda: (time.sleep(0.3), print("finished", flush=True)))
+            stream.submit(lambda: 1 / 0)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    """)
+    )
+    assert result.stdout == "finished\n"
+    assert result.stderr.count("nobody read") == 1
