@@ -24,6 +24,8 @@ _LARGE = 0.99  # a quantile and not the maximum, so that a few huge samples hide
 _UNDERFLOW = 1e-5  # of the largest norm: the floor where nearly every part is about zero
 # One label may flip at a near tie, and so may a few. It takes this many to tell ruin from that.
 _FEWEST_INTEGERS = 16
+# Rounding may take a few small elements to zero, as after a ReLU, but not this many of one sample.
+_FEWEST_VANISHED = 4
 
 
 class Ruin(NamedTuple):
@@ -36,7 +38,8 @@ def ruined_samples(reference: NDArray, found: NDArray, sample_axis: int) -> Ruin
     if not dtypes.is_float(found.dtype):
         return Ruin()
     difference = _difference(reference, found)
-    return _ruin(_is_ruined(reference, difference, sample_axis, _RUINED))
+    is_ruined = _is_ruined(reference, difference, sample_axis, _RUINED)
+    return _ruin(is_ruined | _has_vanished(reference, found, sample_axis))
 
 
 def hidden_ruin(reference: NDArray, found: NDArray, sample_axis: int, tolerance: float) -> Ruin:
@@ -94,6 +97,18 @@ def _is_ruined(reference: NDArray, difference: NDArray, axis: int, limit: float)
         is_sound = distances <= limit * norms
         is_ruined: NDArray = ~is_sound & ~(distances <= _floor(norms, distances, is_sound))
     return is_ruined
+
+
+def _has_vanished(reference: NDArray, found: NDArray, axis: int) -> NDArray:
+    """Says for each sample whether it turned to zeros, even if it is small beside the others."""
+    others = tuple(each for each in range(reference.ndim) if each != axis)
+    is_emptied: NDArray = ~np.asarray(found.any(axis=others))
+    if not is_emptied.any():
+        return is_emptied
+    norms = _norms(reference, axis)
+    is_dense = np.count_nonzero(reference, axis=others) >= _FEWEST_VANISHED
+    is_emptied &= is_dense & (norms > _UNDERFLOW * norms.max())
+    return is_emptied
 
 
 def _floor(norms: NDArray, distances: NDArray, is_sound: NDArray) -> float:

@@ -266,3 +266,20 @@ def test_padding_is_no_part_of_the_error(count):
     assert fp16(model, x).error == pytest.approx(expected, rel=1e-6)
     x[-1, 0] = 300
     assert fp16(model, x).outputs[0].ruined == (count - 1,)
+
+
+@pytest.mark.parametrize("scale", [1e-1, 1e-2, 1e-4])
+def test_a_small_sample_that_turns_to_zeros_is_ruined(scale):
+    reference = normal(500, 8)
+    reference[7] *= scale
+    found = reference * (1 + normal(500, 8, seed=1, scale=3e-3))
+    assert not judged(reference, found).ruined.indices
+    found[7] = 0
+    assert judged(reference, found).ruined.indices == (7,)
+
+
+def test_a_quiet_sample_that_underflows_on_the_way_fails():
+    x = normal(500, 16)
+    x[7] *= 3e-5
+    report = fp16(lambda x: np.sqrt(x * x), x.clip(-4, 4))
+    assert not report.ok and report.outputs[0].ruined == (7,)
