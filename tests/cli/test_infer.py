@@ -314,3 +314,10 @@ def test_mistakes_get_a_message(line, status, message):
     onnx.save(onnx_model("m (float[n, a, b] x) => (float[n, a, b] y) { y = Neg(x) }"), "open.onnx")
     assert message in infer(line, status)
     assert not OUT.exists()
+
+
+def test_a_batch_size_of_1_is_not_overridden_where_the_rows_would_mix():
+    npujit.export(lambda x: x - x.mean(axis=0), X[:7]).save("centred.npum")
+    line = "--model centred.npum --input x.npy --output out --batch-size 1"
+    assert "takes batches of 7" in infer(line, status=1)
+    assert not OUT.exists()

@@ -40,6 +40,7 @@ class Dataset:
         if batch_size < 1:
             raise ArgumentError(f"batch_size must be at least 1, not {batch_size}.")
         self.columns = columns
+        self.requested_size = batch_size
         self._entropy = entropy if definition.source.is_random else None
         self.is_padded = True  # `layouts` turns this off where padding would change the results
         self.is_batched = _holding_samples(definition, columns)

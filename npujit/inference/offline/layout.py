@@ -40,6 +40,12 @@ def layouts(model: Model, dataset: Dataset) -> list[Layout]:
         dataset.is_padded = False
         batch = dataset.batch(0)
     outputs, mixing = _batch_layout(model, dataset, batch)
+    if mixing and dataset.requested_size == 1 < batch.size:
+        raise ShapeError(
+            f"A batch size of 1 was given, but the model takes batches of {batch.size}, whose rows "
+            f"are not independent: {mixing}. Export the model for a batch of 1, or give a batch "
+            f"size of {batch.size}."
+        )
     if mixing and 1 < batch.size != dataset.count:
         warn(
             f"The rows of a batch are not independent: {mixing}, so a sample's result depends on "
