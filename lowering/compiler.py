@@ -89,7 +89,9 @@ def decisions(graph: Graph, options: Options) -> dict[Node, Decision]:
     """Returns the formats that compiling would give each op of a graph from `before_precision`."""
     from npujit.lowering.precision import assign
 
-    return assign.decisions(graph, options.policy, options.chip, options.saturates_by_default)
+    return assign.decisions(
+        graph, options.policy, options.chip, options.saturates_by_default, options.ascend_policy
+    )
 
 
 def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artifact:

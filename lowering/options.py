@@ -52,3 +52,5 @@ class Options:
     saturates_by_default: bool = False  # INF_NAN_MODE_ENABLE=0
     tuning_folder: pathlib.Path | None = None  # where tuned choices are kept
     aoe: tuple[str, str] | None = None  # the mode and job that precede compiling
+    # On the "gpu" device: the policy of an inner function that is pinned to an Ascend device.
+    ascend_policy: Policy | None = None

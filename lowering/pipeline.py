@@ -78,7 +78,9 @@ class Context(NamedTuple):
 
 def _assign_precision(graph: Graph, context: Context) -> Graph:
     options = context.options
-    return assign(graph, options.policy, options.chip, options.saturates_by_default)
+    return assign(
+        graph, options.policy, options.chip, options.saturates_by_default, options.ascend_policy
+    )
 
 
 def _expand_convolutions(graph: Graph, context: Context) -> Graph:

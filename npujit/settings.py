@@ -50,10 +50,11 @@ def tuning_folder() -> pathlib.Path:
 
 def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> Options:
     """Returns the options of one call. Later overlays win."""
-    policy = settings.policy.for_device(device.kind)
+    policy, ascend_policy = settings.policy.for_device(device.kind), settings.policy
     chip = device.chip
     for overlay in overlays:
         policy = overlay.applied_to(policy)
+        ascend_policy = overlay.applied_to(ascend_policy)
         chip = overlay.chip_on(chip)
     aoe = None
     if settings.aoe_mode and device.kind == "ascend":
@@ -67,4 +68,5 @@ def resolve(settings: Settings, overlays: Iterable[Overlay], device: Device) -> 
         saturates_by_default(),
         tuning_folder(),
         aoe,
+        ascend_policy if device.kind == "gpu" else None,
     )

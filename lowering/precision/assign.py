@@ -24,9 +24,15 @@ from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import DType
 
 
-def assign(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool = False) -> Graph:
+def assign(
+    graph: Graph,
+    policy: Policy,
+    chip: Chip,
+    saturates_by_default: bool = False,
+    ascend_policy: Policy | None = None,
+) -> Graph:
     """Each op of the result has its formats, and the reason for them, in `origin.precision`."""
-    assigner = _Assigner(policy, chip, saturates_by_default)
+    assigner = _Assigner(policy, chip, saturates_by_default, ascend_policy)
     assigned = rewrite(graph, assigner.rule)
     origins: dict[Policy, list[Origin]] = collections.defaultdict(list)
     for decider, decided in assigner.decided.items():
@@ -42,23 +48,37 @@ def with_roundings(graph: Graph, policy: Policy, chip: Chip, saturates_by_defaul
 
 
 def decisions(
-    graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool
+    graph: Graph,
+    policy: Policy,
+    chip: Chip,
+    saturates_by_default: bool,
+    ascend_policy: Policy | None,
 ) -> dict[Node, Decision]:
     """Returns what `assign` decides for each op, those in loops and branches too."""
-    assigner = _Assigner(policy, chip, saturates_by_default)
+    assigner = _Assigner(policy, chip, saturates_by_default, ascend_policy)
     rewrite(graph, assigner.rule)
     return assigner.decisions
 
 
 class _Assigner:
-    def __init__(self, policy: Policy, chip: Chip, saturates_by_default: bool) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        chip: Chip,
+        saturates_by_default: bool,
+        ascend_policy: Policy | None = None,
+    ) -> None:
+        """`ascend_policy` has the fields that `policy` lacks where `chip` is of another kind."""
+
         @functools.cache
         def decider_in(blocks: tuple[Overlay, ...]) -> Decider:
             own_policy, own_chip = policy, chip
+            whole_policy = ascend_policy or policy
             for block in blocks:
                 inner_chip = block.chip_within(own_chip)
                 if inner_chip.kind != own_chip.kind:
-                    own_policy = own_policy.for_device(inner_chip.kind)
+                    own_policy = whole_policy.for_device(inner_chip.kind)
+                whole_policy = block.applied_to(whole_policy)
                 own_policy, own_chip = block.applied_to(own_policy), inner_chip
             return Decider(own_policy, own_chip, saturates_by_default)
 

@@ -144,3 +144,13 @@ def test_a_device_takes_the_new_chips_memory_and_a_compiled_program_refuses_it(m
         with pytest.raises(ArgumentTypeError, match=r"on Ascend910B3 .* on Ascend910B4"):
             compiled(X)
     assert device.memory_stats()["bytes_limit"] == 64 * 2**30
+
+
+def test_a_function_on_an_npu_follows_the_process_wide_mode_inside_one_on_the_gpu():
+    on_npu = jit(np.exp, device="ascend:0")
+    on_gpu = jit(lambda x: (on_npu(x), np.exp(x)), device="gpu")
+    exact = pytest.approx(np.exp(12))
+    assert [y.item() for y in on_gpu(X)] == [exact, exact]
+    ascend.op_precision.precision_mode("force_fp16")
+    assert [y.item() for y in on_gpu(X)] == [np.inf, exact]
+    assert [y.item() for y in jit(lambda x: on_gpu(x))(X)] == [np.inf, exact]
