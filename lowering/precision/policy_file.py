@@ -1,4 +1,4 @@
-"""A policy's fields as a versioned JSON file."""
+"""Writes a policy's fields as a versioned JSON file, and reads those of every version back."""
 
 from __future__ import annotations
 
@@ -12,17 +12,28 @@ from npujit.lowering.precision.entries import Demand, Entry
 from npujit.lowering.precision.vendor_files import FIELDS
 from npujit.runtime.base.errors import ArgumentError
 
-# Version 2 has the fields of version 1, and its entries are checked as if they were typed anew.
 _FORMAT, VERSION = "npujit-policy", 2
-_MOST_CHARACTERS = 16 * entries.MOST_CHARACTERS  # it holds the vendor's three files, indented
+_MOST_CHARACTERS = 16 * entries.MOST_CHARACTERS  # It holds the vendor's files, indented.
+_FILE_FIELDS = dict.fromkeys((*FIELDS, "fusion_switch_file", "customize_dtypes"))
+# Entries are checked as if they were typed anew, unless this key is false. In version 1 they never
+# were, so one that comes from there may be idle, and must not make a later file unusable.
+_CHECKS = "checks_entries"
+
+# Version 1 ran each op as it is written. It had none of these fields, in a file or in a model.
+ADDED_SINCE_VERSION_1 = {
+    "toolchain": "none",
+    "fusion_switch_file": None,
+    "is_weight_clip": True,
+}
 
 
 def write(path: entries.Path, fields: Mapping[str, Any]) -> None:
-    """Writes version 1 where that says the same: with no entries, or with entries from one."""
-    demands = {entry.demand for name in FIELDS for entry in _entries_in(fields[name])}
-    version = VERSION if demands and Demand.NOTHING not in demands else 1
-    text = json.dumps({"format": _FORMAT, "version": version, **fields}, indent=2, default=dict)
-    entries.write_text(path, f"{text}\n")
+    document = {"format": _FORMAT, "version": VERSION, **fields}
+    if any(
+        entry.demand is Demand.NOTHING for name in FIELDS for entry in _entries_in(fields[name])
+    ):
+        document[_CHECKS] = False
+    entries.write_text(path, json.dumps(document, indent=2, default=dict) + "\n")
 
 
 def _entries_in(value: Any) -> Iterator[Entry]:
@@ -40,7 +51,7 @@ def read(path: entries.Path) -> dict[str, Any]:
     if not isinstance(fields, dict) or fields.pop("format", None) != _FORMAT:
         raise ArgumentError(
             f"{path} was not written by Policy.save. Pass one of the vendor's files to Policy as "
-            f"{', '.join(FIELDS)}."
+            f"{', '.join(_FILE_FIELDS)}."
         )
     if (version := fields.pop("version", None)) not in (1, VERSION):
         is_newer = isinstance(version, int) and version > VERSION
@@ -49,7 +60,11 @@ def read(path: entries.Path) -> dict[str, Any]:
             f"{path} has format version {version!r:.40}, and this npujit reads up to version "
             f"{VERSION}. {way_out}"
         )
-    return by_content(fields, os.fspath(path), is_checked=version != 1)
+    if version == 1:
+        fields = {**ADDED_SINCE_VERSION_1, _CHECKS: False, **fields}
+    if not isinstance(is_checked := fields.pop(_CHECKS, True), bool):
+        raise ArgumentError(f"{path}: {_CHECKS} must be true or false, not {is_checked!r:.40}.")
+    return by_content(fields, os.fspath(path), is_checked=is_checked)
 
 
 def by_content(fields: dict[str, Any], where: str, *, is_checked: bool = False) -> dict[str, Any]:
@@ -58,7 +73,7 @@ def by_content(fields: dict[str, Any], where: str, *, is_checked: bool = False) 
     Unless they are to be checked, the entries are taken as they stand. A file of version 1 may hold
     one that never acted, and a saved model one that the whole process had.
     """
-    for name in FIELDS:
+    for name in _FILE_FIELDS:
         if isinstance(fields.get(name), str):
             raise ArgumentError(f"{where}: {name} must hold its entries, not a path.")
     if is_checked:

@@ -10,6 +10,7 @@ import json
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from npujit.lowering.ir.value_info import ValueInfo
+from npujit.lowering.precision import policy_file
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import chips
 from npujit.runtime.base.dtypes import NDArray
@@ -117,5 +118,7 @@ def parse_manifest(text: bytes) -> Manifest:
         )
     if version == 1:
         fields["irregular_sizes"] = None
+        require(type(fields.get("policy")) is dict, "the fields of a policy", fields.get("policy"))
+        fields["policy"] = policy_file.ADDED_SINCE_VERSION_1 | fields["policy"]
     manifest: Manifest = _MANIFEST_FIELDS.decode(fields)
     return manifest

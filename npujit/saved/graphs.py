@@ -11,7 +11,7 @@ from typing import Any
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
-from npujit.lowering.ir.graph import Graph, Node, Origin
+from npujit.lowering.ir.graph import Graph, Node, OnnxNode, Origin
 from npujit.lowering.ir.verifier import verify
 from npujit.runtime import mstx
 from npujit.runtime.base.dtypes import NDArray
@@ -31,6 +31,22 @@ _FILE_NAME = Codec(lambda path: pathlib.PurePath(path).name, TEXT.decode)
 _SOURCE = values.optional(
     values.record(functools.partial(Source, code=""), file=_FILE_NAME, line=COUNT, module=TEXT)
 )
+_ONNX_NODE = values.record(OnnxNode, op_type=TEXT, name=TEXT, atc_name=TEXT)
+_ATTRIBUTE_TYPES = {"int": int, "float": float, "str": str}
+
+
+def _encode_attribute(attribute: tuple[str, int | float | str]) -> dict[str, str]:
+    """A number is written as text too, since JSON has no inf."""
+    name, value = attribute
+    return {"name": name, "type": type(value).__name__, "value": str(value)}
+
+
+def _decode_attribute(members: Any) -> tuple[str, Any]:
+    name, kind, text = map(TEXT.decode, values.members(members, ("name", "type", "value")))
+    try:
+        return name, _ATTRIBUTE_TYPES[kind](text)
+    except (KeyError, ValueError):
+        raise ModelError(f"the attribute {name!r:.40} is not a valid {kind!r:.40}.") from None
 
 
 class _Table:
@@ -63,17 +79,18 @@ class _Document:
 
     def __init__(self, weights: Mapping[str, NDArray]) -> None:
         self.policies, self.ranges = _Table(POLICY), _Table(_RANGE)
-        self.origins = _Table(
-            values.record(
-                Origin,
-                name=TEXT,
-                op_type=TEXT,
-                source=_SOURCE,
-                precision_blocks=values.sequence(self.policies.reference),
-                ranges=values.sequence(self.ranges.reference, lambda all: (*filter(None, all),)),
-                derives_from=TEXT,
-            )
+        origin = values.record(
+            Origin,
+            name=TEXT,
+            op_type=TEXT,
+            source=_SOURCE,
+            precision_blocks=values.sequence(self.policies.reference),
+            ranges=values.sequence(self.ranges.reference, lambda all: (*filter(None, all),)),
+            derives_from=TEXT,
+            onnx=values.optional(_ONNX_NODE),
+            attributes=values.sequence(Codec(_encode_attribute, _decode_attribute)),
         )
+        self.origins = _Table(values.with_defaults(origin, onnx=None, attributes=[]))
         self.names: dict[Constant, str] = {}
         self._constants = {name: Constant.of(x, is_immutable=True) for name, x in weights.items()}
         self._nodes, self._depth = itertools.count(1), 0

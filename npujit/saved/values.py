@@ -86,6 +86,19 @@ def record(make: Callable[..., Any], /, **fields: Codec) -> Codec:
     )
 
 
+def with_defaults(item: Codec, **defaults: Any) -> Codec:
+    """Lets an object lack these keys. They are left out where they have these values."""
+
+    def encode(value: Any) -> dict[str, Any]:
+        members = item.encode(value).items()
+        return {key: each for key, each in members if key not in defaults or each != defaults[key]}
+
+    def decode(value: Any) -> Any:
+        return item.decode(defaults | value if type(value) is dict else value)
+
+    return Codec(encode, decode)
+
+
 def _tensor_type(dtype: dtypes.DType, shape: dtypes.Shape) -> TensorType:
     fits = len(shape) <= MOST_AXES and math.prod(max(n, 1) for n in shape) <= MOST_ELEMENTS
     require(fits, f"at most {MOST_AXES} axes and {MOST_ELEMENTS:,} elements", shape)

@@ -44,7 +44,7 @@ def test_the_traced_fixture_of_version_1_opens_whole(tmp_path):
     np.testing.assert_array_equal(order, np.argsort(inputs[1], axis=1))
     np.testing.assert_allclose(scores, want["scores"], atol=5e-3)
     assert [value.name for value in model.inputs] == ["image", "ids"]
-    assert model.batch_sizes == (1, 2) and model.policy == npujit.Policy()
+    assert model.batch_sizes == (1, 2) and model.policy == npujit.Policy(toolchain="none")
 
     lowered = model.lower(*everything_inputs(2))
     nodes = {data["name"]: data for _, data in lowered.graph.nodes(data=True)}
@@ -61,6 +61,7 @@ def test_the_onnx_fixture_of_version_1_opens_whole():
     assert model.batch_sizes == (1, 4)
     assert model.policy == npujit.Policy(
         "allow_mix_precision",
+        toolchain="none",
         keep_dtype=["OpType::ReduceSum"],
         modify_mixlist={"black-list": {"to-add": ["Mul"]}},
         op_precision_mode={"ByOpType": {"Mul": "high_precision"}},

@@ -73,7 +73,8 @@ def test_load_wins_over_the_saved_chip_and_that_over_a_block(tmp_path):
         assert saved(X)[0].item() == np.inf and saved.policy.soc_version is None
     moved = npujit.load(path, soc_version="Ascend310P3")
     assert moved(X)[0].item() == 65504 and moved.policy.soc_version == "Ascend310P3"
-    assert npujit.export(lambda x: np.exp(moved(x - x)[0] * x), X)(X)[0].item() == 65504
+    outer = npujit.export(lambda x: np.exp(moved(x - x)[0] * x), X, policy="force_fp16")
+    assert outer(X)[0].item() == 65504
 
 
 def test_an_unknown_chip_is_refused():

@@ -15,7 +15,8 @@ from npujit.errors import ArgumentError, ArgumentTypeError
 from tests.support import run_python
 
 VERSION_1 = pathlib.Path(__file__).parent / "fixtures" / "policy_v1.json"
-FULL = Policy(
+VERSION_2 = VERSION_1.with_name("policy_v2.json")
+AS_RELEASED = Policy(
     "allow_mix_precision",
     matmul_allow_hf32=True,
     conv_allow_hf32=False,
@@ -28,6 +29,14 @@ FULL = Policy(
         "Gelu": "high_performance",
         "ByNodeName": {"MatMul_2": "enable_float_32_execution"},
     },
+    toolchain="none",
+)
+FULL = dataclasses.replace(
+    AS_RELEASED,
+    soc_version="Ascend910B2",
+    toolchain="atc",
+    fusion_switch_file={"GeluONNXFusionPass": "off"},
+    is_weight_clip=False,
 )
 
 
@@ -53,7 +62,7 @@ def test_a_policy_is_a_frozen_value():
 def test_a_pickled_policy_hashes_right_in_another_process():
     run_python(f"""
         import pickle, npujit
-        assert pickle.loads({pickle.dumps(FULL)}) in {{npujit.Policy.load({str(VERSION_1)!r})}}
+        assert pickle.loads({pickle.dumps(FULL)}) in {{npujit.Policy.load({str(VERSION_2)!r})}}
     """)
 
 
@@ -84,11 +93,24 @@ def test_a_file_is_given_by_its_path(method):
 
 
 def test_version_1_loads_whole():
-    assert Policy.load(VERSION_1) == FULL
+    assert Policy.load(VERSION_1) == AS_RELEASED
 
 
 def test_version_2_loads_whole():
-    assert Policy.load(VERSION_1.with_name(VERSION_1.name.replace("1", "2"))) == FULL
+    assert Policy.load(VERSION_2) == FULL
+
+
+def test_the_fixture_of_version_2_sets_every_field_and_is_what_is_written(tmp_path):
+    defaults = Policy().fields()
+    assert [name for name, value in FULL.fields().items() if value == defaults[name]] == []
+    FULL.save(tmp_path / "policy.json")
+    assert (tmp_path / "policy.json").read_text() == VERSION_2.read_text()
+
+
+def test_version_1_is_saved_again_as_version_2_with_its_toolchain(tmp_path):
+    Policy.load(VERSION_1).save(path := tmp_path / "policy.json")
+    assert json.loads(path.read_text())["version"] == 2
+    assert Policy.load(path) == AS_RELEASED
 
 
 @pytest.mark.parametrize("policy", [Policy(), FULL, Policy(keep_dtype=['a "b"\\', "层/Exp_1"])])
@@ -124,6 +146,9 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         ({"version": 3}, "version 3.*Upgrade"),
         ({"version": "1"}, "as a number"),
         ({"keep_dtype": str(VERSION_1)}, "not a path"),
+        ({"fusion_switch_file": str(VERSION_1)}, "not a path"),
+        ({"checks_entries": "no"}, "true or false"),
+        ({"soc_version": "Ascend1"}, "not a valid policy"),
         ({"overflow": 3}, "not a valid policy"),
         ({"policy": "fp16"}, "no field 'policy'"),
     ],
