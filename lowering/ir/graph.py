@@ -48,6 +48,8 @@ class Precision(NamedTuple):
     reason: str
     core: str = "AI_VECTOR_CORE"  # or "AI_CORE" (the Cube unit), or "AI_CPU"
     implementation: str = "exact"
+    toolchain: str = "none"  # The op has the lists and the kernels of this one.
+    assumptions: tuple[str, ...] = ()  # No source confirms these sentences, which it rests on.
 
 
 class OnnxNode(NamedTuple):

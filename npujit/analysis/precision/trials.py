@@ -55,7 +55,7 @@ class _Reference(NamedTuple):
 
 def numerics(decision: Decision) -> tuple[str, str, str, bool]:
     """Returns the part of a decision that can change a result."""
-    operands, result, _, _, implementation = decision.precision
+    operands, result, _, _, implementation, *_ = decision.precision
     return operands, result, implementation, decision.saturates
 
 
