@@ -33,8 +33,9 @@ def with_clipping(decision: Decision, node: Node, inputs: Sequence[Node]) -> Dec
     clipped = []
     for position, operand in enumerate(inputs):
         dtype = _operand_dtype(decision, position)
-        is_candidate = dtype is not None and is_constant(operand) and not _is_factor(node, position)
-        if dtype is not None and is_candidate and _may_overflow(operand, dtype):
+        if dtype is None or not is_constant(operand) or _is_factor(node, position):
+            continue
+        if _may_overflow(operand, dtype):
             clipped.append((position, dtype))
     if not clipped:
         return decision

@@ -54,11 +54,10 @@ def _fault(name: str, state: str) -> str | None:
 
 
 def _advice(unknown: str) -> str:
-    import difflib  # Only an error needs it.
+    from npujit.runtime.base.suggestions import did_you_mean  # Only an error needs it.
 
-    near = difflib.get_close_matches(unknown.lower()[:100], _BY_LOWER_CASE)
-    if near:
-        return f"Remove it, or did you mean {' or '.join(_BY_LOWER_CASE[each] for each in near)}?"
+    if question := did_you_mean(unknown, _BY_LOWER_CASE.values()):
+        return f"Correct or remove it. {question}"
     return f"Remove it, or use one of: {', '.join(ATC.fusion_passes)}"
 
 

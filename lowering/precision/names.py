@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from npujit.lowering.ir.graph import Member, Origin
-from npujit.lowering.precision import op_types
+from npujit.lowering.precision import kernel_table
 from npujit.lowering.precision.op_types import spellings
 from npujit.lowering.precision.vendor_files import TYPE_PREFIX
 
@@ -45,8 +45,6 @@ _FUSION_RESULTS = (
     _Result("Muls", "RealDiv", "/Muls", "RealDiv"),
     _Result("SquareSumV1", "ReduceSum", "", "ReduceSum"),
 )
-# These fused ops answer to the type that users know, besides their own.
-_GENERAL_TYPES = {"LayerNormV3": "LayerNorm", "ReduceMeanD": "ReduceMean", "ReduceSumD": "ReduceSum"}
 
 
 def as_atc_parses(origin: Origin) -> Origin:
@@ -60,11 +58,15 @@ def _renamed(name: str, old: str, new: str) -> str:
     return new.join(name.rsplit(old, 1))
 
 
+def is_forward(origin: Origin) -> bool:
+    """Says whether the op is the user's own, as against a piece of another op's gradient."""
+    return origin.derives_from in ("", origin.op_type)
+
+
 def type_names(origin: Origin) -> tuple[str, ...]:
     """Returns the op types that reach an op. A gradient answers to its forward op's too."""
     forward = spellings(origin.derives_from) if origin.derives_from else ()
-    general = _GENERAL_TYPES.get(origin.op_type) if origin.fused_by else None
-    return *spellings(general or origin.op_type), *forward
+    return *spellings(origin.op_type), *forward
 
 
 def op_mode_names(origin: Origin) -> tuple[str, ...]:
@@ -88,9 +90,9 @@ def _of(member: Member, fused: Origin) -> Origin:
 
 def _types_to_keep(origin: Origin) -> tuple[str, ...]:
     """ATC matches only the exact Ascend type. It has none for a gradient, or for a newer op."""
-    is_forward = origin.derives_from in ("", origin.op_type)
-    if origin.has_atc_names and origin.onnx and is_forward:
-        return op_types.ascend_types(origin.onnx.op_type) or type_names(origin)
+    if origin.has_atc_names and origin.onnx and is_forward(origin):
+        if ascend_type := kernel_table.ascend_type(origin.onnx.op_type):
+            return (ascend_type,)
     return type_names(origin)
 
 
@@ -121,8 +123,8 @@ def mistaken_names(origin: Origin, *, in_keep_dtype: bool) -> Iterator[tuple[str
             yield _in_other_numbering(each)
         if in_keep_dtype and each.has_atc_names:
             exact = TYPE_PREFIX + _types_to_keep(each)[0]
-            for name in type_names(each):
-                yield TYPE_PREFIX + name, f"is not the type that ATC gives {each.name}. Write {exact}"
+            reason = f"is not the type that ATC gives {each.name}. Write {exact}"
+            yield from ((TYPE_PREFIX + name, reason) for name in type_names(each))
     if members and in_keep_dtype:
         reason = f"is made by fusion, which follows keep_dtype. List a member: {members[-1].name}"
         for name in (origin.name, *(TYPE_PREFIX + name for name in type_names(origin))):

@@ -23,6 +23,7 @@ class FusionPass(NamedTuple):
 
     families: tuple[str, ...] | None = None  # None stands for every family of chips.
     can_be_switched_off: bool = True
+    assumption: str = ""  # No source confirms this, and each op that the pass makes rests on it.
 
 
 @dataclass(frozen=True)
@@ -37,26 +38,33 @@ class Toolchain:
     has_own_names: bool = False
 
 
-_WITH_GROUP_NORM = ("310B", "310P", "910A", "910B")
+_LAYER_NORM = "ATC fuses LayerNorm on this chip, and before it rewrites Pow and Div."
+_GELU = "ATC fuses GELU however its factors are grouped, and before it rewrites Pow and Div."
 
 # The chips are those on each pass's page in the vendor's manual. Where that names none, the pass
 # is taken to run wherever there is a kernel for its result.
 _ATC_PASSES = {
-    "LayerNormONNXFusionPass": FusionPass(),
-    "LayerNormONNXMULFusionPass": FusionPass(),
-    "GeluONNXFusionPass": FusionPass(),
-    "GeluFusionPass": FusionPass(),
-    "GroupNormFusionPass": FusionPass(_WITH_GROUP_NORM),
+    "LayerNormONNXFusionPass": FusionPass(assumption=_LAYER_NORM),
+    "LayerNormONNXMULFusionPass": FusionPass(assumption=_LAYER_NORM),
+    "GeluONNXFusionPass": FusionPass(assumption=_GELU),
+    "GeluFusionPass": FusionPass(("310", "310B", "310P", "910A", "910B"), assumption=_GELU),
+    "GroupNormFusionPass": FusionPass(("310B", "310P", "910A", "910B", "950")),
     "SoftplusTanhMulPass": FusionPass(),
     "ConvBatchnormFusionPass": FusionPass(("310B", "310P", "910A")),
     "AConv2dMulFusion": FusionPass(),
     "TBEConvAddFusion": FusionPass(),
-    "MatMulBiasAddFusionPass": FusionPass(("910B",)),
+    "MatMulBiasAddFusionPass": FusionPass(
+        ("910B", "950"), assumption="A MatMul adds the bias that is fused into it in float32."
+    ),
     "Pow2SquareFusionPass": FusionPass(),
     "MulSquareFusionPass": FusionPass(),
     "RealDiv2MulsFusionPass": FusionPass(("310B", "310P", "910A", "910B")),
     "ConstToAttrPass": FusionPass(),
-    "ConstToAttrReduceSumFusion": FusionPass(("910B",), can_be_switched_off=False),
+    "ConstToAttrReduceSumFusion": FusionPass(
+        ("910B",),
+        can_be_switched_off=False,
+        assumption="ReduceSum becomes ReduceSumD, as the manual says. One user's log differs.",
+    ),
     "ForceFp16CastFusionPass": FusionPass(),
 }
 

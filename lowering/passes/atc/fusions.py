@@ -79,7 +79,7 @@ epsilon = Scalar(lambda value: bool(0 <= value <= _LARGEST_EPSILON))
 gamma, beta = Const(), Const()
 mean = Call("ReduceMean", x)
 deviation, second_deviation = x - mean, x - mean
-squares = OneOf(deviation ** _exactly(2))
+squares = deviation ** _exactly(2)
 second_squares = OneOf(second_deviation ** _exactly(2), second_deviation * second_deviation)
 variance, second_variance = Call("ReduceMean", squares), Call("ReduceMean", second_squares)
 
@@ -91,8 +91,9 @@ def _normalised(variance: Pattern) -> OneOf:
 
 def _reduced_axes(node: Node) -> Shape:
     """Reads them from the op's body, where `vmap` has renumbered them."""
-    reductions = [piece for piece in node.primitives() if piece.op.kind is Kind.REDUCTION]
-    return reductions[0].attrs["axes"] if len(reductions) == 1 else ()
+    found = {piece.attrs["axes"] for piece in node.primitives() if piece.op.kind is Kind.REDUCTION}
+    axes: Shape = found.pop() if len(found) == 1 else ()
+    return axes
 
 
 def _over_trailing_axes(match: Match) -> bool:
@@ -102,7 +103,8 @@ def _over_trailing_axes(match: Match) -> bool:
     trailing = tuple(range(len(shape) - count, len(shape)))
     kept = (*shape[: len(shape) - count], *[1] * count)
     means = match.nodes(mean, variance, second_variance)
-    return count > 0 and all((_reduced_axes(each), each.shape) == (trailing, kept) for each in means)
+    reductions = {(_reduced_axes(each), each.shape) for each in means}
+    return count > 0 and reductions == {(trailing, kept)}
 
 
 def _over_last_axis(match: Match) -> bool:
@@ -167,7 +169,8 @@ def _gelu(match: Match) -> Fused:
 
 group_scale, group_bias = Const(), Const()
 groups = Call("Reshape", x)
-ungrouped = Call("Reshape", Call("InstanceNormalization", groups, group_scale, group_bias))
+normalised_groups = Call("InstanceNormalization", groups, group_scale, group_bias)
+ungrouped = Call("Reshape", normalised_groups)
 scaled_groups = ungrouped * gamma
 
 
@@ -179,12 +182,12 @@ def _varies_only_along(constant: Node, axis_from_end: int) -> bool:
 def _groups_channels(match: Match) -> bool:
     """The channels are split into groups, and the parameters are by channel."""
     shape, grouped = match[x].shape, match[groups].shape
-    if len(grouped) < 3 or match[ungrouped].shape != shape:
+    reduced = _reduced_axes(match[normalised_groups])
+    if not reduced or match[ungrouped].shape != shape or len(shape) < reduced[0]:
         return False
-    # `vmap` puts its axes before the batch axis.
-    first = next((axis for axis in range(1, len(shape)) if shape[axis] != grouped[axis]), 1)
-    channel_axis = min(first, len(grouped) - 2)
-    is_split = shape[0] == grouped[0] and shape[channel_axis] % max(grouped[channel_axis], 1) == 0
+    channel_axis = reduced[0] - 1  # It is 1, unless `vmap` has put axes before the batch's.
+    has_same_batch = shape[:channel_axis] == grouped[:channel_axis]
+    is_split = has_same_batch and shape[channel_axis] % max(grouped[channel_axis], 1) == 0
     from_end = len(shape) - channel_axis
     return is_split and all(_varies_only_along(each, from_end) for each in match.nodes(gamma, beta))
 

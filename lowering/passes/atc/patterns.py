@@ -18,7 +18,7 @@ from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Member, Node, Origin
-from npujit.lowering.precision import bodies
+from npujit.lowering.precision import bodies, names
 from npujit.lowering.precision.formats import is_under_policy
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT32, TensorType
@@ -89,11 +89,12 @@ class Call(Pattern):
         return {self._op_type}
 
     def _new_matches(self, node: Node, bound: _Bindings) -> Iterator[_Bindings]:
-        origin = node.origin
-        is_forward_op = origin.op_type == self._op_type and origin.derives_from in ("", origin.op_type)
-        if not is_forward_op or len(node.args) != len(self._operands) or len(node.types) != 1:
+        if node.origin.op_type != self._op_type or not names.is_forward(node.origin):
             return
-        if any(bound[other] is node for other in bound if type(other) is Call and other is not self):
+        if len(node.args) != len(self._operands) or len(node.types) != 1:
+            return
+        other_calls = (each for each in bound if type(each) is Call and each is not self)
+        if any(bound[other] is node for other in other_calls):
             return
         args = [_unbroadcast(arg) for arg in node.args]
         yield from _all_match(self._operands, args, bound)
@@ -189,7 +190,11 @@ class Match:
 def in_float32(build: Builder, node: Node, *args: Node) -> Node:
     """Builds what `node` computes on operands in float32, and does not round it."""
     (result,) = build.inline(bodies.in_float32(node), args)
-    return build.cast(result, FLOAT32) if is_under_policy(result.dtype) else result
+    return _widened(build, result)
+
+
+def _widened(build: Builder, x: Node) -> Node:
+    return build.cast(x, FLOAT32) if is_under_policy(x.dtype) else x
 
 
 class Fusion(NamedTuple):
@@ -319,5 +324,5 @@ def _body(fused: Fused, types: Sequence[TensorType], result: TensorType, origin:
     build = Builder()
     build.origin = origin
     parameters = [build.parameter(type) for type in types]
-    value = fused.define(build, *(build.cast(x, FLOAT32) for x in parameters))
+    value = fused.define(build, *(_widened(build, x) for x in parameters))
     return build.finish([build.cast(value, result.dtype)])
