@@ -48,7 +48,7 @@ from npujit.lowering.program.steps import Launch, Loop
 from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, program_key
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import collector, errors
-from npujit.runtime.base.chips import HOST, Chip
+from npujit.runtime.base.chips import HOST
 from npujit.runtime.base.errors import ArgumentError, UnsupportedError
 from npujit.runtime.cache.weights import Weight
 from npujit.runtime.executable import Executable
@@ -66,14 +66,6 @@ class Context(NamedTuple):
     options: Options
     choices: Choices = Choices()
     untiled: frozenset[str] = frozenset()  # The attentions, by op name, that overflowed scratch.
-
-    @property
-    def policy(self) -> Policy:
-        return self.options.policy
-
-    @property
-    def chip(self) -> Chip:
-        return self.options.chip
 
     @property
     def cpu(self) -> Cpu:
@@ -116,9 +108,9 @@ def _tile_attention(graph: Graph, context: Context) -> Graph:
 # The graph passes, in the order in which they run. `lower(...).as_text(name)` prints the graph
 # after any of them, and the tests verify the graph after each.
 PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
-    "name_ops": lambda graph, context: atc.name_ops(graph, context.policy, context.chip),
+    "name_ops": lambda graph, context: atc.name_ops(graph, context.options),
     "fold_constants": lambda graph, _: fold_constants(graph),
-    "fuse_ops": lambda graph, context: atc.fuse_ops(graph, context.policy, context.chip),
+    "fuse_ops": lambda graph, context: atc.fuse_ops(graph, context.options),
     "precision": _assign_precision,
     "inline_named_ops": lambda graph, _: inline_named_ops(graph),
     "lower_loops": lambda graph, _: lower_loops(graph),

@@ -10,18 +10,31 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+from collections.abc import Hashable
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
-from npujit.lowering.precision import bodies, formats, idle_entries, vendor_files
+from npujit.lowering.precision import (
+    blocks,
+    bodies,
+    constants,
+    formats,
+    idle_entries,
+    toolchains,
+    vendor_files,
+)
 from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
-from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.lowering.precision.listings import Listings
+from npujit.lowering.precision.modes import MODES
+from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.variants import VARIANTS
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
-from npujit.runtime.base.dtypes import DType
+from npujit.runtime.base.dtypes import FLOAT16, FLOAT32, INT32, DType
+
+_SPARES_CASTS = "ForceFp16CastFusionPass"
 
 
 def assign(
@@ -71,16 +84,9 @@ class _Assigner:
         """`ascend_policy` has the fields that `policy` lacks where `chip` is of another kind."""
 
         @functools.cache
-        def decider_in(blocks: tuple[Overlay, ...]) -> Decider:
-            own_policy, own_chip = policy, chip
-            whole_policy = ascend_policy or policy
-            for block in blocks:
-                inner_chip = block.chip_within(own_chip)
-                if inner_chip.kind != own_chip.kind:
-                    own_policy = whole_policy.for_device(inner_chip.kind)
-                whole_policy = block.applied_to(whole_policy)
-                own_policy, own_chip = block.applied_to(own_policy), inner_chip
-            return Decider(own_policy, own_chip, saturates_by_default)
+        def decider_in(opened: tuple[Hashable, ...]) -> Decider:
+            settings = blocks.settings_within(opened, policy, chip, ascend_policy)
+            return Decider(*settings, saturates_by_default)
 
         self._decider_in = decider_in
         self._before_cast_back: dict[Node, Node] = {}
@@ -92,7 +98,7 @@ class _Assigner:
             return None
         decider = self._decider_in(node.origin.precision_blocks)
         inputs = [self._before_cast_back.get(arg, arg) for arg in node.args]
-        decision = self.decisions[build.original] = decider.decide(node, inputs)
+        decision = self.decisions[build.original] = _decide(decider, node, inputs)
         build.origin = node.origin._replace(precision=decision.precision)
         self.decided[decider].append(build.origin)
         results = as_decided(build, node, inputs, decision)
@@ -107,10 +113,44 @@ class _Assigner:
         return cast_back
 
 
+def _decide(decider: Decider, node: Node, inputs: list[Node]) -> Decision:
+    """Follows the toolchain's order of work: it folds, picks dtypes, and then clips."""
+    toolchain = toolchains.of_op(decider.policy, decider.chip, node.origin)
+    if toolchain.prepares_constants and (folded := constants.folded(node, inputs, toolchain.name)):
+        return folded
+    decision = decider.decide(node, inputs)
+    if _casts_through_float16(decider, node, toolchain):
+        reason = f"{decider.policy.precision_mode}, with {_SPARES_CASTS} off"
+        precision = decision.precision._replace(operand_format="float16", reason=reason)
+        decision = decision._replace(precision=precision, dtype=FLOAT16)
+    if toolchain.prepares_constants and decider.policy.is_weight_clip:
+        decision = constants.with_clipping(decision, node, inputs)
+    if assumed := toolchain.assumptions_of(node.origin):
+        assumptions = (*assumed, *decision.precision.assumptions)
+        decision = decision._replace(precision=decision.precision._replace(assumptions=assumptions))
+    return decision
+
+
+def _casts_through_float16(decider: Decider, node: Node, toolchain: toolchains.Toolchain) -> bool:
+    """force_fp16 narrows a Cast between int32 and float32 too, unless a fusion pass spares it."""
+    policy, chip = decider.policy, decider.chip
+    return (
+        node.op is ops.cast
+        and {node.args[0].dtype, node.dtype} == {INT32, FLOAT32}
+        and MODES[policy.precision_mode] == MODES["force_fp16"]
+        and _SPARES_CASTS in toolchain.fusion_passes
+        and not toolchains.runs(_SPARES_CASTS, policy, chip, node.origin)
+        and not Listings(policy, chip).keeping(node.origin)
+    )
+
+
 def as_decided(build: Builder, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
     """Builds the op on `inputs`, which have their producers' dtypes. Nothing is cast back."""
     if node.op is ops.cast:
-        return [formats.converted(build, inputs[0], node.dtype, saturates=decision.saturates)]
+        x = inputs[0]
+        for dtype in (node.dtype,) if decision.dtype is None else (decision.dtype, node.dtype):
+            x = formats.converted(build, x, dtype, saturates=decision.saturates)
+        return [x]
     if node.op is ops.bitcast:
         return [build.like(node, node.args)]
     if node.op in TRANSPARENT:
@@ -121,6 +161,9 @@ def as_decided(build: Builder, node: Node, inputs: list[Node], decision: Decisio
 
     origin = build.origin
     build.origin = _cast_origin(origin)
+    inputs = list(inputs)
+    for position, dtype in decision.clipped:
+        inputs[position] = formats.saturated(build, build.cast(inputs[position], FLOAT32), dtype)
     args = [
         formats.converted(build, x, decided(traced.dtype), saturates=decision.saturates)
         for x, traced in zip(inputs, node.args, strict=True)

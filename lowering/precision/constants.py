@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Node, Precision
-from npujit.lowering.precision.decide import FOLDED, Decision, is_constant
+from npujit.lowering.precision.decide import FOLDED, TRANSPARENT, Decision, is_folded
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType
@@ -21,11 +21,19 @@ from npujit.runtime.cache import weights
 _magnitudes: weakref.WeakKeyDictionary[Constant, float] = weakref.WeakKeyDictionary()
 
 
-def folded(node: Node, inputs: Sequence[Node]) -> Decision | None:
+def is_constant(node: Node) -> bool:
+    while node.op in TRANSPARENT:
+        node = node.args[0]
+    return node.op in (ops.constant, ops.iota) or is_folded(node)
+
+
+def folded(node: Node, inputs: Sequence[Node], toolchain: str) -> Decision | None:
     """An op on constants runs as it is written, also where it is too large for us to fold."""
-    if not all(map(is_constant, inputs)):
+    if node.op in TRANSPARENT or not all(map(is_constant, inputs)):
         return None
-    return Decision(Precision(node.args[0].dtype.name, node.dtype.name, FOLDED))
+    return Decision(
+        Precision(node.args[0].dtype.name, node.dtype.name, FOLDED, toolchain=toolchain)
+    )
 
 
 def with_clipping(decision: Decision, node: Node, inputs: Sequence[Node]) -> Decision:
@@ -61,7 +69,7 @@ def _may_overflow(constant: Node, dtype: DType) -> bool:
     limit = dtypes.largest_finite(dtype)
     if dtypes.largest_finite(constant.dtype) <= limit:
         return False
-    while constant.op in (ops.broadcast, ops.reshape):
+    while constant.op in TRANSPARENT:
         constant = constant.args[0]
     return constant.op is not ops.constant or not _magnitude(constant.attrs["value"]) <= limit
 

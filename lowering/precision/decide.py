@@ -24,6 +24,7 @@ from npujit.runtime.base.errors import UnsupportedError
 # These are no kernels on the chip, so they pass on whatever format they are given.
 TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient)
 CUBE, VECTOR, AI_CPU = "AI_CORE", "AI_VECTOR_CORE", "AI_CPU"
+FOLDED = "folded, since it reads only constants"
 
 
 class Decision(NamedTuple):
@@ -31,6 +32,7 @@ class Decision(NamedTuple):
     dtype: DType | None = None  # of the op's float operands and results, unless they are as traced
     cube_format: str | None = None  # that its contractions round their operands to
     saturates: bool = False
+    clipped: tuple[tuple[int, DType], ...] = ()  # Each operand here is clamped to that dtype.
 
 
 class _Choice(NamedTuple):
@@ -134,7 +136,8 @@ class Decider:
         for operand in (x for x in inputs if is_under_policy(x.dtype)):
             while operand.op in TRANSPARENT or self._is_seen_through(operand):
                 operand = operand.args[0]
-            if operand.op is not ops.constant and not _is_python_scalar(operand):
+            is_constant = operand.op is ops.constant or is_folded(operand)
+            if not is_constant and not _is_python_scalar(operand):
                 is_input = operand.op is ops.parameter and operand.dtype == dtypes.FLOAT32
                 return None if is_input else operand
         return None
@@ -201,6 +204,11 @@ class Decider:
         )
         error.source = origin.source
         raise error
+
+
+def is_folded(node: Node) -> bool:
+    """Says whether the toolchain makes a constant of an op that has been decided."""
+    return node.origin.precision is not None and node.origin.precision.reason == FOLDED
 
 
 def _traced_dtype(node: Node) -> DType:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from npujit.lowering.ir.graph import Origin
-from npujit.lowering.precision import entries, listings, vendor_files
+from npujit.lowering.precision import entries, listings, names, vendor_files
 from npujit.lowering.precision.decide import CUBE
 from npujit.lowering.precision.entries import Demand, Entry, Problem
 from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.variants import has_variant
+from npujit.runtime.base import locks
 from npujit.runtime.base.chips import Chip
 
 _SET_UP = ("Cast", "BroadcastTo", "Reshape")  # what a pullback does to a cotangent first
@@ -37,26 +38,26 @@ def _is_pullback(origins: Sequence[Origin]) -> bool:
 
 
 def check_names(policy: Policy, ops: Iterable[Origin]) -> None:
-    """Checks that each entry names one of a model's ops, whichever of them a call compiles."""
+    """Checks that each entry names one of a model's ops, whichever of them a call compiles.
+
+    The toolchain may not be known yet. A name that only another one gives is refused at the call.
+    """
     op_modes = policy.op_precision_mode or {}
     mixlist = [entry for *_, entry in vendor_files.mixlist_changes(policy.modify_mixlist)]
     listed = [
-        (listings.keep_dtype_names, policy.keep_dtype),
-        (listings.type_names, [*mixlist, *op_modes.get(vendor_files.BY_TYPE, ())]),
-        (_own_name, op_modes.get(vendor_files.BY_NAME, ())),
+        (names.keep_dtype_names, policy.keep_dtype),
+        (names.type_names, [*mixlist, *op_modes.get(vendor_files.BY_TYPE, ())]),
+        (names.op_mode_names, op_modes.get(vendor_files.BY_NAME, ())),
     ]
     origins: list[Origin] = []
     problems: list[Problem] = []
-    for names, group in listed:
+    for names_of, group in listed:
         if strict := [entry for entry in group if entry.demand is Demand.MATCH]:
-            origins = origins or list(ops)  # only now, since listing them may parse the model
-            named = _Named(origins, names)
+            # The ops are listed only now, since that may parse the model.
+            origins = origins or names.before_tracing(ops)
+            named = _Named(origins, names_of)
             problems += [p for entry in strict if entry not in named.ops for p in named.miss(entry)]
     entries.refuse(problems)
-
-
-def _own_name(origin: Origin) -> tuple[str, ...]:
-    return (origin.name,)
 
 
 def check_mode(policy: Policy) -> None:
@@ -75,7 +76,7 @@ def _idle(assigned: Mapping[Policy, Sequence[Origin]], chip: Chip) -> Iterator[P
         return groups
 
     for kept, origins in by_content("keep_dtype", assigned).items():
-        named = _Named(origins, listings.keep_dtype_names)
+        named = _Named(origins, names.keep_dtype_names)
         for entry in kept:
             if entry not in named.ops:
                 yield from named.miss(entry)
@@ -90,14 +91,26 @@ def _idle(assigned: Mapping[Policy, Sequence[Origin]], chip: Chip) -> Iterator[P
 class _Named:
     """Ops by each of the names that an entry can reach them by."""
 
-    def __init__(self, origins: Iterable[Origin], names: Callable[[Origin], Iterable[str]]) -> None:
+    def __init__(
+        self, origins: Sequence[Origin], names_of: Callable[[Origin], Iterable[str]]
+    ) -> None:
         self.ops: dict[str, list[Origin]] = collections.defaultdict(list)
         for origin in origins:
-            for name in names(origin):
+            for name in names_of(origin):
                 self.ops[name].append(origin)
+        self._origins, self._is_keep_dtype = origins, names_of is names.keep_dtype_names
         self._near = {self._loosely(name): name for name in self.ops}
         # A model that is called inside `npujit.scope` has the scope before each of its names.
         self._scoped = {tail: name for name in self.ops for tail in _tails(name)}
+
+    @locks.cached_property
+    def _mistakes(self) -> dict[str, str]:
+        """Returns why each name that is meant for one of the ops does not reach it."""
+        reasons: dict[str, str] = {}
+        for origin in self._origins:
+            for name, reason in names.mistaken_names(origin, in_keep_dtype=self._is_keep_dtype):
+                reasons.setdefault(name, reason)
+        return reasons
 
     @staticmethod
     def _loosely(name: str) -> str:
@@ -105,6 +118,9 @@ class _Named:
 
     def miss(self, entry: Entry) -> Iterator[Problem]:
         """Yields the problem with an entry that names no op, unless it may name none."""
+        if entry in self._mistakes:
+            yield Problem(entry, self._mistakes[entry])
+            return
         if entry.demand is Demand.EFFECT and entry not in self._scoped:
             return
         near = self._scoped.get(entry) or self._near.get(self._loosely(entry))
@@ -134,8 +150,8 @@ def _in_mixlist(
     in_mixed_modes: Sequence[Origin],
     chip: Chip,
 ) -> Iterator[Problem]:
-    named = _Named(origins, listings.type_names)
-    mixed = _Named(in_mixed_modes, listings.type_names)
+    named = _Named(origins, names.type_names)
+    mixed = _Named(in_mixed_modes, names.type_names)
     changes = list(vendor_files.mixlist_changes(mixlist))
     removed = {entry for _, action, entry in changes if action == vendor_files.REMOVE}
 
@@ -159,7 +175,7 @@ def _in_mixlist(
 def _in_op_modes(op_modes: vendor_files.OpModes, origins: Sequence[Origin]) -> Iterator[Problem]:
     for section, modes in op_modes.items():
         by_name = section == vendor_files.BY_NAME
-        named = _Named(origins, _own_name if by_name else listings.type_names)
+        named = _Named(origins, names.op_mode_names if by_name else names.type_names)
         for key, value in modes.items():
             if key not in named.ops:
                 yield from named.miss(key)

@@ -10,20 +10,11 @@ from collections.abc import Collection
 from npujit.lowering.ir.graph import Origin
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.entries import Entry
+from npujit.lowering.precision.names import keep_dtype_names, op_mode_names, type_names
 from npujit.lowering.precision.op_types import OP_LISTS, OpLists, spellings
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.vendor_files import ADD, BLACK, GREY, REMOVE, WHITE
 from npujit.runtime.base.chips import Chip
-
-
-def type_names(origin: Origin) -> tuple[str, ...]:
-    """Returns the op types that reach an op. A gradient answers to its forward op's too."""
-    forward = spellings(origin.derives_from) if origin.derives_from else ()
-    return *spellings(origin.op_type), *forward
-
-
-def keep_dtype_names(origin: Origin) -> tuple[str, ...]:
-    return origin.name, *(vendor_files.TYPE_PREFIX + name for name in type_names(origin))
 
 
 def node_names(policy: Policy) -> list[Entry]:
@@ -70,5 +61,6 @@ class Listings:
 
     def op_mode(self, origin: Origin, values: Collection[str]) -> Entry | None:
         """Returns the first of `values` that op_precision_mode gives the op's name, or its type."""
-        listed = [self._by_name.get(origin.name), *map(self._by_type.get, type_names(origin))]
+        by_name = map(self._by_name.get, op_mode_names(origin))
+        listed = [*by_name, *map(self._by_type.get, type_names(origin))]
         return next((value for value in listed if value in values), None)

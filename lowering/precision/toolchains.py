@@ -37,6 +37,12 @@ class Toolchain:
     # It has its own names for unnamed nodes, and takes only its own op types in keep_dtype.
     has_own_names: bool = False
 
+    def assumptions_of(self, origin: Origin) -> list[str]:
+        """Returns what the passes that made a fused op rest on."""
+        names = [name for name in origin.fused_by if name in self.fusion_passes]
+        assumed = (self.fusion_passes[name].assumption for name in names)
+        return [sentence for sentence in assumed if sentence]
+
 
 _LAYER_NORM = "ATC fuses LayerNorm on this chip, and before it rewrites Pow and Div."
 _GELU = "ATC fuses GELU however its factors are grouped, and before it rewrites Pow and Div."

@@ -14,16 +14,17 @@ import functools
 
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Node, Origin
+from npujit.lowering.options import Options
 from npujit.lowering.precision import blocks, names, toolchains
-from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base.chips import Chip
 
 
 class _Settings:
     """Answers for each op, under the precision blocks that it was traced in."""
 
-    def __init__(self, policy: Policy, chip: Chip) -> None:
-        self._within = functools.cache(lambda opened: blocks.settings_within(opened, policy, chip))
+    def __init__(self, options: Options) -> None:
+        outer = options.policy, options.chip, options.ascend_policy
+        self._within = functools.cache(lambda opened: blocks.settings_within(opened, *outer))
 
     def toolchain(self, origin: Origin) -> toolchains.Toolchain:
         return toolchains.of_op(*self._within(origin.precision_blocks), origin)
@@ -47,9 +48,9 @@ class _Settings:
         return list(dict.fromkeys(map(self.toolchain, found.values())))
 
 
-def name_ops(graph: Graph, policy: Policy, chip: Chip) -> Graph:
+def name_ops(graph: Graph, options: Options) -> Graph:
     """Gives the ONNX ops that ATC builds the names that its keep_dtype list matches."""
-    settings = _Settings(policy, chip)
+    settings = _Settings(options)
     if not any(toolchain.has_own_names for toolchain in settings.toolchains_of(graph)):
         return graph
 
@@ -62,9 +63,9 @@ def name_ops(graph: Graph, policy: Policy, chip: Chip) -> Graph:
     return rewrite(graph, rule)
 
 
-def fuse_ops(graph: Graph, policy: Policy, chip: Chip) -> Graph:
+def fuse_ops(graph: Graph, options: Options) -> Graph:
     """Runs each toolchain's fusion passes, in their order."""
-    settings = _Settings(policy, chip)
+    settings = _Settings(options)
     pass_names = [name for each in settings.toolchains_of(graph) for name in each.fusion_passes]
     if not pass_names:
         return graph

@@ -161,7 +161,7 @@ def _tanh_gelu(build: Builder, values: Node) -> Node:
 
 
 def _gelu(match: Match) -> Fused:
-    named_after = match[cube] if cube in match else match.root
+    named_after = match.bindings.get(cube, match.root)
     return Fused("Gelu", named_after, "/Gelu", [match[x]], _tanh_gelu, {"approximate": "tanh"})
 
 
