@@ -9,9 +9,10 @@ from typing import Any
 
 from npujit import tree
 from npujit.dispatch.arguments import Call
+from npujit.dispatch.captures import walk
 from npujit.dispatch.function import Function
 from npujit.inference import declaring
-from npujit.inference.batching import independence, row_tracking, split
+from npujit.inference.batching import row_tracking, split
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.inference.traced import TracedGraphs, not_differentiable
@@ -35,6 +36,8 @@ from npujit.transforms.graphs import with_origins
 
 _BATCH = "batch"
 _SMALL_SIZES = 8  # each size that is tried costs a trace
+_MOST_THRESHOLDS = 8
+_LARGEST_THRESHOLD = 1024  # the masks and indices of a larger batch would take much memory
 
 
 def export(
@@ -116,10 +119,15 @@ def _irregular_sizes(
     """Yields the undeclared sizes at which a row is treated otherwise than at the largest.
 
     The model will have no function to ask, so the small sizes and two large ones are tried now.
+    So are the sizes at which a Python branch may turn: the integers that the code compares with.
     """
     is_batched = [bool(signature.type.shape) for signature in call.signatures]
     expected = row_tracking.track(largest, is_batched, sizes[-1])
-    tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, independence.large_batch(sizes)}
+    tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, split.large_batch(sizes)}
+    integers = walk.find({function.name: function.python}).compared_integers()
+    thresholds = sorted(n for n in integers if _SMALL_SIZES - 1 <= n <= _LARGEST_THRESHOLD)
+    for threshold in thresholds[:_MOST_THRESHOLDS]:
+        tried |= {threshold, threshold + 1}
     for size in sorted(tried.difference(sizes)):
         try:
             graph = function.trace(_at_size(call, size)).graph

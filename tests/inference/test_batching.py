@@ -337,3 +337,28 @@ def test_declared_sizes_are_not_taken_for_recompiling():
     for rows in range(1, 13):
         model(wave(rows, 1))
     assert model.cache_info().misses == 12
+
+
+CHUNK = 300
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: x * 2 if len(x) == 10 else x, 10),
+        (lambda x: x * 2 if len(x) % 10 == 0 else x, 20),
+        (lambda x: x * 2 if 40 < x.shape[0] < 50 else x, 45),
+        (lambda x: x * 2 if len(x) in (12, 24) else x, 24),
+        (lambda x: x * 2 if len(x) > CHUNK else x, 400),
+    ],
+)
+def test_an_export_sees_a_python_branch_on_the_batch_size(function, count):
+    model = npujit.export(function, np.ones((16, 2), np.float32), batch_sizes=[16])
+    with pytest.raises(errors.ShapeError, match="treats a row otherwise"):
+        model(np.ones((count, 2), np.float32))
+
+
+def test_a_branch_for_large_batches_lets_small_ones_be_padded():
+    x = np.ones((16, 2), np.float32)
+    model = npujit.export(lambda x: x * 2 if len(x) > CHUNK else x + 2, x, batch_sizes=[16])
+    np.testing.assert_array_equal(model(x[:10])[0], x[:10] + 2)

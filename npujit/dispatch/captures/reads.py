@@ -22,6 +22,7 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _NAME_LOADS = (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF")
+_COMPARISONS = ("COMPARE_OP", "CONTAINS_OP")
 _PADDING = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL")
 # What follows `getattr` in `getattr(self.config, "name", default)`.
 _SPELT_OUT = re.compile(r"(LOAD_\w+ (?:LOAD_ATTR )*)LOAD_CONST (LOAD_\w+ )?CALL ")
@@ -44,6 +45,7 @@ class Reads:
     optional_attributes: frozenset[str] = frozenset()  # whose absence is no error
     subscripts: frozenset[tuple[object, object]] = frozenset()  # (name or key, key used on that)
     consulted: frozenset[str] = frozenset()  # names and keys that it reads, and not only updates
+    compared: frozenset[object] = frozenset()  # constants and names beside a comparison or `%`
     is_reflective: bool = False
 
 
@@ -55,6 +57,7 @@ def merged(several: Sequence[Reads]) -> Reads:
         frozenset().union(*(each.optional_attributes for each in several)),
         frozenset().union(*(each.subscripts for each in several)),
         frozenset().union(*(each.consulted for each in several)),
+        frozenset().union(*(each.compared for each in several)),
         any(each.is_reflective for each in several),
     )
 
@@ -83,6 +86,7 @@ def of(code: types.CodeType, fixed_modules: frozenset[str]) -> Reads:
         frozenset(optional),
         frozenset(subscripts),
         frozenset(_consulted(steps)),
+        frozenset(_compared(steps)),
         is_reflective=None in looked_up,
     )
     nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
@@ -91,8 +95,7 @@ def of(code: types.CodeType, fixed_modules: frozenset[str]) -> Reads:
 
 def _consulted(steps: Sequence[dis.Instruction]) -> Iterator[str]:
     """Yields the names and keys that a line reads and does not store. `n += 1` yields none."""
-    for _, group in itertools.groupby(steps, lambda step: step.positions and step.positions.lineno):
-        line = [*group]
+    for line in _lines(steps):
         stores = [step for step in line if step.opname.startswith("STORE_")]
         read = {step.argval for step in line if step.opname in _NAME_LOADS}
         if not any(store.opname == "STORE_SUBSCR" for store in stores):
@@ -100,6 +103,20 @@ def _consulted(steps: Sequence[dis.Instruction]) -> Iterator[str]:
             read |= {key.argval for key in keys if key.opname in _CONSTANT_LOADS}
         read -= {store.argval for store in stores}
         yield from (name for name in read if isinstance(name, str))
+
+
+def _compared(steps: Sequence[dis.Instruction]) -> Iterator[object]:
+    """Yields the constants and names on each line that has a comparison or a remainder."""
+    for line in _lines(steps):
+        if any(step.opname in _COMPARISONS or step.argrepr == "%" for step in line):
+            loads = (step for step in line if step.opname in (*_CONSTANT_LOADS, *_NAME_LOADS))
+            for value in (load.argval for load in loads):
+                yield from value if type(value) in (tuple, frozenset) else [value]
+
+
+def _lines(steps: Sequence[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
+    for _, line in itertools.groupby(steps, lambda step: step.positions and step.positions.lineno):
+        yield [*line]
 
 
 def _reflected_attributes(

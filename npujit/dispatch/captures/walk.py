@@ -89,6 +89,13 @@ class Walk:
         while self._pending:
             self._expand(*self._pending.popleft())
 
+    def compared_integers(self) -> set[int]:
+        """Returns the constants and captured integers that the code may branch on."""
+        compared = self.names.compared
+        named = [place for place in self.places if type(place.key) is str and place.key in compared]
+        values = [*compared, *(place.value for place in named)]
+        return {value for value in values if type(value) is int}
+
     def _root(self, value: object, name: str) -> Place:
         place = Place(None, "{key}", value, value, name, hash((name, id(value))))
         self.places.append(place)

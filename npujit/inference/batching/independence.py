@@ -7,9 +7,10 @@ why a batch may not run at another size than its own, if there is a reason.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from npujit.inference.batching import split
 from npujit.inference.batching.layout import Argument, Arguments, BatchLayout
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
@@ -21,12 +22,6 @@ if TYPE_CHECKING:
 
 _Answer = TypeVar("_Answer")
 _MOST_ANSWERS = 256
-_LARGE_BATCH = 257  # stands for all larger ones, whose masks and indices would take much memory
-
-
-def large_batch(sizes: Iterable[int]) -> int:
-    """Returns a batch size that has to be split onto `sizes`, and stands for all larger ones."""
-    return max(_LARGE_BATCH, max(sizes) + 1)
 
 
 class RowAnalysis:
@@ -48,7 +43,7 @@ class RowAnalysis:
         self, arrays: Sequence[Operand], is_batched: Sequence[bool], count: int, sizes: set[int]
     ) -> str | None:
         """Returns a clause that says why `count` rows must not be padded or split onto `sizes`."""
-        count = min(count, large_batch(sizes)) or 1
+        count = min(count, split.large_batch(sizes)) or 1
         return self._obstacle(self._arguments(arrays, is_batched), count, frozenset(sizes))
 
     def _arguments(self, arrays: Sequence[Operand], is_batched: Sequence[bool]) -> Arguments:

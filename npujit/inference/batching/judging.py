@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from npujit.inference import inputs
-from npujit.inference.batching import row_tracking
+from npujit.inference.batching import row_tracking, split
 from npujit.inference.batching.layout import Arguments, BatchLayout, OutputRows
 from npujit.inference.batching.row_tracking import RowFlow
 from npujit.inference.definition import Definition
@@ -84,6 +84,9 @@ class Judge:
         largest = self.track(arguments, declared[-1]) if declared else flows[-1]
         tried = self.definition.irregular_sizes
         irregular = set(tried or ())
+        if irregular and count < (large := split.large_batch(declared)):
+            # What the function does only to a very large batch is no obstacle to a smaller one.
+            irregular = {size for size in irregular if size <= large}
         if 1 not in (count, *(flow.size for flow in flows)):
             irregular.discard(1)  # a lone row is often special, as for squeeze()
         if largest.mixers and (largest.size > 1 or tried is None):

@@ -17,6 +17,7 @@ from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 MOST_SIZES = 100  # This is ATC's limit.
 LARGEST_SIZE = 2**31
+_LARGE_BATCH = 257  # stands for all larger ones, whose masks and indices would take much memory
 
 
 class Part(NamedTuple):
@@ -99,3 +100,8 @@ def unstacked(stack: Any, axis: int) -> Any:
     steps, *shape = stack.shape
     shape[axis] *= steps
     return np.moveaxis(stack, 0, axis).reshape(shape)
+
+
+def large_batch(sizes: Iterable[int]) -> int:
+    """Returns a batch size that has to be split onto `sizes`, and stands for all larger ones."""
+    return max(_LARGE_BATCH, max(sizes) + 1)
