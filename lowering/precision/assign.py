@@ -163,7 +163,7 @@ def as_decided(build: Builder, node: Node, inputs: list[Node], decision: Decisio
     build.origin = _cast_origin(origin)
     inputs = list(inputs)
     for position, dtype in decision.clipped:
-        inputs[position] = formats.saturated(build, build.cast(inputs[position], FLOAT32), dtype)
+        inputs[position] = constants.clipped(build, inputs[position], dtype)
     args = [
         formats.converted(build, x, decided(traced.dtype), saturates=decision.saturates)
         for x, traced in zip(inputs, node.args, strict=True)

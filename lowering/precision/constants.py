@@ -5,16 +5,20 @@ An op comes in with its operands, as their producers left them, and a `Decision`
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Sequence
 
+import numpy as np
+
 from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Node, Precision
 from npujit.lowering.precision.decide import FOLDED, TRANSPARENT, Decision, is_folded
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import DType
+from npujit.runtime.base.dtypes import FLOAT32, DType
 from npujit.runtime.cache import weights
 
 # A search for a fix decides each op many times, and should read each weight only once.
@@ -38,17 +42,30 @@ def folded(node: Node, inputs: Sequence[Node], toolchain: str) -> Decision | Non
 
 def with_clipping(decision: Decision, node: Node, inputs: Sequence[Node]) -> Decision:
     """Marks the constant operands that may not fit the dtype that the op narrows them to."""
-    clipped = []
+    marked = []
     for position, operand in enumerate(inputs):
         dtype = _operand_dtype(decision, position)
         if dtype is None or not is_constant(operand) or _is_factor(node, position):
             continue
         if _may_overflow(operand, dtype):
-            clipped.append((position, dtype))
-    if not clipped:
+            marked.append((position, dtype))
+    if not marked:
         return decision
     precision = decision.precision._replace(reason=f"{decision.precision.reason}, constant clipped")
-    return decision._replace(precision=precision, clipped=tuple(clipped))
+    return decision._replace(precision=precision, clipped=tuple(marked))
+
+
+def clipped(build: Builder, x: Node, dtype: DType) -> Node:
+    """Clamps `x` to the finite range of `dtype`. Unlike saturation, it leaves NaN as it is."""
+    limit = dtypes.largest_finite(dtype)
+    x = build.cast(x, FLOAT32)
+    if x.op is not ops.constant:
+        capped = build(ops.minimum, x, build.full(x.type, limit))
+        return build(ops.maximum, capped, build.full(x.type, -limit))
+    # A large weight would not fold, and every call would clamp it again.
+    clip = functools.partial(np.clip, a_min=-limit, a_max=limit)
+    value = Constant.derived(f"clip {limit}", [x.attrs["value"]], x.type, clip)
+    return build(ops.constant, value=value)
 
 
 def _operand_dtype(decision: Decision, position: int) -> DType | None:

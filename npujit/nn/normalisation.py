@@ -99,6 +99,7 @@ def batch_norm(
         return xp.subtract(x, mean) * (1 / xp.sqrt(var + eps))
 
     shape = (x.shape[1], *[1] * (x.ndim - 2))
+    # The operands are in the order of ONNX and of the vendor, which fusion patterns rely on.
     return _normalisation(
-        "BatchNorm", normalise, x, shape, mean=mean, var=var, weight=weight, bias=bias
+        "BatchNorm", normalise, x, shape, weight=weight, bias=bias, mean=mean, var=var
     )

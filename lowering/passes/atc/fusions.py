@@ -215,7 +215,7 @@ def _is_by_channel(match: Match) -> bool:
 
 
 def _has_epsilon(match: Match) -> bool:
-    """A traced `batch_norm` has its epsilon only in its body, and its operands in another order."""
+    """A traced `batch_norm` has its epsilon only in its body."""
     return "epsilon" in dict(match.root.origin.attributes)
 
 

@@ -33,7 +33,11 @@ def test_a_kept_op_has_its_constant_whole():
 
 
 def test_the_models_own_cast_is_not_clipped():
-    proto = model("h = Cast<to = 10>(c)  w = Cast<to = 10>(x)  s = Add(w, h)  y = Cast<to = 1>(s)", (2,), c=1e5)
+    proto = model(
+        "h = Cast<to = 10>(c)  w = Cast<to = 10>(x)  s = Add(w, h)  y = Cast<to = 1>(s)",
+        (2,),
+        c=1e5,
+    )
     assert np.isinf(output(proto, ZEROS)).all()
 
 

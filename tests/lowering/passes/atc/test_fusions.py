@@ -126,7 +126,10 @@ NEAR_MISSES = {
     "float64": (layer_norm(dtype=np.float64), "LayerNorm"),
     "RMSNorm": (layer_norm(LAYER_NORM.replace("Sub(x, m)", "Identity(x)")), "Norm"),
     "another root": (gelu(f"{ERF} {GROUPINGS[0]}", root=1.4143), "Gelu"),
-    "a Mul for the Div": (gelu(f"{ERF.replace('Div', 'Mul')} {GROUPINGS[0]}", root=0.5**0.5), "Gelu"),
+    "a Mul for the Div": (
+        gelu(f"{ERF.replace('Div', 'Mul')} {GROUPINGS[0]}", root=0.5**0.5),
+        "Gelu",
+    ),
     "another gated value": (gelu(f"{ERF} z = Neg(x) h = Mul(z, e) y = Mul(h, half)"), "Gelu"),
     "another cubic": (gelu(f"{TANH} {GROUPINGS[0]}", a=0.05), "Gelu"),
     "scaled groups": (group_norm(ones=[1, 2]), "GroupNorm"),
@@ -216,7 +219,7 @@ def test_nothing_is_fused_without_a_mode_or_a_toolchain():
     assert len(op_types(layer_norm(), EXACT)) == len(op_types(layer_norm(), toolchain="none")) == 9
 
 
-@pytest.mark.parametrize("proto", [layer_norm(), group_norm(), conv("y = Add(c, k)")])
+@pytest.mark.parametrize("proto", [layer_norm(), group_norm(), conv("y = Add(c, k)", "x, w, bias")])
 def test_a_model_is_fused_inside_vmap_and_a_loop(proto):
     inner, x = npujit.load(proto), np.stack([input_for(proto)] * 3)
     mapped = npujit.jit(npujit.vmap(lambda x: inner(x)[0]), policy="force_fp16")
