@@ -22,14 +22,12 @@ from npujit.lowering.precision import (
     formats,
     idle_entries,
     toolchains,
-    vendor_files,
 )
 from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.listings import Listings
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
-from npujit.lowering.precision.variants import VARIANTS
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT16, FLOAT32, INT32, DType
@@ -181,7 +179,6 @@ def _new_body(
     node: Node, args: list[Node], result_dtypes: tuple[DType, ...], decision: Decision
 ) -> Graph | None:
     """Returns what the op computes, where casting its operands does not say it all."""
-    is_fast = decision.precision.implementation == vendor_files.FAST
     saturates = decision.saturates and any(map(_can_overflow, node.primitives()))
     cube_format = decision.cube_format
     is_ready = [dtypes.info(arg.dtype).name == cube_format for arg in args]
@@ -190,12 +187,12 @@ def _new_body(
         changes = bool(cube_format) or traced != [*(x.dtype for x in args), *result_dtypes]
     else:
         changes = bool(cube_format) and not all(is_ready)
-    if not (changes or is_fast or saturates):
+    if not (changes or decision.kernel or saturates):
         return None
 
     body = bodies.in_float32(node)
-    if is_fast:
-        body = VARIANTS[node.origin.op_type](body)
+    if decision.kernel:
+        body = decision.kernel.body(body, saturates=decision.saturates)
     if cube_format:
         format, ready = FORMATS[cube_format], set(itertools.compress(body.inputs, is_ready))
         body = bodies.with_cube_format(body, format, ready, saturates=decision.saturates)

@@ -9,13 +9,19 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, NoReturn
 
 from npujit.lowering.ir import ops
-from npujit.lowering.ir.graph import Kind, Node, Origin, Precision
-from npujit.lowering.precision import vendor_files
+from npujit.lowering.ir.graph import Node, Origin, Precision
+from npujit.lowering.precision import custom_dtypes, kernel_table, kernels, toolchains, vendor_files
+from npujit.lowering.precision.entries import Entry
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.listings import Listings
 from npujit.lowering.precision.modes import MODES, Preferences, Signature
+from npujit.lowering.precision.names import is_forward
+from npujit.lowering.precision.op_types import AI_CPU, CUBE, PLAIN_PRODUCTS, VECTOR
 from npujit.lowering.precision.policy import Policy
-from npujit.lowering.precision.variants import has_variant
+from npujit.lowering.precision.toolchains import Toolchain
+from npujit.lowering.precision.units import Hold, Units
+from npujit.lowering.precision.variants import VARIANTS
+from npujit.lowering.precision.vendor_files import DEFAULT_MODES, EXACT, FAST
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT64, DType
@@ -23,8 +29,16 @@ from npujit.runtime.base.errors import UnsupportedError
 
 # These are no kernels on the chip, so they pass on whatever format they are given.
 TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient)
-CUBE, VECTOR, AI_CPU = "AI_CORE", "AI_VECTOR_CORE", "AI_CPU"
 FOLDED = "folded, since it reads only constants"
+_UNIT_NAMES = {CUBE: "Cube unit", VECTOR: "Vector unit", AI_CPU: "AI CPU"}
+
+_ON_AI_CPU = "An op that has no kernel on the AI Core runs on the AI CPU, in the model's own dtype."
+_BLACK_AS_ON_910B = "The 310B has the 910B's black list for the op types that were not read."
+_DISPUTED_HF32 = "The 310B has HF32, as its platform file says. ATC's manual says that it has not."
+_FLAG_BESIDE_FILE = (
+    "op_select_implmode holds for the ops that op_precision_mode does not list. "
+    "ATC may ignore the flag altogether once it is given the file."
+)
 
 
 class Decision(NamedTuple):
@@ -33,11 +47,23 @@ class Decision(NamedTuple):
     cube_format: str | None = None  # that its contractions round their operands to
     saturates: bool = False
     clipped: tuple[tuple[int, DType], ...] = ()  # Each operand here is clamped to that dtype.
+    kernel: kernels.Kernel | None = None  # It computes the op, in place of the op's own body.
+    can_keep: bool = True  # The chip could run the op in its traced dtype.
+
+    def remarked(self, remark: str, *assumptions: str) -> Decision:
+        """Returns it with more to its reason, and with more that it rests on."""
+        precision = self.precision._replace(
+            reason=", ".join(filter(None, [self.precision.reason, remark])),
+            assumptions=(*self.precision.assumptions, *assumptions),
+        )
+        return self._replace(precision=precision)
 
 
 class _Choice(NamedTuple):
     candidates: tuple[Signature, ...]  # with none, the op keeps its traced dtypes
     reason: str
+    hold: Hold | None = None  # With none, the mode decides it.
+    assumptions: tuple[str, ...] = ()
 
 
 class Decider:
@@ -56,55 +82,75 @@ class Decider:
             return Decision(Precision(source, source, "passes its operand on"))
         decision = self._for_kernel(node, inputs)  # a cast too may ask for what the chip lacks
         if node.op in (ops.cast, ops.bitcast):
-            precision = Precision(source, node.dtype.name, "as written", decision.precision.core)
-            return Decision(precision, saturates=self.saturates)
+            precision = decision.precision._replace(
+                operand_format=source, result_format=node.dtype.name, reason="as written"
+            )
+            return Decision(precision, saturates=self.saturates, can_keep=decision.can_keep)
         return decision
 
     def _for_kernel(self, node: Node, inputs: Sequence[Node]) -> Decision:
-        contractions = [piece for piece in node.primitives() if piece.op.kind is Kind.CONTRACTION]
-        core = CUBE if contractions else VECTOR
+        toolchain = toolchains.of_op(self.policy, self.chip, node.origin)
+        units = Units(node, self.chip, toolchain)
+        core = units.core
         traced = _traced_dtype(node)
         name = dtypes.info(traced).name
         if not is_under_policy(traced):
             # Arithmetic on Python floats is a host's work, done before it launches the kernel.
             is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
+            core = CUBE if units.contractions else VECTOR
             core = AI_CPU if is_work and self.chip.kind == "ascend" else core
-            return Decision(Precision(name, name, "never narrowed", core))
+            return Decision(Precision(name, name, "never narrowed", core, toolchain=toolchain.name))
         if self.chip.kind == "gpu":
             self._refuse_ascend_settings(node.origin)
         if self.chip.kind != "ascend":
             reason = f"no mode applies on the {self.chip.kind}"
             decision = Decision(Precision(name, name, reason, core))
-            return self._with_short_float32(decision, node.origin, contractions)
-        decision = self._by_mode(node, inputs, name, core)
-        decision = self._with_short_float32(decision, node.origin, contractions)
+            return self._with_short_float32(decision, node.origin, units.contractions)
+        decision = self._by_mode(node, inputs, name, units, toolchain)
+        decision = self._with_short_float32(decision, node.origin, units.contractions)
+        if not is_forward(node.origin):
+            return decision  # A piece of another op's gradient has no kernel of its own.
+        if toolchain.has_own_kernels:
+            return self._with_own_kernel(decision, node.origin, inputs[0])
         return self._with_variant(decision, node.origin)
 
-    def _by_mode(self, node: Node, inputs: Sequence[Node], traced: str, core: str) -> Decision:
-        chip, origin = self.chip, node.origin
-        available = chip.cube_dtypes if core == CUBE else chip.vector_dtypes
+    def _by_mode(
+        self, node: Node, inputs: Sequence[Node], traced: str, units: Units, toolchain: Toolchain
+    ) -> Decision:
+        chip, origin, available = self.chip, node.origin, units.dtypes
         if self._overflow not in chip.overflow_modes:
             way_out = "Leave overflow at None."
             self._refuse(origin, f"overflow={self._overflow!r}", chip.overflow_modes, way_out)
         if self._mode.low_dtype not in chip.vector_dtypes:
             wanted = f"{self._mode.low_dtype}, which {self.policy.precision_mode} needs"
             self._refuse(origin, wanted, available, "Use allow_fp32_to_fp16 or a float16 mode.")
-        choice = self._choose(node, inputs, traced, core)
-        candidates = choice.candidates or (Signature(traced, traced),)
-        signature = next((each for each in candidates if each.operands in available), None)
-        if signature is None:
-            unit = "Cube" if core == CUBE else "Vector"
-            wanted = f"{candidates[0].operands} on its {unit} unit ({choice.reason})"
+        choice = self._choose(node, inputs, traced, units.core)
+        kept = Signature(traced, traced)
+        wishes = choice.candidates or (kept,)
+        hold = choice.hold or (Hold.PREFERRED if self._mode.allows_float16 else Hold.AT_LEAST)
+        placement = units.place(wishes, traced, hold)
+        if placement is None:
+            wanted = (
+                f"{wishes[0].operands} for it on its {_UNIT_NAMES[units.core]} ({choice.reason})"
+            )
             way_out = 'Use the mode "allow_fp32_to_fp16" for this op, or convert its operands.'
+            if choice.hold:
+                way_out = "Let this op take one of those."
+            elif origin.op_type in PLAIN_PRODUCTS and wishes[0].operands == "float32":
+                way_out += ' With keep_dtype or toolchain="atc", it runs on a slower unit.'
             self._refuse(origin, wanted, available, way_out)
-        operands, result = signature
-        reason = f"{choice.reason}, saturating" if self.saturates else choice.reason
-        return Decision(
-            Precision(operands, result, reason, core),
-            dtypes.canonical(result) if choice.candidates else None,
+
+        (operands, result), core, remark = placement
+        is_as_traced = not choice.candidates and placement.signature == kept
+        decision = Decision(
+            Precision(operands, result, choice.reason, core, toolchain=toolchain.name),
+            None if is_as_traced else dtypes.canonical(result),
             operands if core == CUBE and operands != "float32" else None,
             self.saturates,
+            can_keep=units.place([kept], traced, Hold.KEPT) is not None,
         )
+        decision = decision.remarked(remark, *chip.assumptions, *choice.assumptions)
+        return decision.remarked("saturating") if self.saturates else decision
 
     def _choose(self, node: Node, inputs: Sequence[Node], traced: str, core: str) -> _Choice:
         mode, name = self._mode, self.policy.precision_mode
@@ -112,14 +158,24 @@ class Decider:
         def by(preferences: Preferences, reason: str) -> _Choice:
             return _Choice(preferences.get(traced, ()), reason)
 
+        if node.op not in (ops.cast, ops.bitcast) and (
+            custom := self._listings.custom_dtypes(node.origin)
+        ):
+            signature = _custom_signature(custom, node, core)
+            reason = f"customize_dtypes at {custom.where}"
+            return _Choice((signature,), reason, Hold.EXACTLY)
         if entry := self._listings.keeping(node.origin):
-            return _Choice((), f"keep_dtype lists {entry}")
+            return _Choice((), f"keep_dtype lists {entry}", Hold.KEPT)
+        if core == AI_CPU:
+            return _Choice((), "no mode applies on the AI CPU", assumptions=(_ON_AI_CPU,))
         by_unit = mode.cube if core == CUBE else mode.vector
         if mode.white is None:
             return by(by_unit, name)
         colour, source = self._listings.colour(node.origin, is_cube=core == CUBE)
         if colour == vendor_files.BLACK:
-            return _Choice((), f"{name}, black {source}")
+            support = kernel_table.support(node.origin.op_type, self.chip)
+            assumptions = (_BLACK_AS_ON_910B,) if support.is_colour_inferred else ()
+            return _Choice((), f"{name}, black {source}", Hold.KEPT, assumptions)
         if colour == vendor_files.WHITE:
             return by(mode.white, f"{name}, white {source}")
         producer = self._producer(inputs)
@@ -154,7 +210,7 @@ class Decider:
     ) -> Decision:
         """Chooses HF32 or TF32 for a Cube op that is left in float32."""
         format, precision = self.chip.short_float32, decision.precision
-        if not (format and contractions and precision.operand_format == "float32"):
+        if not (format and precision.core == CUBE and precision.operand_format == "float32"):
             return decision
         is_matmul = all(piece.op is ops.matmul for piece in contractions)
         flag = f"{'matmul' if is_matmul else 'conv'}_allow_{format}"
@@ -163,21 +219,50 @@ class Decider:
         switches = (vendor_files.HF32_ON, vendor_files.HF32_OFF)
         if format == "hf32" and (entry := self._listings.op_mode(origin, switches)):
             is_allowed, why = entry == vendor_files.HF32_ON, f"{entry} by {entry.where}"
-        precision = precision._replace(reason=f"{precision.reason}, {why}")
         if not is_allowed:
-            return decision._replace(precision=precision)
-        precision = precision._replace(operand_format=format)
+            return decision.remarked(why)
+        decision = decision.remarked(why, *([_DISPUTED_HF32] if self.chip.is_hf32_disputed else []))
+        precision = decision.precision._replace(operand_format=format)
         is_shorter = self.chip.short_mantissa_bits != FORMATS[format].mantissa_bits
         cube_format = f"{format}_{self.chip.short_mantissa_bits}" if is_shorter else format
         return decision._replace(precision=precision, cube_format=cube_format)
 
     def _with_variant(self, decision: Decision, origin: Origin) -> Decision:
-        entry = self._listings.op_mode(origin, (vendor_files.EXACT, vendor_files.FAST))
-        if entry is None or entry != vendor_files.FAST or not has_variant(origin):
+        mode, source = self._listings.implementation(origin) or (EXACT, "")
+        if mode != FAST or origin.op_type not in VARIANTS:
             return decision
-        reason = f"{decision.precision.reason}, {entry} by {entry.where}"
-        precision = decision.precision._replace(reason=reason, implementation=str(entry))
-        return decision._replace(precision=precision)
+        decision = decision.remarked(f"{mode} by {source}")
+        precision = decision.precision._replace(implementation=mode)
+        return decision._replace(precision=precision, kernel=VARIANTS[origin.op_type])
+
+    def _with_own_kernel(self, decision: Decision, origin: Origin, operand: Node) -> Decision:
+        """Gives the op the formula of ATC's kernel, in the implementation mode that it runs in."""
+        if decision.precision.core != VECTOR:
+            return decision
+        mode = DEFAULT_MODES.get(origin.op_type, EXACT)
+        if origin.op_type in DEFAULT_MODES and (picked := self._listings.implementation(origin)):
+            mode, source = picked
+            is_beside_file = source == "op_select_implmode" and self.policy.op_precision_mode
+            assumptions = [_FLAG_BESIDE_FILE] if is_beside_file else []
+            decision = decision.remarked(f"{mode} by {source}", *assumptions)
+        produced = operand.origin.precision
+        site = kernels.Site(
+            origin.op_type,
+            kernel_table.family_of(self.chip),
+            mode,
+            is_float16=decision.precision.operand_format == "float16",
+            follows_cube=produced is not None and produced.core == CUBE,
+        )
+        kernel = kernels.kernel_at(site)
+        if kernel is None:
+            return decision
+        if not kernel.changes_body:
+            return decision.remarked("", *kernel.assumptions)
+        decision = decision.remarked(f"with {kernel.description}", *kernel.assumptions)
+        # The report offers high_precision as a fix only where that is another kernel.
+        is_precise = kernel == kernels.kernel_at(site._replace(mode=EXACT))
+        precision = decision.precision._replace(implementation=EXACT if is_precise else mode)
+        return decision._replace(precision=precision, kernel=kernel)
 
     def _refuse_ascend_settings(self, origin: Origin) -> None:
         """A GPU has TF32, and none of the modes. Keeping a dtype asks nothing more of it."""
@@ -187,6 +272,8 @@ class Decider:
             "overflow='saturate'": policy.overflow == "saturate",
             "modify_mixlist": bool(policy.modify_mixlist),
             "op_precision_mode": bool(policy.op_precision_mode),
+            "op_select_implmode": bool(policy.op_select_implmode or policy.optypelist_for_implmode),
+            "customize_dtypes": bool(policy.customize_dtypes),
         }
         if settings := [name for name, is_asked in asked.items() if is_asked]:
             error = UnsupportedError(
@@ -209,6 +296,27 @@ class Decider:
 def is_folded(node: Node) -> bool:
     """Says whether the toolchain makes a constant of an op that has been decided."""
     return node.origin.precision is not None and node.origin.precision.reason == FOLDED
+
+
+def _custom_signature(custom: Entry, node: Node, core: str) -> Signature:
+    """A kernel takes and gives one float dtype, except that the Cube unit can give float32."""
+    inputs, outputs = custom_dtypes.parsed(custom)
+    operands = inputs[:2] if core == CUBE else inputs  # A bias is added in float32 anyway.
+    taken = {name for name in operands if name in custom_dtypes.FLOATS}
+    given = {name for name in outputs if name in custom_dtypes.FLOATS}
+    floats = [*(taken or given), *(given or taken)]
+    # An ONNX op's axes and sizes are integer inputs, which are no operands here.
+    others = {"int32", "int64", *(x.dtype.name for x in (*node.args, *node.types))}
+    fits = len(floats) == 2 and {*inputs, *outputs} <= {*custom_dtypes.FLOATS, *others}
+    if fits and (floats[0] == floats[1] or (core == CUBE and floats[1] == "float32")):
+        return Signature(*floats)
+    error = UnsupportedError(
+        f"{custom.describe()} fits no kernel of {node.origin.name} ({node.origin.op_type}). Give "
+        "its float inputs and outputs one of float16, bfloat16 and float32. Only a Cube op can "
+        "take 16 bits and give float32."
+    )
+    error.source = node.origin.source
+    raise error
 
 
 def _traced_dtype(node: Node) -> DType:

@@ -39,9 +39,12 @@ TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Trilu Unique Unpack Unsq
 @functools.cache
 def all_types() -> frozenset[str]:
     from npujit.lowering.ir import ops  # Only a policy that names ops needs their definitions.
+    from npujit.lowering.precision import kernel_table
 
     primitives = {op.op_type for op in vars(ops).values() if isinstance(op, Op)}
     forward = {*primitives, *op_types.listed(), *_NAMED.split(), *_ONNX.split()}
+    folded = {name.casefold() for name in forward}
+    forward.update(name for name in kernel_table.op_types() if name.casefold() not in folded)
     return frozenset(forward | {f"{name.removesuffix('V2')}Grad" for name in forward})
 
 
@@ -56,3 +59,10 @@ def spelled(op_type: str) -> str:
     if op_type in all_types():
         return op_type
     return _by_lower_case().get(op_type.casefold(), op_type)
+
+
+def near_matches(op_type: str) -> str:
+    """Returns a question that lists the types near an unknown one, or else ""."""
+    from npujit.runtime.base.suggestions import did_you_mean
+
+    return "" if op_type in all_types() else did_you_mean(op_type, all_types())

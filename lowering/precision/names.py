@@ -75,6 +75,11 @@ def op_mode_names(origin: Origin) -> tuple[str, ...]:
     return (origin.name,)
 
 
+def custom_dtype_names(origin: Origin) -> tuple[str, ...]:
+    """Returns what reaches an op from customize_dtypes. A name comes first, since it wins."""
+    return *op_mode_names(origin), *(TYPE_PREFIX + name for name in type_names(origin))
+
+
 def keep_dtype_names(origin: Origin) -> tuple[str, ...]:
     """A fused op is kept if any of its members is."""
     if not origin.members:

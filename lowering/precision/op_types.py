@@ -1,4 +1,4 @@
-"""What is known of op types: their spellings, and each chip's white and black lists."""
+"""What is known of op types: their spellings, their units, and the white and black lists."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _OTHER_SPELLINGS = {
     "SoftmaxV2": "Softmax",
     "LogSoftmaxV2": "LogSoftmax",
     "LayerNorm": "LayerNormalization LayerNormV3 LayerNormV4",
+    "LayerNormV3": "LayerNorm LayerNormalization",
     "RmsNorm": "RMSNormalization",
     "BatchNorm": "BatchNormalization BNInference BNInfer",
     "Gelu": "GeluV2",
@@ -37,6 +38,8 @@ _OTHER_SPELLINGS = {
     "GreaterEqual": "GreaterOrEqual",
     "ReduceSum": "ReduceSumD",
     "ReduceMean": "ReduceMeanD",
+    "ReduceSumD": "ReduceSum",
+    "ReduceMeanD": "ReduceMean",
     "ReduceProd": "ReduceProdD",
     "ReduceMax": "ReduceMaxD",
     "ReduceMin": "ReduceMinD",
@@ -55,6 +58,24 @@ _OTHER_SPELLINGS = {
 def spellings(op_type: str) -> tuple[str, ...]:
     """Returns every name that stands for `op_type`, its own first."""
     return op_type, *_OTHER_SPELLINGS.get(op_type, "").split()
+
+
+CUBE, VECTOR, AI_CPU = "AI_CORE", "AI_VECTOR_CORE", "AI_CPU"
+
+# Where the Cube unit lacks float32, these have float32 kernels on another unit.
+PLAIN_PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum", *_MATMULS.split()})
+
+_ON_THE_CUBE = """
+Conv2D Conv3D Conv2DTranspose Conv2DBackpropInput Conv2DBackpropFilter DeformConv ConvInteger
+QLinearConv MatMulInteger QLinearMatMul GroupedMatMul FlashAttentionScore LinearAttention
+CausalConvWithState LSTM GRU RNN
+"""
+# This declares the unit of each named op. One that is not listed is a Vector op, whatever its body
+# holds, unless `kernel_table.tsv` has a kernel for it on the AI CPU alone.
+UNITS = {
+    **dict.fromkeys([*PLAIN_PRODUCTS, *_ON_THE_CUBE.split()], CUBE),
+    **dict.fromkeys(("DFT", "STFT"), AI_CPU),
+}
 
 
 class OpLists(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from npujit.lowering.precision import (
+    custom_dtypes,
     entries,
     fusion_switches,
     known_types,
@@ -24,7 +25,7 @@ from npujit.runtime.base.chips import Chip, ascend_chip
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 OVERFLOW_MODES = ("inf_nan", "saturate")
-TOOLCHAIN_FIELDS = ("toolchain", "fusion_switch_file", "is_weight_clip")
+TOOLCHAIN_FIELDS = ("toolchain", "fusion_switch_file", "is_weight_clip", "op_select_implmode")
 ASCEND_ONLY_FIELDS = ("precision_mode", "soc_version", "overflow", *FIELDS, *TOOLCHAIN_FIELDS)
 
 
@@ -38,6 +39,8 @@ class Policy:
     `toolchain` is "atc", which rewrites the graph as the vendor's compiler does, or "none", which
     runs each op as written. None means "atc" for an ONNX model under a mode, and else "none".
     With `is_weight_clip`, ATC clamps a constant to the range of the dtype that it narrows it to.
+    `op_select_implmode` picks the kernels' implementation mode: for the op types in
+    `optypelist_for_implmode`, such as "Gelu,Sigmoid", or else for all that have one.
 
     These fields take a path to the vendor's file, which is read at once, or its content:
 
@@ -45,6 +48,7 @@ class Policy:
         modify_mixlist={"black-list": {"to-add": ["Exp"]}}
         op_precision_mode={"ByOpType": {"Gelu": "high_performance"}}
         fusion_switch_file={"GeluONNXFusionPass": "off"}
+        customize_dtypes=["Conv_3::InputDtype:float16,float16,OutputDtype:float32"]
     """
 
     precision_mode: str = "must_keep_origin_dtype"
@@ -61,6 +65,9 @@ class Policy:
     toolchain: str | None = None
     fusion_switch_file: Any = None
     is_weight_clip: bool = True
+    op_select_implmode: str | None = None
+    optypelist_for_implmode: Any = ()
+    customize_dtypes: Any = None
 
     def __post_init__(self) -> None:
         for name, value in self.fields().items():
@@ -114,6 +121,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "keep_dtype": vendor_files.read_keep_dtype,
     "modify_mixlist": vendor_files.read_mixlist,
     "op_precision_mode": vendor_files.read_op_modes,
+    "op_select_implmode": vendor_files.read_implementation_mode,
+    "optypelist_for_implmode": vendor_files.read_op_type_list,
+    "customize_dtypes": custom_dtypes.read,
     "soc_version": _chip_name,
     "toolchain": toolchains.checked_name,
     "fusion_switch_file": fusion_switches.read,
@@ -128,6 +138,11 @@ def _checked(name: str, value: Any) -> Any:
     if not isinstance(value, bool | np.bool_):
         raise ArgumentTypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def _unknown_type(entry: Entry) -> Problem:
+    advice = known_types.near_matches(entry.removeprefix(TYPE_PREFIX)) or "Correct or remove it"
+    return Problem(entry, f"is not an op type that npujit knows. {advice}")
 
 
 @dataclass(frozen=True)
@@ -175,8 +190,7 @@ class Overlay:
             return Entry.at(entry, entry.where, Demand.EFFECT if is_type else of_node_names)
 
         overlay = self._with_entries(relaxed)
-        advice = "is not an op type that npujit knows. Correct or remove it"
-        entries.refuse(Problem(entry, advice) for entry in unknown)
+        entries.refuse(map(_unknown_type, unknown))
         return overlay
 
     def with_names_checked(self) -> Overlay:

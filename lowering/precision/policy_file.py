@@ -14,7 +14,9 @@ from npujit.runtime.base.errors import ArgumentError
 
 _FORMAT, VERSION = "npujit-policy", 2
 _MOST_CHARACTERS = 16 * entries.MOST_CHARACTERS  # It holds the vendor's files, indented.
-_FILE_FIELDS = dict.fromkeys((*FIELDS, "fusion_switch_file", "customize_dtypes"))
+_FILE_FIELDS = [
+    name for name in (*FIELDS, "fusion_switch_file") if name != "optypelist_for_implmode"
+]
 # Entries are checked as if they were typed anew, unless this key is false. In version 1 they never
 # were, so one that comes from there may be idle, and must not make a later file unusable.
 _CHECKS = "checks_entries"
@@ -24,6 +26,9 @@ ADDED_SINCE_VERSION_1 = {
     "toolchain": "none",
     "fusion_switch_file": None,
     "is_weight_clip": True,
+    "op_select_implmode": None,
+    "optypelist_for_implmode": (),
+    "customize_dtypes": None,
 }
 
 

@@ -36,6 +36,8 @@ class Toolchain:
     prepares_constants: bool = False
     # It has its own names for unnamed nodes, and takes only its own op types in keep_dtype.
     has_own_names: bool = False
+    # Its ops have the dtypes and lists of `kernel_table.tsv`, and the formulas of `kernels.py`.
+    has_own_kernels: bool = False
 
     def assumptions_of(self, origin: Origin) -> list[str]:
         """Returns what the passes that made a fused op rest on."""
@@ -75,7 +77,9 @@ _ATC_PASSES = {
 }
 
 NONE = Toolchain("none")
-ATC = Toolchain("atc", _ATC_PASSES, prepares_constants=True, has_own_names=True)
+ATC = Toolchain(
+    "atc", _ATC_PASSES, prepares_constants=True, has_own_names=True, has_own_kernels=True
+)
 TOOLCHAINS = {toolchain.name: toolchain for toolchain in (ATC, NONE)}
 
 

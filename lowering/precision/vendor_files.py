@@ -1,4 +1,4 @@
-"""The vendor's three files: keep_dtype, modify_mixlist and op_precision_mode.
+"""Reads keep_dtype, modify_mixlist, op_precision_mode and the flags for implementation modes.
 
 Each reader takes a path or the same content as Python values, which is also what it returns.
 Keywords and op types may be in any letter case. Node names may not, since two can differ in case.
@@ -19,26 +19,49 @@ from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 Mixlist: TypeAlias = FrozenMap[FrozenMap[tuple[Entry, ...]]]  # by list, then by action
 OpModes: TypeAlias = FrozenMap[Any]  # by section, then by an `Entry` for a node name or op type
 
-FIELDS = ("keep_dtype", "modify_mixlist", "op_precision_mode")  # of a policy
+# These fields of a policy name ops.
+FIELDS = (
+    "keep_dtype",
+    "modify_mixlist",
+    "op_precision_mode",
+    "optypelist_for_implmode",
+    "customize_dtypes",
+)
 TYPE_PREFIX = "OpType::"
 WHITE, BLACK, GREY = "white-list", "black-list", "gray-list"
 ADD, REMOVE = "to-add", "to-remove"
 BY_NAME, BY_TYPE = "ByNodeName", "ByOpType"
-EXACT, FAST = "high_precision", "high_performance"
+EXACT, FAST, KEEP_FP16 = "high_precision", "high_performance", "keep_fp16"
+FOR_ALL = "_for_all"
+IMPLEMENTATION_MODES = (FAST, EXACT, FAST + FOR_ALL, EXACT + FOR_ALL)  # of op_select_implmode
 HF32_ON, HF32_OFF = "enable_hi_float_32_execution", "enable_float_32_execution"
-NOT_EMULATED = ("support_out_of_bound_index", "keep_fp16", "super_performance", "norm_class")
-_EMULATED = (EXACT, FAST, HF32_ON, HF32_OFF)
+NOT_EMULATED = {
+    "support_out_of_bound_index": "npujit always checks indices",
+    "super_performance": "no source gives its formulas",
+    "norm_class": "no source says what it does",
+}
+_EMULATED = (EXACT, FAST, KEEP_FP16, HF32_ON, HF32_OFF)
+
+# ATC's kernels for these op types have two modes. They run this one unless the policy says
+# otherwise, as in impl_mode/high_performance.ini of CANN 8.1.RC1.
+DEFAULT_MODES = {
+    **dict.fromkeys(("Gelu", "Sigmoid", "Tanh"), EXACT),
+    **dict.fromkeys(("Exp", "RealDiv", "Sqrt", "ReduceMean", "ReduceMeanD", "Mish"), FAST),
+    **dict.fromkeys(("SoftmaxV2", "LogSoftmaxV2", "LayerNorm", "LayerNormV3"), FAST),
+}
+TYPES_WITH_KEEP_FP16 = ("LayerNorm", "LayerNormV3")
+# Without ATC, these have a high_performance variant.
 TYPES_WITH_VARIANTS = (
     "Exp", "Sigmoid", "Swish", "SoftmaxV2", "LogSoftmaxV2", "FlashAttentionScore", "Tanh", "Gelu"
 )  # fmt: skip
-ONLY_VARIANTS = f"only these have a faster variant: {', '.join(TYPES_WITH_VARIANTS)}"
+_TYPES_WITH_MODES = tuple(dict.fromkeys([*TYPES_WITH_VARIANTS, *DEFAULT_MODES]))
 
 
 def _is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _text(value: object, where: str) -> Entry:
+def as_entry(value: object, where: str) -> Entry:
     if not isinstance(value, str):
         raise ArgumentTypeError(f"{where} must hold strings, not {type(value).__name__}.")
     return Entry.at(value, where)
@@ -69,13 +92,44 @@ def read_keep_dtype(source: Any) -> tuple[Entry, ...]:
         source = ()
     elif not isinstance(source, Iterable):
         raise ArgumentTypeError(f"keep_dtype takes a path or a sequence of names, not {source!r}.")
-    kept: dict[Entry, None] = {}
-    for entry in (_text(value, "keep_dtype") for value in source):
-        prefix, separator, op_type = entry.partition("::")
-        if _keyword(entry.respelled(prefix.strip() + separator), [TYPE_PREFIX]) == TYPE_PREFIX:
-            entry = entry.respelled(TYPE_PREFIX + _op_type(entry.respelled(op_type)))
-        kept.setdefault(entry)
+    kept = dict.fromkeys(name_or_type(as_entry(value, "keep_dtype")) for value in source)
     return tuple(filter(None, kept))
+
+
+def name_or_type(entry: Entry) -> Entry:
+    """Returns `OpType::X` in its own letter case, and a node name as it is."""
+    prefix, separator, op_type = entry.partition("::")
+    if _keyword(entry.respelled(prefix.strip() + separator), [TYPE_PREFIX]) != TYPE_PREFIX:
+        return entry
+    return entry.respelled(TYPE_PREFIX + _op_type(entry.respelled(op_type)))
+
+
+def read_implementation_mode(value: Any) -> str | None:
+    """Reads op_select_implmode."""
+    if value is None:
+        return None
+    mode = as_entry(value, "op_select_implmode").lower()
+    if mode not in IMPLEMENTATION_MODES:
+        raise ArgumentError(
+            f"{value!r} is not a valid op_select_implmode. "
+            f"Use one of: {', '.join(IMPLEMENTATION_MODES)}."
+        )
+    return mode
+
+
+def read_op_type_list(source: Any) -> tuple[Entry, ...]:
+    """Reads optypelist_for_implmode, which is a text such as "Gelu,Sigmoid" or a sequence."""
+    where = "optypelist_for_implmode"
+    if isinstance(source, str):
+        source = source.replace(",", " ").split()
+    elif source is None:
+        source = ()
+    elif not isinstance(source, Iterable):
+        raise ArgumentTypeError(f'{where} takes op types, such as "Gelu,Sigmoid", not {source!r}.')
+    listed = tuple(dict.fromkeys(_op_type(as_entry(value, where)) for value in source))
+    faults = {entry: _without_mode(entry, _TYPES_WITH_MODES) for entry in listed}
+    entries.refuse(Problem(entry, fault) for entry, fault in faults.items() if fault)
+    return listed
 
 
 def read_mixlist(source: Any) -> Mixlist | None:
@@ -108,7 +162,7 @@ def _members(
         raise ArgumentError(f"{owner} must be an object with keys from: {', '.join(keys)}.")
     seen = set()
     for key, member in value.items():
-        if (name := _keyword(_text(key, where), keys)) not in keys:
+        if (name := _keyword(as_entry(key, where), keys)) not in keys:
             raise ArgumentError(f"{name.describe()} is not one of: {', '.join(keys)}.")
         if name in seen:
             raise ArgumentError(f"{name.describe()} appears twice in one object. Merge the two.")
@@ -183,11 +237,20 @@ def _fault(section: str, key: Entry, value: Entry) -> str | None:
     if _is_as_stored(key):
         return None
     if value in NOT_EMULATED:
-        return "asks for a kernel mode that npujit does not emulate. Remove the entry"
-    has_variant = any(key in spellings(op_type) for op_type in TYPES_WITH_VARIANTS)
-    if section == BY_TYPE and value == FAST and not has_variant:
-        return f"can have no effect, since {ONLY_VARIANTS}. Correct or remove the entry"
+        reason = NOT_EMULATED[value]
+        return f"asks for a kernel mode that npujit does not emulate: {reason}. Remove the entry"
+    if section == BY_TYPE and value in (FAST, KEEP_FP16):
+        return _without_mode(key, _TYPES_WITH_MODES if value == FAST else TYPES_WITH_KEEP_FP16)
     return None
+
+
+def _without_mode(op_type: Entry, types_with_mode: Collection[str]) -> str | None:
+    """Says why an entry for the op type can select no other kernel."""
+    if any(op_type in spellings(each) for each in types_with_mode):
+        return None
+    advice = known_types.near_matches(op_type) or "Correct or remove the entry"
+    listed = ", ".join(types_with_mode)
+    return f"can have no effect, since only these have the mode: {listed}. {advice}"
 
 
 def _ini_assignments(
@@ -214,14 +277,16 @@ def _dict_assignments(source: Mapping[Any, Any]) -> Iterator[tuple[str, Entry, E
     for key, value in source.items():
         section, modes = BY_TYPE, {key: value}
         if isinstance(value, Mapping):
-            header = _text(key, where)
+            header = as_entry(key, where)
             section = str(_keyword(header.respelled(header.strip("[]")), (BY_NAME, BY_TYPE)))
             modes = dict(value)
         if section not in (BY_NAME, BY_TYPE):
             raise ArgumentError(
-                f"{_text(key, where).describe()} is not a section. Use {BY_TYPE} or {BY_NAME}."
+                f"{as_entry(key, where).describe()} is not a section. Use {BY_TYPE} or {BY_NAME}."
             )
-        yield from ((section, _text(op, where), _text(mode, where)) for op, mode in modes.items())
+        yield from (
+            (section, as_entry(op, where), as_entry(mode, where)) for op, mode in modes.items()
+        )
 
 
 def changed(field: str, content: Any, change: Callable[[Entry, bool], Entry]) -> Any:
@@ -230,6 +295,10 @@ def changed(field: str, content: Any, change: Callable[[Entry, bool], Entry]) ->
         return content
     if field == "keep_dtype":
         return tuple(change(entry, entry.startswith(TYPE_PREFIX)) for entry in content)
+    if field == "optypelist_for_implmode":
+        return tuple(change(op_type, True) for op_type in content)
+    if field == "customize_dtypes":
+        return FrozenMap({change(op, op.startswith(TYPE_PREFIX)): content[op] for op in content})
     if field == "modify_mixlist":
         return FrozenMap(
             {

@@ -26,6 +26,7 @@ class Chip(NamedTuple):
     op_lists: str = ""  # It has the op lists and the kernels of this family.
     short_mantissa_bits: int = 11  # `short_float32` stores this many.
     assumptions: tuple[str, ...] = ()  # No source confirms these facts about its numerics.
+    is_hf32_disputed: bool = False  # Its platform file lists HF32, and ATC's manual denies it.
 
 
 _ascend = functools.partial(Chip, kind="ascend")
@@ -45,7 +46,7 @@ _310B = functools.partial(
     op_lists="310B",
     short_float32="hf32",
     overflow_modes=("saturate",),
-    assumptions=("The 310B has HF32, as its platform file says. ATC's manual says it has not.",),
+    is_hf32_disputed=True,
 )
 _310P = functools.partial(_first_generation, op_lists="310P")
 _910A = functools.partial(_first_generation, op_lists="910A")

@@ -19,15 +19,12 @@ from npujit.analysis.precision.trials import (
     Decisions,
     RunFailedError,
     Trials,
-    dtypes_of,
     numerics,
 )
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.ir.ops.convolution import CONVOLUTIONS
 from npujit.lowering.precision import vendor_files
-from npujit.lowering.precision.decide import CUBE, Decision
-from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import progress
 
@@ -65,7 +62,7 @@ class _Search:
         self._trials, self._policy, self._modes = trials, policy, modes
         self._errors: dict[frozenset[str], float] = {}
         given = trials.decisions(policy)
-        refused = {x.origin.name for x in trials.ops if not self._can_keep(x, given[x])}
+        refused = {x.origin.name for x in trials.ops if not given[x].can_keep}
         names = dict.fromkeys(x.origin.name for x in trials.ops if x.origin.name not in refused)
         self._all_kept = self._decisions(names)
         self._flops: collections.Counter[str] = collections.Counter()
@@ -73,11 +70,6 @@ class _Search:
             if numerics(given[node]) != numerics(self._all_kept[node]):
                 self._flops[node.origin.name] += _flops(node) * trials.runs[node]
         self.names = [name for name in names if name in self._flops]
-
-    def _can_keep(self, node: Node, decision: Decision) -> bool:
-        chip = self._trials.chip
-        has = chip.cube_dtypes if decision.precision.core == CUBE else chip.vector_dtypes
-        return all(dtype.name in has for dtype in dtypes_of(node) if is_under_policy(dtype))
 
     @property
     def least_error(self) -> float:

@@ -37,6 +37,9 @@ FULL = dataclasses.replace(
     toolchain="atc",
     fusion_switch_file={"GeluONNXFusionPass": "off"},
     is_weight_clip=False,
+    op_select_implmode="high_performance",
+    optypelist_for_implmode="Sigmoid",
+    customize_dtypes=["MatMul_1::InputDtype:float16,float16,OutputDtype:float32"],
 )
 
 
