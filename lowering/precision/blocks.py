@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from npujit.lowering.ir.graph import Origin
+from npujit.lowering.precision import toolchains
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base.chips import Chip
 
@@ -28,3 +30,13 @@ def settings_within(
         whole_policy = block.applied_to(whole_policy)
         policy, chip = block.applied_to(policy), inner_chip
     return policy, chip
+
+
+def toolchain_of(origins: Iterable[Origin], policy: Policy, chip: Chip) -> toolchains.Toolchain:
+    """Returns the toolchain to name for a whole function: "none" only if it builds no op."""
+    kinds = {(origin.precision_blocks, origin.onnx is None): origin for origin in origins}
+    for origin in kinds.values():
+        settings = settings_within(origin.precision_blocks, policy, chip, None)
+        if (toolchain := toolchains.of_op(*settings, origin)) is not toolchains.NONE:
+            return toolchain
+    return toolchains.NONE

@@ -9,12 +9,15 @@ from typing import Any
 
 from npujit.inference import foreign
 from npujit.inference.definition import Definition, shape_text
+from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Policy
-from npujit.runtime.base import tables
+from npujit.runtime import devices
+from npujit.runtime.base import chips, tables
 from npujit.saved import container, values
 
 _IN_FORCE = "whichever is in force when it runs"
 _LONGEST_FACT = 200
+_LEAST_WIDTH = 17  # The column of names is at least this wide.
 
 
 def summarise(path: str, definition: Definition) -> dict[str, Any]:
@@ -27,11 +30,27 @@ def summarise(path: str, definition: Definition) -> dict[str, Any]:
         "weights": len(weight_sizes),
         "weight_bytes": sum(weight_sizes),
         "chip": definition.chip and definition.chip.name,
+        "toolchain": _toolchain(definition),
         "policy": values.POLICY.encode(definition.policy) or None,
         "batch_sizes": definition.batch_sizes,
         "inputs": container.VALUE_INFOS.encode(definition.inputs),
         "outputs": container.VALUE_INFOS.encode(definition.outputs),
     }
+
+
+def numerics(model: Model) -> dict[str, str]:
+    """Returns the chip and the toolchain of a call that is made now."""
+    device = devices.default_device() if model.device is None else devices.resolve(model.device)
+    chip = model.definition.overlay.chip_on(device.chip)
+    return {"chip": chip.name, "toolchain": model.definition.toolchain(model.policy, chip)}
+
+
+def _toolchain(definition: Definition) -> str | None:
+    """Returns None if that depends on the policy in force."""
+    if dict(definition.policy.fields).keys().isdisjoint(["precision_mode", "toolchain"]):
+        return None
+    chip = definition.chip or chips.selected_ascend_chip()
+    return definition.toolchain(definition.policy.applied_to(Policy()), chip)
 
 
 def _weight_sizes(definition: Definition) -> list[int]:
@@ -57,11 +76,12 @@ def as_text(summary: dict[str, Any]) -> str:
         "nodes": f"{summary['nodes']:,}",
         "weights": f"{summary['weight_bytes'] / 2**20:,.1f} MiB",
         "chip": summary["chip"] or _IN_FORCE,
+        "toolchain": summary["toolchain"] or _IN_FORCE,
         "precision_mode": policy.pop("precision_mode", _IN_FORCE),
         **{
             name: textwrap.shorten(json.dumps(value), _LONGEST_FACT)
             for name, value in policy.items()
-            if value not in (getattr(Policy(), name), [])
+            if name not in ("soc_version", "toolchain") and value not in (getattr(Policy, name), [])
         },
         "batch sizes": ", ".join(map(str, summary["batch_sizes"])) or "none declared",
     }
@@ -70,5 +90,6 @@ def as_text(summary: dict[str, Any]) -> str:
         for role in ("input", "output")
         for value in summary[f"{role}s"]
     ]
-    lines = [summary["path"], *(f"  {name:<19}{fact}" for name, fact in facts.items())]
+    width = max(_LEAST_WIDTH, *map(len, facts)) + 2
+    lines = [summary["path"], *(f"  {name:<{width}}{fact}" for name, fact in facts.items())]
     return "\n".join([*lines, "", tables.render(("", "name", "dtype", "shape"), rows)])

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 import npujit
-from npujit.cli import _flags
+from npujit.cli import _flags, _summary
 from npujit.inference import declaring
-from npujit.inference.definition import shape_text
+from npujit.inference.definition import merged, shape_text
 from npujit.inference.model import Model
 from npujit.inference.offline.sources import names_in
 from npujit.inference.offline.trial import trial_batch
@@ -29,6 +29,8 @@ _COLUMNS = {
     "samples_per_second": "samples/s",
     "gflops": "GFLOP/s",
     "compile_ms": "compile ms",
+    "chip": "chip",
+    "toolchain": "toolchain",
 }
 
 
@@ -42,6 +44,7 @@ _COLUMNS = {
 @click.option(
     "--policy", "files", multiple=True, metavar="FILE", help="From Policy.save. Repeatable."
 )
+@_flags.field_options
 @_flags.json_option
 def command(
     source: str,
@@ -51,6 +54,7 @@ def command(
     device: str | None,
     modes: Sequence[str],
     files: Sequence[str],
+    overlay: Overlay,
     as_json: bool,
 ) -> None:
     """Time one batch of a model, under one policy or several.
@@ -59,7 +63,8 @@ def command(
     """
     overlays = {mode: Overlay.of(mode) for mode in modes}
     overlays |= {file: Overlay.of(Policy.load(file)) for file in files}
-    model = npujit.load(source, device=device, input_shapes=input_shapes)
+    soc_version = overlay.chip and overlay.chip.name
+    model = npujit.load(source, soc_version=soc_version, device=device, input_shapes=input_shapes)
     model = model.feeding(names_in(model.inputs, inputs))
     definition = model.definition
     arrays = trial_batch(definition, inputs, batch_size)
@@ -70,10 +75,11 @@ def command(
             f"{samples}, give more samples, or change the model's shapes with --input_shape."
         )
 
-    timings = {}
-    for name, overlay in (overlays or {model.policy.precision_mode: Overlay()}).items():
-        timings[name] = npujit.benchmark(Model(definition.overlaid(overlay), device), *arrays)
-    results = [_result(name, timing, samples) for name, timing in timings.items()]
+    timings, results = [], []
+    for name, compared in (overlays or {model.policy.precision_mode: Overlay()}).items():
+        timed = Model(definition.overlaid(merged(compared, overlay)), device)
+        timings.append(npujit.benchmark(timed, *arrays))
+        results.append(_result(name, timings[-1], samples) | _summary.numerics(timed))
     shapes = {input.name: array.shape for input, array in zip(model.inputs, arrays, strict=True)}
     if as_json:
         click.echo(json.dumps({"batch_size": samples, "inputs": shapes, "results": results}))
@@ -83,8 +89,7 @@ def command(
     click.echo("Times are the emulator's, and do not predict the chip's.\n")
     click.echo(tables.render([*_COLUMNS.values()], ([*map(r.get, _COLUMNS)] for r in results)))
     if len(timings) == 1:
-        (timing,) = timings.values()
-        click.echo(f"\n{summary.kernel_table(timing.kernels[:_KERNELS_SHOWN])}")
+        click.echo(f"\n{summary.kernel_table(timings[0].kernels[:_KERNELS_SHOWN])}")
 
 
 def _result(policy: str, timing: npujit.Benchmark, samples: int) -> dict[str, Any]:

@@ -94,6 +94,7 @@ def command(
         "batch_size": dataset.batch_size,
         "outputs": paths,
         "chip": chip.name,
+        "toolchain": model.definition.toolchain(model.policy, chip),
         "policy": summary.acting_policy(model.resolved().policy, chip),
         "nonfinite_samples": folder.nonfinite_samples,
         "files_left_out": len(left_out),

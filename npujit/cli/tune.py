@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import npujit
-from npujit.cli import _flags
+from npujit.cli import _flags, _summary
 from npujit.dispatch import aoe
 from npujit.inference import declaring
 from npujit.inference.offline.trial import trial_batch
@@ -56,7 +56,8 @@ def command(
     def tune(model: npujit.Model, name: str, job: str) -> None:
         call = model.trace(*trial_batch(model.definition, inputs, batch_size))
         outcome = aoe.tune(call._replace(name=name), job, budget)
-        results.append({"program": name, "job_type": job, **outcome._asdict()})
+        about = {"program": name, "job_type": job, **_summary.numerics(model)}
+        results.append(about | outcome._asdict())
         if not as_json:
             click.echo(_as_text(results[-1]))
 
@@ -93,4 +94,5 @@ def _as_text(result: dict[str, Any]) -> str:
     )
     ending = "" if result["is_complete"] else " The budget ran out first."
     summary = f"{{program}}: {gain}. Candidates: {{candidates}}.{ending}".format(**result)
-    return "\n  ".join([summary, *result["kept"]])
+    numerics = "Chip: {chip}. Toolchain: {toolchain}.".format(**result)
+    return "\n  ".join([summary, numerics, *result["kept"]])

@@ -51,6 +51,7 @@ class Box:
     kernels: Sequence[int] = ()
     scope: str = ""  # The path of the layer that the op is in, where the model tells it.
     tooltip: Sequence[str] = ()
+    fused_from: Sequence[str] = ()  # A toolchain has made it of ops of these types.
     operands: list[Box] = field(default_factory=list)
     frames: tuple[Frame, ...] = ()  # The outermost comes first.
     signature: Hashable = None  # It is equal for the same op in two copies of a layer.
@@ -148,13 +149,15 @@ class _Collector:
         origin = node.origin
         box = Box(Role.OP, origin.op_type, origin.name, _types(node), _format(node))
         module = origin.source.module if origin.source else ""
-        box.scope = module or origin.name.rpartition("/")[0]
+        box.scope = module or (origin.members or [origin])[-1].name.rpartition("/")[0]
         box.kernels = self._kernels.get((origin.name, origin.op_type), ())
         read = [(constants[arg], arg) for arg in node.args if arg in constants]
         box.constants = [_constant_line(constant, arg) for constant, arg in read]
         box.signature = tuple((constant.type, arg.type) for constant, arg in read)
         reason = origin.precision.reason if origin.precision else ""
-        box.tooltip = [str(origin.source or ""), reason]
+        members = [f"fused from {x.name} ({(x.onnx or x).op_type})" for x in origin.members]
+        box.tooltip = [str(origin.source or ""), reason, *members]
+        box.fused_from = [(member.onnx or member).op_type for member in origin.members]
         return box
 
     def _add_bodies(self, node: Node, box: Box) -> Box:

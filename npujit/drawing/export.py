@@ -24,6 +24,7 @@ def to_networkx(graph: Graph) -> networkx.DiGraph[int]:
     exported = _OpGraph()
     for node, position in positions.items():
         is_value = len(node.types) == 1
+        members = node.origin.members if node.origin.precision else ()  # Its casts have none.
         args = tuple(positions[arg] for arg in node.args)
         exported.add_node(
             position,
@@ -34,6 +35,7 @@ def to_networkx(graph: Graph) -> networkx.DiGraph[int]:
             args=args,
             source=node.origin.source,
             precision=node.origin.precision,
+            members=tuple(member.name for member in members),
         )
         exported.add_edges_from((arg, position) for arg in args)
     return exported

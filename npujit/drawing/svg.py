@@ -15,6 +15,7 @@ from npujit.drawing.boxes import Box, Frame, Line, Role, boxes_of
 from npujit.drawing.export import printable
 from npujit.drawing.folding import folded
 from npujit.drawing.layout import BOX_WIDTH, Cell, Rectangle, lay_out
+from npujit.lowering.precision import blocks
 from npujit.runtime.base import files
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
@@ -101,7 +102,10 @@ def _shortened(text: str, limit: int) -> str:
 def _draw_header(page: Element, lowering: Lowering, op_count: int) -> None:
     options = lowering.options
     counts = f"{_counted(op_count, 'op')} in {_counted(len(lowering.records.kernels), 'kernel')}"
+    origins = (node.origin for node in lowering.traced.walk())
+    toolchain = blocks.toolchain_of(origins, options.policy, options.chip).name
     title = f"{counts}, {options.policy.precision_mode} on {options.chip.name}"
+    title += f", toolchain {toolchain}"
     _add(page, "text", title, x=_MARGIN, y=24, font_size=11, font_weight="bold")
     legend = _add(page, "text", "The ops of a kernel share a colour. ", x=_MARGIN, y=40)
     legend.set("fill", _FAINT_INK)
@@ -177,7 +181,15 @@ def _lines(box: Box, distant: Sequence[Box]) -> list[tuple[Line, Line | None]]:
             (Line(box.name), None),
             (Line(box.type), box.format),
         ]
+        if box.fused_from:
+            lines.append((Line(_fusion_label(box.fused_from)), None))
     return lines + [(note, None) for note in _notes(box, distant)]
+
+
+def _fusion_label(op_types: Sequence[str]) -> str:
+    if len(op_types) <= 3:
+        return f"fused from {', '.join(op_types)}"
+    return f"fused from {len(op_types)} ops"
 
 
 def _kernel_label(kernels: Sequence[int]) -> Line | None:

@@ -10,7 +10,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Origin
 from npujit.lowering.ir.value_info import ValueInfo
-from npujit.lowering.precision.policy import Overlay
+from npujit.lowering.precision import blocks, toolchains
+from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.cache import records
@@ -99,6 +100,15 @@ class Definition:
         if self.identity is None:
             return answer()
         return records.remembered("answer", (self.identity, question), answer)
+
+    def toolchain(self, policy: Policy, chip: Chip) -> str:
+        """Returns the name of the toolchain that builds its ops under these settings."""
+        if self.source.kind == "onnx":
+            return toolchains.chosen(policy, chip, is_onnx=True).name
+        return self.remembered(
+            ("toolchain", policy, chip),
+            lambda: blocks.toolchain_of(self.source.ops(), policy, chip).name,
+        )
 
     def overlaid(self, policy: Overlay) -> Definition:
         """Returns the definition with this policy and chip, which win over its own."""

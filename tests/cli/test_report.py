@@ -34,7 +34,7 @@ def report(flags, status, model="m.onnx"):
 
 def test_fails_and_saves_a_fix_that_passes():
     text = report("--precision_mode force_fp16 --html r.html --fix policy.json", 1)
-    assert text.startswith("Fails under force_fp16") and "1. square (Mul)" in text
+    assert text.startswith("Fails under force_fp16") and "1. square (Mul, run as Square)" in text
     assert "Keeping 2 ops in float32" in text
     assert "keep_dtype=['square', 'mean']" in pathlib.Path("r.html").read_text("utf-8")
     assert report("--policy policy.json", 0).startswith("Passes under force_fp16")

@@ -34,7 +34,15 @@ def place(op: OpRow) -> str:
 
 
 def described(op: OpRow) -> str:
-    return f"{op.name} ({op.op_type})" + (f" at {place(op)}" if place(op) else "")
+    return f"{op.name} ({_kind(op)})" + (f" at {place(op)}" if place(op) else "")
+
+
+def _kind(op: OpRow) -> str:
+    if not op.members:
+        return op.op_type
+    if len(op.members) == 1:
+        return f"{op.member_types[0]}, run as {op.op_type}"
+    return f"{op.op_type}, fused from {len(op.members)} ops"
 
 
 def _formats(op: OpRow) -> str:
@@ -81,6 +89,7 @@ OUTPUTS = (
 )
 MODES = (
     Column("mode", _get("policy.precision_mode")),
+    Column("toolchain", _get("toolchain")),
     Column("verdict", lambda r: "passes" if r.ok else "fails" if r.is_conclusive else "not judged"),
     Column("error", _get("error"), "The worst output's error, or inf if a sample is ruined"),
     Column("ops that overflow", lambda r: sum(op.overflows > 0 for op in r.ops), format=_count),
@@ -93,11 +102,30 @@ CULPRITS = (
     Column("cause", lambda op: explanation(op)),
     SOURCE,
 )
+FUSIONS = (
+    Column("becomes", _get("fused_name"), "ATC's name for the fused op"),
+    Column("type", _get("op_type")),
+    Column("pass", lambda op: ", ".join(op.fused_by)),
+    Column("ops of the model", lambda op: ", ".join(op.members)),
+)
 
 
 def explanation(culprit: OpRow) -> str:
     count = len(culprit.followers)
     return culprit.cause + (f"; it spreads to {counted(count, 'more op')}" if count else "")
+
+
+def fusions(ops: Iterable[OpRow], *, every_op: bool) -> Iterator[str]:
+    """Yields a line for each kind of fusion, or for each fused op."""
+    kinds: dict[tuple[str, ...], list[OpRow]] = {}
+    for op in ops:
+        if op.members and every_op:
+            yield printable(f"{op.fused_name} ({op.op_type}) from {', '.join(op.members)}")
+        elif op.members:
+            kinds.setdefault((op.op_type, *op.member_types), []).append(op)
+    for (op_type, *member_types), (first, *others) in kinds.items():
+        more = f" and {len(others):,} more" if others else ""
+        yield printable(f"{op_type} from {', '.join(member_types)}: {first.name}{more}")
 
 
 def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:
@@ -108,8 +136,8 @@ def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:
             users.setdefault((constant, op.operand_format), []).append(op)
     for (constant, format), (first, *others) in users.items():
         more = f" and {counted(len(others), 'more op')}" if others else ""
-        fate = "overflows" if constant.overflows else "is zero in"
-        yield printable(f"{constant} {fate} {format}, in {first.name} ({first.op_type}){more}.")
+        where = f"{first.name} ({first.op_type}){more}"
+        yield printable(f"{constant} {constant.fate(format)}, in {where}.")
 
 
 def harmless(ops: Iterable[OpRow], culprits: Iterable[OpRow]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from npujit.analysis.precision.records import Unholdable
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Node
+from npujit.lowering.precision.decide import Decision
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray
@@ -26,10 +27,14 @@ class ConstantFinder:
         self._named = named
         self._extreme = functools.cache(_extreme)
 
-    def unholdable(self, node: Node, format: str) -> tuple[Unholdable, ...]:
-        sources = [x for x in map(stepping.source, node.args) if x.op is ops.constant]
-        extremes = [self._extreme(x.attrs["value"]) for x in sources if is_under_policy(x.dtype)]
-        return tuple(Unholdable(x, self._names.get(x, "")) for x in extremes if _is_lost(x, format))
+    def unholdable(self, node: Node, decision: Decision) -> Iterator[Unholdable]:
+        clipped = dict(decision.clipped)
+        for position, operand in enumerate(map(stepping.source, node.args)):
+            if operand.op is not ops.constant or not is_under_policy(operand.dtype):
+                continue
+            extreme = self._extreme(operand.attrs["value"])
+            if _is_lost(extreme, decision.precision.operand_format):
+                yield Unholdable(extreme, self._names.get(extreme, ""), position in clipped)
 
     @locks.cached_property
     def _names(self) -> dict[float, str]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from npujit.analysis.precision import stepping
+from npujit.analysis.precision.records import written_names
 from npujit.analysis.precision.trials import Checkpoint, Decisions, Trials, numerics
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Node
@@ -69,8 +70,11 @@ def _without_followers(
 
 def together(trials: Trials, decisions: Decisions, kept: Collection[str]) -> list[Blame]:
     """Ranks the ops of the fix by the error without each, for when no op is to blame alone."""
-    nodes = [node for node in trials.ops if node.origin.name in kept and trials.runs[node]]
-    others = {node: each for node, each in decisions.items() if node.origin.name not in kept}
+    listed = set(kept)
+    others = {
+        x: each for x, each in decisions.items() if listed.isdisjoint(written_names(x.origin))
+    }
+    nodes = [node for node in trials.ops if node not in others and trials.runs[node]]
     return _ranked([Blame(x, trials.effect(others | {x: decisions[x]})) for x in nodes])
 
 

@@ -66,6 +66,12 @@ def _section(report: PrecisionReport) -> Iterator[Element]:
     if any(notes):
         yield tag("h2", "Worth knowing")
         yield tag("ul", *(tag("li", printable(note)) for note in notes if note))
+    if report.assumptions:
+        yield tag("h2", "The verdict assumes what no source confirms")
+        yield tag("ul", *(tag("li", printable(each)) for each in report.assumptions))
+    if fused := [op for op in report.ops if op.members]:
+        yield tag("h2", "Ops that ATC fuses")
+        yield _table(columns.FUSIONS, fused, "short")
     if report.outputs:
         yield tag("h2", "Outputs")
         yield _table(columns.OUTPUTS, report.outputs)

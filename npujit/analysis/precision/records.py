@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from npujit.lowering.ir.graph import Origin
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.policy import Policy
@@ -27,16 +28,33 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def written_names(origin: Origin) -> tuple[str, ...]:
+    """Returns the ops of the user's model that an op stands for, which keep_dtype goes by."""
+    return tuple(member.name for member in origin.members) or (origin.name,)
+
+
+def written_name(origin: Origin) -> str:
+    """A report calls a fused op by the member that the toolchain has named it after."""
+    stems = filter(origin.name.startswith, written_names(origin))
+    return max(stems, key=len, default=origin.name)
+
+
 @dataclass(frozen=True)
 class Unholdable:
     """This constant operand turns to inf, or to all zeros, in the op's format."""
 
     value: float  # of an array, the largest magnitude
     name: str = ""  # in the model, where that is certain
+    is_clipped: bool = False  # The toolchain clamps it to the format's range, so it stays finite.
 
     @property
     def overflows(self) -> bool:
         return abs(self.value) > 1
+
+    def fate(self, format: str) -> str:
+        if self.is_clipped:
+            return f"is clipped to {format}'s {number(limit_of(format))}"
+        return f"overflows {format}" if self.overflows else f"is zero in {format}"
 
     def __str__(self) -> str:
         return f"{self.name} ({number(self.value)})" if self.name else number(self.value)
@@ -66,6 +84,11 @@ class OpRow:
     nans: int
     flushes: int
     unholdable: tuple[Unholdable, ...]
+    # A fused op stands for these ops of the model, and `name` is one of them.
+    members: tuple[str, ...] = ()
+    member_types: tuple[str, ...] = ()
+    fused_name: str = ""  # The toolchain calls it this.
+    fused_by: tuple[str, ...] = ()  # These fusion passes made it.
     effect: float | None = None  # of a culprit: the error that it causes in the outputs
     followers: tuple[str, ...] = ()  # ops that only suffer from this culprit's values
 
@@ -81,12 +104,12 @@ class OpRow:
         operands = self.operand_format
         if huge := [x for x in self.unholdable if x.overflows]:
             outcome = ", and NaN follows" if self.nans else ""
-            return f"its constant {huge[0]} overflows {operands}{outcome}"
+            return f"its constant {huge[0]} {huge[0].fate(operands)}{outcome}"
         for role, size, format in self._ranges():
             if size > (limit := limit_of(format)):
                 return f"its {role} reaches {number(size)}, past {format}'s {number(limit)}"
         if self.unholdable:
-            return f"its constant {self.unholdable[0]} is zero in {operands}"
+            return f"its constant {self.unholdable[0]} {self.unholdable[0].fate(operands)}"
         if self.nans or self.overflows:
             return f"it gives {'NaN' if self.nans else 'inf'} on operands rounded to {operands}"
         if self.implementation == vendor_files.FAST:

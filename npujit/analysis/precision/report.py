@@ -20,6 +20,7 @@ class PrecisionReport:
 
     name: str
     chip: str
+    toolchain: str
     policy: Policy
     tolerance: float
     verdict: str
@@ -30,6 +31,7 @@ class PrecisionReport:
     ops: tuple[OpRow, ...] = ()
     culprits: tuple[OpRow, ...] = ()  # the worst first
     notes: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()  # The verdict rests on these, and no source confirms them.
     fix: Fix | None = field(default=None, init=False)  # once `find_fix` has run
     _search: Callable[[], Fix] | None = None  # it holds the compiled ops, and so the weights
 

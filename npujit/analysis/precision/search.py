@@ -13,7 +13,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from npujit.analysis.precision.comparison import worst
-from npujit.analysis.precision.records import Fix
+from npujit.analysis.precision.records import Fix, written_names
 from npujit.analysis.precision.trials import (
     Checkpoint,
     Decisions,
@@ -35,15 +35,15 @@ _NEAR_BEST = 1.1  # where the tolerance is out of reach, the goal is this times 
 _MARGINS = (1, 0.9, 0.5)
 
 
-def search(trials: Trials, policy: Policy) -> Fix:
+def search(trials: Trials) -> Fix:
     tolerance = trials.tolerance
-    plain = _Search(trials, policy, {})
+    plain = _Search(trials, {})
     best = plain.verified((), tolerance)
     if best.ok:
         return best
     chosen = plain
     if plain.least_error > tolerance and (modes := plain.exact_modes()):
-        chosen = _Search(trials, policy, modes)
+        chosen = _Search(trials, modes)
     least = chosen.least_error
     goal = tolerance if least <= tolerance else least * _NEAR_BEST
     if goal >= best.error:
@@ -57,11 +57,12 @@ def search(trials: Trials, policy: Policy) -> Fix:
 
 
 class _Search:
-    def __init__(self, trials: Trials, policy: Policy, modes: dict[str, str]) -> None:
+    def __init__(self, trials: Trials, modes: dict[str, str]) -> None:
         """`modes` are the op_precision_mode values that go with keeping each op."""
-        self._trials, self._policy, self._modes = trials, policy, modes
+        self._trials, self._policy, self._modes = trials, trials.policy, modes
+        self._members = {x.origin.name: written_names(x.origin) for x in trials.ops}
         self._errors: dict[frozenset[str], float] = {}
-        given = trials.decisions(policy)
+        given = trials.decisions(self._policy)
         refused = {x.origin.name for x in trials.ops if not given[x].can_keep}
         names = dict.fromkeys(x.origin.name for x in trials.ops if x.origin.name not in refused)
         self._all_kept = self._decisions(names)
@@ -127,7 +128,7 @@ class _Search:
             error = worst(self._trials.verified(policy))
         except RunFailedError:
             error = math.inf
-        return Fix(policy, tuple(kept), error, error <= tolerance, self._narrow_share(kept))
+        return Fix(policy, self._entries(kept), error, error <= tolerance, self._narrow_share(kept))
 
     def _narrow_share(self, kept: Collection[str]) -> float | None:
         flops: collections.Counter[bool] = collections.Counter()
@@ -140,13 +141,17 @@ class _Search:
         """Decides all ops anew, since grey ops follow the ops that are kept."""
         return self._trials.decisions(self._keeping(kept))
 
+    def _entries(self, kept: Collection[str]) -> tuple[str, ...]:
+        """Lists every member of a fused op. One would do, but only if the chip fuses as we do."""
+        return tuple(dict.fromkeys(entry for name in kept for entry in self._members[name]))
+
     def _keeping(self, kept: Collection[str]) -> Policy:
         policy = self._policy
         modes = policy.op_precision_mode
         if by_name := {name: self._modes[name] for name in kept if name in self._modes}:
             modes = dict(modes or {})
             modes[vendor_files.BY_NAME] = {**modes.get(vendor_files.BY_NAME, {}), **by_name}
-        keep_dtype = (*policy.keep_dtype, *kept)
+        keep_dtype = (*policy.keep_dtype, *self._entries(kept))
         return dataclasses.replace(policy, keep_dtype=keep_dtype, op_precision_mode=modes)
 
 

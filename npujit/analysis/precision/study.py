@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 
 from npujit import tree
-from npujit.analysis.precision import batches, culprits, obstacles, verdict, widening
+from npujit.analysis.precision import batches, culprits, native, obstacles, verdict, widening
+from npujit.analysis.precision.assumptions import assumptions
 from npujit.analysis.precision.comparison import Comparison
-from npujit.analysis.precision.records import OutputRow
+from npujit.analysis.precision.records import OutputRow, written_name
 from npujit.analysis.precision.report import PrecisionReport
 from npujit.analysis.precision.samples import OneBatch, Samples
 from npujit.analysis.precision.search import search
+from npujit.analysis.precision.stepping import Stepper
 from npujit.analysis.precision.survey import survey
 from npujit.analysis.precision.trials import RunFailedError, Trials, dtypes_of
 from npujit.dispatch.jit import jit
@@ -28,6 +30,7 @@ from npujit.importers import full_precision
 from npujit.inference import sizes_from_data
 from npujit.inference.model import Model
 from npujit.lowering.ir.constants import Constant
+from npujit.lowering.precision import blocks
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape
@@ -66,10 +69,10 @@ def find_policy(
     raises an ArgumentError.
     """
     study = Study(fn_or_model, args, kwargs, tolerance)
-    given = study.policy(policy)
-    if obstacle := study.obstacle(given):
+    trials = study.trials.under(study.policy(policy))
+    if obstacle := study.obstacle(trials):
         raise ArgumentError(f"No policy can be checked: {obstacle}.")
-    fix = search(study.trials, given)
+    fix = search(trials)
     if not fix.ok:
         raise ArgumentError(
             f"{fix} Choose another mode or chip, or a looser tolerance. The best policy that "
@@ -95,9 +98,9 @@ class Study:
             call, samples = _traced(function, args, kwargs)
         # The search may run long after the caller has reused its arrays.
         call = call._replace(inputs=[x.copy() for x in call.inputs])
-        self.trials = Trials(
-            call, _in_float32(function, args, kwargs, call), samples, float(tolerance)
-        )
+        wide = _in_float32(function, args, kwargs, call)
+        reference = native.compiled(widening.widened(wide.graph))(wide.inputs)
+        self.trials = Trials(call, reference, samples, float(tolerance), Stepper())
         self._output_names = [f"output {number}" for number in range(len(call.graph.outputs))]
         self._is_onnx = False
         self._constants: Mapping[str, NDArray | Constant] = {}
@@ -107,22 +110,24 @@ class Study:
             self._constants = function.definition.source.constants
 
     def policy(self, asked: Policy | str | None) -> Policy:
-        return Overlay.of(asked).applied_to(self.trials.call.options.policy)
+        return Overlay.of(asked).applied_to(self.trials.policy)
 
-    def obstacle(self, policy: Policy) -> str | None:
+    def obstacle(self, trials: Trials) -> str | None:
         """Returns why the call cannot be judged, or None if it can."""
         if self._evaluated_at_import:
             cause = sizes_from_data.cause(self._evaluated_at_import[0])
             return f"{cause}, and no policy applies to it. {sizes_from_data.CUT_THE_MODEL}"
-        return obstacles.obstacle(self.trials, policy, promotes=not self._is_onnx)
+        return obstacles.obstacle(trials, trials.policy, promotes=not self._is_onnx)
 
     def report(self, policy: Policy) -> PrecisionReport:
-        trials, tolerance = self.trials, self.trials.tolerance
+        trials = self.trials.under(policy)
+        chip, tolerance = trials.chip, trials.tolerance
+        toolchain = blocks.toolchain_of((x.origin for x in trials.ops), policy, chip).name
         about = functools.partial(
-            PrecisionReport, trials.call.name, trials.chip.name, policy, tolerance
+            PrecisionReport, trials.call.name, chip.name, toolchain, policy, tolerance
         )
-        if obstacle := self.obstacle(policy):
-            return about(f"Cannot be judged: {obstacle}.", math.inf, is_conclusive=False)
+        if obstacle := self.obstacle(trials):
+            return about(verdict.refusal(obstacle, chip, toolchain), math.inf, is_conclusive=False)
         try:
             comparisons = trials.verified(policy)
             outputs = tuple(map(_output_row, self._output_names, trials.reference, comparisons))
@@ -132,7 +137,7 @@ class Study:
 
         decisions = trials.decisions(policy)
         rows, blames = survey(trials, decisions, self._constants), []
-        fix = functools.cache(functools.partial(search, trials, policy))
+        fix = functools.cache(functools.partial(search, trials))
         if error > tolerance:
             blames = culprits.alone(trials, decisions)
         is_joint = False
@@ -140,16 +145,18 @@ class Study:
             blames = culprits.together(trials, decisions, fix().kept)
             is_joint = bool(blames)
         for node, effect, followers in blames:
-            names = tuple(follower.origin.name for follower in followers)
+            names = tuple(written_name(follower.origin) for follower in followers)
             rows[node] = dataclasses.replace(rows[node], effect=effect, followers=names)
         blamed = tuple(rows[blame.node] for blame in blames)
+        outcome = verdict.sentence(policy, chip, error <= tolerance, symptom, blamed, is_joint)
         return about(
-            verdict.sentence(policy, trials.chip, error <= tolerance, symptom, blamed, is_joint),
+            f"{outcome} {verdict.toolchain_sentence(toolchain)}",
             error,
             outputs=outputs,
             ops=tuple(rows.values()),
             culprits=blamed,
             notes=tuple(verdict.notes([*map(dtypes_of, trials.ops)], rows.values())),
+            assumptions=tuple(assumptions(rows, decisions)),
             _search=fix,
         )
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from npujit.analysis.precision import statistics
 from npujit.analysis.precision.constants import ConstantFinder, NamedConstants
-from npujit.analysis.precision.records import OpRow, limit_of
+from npujit.analysis.precision.records import OpRow, limit_of, written_name
 from npujit.analysis.precision.statistics import Differences
 from npujit.analysis.precision.stepping import Versions
 from npujit.analysis.precision.trials import BAD_VALUES, Decisions, Trials
-from npujit.lowering.ir.graph import Node, Precision
+from npujit.lowering.ir.graph import Node
+from npujit.lowering.precision.decide import Decision
 from npujit.lowering.precision.formats import is_under_policy
 from npujit.runtime.base import progress
 from npujit.runtime.base.dtypes import NDArray
@@ -64,19 +65,19 @@ def survey(
         trials.stepper.walk(trials.graph, inputs, visit, rounds=[False, True])
     finder = ConstantFinder(named_constants)
     return {
-        node: _row(node, decisions[node].precision, measured[node], finder)
+        node: _row(node, decisions[node], measured[node], finder)
         for node in trials.ops
         if node in measured
     }
 
 
-def _row(node: Node, precision: Precision, measures: _Measures, finder: ConstantFinder) -> OpRow:
-    origin = node.origin
+def _row(node: Node, decision: Decision, measures: _Measures, finder: ConstantFinder) -> OpRow:
+    origin, precision = node.origin, decision.precision
     overflows, nans, flushes, _ = measures.own.counts
     return OpRow(
-        name=origin.name,
+        name=written_name(origin),
         op_type=origin.op_type,
-        source=str(origin.source or origin.name.rpartition("/")[0]),
+        source=str(origin.source or written_name(origin).rpartition("/")[0]),
         operand_format=precision.operand_format,
         result_format=precision.result_format,
         implementation=precision.implementation,
@@ -90,5 +91,9 @@ def _row(node: Node, precision: Precision, measures: _Measures, finder: Constant
         overflows=overflows,
         nans=nans,
         flushes=flushes,
-        unholdable=finder.unholdable(node, precision.operand_format),
+        unholdable=tuple(finder.unholdable(node, decision)),
+        members=tuple(member.name for member in origin.members),
+        member_types=tuple((member.onnx or member).op_type for member in origin.members),
+        fused_name=origin.name if origin.members else "",
+        fused_by=origin.fused_by,
     )

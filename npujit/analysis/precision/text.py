@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from npujit.analysis.precision import columns
 from npujit.analysis.precision.columns import Column, printable
@@ -30,6 +31,9 @@ def _paragraphs(report: PrecisionReport, every_op: bool) -> Iterator[str]:
     yield _listed("Culprits, by the error that each causes", culprits, every_op, _MOST_CULPRITS)
     constants = [*columns.unholdable(report.ops)]
     yield _listed("Constants that do not fit", constants, every_op, _MOST_CONSTANTS)
+    fusions = [*columns.fusions(report.ops, every_op=every_op)]
+    yield _bulleted("Ops that ATC fuses", fusions)
+    yield _bulleted("The verdict assumes what no source confirms", report.assumptions)
     notes = [columns.harmless(report.ops, report.culprits), *report.notes]
     yield "\n".join(map(_wrapped, filter(None, notes)))
     if report.outputs:
@@ -42,9 +46,9 @@ def _paragraphs(report: PrecisionReport, every_op: bool) -> Iterator[str]:
         yield "To search for a policy that passes, use npujit.find_policy, or --fix FILE."
 
 
-def _wrapped(sentence: str) -> str:
+def _wrapped(sentence: str, **indents: Any) -> str:
     return textwrap.fill(
-        printable(sentence), _WIDTH, break_long_words=False, break_on_hyphens=False
+        printable(sentence), _WIDTH, break_long_words=False, break_on_hyphens=False, **indents
     )
 
 
@@ -52,6 +56,11 @@ def _listed(title: str, items: list[str], is_whole: bool, most: int) -> str:
     if not is_whole and len(items) > most + 1:
         items = [*items[:most], f"and {len(items) - most:,} more"]
     return f"{title}:\n" + textwrap.indent("\n".join(items), "  ") if items else ""
+
+
+def _bulleted(title: str, items: Sequence[str]) -> str:
+    lines = [_wrapped(item, initial_indent="  - ", subsequent_indent="    ") for item in items]
+    return "\n".join([f"{title}:", *lines]) if lines else ""
 
 
 def _culprit(rank: int, op: OpRow) -> str:

@@ -23,7 +23,7 @@ from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.options import Options
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
-from npujit.lowering.precision.policy import Policy
+from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import dtypes, locks
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError, IndexingError, IntegerOverflowError
@@ -64,19 +64,26 @@ def dtypes_of(node: Node) -> list[dtypes.DType]:
 
 
 class Trials:
+    """The graph is the one that the call's toolchain makes for its chip.
+
+    So a policy that is tried may differ from the call's only in the dtypes and kernels of its ops.
+    """
+
     def __init__(
         self,
         call: TracedCall,
-        reference_call: TracedCall,
+        reference: list[NDArray],
         samples: Sequence[Samples],
         tolerance: float,
+        stepper: Stepper,
     ) -> None:
-        """`reference_call` is `call`, or the same function traced on float32 arguments."""
+        """`reference` has the outputs of the function as it is written, at full precision."""
         self.call = call
+        self.policy = call.options.policy
         self.chip = call.options.chip
         self.tolerance = tolerance
         self.graph = compiler.before_precision(call.graph, call.options)
-        self.stepper = Stepper()
+        self.stepper = stepper
         self.start = Checkpoint(self.graph, [Versions(x) for x in call.inputs])
         self.exact = {
             node: WIDENED if widening.has_16_bits(node) else decision
@@ -87,10 +94,16 @@ class Trials:
             for node in self.exact
             if node.op not in TRANSPARENT and any(map(dtypes.is_float, dtypes_of(node)))
         ]
-        run = native.compiled(widening.widened(reference_call.graph))
-        self.reference = run(reference_call.inputs)
+        self.reference = reference
         self._samples = samples
         self._analysis = Analysis(self.graph)
+
+    def under(self, policy: Policy) -> Trials:
+        """Returns the trials for any other policy. They share the reference and compiled ops."""
+        chip = Overlay.of(policy).chip_on(self.chip)
+        options = dataclasses.replace(self.call.options, policy=policy, chip=chip)
+        call = self.call._replace(options=options)
+        return Trials(call, self.reference, self._samples, self.tolerance, self.stepper)
 
     def decisions(self, policy: Policy) -> Decisions:
         return compiler.decisions(self.graph, self._options(policy))

@@ -53,6 +53,15 @@ def sentence(
     return f"{opening}, chiefly because of {described(culprits[0])}: {culprits[0].cause}."
 
 
+def toolchain_sentence(toolchain: str) -> str:
+    remark = ", so each op runs as it is written" if toolchain == "none" else ""
+    return f'The toolchain is "{toolchain}"{remark}.'
+
+
+def refusal(obstacle: str, chip: Chip, toolchain: str) -> str:
+    return f"Cannot be judged: {obstacle}. The chip is {chip.name}. {toolchain_sentence(toolchain)}"
+
+
 def notes(traced: Sequence[Collection[DType]], rows: Collection[OpRow]) -> Iterator[str]:
     """`traced` has the dtypes that each op was traced with."""
     if count := sum(any(map(dtypes.is_narrow_float, each)) for each in traced):

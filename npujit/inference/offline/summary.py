@@ -19,6 +19,7 @@ from npujit.runtime.base.chips import Chip
 from npujit.saved import values
 
 _LONGEST_POLICY = 200
+_NAMED_APART = ("precision_mode", "soc_version", "toolchain")
 
 
 class Tally:
@@ -77,7 +78,7 @@ def _policy_text(policy: dict[str, Any]) -> str:
     changed = [
         f"{name}={json.dumps(value)}"
         for name, value in policy.items()
-        if name != "precision_mode" and value not in (getattr(Policy(), name), [])
+        if name not in _NAMED_APART and value not in (getattr(Policy, name), [])
     ]
     mode = policy.get("precision_mode", "no precision mode applies")
     return textwrap.shorten(", ".join([mode, *changed]), _LONGEST_POLICY)
@@ -92,6 +93,7 @@ def as_text(summary: dict[str, Any]) -> str:
     if summary["resumed"]:
         lines.append(f"{summary['resumed']:,} more were finished by an earlier run")
     lines.append(f"Chip: {summary['chip']}. Policy: {_policy_text(summary['policy'])}")
+    lines.append(f"Toolchain: {summary['toolchain']}")
     lines.append(f"Batch size: {summary['batch_size']:,}")
     lines.append(
         f"Samples with inf or NaN in an output: {summary['nonfinite_samples']:,} of "
