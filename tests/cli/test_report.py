@@ -61,7 +61,7 @@ def test_a_constant_goes_by_its_name_in_the_model():
     text = NORM.replace("{", "<float[4] gain = {1, -7e4, 2, 3}> {").replace("h, h", "h, gain")
     onnx.save(onnx.parser.parse_model(text.replace("Sqrt", "Abs")), "m.onnx")
     np.savez("in.npz", w=W, x=X / 1000)
-    assert "gain (70,000) overflows float16, in square (Mul)" in report("", 1)
+    assert "gain (70,000) overflows float16, in square (Mul)" in report("--toolchain none", 1)
 
 
 def test_a_saved_model_is_judged_under_its_own_policy():

@@ -41,7 +41,7 @@ def _kind(op: OpRow) -> str:
     if not op.members:
         return op.op_type
     if len(op.members) == 1:
-        return f"{op.member_types[0]}, run as {op.op_type}"
+        return f"{op.op_type}, run as {op.fused_type}"
     return f"{op.op_type}, fused from {len(op.members)} ops"
 
 
@@ -89,12 +89,12 @@ OUTPUTS = (
 )
 MODES = (
     Column("mode", _get("policy.precision_mode")),
-    Column("toolchain", _get("toolchain")),
     Column("verdict", lambda r: "passes" if r.ok else "fails" if r.is_conclusive else "not judged"),
     Column("error", _get("error"), "The worst output's error, or inf if a sample is ruined"),
     Column("ops that overflow", lambda r: sum(op.overflows > 0 for op in r.ops), format=_count),
     Column("culprits", lambda report: len(report.culprits), format=_count),
     Column("top culprit", lambda report: "".join(op.name for op in report.culprits[:1])),
+    Column("toolchain", _get("toolchain")),
 )
 CULPRITS = (
     *OPS[:2],
@@ -104,7 +104,7 @@ CULPRITS = (
 )
 FUSIONS = (
     Column("becomes", _get("fused_name"), "ATC's name for the fused op"),
-    Column("type", _get("op_type")),
+    Column("type", _get("fused_type")),
     Column("pass", lambda op: ", ".join(op.fused_by)),
     Column("ops of the model", lambda op: ", ".join(op.members)),
 )
@@ -120,9 +120,9 @@ def fusions(ops: Iterable[OpRow], *, every_op: bool) -> Iterator[str]:
     kinds: dict[tuple[str, ...], list[OpRow]] = {}
     for op in ops:
         if op.members and every_op:
-            yield printable(f"{op.fused_name} ({op.op_type}) from {', '.join(op.members)}")
+            yield printable(f"{op.fused_name} ({op.fused_type}) from {', '.join(op.members)}")
         elif op.members:
-            kinds.setdefault((op.op_type, *op.member_types), []).append(op)
+            kinds.setdefault((op.fused_type, *op.member_types), []).append(op)
     for (op_type, *member_types), (first, *others) in kinds.items():
         more = f" and {len(others):,} more" if others else ""
         yield printable(f"{op_type} from {', '.join(member_types)}: {first.name}{more}")

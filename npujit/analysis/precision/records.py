@@ -84,10 +84,12 @@ class OpRow:
     nans: int
     flushes: int
     unholdable: tuple[Unholdable, ...]
-    # A fused op stands for these ops of the model, and `name` is one of them.
+    # A fused op stands for these ops of the model, and `name` is one of them. If there is only
+    # one, `op_type` is that op's too.
     members: tuple[str, ...] = ()
     member_types: tuple[str, ...] = ()
     fused_name: str = ""  # The toolchain calls it this.
+    fused_type: str = ""
     fused_by: tuple[str, ...] = ()  # These fusion passes made it.
     effect: float | None = None  # of a culprit: the error that it causes in the outputs
     followers: tuple[str, ...] = ()  # ops that only suffer from this culprit's values

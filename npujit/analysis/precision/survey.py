@@ -76,7 +76,7 @@ def _row(node: Node, decision: Decision, measures: _Measures, finder: ConstantFi
     overflows, nans, flushes, _ = measures.own.counts
     return OpRow(
         name=written_name(origin),
-        op_type=origin.op_type,
+        op_type=origin.members[0].op_type if len(origin.members) == 1 else origin.op_type,
         source=str(origin.source or written_name(origin).rpartition("/")[0]),
         operand_format=precision.operand_format,
         result_format=precision.result_format,
@@ -95,5 +95,6 @@ def _row(node: Node, decision: Decision, measures: _Measures, finder: ConstantFi
         members=tuple(member.name for member in origin.members),
         member_types=tuple((member.onnx or member).op_type for member in origin.members),
         fused_name=origin.name if origin.members else "",
+        fused_type=origin.op_type if origin.members else "",
         fused_by=origin.fused_by,
     )

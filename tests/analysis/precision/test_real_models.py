@@ -18,11 +18,16 @@ TOKENS = {
 }
 
 
-def failing_report(name):
-    """Also checks the fix, by loading the model with it."""
+def model_and_inputs(name):
     model, ids = npujit.load(model_path(name)), np.array([TOKENS[name]])
-    inputs = [ids, np.ones_like(ids), np.zeros_like(ids)][: len(model.inputs)]
-    report = precision_report(model, *inputs, policy="force_fp16")
+    return model, [ids, np.ones_like(ids), np.zeros_like(ids)][: len(model.inputs)]
+
+
+def failing_report(name, toolchain="none"):
+    """Also checks the fix, by loading the model with it."""
+    model, inputs = model_and_inputs(name)
+    policy = npujit.Policy("force_fp16", toolchain=toolchain)
+    report = precision_report(model, *inputs, policy=policy)
     fix = report.find_fix()
     assert not report.ok and fix.ok and fix.narrow_flops >= 0.9
     assert len(fix.kept) < len(report.ops) / 5
@@ -34,19 +39,27 @@ def failing_report(name):
 
 
 def test_t5_gives_zeros_because_of_a_norms_pow():
-    report = failing_report("t5-small")
+    report = failing_report("t5-small", toolchain=None)
+    assert report.toolchain == "atc" and any("RMSNorm" in each for each in report.assumptions)
     assert report.outputs[0].is_all_zeros and report.error == math.inf
     assert report.culprits[0].op_type == "Pow" and "layer_norm" in report.culprits[0].source
 
 
-def test_minilm_gives_nan_because_of_the_masks_constant():
+@pytest.mark.parametrize(("name", "error"), [("minilm", 0.0024), ("distilgpt2-legacy", 0.0004)])
+def test_atc_mends_what_fails_as_it_is_written(name, error):
+    model, inputs = model_and_inputs(name)
+    report = precision_report(model, *inputs, policy="force_fp16")
+    assert report.ok and error / 2 < report.error < error * 2
+
+
+def test_as_written_minilm_gives_nan_because_of_the_masks_constant():
     report = failing_report("minilm")
     (culprit,) = report.culprits
     assert report.error == math.inf and report.outputs[0].nans
     assert (culprit.name, culprit.unholdable[0].value) == ("/Mul", np.finfo(np.float32).min)
 
 
-def test_distilgpt2_fails_in_a_layer_norm_and_not_in_the_gelu_that_overflows_first():
+def test_as_written_distilgpt2_fails_in_a_layer_norm_and_not_in_the_gelu_that_overflows():
     report = failing_report("distilgpt2-legacy")
     assert "/mlp/" in next(op.name for op in report.ops if op.overflows)
     assert all(op.op_type == "Pow" and "/ln_" in op.name for op in report.culprits)

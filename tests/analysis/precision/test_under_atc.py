@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import onnx.parser
-import pytest
 
 import npujit
 from npujit import Policy, find_policy, precision_report

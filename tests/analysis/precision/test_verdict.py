@@ -159,7 +159,7 @@ def test_a_model_written_in_16_bits_is_compared_with_float32(function, dtype):
 
 def test_a_number_that_float16_loses_is_whole_in_the_reference():
     report = fp16(lambda xs: xs["x"] / 100_000, {"x": np.float16([[300, 400]])})
-    assert not report.ok and report.verdict.endswith("all zeros in sample 0.")
+    assert not report.ok and "all zeros in sample 0. " in report.verdict
 
 
 def test_a_function_that_takes_only_16_bits_is_judged():
