@@ -99,7 +99,7 @@ def _types_to_keep(origin: Origin) -> tuple[str, ...]:
 def before_tracing(origins: Iterable[Origin]) -> list[Origin]:
     """Returns all that a model's ops may become, under any toolchain and on any chip."""
     written = list(origins)
-    parsed = [as_atc_parses(origin) for origin in written if origin.onnx]
+    parsed = [as_atc_parses(origin) if origin.onnx else origin for origin in written]
     present = {origin.op_type for origin in parsed}
     possible = [result for result in _FUSION_RESULTS if result.needs in present]
     fused = [
