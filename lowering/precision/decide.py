@@ -306,7 +306,7 @@ def _custom_signature(custom: Entry, node: Node, core: str) -> Signature:
     given = {name for name in outputs if name in custom_dtypes.FLOATS}
     floats = [*(taken or given), *(given or taken)]
     # An ONNX op's axes and sizes are integer inputs, which are no operands here.
-    others = {"int32", "int64", *(x.dtype.name for x in (*node.args, *node.types))}
+    others = {"int32", "int64", *(x.dtype.name for x in (node, *node.args))}
     fits = len(floats) == 2 and {*inputs, *outputs} <= {*custom_dtypes.FLOATS, *others}
     if fits and (floats[0] == floats[1] or (core == CUBE and floats[1] == "float32")):
         return Signature(*floats)

@@ -27,7 +27,7 @@ class Support(NamedTuple):
 
 def family_of(chip: Chip) -> str:
     """Returns the family whose kernels the chip runs."""
-    return _STAND_INS.get(chip.op_lists, chip.op_lists)
+    return _STAND_INS.get(chip.family, chip.family)
 
 
 def support(op_type: str, chip: Chip) -> Support:

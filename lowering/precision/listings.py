@@ -35,7 +35,7 @@ def node_names(policy: Policy) -> list[Entry]:
 def built_in_colour(op_type: str, chip: Chip, toolchain: Toolchain, *, is_cube: bool) -> str:
     if toolchain.has_own_kernels and (colour := kernel_table.support(op_type, chip).colour):
         return _COLOURS[colour]
-    lists = OP_LISTS.get(chip.op_lists, OpLists())
+    lists = OP_LISTS.get(chip.family, OpLists())
     if op_type in lists.black:
         return BLACK
     return WHITE if is_cube or op_type in lists.white else GREY

@@ -120,7 +120,7 @@ def runs(pass_name: str, policy: Policy, chip: Chip, origin: Origin) -> bool:
     fusion_pass = of_op(policy, chip, origin).fusion_passes.get(pass_name)
     if fusion_pass is None:
         return False
-    if fusion_pass.families is not None and chip.op_lists not in fusion_pass.families:
+    if fusion_pass.families is not None and chip.family not in fusion_pass.families:
         return False
     switches = policy.fusion_switch_file or {}
     is_on = switches.get(pass_name, switches.get("ALL", "on")) == "on"

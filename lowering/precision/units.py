@@ -93,7 +93,7 @@ class Units:
         a, b = node.args[0], node.args[min(1, len(node.args) - 1)]
         has_equal_batches = len(a.shape) > 2 and a.shape[:-2] == b.shape[:-2]
         suits_vector_unit = node.origin.op_type == "Gemm" or has_equal_batches
-        if suits_vector_unit and self._chip.op_lists in _WITH_VECTOR_PRODUCTS:
+        if suits_vector_unit and self._chip.family in _WITH_VECTOR_PRODUCTS:
             return Placement(_FLOAT32, VECTOR, "on the Vector unit, since the Cube has no float32")
         return Placement(_FLOAT32, AI_CPU, "on the AI CPU, since the Cube has no float32")
 

@@ -23,7 +23,7 @@ class Chip(NamedTuple):
     vector_dtypes: tuple[str, ...] = _ALL_FLOATS
     short_float32: str | None = None  # Its matrix unit may round float32 to this format.
     overflow_modes: tuple[str, ...] = ("inf_nan",)  # The first is its default.
-    op_lists: str = ""  # It has the op lists and the kernels of this family.
+    family: str = ""  # It has the op lists and the kernels of this family.
     short_mantissa_bits: int = 11  # `short_float32` stores this many.
     assumptions: tuple[str, ...] = ()  # No source confirms these facts about its numerics.
     is_hf32_disputed: bool = False  # Its platform file lists HF32, and ATC's manual denies it.
@@ -38,24 +38,24 @@ _first_generation = functools.partial(
 )
 _310 = functools.partial(
     _first_generation,
-    op_lists="310",
+    family="310",
     assumptions=("The Ascend310 saturates on overflow, as the other chips of its time do.",),
 )
 _310B = functools.partial(
     _ascend,
-    op_lists="310B",
+    family="310B",
     short_float32="hf32",
     overflow_modes=("saturate",),
     is_hf32_disputed=True,
 )
-_310P = functools.partial(_first_generation, op_lists="310P")
-_910A = functools.partial(_first_generation, op_lists="910A")
+_310P = functools.partial(_first_generation, family="310P")
+_910A = functools.partial(_first_generation, family="910A")
 _910B = functools.partial(
-    _ascend, op_lists="910B", short_float32="hf32", overflow_modes=("inf_nan", "saturate")
+    _ascend, family="910B", short_float32="hf32", overflow_modes=("inf_nan", "saturate")
 )
 _950 = functools.partial(
     _ascend,
-    op_lists="950",
+    family="950",
     short_float32="hf32",
     short_mantissa_bits=10,
     assumptions=("The 950 has the 910B's op lists and kernels. Its own were not read.",),

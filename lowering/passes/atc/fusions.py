@@ -134,7 +134,7 @@ def _layer_norm(op_type: str, match: Match) -> Fused:
         return result
 
     return Fused(
-        "LayerNorm" if match.chip.op_lists == "310" else op_type,  # The 310 has no LayerNormV3.
+        "LayerNorm" if match.chip.family == "310" else op_type,  # The 310 has no LayerNormV3.
         match.root,
         "/LayerNorm" if gamma in match else "/Mul/Add/LayerNorm",
         match.nodes(x, gamma, beta),

@@ -75,17 +75,17 @@ def test_switches_off_hf32_and_cheap_variants_where_keeping_is_not_enough():
     assert error_of(function, X, policy=policy) <= 1e-6
 
 
-def test_refuses_and_the_report_has_the_best_where_the_chip_has_no_float32_product():
-    model = npujit.export(cases.harmless_then_norm, X)
-    definition = dataclasses.replace(
-        model.definition, chip=npujit.runtime.base.chips.ascend_chip("Ascend310P3")
-    )
-    model = type(model)(definition)
+def test_refuses_and_the_report_has_the_best_where_the_chip_has_no_float32_convolution():
+    def function(x):
+        return npujit.nn.conv2d(x, x) ** 2
+
+    x = np.full((1, 1, 2, 2), 9.1, np.float32)
+    given = Policy("force_fp16", soc_version="Ascend310P3")
     with pytest.raises(errors.ArgumentError, match="No set of ops meets the tolerance"):
-        find_policy(model, X, tolerance=1e-6)
-    policy = precision_report(model, X, policy="force_fp16", tolerance=1e-6).find_fix().policy
-    assert "norm/Pow_1" in policy.keep_dtype and "MatMul_1" not in policy.keep_dtype
-    assert 1e-6 < precision_report(model, X, policy=policy).error < 1e-3
+        find_policy(function, x, policy=given, tolerance=1e-6)
+    policy = precision_report(function, x, policy=given, tolerance=1e-6).find_fix().policy
+    assert policy.keep_dtype == ("Pow_1",)
+    assert 1e-6 < precision_report(function, x, policy=policy).error < 1e-2
 
 
 def test_saves_as_a_policy_file_and_as_the_vendors_list(tmp_path):

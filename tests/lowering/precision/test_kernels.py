@@ -247,6 +247,28 @@ def test_onnxs_layer_norm_rounds_its_statistics():
     assert_same_float16(_model(LAYER_NORM)(ROWS.astype(F32))[0], layer_norm(ROWS))
 
 
+TWO_SUBS = """(float[N, 37] x) => (float[N, 37] y) <float eps = {1e-5}> {
+    m = ReduceMean<axes = [-1]>(x)  d = Sub(x, m)  again = Sub(x, m)  p = Mul(again, again)
+    v = ReduceMean<axes = [-1]>(p)  e = Add(v, eps)  s = Sqrt(e)  y = Div(d, s) }"""
+
+
+@pytest.mark.parametrize("scale", [1, 256])
+def test_layer_norm_v3_rounds_the_inverse_deviation(scale):
+    x = ROWS * F16(scale)
+    assert_same_float16(_model(TWO_SUBS)(x.astype(F32))[0], layer_norm_v3(x))
+
+
+def test_the_modes_reach_a_fused_op():
+    model = _model(TWO_SUBS, op_precision_mode={"LayerNorm": "keep_fp16"})
+    assert_same_float16(model(ROWS.astype(F32))[0], narrow_layer_norm(ROWS))
+
+
+def test_a_mean_with_constant_axes_keeps_its_kernel():
+    graph = "(float[N, 37] x) => (float[N, 1] y) { y = ReduceMean<axes = [-1]>(x) }"
+    (found,) = _model(graph, soc_version="Ascend310B4")(ROWS.astype(F32))
+    assert_same_float16(found, narrow_mean(ROWS))
+
+
 def test_a_variance_past_float16_overflows_only_under_atc():
     x = ROWS.astype(F32) * 200
     assert not _model(LAYER_NORM)(x)[0].any()
