@@ -6,6 +6,7 @@ Freed blocks are kept in a pool, so that a call does not pay the page faults of 
 from __future__ import annotations
 
 import collections
+import ctypes
 import functools
 import gc
 import math
@@ -197,6 +198,13 @@ def has_address_space(size: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def release_free_heap() -> None:
+    """Gives the system the pages that `malloc` holds free, where the C library can."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def require_address_space(size: int) -> None:

@@ -12,6 +12,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from npujit.runtime import memory
 from npujit.runtime.base import locks
 
@@ -44,11 +46,16 @@ def in_parallel(
                 number = pending.popleft()
                 results[number] = function(items[number])
 
+    def assist() -> None:
+        work()
+        if meanwhile:  # Such long jobs are the ones with large temporaries.
+            _release_own_heap()
+
     jobs = len(items) + (meanwhile is not None)
     helpers = []
     try:
         for _ in range(_helper_count(min(jobs, most_threads))):
-            helper = threading.Thread(target=work, name="npujit-helper")
+            helper = threading.Thread(target=assist, name="npujit-helper")
             with contextlib.suppress(RuntimeError), locks.ctrl_c_deferred():
                 helper.start()
                 helpers.append(helper)
@@ -75,6 +82,17 @@ def run_ahead(fill_cache: Callable[[], object]) -> None:
     if _helper_count(2):
         with contextlib.suppress(RuntimeError), locks.ctrl_c_deferred():
             threading.Thread(target=work, name="npujit-helper").start()
+
+
+def _release_own_heap() -> None:
+    """glibc keeps up to 64 MiB at the end of a thread's heap, which was a tenth of a model's peak.
+
+    It releases only free memory that has a block in use after it, so one is put there.
+    """
+    with contextlib.suppress(MemoryError):
+        untouched = [np.empty(2**20, np.uint8) for _ in range(60)]
+        del untouched[:-1]
+        memory.release_free_heap()
 
 
 def _helper_count(threads_wanted: int) -> int:

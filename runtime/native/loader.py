@@ -91,8 +91,7 @@ def release_llvm_pages() -> None:
         # The dynamic linker has written to some read-only pages, which are anonymous or in swap.
         if b"w" not in permissions and found.groups() == (b"0", b"0"):
             libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
-    if hasattr(libc, "malloc_trim"):
-        libc.malloc_trim(ctypes.c_size_t(0))
+    memory.release_free_heap()
 
 
 def unload_dropped() -> None:
