@@ -14,6 +14,7 @@ import numpy as np
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.folding import may_fold
 from npujit.lowering.ir.graph import Node, Precision
 from npujit.lowering.precision.decide import FOLDED, TRANSPARENT, Decision, is_folded
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
@@ -32,12 +33,17 @@ def is_constant(node: Node) -> bool:
 
 
 def folded(node: Node, inputs: Sequence[Node], toolchain: str) -> Decision | None:
-    """An op on constants runs as it is written, also where it is too large for us to fold."""
+    """An op on constants runs as it is written, also where it is too large for us to fold.
+
+    A product is left to the policy. Its operand may be an input that is only known at compile time
+    because it also decides a size.
+    """
     if node.op in TRANSPARENT or not all(map(is_constant, inputs)):
         return None
-    return Decision(
-        Precision(node.args[0].dtype.name, node.dtype.name, FOLDED, toolchain=toolchain)
-    )
+    if not may_fold(node.primitives()):
+        return None
+    formats = node.args[0].dtype.name, node.dtype.name
+    return Decision(Precision(*formats, FOLDED, toolchain=toolchain))
 
 
 def with_clipping(decision: Decision, node: Node, inputs: Sequence[Node]) -> Decision:

@@ -47,6 +47,19 @@ def support(op_type: str, chip: Chip) -> Support:
     )
 
 
+def ascend_type(onnx_type: str) -> str | None:
+    """Returns the type that ATC's parser gives an ONNX op, if the table has it."""
+    return _ascend_types().get(onnx_type)
+
+
+@functools.cache
+def _ascend_types() -> dict[str, str]:
+    """Ascend has a MatMul and a Div too, but ONNX's ops of those names become others."""
+    rows = _rows().values()
+    renamed = {name: row["op_type"] for row in rows for name in _items(row["onnx_ops"])}
+    return {row["op_type"]: row["op_type"] for row in rows} | renamed
+
+
 def op_types() -> list[str]:
     return list(_rows())
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from npujit.lowering.ir.graph import Member, Origin
+from npujit.lowering.precision import kernel_table
 from npujit.lowering.precision.op_types import spellings
 from npujit.lowering.precision.vendor_files import TYPE_PREFIX
 
@@ -93,6 +94,10 @@ def _of(member: Member, fused: Origin) -> Origin:
 
 
 def _types_to_keep(origin: Origin) -> tuple[str, ...]:
+    """ATC matches only the exact Ascend type. It has none for a gradient, or for a newer op."""
+    if origin.has_atc_names and origin.onnx and is_forward(origin):
+        exact = kernel_table.ascend_type(origin.onnx.op_type)
+        return (exact,) if exact else type_names(origin)
     return type_names(origin)
 
 

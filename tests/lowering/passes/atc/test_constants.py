@@ -47,15 +47,22 @@ def test_a_weight_of_the_cube_unit_is_clipped(mode):
     assert output(proto, np.float32([[0.5]]), mode).item() == LARGEST / 2
 
 
+def outer_product(column, row):
+    """Returns two constants whose product is larger than our own folding takes."""
+    return {"a": np.full((1100, 1), column, np.float32), "b": np.tile(np.float32(row), 550)}
+
+
 def test_constants_are_folded_before_they_are_narrowed():
-    """Our own folding leaves a product to the program."""
-    proto = model("p = MatMul(a, b)  y = Add(x, p)", (1, 2), a=[[1e-9]], b=[[3e9, 1e15]])
-    assert output(proto, ZEROS[None]).tolist() == [[3, LARGEST]]
+    proto = model("p = Mul(a, b)  y = Add(x, p)", (1,), **outer_product(1e-9, [3e9, 1e15]))
+    assert output(proto, ZEROS[:1])[-1, :2].tolist() == [3, LARGEST]
 
 
 def test_a_grey_op_does_not_follow_a_folded_one():
-    proto = model("p = MatMul(w, w)  h = MatMul(x, w)  y = Add(p, h)", (2, 2), w=np.eye(2).tolist())
-    assert origins(proto, "allow_mix_precision")[-1].precision.operand_format == "float16"
+    nodes = "p = Mul(a, b)  h = MatMul(x, w)  y = Add(p, h)"
+    proto = model(nodes, (1, 1), w=[[1]], **outer_product(1, [2, 3]))
+    folded, _, added = origins(proto, "allow_mix_precision")
+    assert folded.precision.reason.startswith("folded")
+    assert added.precision.operand_format == "float16"
 
 
 def test_a_cast_to_int32_is_spared_unless_its_pass_is_off():

@@ -84,3 +84,20 @@ def test_a_mixlist_sees_the_fused_type():
     assert kept(origins(proto, "allow_mix_precision")) == []
     black = {"black-list": {"to-add": ["Square"]}}
     assert kept(origins(proto, "allow_mix_precision", modify_mixlist=black)) == ["Pow_1/Square"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "written", "exact"),
+    [
+        ("y = MatMul(x, x)", "MatMul", "BatchMatMulV2"),
+        ("y = Softmax(x)", "Softmax", "SoftmaxV2"),
+        ("y = Div(x, x)", "Div", "RealDiv"),
+        ("y = Sum(x, x, x)", "Sum", "AccumulateNV2"),
+    ],
+)
+def test_keep_dtype_takes_only_the_exact_ascend_type(nodes, written, exact):
+    proto = model(nodes, (2, 2))
+    assert kept(origins(proto, keep_dtype=[f"OpType::{exact}"]))
+    assert kept(origins(proto, keep_dtype=[f"OpType::{written}"], toolchain="none"))
+    with pytest.raises(ArgumentError, match=f"Write OpType::{exact}"):
+        origins(proto, keep_dtype=[f"OpType::{written}"])
