@@ -9,6 +9,7 @@ that precision policies, errors and profiles speak of the model's own nodes.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -73,7 +74,12 @@ class Recorder:
             args = [trace.node_of(x) for x in tensors]
             return [Tracer(trace, node) for node in trace.builder.inline(body, args, origin)]
         body = _named_after(body, origin)
-        return bind_many(ops.named, *tensors, body=body, op_type=origin.op_type)
+        attributes: dict[str, Any] = {"body": body, "op_type": origin.op_type}
+        if trace is None:
+            return bind_many(ops.named, *tensors, **attributes)
+        # Binding it would make it a descendant of its own origin, as a gradient's op is.
+        op = Node(ops.named, body.inputs, attributes, tuple(body.output_types), origin)
+        return trace.repeat(op, tensors)
 
     def _may_fold(self, body: Graph) -> bool:
         has_room = self._folded_bytes < limits.FOLDED_BYTES

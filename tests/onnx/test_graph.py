@@ -107,7 +107,8 @@ def test_a_sixteen_bit_op_rounds_once():
 
 def test_a_constant_is_rounded_where_it_is_used():
     model = parsed("g (float[1] x) => (float[1] y) { y = Mul(x, big) }", big=np.float32(-3e38))
-    (y,) = npujit.jit(OnnxGraph.load(model), policy="force_fp16")(np.zeros(1, np.float32))
+    as_written = npujit.Policy("force_fp16", toolchain="none")
+    (y,) = npujit.jit(OnnxGraph.load(model), policy=as_written)(np.zeros(1, np.float32))
     assert np.isnan(y)
 
 
