@@ -125,6 +125,9 @@ _FIELD_FLAGS = {
     "keep_dtype": ("FILE", "Nodes and OpType:: entries that keep their dtype, one a line."),
     "modify_mixlist": ("FILE", "Changes to the lists of the mixed modes, as JSON."),
     "op_precision_mode": ("FILE", "Implementation modes and HF32 by op, as an .ini file."),
+    "op_select_implmode": ("MODE", "high_performance or high_precision, or either with _for_all."),
+    "optypelist_for_implmode": ("TYPES", "As in Gelu,Sigmoid. Only these take that mode."),
+    "customize_dtypes": ("FILE", "The dtypes of single nodes or op types, one a line."),
     "fusion_switch_file": ("FILE", "ATC's fusion passes to switch off or on."),
     "is_weight_clip": ("1|0", "By default 1: ATC clamps the constants that it narrows."),
 }

@@ -5,7 +5,7 @@ kernel rounds inside is the business of the precision pass, which finds these op
 
     LayerNorm, LayerNormV3   (x) or (x, gamma, beta), with `axis`, from the end, and `epsilon`
     GroupNorm                (x, gamma, beta)
-    Gelu, Mish, Square       (x). Gelu is always the tanh form.
+    Gelu, Mish, Square       (x). The kernel for Gelu is always the tanh form.
     Muls                     (x, factor), so that the factor is rounded to the op's dtype
     ReduceMeanD, ReduceSumD, SquareSumV1   (x)
     Conv2D, Conv3D, MatMul   as before, with the bias as the third operand
@@ -152,17 +152,11 @@ erf_gate = Call("Erf", x / _near(1.41421)) + _near(1)
 tanh_gate = Call("Tanh", _near(_GELU_SCALE) * (x + _near(_GELU_CUBIC) * cube)) + _near(1)
 
 
-def _tanh_gelu(build: Builder, values: Node) -> Node:
-    """Builds x * sigmoid(2 * u), since (1 + tanh(u)) / 2 would cancel below zero."""
-    slope = _apply(build, ops.multiply, build(ops.square, values), _GELU_CUBIC)
-    inner = build(ops.multiply, values, _apply(build, ops.add, slope, 1))
-    exponential = build(ops.exp, _apply(build, ops.multiply, inner, -2 * _GELU_SCALE))
-    return build(ops.divide, values, _apply(build, ops.add, exponential, 1))
-
-
 def _gelu(match: Match) -> Fused:
+    """The body stays as it is written, so that a report can tell what the tanh form costs."""
     named_after = match.bindings.get(cube, match.root)
-    return Fused("Gelu", named_after, "/Gelu", [match[x]], _tanh_gelu, {"approximate": "tanh"})
+    fused = match.as_written("Gelu", named_after, "/Gelu", match[x])
+    return fused._replace(attributes={"approximate": "tanh"})
 
 
 # GroupNorm, which exporters write as an InstanceNormalization of the groups.

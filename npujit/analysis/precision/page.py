@@ -82,7 +82,7 @@ def _section(report: PrecisionReport) -> Iterator[Element]:
 
 def _fix(fix: Fix) -> Iterator[Element]:
     yield tag("p", str(fix))
-    if not fix.kept:
+    if not (fix.kept or fix.also_sets):
         return
     defaults = Policy().fields()
     changed = {name: plain(v) for name, v in fix.policy.fields().items() if v != defaults[name]}

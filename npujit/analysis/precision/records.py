@@ -11,10 +11,17 @@ from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import dtypes
 
+_FEW_ROUNDINGS = 4  # An error of more steps than this is the kernel's, and not the format's.
+
 
 def limit_of(format: str) -> float:
     """Returns the largest finite value, or inf for a dtype that no policy touches."""
     return dtypes.largest_finite(FORMATS[format].dtype) if format in FORMATS else math.inf
+
+
+def _step(format: str) -> float:
+    """Returns the relative distance between two neighbouring values of a format."""
+    return 2.0 ** -FORMATS[format].mantissa_bits if format in FORMATS else 0.0
 
 
 def number(value: float) -> str:
@@ -73,6 +80,7 @@ class OpRow:
     operand_format: str
     result_format: str
     implementation: str
+    kernel: str  # It says how the chip's kernel departs from the op's formula, if it does.
     reason: str
     own_error: float
     accumulated_error: float
@@ -112,10 +120,11 @@ class OpRow:
                 return f"its {role} reaches {number(size)}, past {format}'s {number(limit)}"
         if self.unholdable:
             return f"its constant {self.unholdable[0]} {self.unholdable[0].fate(operands)}"
+        if self.kernel and self.own_error > _FEW_ROUNDINGS * _step(operands):
+            mode = "" if self.implementation == vendor_files.EXACT else f"{self.implementation} "
+            return f"its {mode}kernel computes with {self.kernel}"
         if self.nans or self.overflows:
             return f"it gives {'NaN' if self.nans else 'inf'} on operands rounded to {operands}"
-        if self.implementation == vendor_files.FAST:
-            return f"it runs its {self.implementation} variant"
         zeros = f", and flushes {counted(self.flushes, 'value')} to zero" if self.flushes else ""
         return f"it rounds to {operands}{zeros}"
 
@@ -152,8 +161,17 @@ class Fix:
     error: float
     ok: bool
     narrow_flops: float | None  # the share of the products' work that has 16-bit operands
+    also_sets: tuple[str, ...] = ()  # The search has changed these fields besides `keep_dtype`.
 
     def __str__(self) -> str:
+        if not self.also_sets:
+            return self._about_kept_ops()
+        fields = " and ".join(self.also_sets)
+        if not self.kept:
+            return f"Setting {fields} gives an error of {number(self.error)}."
+        return f"{self._about_kept_ops()} That takes the policy's {fields} too."
+
+    def _about_kept_ops(self) -> str:
         if self.ok and not self.kept:
             return "The policy needs no fix."
         if not self.kept:

@@ -8,6 +8,7 @@ Each trial runs only the descendants of the ops in question, from the values tha
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import math
 from collections.abc import Collection, Sequence
@@ -27,15 +28,30 @@ from npujit.lowering.ir.ops.convolution import CONVOLUTIONS
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import progress
+from npujit.runtime.base.errors import ArgumentError
 
 # Harmless ops go back first, on this share of the budget, so that no one op uses it all up early.
 _FIRST_SHARE = 0.25
 _NEAR_BEST = 1.1  # where the tolerance is out of reach, the goal is this times the least error
 # The whole program sums in another order than its ops do alone, and may miss a goal that they met.
 _MARGINS = (1, 0.9, 0.5)
+# This pass changes a formula, from erf to the tanh form, and keep_dtype does not change it back.
+_INEXACT_PASS = "GeluONNXFusionPass"
 
 
 def search(trials: Trials) -> Fix:
+    policy, fix = trials.policy, _by_keeping(trials)
+    if not fix.ok and any(_INEXACT_PASS in node.origin.fused_by for node in trials.ops):
+        switches = {**(policy.fusion_switch_file or {}), _INEXACT_PASS: "off"}
+        unfused = trials.under(dataclasses.replace(policy, fusion_switch_file=switches))
+        with contextlib.suppress(ArgumentError):  # Another entry needs the fused op.
+            fix = min(fix, _by_keeping(unfused), key=lambda each: each.error)
+    given, found = policy.fields(), fix.policy.fields()
+    changed = [name for name in given if name != "keep_dtype" and found[name] != given[name]]
+    return dataclasses.replace(fix, also_sets=tuple(changed))
+
+
+def _by_keeping(trials: Trials) -> Fix:
     tolerance = trials.tolerance
     plain = _Search(trials, {})
     best = plain.verified((), tolerance)

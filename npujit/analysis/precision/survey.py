@@ -81,6 +81,7 @@ def _row(node: Node, decision: Decision, measures: _Measures, finder: ConstantFi
         operand_format=precision.operand_format,
         result_format=precision.result_format,
         implementation=precision.implementation,
+        kernel=decision.kernel.description if decision.kernel else "",
         reason=precision.reason,
         own_error=measures.own.error,
         accumulated_error=measures.accumulated.error,

@@ -9,7 +9,7 @@ import collections
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from npujit.analysis.precision import native, stepping, widening
@@ -53,10 +53,11 @@ class _Reference(NamedTuple):
     runs: collections.Counter[Node]
 
 
-def numerics(decision: Decision) -> tuple[str, str, str, bool]:
+def numerics(decision: Decision) -> Hashable:
     """Returns the part of a decision that can change a result."""
-    operands, result, _, _, implementation, *_ = decision.precision
-    return operands, result, implementation, decision.saturates
+    precision = decision.precision
+    formats = precision.operand_format, precision.result_format
+    return formats, precision.implementation, decision.kernel, decision.saturates
 
 
 def dtypes_of(node: Node) -> list[dtypes.DType]:

@@ -1,10 +1,12 @@
 """A report judges the graph that ATC builds against the model as it is written."""
 
 import json
+import math
 from xml.etree import ElementTree
 
 import numpy as np
 import onnx.parser
+import pytest
 
 import npujit
 from npujit import Policy, find_policy, precision_report
@@ -97,6 +99,31 @@ def test_unnamed_nodes_go_by_atcs_names_and_the_fix_passes():
     assert fix.kept == ("Mul_2", "ReduceMean_3", "Sqrt_4")
     (y,) = load(UNNAMED_RMS, policy=fix.policy)(x)
     np.testing.assert_allclose(y, x / np.sqrt(np.mean(x**2)), rtol=2e-3)
+
+
+def test_a_variance_that_overflows_inside_the_kernel_is_blamed_on_the_kernel():
+    x = np.float32([[4000, 1, 2, 3]])
+    report = precision_report(load(NORM), x, policy="force_fp16")
+    (culprit,) = report.culprits
+    assert culprit.members == MEMBERS and "variance in float16" in culprit.cause
+    assert report.find_fix().kept == MEMBERS and report.fix.ok
+
+
+def test_the_tanh_form_is_judged_against_erf_and_mended_by_switching_its_pass_off():
+    x = np.linspace(-4, -2, 50, dtype=np.float32)
+    policy = Policy("force_fp16", keep_dtype=["erf"])
+    report = precision_report(load(GELU), x, policy=policy, tolerance=1e-3)
+    exact = np.float64([value * (1 + math.erf(value / 2**0.5)) / 2 for value in x])
+    by_tanh = x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * np.float64(x) ** 3))) / 2
+    error = np.linalg.norm(by_tanh - exact) / np.linalg.norm(exact)
+    (culprit,) = report.culprits
+    assert (report.error, culprit.own_error) == pytest.approx((error, error), rel=0.01)
+    assert culprit.cause == "its kernel computes with the tanh form"
+
+    fix = report.find_fix()
+    assert fix.ok and fix.also_sets == ("fusion_switch_file",) and "fusion_switch_file" in str(fix)
+    found = np.asarray(load(GELU, policy=fix.policy)(x)[0])
+    assert np.linalg.norm(found - exact) <= 1e-3 * np.linalg.norm(exact)
 
 
 def test_a_fix_lists_every_member_of_a_fused_op():
