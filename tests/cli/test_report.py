@@ -41,6 +41,16 @@ def test_fails_and_saves_a_fix_that_passes():
     assert report("--keep-dtype policy.keep_dtype.cfg", 0).startswith("Passes under force_fp16")
 
 
+@pytest.mark.parametrize("is_by_flag", [True, False])
+def test_a_fix_remembers_its_chip(is_by_flag, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("NPUJIT_SOC", "Ascend910B1" if is_by_flag else "Ascend310P3")
+        report("--soc_version Ascend310P3 --fix p.json" if is_by_flag else "--fix p.json", 1)
+    fields = report("--policy p.json --json", 0)
+    assert (fields["chip"], fields["toolchain"]) == ("Ascend310P3", "atc")
+    assert report("--policy p.json --soc_version Ascend910A --json", 0)["chip"] == "Ascend910A"
+
+
 def test_compares_modes_side_by_side():
     flags = "--precision_mode FORCE_FP32,force_fp16 --precision_mode_v2 mixed_bfloat16"
     rows = [line.split()[:2] for line in report(flags, 1).splitlines()[2:5]]
@@ -106,7 +116,8 @@ def test_what_cannot_be_judged_exits_with_2_and_saves_no_fix():
 
 def test_a_fix_that_does_not_pass_is_not_saved():
     np.savez("in.npz", x=X / 7, w=W)
-    text = report("--soc_version Ascend310P3 --tolerance 1e-7 --fix policy.json", 1)
+    pathlib.Path("dtypes.cfg").write_text("project::InputDtype:float16,float16\n")
+    text = report("--customize_dtypes dtypes.cfg --tolerance 1e-7 --fix policy.json", 1)
     assert "policy.json was not written" in text and not pathlib.Path("policy.json").exists()
 
 

@@ -60,6 +60,35 @@ def onnx_masked():
     )
 
 
+def onnx_spelled_out():
+    """Under force_fp16, its square and its constant overflow unless ATC builds it."""
+    return onnx_model(
+        """spelled (float[1, 4] x, float[1, 4] mask) => (float[1, 4] normed, float[1, 4] masked)
+            <float two = {2}, float eps = {1e-5}, float low = {-3.4e38}, int64[1] last = {-1}> {
+            m = ReduceMean(x, last)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, last)
+            e = Add(v, eps)  s = Sqrt(e)  normed = Div(d, s)
+            bias = Mul(mask, low)  masked = LeakyRelu<alpha = 0.5>(bias)
+        }"""
+    )
+
+
+SPELLED_OUT_INPUTS = np.float32([[400, 1, 2, 3]]), np.float32([[0, 0, 0, 1]])
+EVERY_NEW_FIELD = {
+    "soc_version": "Ascend910B2",
+    "toolchain": "atc",
+    "fusion_switch_file": {"GeluFusionPass": "off"},
+    "is_weight_clip": False,
+    "op_select_implmode": "high_precision",
+    "optypelist_for_implmode": "LayerNorm",
+    "customize_dtypes": ["OpType::LeakyRelu:InputDtype:float32"],
+}
+
+
+def exported_around_onnx():
+    inner = npujit.load(onnx_spelled_out())
+    return npujit.export(lambda x, mask: inner(x, mask), *SPELLED_OUT_INPUTS, policy="force_fp16")
+
+
 def everything(image, ids):
     """Every attribute of the format, over rows that are independent."""
     with npujit.scope("stem"), mstx.annotate("features", domain="vision"):
@@ -108,6 +137,10 @@ if __name__ == "__main__":
         "traced": npujit.export(everything, *everything_inputs(1), batch_sizes=[1, 2]),
         "onnx": npujit.load(onnx_masked(), policy=policy, batch_sizes=[1, 4]),
         "irregular": npujit.export(lambda x: x / len(x), wave(2, 4), batch_sizes=[2]),
+        "spelled": npujit.load(
+            onnx_spelled_out(), policy=npujit.Policy("force_fp16", **EVERY_NEW_FIELD)
+        ),
+        "around-onnx": exported_around_onnx(),
     }
     for kind, model in models.items():
         path = FIXTURES / f"{kind}-v{container.VERSION}.npum"

@@ -19,6 +19,7 @@ from npujit import errors
 from npujit.inference import archive
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
+from npujit.lowering.precision import policy_file
 from npujit.saved import container, graphs, primitives, weights
 from tests.inference import samples
 from tests.inference.samples import FIXTURES, dense, everything, everything_inputs, rewritten, wave
@@ -77,6 +78,51 @@ def test_the_fixtures_of_version_2_open_whole():
     np.testing.assert_array_equal(by_size(X)[0], X / 2)
     with pytest.raises(errors.ShapeError, match="cannot be padded"):
         by_size(X[:1])
+
+
+NORMED = [[1.732, -0.583, -0.577, -0.572]]
+
+
+def test_version_1_runs_as_it_is_written_and_still_does_once_it_is_saved_again(tmp_path):
+    old = npujit.load(FIXTURES / "spelled-v1.npum")
+    old.save(tmp_path / "m")
+    for model in (old, npujit.load(tmp_path / "m")):
+        with npujit.precision(toolchain="atc", op_select_implmode="high_performance_for_all"):
+            normed, masked = model(*samples.SPELLED_OUT_INPUTS)
+        np.testing.assert_array_equal(normed, np.zeros((1, 4)))
+        np.testing.assert_array_equal(masked, [[np.nan, np.nan, np.nan, -np.inf]])
+
+
+def test_version_2_holds_every_field_that_version_1_lacks():
+    assert {*samples.EVERY_NEW_FIELD} == {"soc_version", *policy_file.ADDED_SINCE_VERSION_1}
+    model = npujit.load(FIXTURES / "spelled-v2.npum", soc_version="Ascend910B2")
+    assert model.policy == npujit.Policy("force_fp16", **samples.EVERY_NEW_FIELD)
+    normed, masked = model(*samples.SPELLED_OUT_INPUTS)
+    np.testing.assert_allclose(normed, NORMED, atol=3e-3)
+    assert np.asarray(masked)[0, 3] == -np.inf
+
+
+def test_an_export_keeps_what_atc_needs_of_its_onnx_ops(tmp_path):
+    exported = samples.exported_around_onnx()
+    exported.save(tmp_path / "m")
+    for path in (tmp_path / "m", FIXTURES / "around-onnx-v2.npum"):
+        model = npujit.load(path)
+        normed, masked = model(*samples.SPELLED_OUT_INPUTS)
+        np.testing.assert_allclose(normed, NORMED, atol=3e-3)
+        np.testing.assert_array_equal(masked, [[0, 0, 0, -65504 / 2]])
+        kept, made = (
+            [(x.onnx, x.attributes) for x in m.definition.source.ops()] for m in (model, exported)
+        )
+        assert kept == made and any(attributes for _, attributes in kept)
+
+
+@pytest.mark.parametrize("field", ["fusion_switch_file", "customize_dtypes"])
+def test_a_saved_policy_opens_no_other_file(field, tmp_path):
+    def change(members):
+        members["manifest.json"]["policy"][field] = str(ONNX)
+
+    with pytest.raises(errors.ModelError, match="not a path"):
+        npujit.load(rewritten(FIXTURES / "spelled-v2.npum", tmp_path / "m", change))
 
 
 def test_the_fixture_holds_every_attribute_of_the_format():

@@ -11,17 +11,14 @@ from npujit.lowering.precision.formats import FORMATS
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import dtypes
 
-_FEW_ROUNDINGS = 4  # An error of more steps than this is the kernel's, and not the format's.
+# An op's own error is the kernel's, and not the format's, if it is above about four roundings.
+_ROUNDING_ERRORS = {"float16": 2e-3, "bfloat16": 2e-2}
+_FLOAT32_ERROR = 1e-6
 
 
 def limit_of(format: str) -> float:
     """Returns the largest finite value, or inf for a dtype that no policy touches."""
     return dtypes.largest_finite(FORMATS[format].dtype) if format in FORMATS else math.inf
-
-
-def _step(format: str) -> float:
-    """Returns the relative distance between two neighbouring values of a format."""
-    return 2.0 ** -FORMATS[format].mantissa_bits if format in FORMATS else 0.0
 
 
 def number(value: float) -> str:
@@ -120,7 +117,7 @@ class OpRow:
                 return f"its {role} reaches {number(size)}, past {format}'s {number(limit)}"
         if self.unholdable:
             return f"its constant {self.unholdable[0]} {self.unholdable[0].fate(operands)}"
-        if self.kernel and self.own_error > _FEW_ROUNDINGS * _step(operands):
+        if self.kernel and self.own_error > _ROUNDING_ERRORS.get(operands, _FLOAT32_ERROR):
             mode = "" if self.implementation == vendor_files.EXACT else f"{self.implementation} "
             return f"its {mode}kernel computes with {self.kernel}"
         if self.nans or self.overflows:
