@@ -130,9 +130,7 @@ class Decider:
         hold = choice.hold or (Hold.PREFERRED if self._mode.allows_float16 else Hold.AT_LEAST)
         placement = units.place(wishes, traced, hold)
         if placement is None:
-            wanted = (
-                f"{wishes[0].operands} for it on its {_UNIT_NAMES[units.core]} ({choice.reason})"
-            )
+            wanted = f"{wishes[0].operands} on its {_UNIT_NAMES[units.core]} ({choice.reason})"
             way_out = 'Use the mode "allow_fp32_to_fp16" for this op, or convert its operands.'
             if choice.hold:
                 way_out = "Let this op take one of those."
