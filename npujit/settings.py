@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from npujit.lowering import cpus
-from npujit.lowering.options import ConvAlgorithms, Options
+from npujit.lowering.options import ConvAlgorithms
+from npujit.lowering.options import Options as Options
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime import timeout
 from npujit.runtime.base import locks
 from npujit.runtime.base.environment import saturates_by_default as saturates_by_default
 from npujit.runtime.cache import store
@@ -26,7 +26,6 @@ class Settings:
 
     policy: Policy = dataclasses.field(default_factory=Policy)
     checks_memory: bool = False
-    timeout_seconds: int = timeout.DEFAULT_SECONDS
     conv_algorithms: ConvAlgorithms = dataclasses.field(default_factory=ConvAlgorithms)
     compiles_online: bool | None = None  # op_compile: None is unset
     aoe_mode: str | None = None
@@ -41,7 +40,6 @@ def update(change: Callable[[Settings], Settings]) -> None:
     global current
     with _lock:
         current = change(current)
-        timeout.seconds = current.timeout_seconds
 
 
 def tuning_folder() -> pathlib.Path:

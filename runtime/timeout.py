@@ -1,6 +1,3 @@
-"""How long native code may run before it is stopped, for callers that have no settings at hand."""
+"""Holds the execute timeout: how long one op may run in native code before it is stopped."""
 
-DEFAULT_SECONDS = 900
-
-# `npujit.settings.update` keeps this equal to the user's setting. Zero means no limit.
-seconds = DEFAULT_SECONDS
+seconds = 900  # `op_debug.execute_timeout` sets it. Zero means no limit.

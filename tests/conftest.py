@@ -7,6 +7,7 @@ import pytest
 from npujit import settings
 from npujit.lowering import cpus, pipeline
 from npujit.lowering.ir.verifier import verify
+from npujit.runtime import timeout
 from npujit.runtime.base.errors import CompileError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -41,7 +42,8 @@ def verified_passes():
 
 
 @pytest.fixture(autouse=True)
-def restored_settings():
+def restored_settings(monkeypatch):
+    monkeypatch.setattr(timeout, "seconds", timeout.seconds)
     before = settings.current
     yield
     settings.update(lambda _: before)

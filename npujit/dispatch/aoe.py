@@ -17,6 +17,7 @@ from npujit.lowering.pipeline import Lowering
 from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.tuning import search
 from npujit.lowering.tuning_cache import program_key
+from npujit.runtime import timeout
 from npujit.runtime.base import environment, files, progress
 from npujit.runtime.base.errors import FileError
 from npujit.saved import container, graphs
@@ -27,10 +28,9 @@ def default_budget() -> int:
 
 
 def tune(call: TracedCall, job: str, budget_seconds: int) -> search.Outcome:
-    timeout = settings.current.timeout_seconds
     with progress.bar(f"Tuning {call.name}", budget_seconds) as advance:
         return search.search(
-            call.graph, call.options, call.inputs, job, budget_seconds, timeout, advance
+            call.graph, call.options, call.inputs, job, budget_seconds, timeout.seconds, advance
         )
 
 

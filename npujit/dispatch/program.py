@@ -11,10 +11,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from npujit import settings, tree
+from npujit import tree
 from npujit.dispatch import leaves, transfer
 from npujit.dispatch.function import Stages
 from npujit.runtime import stream as streams
+from npujit.runtime import timeout
 from npujit.runtime.base import clock
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import OutOfMemoryError
@@ -55,7 +56,7 @@ class Program:
         executable, memory = self.executable, device.memory
 
         def run(*buffers: NDArray) -> None:
-            executable.run(buffers, (), memory, settings.current.timeout_seconds)
+            executable.run(buffers, (), memory, timeout.seconds)
 
         allocators = tuple(map(memory.allocator, executable.outputs))
         self._inline[device] = executable.attempt or run, allocators
@@ -78,9 +79,7 @@ class Program:
     ) -> list[Array]:
         stream, profile = streams.current(device), recording.current
         with profile.span(self.name, "cpu_op", self._details) if profile else _UNSEEN as span:
-            run = functools.partial(
-                self._run, device, stream, settings.current.timeout_seconds, profile, span
-            )
+            run = functools.partial(self._run, device, stream, timeout.seconds, profile, span)
             if stream:
                 return self._queue(run, inputs, arrays, stream)
             transfer.block_until_ready(arrays)

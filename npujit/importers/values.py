@@ -93,7 +93,8 @@ def _run_on_host(body: Graph, arguments: list[NDArray]) -> NDArray:
 
     host = devices.resolve("cpu")
     options = Options(Policy(), host.chip, cpus.selected())
-    executable = Executable(compiler.compile(graph, options))
+    # Its constants come from one call's inputs, which have no place in the disk cache.
+    executable = Executable(compiler.compile_uncached(graph, options))
     outputs = executable.allocate_outputs(host.memory)
     executable.run(arguments, outputs, host.memory, timeout.seconds)
     return outputs[0]

@@ -17,7 +17,6 @@ from npujit import settings
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Node, Op, Origin
-from npujit.lowering.options import Options
 from npujit.lowering.precision import assign, listings
 from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.modes import MODES
@@ -83,7 +82,7 @@ def _is_scalar(operand: Any) -> bool:
     return id(operand) in _scalars or (isinstance(operand, np.ndarray) and not operand.shape)
 
 
-def _in_force(device: Device) -> Options:
+def _in_force(device: Device) -> settings.Options:
     return settings.resolve(settings.current, trace_context.precision_blocks.get(), device)
 
 

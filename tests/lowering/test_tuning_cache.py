@@ -72,7 +72,7 @@ def test_two_processes_write_at_once(tmp_path):
         for number in range(200):
             for key in ("shared", f"{sys.argv[2]}_{number}"):
                 new().write(key, tuning_cache.Entry(knobs.UNTUNED.but("chunks", int(sys.argv[2]))))
-            assert base()["shared"].knobs.get("chunks", 0) in (4, 8)
+            assert new()["shared"].knobs.get("chunks", 0) in (4, 8)
     """
     writers = [subprocess.Popen([sys.executable, "-c", code, tmp_path, n], cwd=ROOT) for n in "48"]
     assert [writer.wait() for writer in writers] == [0, 0]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from npujit import settings
 from npujit.lowering import compiler, cpus
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Policy
+from npujit.runtime import timeout
 from npujit.runtime.base.chips import HOST
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.executable import Executable
@@ -31,7 +31,7 @@ def compiled(graph: Graph, options: Options | None = None) -> Compiled:
 
     def run(inputs: Sequence[NDArray]) -> list[NDArray]:
         outputs = executable.allocate_outputs(_memory)
-        executable.run(inputs, outputs, _memory, settings.current.timeout_seconds)
+        executable.run(inputs, outputs, _memory, timeout.seconds)
         return outputs
 
     return run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from npujit.device_context._shared import change_settings
+from npujit.runtime import timeout
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 from npujit.runtime.executable import LONGEST_TIMEOUT_SECONDS
 
@@ -13,7 +14,7 @@ def execute_timeout(op_timeout: int) -> None:
         raise ArgumentTypeError(f"op_timeout is a whole number of seconds, not {op_timeout!r}.")
     if op_timeout < 0:
         raise ArgumentError(f"op_timeout cannot be {op_timeout}. Pass 0 for no limit.")
-    change_settings(timeout_seconds=min(int(op_timeout), LONGEST_TIMEOUT_SECONDS))
+    timeout.seconds = min(int(op_timeout), LONGEST_TIMEOUT_SECONDS)
 
 
 def debug_option(option_value: str) -> None:
