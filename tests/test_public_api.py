@@ -6,6 +6,7 @@ Add lines for what is new. Change one only so that the calls that it allowed sti
 import inspect
 import operator
 import pathlib
+import pickle
 
 import click
 
@@ -46,3 +47,10 @@ def test_every_export_is_pinned():
     modules = [npujit, npujit.errors, npujit.lax, npujit.nn, npujit.random]
     exported = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
     assert exported <= PATHS
+
+
+def test_errors_are_shown_and_pickled_under_their_public_names():
+    for name in npujit.errors.__all__:
+        error_class = getattr(npujit.errors, name)
+        assert repr(error_class) == f"<class 'npujit.errors.{name}'>"
+        assert pickle.loads(pickle.dumps(error_class)) is error_class

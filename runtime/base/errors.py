@@ -169,6 +169,11 @@ class ProfilerError(NpujitError, RuntimeError):
     """A profile is opened inside another, or read before it is finished."""
 
 
+# Tracebacks and pickles name a class by its module. The public one stays when this file moves.
+for _class in [*globals().values()]:
+    if isinstance(_class, type) and issubclass(_class, NpujitError | NpujitWarning):
+        _class.__module__ = "npujit.errors"
+
 ACL_INVALID_PARAMETER = 107000
 ACL_INVALID_DEVICE = 107001
 ACL_EVENT_NOT_RECORDED = 107006
