@@ -7,6 +7,7 @@ To add a primitive:
 1. Add a row here. Eager mode, `grad`, `jvp`, `vmap` and saved models follow from it.
 2. Add its machine code, under its name, to `FUNCTIONS` in `lowering/llvm/arithmetic.py`.
 3. If NumPy has it, add `name = primitive(ops.name)` to `npujit/numpy/elementwise.py`.
+   Otherwise write a function that calls `bind`, as `erf` in `npujit/nn/activations.py` does.
 
 `pytest tests/test_primitives.py` then says what is still missing, and where it goes.
 """
