@@ -283,7 +283,7 @@ class Lowering:
             arena_bytes=self.memory.arena_bytes,
             kernels=tuple(self.records.kernels),
             steps=tuple(self.records.steps),
-            keeps_gil=flops < modules.BRIEF_OPERATIONS and not self._has_loop(),
+            keeps_gil=flops < modules.FEW_OPERATIONS and not self._has_loop(),
             warnings=tuple(self._warnings),
             was_compiled=any(each.was_compiled for each in objects),
         )

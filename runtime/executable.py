@@ -51,10 +51,10 @@ class Executable:
     def _bare_call(self) -> Callable[..., int]:
         """`attempt(*inputs, *outputs)` runs with no Python around it, and gives only a status.
 
-        A brief program keeps the GIL, so its calls never overlap and can share their memory.
+        A short program keeps the GIL, so its calls never overlap and can share their memory.
         """
         arena, native = aligned_empty((self.arena_bytes,), _BYTE), self._support
-        return functools.partial(native.call, native.brief_context.words, self._plan, arena, 0)
+        return functools.partial(native.call, native.gil_context.words, self._plan, arena, 0)
 
     def allocate_outputs(self, memory: Memory) -> list[NDArray]:
         return [memory.allocate(*type) for type in self.outputs]

@@ -23,7 +23,7 @@ from npujit.lowering.program import steps
 from npujit.lowering.program.steps import Launch, Program
 from npujit.runtime.native.toolchain import Target
 
-BRIEF_OPERATIONS = 2**16  # work this small is over within microseconds
+FEW_OPERATIONS = 2**16  # work this small is over within microseconds
 _MANY_KERNELS = 200  # distinct ones; optimising each costs some 15 ms
 _MINOR_OPERATIONS = 2**20  # a call; optimising so little is repaid after hundreds of calls
 # A kernel that seldom runs is optimised only if it would otherwise hold a call up for milliseconds.
@@ -77,7 +77,7 @@ def _module(work: Work, cpu: Cpu, is_checked: bool, needs_speed: bool, knobs: Kn
     units += [(microkernel.to_llvm(tile, cpu), cpu.target) for tile in code.microkernels]
 
     chunks = function.chunk.extent
-    is_short = chunks == 1 and templates.operations(work) < BRIEF_OPERATIONS
+    is_short = chunks == 1 and templates.operations(work) < FEW_OPERATIONS
     callee = Callee(symbol, chunks, is_checked, needs_no_launch=is_short and not code.can_fail)
     return Module(callee, tuple(units), symbol, knobs)
 

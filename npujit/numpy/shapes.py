@@ -1,4 +1,4 @@
-"""Functions that only renumber elements, and so cost no copy."""
+"""Functions that give a view of an array, and so cost no copy."""
 
 from __future__ import annotations
 

@@ -87,12 +87,12 @@ fill.store:
   %i.next = add i64 %i, 1
   br label %fill
 run:
-  ; Winning the GIL back from a busy thread takes milliseconds, so a brief program keeps it.
+  ; Winning the GIL back from a busy thread takes milliseconds, so a short program keeps it.
   %holds_gil = load i64, ptr %plan.holds_gil
-  %is_brief = icmp ne i64 %holds_gil, 0
-  br i1 %is_brief, label %run.brief, label %run.released
-run.brief:
-  %brief.status = call i64 %main(ptr %buffers, ptr %arena, ptr %context)
+  %keeps_gil = icmp ne i64 %holds_gil, 0
+  br i1 %keeps_gil, label %run.with_gil, label %run.released
+run.with_gil:
+  %with_gil.status = call i64 %main(ptr %buffers, ptr %arena, ptr %context)
   br label %return
 run.released:
   %thread = call i64 @PyThread_get_thread_ident()
@@ -111,7 +111,7 @@ run.released:
 raise:
   ret ptr null
 return:
-  %status = phi i64 [%brief.status, %run.brief], [%released.status, %run.released]
+  %status = phi i64 [%with_gil.status, %run.with_gil], [%released.status, %run.released]
   %result = call ptr @PyLong_FromLongLong(i64 %status)
   ret ptr %result
 }

@@ -29,7 +29,7 @@ class Support:
         self.workers = Workers(library["npujit_work"])
         self.call: Callable[..., int] = builtins.function(library, "npujit_call")
         self.idle_contexts: list[abi.Context] = []  # each running call has one to itself
-        self.brief_context = abi.Context(self.workers.pool)  # of calls that keep the GIL
+        self.gil_context = abi.Context(self.workers.pool)  # of calls that keep the GIL
         os.register_at_fork(after_in_child=self.workers.restart)
 
 

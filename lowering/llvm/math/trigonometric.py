@@ -20,18 +20,18 @@ def _is_odd(turns: Vec) -> Vec:
     return turns << turns.bits - 1 < 0
 
 
-def _turned(turns: Vec, sine: Pair, cosine: Pair) -> Vec:
-    """The sine of an angle that is `turns` quarter turns further on."""
+def _sine_after(turns: Vec, sine: Pair, cosine: Pair) -> Vec:
+    """Returns the sine of an angle that is `turns` quarter turns further on."""
     return times_sign(turns << turns.bits - 2, _is_odd(turns).select(cosine.high, sine.high))
 
 
 def sin(x: Vec) -> Vec:
-    return times_sign(x, _turned(*_turns_sine_cosine(x)))
+    return times_sign(x, _sine_after(*_turns_sine_cosine(x)))
 
 
 def cos(x: Vec) -> Vec:
     turns, sine, cosine = _turns_sine_cosine(x)
-    return _turned(turns + 1, sine, cosine)
+    return _sine_after(turns + 1, sine, cosine)
 
 
 def tan(x: Vec) -> Vec:
