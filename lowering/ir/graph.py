@@ -69,7 +69,7 @@ class Member(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The op of the user's program that a node is, or is a piece of."""
+    """The op of the user's program that a node is, or is a part of."""
 
     name: str
     op_type: str

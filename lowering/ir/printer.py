@@ -10,7 +10,7 @@ from npujit.lowering.ir.graph import Graph, Node
 def to_text(graph: Graph, *, names_primitives: bool = False) -> str:
     """Shows each node by its vendor's op type or, if asked, by its primitive.
 
-    Once named ops are inlined, all the pieces of one share its op type.
+    Once named ops are inlined, all the parts of one share its op type.
     """
     return "\n".join(_lines(graph, "", names_primitives)) + "\n"
 

@@ -1,4 +1,4 @@
-"""Replaces each named op with its body. Every piece keeps the named op's origin.
+"""Replaces each named op with its body. Every part keeps the named op's origin.
 
 A graph with its precision assigned comes in, and one of primitives alone goes out.
 """

@@ -126,7 +126,7 @@ def _algorithm_trials(start: Candidate) -> Iterator[_Trial]:
 
 
 def _convolves(node: Node) -> bool:
-    return any(piece.op in ops.CONVOLUTIONS for piece in node.primitives())
+    return any(part.op in ops.CONVOLUTIONS for part in node.primitives())
 
 
 def _by_kernel(lowering: Lowering, launch: Launch) -> Hashable:

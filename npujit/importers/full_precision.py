@@ -89,12 +89,12 @@ def note_computed(nodes: Iterable[Node]) -> None:
 
 def _has_float_arithmetic(node: Node) -> bool:
     """Says whether the op does more with floats than to move, select or convert them."""
-    pieces = [node, *(piece for body in node.bodies() for piece in body.walk())]
+    parts = [node, *(part for body in node.bodies() for part in body.walk())]
     return any(
         is_under_policy(operand.dtype)
-        for piece in pieces
-        if piece.computes and piece.op not in (ops.cast, ops.select)
-        for operand in piece.args
+        for part in parts
+        if part.computes and part.op not in (ops.cast, ops.select)
+        for operand in part.args
     )
 
 

@@ -43,11 +43,11 @@ class Recorder:
         self._folded_bytes = 0
 
     def apply(
-        self, body: Graph, operands: Sequence[Leaf], origin: Origin, *, is_piece: bool = False
+        self, body: Graph, operands: Sequence[Leaf], origin: Origin, *, is_part: bool = False
     ) -> Sequence[Leaf]:
         """Returns a node's results. Call it inside `as_part_of(origin)`.
 
-        With `is_piece`, the node is a step in the definition of the op that `origin` names, and
+        With `is_part`, the node is a step in the definition of the op that `origin` names, and
         does not become an op of its own.
         """
         given = dict(zip(body.inputs, operands, strict=True))
@@ -70,7 +70,7 @@ class Recorder:
         trace = active_trace.get()
         # A lone primitive needs no wrapper, and the passes can then see a view or a cast as such.
         is_one_primitive = len(body.nodes) == len(body.inputs) + 1
-        if trace and (is_piece or is_one_primitive):
+        if trace and (is_part or is_one_primitive):
             args = [trace.node_of(x) for x in tensors]
             return [Tracer(trace, node) for node in trace.builder.inline(body, args, origin)]
         body = _named_after(body, origin)
@@ -92,17 +92,17 @@ def is_reusable(body: Graph) -> bool:
 
     The steps of a loop or a branch keep the name of the node that they were traced for.
     """
-    control_ops = {piece.op for piece in body.walk() if piece.op.kind is Kind.CONTROL}
+    control_ops = {part.op for part in body.walk() if part.op.kind is Kind.CONTROL}
     return control_ops <= {ops.named, ops.result}
 
 
 def _named_after(body: Graph, origin: Origin) -> Graph:
-    """Gives the pieces this node's name and line, as the body may have been traced for another."""
+    """Gives the parts this node's name and line, as the body may have been traced for another."""
     copies: dict[Node, Node] = {}
-    for piece in body.nodes:
-        args = tuple(copies[arg] for arg in piece.args)
-        renamed = piece.origin._replace(name=origin.name, source=origin.source, onnx=origin.onnx)
-        copies[piece] = Node(piece.op, args, piece.attrs, piece.types, renamed)
+    for part in body.nodes:
+        args = tuple(copies[arg] for arg in part.args)
+        renamed = part.origin._replace(name=origin.name, source=origin.source, onnx=origin.onnx)
+        copies[part] = Node(part.op, args, part.attrs, part.types, renamed)
     inputs = tuple(copies[node] for node in body.inputs)
     outputs = tuple(copies[node] for node in body.outputs)
     return Graph(tuple(copies.values()), inputs, outputs)

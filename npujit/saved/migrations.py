@@ -33,7 +33,7 @@ def with_check_ops(graph: Graph) -> Graph:
 def _is_old_check(node: Node) -> bool:
     if node.op is not ops.named or node.attrs["op_type"] not in value_checks.NAMES:
         return False
-    return all(piece.op is not ops.check for piece in node.attrs["body"].walk())
+    return all(part.op is not ops.check for part in node.attrs["body"].walk())
 
 
 def _with_checked_indices(body: Graph, failure: str) -> Graph:

@@ -90,10 +90,10 @@ def _low_dtype(policy: Policy) -> DType:
     return dtypes.canonical(MODES[policy.precision_mode].low_dtype)
 
 
-def _rounds(piece: Node) -> bool:
+def _rounds(part: Node) -> bool:
     """Moves are left exact, so that reading a part of a result, as in y[0], does not change it."""
-    has_floats = any(is_under_policy(each.dtype) for each in (piece, *piece.args) if each.types)
-    return piece.computes and has_floats
+    has_floats = any(is_under_policy(each.dtype) for each in (part, *part.args) if each.types)
+    return part.computes and has_floats
 
 
 def _operand(build: Builder, operand: Any, low_dtype: DType, inputs: list[NDArray]) -> Node:

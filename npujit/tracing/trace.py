@@ -30,7 +30,7 @@ from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace_context import active_trace
 
-# While set, new nodes are pieces or descendants of this op, and take its name and line.
+# While set, new nodes are parts or descendants of this op, and take its name and line.
 inherited_origin: ContextVar[Origin | None] = ContextVar("npujit_origin", default=None)
 
 # As inputs these could not be folded or packed, and would take memory.

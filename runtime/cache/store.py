@@ -107,7 +107,7 @@ class Store:
         name: str,
         content: bytes | memoryview,
         digest: bytes | None = None,
-        piece_bytes: int = 2**30,
+        bytes_per_write: int = 2**30,
     ) -> bool:
         """Returns whether the entry was written. A caller that has the digest spares a pass."""
         folder, limit = self.folder, self.limit()
@@ -122,8 +122,8 @@ class Store:
                 # It has its full size from the start, so that other writers' scans count it.
                 file.truncate(len(content) + CHECKSUM_BYTES)
                 self._make_room(blocks, limit // _BLOCK_BYTES)
-                for start in range(0, len(content), piece_bytes):
-                    file.write(content[start : start + piece_bytes])
+                for start in range(0, len(content), bytes_per_write):
+                    file.write(content[start : start + bytes_per_write])
                 file.write(checksum(name, digest or hashing.of_bytes(content)))
         except OSError:
             return False

@@ -24,6 +24,9 @@ def current() -> str | None:
     It is None once the source has been edited under this process. The process may then run a
     mixture of old and new modules, which no hash names. It is also None where the source is not
     there to read, as in a zip file or a frozen application.
+
+    The hash is of the source, and trusts Python to run that. Python runs its old bytecode after an
+    edit that keeps a file's size and its time to the second. Then run `npujit cache clear` too.
     """
     try:
         digest = _digest()

@@ -25,7 +25,7 @@ SMALL_BYTES = 4096  # An array up to this size is copied to where it is needed, 
 UNSPILLED_BYTES = 4 * 2**20  # A model this small is loaded without touching the disk.
 # Linux caches a file in blocks as large as the writes that made it, and maps a whole block when one
 # byte is read. So reading 16 rows of an embedding that was written at once takes 32 MiB.
-_PIECE_BYTES = 2**17
+_BYTES_PER_WRITE = 2**17
 _CONTENT = "="  # It starts a key that hashes the values, and not the way they were derived.
 _SPARE_DISK_BYTES = 2**30  # The store never takes a disk's last room from the user's own files.
 
@@ -214,7 +214,7 @@ def spill(array: NDArray) -> NDArray:
     if (stored := find(key, type)) is not None:
         return stored
     name, content = _entry_name(key), _bytes_of(array)
-    is_written = _has_room(array) and store.WEIGHTS.write(name, content, digest, _PIECE_BYTES)
+    is_written = _has_room(array) and store.WEIGHTS.write(name, content, digest, _BYTES_PER_WRITE)
     if is_written and (mapping := _map_entry(key, type)):
         mapping.unchecked_entry = None  # It has only just been written.
         return shared.setdefault(key, mapping.array())

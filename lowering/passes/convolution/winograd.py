@@ -165,8 +165,8 @@ def _block(outputs: Shape, tile: Shape, most_tiles: int) -> Shape:
     counts: list[int] = []
     for extent, size in zip(outputs[::-1], tile[::-1], strict=True):
         count = -(-extent // size)
-        pieces = -(-count // (most_tiles // math.prod(counts)))
-        counts.insert(0, -(-count // pieces))
+        blocks = -(-count // (most_tiles // math.prod(counts)))
+        counts.insert(0, -(-count // blocks))
     return tuple(count * size for count, size in zip(counts, tile, strict=True))
 
 

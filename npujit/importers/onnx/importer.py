@@ -63,7 +63,7 @@ class Importer:
     def run(self, body: Body, outer: _Scope, owner: Origin | None, *values: Value) -> list[Value]:
         """Returns the body's outputs. `outer` has the values of the graphs around it.
 
-        With an `owner`, the nodes are pieces of that op, and not ops of their own.
+        With an `owner`, the nodes are parts of that op, and not ops of their own.
         """
         self._applied_nodes += len(body.nodes)
         limits.NODES.check(self._applied_nodes)
@@ -137,7 +137,7 @@ class Importer:
             traced_rule = _trace(node, attributes, statics, traced)
             if key and nodes.is_reusable(traced_rule.body):
                 self._traced_rules[key] = traced_rule
-        results = self._recorder.apply(traced_rule.body, leaves, origin, is_piece=owner is not None)
+        results = self._recorder.apply(traced_rule.body, leaves, origin, is_part=owner is not None)
         full_precision.note_op(origin, traced_rule.body, leaves, statics.values(), results)
         values: Sequence[Value] = traced_rule.results.unflatten(results)
         return values
@@ -161,7 +161,7 @@ class Importer:
         return key
 
     def _expand(self, expansion: Expansion, origin: Origin, *operands: Any) -> list[Value]:
-        """Runs the function body that ONNX defines an op by, as pieces of that op."""
+        """Runs the function body that ONNX defines an op by, as parts of that op."""
         body = expansion.body_for([None if x is None else type_of(x) for x in operands])
         return self.run(body, {}, origin, *operands)
 
