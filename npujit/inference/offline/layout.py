@@ -34,6 +34,8 @@ class Layout(NamedTuple):
 
 def layouts(model: Model, dataset: Dataset) -> list[Layout]:
     """Returns each output's layout. It also decides whether the last batch is padded."""
+    if len(dataset) > 1:
+        _refuse_pairs_of_samples(model, dataset)
     batch = dataset.batch(0)
     obstacle = _obstacle_to_padding(model, dataset, batch)
     if obstacle:
@@ -70,6 +72,23 @@ def layouts(model: Model, dataset: Dataset) -> list[Layout]:
     if has_several_sizes:
         _check_last_batch(model, dataset, batch, found)
     return found
+
+
+def _refuse_pairs_of_samples(model: Model, dataset: Dataset) -> None:
+    """A CLIP head scores each image against each text. Batches would score only those that meet."""
+    inputs_by_axis = {
+        input.shape[0]: input.name
+        for input, is_batched in zip(model.inputs, dataset.is_batched, strict=True)
+        if is_batched and input.shape and isinstance(input.shape[0], str)
+    }
+    for output in model.outputs:
+        paired = [name for axis, name in inputs_by_axis.items() if axis in (output.shape or ())]
+        if len(paired) > 1:
+            raise ShapeError(
+                f"The output {output.name!r} has an entry for each pair of rows of {paired[0]!r} "
+                f"and {paired[1]!r}, so they cannot be cut into batches together. Call the model "
+                "directly."
+            )
 
 
 def _obstacle_to_padding(model: Model, dataset: Dataset, first: Batch) -> str | None:

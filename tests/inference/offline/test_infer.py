@@ -239,3 +239,14 @@ def test_an_export_that_fixed_its_batch_size_is_named_as_the_cause():
     with pytest.raises(errors.ShapeError, match=r"Use a batch size of 1\. In the node 'MatMul_1'"):
         infer(model, x)
     np.testing.assert_allclose(infer(model, x, batch_size=1)[0], x @ wave(4, 3), atol=1e-6)
+
+
+def test_an_output_for_each_pair_of_two_inputs_rows_is_refused():
+    model = npujit.load(
+        onnx_model("""g (float[images, 3] a, float[texts, 3] b) => (float[images, texts] y) {
+            y = Gemm<transB = 1>(a, b)
+        }""")
+    )
+    x = np.eye(3, dtype=np.float32)
+    with pytest.raises(npujit.errors.ShapeError, match="each pair of rows of 'a' and 'b'"):
+        npujit.infer(model, [x, x], batch_size=1)
