@@ -44,9 +44,10 @@ class Demand(enum.Enum):
 class Entry(str):
     """Compares as plain text, so a policy is identified by its content."""
 
-    __slots__ = ("demand", "where")  # a file may hold millions
+    __slots__ = ("demand", "for_atc", "where")  # a file may hold millions
     where: str
     demand: Demand
+    for_atc: tuple[str, ...]  # In a fix's keep_dtype, these are ATC's names for what it keeps.
 
     @classmethod
     def at(cls, text: str, where: str, demand: Demand | None = None) -> Entry:
@@ -54,6 +55,7 @@ class Entry(str):
         entry = cls(text.strip())
         entry.where = text.where if isinstance(text, Entry) else where
         entry.demand = demand or (text.demand if isinstance(text, Entry) else Demand.MATCH)
+        entry.for_atc = text.for_atc if isinstance(text, Entry) else ()
         return entry
 
     @property
@@ -62,7 +64,9 @@ class Entry(str):
         return str(self), self.demand, self.where if self.demand is Demand.NOTHING else ""
 
     def respelled(self, text: str) -> Entry:
-        return Entry.at(str(text), self.where, self.demand)
+        entry = Entry.at(str(text), self.where, self.demand)
+        entry.for_atc = self.for_atc
+        return entry
 
     def describe(self) -> str:
         return f"{self.where}: {self if len(self) < 200 else self[:200] + '...'!r}"

@@ -10,16 +10,14 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npujit.lowering.precision import entries
+from npujit.lowering.precision import entries, other_passes
 from npujit.lowering.precision.entries import Entry, FrozenMap, Problem
 from npujit.lowering.precision.toolchains import ATC
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 _FIELD = "fusion_switch_file"
 _ALL, _ON, _OFF = "ALL", "on", "off"
-# ATC has these too, but they never run here. So they can be switched off, and not on.
-_NOT_EMULATED = ("SoftmaxSmallOpFusionPass", "ZAttentionScoreFusionPass")
-_BY_LOWER_CASE = {name.lower(): name for name in (_ALL, *ATC.fusion_passes, *_NOT_EMULATED)}
+_BY_LOWER_CASE = {name.lower(): name for name in (_ALL, *ATC.fusion_passes, *other_passes.NAMES)}
 
 _Switch = tuple[Entry, object]  # It holds a pass's name and its state, as they are written.
 
@@ -30,7 +28,7 @@ def read(source: Any) -> FrozenMap[str] | None:
     states: dict[str, str] = {}
     problems: list[Problem] = []
     for written_name, written_state in _switches(source):
-        name = _BY_LOWER_CASE.get(written_name.lower(), written_name)
+        name = _spelled(written_name)
         state = str(written_state).strip().lower()
         if fault := _fault(name, state):
             problems.append(Problem(written_name, fault))
@@ -40,12 +38,28 @@ def read(source: Any) -> FrozenMap[str] | None:
     return FrozenMap(dict(sorted(states.items()))) if states else None
 
 
+def switched_on_in_vain(switches: Mapping[str, str] | None) -> list[str]:
+    """Returns the passes that a policy asks for by name, and that npujit does not emulate."""
+    states = switches or {}
+    return [name for name in other_passes.NAMES if states.get(name) == _ON]
+
+
+def _spelled(name: str) -> str:
+    """Returns a pass's name in its own letter case. One that is unknown is returned as it is."""
+    return _BY_LOWER_CASE.get(name.lower(), name)
+
+
+def _state_fault(state: str) -> str | None:
+    return None if state in (_ON, _OFF) else f'must be "{_ON}" or "{_OFF}", not {state!r:.40}'
+
+
 def _fault(name: str, state: str) -> str | None:
+    """A file is meant for the chip too, so it may name passes that never run here."""
     if name.lower() not in _BY_LOWER_CASE:
-        return f"is not a fusion pass that npujit emulates. {_advice(name)}"
-    if state not in (_ON, _OFF):
-        return f'must be "{_ON}" or "{_OFF}", not {state!r:.40}'
-    if name in _NOT_EMULATED and state == _ON:
+        return f"is not a fusion pass that npujit knows. {_advice(name)}"
+    if fault := _state_fault(state):
+        return fault
+    if name in other_passes.OFF_BY_DEFAULT and state == _ON:
         return "cannot be switched on, since npujit does not emulate it. Remove the entry"
     is_needed = name in ATC.fusion_passes and not ATC.fusion_passes[name].can_be_switched_off
     if is_needed and state == _OFF:
@@ -56,7 +70,9 @@ def _fault(name: str, state: str) -> str | None:
 def _advice(unknown: str) -> str:
     from npujit.runtime.base.suggestions import did_you_mean  # Only an error needs it.
 
-    if question := did_you_mean(unknown, _BY_LOWER_CASE.values()):
+    # Most names end alike, so the many others could crowd out the pass that changes results.
+    emulated = did_you_mean(unknown, (_ALL, *ATC.fusion_passes))
+    if question := emulated or did_you_mean(unknown, other_passes.NAMES):
         return f"Correct or remove it. {question}"
     return f"Remove it, or use one of: {', '.join(ATC.fusion_passes)}"
 
@@ -100,13 +116,12 @@ def _in_object(members: Mapping[Any, Any], where: str, depth: int = 0) -> Iterat
 
 
 def _check_kernel_merging(switches: Mapping[Any, Any], where: str) -> None:
-    """UBFusion merges kernels. Here each op rounds its own result, as if all of that were off."""
-    problems = [
-        Problem(
-            Entry.at(name if isinstance(name, str) else repr(name), where),
-            'is under UBFusion, which npujit does not emulate, so it can only be "off". Remove it',
-        )
-        for name, state in switches.items()
-        if (str(state).lower(), str(name).upper()) != (_ON, _ALL) and str(state).lower() != _OFF
-    ]
+    """UBFusion merges kernels. None of its passes is emulated, so their states are not kept."""
+    problems = []
+    for key, state in switches.items():
+        name = Entry.at(key if isinstance(key, str) else repr(key), where)
+        if _spelled(name) in ATC.fusion_passes:
+            problems.append(Problem(name, "is a graph pass. Move it from UBFusion to GraphFusion"))
+        elif fault := _state_fault(str(state).strip().lower()):
+            problems.append(Problem(name, fault))
     entries.refuse(problems)

@@ -47,10 +47,11 @@ def _is_pullback(origins: Sequence[Origin]) -> bool:
     return bool(work) and all(origin.derives_from for origin in work)
 
 
-def check_names(policy: Policy, ops: Iterable[Origin]) -> None:
+def check_names(policy: Policy, ops: Iterable[Origin]) -> set[Entry]:
     """Checks that each entry names one of a model's ops, whichever of them a call compiles.
 
     The toolchain may not be known yet. A name that only another one gives is refused at the call.
+    It returns the entries that name only fused ops, since the call may not make those.
     """
     op_modes = policy.op_precision_mode or {}
     mixlist = [entry for *_, entry in vendor_files.mixlist_changes(policy.modify_mixlist)]
@@ -63,13 +64,19 @@ def check_names(policy: Policy, ops: Iterable[Origin]) -> None:
     ]
     origins: list[Origin] = []
     problems: list[Problem] = []
+    for_fused_ops: set[Entry] = set()
     for names_of, group in listed:
         if strict := [entry for entry in group if entry.demand is Demand.MATCH]:
             # The ops are listed only now, since that may parse the model.
             origins = origins or names.before_tracing(ops)
             named = _Named(origins, names_of)
-            problems += [p for entry in strict if entry not in named.ops for p in named.miss(entry)]
+            for entry in strict:
+                if entry not in named.ops:
+                    problems += named.miss(entry)
+                elif all(origin.members for origin in named.ops[entry]):
+                    for_fused_ops.add(entry)
     entries.refuse(problems)
+    return for_fused_ops
 
 
 def check_mode(policy: Policy) -> None:

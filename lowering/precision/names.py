@@ -120,6 +120,19 @@ def before_tracing(origins: Iterable[Origin]) -> list[Origin]:
     return [*written, *parsed, *fused]
 
 
+def as_atc_matches(entry: str, origins: Iterable[Origin]) -> tuple[str, ...]:
+    """Returns the lines of ATC's keep_dtype list for the ops that an entry keeps here."""
+    lines = []
+    for origin in origins:
+        if origin.onnx is None or origin.has_atc_names:
+            lines.append(entry)
+        elif entry.startswith(TYPE_PREFIX):
+            lines.append(TYPE_PREFIX + _types_to_keep(as_atc_parses(origin))[0])
+        else:
+            lines.append(as_atc_parses(origin).name)
+    return tuple(dict.fromkeys(lines))
+
+
 def mistaken_names(origin: Origin, *, in_keep_dtype: bool) -> Iterator[tuple[str, str]]:
     """Yields what a user may well call the op, but what does not reach it, each with the reason."""
     members = [_of(member, origin) for member in origin.members]
@@ -137,6 +150,12 @@ def mistaken_names(origin: Origin, *, in_keep_dtype: bool) -> Iterator[tuple[str
     if not in_keep_dtype:
         for each in members:
             yield each.name, f"is fused into {origin.name}. Write that name"
+            reason = (
+                f"reaches no op, since ATC fuses {each.name} into {origin.name}. Write that op's "
+                f"type, {origin.op_type}, or switch its pass off in fusion_switch_file"
+            )
+            for name in type_names(each):
+                yield from ((name, reason), (TYPE_PREFIX + name, reason))
         for each in members or [origin]:
             for result in _FUSION_RESULTS:
                 if result.suffix and result.named_after == each.op_type:

@@ -89,8 +89,14 @@ class Policy:
         policy_file.write(path, self.fields())
 
     def save_keep_dtype(self, path: Path) -> None:
-        """Writes `keep_dtype` as the list that ATC's --keep_dtype takes."""
-        entries.write_text(path, "".join(f"{entry}\n" for entry in self.keep_dtype))
+        """Writes `keep_dtype` as the list that ATC's --keep_dtype takes.
+
+        A fix knows ATC's names for its ops, whichever toolchain it was found under.
+        """
+        lines = dict.fromkeys(
+            line for entry in self.keep_dtype for line in entry.for_atc or [entry]
+        )
+        entries.write_text(path, "".join(f"{line}\n" for line in lines))
 
     @classmethod
     def load(cls, path: Path) -> Policy:
@@ -193,11 +199,14 @@ class Overlay:
         entries.refuse(map(_unknown_type, unknown))
         return overlay
 
-    def with_names_checked(self) -> Overlay:
-        """Returns it as a model holds it. Some of a model's ops fold, or depend on the shapes."""
+    def with_names_checked(self, unchecked: Collection[str] = ()) -> Overlay:
+        """Returns it as a model holds it. Some of a model's ops fold, or depend on the shapes.
+
+        The `unchecked` entries still have to match an op of each compiled program.
+        """
 
         def relaxed(entry: Entry, _is_type: bool) -> Entry:
-            is_strict = entry.demand is Demand.MATCH
+            is_strict = entry.demand is Demand.MATCH and entry not in unchecked
             return Entry.at(entry, entry.where, Demand.EFFECT) if is_strict else entry
 
         return self._with_entries(relaxed)

@@ -48,6 +48,7 @@ class Toolchain:
 
 _LAYER_NORM = "ATC fuses LayerNorm on this chip, and before it rewrites Pow and Div."
 _GELU = "ATC fuses GELU however its factors are grouped, and before it rewrites Pow and Div."
+_UNLISTED = "The pass that makes a {} runs on this chip. The manual lists no chips for it."
 
 # The chips are those on each pass's page in the vendor's manual. Where that names none, the pass
 # is taken to run wherever there is a kernel for its result.
@@ -56,18 +57,20 @@ _ATC_PASSES = {
     "LayerNormONNXMULFusionPass": FusionPass(assumption=_LAYER_NORM),
     "GeluONNXFusionPass": FusionPass(assumption=_GELU),
     "GeluFusionPass": FusionPass(("310", "310B", "310P", "910A", "910B"), assumption=_GELU),
-    "GroupNormFusionPass": FusionPass(("310B", "310P", "910A", "910B", "950")),
-    "SoftplusTanhMulPass": FusionPass(),
+    "GroupNormFusionPass": FusionPass(
+        ("310B", "310P", "910A", "910B", "950"), assumption=_UNLISTED.format("GroupNorm")
+    ),
+    "SoftplusTanhMulPass": FusionPass(assumption=_UNLISTED.format("Mish")),
     "ConvBatchnormFusionPass": FusionPass(("310B", "310P", "910A")),
     "AConv2dMulFusion": FusionPass(),
-    "TBEConvAddFusion": FusionPass(),
+    "TBEConvAddFusion": FusionPass(assumption=_UNLISTED.format("Conv with a bias")),
     "MatMulBiasAddFusionPass": FusionPass(
         ("910B", "950"), assumption="A MatMul adds the bias that is fused into it in float32."
     ),
-    "Pow2SquareFusionPass": FusionPass(),
-    "MulSquareFusionPass": FusionPass(),
+    "Pow2SquareFusionPass": FusionPass(assumption=_UNLISTED.format("Square")),
+    "MulSquareFusionPass": FusionPass(assumption=_UNLISTED.format("Square")),
     "RealDiv2MulsFusionPass": FusionPass(("310B", "310P", "910A", "910B")),
-    "ConstToAttrPass": FusionPass(),
+    "ConstToAttrPass": FusionPass(assumption=_UNLISTED.format("ReduceMeanD")),
     "ConstToAttrReduceSumFusion": FusionPass(
         ("910B",),
         can_be_switched_off=False,

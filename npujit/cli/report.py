@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import pathlib
@@ -95,8 +94,7 @@ def _save_fix(report: PrecisionReport, path: str) -> str:
     if not (report.fix and report.fix.ok):
         return f"No policy was found that passes, so {path} was not written."
     listed = pathlib.Path(path).with_suffix(_LIST_SUFFIX)
-    # The fix was checked on this chip alone, so the file names it, however it was chosen.
-    dataclasses.replace(report.fix.policy, soc_version=report.chip).save(path)
+    report.fix.policy.save(path)
     report.fix.policy.save_keep_dtype(listed)
     return f"Saved the policy as {path}, and its keep_dtype list as {listed}."
 

@@ -8,16 +8,26 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from npujit.analysis.precision import stepping
 from npujit.analysis.precision.records import OpRow, counted
 from npujit.analysis.precision.trials import Decisions
+from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Node
+from npujit.lowering.precision import fusion_switches
+from npujit.lowering.precision.policy import Policy
+from npujit.runtime.base import dtypes
 
-# No op can record this one, since it is about a rewrite that does not take place.
+# No op can record these, since they are about rewrites that do not take place.
 _NO_RMS_NORM = "ATC has no pass that fuses a spelled-out RMSNorm, so each of its ops rounds."
+_UNCLIPPED = (
+    "ATC does not clip a constant that the model itself stores in 16 bits or narrows with a Cast, "
+    "so its infinities stay."
+)
 
 
-def assumptions(rows: Mapping[Node, OpRow], decisions: Decisions) -> Iterator[str]:
+def assumptions(rows: Mapping[Node, OpRow], decisions: Decisions, policy: Policy) -> Iterator[str]:
     """Each sentence is followed by the ops that rest on it."""
     resting: dict[str, list[str]] = collections.defaultdict(list)
     for node, row in rows.items():
@@ -25,9 +35,25 @@ def assumptions(rows: Mapping[Node, OpRow], decisions: Decisions) -> Iterator[st
             resting[sentence].append(row.name)
         if _is_mean_square(node):
             resting[_NO_RMS_NORM].append(row.name)
+        if policy.is_weight_clip and _has_unclipped_constant(node, row):
+            resting[_UNCLIPPED].append(row.name)
     for sentence, (first, *others) in resting.items():
         more = f" and {counted(len(others), 'more op')}" if others else ""
         yield f"{sentence} This bears on {first}{more}."
+    if passes := fusion_switches.switched_on_in_vain(policy.fusion_switch_file):
+        listed = ", ".join(passes)
+        yield f"The passes that are switched on but not emulated change no result: {listed}."
+
+
+def _has_unclipped_constant(node: Node, row: OpRow) -> bool:
+    """A small constant has been cast at import. A large one still has its Cast."""
+    if not node.origin.has_atc_names:
+        return False
+    constants = [x for x in map(stepping.source, node.args) if x.op is ops.constant]
+    if node.op is ops.cast and constants and row.overflows:
+        return True
+    narrow = (x.attrs["value"] for x in constants if dtypes.is_narrow_float(x.dtype))
+    return any(np.isinf(constant.value()).any() for constant in narrow)
 
 
 def _is_mean_square(node: Node) -> bool:

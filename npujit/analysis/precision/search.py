@@ -23,9 +23,10 @@ from npujit.analysis.precision.trials import (
     numerics,
 )
 from npujit.lowering.ir import ops
-from npujit.lowering.ir.graph import Kind, Node
+from npujit.lowering.ir.graph import Kind, Node, Origin
 from npujit.lowering.ir.ops.convolution import CONVOLUTIONS
 from npujit.lowering.precision import vendor_files
+from npujit.lowering.precision.names import as_atc_matches, keep_dtype_names
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import progress
 from npujit.runtime.base.errors import ArgumentError
@@ -48,7 +49,20 @@ def search(trials: Trials) -> Fix:
             fix = min(fix, _by_keeping(unfused), key=lambda each: each.error)
     given, found = policy.fields(), fix.policy.fields()
     changed = [name for name in given if name != "keep_dtype" and found[name] != given[name]]
-    return dataclasses.replace(fix, also_sets=tuple(changed))
+    return dataclasses.replace(fix, policy=_to_save(fix.policy, trials), also_sets=tuple(changed))
+
+
+def _to_save(policy: Policy, trials: Trials) -> Policy:
+    """Adds what the policy's files need: the chip that was judged, and ATC's names for the ops."""
+    reached: dict[str, list[Origin]] = collections.defaultdict(list)
+    for node in trials.ops:
+        for name in keep_dtype_names(node.origin):
+            reached[name].append(node.origin)
+    kept = [entry.respelled(entry) for entry in policy.keep_dtype]
+    for entry in kept:
+        entry.for_atc = as_atc_matches(entry, reached[entry])
+    chip = trials.chip.name if trials.chip.kind == "ascend" else policy.soc_version
+    return dataclasses.replace(policy, keep_dtype=kept, soc_version=chip)
 
 
 def _by_keeping(trials: Trials) -> Fix:

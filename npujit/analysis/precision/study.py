@@ -65,8 +65,8 @@ def find_policy(
 ) -> Policy:
     """Returns `policy` with the fewest more ops in `keep_dtype` that meet `tolerance`.
 
-    The answer holds for these inputs, and is checked by running it. If no set of ops will do, it
-    raises an ArgumentError.
+    The answer holds for these inputs and for the chip that it names, and is checked by running it.
+    If no set of ops will do, it raises an ArgumentError.
     """
     study = Study(fn_or_model, args, kwargs, tolerance)
     trials = study.trials.under(study.policy(policy))
@@ -156,7 +156,7 @@ class Study:
             ops=tuple(rows.values()),
             culprits=blamed,
             notes=tuple(verdict.notes([*map(dtypes_of, trials.ops)], rows.values())),
-            assumptions=tuple(assumptions(rows, decisions)),
+            assumptions=tuple(assumptions(rows, decisions, policy)),
             _search=fix,
         )
 

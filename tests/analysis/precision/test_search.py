@@ -30,7 +30,7 @@ def assert_is_minimal_fix(function, *args, policy, tolerance=1e-2):
 )
 def test_keeps_the_culprit_and_the_readers_that_need_it(function, args, kept):
     policy = find_policy(function, *args)
-    assert policy == Policy("force_fp16", keep_dtype=kept)
+    assert policy == Policy("force_fp16", keep_dtype=kept, soc_version="Ascend910B3")
     assert_is_minimal_fix(function, *args, policy=policy)
 
 
@@ -52,7 +52,8 @@ def test_grey_ops_that_follow_a_kept_op_are_not_listed():
 def test_what_the_policy_already_keeps_stays():
     given = Policy("force_fp16", keep_dtype=["OpType::RmsNorm"], overflow="saturate")
     policy = find_policy(cases.large_product, X, policy=given)
-    assert policy == dataclasses.replace(given, keep_dtype=["OpType::RmsNorm", "MatMul_1"])
+    kept = ["OpType::RmsNorm", "MatMul_1"]
+    assert policy == dataclasses.replace(given, keep_dtype=kept, soc_version="Ascend910B3")
 
 
 def test_fixes_a_sum_that_stalls_inside_a_loop():
@@ -93,7 +94,7 @@ def test_saves_as_a_policy_file_and_as_the_vendors_list(tmp_path):
     policy.save(tmp_path / "policy.json")
     policy.save_keep_dtype(tmp_path / "keep.cfg")
     assert (tmp_path / "keep.cfg").read_bytes() == b"Add_3\nRmsNorm_1\n"
-    from_list = Policy("force_fp16", keep_dtype=tmp_path / "keep.cfg")
+    from_list = Policy("force_fp16", keep_dtype=tmp_path / "keep.cfg", soc_version="Ascend910B3")
     assert Policy.load(tmp_path / "policy.json") == from_list == policy
 
 

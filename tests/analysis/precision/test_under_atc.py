@@ -131,3 +131,44 @@ def test_a_fix_lists_every_member_of_a_fused_op():
     policy = find_policy(load(NORM), x)
     assert policy.keep_dtype == ("abs", *MEMBERS)
     np.testing.assert_allclose(load(NORM, policy=policy)(x)[0], load(NORM)(x)[0], rtol=1e-5)
+
+
+def test_a_saved_fix_is_judged_on_the_chip_that_it_was_found_for(tmp_path, monkeypatch):
+    x = np.float32([[600, 1, 2, 3]])
+    monkeypatch.setenv("NPUJIT_SOC", "Ascend310P3")
+    find_policy(load(UNNAMED_RMS), x).save(tmp_path / "p.json")
+    monkeypatch.delenv("NPUJIT_SOC")
+    report = precision_report(load(UNNAMED_RMS), x, policy=Policy.load(tmp_path / "p.json"))
+    assert report.ok and report.chip == "Ascend310P3"
+
+
+def test_the_list_has_atcs_names_though_the_fix_was_found_without_atc(tmp_path):
+    x = np.float32([[600, 1, 2, 3]])
+    given = Policy("force_fp16", toolchain="none", keep_dtype=["Abs_1", "OpType::Div"])
+    policy = find_policy(load(UNNAMED_RMS), x, policy=given)
+    assert policy.keep_dtype == ("Abs_1", "OpType::Div", "Mul_1", "ReduceMean_1", "Sqrt_1")
+    policy.save_keep_dtype(path := tmp_path / "keep.cfg")
+    assert path.read_text().split() == [
+        "Abs_1",
+        "OpType::RealDiv",
+        "Mul_2",
+        "ReduceMean_3",
+        "Sqrt_4",
+    ]
+    assert precision_report(load(UNNAMED_RMS), x, policy=Policy("force_fp16", keep_dtype=path)).ok
+
+
+@pytest.mark.parametrize(("low", "is_assumed"), [(-1e5, True), (-1e4, False)])
+def test_a_constant_that_the_models_own_cast_overflows_is_an_assumption(low, is_assumed):
+    graph = f"""(float16[1, 2] x) => (float16[1, 2] y) <float[2] mask = {{0, {low}}}> {{
+        bias = Cast<to = 10>(mask)  [add] scores = Add(x, bias)  y = Softmax(scores) }}"""
+    report = precision_report(load(graph), np.float16([[1, 2]]), policy="force_fp16")
+    assumed = [each for each in report.assumptions if "does not clip" in each]
+    assert len(assumed) == is_assumed and all(each.endswith("on add.") for each in assumed)
+
+
+def test_what_is_assumed_of_the_passes_is_said():
+    policy = Policy("force_fp16", fusion_switch_file={"SoftmaxFusionPass": "on"})
+    report = precision_report(load(UNNAMED_RMS), np.float32([[4, 1, 2, 3]]), policy=policy)
+    assumed = " ".join(report.assumptions)
+    assert "makes a Square runs on this chip" in assumed and "SoftmaxFusionPass" in assumed

@@ -79,6 +79,31 @@ def test_op_precision_mode_does_not_see_a_member(name, advice):
         origins(GELU, op_precision_mode={"ByNodeName": {name: "high_performance"}})
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"modify_mixlist": {"black-list": {"to-add": ["Erf"]}}},
+        {"modify_mixlist": {"white-list": {"to-add": ["Div"]}}},
+        {"op_precision_mode": {"ByOpType": {"RealDiv": "high_precision"}}},
+        {"op_select_implmode": "high_precision", "optypelist_for_implmode": "Div"},
+        {"customize_dtypes": ["OpType::Erf:InputDtype:float32"]},
+    ],
+)
+def test_a_type_that_is_fused_away_is_refused(fields):
+    with pytest.raises(ArgumentError, match=r"into Mul_4/Gelu\. Write that op's type, Gelu"):
+        origins(GELU, "allow_mix_precision", **fields)
+    unfused = origins(GELU, "allow_mix_precision", fusion_switch_file={"ALL": "off"}, **fields)
+    assert len(unfused) == 5
+
+
+@pytest.mark.parametrize(
+    "fields", [{"toolchain": "none"}, {"fusion_switch_file": {"GeluONNXFusionPass": "off"}}]
+)
+def test_a_fused_type_that_is_not_made_is_refused(fields):
+    with pytest.raises(ArgumentError, match="'Gelu' matches no op"):
+        origins(GELU, op_precision_mode={"ByOpType": {"Gelu": "high_performance"}}, **fields)
+
+
 def test_a_mixlist_sees_the_fused_type():
     proto = model("h = MatMul(x, w)  y = Pow(h, two)", (1, 1), w=[[1]], two=2)
     assert kept(origins(proto, "allow_mix_precision")) == []

@@ -35,7 +35,10 @@ def test_a_file_is_its_content(tmp_path, text):
         ("ConstToAttrReduceSumFusion:off", "always runs"),
         ("SoftmaxSmallOpFusionPass:on", "does not emulate"),
         ('{"Switch": {"Graph": {}}}', "not a section"),
-        ('{"Switch": {"UBFusion": {"TbeEltwiseFusionPass": "on"}}}', "UBFusion"),
+        ('{"Switch": {"UBFusion": {"GeluFusionPass": "off"}}}', "to GraphFusion"),
+        ('{"Switch": {"UBFusion": {"TbeEltwiseFusionPass": "of"}}}', '"on" or "off"'),
+        ("LayerNormONXFusionPass:off", "Did you mean 'LayerNormONNXFusionPass'"),
+        ("NoSuchThing:off", "not a fusion pass that npujit knows"),
         ('{"Switch": ', "not valid JSON"),
     ],
 )
@@ -43,6 +46,18 @@ def test_a_bad_file_is_refused(tmp_path, text, message):
     (path := tmp_path / "switch.cfg").write_text(text)
     with pytest.raises(ArgumentError, match=message):
         Policy(fusion_switch_file=path)
+
+
+def test_a_file_for_the_chip_may_name_passes_that_are_not_emulated(tmp_path):
+    graph = {"TransposeReshapeFusionPass": "off", "SoftmaxFusionPass": "on", "EinsumPass": "off"}
+    merging = {"ALL": "off", "TbePool2dQuantFusionPass": "on"}
+    switches = {"GraphFusion": graph | {"Pow2SquareFusionPass": "off"}, "UBFusion": merging}
+    policy = Policy(fusion_switch_file={"Switch": switches})
+    policy.save(tmp_path / "p.json")
+    loaded = Policy.load(tmp_path / "p.json")
+    assert loaded == policy and loaded.fusion_switch_file["SoftmaxFusionPass"] == "on"
+    proto = model("a = Pow(x, two)  y = Div(a, two)", two=2)
+    assert op_types(proto, fusion_switch_file=loaded.fusion_switch_file) == ["Pow", "Muls"]
 
 
 def test_bad_settings_are_refused():

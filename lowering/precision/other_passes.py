@@ -1,0 +1,47 @@
+"""Lists the fusion passes that ATC has and npujit does not emulate.
+
+A user's fusion_switch_file may name them. They are the graph passes in the vendor's manual of
+fusion patterns of 2026, and the passes that its sample files switch.
+"""
+
+from __future__ import annotations
+
+# ATC runs these only if a file switches them on.
+OFF_BY_DEFAULT = ("SoftmaxSmallOpFusionPass",)
+
+# Each of these names ends in "FusionPass".
+_STEMS = """
+AAMatMulNzToNd AdamApplyOne AddLayerNorm AddLayerNormDynamicQuant AddN AddRmsNormDynamicQuant
+AddRmsNormQuant AInplaceAdd AInplaceSub AInplaceUpdate AReduceSum ARefreshCubeC0
+AscendQuantV2Scatter AvgPoolV2Grad BatchMatMul BatchMatMul2Mul BatchMatMul2TransposeBatchMatMul
+BatchMatMulDequantElemwise BatchMatmulFixpipe BatchMatMulNonAligned BatchMatMulReduceMean
+BatchMatMulToBatchMatmulV3 BatchMatMulTranspose BatchMatMulV2Reduce BatchMatMulV2Reshape Bernoulli
+CastReluCast ConcatQuant ConcatTile ConfusionTransposeTransData Conv2DbpInputBiasAdd
+Conv2DSqueezeBiasadd Conv2DTransposeBatchnorm Conv3DbpInputBiasAdd Conv3DQuantProcess ConvCast
+ConvConcat ConvFormatRefresh ConvScale ConvToFullyConnection ConvWeightCompress CubeTransFixpipe
+DeconvWeightTrans DepthwiseDf DropOutDoMask DynamicQuantUpdateScatter FusedInferAttentionScoreQuant
+GeGluV2 GeluQuant GemmTrans GridSampler3D GroupConv2D GroupedMatmulTrans IncreFlashAttentionQuant
+IndexByTensorStatic InplaceAddRmsNorm InterleaveRope2RotaryPositionEmbedding LayerNorm
+LayerNormSpecialFourGradsTraining LayerNormSpecialTraining MaskedSoftmaxWithRelPosBias
+MatMulAlignInputs MatmulCast MatmulLayerNormReduce MatmulReshape MatMulReshapeBiasAdd
+MatmulReshapeTranspose MatmulToGemmOp MatMulToMatmulV3 MatmulTransdata MatMulTransposeWeight
+MatMulUnsqueezeSqueeze Matmulv2 NotRequant Pad PadConv2d PadDepthwiseConv2d PaddUpdate Pooling
+PromptFlashAttentionQuant PSROIPooling QuantBatchMatmulV3Transpose Relu Requant ReshapeTranspose
+Resnet50DbnDw RGB2YUV422 RotaryMul2RotaryPositionEmbedding RotaryMulGrad2RotaryPositionEmbeddingGrad
+Softmax SoftmaxGrad SparseSoftMax SplitConvConcat StridedSliceConcat Sub SwapMergeCast
+TbeConvDequantQuant TbeConvDequantVaddReluQuant TbePool2dQuant TensorScatterUpdate TfMergeSub
+TfMergeWeightQuant TopK TransdataTransposeTransdataBatchMatMulv2 TransposedUpdate TransposeReshape
+TransposeSigmoidMulAddPowConcat UniqueSort V100Requant V200Requant WeightQuantBatchMatmulV2Transpose
+YoloxBoundingBoxDecodeONNX ZAttentionScore ZConcatExt2 ZConcatv2d ZConfusionSoftmaxGrad
+ZInplaceAddLayerNorm ZSplitV ZZConfusionTransposeNd ZZMatMulToMatmulV3
+"""
+_OTHERS = """
+AABiasaddConvFusion AddRmsNormFusionGraphPass AFullyConnectionReshapePass ApplyAddOutputPass
+ASplitConv2dConcatPass AutomaticUbFusion ConstToAttrStridedSliceFusion DeleteNoConstFolding
+EinsumPass FixPipeAbilityProcessPass FIXPIPEFUSIONPASS FullyConnectionPowerPass
+FusionVirtualOpSetSwitch MulAddNPass QuantizeAddLayerNormPass SameInputConv2dFixpipePass
+SameInputConv2dPass SoftmaxCrossEntropyWithLogitsPass SoftmaxGradExtFusion
+SpaceToBatchConv2dBatchToSpacePass StrideHoistingPass TileConstToAttrFusion
+ZBNupdateReluV2Conv2DBNreducePass ZSplitFusionPassV2 ZSplitVDFusionPassV2
+"""
+NAMES = (*OFF_BY_DEFAULT, *(f"{stem}FusionPass" for stem in _STEMS.split()), *_OTHERS.split())
