@@ -276,7 +276,8 @@ def _find(
 def _is_uniform(match: Match, runs_on: Callable[[Origin], bool]) -> bool:
     """A fused op has one policy, and one dtype that a policy may change."""
     root = match.root
-    return is_under_policy(root.dtype) and all(
+    operands = (node for pattern, node in match.bindings.items() if type(pattern) is not Scalar)
+    return all(is_under_policy(node.dtype) for node in operands) and all(
         node.dtype == root.dtype
         and node.origin.precision_blocks == root.origin.precision_blocks
         and runs_on(node.origin)

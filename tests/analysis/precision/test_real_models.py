@@ -49,7 +49,7 @@ def test_t5_gives_zeros_because_of_a_norms_pow():
 def test_atc_mends_what_fails_as_it_is_written(name, error):
     model, inputs = model_and_inputs(name)
     report = precision_report(model, *inputs, policy="force_fp16")
-    assert report.ok and error / 2 < report.error < error * 2
+    assert report.ok and report.error == pytest.approx(error, rel=0.25)
 
 
 def test_as_written_minilm_gives_nan_because_of_the_masks_constant():

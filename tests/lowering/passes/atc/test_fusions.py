@@ -158,6 +158,8 @@ def test_a_near_miss_is_not_fused(case):
         (conv("y = Add(c, k)", outputs="y c"), ["Conv2D", "Add"]),
         (biased_product(normal(1, 3)), ["MatMul", "Add"]),
         (biased_product(normal(1)), ["MatMul", "Add"]),
+        (biased_product(np.ones(3, np.float64)), ["MatMul", "Add"]),
+        (layer_norm(g=np.ones(4, np.float64)), ["LayerNorm", "Mul", "Add"]),
     ],
 )
 def test_what_is_past_a_limit_stays_outside(proto, expected):
