@@ -124,7 +124,9 @@ def one_shape(rng: np.random.Generator) -> int:
         x = rng.integers(-2, 3, (rows, depth)).astype(np.float32)
         y = rng.integers(-1, 2, (depth, columns)).astype(np.float32)
         policy, narrows_on = policies[rng.integers(len(policies))]
-        device = devices[rng.integers(len(devices))]
+        has_mode = policy.precision_mode != "must_keep_origin_dtype"  # which a GPU refuses
+        usable = [each for each in devices if not (has_mode and each.kind == "gpu")]
+        device = usable[rng.integers(len(usable))]
         place = streams[device] if rng.random() < 0.7 else npujit.on_device(device)
         with npujit.precision(policy), place:
             got = jitted(x, y), product(x * NUDGE, y)
