@@ -43,9 +43,7 @@ class Executable:
         self.steps = artifact.steps
         self._support = support.load()
         self._code = loader.link(artifact.objects, [ENTRY], self._support.symbols)
-        weight_bytes = sum(constant.nbytes for constant in self.constants)
-        # Linking alone touches too little of LLVM to repay the 5 ms that this takes.
-        if artifact.was_compiled and weight_bytes >= _LARGE_WEIGHTS_BYTES:
+        if sum(constant.nbytes for constant in self.constants) >= _LARGE_WEIGHTS_BYTES:
             loader.release_llvm_pages()
         self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=artifact.keeps_gil)
         self.attempt = self._bare_call() if artifact.keeps_gil and _HAS_GIL else None
