@@ -13,6 +13,8 @@ import dataclasses
 import math
 from collections.abc import Collection, Sequence
 
+import cachetools
+
 from npujit.analysis.precision.comparison import worst
 from npujit.analysis.precision.records import Fix, written_names
 from npujit.analysis.precision.trials import (
@@ -92,6 +94,8 @@ class _Search:
         self._trials, self._policy, self._modes = trials, trials.policy, modes
         self._members = {x.origin.name: written_names(x.origin) for x in trials.ops}
         self._errors: dict[frozenset[str], float] = {}
+        # The set that stands is asked about again between any two trials.
+        self._recent_decisions = cachetools.LRUCache[frozenset[str], Decisions](4)
         given = trials.decisions(self._policy)
         refused = {x.origin.name for x in trials.ops if not given[x].can_keep}
         names = dict.fromkeys(x.origin.name for x in trials.ops if x.origin.name not in refused)
@@ -169,7 +173,10 @@ class _Search:
 
     def _decisions(self, kept: Collection[str]) -> Decisions:
         """Decides all ops anew, since grey ops follow the ops that are kept."""
-        return self._trials.decisions(self._keeping(kept))
+        key = frozenset(kept)
+        if key not in self._recent_decisions:
+            self._recent_decisions[key] = self._trials.decisions(self._keeping(kept))
+        return self._recent_decisions[key]
 
     def _entries(self, kept: Collection[str]) -> tuple[str, ...]:
         """Lists every member of a fused op. One would do, but only if the chip fuses as we do."""
