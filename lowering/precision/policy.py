@@ -72,6 +72,11 @@ class Policy:
     def __post_init__(self) -> None:
         for name, value in self.fields().items():
             object.__setattr__(self, name, _checked(name, value))
+        if self.toolchain == "none" and "on" in (self.fusion_switch_file or {}).values():
+            raise ArgumentError(
+                'fusion_switch_file switches a pass on, but toolchain="none" runs no pass. '
+                'Use toolchain="atc", or leave the file out.'
+            )
 
     def fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -482,3 +482,43 @@ def test_state_that_changes_no_later_result_is_fine(method):
     for _ in range(3):
         np.testing.assert_allclose(jitted(X), getattr(Stateful(), method)(X), rtol=1e-6)
     assert jitted.cache_info().misses == 1
+
+
+class CountsFromItsClass:
+    step = 0
+
+    def __call__(self, x):
+        self.step += 1
+        return x * self.step
+
+
+def counting_on_one_line():
+    state = {"n": 0}
+
+    def function(x):
+        state["n"] += 1; return x * state["n"]  # noqa: E702  # fmt: skip
+
+    return function
+
+
+def growing_a_list():
+    history = []
+
+    def function(x):
+        history.append(1)
+        return x * len(history)
+
+    return function
+
+
+def emptying_a_list():
+    rates = [3.0, 2.0, 1.0]
+    return lambda x: x * rates.pop()
+
+
+@pytest.mark.parametrize(
+    "make", [CountsFromItsClass, counting_on_one_line, growing_a_list, emptying_a_list]
+)
+def test_a_count_or_a_list_that_would_freeze_is_refused(make):
+    with pytest.raises(npujit.errors.UnsupportedError, match="update would be lost"):
+        npujit.jit(make())(np.ones(2, np.float32))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+LENGTH = "len({parent})"  # the step to a container's length
 MISSING = object()  # the value of a place that does not exist yet
 KEYS = "[*{parent}]"  # the step that reads a mapping's keys, in their order
 _PLAIN = (str, bytes, int, float, complex, type(None), range, np.number, np.bool, np.dtype)

@@ -31,8 +31,9 @@ _GET = re.compile(r"LOAD_(METHOD|ATTR) LOAD_CONST (LOAD_\w+ )?CALL ")
 
 # Stands among a container's keys where the code uses it other than as `name[constant]`.
 ANY_KEY = ...
-# Stands there where the code calls `name.append`, which reads no entry.
+# Stands there where the code calls one of these methods, which read no entry.
 APPENDED = object()
+_APPENDS = ("append", "appendleft", "extend")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,12 +95,12 @@ def of(code: types.CodeType, fixed_modules: frozenset[str]) -> Reads:
 
 
 def _consulted(steps: Sequence[dis.Instruction]) -> Iterator[str]:
-    """Yields the names and keys that a line reads and does not store. `n += 1` yields none."""
-    for line in _lines(steps):
-        stores = [step for step in line if step.opname.startswith("STORE_")]
-        read = {step.argval for step in line if step.opname in _NAME_LOADS}
+    """Yields the names and keys that a statement reads and does not store. `n += 1` has none."""
+    for statement in _statements(steps):
+        stores = [step for step in statement if step.opname.startswith("STORE_")]
+        read = {step.argval for step in statement if step.opname in _NAME_LOADS}
         if not any(store.opname == "STORE_SUBSCR" for store in stores):
-            keys = (key for key, use in itertools.pairwise(line) if _is_subscript(use))
+            keys = (key for key, use in itertools.pairwise(statement) if _is_subscript(use))
             read |= {key.argval for key in keys if key.opname in _CONSTANT_LOADS}
         read -= {store.argval for store in stores}
         yield from (name for name in read if isinstance(name, str))
@@ -117,6 +118,14 @@ def _compared(steps: Sequence[dis.Instruction]) -> Iterator[object]:
 def _lines(steps: Sequence[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
     for _, line in itertools.groupby(steps, lambda step: step.positions and step.positions.lineno):
         yield [*line]
+
+
+def _statements(steps: Sequence[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
+    """A store ends a statement, so this also parts two that share a line."""
+    for line in _lines(steps):
+        ends = [end for end, step in enumerate(line, 1) if step.opname.startswith("STORE_")]
+        for start, end in itertools.pairwise([0, *ends, len(line)]):
+            yield line[start:end]
 
 
 def _reflected_attributes(
@@ -157,7 +166,7 @@ def _subscripts(steps: Sequence[dis.Instruction]) -> Iterator[tuple[object, obje
             yield name, steps[after + 1].argval
             yield steps[after + 1].argval, ANY_KEY
             continue
-        is_appended = steps[after].opname in _ATTRIBUTE_LOADS and steps[after].argval == "append"
+        is_appended = steps[after].opname in _ATTRIBUTE_LOADS and steps[after].argval in _APPENDS
         yield name, APPENDED if is_appended else ANY_KEY
 
 

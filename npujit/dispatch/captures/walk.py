@@ -26,7 +26,7 @@ import numpy as np
 from npujit import tree
 from npujit.dispatch.captures import attributes, reads, snapshots
 from npujit.dispatch.captures.authors import Author, author_of, package_of
-from npujit.dispatch.captures.places import KEYS, MISSING, Place, Test, is_plain
+from npujit.dispatch.captures.places import KEYS, LENGTH, MISSING, Place, Test, is_plain
 from npujit.dispatch.captures.reads import ANY_KEY, APPENDED, Reads
 from npujit.tracing.tensor import Tensor
 
@@ -303,7 +303,7 @@ class Walk:
         container, name = place.value, place.name
         is_mapping = isinstance(container, Mapping)
         places_before = len(self.places)
-        self._add(place, "len({parent})", None, len(container), name, test=Test.COPY)
+        self._add(place, LENGTH, None, len(container), name, test=Test.COPY)
         is_length_ignored = len(self.places) == places_before
         if is_length_ignored and not is_mapping:  # It is a log, whose entries come and go.
             return

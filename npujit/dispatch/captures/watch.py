@@ -26,7 +26,7 @@ import numpy as np
 
 from npujit.dispatch import leaves
 from npujit.dispatch.captures import draws
-from npujit.dispatch.captures.places import KEYS, MISSING, Place, Test, is_plain
+from npujit.dispatch.captures.places import KEYS, LENGTH, MISSING, Place, Test, is_plain
 from npujit.dispatch.captures.snapshots import Snapshot, Table
 from npujit.dispatch.captures.walk import find
 from npujit.dispatch.statics import static_key
@@ -105,9 +105,21 @@ class Survey:
                 self.carried.add(place.name)
             return True
         has_changed = self._has_changed(place, before)
-        if has_changed and isinstance(place.key, str) and place.key in self._walk.names.consulted:
+        # `self.step += 1` makes a new attribute where the class held the first value.
+        is_new = before is None or before.value is MISSING
+        is_new_number = is_new and type(place.value) in (int, float)
+        if (has_changed or is_new_number) and self._is_consulted(place):
             self.carried.add(place.name)
         return has_changed
+
+    def _is_consulted(self, place: Place) -> bool:
+        """Returns whether the code reads the place, other than to update it."""
+        names = self._walk.names
+        if place.step == LENGTH and place.parent:
+            # Only for reflective code does the walk read the length of a list that is only a log.
+            is_sequence = isinstance(place.parent.value, list | collections.deque)
+            return is_sequence and not names.is_reflective
+        return isinstance(place.key, str) and place.key in names.consulted
 
     def _has_changed(self, place: Place, before: Place | None) -> bool:
         if before is None or _type_of(before.value) != _type_of(place.value):

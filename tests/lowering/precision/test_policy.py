@@ -174,3 +174,9 @@ def test_a_large_file_of_another_kind_is_refused_without_being_parsed(tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < 25 * size
+
+
+def test_a_pass_cannot_be_switched_on_without_a_toolchain():
+    switches = {"Switch": {"GraphFusion": {"Pow2SquareFusionPass": "on"}}}
+    with pytest.raises(npujit.errors.ArgumentError, match="runs no pass"):
+        npujit.Policy("force_fp16", toolchain="none", fusion_switch_file=switches)
