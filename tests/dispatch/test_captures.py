@@ -501,6 +501,24 @@ def counting_on_one_line():
     return function
 
 
+class TogglesFromItsClass:
+    is_on = False
+
+    def __call__(self, x):
+        self.is_on = not self.is_on
+        return x * self.is_on
+
+
+def counting_in_a_list():
+    count = [0]
+
+    def function(x):
+        count[0] += 1
+        return x * count[0]
+
+    return function
+
+
 def growing_a_list():
     history = []
 
@@ -517,8 +535,35 @@ def emptying_a_list():
 
 
 @pytest.mark.parametrize(
-    "make", [CountsFromItsClass, counting_on_one_line, growing_a_list, emptying_a_list]
+    "make",
+    [
+        CountsFromItsClass,
+        TogglesFromItsClass,
+        counting_on_one_line,
+        counting_in_a_list,
+        growing_a_list,
+        emptying_a_list,
+    ],
 )
 def test_a_count_or_a_list_that_would_freeze_is_refused(make):
     with pytest.raises(npujit.errors.UnsupportedError, match="update would be lost"):
         npujit.jit(make())(np.ones(2, np.float32))
+
+
+def test_a_count_of_traces_in_a_list_causes_no_second_trace():
+    traces = [0]
+
+    @npujit.jit
+    def function(x):
+        traces[0] += 1
+        return x[0] * x.shape[0]
+
+    assert [float(function(np.ones(2))) for _ in range(2)] == [2, 2]
+    assert traces == [1]
+
+
+def test_a_legacy_generator_inside_the_function_needs_a_seed():
+    seeded = npujit.jit(lambda x: x + np.random.RandomState(0).rand(2))
+    np.testing.assert_array_equal(seeded(np.zeros(2)), np.random.RandomState(0).rand(2))
+    with pytest.raises(npujit.errors.UnsupportedError, match="no seed"):
+        npujit.jit(lambda x: x + np.random.RandomState().rand(2))(np.zeros(2))

@@ -23,10 +23,10 @@ from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.errors import UnsupportedError
 
-# Given no seed, each of these takes one from `os.urandom`. `RandomState` is left out, since it
-# does so even when it is given a seed.
-_SELF_SEEDING = frozenset(
-    ["default_rng", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"]
+# Given no seed, each of these takes one from `os.urandom`. `RandomState` does so even when it is
+# given one, and then costs a second trace.
+_SELF_SEEDING = frozenset(["default_rng", "RandomState", "SeedSequence"]) | frozenset(
+    ["PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"]
 )
 
 

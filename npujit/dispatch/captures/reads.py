@@ -102,6 +102,9 @@ def _consulted(steps: Sequence[dis.Instruction]) -> Iterator[str]:
         if not any(store.opname == "STORE_SUBSCR" for store in stores):
             keys = (key for key, use in itertools.pairwise(statement) if _is_subscript(use))
             read |= {key.argval for key in keys if key.opname in _CONSTANT_LOADS}
+            for name, key in itertools.pairwise(statement):
+                if name.opname in _NAME_LOADS and key.opname in _CONSTANT_LOADS:
+                    read.add(f"{name.argval}[{key.argval!r}]")
         read -= {store.argval for store in stores}
         yield from (name for name in read if isinstance(name, str))
 

@@ -107,7 +107,7 @@ class Survey:
         has_changed = self._has_changed(place, before)
         # `self.step += 1` makes a new attribute where the class held the first value.
         is_new = before is None or before.value is MISSING
-        is_new_number = is_new and type(place.value) in (int, float)
+        is_new_number = is_new and type(place.value) in (bool, int, float)
         if (has_changed or is_new_number) and self._is_consulted(place):
             self.carried.add(place.name)
         return has_changed
@@ -119,6 +119,8 @@ class Survey:
             # Only for reflective code does the walk read the length of a list that is only a log.
             is_sequence = isinstance(place.parent.value, list | collections.deque)
             return is_sequence and not names.is_reflective
+        if type(place.key) is int:  # A bare index says too little, so its list's name goes with it.
+            return place.name.rpartition(".")[2] in names.consulted
         return isinstance(place.key, str) and place.key in names.consulted
 
     def _has_changed(self, place: Place, before: Place | None) -> bool:
