@@ -15,6 +15,7 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import FileError, ModelError, NpujitError
 from npujit.runtime.cache.weights import spilled
 from npujit.saved import container, weights
+from npujit.saved.conversion import Conversion
 from npujit.saved.values import require
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def write(definition: Definition, file: IO[bytes]) -> None:
         definition.irregular_sizes,
         definition.inputs,
         definition.outputs,
+        definition.conversion,
     )
     container.write(file, manifest, *definition.source.split())
 
@@ -100,6 +102,7 @@ def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
         manifest.policy,
         manifest.chip,
         manifest.irregular_sizes,
+        conversion=manifest.conversion,
     )
     _check_interface(definition)
     return definition
@@ -112,13 +115,36 @@ def joined(kind: str, graph: bytes, arrays: dict[str, NDArray]) -> Source:
 
 def _join(manifest: container.Manifest, graph: bytes, arrays: dict[str, NDArray]) -> Source:
     if manifest.source == "traced":
+        require(not manifest.conversion, "no conversion of a traced function", manifest.conversion)
         return TracedGraphs.join(graph, arrays)
     source = OnnxGraph.join(graph, arrays)
     require(not source.containers, "only arrays as inputs and outputs", source.containers)
-    for found, listed in ((source.inputs, manifest.inputs), (source.outputs, manifest.outputs)):
+    pairs = [(source.inputs, manifest.inputs), (source.outputs, manifest.outputs)]
+    if manifest.conversion:
+        _check_conversion(manifest, manifest.conversion, source)
+        pairs = [(source.inputs, manifest.conversion.graph_inputs)]
+    for found, listed in pairs:
         actual, claimed = ([(v.name, v.dtype) for v in each] for each in (found, listed))
         require(actual == claimed, f"the graph's own inputs and outputs, {actual}", claimed)
     return source
+
+
+def _check_conversion(
+    manifest: container.Manifest, conversion: Conversion, source: OnnxGraph
+) -> None:
+    """A conversion changes dtypes and shapes, but it keeps the names of the graph."""
+    for found, listed in ((source.inputs, manifest.inputs), (source.outputs, manifest.outputs)):
+        actual, claimed = ([value.name for value in each] for each in (found, listed))
+        require(actual == claimed, f"the graph's own inputs and outputs, {actual}", claimed)
+    labels = conversion.output_labels
+    require(len(labels) == len(manifest.outputs), "a label for each output", labels)
+    shapes = {input.name: input.shape or () for input in conversion.graph_inputs}
+    for aipp in conversion.aipp:
+        require(len(shapes.get(aipp.input, ())) == 4, "AIPP on an NCHW input", aipp.input)
+    if gears := conversion.gears:
+        counts = [sum(not isinstance(n, int) for n in shape) for shape in shapes.values()]
+        length = max(counts, default=0) if gears.kind == "image_size" else sum(counts)
+        require({*map(len, gears.values)} == {length}, f"gears of {length} sizes", gears.values)
 
 
 def _check_interface(definition: Definition) -> None:

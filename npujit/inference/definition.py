@@ -12,9 +12,11 @@ from npujit.lowering.ir.graph import Origin
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.lowering.precision import blocks, toolchains
 from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.base import locks
 from npujit.runtime.base.chips import Chip
-from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 from npujit.runtime.cache import records
+from npujit.saved.conversion import Conversion, Gears
 from npujit.tracing.tensor import Tensor
 
 Dimension: TypeAlias = int | str | None  # a size, a name or a range as ATC spells it, or unknown
@@ -76,6 +78,7 @@ class Definition:
     # None for a file of format version 1, which does not say.
     irregular_sizes: tuple[int, ...] | None = ()
     digest: str | None = None  # Of the content of the files that it was loaded from, if any.
+    conversion: Conversion | None = None  # Only a model from `npujit atc` has one.
 
     def __post_init__(self) -> None:
         # Every model passes here, whether it comes from a file or from `input_shapes`.
@@ -93,7 +96,26 @@ class Definition:
         """Returns all that its traces depend on besides their inputs, or None if it has no key."""
         if self.digest is None:
             return None
-        return self.digest, self.inputs, self.outputs, self.batch_sizes, self.irregular_sizes
+        interface = self.inputs, self.outputs, self.batch_sizes, self.irregular_sizes
+        return self.digest, interface, self.conversion
+
+    @property
+    def gears(self) -> Gears | None:
+        if self.batch_sizes:
+            return Gears("batch_size", tuple((size,) for size in self.batch_sizes))
+        return self.conversion.gears if self.conversion else None
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        """Returns the names that ACL shows for the outputs."""
+        if self.conversion:
+            return self.conversion.output_labels
+        return tuple(output.name for output in self.outputs)
+
+    @locks.cached_property
+    def gear_shapes(self) -> list[tuple[Shape, ...]]:
+        """Returns the inputs' shapes at each gear of image sizes or dims. No others are taken."""
+        return self.conversion.gear_shapes() if self.conversion else []
 
     def remembered(self, question: object, answer: Callable[[], _Answer]) -> _Answer:
         """Keeps on disk an answer that takes the graph, so that a warm start parses nothing."""
@@ -124,7 +146,13 @@ class Definition:
         return not isinstance(input.shape[0], int)
 
     def fixed_signatures(self) -> list[list[TensorType]]:
-        """Returns the input types at each declared batch size, or none if anything else varies."""
+        """Returns the input types at each gear, or none if anything else varies.
+
+        A model with fixed shapes counts as having one gear.
+        """
+        if self.gear_shapes and not self.source.static_inputs:
+            dtypes = [input.dtype for input in self.inputs]
+            return [[*map(TensorType, shapes, dtypes)] for shapes in self.gear_shapes]
         signatures = []
         for size in self.batch_sizes or [0]:
             types = []

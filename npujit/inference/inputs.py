@@ -55,7 +55,20 @@ def checked(
                 f"The input {input.name!r} must have shape {shape_text(input.shape)}, "
                 f"not {shape_text(array.shape)}."
             )
+    if definition.gear_shapes:
+        _check_gear(definition, tuple(array.shape for array in arrays))
     return arrays
+
+
+def _check_gear(definition: Definition, shapes: tuple[Shape, ...]) -> None:
+    def text(shapes: tuple[Shape, ...]) -> str:
+        return ", ".join(map(shape_text, shapes))
+
+    if shapes not in definition.gear_shapes:
+        raise ShapeError(
+            f"Inputs of {text(shapes)} are none of the model's gears, so the chip would refuse "
+            f"them. It takes {'; or '.join(map(text, definition.gear_shapes))}."
+        )
 
 
 def as_arrays(
@@ -164,6 +177,10 @@ def applied(definition: Definition, *arrays: Operand) -> tuple[Tensor, ...]:
     count = len(definition.inputs)
     arrays, draw = arrays[:count], arrays[count] if len(arrays) > count else None
     try:
+        if definition.conversion:
+            from npujit.inference import converted  # It imports the tracer.
+
+            return converted.applied(definition, arrays, draw)
         return definition.source(*arrays, draw=draw)
     except NpujitError as error:
         if cause := _disagreement(definition.inputs, arrays):

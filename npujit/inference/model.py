@@ -26,6 +26,7 @@ from npujit.runtime.base import chips
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import DeviceLike
+from npujit.saved.conversion import Aipp, Gears
 from npujit.tracing.tensor import Operand
 from npujit.tracing.trace_context import active_trace, precision_blocks
 
@@ -56,6 +57,17 @@ class Model(Staged):
     @property
     def batch_sizes(self) -> tuple[int, ...]:
         return self.definition.batch_sizes
+
+    @property
+    def gears(self) -> Gears | None:
+        """Returns the declared batch sizes, image sizes or dims, as a `kind` and its `values`."""
+        return self.definition.gears
+
+    @property
+    def aipp(self) -> dict[str, Aipp]:
+        """Returns the settings of static AIPP, by the name of each input that takes images."""
+        conversion = self.definition.conversion
+        return {each.input: each for each in conversion.aipp} if conversion else {}
 
     @property
     def policy(self) -> Policy:

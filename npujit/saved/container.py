@@ -7,6 +7,7 @@ and unpacks one member at a time. `inference/archive.py` makes a model of them.
 from __future__ import annotations
 
 import json
+import math
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from npujit.lowering.ir.value_info import ValueInfo
@@ -16,7 +17,8 @@ from npujit.runtime.base import chips
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError
 from npujit.saved import values, weights
-from npujit.saved.values import COUNT, TEXT, Codec, require
+from npujit.saved.conversion import GEAR_KINDS, STORED_CHANNELS, Aipp, Conversion, Gears
+from npujit.saved.values import COUNT, FLAG, TEXT, Codec, require
 
 if TYPE_CHECKING:
     import zipfile
@@ -36,6 +38,7 @@ class Manifest(NamedTuple):
     irregular_sizes: tuple[int, ...] | None
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
+    conversion: Conversion | None = None
     weights: tuple[str, ...] = ()  # the members that hold them, which `write` fills in
     format: str = FORMAT
     format_version: int = VERSION
@@ -54,7 +57,28 @@ VALUE_INFOS = values.sequence(
     )
 )
 _CHIP = Codec(lambda chip: chip.name, lambda name: chips.ascend_chip(TEXT.decode(name)))
-_MANIFEST_FIELDS = values.record(
+_REAL = values.plain(float, "a finite number", math.isfinite)
+_SHORT = values.integer(-(2**15), 2**15 - 1)
+# The rest of its fields are sizes and positions.
+_AIPP_FIELDS = dict.fromkeys(Aipp._fields, COUNT) | {
+    "input": TEXT,
+    "input_format": values.one_of(STORED_CHANNELS),
+    **dict.fromkeys(["rbuv_swap_switch", "ax_swap_switch", "csc_switch"], FLAG),
+    "matrix": values.vector(_SHORT, 9),
+    **dict.fromkeys(["input_bias", "output_bias"], values.vector(_SHORT, 3)),
+    "mean_chn": values.vector(_SHORT, 4),
+    **dict.fromkeys(["min_chn", "var_reci_chn"], values.vector(_REAL, 4)),
+    "padding_value": _REAL,
+}
+_GEARS = values.record(Gears, kind=values.one_of(GEAR_KINDS), values=values.sequence(values.SHAPE))
+_CONVERSION = values.record(
+    Conversion,
+    graph_inputs=VALUE_INFOS,
+    output_labels=values.sequence(TEXT),
+    gears=values.optional(_GEARS),
+    aipp=values.sequence(values.record(Aipp, **_AIPP_FIELDS)),
+)
+_ALL_FIELDS = values.record(
     Manifest,
     format=TEXT,
     format_version=COUNT,
@@ -65,8 +89,10 @@ _MANIFEST_FIELDS = values.record(
     irregular_sizes=values.optional(values.SHAPE),
     inputs=VALUE_INFOS,
     outputs=VALUE_INFOS,
+    conversion=values.optional(_CONVERSION),
     weights=values.sequence(TEXT),
 )
+_MANIFEST_FIELDS = values.with_defaults(_ALL_FIELDS, conversion=None)
 
 
 def write(file: IO[bytes], manifest: Manifest, source: bytes, arrays: dict[str, NDArray]) -> None:

@@ -66,6 +66,15 @@ def sequence(item: Codec, make: Callable[[Any], Any] = tuple) -> Codec:
     )
 
 
+def vector(item: Codec, length: int) -> Codec:
+    def make(items: Any) -> tuple[Any, ...]:
+        found = tuple(items)
+        require(len(found) == length, f"a list of {length}", found)
+        return found
+
+    return sequence(item, make)
+
+
 def members(value: Any, names: Collection[str]) -> list[Any]:
     """Of an object that has exactly these keys."""
     fits = type(value) is dict and value.keys() == set(names)
