@@ -18,7 +18,7 @@ X = wave(2, 4)
 NUMBERS = [0, 1, 1, 2, 4, 24, 32, 32, 64, -1, 5000, 2**40, 2**70]
 # What each parameter takes, and what each call makes. Any other parameter takes a number.
 KINDS = {"source": "pointer", "target": "pointer", "start": "event", "end": "event"}
-KINDS |= {"inputs": "dataset", "outputs": "dataset"}
+KINDS |= {"inputs": "dataset", "outputs": "dataset", "work": "pointer", "weights": "pointer"}
 MAKERS = {
     "malloc": "pointer",
     "malloc_host": "pointer",
@@ -66,7 +66,8 @@ def wreck(path, choices, codes):
     made = start(path)
     fixed = {"path": [path, "", "\0"], "config_path": ["", "\0"], "name": ["x", "?"]}
     fixed |= {"function": [repr], "dims": [[2, 4], [2**62], []], "timeout_ms": [0, 1, -5]}
-    fixed |= {"seconds": [1, -1]}
+    fixed |= {"seconds": [1, -1], "message": ["%s"]}
+    fixed |= {"gear": [{"dimCount": n, "dims": [2, 4]} for n in (2, 3)]}
 
     def argument(name):
         if name in fixed:
@@ -97,7 +98,7 @@ def wreck(path, choices, codes):
 
 def main(path, seed):
     logging.disable()
-    ok(acl.rt.set_op_execute_timeout(1))
+    ok(acl.rt.set_op_execute_time_out(1))
     choices, codes = random.Random(seed), collections.Counter()
     for _ in range(60):
         wreck(path, choices, codes)

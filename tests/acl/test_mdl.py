@@ -143,7 +143,7 @@ def test_failures_of_a_run(stream, saved):
         return lax.while_loop(lambda n: n != stop, lambda n: (n + 1) % 9, np.int64(0))
 
     endless = load(saved(npujit.export(spin, np.array(3))))[0]
-    ok(rt.set_op_execute_timeout(1))
+    ok(rt.set_op_execute_time_out(1))
     assert mdl.execute(endless, dataset_of(np.array(-1)), outputs) == 507014
 
 

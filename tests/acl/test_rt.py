@@ -22,7 +22,7 @@ def in_thread(function):
 
 
 def test_init_and_finalize(tmp_path, caplog):
-    assert rt.get_device_count() == (8, 0) and rt.set_device(0) == 100001
+    assert rt.get_device_count() == (8, 0) and rt.create_context(0) == (0, 100001)
     assert acl.init(str(tmp_path / "missing.json")) == 100003
     (config := tmp_path / "acl.json").write_text('{"profiler": {"switch": "on"}}')
     assert acl.init(str(config)) == 207000 and "not emulated" in caplog.text
@@ -40,6 +40,10 @@ def test_init_and_finalize(tmp_path, caplog):
         lambda: rt.set_context(None),
         lambda: rt.set_device(device_id=0),
         lambda: rt.malloc(4.0, 0),
+        lambda: rt.malloc(np.int64(4), 0),
+        lambda: acl.create_data_buffer(0, np.prod([2, 2])),
+        lambda: acl.create_tensor_desc(0, (1, 2), 0),
+        lambda: acl.mdl.set_input_dynamic_dims(1, 1, 1, [1, 2]),
         lambda: rt.malloc(4),
         lambda: rt.free(1, 2),
         lambda: rt.launch_callback(1, [], 1, 0),
