@@ -25,6 +25,7 @@ _MODULES = (
 )
 _NAMES_BY_MODULE = {
     "analysis": ("Benchmark", "PrecisionReport", "benchmark", "find_policy", "precision_report"),
+    "analysis.check": ("ChipCheck", "check"),
     "dispatch.cache": ("clear_caches",),
     "dispatch.jit": ("disable_jit", "jit"),
     "dispatch.transfer": ("block_until_ready", "device_put"),
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
         tree_util,
     )
     from npujit.analysis import Benchmark, PrecisionReport, benchmark, find_policy, precision_report
+    from npujit.analysis.check import ChipCheck, check
     from npujit.dispatch.cache import clear_caches
     from npujit.dispatch.jit import disable_jit, jit
     from npujit.dispatch.transfer import block_until_ready, device_put
@@ -105,6 +107,7 @@ else:
 __all__ = [
     "Array",
     "Benchmark",
+    "ChipCheck",
     "Device",
     "Event",
     "Model",
@@ -115,6 +118,7 @@ __all__ = [
     "acl",
     "benchmark",
     "block_until_ready",
+    "check",
     "clear_caches",
     "custom_jvp",
     "custom_vjp",

@@ -31,6 +31,7 @@ from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT16, FLOAT32, INT32, DType
+from npujit.runtime.base.errors import UnsupportedError
 
 _SPARES_CASTS = "ForceFp16CastFusionPass"
 
@@ -69,6 +70,24 @@ def decisions(
     assigner = _Assigner(policy, chip, saturates_by_default, ascend_policy)
     rewrite(graph, assigner.rule)
     return assigner.decisions
+
+
+def decisions_or_refusals(
+    graph: Graph, policy: Policy, chip: Chip
+) -> dict[Node, Decision | UnsupportedError]:
+    """Works like `decisions`, but goes on past an op that the chip cannot run."""
+    assigner = _Assigner(policy, chip, saturates_by_default=False)
+    refusals: dict[Node, UnsupportedError] = {}
+
+    def rule(node: Node, build: Builder) -> Node | list[Node] | None:
+        try:
+            return assigner.rule(node, build)
+        except UnsupportedError as error:
+            refusals[build.original] = error
+            return None
+
+    rewrite(graph, rule)
+    return {**assigner.decisions, **refusals}
 
 
 class _Assigner:

@@ -47,7 +47,8 @@ class _Commands(click.Group):
         # A name that the encoding lacks is printed as escapes. The output of `run` is the script's.
         if name != "run" and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        statuses = contextlib.nullcontext() if name != "report" else _failures.as_no_verdict(flags)
+        is_gate = name in ("check", "report")
+        statuses = _failures.as_no_verdict(flags) if is_gate else contextlib.nullcontext()
         with statuses, _failures.as_messages(), warnings.catch_warnings():
             warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
             return super().invoke(ctx)

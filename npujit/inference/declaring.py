@@ -43,7 +43,7 @@ def declare(
             f"It takes ({describe(definition.inputs)})."
         )
     inputs = tuple(
-        _reshaped(input, input_shapes[input.name]) if input.name in input_shapes else input
+        reshaped(input, input_shapes[input.name]) if input.name in input_shapes else input
         for input in definition.inputs
     )
     declared = dataclasses.replace(
@@ -82,7 +82,7 @@ def feeding(definition: Definition, names: frozenset[str]) -> Definition:
     return dataclasses.replace(definition, source=source, inputs=inputs)
 
 
-def _reshaped(input: ValueInfo, shape: Sequence[Dimension]) -> ValueInfo:
+def reshaped(input: ValueInfo, shape: Sequence[Dimension]) -> ValueInfo:
     if not isinstance(shape, tuple | list):
         raise ArgumentTypeError(f"The shape of {input.name!r} must be a tuple, not {shape!r:.40}.")
     if input.shape is not None and len(shape) != len(input.shape):

@@ -88,6 +88,45 @@ GPU = Chip("GPU", "gpu", 80 * GIB, short_float32="tf32", short_mantissa_bits=10)
 HOST = Chip("CPU", "cpu", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
 
 
+class Hardware(NamedTuple):
+    """These figures decide how fast a chip is."""
+
+    name: str  # They are this chip's.
+    cube_cores: int
+    vector_cores: int
+    megahertz: int
+    l2_mib: int
+    memory_gb_per_second: float
+
+
+# The bandwidths are from the vendor's cost model, msmodeling. Those of the 310, 310B and 310P are
+# from a third party's notes. Only those Vector cores of a 310P count that sit beside a Cube.
+_HARDWARE = {
+    hardware.name: hardware
+    for hardware in (
+        Hardware("Ascend310", 2, 2, 680, 8, 51.2),
+        Hardware("Ascend310B1", 1, 1, 1224, 4, 51.2),
+        Hardware("Ascend310B4", 1, 1, 500, 4, 51.2),
+        Hardware("Ascend310P3", 8, 8, 1060, 16, 204.8),
+        Hardware("Ascend310P1", 10, 10, 1060, 16, 204.8),
+        Hardware("Ascend910A", 32, 32, 1000, 32, 1000),
+        Hardware("Ascend910B2", 24, 48, 1800, 192, 1760),
+        Hardware("Ascend910B1", 24, 48, 1850, 192, 1760),
+        Hardware("Ascend910B3", 20, 40, 1800, 192, 1760),
+        Hardware("Ascend910B4", 20, 40, 1500, 96, 880),
+        Hardware("Ascend910_9382", 24, 48, 1800, 192, 1760),
+        Hardware("Ascend910_9392", 24, 48, 1850, 192, 1760),
+        Hardware("Ascend950PR_9579", 28, 56, 1650, 128, 1540),
+    )
+}
+
+
+def hardware_of(chip: Chip) -> Hardware:
+    """A chip whose figures were not read gets those of the first one of its family."""
+    relatives = (each for each in _HARDWARE if ASCEND_CHIPS[each].family == chip.family)
+    return _HARDWARE.get(chip.name) or _HARDWARE[next(relatives)]
+
+
 def ascend_chip(name: str, setting: str = "the chip") -> Chip:
     if chip := _BY_LOWER_CASE.get(name.strip().lower()):
         return chip
