@@ -3,54 +3,18 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 import click
 
 from npujit.inference import loading
-from npujit.inference.batching import split
-from npujit.inference.definition import merged, size_range
+from npujit.inference.definition import merged
 from npujit.inference.model import Model
 from npujit.lowering.precision.modes import MODES, V2_NAMES
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.errors import ArgumentError
-
-_SIZE = re.compile(r"[0-9]{1,18}")
-
-
-def input_shapes(text: str) -> dict[str, tuple[int | str, ...]]:
-    """Reads `a:1,3,224,224;b:-1,1~10;scalar:`. A name may hold colons, as in `input:0`."""
-    shapes = {}
-    for entry in filter(None, map(str.strip, text.split(";"))):
-        name, _, dimensions = map(str.strip, entry.rpartition(":"))
-        if not name:
-            raise ArgumentError(f'{entry!r:.80} has no name. Write "name:1,3,224,224;other:1,4".')
-        if name in shapes:
-            raise ArgumentError(f"{name!r:.80} is given twice.")
-        parts = dimensions.split(",") if dimensions else []
-        shapes[name] = tuple(_dimension(part.strip(), entry) for part in parts)
-    return shapes
-
-
-def _dimension(text: str, entry: str) -> int | str:
-    if text == "-1" or _SIZE.fullmatch(text):
-        return int(text)
-    if size_range(joined := "~".join(map(str.strip, text.split("~")))):
-        return joined
-    raise ArgumentError(
-        f"{text!r:.40} in {entry!r:.80} is not a size, -1, or an ascending range such as 1~10. "
-        "Commas separate dimensions, and semicolons inputs."
-    )
-
-
-def batch_sizes(text: str) -> tuple[int, ...]:
-    parts = [*filter(None, map(str.strip, text.split(",")))]
-    if not all(map(_SIZE.fullmatch, parts)):
-        raise ArgumentError(f"{text!r:.80} is not a list of sizes such as 1,2,4,8.")
-    return split.checked_sizes(map(int, parts))
-
+from npujit.vendor.atc.shapes import batch_sizes, input_shapes
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -13,6 +13,9 @@ _GUESSED_SIZE = 32  # This is the least size that the strides of a usual image m
 
 def small_inputs(definition: Definition) -> list[NDArray]:
     """Guesses the open sizes. They make no difference to the formats that the ops run in."""
+    if definition.gear_shapes:
+        pairs = zip(definition.gear_shapes[0], definition.inputs, strict=True)
+        return [np.ones(shape, input.dtype) for shape, input in pairs]
     batch_size = min(definition.batch_sizes, default=1)
     return [_stand_in(input, batch_size) for input in definition.inputs]
 

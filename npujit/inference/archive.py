@@ -23,15 +23,33 @@ if TYPE_CHECKING:
 
 MOST_GROWTH = 20  # what is not JSON unpacks to at most this many times the file's size
 
+_REAL_OM = b"IMOD"  # The vendor's files start so.
 _SMALL_BYTES = 64 * 2**20  # may be unpacked from a file of any size
 
 
 def save(definition: Definition, path: str | os.PathLike[str]) -> None:
+    check_replaceable(path)
     try:
         with files.replacing(path) as file:
             write(definition, file)
     except OSError as error:
         raise FileError(f"The model cannot be saved to {path}: {error.strerror}.") from None
+
+
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    """A model that the vendor's ATC built cannot be made again without its toolchain."""
+    if not os.path.isfile(path):
+        return
+    try:
+        with open(path, "rb") as file:
+            head = file.read(len(_REAL_OM))
+    except OSError as error:
+        raise FileError(f"{path} cannot be read, so it is kept: {error.strerror}.") from None
+    if head == _REAL_OM:
+        raise FileError(
+            f"{path} is a real .om file from Huawei's ATC, which npujit never replaces. Choose "
+            "another name, or move that file."
+        )
 
 
 def write(definition: Definition, file: IO[bytes]) -> None:

@@ -33,7 +33,9 @@ def applied(definition: Definition, arrays: Sequence[Operand], draw: Any) -> tup
 
     def adapted(input: ValueInfo, x: Operand) -> Operand:
         if input.name in aipp:
-            x = named_op("Aipp", functools.partial(_aipp, aipp[input.name], constant_dtype), x)
+            channel_count = (input.shape or ())[1]
+            steps = functools.partial(_aipp, aipp[input.name], constant_dtype, channel_count)
+            x = named_op("Aipp", steps, x)
         return promotion.cast(x, input.dtype)
 
     with trace_context.pushed(trace_context.precision_blocks, _EXACT):
@@ -44,7 +46,7 @@ def applied(definition: Definition, arrays: Sequence[Operand], draw: Any) -> tup
         return tuple(tensor(promotion.cast(x, output.dtype)) for x, output in pairs)
 
 
-def _aipp(aipp: Aipp, constant_dtype: DType, images: Any) -> Any:
+def _aipp(aipp: Aipp, constant_dtype: DType, channel_count: Any, images: Any) -> Any:
     """Turns uint8 NHWC images into a float16 NCHW tensor, by the vendor's steps in their order."""
     channels = _channels(aipp, images)
     if aipp.crop_size_h:
@@ -62,7 +64,7 @@ def _aipp(aipp: Aipp, constant_dtype: DType, images: Any) -> Any:
         shifted = (centred - minimum).astype(FLOAT16)
         return (shifted * scale).astype(FLOAT16)
 
-    planes = xp.stack([normalised(*each) for each in enumerate(channels)], axis=1)
+    planes = xp.stack([normalised(*each) for each in enumerate(channels[:channel_count])], axis=1)
     above_and_below = aipp.top_padding_size, aipp.bottom_padding_size
     left_and_right = aipp.left_padding_size, aipp.right_padding_size
     widths = (0, 0), (0, 0), above_and_below, left_and_right

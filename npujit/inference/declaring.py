@@ -12,11 +12,12 @@ from typing import TypeAlias
 import numpy as np
 
 from npujit.inference.definition import Definition, Dimension, describe, shape_text, size_range
-from npujit.inference.inputs import traced
+from npujit.inference.inputs import allows, traced
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import chips
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.saved.conversion import Conversion
 
 LARGEST_EXTENT = 2**40
 # By input name. A dimension is a size, -1 or None for any size, or a range such as "1~10".
@@ -37,6 +38,15 @@ def declare(
             "This model was exported from a function, for the shapes that it has. "
             "Export it again to change its input shapes or batch sizes."
         )
+    declared = with_shapes(definition, input_shapes)
+    if batch_sizes and declared.gear_shapes:
+        raise ArgumentError("This model has gears of another kind, so it takes no batch sizes.")
+    sizes = batch_sizes or definition.batch_sizes
+    return with_traced_outputs(dataclasses.replace(declared, batch_sizes=sizes))
+
+
+def with_shapes(definition: Definition, input_shapes: InputShapes) -> Definition:
+    """Returns the model with these inputs. It traces nothing, so outputs may stay open."""
     if unknown := [*input_shapes.keys() - {input.name for input in definition.inputs}]:
         raise ArgumentError(
             f"The model has no input named {unknown[0]!r}. "
@@ -46,22 +56,50 @@ def declare(
         reshaped(input, input_shapes[input.name]) if input.name in input_shapes else input
         for input in definition.inputs
     )
-    declared = dataclasses.replace(
+    return dataclasses.replace(
         definition,
         inputs=inputs,
         outputs=_substituted(definition, inputs),
-        batch_sizes=batch_sizes or definition.batch_sizes,
+        conversion=_narrowed(definition, inputs),
     )
-    if declared.batch_sizes and not any(map(declared.is_batched, inputs)):
+
+
+def _narrowed(definition: Definition, inputs: Sequence[ValueInfo]) -> Conversion | None:
+    """Keeps the gears that suit these inputs. Gears and AIPP hold only for their own sizes."""
+    conversion = definition.conversion
+    if conversion is None:
+        return None
+    refusal = ShapeError(
+        f"This model was converted for ({describe(definition.inputs)}), and has no gear or AIPP "
+        f"setting for ({describe(inputs)}). Convert it again."
+    )
+    if conversion.gears is None:
+        images = {aipp.input for aipp in conversion.aipp}
+        for old, new in zip(definition.inputs, inputs, strict=True):
+            if old.name in images and (old.shape or ())[1:] != (new.shape or ())[1:]:
+                raise refusal
+        return conversion
+    declared = [input.shape or () for input in inputs]
+    gears = zip(conversion.gears.values, definition.gear_shapes, strict=True)
+    kept = tuple(gear for gear, shapes in gears if all(map(allows, declared, shapes)))
+    if not kept:
+        raise refusal
+    return conversion._replace(gears=conversion.gears._replace(values=kept))
+
+
+def with_traced_outputs(declared: Definition) -> Definition:
+    """Finds the outputs' shapes, if the inputs have only a few."""
+    if declared.batch_sizes and not any(map(declared.is_batched, declared.inputs)):
         raise ArgumentError(
             f"Batch sizes need an input whose axis 0 varies, and the model takes "
-            f"({describe(inputs)}). Give that axis as -1 in the input's shape."
+            f"({describe(declared.inputs)}). Give that axis as -1 in the input's shape."
         )
     signatures = declared.fixed_signatures()
-    if signatures and sum(type.nbytes for type in signatures[-1]) > chips.HOST.memory_bytes:
-        raise ShapeError(
-            f"Inputs of ({', '.join(map(str, signatures[-1]))}) do not fit this machine's memory."
-        )
+    for types in signatures:
+        if sum(type.nbytes for type in types) > chips.HOST.memory_bytes:
+            raise ShapeError(
+                f"Inputs of ({', '.join(map(str, types))}) do not fit this machine's memory."
+            )
     if not signatures:
         return declared
 
@@ -128,7 +166,7 @@ def _substituted(definition: Definition, inputs: Sequence[ValueInfo]) -> tuple[V
 
 
 def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definition:
-    """Takes the outputs' types from the graph of each declared batch size, or from the only one."""
+    """Takes the outputs' types from the graph of each gear, or from the only one."""
     from npujit.inference.batching import row_tracking  # A warm start has no graph.
 
     sizes, types = definition.batch_sizes, [graph.output_types for graph in graphs]

@@ -43,7 +43,10 @@ def from_onnx(
     source: str | os.PathLike[str] | onnx.ModelProto,
     before_reading: Callable[[str], None] = lambda _: None,
 ) -> Definition:
-    graph = OnnxGraph.load(source, before_reading)
+    return from_graph(OnnxGraph.load(source, before_reading))
+
+
+def from_graph(graph: OnnxGraph) -> Definition:
     if graph.containers:
         raise UnsupportedError(
             f"A model's inputs and outputs are arrays, but {', '.join(sorted(graph.containers))} "

@@ -19,7 +19,8 @@ STORED_CHANNELS = {"RGB888_U8": 3, YUV420SP: 1, "YUV400_U8": 1, "XRGB8888_U8": 4
 class Gears(NamedTuple):
     """These are the sets of sizes that a model was built for.
 
-    A gear is `(rows,)`, `(height, width)`, or a size for each open dimension of the inputs.
+    A gear is `(rows,)`, `(height, width)`, or a size for each open dimension of the inputs, in
+    the model's order.
     """
 
     kind: str  # It is one of `GEAR_KINDS`.

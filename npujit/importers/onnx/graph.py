@@ -65,6 +65,18 @@ class OnnxGraph:
             model, folder = files.read(path), path.parent
         else:
             model, folder = files.copied(source), None
+        return cls.taking(model, folder, before_reading)
+
+    @classmethod
+    def taking(
+        cls,
+        model: onnx.ModelProto,
+        folder: Path | None,
+        before_reading: Callable[[str], None] = lambda _: None,
+    ) -> OnnxGraph:
+        """Takes the weights out of `model`, whose external data is in `folder`."""
+        from npujit.importers.onnx import files
+
         weights = files.take_weights(model, folder, before_reading, meanwhile=_import_op_tables)
         files.type_outputs(model)
         return cls(model.SerializeToString(), weights)
