@@ -32,11 +32,12 @@ def command(**texts: str | None) -> None:
     """
     from npujit.vendor.atc import build  # It imports onnx and the compiler.
 
-    paths, definition = build.run(texts)
-    if definition is None:
+    paths, definition, chip_check = build.run(texts)
+    if definition is None or chip_check is None:
         click.echo(f"ATC run success, as npujit emulates it. The report is {paths[0]}.")
         return
     click.echo(_summary.as_text(_summary.summarise(str(paths[0]), definition)) + "\n")
+    click.echo(chip_check.summary() + "\n")
     click.echo(f"ATC run success, as npujit emulates it. It wrote {' and '.join(map(str, paths))}.")
     click.echo(
         "Only npujit's emulator runs this model. Do not ship it to a chip: build that one with "

@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from npujit.cli import _flags, _stand_ins, _summary
-from npujit.inference import declaring, loading
+from npujit.inference import archive, declaring, loading
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
 from npujit.lowering.pipeline import Lowering
@@ -42,13 +42,15 @@ def command(
     overlay: Overlay,
     as_json: bool,
 ) -> None:
-    """Save a model with its shapes, policy and chip, as ATC does.
+    """Save a model with its shapes, policy and chip.
 
-    The file is for npujit: it is no .om, and holds no code for a real chip.
+    The file is for npujit: it is no .om, and holds no code for a real chip. `npujit atc` takes all
+    of ATC's flags, with its defaults and its checks.
     """
     if framework != _ONNX:
         raise click.UsageError(f"Only --framework={_ONNX} is supported. Export the model to ONNX.")
     target = _target(output, source)
+    archive.check_replaceable(target)
     definition = declaring.declare(loading.read(source), input_shapes or {}, batch_sizes or ())
     model = Model(definition.overlaid(overlay))
 

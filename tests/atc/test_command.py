@@ -2,13 +2,16 @@ import json
 import pathlib
 import pickle
 import platform
+import shlex
 
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 from onnx import helper
 
 import npujit
+from npujit.cli import main
 from npujit.errors import FileError, ShapeError
 from npujit.vendor.atc import flags
 from tests.atc.models import WEIGHT, atc, converted, graph_model, refusal, two_branches
@@ -238,3 +241,32 @@ def test_what_atc_cannot_parse_is_refused_and_reported(mode):
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     onnx.save(model, "several.onnx")
     assert "Error: E16005" in refusal(f"{FIXED} --mode={mode}", "several.onnx")
+
+
+def test_an_op_with_no_kernel_is_refused_and_a_slow_one_is_named():
+    weights = {"w": np.ones((1, 1, 1, 1), np.float32)}
+    nodes = [helper.make_node("Conv", ["x", "w"], ["y"], name="stem")]
+    onnx.save(graph_model(nodes, {"x": ["n", 1, 4, 4]}, {"y": None}, weights), "conv.onnx")
+    for batch in ("1", "1~4"):
+        line = f"--input_shape=x:{batch},1,4,4 --soc_version=Ascend310P3"
+        message = refusal(f"{line} --precision_mode=must_keep_origin_dtype", "conv.onnx")
+        assert "Error: EZ3002" in message and "stem" in message
+    assert "Nothing was found" in atc(line, "conv.onnx")
+
+    nodes = [helper.make_node("Det", ["x"], ["y"], name="volume")]
+    onnx.save(graph_model(nodes, {"x": [2, 2]}, {"y": []}), "det.onnx")
+    assert "ai_cpu: volume" in atc("", "det.onnx")
+
+
+@pytest.mark.parametrize("line", ["--mode=3", f"{FIXED} --out_nodes=square:0"])
+def test_a_damaged_model_gets_a_code_and_no_traceback(line):
+    model = two_branches()
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(WEIGHT[:, :1], "w"))
+    intact, generator = model.SerializeToString(), np.random.default_rng(0)
+    words = ["atc", "--model=bad.onnx", "--output=m", *shlex.split(line)]
+    for position in generator.permutation(len(intact))[:400]:
+        damaged = bytearray(intact)
+        damaged[position] = generator.choice([0, 1, 0x41, 0xFF])
+        pathlib.Path("bad.onnx").write_bytes(damaged)
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert result.exit_code == 0 or "Error: E" in result.output
