@@ -17,7 +17,7 @@ from npujit.runtime import stream as streams
 from npujit.runtime.base import clock
 from npujit.runtime.base.errors import warn
 from npujit.runtime.profiler import recording
-from npujit.runtime.profiler.recording import Annotation, Lane, Range
+from npujit.runtime.profiler.recording import Annotation, Lane, Range, Recording
 from npujit.runtime.stream import Stream
 
 _MSPROF_TOOL_ID = 0x1000
@@ -36,6 +36,7 @@ class _OpenRange(NamedTuple):
     range: Range
     domain: Domain
     stream: Stream | None
+    recording: Recording
 
 
 _DEFAULT = Domain("default")
@@ -50,8 +51,7 @@ def mark(
 ) -> None:
     """Records an instant. With a stream, also the instant when the stream gets here."""
     if recording.current is not None and (started := _start(message, stream, domain)):
-        started.range.is_mark = True
-        started.range.end = started.range.start
+        started.recording.amend(started.range, is_mark=True, end=started.range.start)
 
 
 def range_start(message: str, stream: Stream | int | None, domain: Domain | str) -> int:
@@ -74,8 +74,8 @@ def range_end(range_id: int, domain: Domain | str) -> None:
             f"{started.domain.name!r}, so pass that to range_end."
         )
     elif found and _open_ranges.pop(range_id, None):
-        started.range.end = clock.now()
-        _queue_marker(started.range, started.stream)
+        started.recording.amend(started.range, end=clock.now())
+        _queue_marker(started)
 
 
 def domain_create(name: str) -> Domain | None:
@@ -113,13 +113,13 @@ def annotation(message: str, domain: Domain | str) -> Annotation | None:
     return Annotation(next(_ids), message, found.name)
 
 
-def abandon_open_ranges() -> list[str]:
-    """Forgets the ranges that are still open when a profile ends, and returns their messages."""
+def abandon_open_ranges(finished: Recording) -> None:
+    """Forgets the ranges that are still open when their profile ends."""
     global _last_abandoned_id
     _last_abandoned_id = next(_ids)
-    abandoned = [*_open_ranges.values()]
-    _open_ranges.clear()
-    return [each.range.message for each in abandoned]
+    for range_id, each in [*_open_ranges.items()]:
+        if each.recording is finished:
+            _open_ranges.pop(range_id, None)
 
 
 def _start(message: str, stream: Stream | int | None, domain: Domain | str) -> _OpenRange | None:
@@ -133,17 +133,22 @@ def _start(message: str, stream: Stream | int | None, domain: Domain | str) -> _
             warn(f"mstx: {message!r:.60} is ignored, because {stream!r:.60} is not a stream.")
             return None
         queue = None
-    started = Range(next(_ids), message, found.name, threading.get_native_id(), clock.now())
-    if not target.add_range(started):
+    lane = Lane(queue.device, queue.id) if queue else None
+    new = Range(next(_ids), message, found.name, threading.get_native_id(), clock.now(), lane=lane)
+    if not target.add_range(new):
         return None
-    _queue_marker(started, queue)
-    return _OpenRange(started, found, queue)
+    started = _OpenRange(new, found, queue, target)
+    _queue_marker(started)
+    return started
 
 
-def _queue_marker(marked: Range, stream: Stream | None) -> None:
-    if stream:
-        marked.lane = Lane(stream.device, stream.id)
-        stream.submit(lambda: marked.device_times.append(clock.now()))
+def _queue_marker(started: _OpenRange) -> None:
+    def note_time() -> None:
+        times = [*started.range.device_times, clock.now()]
+        started.recording.amend(started.range, device_times=times)
+
+    if started.stream:
+        started.stream.submit(note_time)
 
 
 def _is_valid_text(text: object, role: str) -> bool:

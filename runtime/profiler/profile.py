@@ -18,7 +18,7 @@ from npujit.runtime.base.errors import (
     ProfilerError,
     warn,
 )
-from npujit.runtime.profiler import recording, sheets, summary, trace_view
+from npujit.runtime.profiler import journal, recording, sheets, summary, trace_view
 from npujit.runtime.profiler.timeline import Timeline
 
 Domains = Iterable[mstx.Domain | str] | mstx.Domain | str
@@ -68,7 +68,7 @@ class profile:
         self._timeline: Timeline | None = None
 
     def __enter__(self) -> profile:
-        if recording.current:
+        if recording.current not in (None, journal.own):
             raise ProfilerError("A profile is already open, and it sees all threads. Use that one.")
         with self._writing():  # fail before the work, not after it
             self.trace_path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,9 +87,10 @@ class profile:
             stream.drain()
         finally:
             self._block.close()
-            unfinished = mstx.abandon_open_ranges()
+            mstx.abandon_open_ranges(self._recording)
+            journal.pass_on(self._recording)
             self._write()
-        if unfinished:
+        if unfinished := [each.message for each in self._recording.ranges if not each.end]:
             warn(f"mstx ranges that never ended are not in the profile: {unfinished[:10]}.")
         if self._recording.is_full:
             warn(

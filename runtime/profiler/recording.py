@@ -43,6 +43,7 @@ class HostSpan:
     thread: int = field(default_factory=threading.get_native_id)
     start: int = field(default_factory=clock.now)
     end: int = 0
+    process: int = field(default_factory=os.getpid)
 
 
 @dataclass(slots=True, eq=False)
@@ -58,6 +59,7 @@ class Range:
     is_mark: bool = False
     lane: Lane | None = None
     device_times: list[int] = field(default_factory=list)  # when the stream reached either end
+    process: int = field(default_factory=os.getpid)
 
 
 class Annotation(NamedTuple):
@@ -88,11 +90,16 @@ class Overflow(NamedTuple):
     totals: NDArray  # for each step, the launches that got no stamp, and their time
 
 
+Event = HostSpan | Range | Run | Overflow
+
+
 class Recording:
+    """Holds the events of a profile. Only `keep`, `amend` and `note_full` change it."""
+
     def __init__(
         self, domains: frozenset[str] | None = None, excluded: frozenset[str] = frozenset()
     ) -> None:
-        self._domains, self._excluded = domains, excluded
+        self.domains, self.excluded = domains, excluded
         self.spans: list[HostSpan] = []
         self.ranges: list[Range] = []
         self.runs: list[Run] = []
@@ -102,14 +109,34 @@ class Recording:
         self._lock = locks.Lock()
 
     def wants(self, domain: str) -> bool:
-        return domain not in self._excluded and (self._domains is None or domain in self._domains)
+        return domain not in self.excluded and (self.domains is None or domain in self.domains)
+
+    def keep(self, event: Event) -> None:
+        if isinstance(event, HostSpan):
+            self.spans.append(event)
+        elif isinstance(event, Range):
+            self.ranges.append(event)
+        elif isinstance(event, Run):
+            self.runs.append(event)
+        else:
+            self.overflows[event.device, id(event.code.steps)] = event
+
+    def amend(self, event: HostSpan | Range, **fields: object) -> None:
+        for name, value in fields.items():
+            setattr(event, name, value)
+
+    def note_full(self) -> None:
+        self.is_full = True
+
+    def events(self) -> list[Event]:
+        return [*self.spans, *self.ranges, *self.runs, *self.overflows.values()]
 
     def add_range(self, new: Range) -> bool:
         """Adds the range if there is room, and returns whether there was."""
         if len(self.ranges) >= MOST_RANGES:
-            self.is_full = True
+            self.note_full()
             return False
-        self.ranges.append(new)
+        self.keep(new)
         return True
 
     @contextlib.contextmanager
@@ -120,9 +147,9 @@ class Recording:
         finally:
             span.end = clock.now()
             if len(self.spans) < MOST_HOST_SPANS:
-                self.spans.append(span)
+                self.keep(span)
             else:
-                self.is_full = True
+                self.note_full()
 
     @contextlib.contextmanager
     def stamping(self, executable: Executable, call: HostSpan, lane: Lane) -> Iterator[abi.Stamps]:
@@ -134,19 +161,19 @@ class Recording:
         try:
             yield stamps
         finally:
-            self._keep(stamps, Run(call, lane, code, stamps.rows[: stamps["count"]].copy()))
+            self._keep_run(stamps, Run(call, lane, code, stamps.rows[: stamps["count"]].copy()))
 
-    def _keep(self, stamps: abi.Stamps, run: Run) -> None:
+    def _keep_run(self, stamps: abi.Stamps, run: Run) -> None:
         with self._lock:
             if len(run.stamps):
                 self._launches += len(run.stamps)
-                self.runs.append(run)
+                self.keep(run)
             if stamps["count"] > len(run.stamps):
-                self.is_full = True
-                new = Overflow(run.lane.device, run.code, stamps.totals)
-                kept = self.overflows.setdefault((new.device, id(run.code.steps)), new)
-                if kept is not new:
-                    kept.totals[:] += new.totals
+                self.note_full()
+                if kept := self.overflows.get((run.lane.device, id(run.code.steps))):
+                    kept.totals[:] += stamps.totals
+                else:
+                    self.keep(Overflow(run.lane.device, run.code, stamps.totals))
 
 
 current: Recording | None = None  # one for the whole process: that of the latest open block
@@ -165,6 +192,12 @@ def diverted_to(recording: Recording | None) -> Iterator[None]:
     finally:
         _open.pop(block, None)
         _follow_latest()
+
+
+def open_for_life(recording: Recording) -> None:
+    """Sends events to `recording` until the process ends, except while a block diverts them."""
+    _open[object()] = recording
+    _follow_latest()
 
 
 def _follow_latest() -> None:

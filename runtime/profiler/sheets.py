@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import collections
 import csv
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from npujit.runtime.devices import Device
 from npujit.runtime.profiler.recording import Lane
 from npujit.runtime.profiler.spelling import Descriptions, microseconds
 from npujit.runtime.profiler.timeline import KernelTotal, Timeline
@@ -55,14 +53,15 @@ def write_kernel_details(timeline: Timeline, file: TextIO) -> None:
 
 def _kernel_rows(timeline: Timeline) -> Iterator[Sequence[object]]:
     descriptions = Descriptions()
-    previous_end: dict[Lane, int] = {}
+    previous_end: dict[tuple[int, Lane], int] = {}
     for each in timeline.executions:
         kernel = each.kernel
         lane = each.run.lane
         described = descriptions.of(each)
         duration = microseconds(each.end - each.start)
-        wait = max(0, each.start - previous_end.get(lane, each.start))
-        previous_end[lane] = each.end
+        stream = each.run.call.process, lane
+        wait = max(0, each.start - previous_end.get(stream, each.start))
+        previous_end[stream] = each.end
         yield (
             *(lane.device.id, each.task_id, lane.stream_id, kernel.name, kernel.op_type),
             *("static", kernel.core, microseconds(each.start), duration, microseconds(wait), 1),
@@ -76,11 +75,12 @@ def write_op_statistic(timeline: Timeline, file: TextIO) -> None:
 
 
 def _statistic_rows(timeline: Timeline) -> Iterator[Sequence[object]]:
-    groups: dict[tuple[Device, str, str], list[KernelTotal]] = collections.defaultdict(list)
-    device_times: collections.Counter[Device] = collections.Counter()
+    groups: dict[tuple[str, str, str], list[KernelTotal]] = collections.defaultdict(list)
+    device_times: collections.Counter[str] = collections.Counter()
     for each in timeline.totals:
-        groups[each.device, each.kernel.op_type, each.kernel.core].append(each)
-        device_times[each.device] += each.total
+        device = f"{each.device.kind} {each.device.id}"  # Its index differs between processes.
+        groups[device, each.kernel.op_type, each.kernel.core].append(each)
+        device_times[device] += each.total
     for (device, op_type, core), group in groups.items():
         count = sum(each.count for each in group)
         total = sum(each.total for each in group)
@@ -88,7 +88,7 @@ def _statistic_rows(timeline: Timeline) -> Iterator[Sequence[object]]:
         longest = max(each.longest for each in group)
         times = map(microseconds, (total, shortest, total // count, longest))
         ratio = round(100 * total / max(device_times[device], 1), 3)
-        yield device.id, op_type, core, count, *times, ratio
+        yield group[0].device.id, op_type, core, count, *times, ratio
 
 
 def write_ranges(timeline: Timeline, file: TextIO) -> None:
@@ -99,7 +99,7 @@ def _range_rows(timeline: Timeline) -> Iterator[Sequence[object]]:
     for each in timeline.ranges:
         on_device = [*map(microseconds, each.device_times)] or [_MISSING]
         yield (
-            *(each.lane.device.id if each.lane else _MISSING, os.getpid(), each.thread, _MISSING),
+            *(each.lane.device.id if each.lane else _MISSING, each.process, each.thread, _MISSING),
             *("marker" if each.is_mark else "start/end", _MISSING, _MISSING),
             *(microseconds(each.start), microseconds(each.end), _MISSING),
             *(each.message, each.domain, on_device[0], on_device[-1]),

@@ -49,6 +49,8 @@ def summarise(timeline: Timeline, limit: int | None) -> str:
         f"Compiles: {counts['compile']}, {compiling:.1f} ms. Kernels: {computing:.3f} ms. "
         "Times are the emulator's, not the chip's."
     ]
+    if not (timeline.spans or timeline.ranges):
+        parts.append("The profile is empty, because nothing ran on the emulator.")
     if timeline.is_full:
         parts.append("The profile filled up, so only the kernels' figures count everything.")
     if timeline.totals:

@@ -103,6 +103,7 @@ def _annotated_ranges(executions: Sequence[Execution]) -> Iterator[Range]:
             has_looped_back = last < position - 1 and execution.step <= executions[last].step
             if found is None or has_looped_back:
                 found = Range(*annotation, call.thread, call.start, call.end, lane=lane)
+                found.process = call.process
                 found.device_times = [execution.start, execution.end]
                 yield found
             found.device_times[1] = execution.end

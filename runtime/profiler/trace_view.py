@@ -5,13 +5,12 @@ from __future__ import annotations
 import collections
 import itertools
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 
 from npujit.runtime.devices import Device
-from npujit.runtime.profiler.recording import HostSpan, Lane
+from npujit.runtime.profiler.recording import HostSpan, Lane, Range
 from npujit.runtime.profiler.spelling import Descriptions, microseconds
 from npujit.runtime.profiler.timeline import Execution, Timeline
 
@@ -25,6 +24,7 @@ _FIRST_SPARE_TID = 2**22  # above the system's thread ids
 class _Process(NamedTuple):
     name: str
     sort_index: int
+    system_id: int  # the pid of the process whose events it shows
     device: Device | None = None
 
 
@@ -52,15 +52,15 @@ class _Flow(NamedTuple):
     target: _Slice
 
 
-_PYTHON, _MSTX = _Process("Python", 0), _Process("npujit", 6)
+_PYTHON, _MSTX = ("Python", 0), ("npujit", 6)  # the name and the sort index
 
 
-def _thread(process: _Process, thread: int) -> _Track:
-    return _Track(process, thread, f"Thread {thread}")
+def _thread(kind: tuple[str, int], event: HostSpan | Range) -> _Track:
+    return _Track(_Process(*kind, event.process), event.thread, f"Thread {event.thread}")
 
 
-def _stream(lane: Lane) -> _Track:
-    process = _Process("Ascend Hardware", 14, lane.device)
+def _stream(lane: Lane, system_id: int) -> _Track:
+    process = _Process("Ascend Hardware", 14, system_id, lane.device)
     return _Track(process, lane.stream_id, f"Stream {lane.stream_id}")
 
 
@@ -70,13 +70,13 @@ def write(timeline: Timeline, file: TextIO) -> None:
     for each in timeline.ranges:
         kind = "marker" if each.is_mark else "start/end"
         args = {"event_type": kind, "domain": each.domain}
-        host = _Slice(_thread(_MSTX, each.thread), each.message, each.start, each.end, args)
+        host = _Slice(_thread(_MSTX, each), each.message, each.start, each.end, args)
         slices.append(host)
         if each.lane and each.device_times:
             place = {"domain": each.domain, "Physic Stream Id": each.lane.stream_id}
             start = each.device_times[0]
             end = each.device_times[-1]
-            slices.append(_Slice(_stream(each.lane), each.message, start, end, place))
+            slices.append(_Slice(_stream(each.lane, each.process), each.message, start, end, place))
             flows.append(_Flow("MsTx", f"MsTx_{each.id}", host, slices[-1]))
     descriptions = Descriptions()
     for execution in timeline.executions:
@@ -92,7 +92,7 @@ def write(timeline: Timeline, file: TextIO) -> None:
 
 
 def _host_slice(span: HostSpan) -> _Slice:
-    track = _thread(_PYTHON, span.thread)
+    track = _thread(_PYTHON, span)
     return _Slice(track, span.name, span.start, span.end, span.details, span.category)
 
 
@@ -105,25 +105,24 @@ def _kernel_slice(execution: Execution, descriptions: Descriptions) -> _Slice:
         "Device": lane.device.describe(),
         **{name: value for name, value in descriptions.of(execution).items() if value},
     }
-    start, end = execution.start, execution.end
-    return _Slice(_stream(lane), kernel.name, start, end, args, may_hold_others=False)
+    track = _stream(lane, execution.run.call.process)
+    return _Slice(track, kernel.name, execution.start, execution.end, args, may_hold_others=False)
 
 
 def _overlap_analysis(executions: Iterable[Execution]) -> Iterator[_Slice]:
     """Yields the times when each device was computing, on any stream, and when it was free."""
-    latest: dict[Device, _Slice] = {}
+    latest: dict[_Process, _Slice] = {}
     for each in executions:
-        device = each.run.lane.device
-        process = _Process("Overlap Analysis", 19, device)
-        last = latest.get(device)
+        process = _Process("Overlap Analysis", 19, each.run.call.process, each.run.lane.device)
+        last = latest.get(process)
         if last and each.start <= last.end:
             last.end = max(last.end, each.end)
             continue
         if last:
             yield _Slice(_Track(process, 3, "Free"), "Free", last.end, each.start, {})
         computing = _Track(process, 0, "Computing")
-        latest[device] = _Slice(computing, "Computing", each.start, each.end, {})
-        yield latest[device]
+        latest[process] = _Slice(computing, "Computing", each.start, each.end, {})
+        yield latest[process]
 
 
 def _separate_overlaps(slices: list[_Slice]) -> None:
@@ -153,12 +152,12 @@ def _nests(new: _Slice, unfinished: list[_Slice]) -> bool:
     return not unfinished or (unfinished[-1].may_hold_others and new.end <= unfinished[-1].end)
 
 
-def _pids(processes: Iterable[_Process]) -> dict[_Process, int]:
+def _pids(processes: Collection[_Process]) -> dict[_Process, int]:
     """Numbers processes by the vendor's formula, kept to 31 bits. Those that collide move up."""
-    pids = {_PYTHON: os.getpid()}
+    pids = {_Process(*_PYTHON, each.system_id): each.system_id for each in processes}
     for process in processes:
         device_id = process.device.id if process.device else _HOST_ID
-        pid = (os.getpid() % 2**20) << 10 | process.sort_index << 5 | device_id % 32
+        pid = (process.system_id % 2**20) << 10 | process.sort_index << 5 | device_id % 32
         while pid in pids.values():
             pid += 1
         pids.setdefault(process, pid)
