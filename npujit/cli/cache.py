@@ -10,6 +10,7 @@ import click
 from npujit.runtime.base import tables
 from npujit.runtime.base.errors import FileError
 from npujit.runtime.cache import store
+from npujit.vendor.c_api import toolkit
 
 _MIB = 2**20
 _STORES = {"code": store.CODE, "weights": store.WEIGHTS}
@@ -22,7 +23,7 @@ _STORES = {"code": store.CODE, "weights": store.WEIGHTS}
 def command(action: str, clears: bool, as_json: bool) -> None:
     """Show the disk cache's size, or clear it.
 
-    Clearing removes machine code, programs and weights. Tuning results stay.
+    Clearing removes machine code, programs, weights and the C library. Tuning results stay.
     """
     if clears or action == "clear":
         _clear()
@@ -42,6 +43,7 @@ def _clear() -> None:
     try:
         for each in _STORES.values():
             each.clear()
+        toolkit.clear()
     except OSError as error:
         raise FileError(f"{error.filename} cannot be removed: {error.strerror}.") from None
 

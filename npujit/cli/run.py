@@ -4,19 +4,13 @@ from __future__ import annotations
 
 import os
 import runpy
-import shutil
-import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 import click
 
-import npujit
+from npujit.cli import _programs
 from npujit.vendor import environment
-
-_LONGEST_SHEBANG = 256  # Linux reads no more of the line.
-_EXECUTABLE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # ELF and Mach-O
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -37,69 +31,25 @@ def command(
     """Run a program with the emulator in place of CANN.
 
     PROGRAM is a Python script, or any other program, such as `bash run.sh`. It needs no change, and
-    what follows its name is passed to it. It finds atc on its PATH, and can import acl and mstx.
+    what follows its name is passed to it. It finds atc and msprof on its PATH, can import acl and
+    mstx, and can build against AscendCL's headers and library.
     """
-    filters = [
-        None if text is None else [name.strip() for name in text.split(",")]
-        for text in (mstx_domain_include, mstx_domain_exclude)
-    ]
-    if all(filters) or (any(filters) and directory is None):
+    domains = _programs.domain_names(mstx_domain_include)
+    excluded = _programs.domain_names(mstx_domain_exclude)
+    if (domains and excluded) or ((domains or excluded) and directory is None):
         raise click.UsageError("Give at most one mstx domain filter, together with --profile.")
-    os.environ.update(environment.changes(os.environ))
-    if not (is_module or _is_python(program)):
-        if directory is not None:
-            raise click.UsageError("--profile takes a Python script or module.")
-        _replace_process(_command_line(program, arguments))
-    if directory is None:
+    is_python = is_module or _programs.is_python(program)
+    _programs.enter_environment(is_python=is_python)
+    if is_python and directory is None:
         sys.exit(_run_as_main(program, arguments, is_module))
-    with npujit.profile(directory, domains=filters[0], exclude_domains=filters[1]) as profile:
-        status = _run_as_main(program, arguments, is_module)
-    # Standard output is the script's.
-    click.echo(f"{profile.summary()}\n\nTrace: {profile.trace_path}", err=True)
-    sys.exit(status)
-
-
-def _is_python(path: str) -> bool:
-    """Any file is a Python script, unless its suffix or its first line says that it is not."""
-    if not os.path.isfile(path) or path.endswith(".sh"):
-        return False
-    with open(path, "rb") as file:
-        first_line = file.readline(_LONGEST_SHEBANG)
-    if path.endswith(".py"):
-        return True
-    if first_line.startswith(b"#!"):
-        return b"python" in first_line
-    return not first_line.startswith(_EXECUTABLE_STARTS)
-
-
-def _command_line(program: str, arguments: Sequence[str]) -> list[str]:
-    """Finds a program in the working folder, or else on the PATH."""
-    if not os.path.isfile(program):
-        if shutil.which(program) is None:
-            raise click.UsageError(f"{program!r} is neither a file nor a program on the PATH.")
-        return [program, *arguments]
-    path = os.path.join(os.curdir, program)
-    if program.endswith(".sh"):
-        with open(path, "rb") as file:
-            has_shebang = file.read(2) == b"#!"
-        if not (has_shebang and os.access(path, os.X_OK)):
-            return ["bash", path, *arguments]
-    if not os.access(path, os.X_OK):
-        raise click.UsageError(f"{program!r} is not executable. Run `chmod +x` on it.")
-    return [path, *arguments]
-
-
-def _replace_process(command_line: Sequence[str]) -> NoReturn:
-    """Becomes the program, so that its signals and its exit status are its own."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which is inherited.
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvp(command_line[0], [*command_line])
-    except OSError as error:
-        raise click.ClickException(
-            f"{command_line[0]} cannot be started: {error.strerror}. If it is a script, check the "
-            "interpreter on its first line, and that its lines do not end in CRLF."
-        ) from None
+    if is_python:
+        flags = ["-m"] if is_module else []
+        line = [*_programs.RUN_COMMAND, *flags, "--", program, *arguments]
+    else:
+        line = _programs.command_line(program, arguments)
+    if directory is None:
+        _programs.replace_process(line)
+    sys.exit(_programs.run_profiled(line, directory, domains, excluded))
 
 
 def _run_as_main(name: str, arguments: Sequence[str], is_module: bool) -> str | int | None:

@@ -85,7 +85,7 @@ class Store:
         folder = self.folder
         path = folder / name
         try:
-            if not (path.is_file() and _is_private(folder)):
+            if not (path.is_file() and is_private(folder)):
                 return None
         except OSError:
             return None
@@ -116,7 +116,7 @@ class Store:
             return False
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not _is_private(folder):
+            if not is_private(folder):
                 return False
             with files.replacing(folder / name, is_durable=False) as file:
                 # It has its full size from the start, so that other writers' scans count it.
@@ -175,13 +175,13 @@ def _blocks(size: int) -> int:
     return -(-size // _BLOCK_BYTES)
 
 
-def _is_private(folder: pathlib.Path) -> bool:
+def is_private(folder: pathlib.Path) -> bool:
     """Whoever can write to the folder decides which machine code this process runs."""
     status = folder.stat()
-    is_private = status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
-    if not is_private:
+    is_ours_alone = status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
+    if not is_ours_alone:
         _warn_once(folder)
-    return is_private
+    return is_ours_alone
 
 
 @functools.cache
