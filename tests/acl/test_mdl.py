@@ -197,3 +197,45 @@ def test_an_input_that_decides_a_shape(stream, saved):
     ok(mdl.execute_async(model, dataset_of(X, np.array([8, 1])), outputs, stream))
     assert ok(mdl.get_cur_output_dims(description, 0))["dims"] == [8, 1]
     assert mdl.execute(model, dataset_of(X, np.array([3, 3])), outputs) != 0
+
+
+def test_a_program_may_bring_the_models_memory(context, saved):
+    path = str(saved(samples.onnx_masked()))
+    work_size, weights_size, code = mdl.query_size(path)
+    assert code == 0 and work_size > 0 and weights_size >= 100 * 16 * 4
+    assert mdl.query_size(path + ".missing") == (0, 0, 100003)
+
+    content = saved(samples.onnx_dense(2)).read_bytes()
+    in_memory = util.bytes_to_ptr(content), len(content)
+    work_size, weights_size, _ = mdl.query_size_from_mem(*in_memory)
+    work, weights = ok(rt.malloc(work_size, 0)), ok(rt.malloc(weights_size, 0))
+    for model in (
+        ok(mdl.load_from_file_with_mem(path, work, work_size, weights, weights_size)),
+        ok(mdl.load_from_mem_with_mem(*in_memory, 0, 0, weights, weights_size)),
+    ):
+        outputs = dataset((0, 0))
+        ok(mdl.execute(model, dataset_of(X), outputs))
+        assert_dense(address(outputs))
+    on_host = ok(rt.malloc_host(weights_size))
+    for block in [(weights, weights_size - 1), (on_host, weights_size)]:
+        assert mdl.load_from_file_with_mem(path, 0, 0, *block) == (0, 100000)
+
+
+def test_the_overflow_mode_holds_for_what_is_made_after_it(stream, saved):
+    x = np.float32([300, 2])
+    path = saved(npujit.export(lambda x: x * x, x, policy="force_fp16"))
+    earlier, _ = load(path)
+    assert rt.get_device_sat_mode() == (1, 0) and rt.set_device_sat_mode(2) == 100000
+    ok(rt.set_device_sat_mode(0))
+    assert rt.get_device_sat_mode() == (0, 0)
+    later, later_stream = load(path)[0], ok(rt.create_stream())
+
+    def square(execute, model, *stream):
+        outputs = dataset((0, 0))
+        ok(execute(model, dataset_of(x), outputs, *stream))
+        ok(rt.synchronize_device())
+        return download(address(outputs), 2).tolist()
+
+    assert square(mdl.execute, earlier) == square(mdl.execute_async, later, stream) == [np.inf, 4]
+    assert square(mdl.execute, later) == [65504, 4]
+    assert square(mdl.execute_async, earlier, later_stream) == [65504, 4]

@@ -249,3 +249,42 @@ def test_mstx_takes_stream_handles(context, tmp_path):
         ok(rt.destroy_stream(stream))
     (row,) = rows(tmp_path, "msprof_tx.csv")
     assert row["Device_id"] == "2" and float(row["Device End_time(us)"]) > 0
+
+
+def test_a_device_can_be_set_before_init():
+    ok(rt.set_device(2))
+    assert rt.get_device() == (2, 0) and rt.free(ok(rt.malloc(8, 0))) == 0
+    ok(rt.reset_device(2))
+    assert rt.malloc(8, 0) == (0, 100001)
+
+
+def test_calls_that_take_nothing_ignore_arguments(context):
+    assert rt.synchronize_device(0) == 0 and rt.get_device_count("all") == (8, 0)
+    ok(acl.mdl.destroy_desc(acl.mdl.create_desc(1)))
+
+
+def test_copying_nothing_succeeds_and_an_unknown_kind_fails(stream):
+    assert rt.memcpy(0, 0, 0, 0, 1) == rt.memcpy_async(0, 0, 0, 0, 1, stream) == 0
+    pointer = upload(VALUES[:2])
+    assert rt.memcpy(pointer, 4, pointer + 4, 4, 9) == 100000
+    assert rt.memcpy_async(pointer, 4, pointer + 4, 4, -1, stream) == 100000
+
+
+def test_a_queued_fill_waits_its_turn(stream):
+    pointer = upload(np.zeros(4, np.uint8))
+    with held(stream):
+        ok(rt.memset_async(pointer, 4, 7, 3, stream))
+        assert not download(pointer, 4, np.uint8).any()
+    ok(rt.synchronize_stream(stream))
+    assert download(pointer, 4, np.uint8).tolist() == [7, 7, 7, 0]
+    assert rt.memset_async(pointer, 4, 7, 5, stream) == 100000
+
+
+def test_calls_that_need_no_device(caplog):
+    assert acl.get_version() == (1, 17, 0, 0)
+    assert acl.app_log(1, "quiet") is acl.app_log(3, "100%s lost") is None
+    assert caplog.messages == ["100%s lost"]
+    assert [acl.float_to_float16(value) for value in (1.5, 1e6)] == [0x3E00, 0x7C00]
+    assert acl.float16_to_float(0xC000) == -2
+    with pytest.raises(ValueError, match="tuple"):
+        util.ptr_to_numpy(VALUES.ctypes.data, [2], 11)

@@ -65,3 +65,14 @@ def test_a_script_with_windows_line_ends_is_a_message():
     script("job", "#!/bin/sh\r\necho\r\n")
     result = npujit_run("job")
     assert result.returncode == 1 and "CRLF" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_outside_it_the_vendors_names_stay_the_vendors():
+    os.mkdir("cann")
+    names = "acl", "aclruntime", "ais_bench", "mstx"
+    for name in names:
+        script(f"cann/{name}.py", "print('real')")
+    code = "import sys, npujit.acl, npujit.cli.run, npujit.vendor.ais_bench.command\n"
+    code += f"sys.path.append('cann'); import {', '.join(names)}"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert result.stdout == b"real\n" * len(names)
