@@ -24,6 +24,8 @@ def check(case, device):
             node_suite.assert_as_expected(case, *data_set)
             continue
         node_suite.JUDGES[group["judged_by"]](case, *data_set)
+        if group["judged_by"] == "types":  # A few random draws can be the expected ones by chance.
+            continue
         with pytest.raises(AssertionError):  # or else take it off the known failures
             node_suite.assert_as_expected(case, *data_set)
 
