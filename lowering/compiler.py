@@ -7,7 +7,7 @@ pipeline, which would take longer than all the rest of a warm start.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from npujit.lowering.ir.constants import Constant
@@ -17,6 +17,7 @@ from npujit.lowering.options import Options
 from npujit.lowering.tuning_cache import Entry, TuningCache
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import errors
+from npujit.runtime.base.sizes import Guard, all_hold
 from npujit.runtime.cache import records, weights
 from npujit.runtime.native import support
 
@@ -24,25 +25,30 @@ if TYPE_CHECKING:
     from npujit.lowering.pipeline import Lowering
     from npujit.lowering.precision.decide import Decision
 
+_MOST_PROGRAMS_OF_A_NAME = 256
+
 
 class _Record(NamedTuple):
     artifact: Artifact
     tuning: dict[str, Entry]  # What the tuning cache answered to each question of the pipeline.
 
 
-def compile(graph: Graph, options: Options, lowering: Lowering | None = None) -> Artifact:
+def compile(
+    graph: Graph, options: Options, lowering: Lowering | None = None, sizes: Sequence[int] = ()
+) -> Artifact:
     """Compiles a graph, unless the cache has a program with the same fingerprint.
 
-    A caller that has already lowered the graph passes `lowering`, which spares doing it again.
+    A caller that has already lowered the graph passes `lowering`, which spares doing it again. For
+    a graph with symbols, `sizes` has their values at the present call.
     """
     name = fingerprint(graph)
-    if artifact := find(name, options):
+    if artifact := find(name, options, sizes):
         return artifact
     support.compile_ahead()
     # Whoever looks this program up has the graph too, so its own constants need not be stored.
     values = (node.attrs.get("value") for node in graph.walk())
     own_constants = {value.key for value in values if isinstance(value, Constant)}
-    return _build(name, lowering or lower(graph, options), own_constants)
+    return _build(name, lowering or lower(graph, options, sizes), own_constants, ())
 
 
 def compile_uncached(graph: Graph, options: Options) -> Artifact:
@@ -50,17 +56,30 @@ def compile_uncached(graph: Graph, options: Options) -> Artifact:
     return lower(graph, options).artifact()
 
 
-def compile_by_name(name: object, options: Options, lower: Callable[[], Lowering]) -> Artifact:
-    """Like `compile`, but a hit needs no graph. `name` must cover all that the graph depends on."""
-    if artifact := find(name, options):
+def compile_by_name(
+    name: object,
+    options: Options,
+    sizes: Sequence[int],
+    lower: Callable[[], tuple[Lowering, Iterable[Guard]]],
+) -> Artifact:
+    """Like `compile`, but a hit needs no graph. `name` must cover all that the graph depends on.
+
+    `lower` also returns the guards of the trace, which the artifact then has among its own.
+    """
+    if artifact := find(name, options, sizes):
         return artifact
     support.compile_ahead()
-    return _build(name, lower(), ())
+    lowering, guards = lower()
+    return _build(name, lowering, (), guards)
 
 
-def find(name: object, options: Options) -> Artifact | None:
+def find(name: object, options: Options, sizes: Sequence[int] = ()) -> Artifact | None:
     """Returns the cached artifact, after giving the warnings that compiling it gave."""
-    record: _Record | None = records.read("program", _key(name, options))
+    key = _key(name, options)
+    guards = (
+        next((each for each in _known_guards(key) if all_hold(each, sizes)), ()) if sizes else ()
+    )
+    record: _Record | None = records.read("program", (key, _spelled(guards)))
     if record is None:
         return None
     tuning_cache = TuningCache(options.tuning_folder, options.cpu)
@@ -71,11 +90,11 @@ def find(name: object, options: Options) -> Artifact | None:
     return record.artifact
 
 
-def lower(graph: Graph, options: Options) -> Lowering:
+def lower(graph: Graph, options: Options, sizes: Sequence[int] = ()) -> Lowering:
     """Runs the stages that come before LLVM."""
     from npujit.lowering.pipeline import Lowering
 
-    return Lowering(graph, options)
+    return Lowering(graph, options, values=sizes)
 
 
 def before_precision(traced: Graph, options: Options) -> Graph:
@@ -94,15 +113,31 @@ def decisions(graph: Graph, options: Options) -> dict[Node, Decision]:
     )
 
 
-def _build(name: object, lowering: Lowering, unstored: Collection[str]) -> Artifact:
+def _build(
+    name: object, lowering: Lowering, unstored: Collection[str], traced_guards: Iterable[Guard]
+) -> Artifact:
     def store(weight: weights.Weight) -> bool:
         """Writing the record would store it too, but here that is done while LLVM runs."""
         return weight.key not in unstored and weights.save(weight)
 
-    artifact = lowering.artifact(store)
+    artifact, key = lowering.artifact(store), _key(name, lowering.options)
+    guards = tuple(dict.fromkeys([*traced_guards, *artifact.guards]))
+    artifact = artifact._replace(guards=guards)
     record = _Record(artifact._replace(was_compiled=False), lowering.tuning)
-    records.write("program", _key(name, lowering.options), record, unstored)
+    records.write("program", (key, _spelled(guards)), record, unstored)
+    if guards:
+        others = [each for each in _known_guards(key) if each != guards]
+        records.write("guards", key, [guards, *others[:_MOST_PROGRAMS_OF_A_NAME]])
     return artifact
+
+
+def _known_guards(key: object) -> list[tuple[Guard, ...]]:
+    """Returns the guards of each program of one name. They lie apart, so as to be quick to try."""
+    return records.read("guards", key) or []
+
+
+def _spelled(guards: Iterable[Guard]) -> list[tuple[str, str]]:
+    return [(guard.polynomial.key, guard.relation) for guard in guards]
 
 
 def _key(name: object, options: Options) -> object:

@@ -9,13 +9,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import timeit
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.ir import printer
+from npujit.lowering.ir import printer, specialising
 from npujit.lowering.ir.constants import make_resident
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.kernels import templates
@@ -47,7 +47,7 @@ from npujit.lowering.program.schedule import schedule
 from npujit.lowering.program.steps import Launch, Loop
 from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, program_key
 from npujit.runtime.artifact import Artifact
-from npujit.runtime.base import collector, errors
+from npujit.runtime.base import collector, errors, sizes
 from npujit.runtime.base.chips import HOST
 from npujit.runtime.base.errors import ArgumentError, UnsupportedError
 from npujit.runtime.cache.weights import Weight
@@ -156,13 +156,26 @@ class Lowering:
 
     # Lowering makes many objects that live on, and looking for cycles took a tenth of its time.
     @collector.paused()
-    def __init__(self, traced: Graph, options: Options, choices: Choices | None = None) -> None:
-        """Lowers the graph up to LLVM text. Without `choices`, it takes the tuning cache's."""
+    def __init__(
+        self,
+        traced: Graph,
+        options: Options,
+        choices: Choices | None = None,
+        values: Sequence[int] = (),
+    ) -> None:
+        """Lowers the graph up to LLVM text. Without `choices`, it takes the tuning cache's.
+
+        `values` has the value of each of the graph's symbols at the present call.
+        """
         self.traced, self.options = traced, options
+        self.guards = sizes.Guards(values)
         self._tuning_cache = TuningCache(None if choices else options.tuning_folder, options.cpu)
         self.tuning: dict[str, Entry] = {}  # What the tuning cache answered, by key.
-        with errors.collecting_warnings() as self._warnings:
+        with errors.collecting_warnings() as self._warnings, sizes.recording(self.guards):
             self.assigned = self.assign(traced, options)
+            for size in sizes.found_in(tuple(traced.input_types)):
+                int(size)
+            self.assigned = specialising.at_sizes(self.assigned, values)
             known = self._look_up(program_key(self.assigned))
             self._context = Context(options, choices or Choices(known.knobs, known.algorithms))
             try:
@@ -256,7 +269,8 @@ class Lowering:
             stages.setdefault(name, functools.partial(self._text_after, name))
         if stage not in stages:
             raise ArgumentError(f"{stage!r} is not a stage. Use one of: {', '.join(stages)}.")
-        return stages[stage]()
+        with sizes.recording(sizes.Guards(self.guards.values)):
+            return stages[stage]()
 
     def object_code(self) -> list[toolchain.ObjectCode]:
         return [toolchain.object_code(*unit) for unit in self._units()]
@@ -283,9 +297,11 @@ class Lowering:
             arena_bytes=self.memory.arena_bytes,
             kernels=tuple(self.records.kernels),
             steps=tuple(self.records.steps),
-            keeps_gil=flops < modules.FEW_OPERATIONS and not self._has_loop(),
+            operations=None if self._has_loop() else flops,
             warnings=tuple(self._warnings),
             was_compiled=any(each.was_compiled for each in objects),
+            has_symbols=bool(self.guards.values),
+            guards=tuple(self.guards.recorded),
         )
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.runtime.base import files, locks
+from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import FileError, warn
 
 FORMAT_VERSION = 1
@@ -55,6 +56,11 @@ def program_key(graph: Graph) -> str:
     return f"program_{xxhash.xxh3_128_hexdigest(text.encode(errors='replace'))}"
 
 
+def inputs_key(types: Sequence[TensorType]) -> str:
+    """Under this key an empty entry says that a program with such inputs has been tuned."""
+    return f"inputs_{xxhash.xxh3_128_hexdigest(' '.join(map(str, types)).encode())}"
+
+
 class TuningCache(Mapping[str, Entry]):
     """One CPU's entries, by `program_key` or by kernel symbol."""
 
@@ -68,6 +74,10 @@ class TuningCache(Mapping[str, Entry]):
         except OSError:
             return set()
         return {name.removesuffix(".json") for name in names if name.endswith(".json")}
+
+    def has(self, key: str) -> bool:
+        """Answers for one key, without listing the folder."""
+        return self._folder is not None and os.path.exists(f"{self._folder}/{key}.json")
 
     def __len__(self) -> int:
         return len(self._keys)

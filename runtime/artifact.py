@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import Source
+from npujit.runtime.base.sizes import Guard
 from npujit.runtime.cache.weights import Weight
 
 
@@ -57,6 +58,10 @@ class Artifact(NamedTuple):
     arena_bytes: int  # The room that all temporaries share.
     kernels: tuple[KernelRecord, ...]
     steps: tuple[StepRecord, ...]
-    keeps_gil: bool  # A program that takes microseconds is not worth releasing it for.
+    operations: int | None  # Roughly, of one call. It is None for a program with a loop.
     warnings: tuple[str, ...]  # Those that compiling gave, which a cache hit gives again.
     was_compiled: bool  # LLVM ran for it in this process.
+    # With symbols, the types and counts above may be `Size`s.
+    has_symbols: bool = False
+    guards: tuple[Guard, ...] = ()
+    launch_sizes: tuple[int, ...] = ()  # Its launches refer to these, by position.

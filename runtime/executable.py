@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from npujit.runtime import value_checks
-from npujit.runtime.artifact import Artifact
+from npujit.runtime.artifact import Artifact, KernelRecord, StepRecord
+from npujit.runtime.base import locks, sizes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import (
     ACL_AICORE_EXCEPTION,
@@ -25,6 +28,9 @@ from npujit.runtime.native import abi, loader, support
 
 LONGEST_TIMEOUT_SECONDS = 2**32  # fits a word as nanoseconds
 ENTRY = "npujit_main"
+FEW_OPERATIONS = 2**16  # Work this small is over within microseconds, so it keeps the GIL.
+_LARGEST_WORD = 2**63 - 1
+_Value = TypeVar("_Value")
 _HAS_GIL = "t" not in sys.abiflags
 _BYTE = np.dtype(np.uint8)
 # Weights this large set the process's peak memory. Smaller programs come in numbers, and bringing
@@ -36,17 +42,52 @@ class Executable:
     """Native code sees one table of buffers: the constants, the inputs, then the outputs."""
 
     def __init__(self, artifact: Artifact) -> None:
+        self._artifact = artifact
         self.constants = tuple(constant.values for constant in artifact.constants)
-        self.outputs = artifact.outputs
-        self.arena_bytes = artifact.arena_bytes
-        self.kernels = artifact.kernels
-        self.steps = artifact.steps
+        self._addresses = [constant.ctypes.data for constant in self.constants]
         self._support = support.load()
         self._code = loader.link(artifact.objects, [ENTRY], self._support.symbols)
         if sum(constant.nbytes for constant in self.constants) >= _LARGE_WEIGHTS_BYTES:
             loader.release_llvm_pages()
-        self._plan = abi.plan(self._code[ENTRY], self.constants, holds_gil=artifact.keeps_gil)
-        self.attempt = self._bare_call() if artifact.keeps_gil and _HAS_GIL else None
+        self._values: Sequence[int] = ()
+        if not artifact.has_symbols:
+            self._prepare()
+
+    def at(self, values: Sequence[int]) -> Executable:
+        """A program with symbols runs only through this, which gives each its value."""
+        sized = copy.copy(self)
+        sized._values = values
+        vars(sized).pop("kernels", None)
+        sized._prepare()
+        return sized
+
+    @property
+    def is_sized(self) -> bool:
+        return bool(self._values)
+
+    @locks.cached_property
+    def kernels(self) -> tuple[KernelRecord, ...]:
+        return self._at_sizes(self._artifact.kernels)
+
+    @property
+    def steps(self) -> tuple[StepRecord, ...]:
+        return self._artifact.steps
+
+    def _at_sizes(self, value: _Value) -> _Value:
+        return sizes.evaluate(value, self._values) if self._values else value
+
+    def _prepare(self) -> None:
+        artifact = self._artifact
+        self.outputs = self._at_sizes(artifact.outputs)
+        self.arena_bytes = self._at_sizes(artifact.arena_bytes)
+        operations = self._at_sizes(artifact.operations)
+        keeps_gil = operations is not None and operations < FEW_OPERATIONS
+        # No memory is this large, so such a program fails before it is launched.
+        launch_sizes = [min(size, _LARGEST_WORD) for size in self._at_sizes(artifact.launch_sizes)]
+        self._plan = abi.plan(
+            self._code[ENTRY], self._addresses, self._values, launch_sizes, holds_gil=keeps_gil
+        )
+        self.attempt = self._bare_call() if keeps_gil and _HAS_GIL else None
 
     def _bare_call(self) -> Callable[..., int]:
         """`attempt(*inputs, *outputs)` runs with no Python around it, and gives only a status.
@@ -106,7 +147,9 @@ class Executable:
         elif status == abi.Status.OUT_OF_BOUNDS:
             assert step.kernel is not None
             number = context["failed_check"]
-            buffer = "scratch" if number < 0 else f"{number} ({step.arguments[number]})"
+            buffer = (
+                "scratch" if number < 0 else f"{number} ({self._at_sizes(step.arguments[number])})"
+            )
             error = DeviceError(
                 f"EZ9999: kernel {self.kernels[step.kernel].name} was stopped before an "
                 f"out-of-bounds access at byte {context['bad_index']} of its buffer {buffer}, "

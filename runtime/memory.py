@@ -149,7 +149,15 @@ class _Pool:
         self.returned: collections.deque[_Lease] = collections.deque()
 
     def take(self, size: int) -> memoryview:
-        return self._take_idle(size) if size in self._idle else _aligned_block(size)
+        """Returns a block of up to twice the size, so that varying shapes need few blocks."""
+        if size in self._idle:
+            return self._take_idle(size)
+        near = [other for other in self._idle if size // 2 <= other <= 2 * size]
+        if larger := [other for other in near if other > size]:
+            return self._take_idle(min(larger))
+        if near:
+            self._take_idle(max(near))  # It is outgrown, as by a cache that gets longer.
+        return _aligned_block(size)
 
     def reclaim(self) -> None:
         while self.returned:

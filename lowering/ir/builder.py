@@ -13,7 +13,8 @@ import numpy as np
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op, Origin
-from npujit.runtime.base.dtypes import DType, Shape, TensorType
+from npujit.runtime.base import sizes
+from npujit.runtime.base.dtypes import INT64, DType, Shape, TensorType
 
 # Gets a node whose operands are already rewritten. Returns what replaces it, or None to keep it.
 Rule: TypeAlias = "Callable[[Node, Builder], Node | list[Node] | None]"
@@ -67,6 +68,12 @@ class Builder:
         constant = Constant.of(np.asarray(value, dtype), is_immutable=is_immutable)
         return self(ops.constant, value=constant)
 
+    def size(self, value: int) -> Node:
+        """Returns an int or a `Size` as an int64 scalar."""
+        if sizes.is_symbolic(value):
+            return self(ops.size, value=value)
+        return self.constant(value, INT64)
+
     def full(self, type: TensorType, value: float) -> Node:
         return self.broadcast(self.constant(value, type.dtype), type.shape)
 
@@ -74,17 +81,18 @@ class Builder:
         return x if x.dtype == dtype else self(ops.cast, x, dtype=dtype)
 
     def reshape(self, x: Node, shape: Sequence[int]) -> Node:
-        return x if x.shape == tuple(shape) else self(ops.reshape, x, shape=tuple(shape))
+        return x if sizes.same(x.shape, tuple(shape)) else self(ops.reshape, x, shape=tuple(shape))
 
     def broadcast(self, x: Node, shape: Shape) -> Node:
-        return x if x.shape == shape else self(ops.broadcast, x, shape=shape)
+        return x if sizes.same(x.shape, shape) else self(ops.broadcast, x, shape=shape)
 
     def transpose(self, x: Node, axes: Sequence[int]) -> Node:
         return x if [*axes] == sorted(axes) else self(ops.transpose, x, axes=tuple(axes))
 
     def slice(self, x: Node, axis: int, taken: range) -> Node:
-        ranges = tuple(taken if a == axis else range(extent) for a, extent in enumerate(x.shape))
-        return x if taken == range(x.shape[axis]) else self(ops.strided_slice, x, ranges=ranges)
+        whole = tuple(map(sizes.span, x.shape))
+        ranges = (*whole[:axis], taken, *whole[axis + 1 :])
+        return x if sizes.same(ranges, whole) else self(ops.strided_slice, x, ranges=ranges)
 
 
 class _Simplifier(Builder):

@@ -21,9 +21,9 @@ from npujit.lowering.llvm.entry import Callee
 from npujit.lowering.options import Options
 from npujit.lowering.program import steps
 from npujit.lowering.program.steps import Launch, Program
+from npujit.runtime.executable import FEW_OPERATIONS
 from npujit.runtime.native.toolchain import Target
 
-FEW_OPERATIONS = 2**16  # work this small is over within microseconds
 _MANY_KERNELS = 200  # distinct ones; optimising each costs some 15 ms
 _MINOR_OPERATIONS = 2**20  # a call; optimising so little is repaid after hundreds of calls
 # A kernel that seldom runs is optimised only if it would otherwise hold a call up for milliseconds.

@@ -22,7 +22,7 @@ from npujit.lowering.options import Options
 from npujit.lowering.pipeline import Lowering
 from npujit.lowering.program.steps import Launch
 from npujit.lowering.tuning.timing import Candidate, Grouping, Race
-from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, program_key
+from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, inputs_key, program_key
 from npujit.runtime.base.dtypes import NDArray
 
 _ROUNDS, _MARGIN = 6, 0.03
@@ -171,6 +171,7 @@ def _remember(start: Choices, best: Lowering, job: str) -> None:
     graph = known.knobs if choices.graph == start.graph else choices.graph
     algorithms = known.algorithms if choices.algorithms == start.algorithms else choices.algorithms
     tuning_cache.write(key, Entry(graph, algorithms, tuple(sorted({job, *known.jobs}))))
+    tuning_cache.write(inputs_key(best.traced.input_types), Entry())
 
 
 def _describe(lowering: Lowering) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,16 @@ class Call(NamedTuple):
     signatures: tuple[Signature, ...]
     static: dict[Any, Any]  # by position or name
     static_keys: dict[Any, Hashable]  # of the values that those had when the call was made
-    key: Hashable  # equal for calls that trace alike
+    key: Any  # equal for calls that trace alike
+    sizes: tuple[int, ...] = ()  # The value of each symbol in the signatures.
+
+    def with_signatures(self, signatures: tuple[Signature, ...], sizes: tuple[int, ...]) -> Call:
+        key = self.key and (self.key[0], signatures, *self.key[2:])
+        return self._replace(signatures=signatures, sizes=sizes, key=key)
+
+    @property
+    def types(self) -> list[TensorType]:
+        return [each.type for each in self.signatures]
 
     def describe(self) -> dict[Any, str]:
         """Describes each argument, by its position or name."""
@@ -57,6 +67,14 @@ def inspect(dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any]) -> tupl
     key = nesting, signatures, *static_keys.items()
     arrays = [leaf for leaf in leaves if type(leaf) is Array]
     return Call(structure, signatures, static, static_keys, key), (buffers, arrays)
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = signature(function).parameters.values()
+    except (TypeError, ValueError):  # a built-in
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
 def root_key(structure: tree.TreeDef) -> tuple[Any, ...]:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from npujit import tree
+from npujit import settings, tree
 from npujit.dispatch import arguments
 from npujit.dispatch.arguments import Call, Inputs
+from npujit.dispatch.dynamic_shapes import DynamicShapes, Names, with_symbols
 from npujit.dispatch.statics import Statics, with_statics
 from npujit.lowering import compiler
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
+from npujit.lowering.tuning_cache import TuningCache, inputs_key
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.sizes.guards import Cause, Guard
 from npujit.tracing.array import Array
 from npujit.tracing.tensor import Operand, Signature
 
@@ -32,6 +35,7 @@ class Conditions(NamedTuple):
     watch: Watch | None  # the captured values are as they were
     # It refuses a NumPy array as an input that the function updates, since Python would change it.
     check_inputs: Callable[[Sequence[NDArray], Sequence[Array]], None] | None
+    guards: Mapping[Guard, Cause] = {}  # The call's sizes pass these.
 
 
 class Traced(NamedTuple):
@@ -50,7 +54,8 @@ class Stages:
     """One call on its way to code. Each stage runs once, and only if it is asked for."""
 
     def __init__(self, function: Function, call: Call, options: Options) -> None:
-        self.function, self.call, self.options = function, call, options
+        self.function, self.options = function, options
+        self.concrete_call, self.call = call, function.with_symbols(call, options)
         self.lowered: Lowering | None = None
 
     @locks.cached_property
@@ -58,23 +63,31 @@ class Stages:
         return self.function.trace(self.call)
 
     def lowering(self) -> Lowering:
-        self.lowered = self.lowered or compiler.lower(self.traced.graph, self.options)
+        if not self.lowered:
+            self.lowered = compiler.lower(self.traced.graph, self.options, self.call.sizes)
         return self.lowered
 
 
 class Function:
     """A Python function and its static arguments.
 
-    A model's subclass overrides `recompile_advice`, `compile`, `is_on_disk` and `as_reported`.
+    A model's subclass overrides `recompile_advice`, `axis_names`, `compile`, `is_on_disk` and
+    `as_reported`.
     """
 
-    recompile_advice = "Pad it to a few fixed shapes, or use npujit.export with batch_sizes."
+    recompile_advice = "To compile once for all sizes, pass {argument} to jit."
 
     def __init__(
-        self, python: Callable[..., Any], statics: Statics | None, *, is_users: bool = False
+        self,
+        python: Callable[..., Any],
+        statics: Statics | None,
+        dynamic_shapes: DynamicShapes | None = None,
+        *,
+        is_users: bool = False,
     ) -> None:
         """Only a function of the user's has captured values to watch. A model's has none."""
-        self.python, self.statics, self._is_users = python, statics, is_users
+        self.python, self.statics, self.dynamic_shapes = python, statics, dynamic_shapes
+        self._is_users = is_users
         self.name: str = getattr(python, "__name__", type(python).__name__)
 
     def inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
@@ -86,13 +99,27 @@ class Function:
         args, kwargs, static = self._split(args, kwargs)
         return arguments.inspect(tree.map(arguments.stand_in, (tuple(args), kwargs)), static)
 
+    def axis_names(self, call: Call) -> list[Names] | None:
+        """Returns the names of each leaf's axes, or None if no axis may vary."""
+        return self.dynamic_shapes.names(call) if self.dynamic_shapes else None
+
+    def with_symbols(self, call: Call, options: Options) -> Call:
+        """Sizes that are tuned get a program of their own, as all do under `op_compile(True)`."""
+        names = self.axis_names(call)
+        if names is None or options.aoe or settings.current.compiles_online:
+            return call
+        if TuningCache(options.tuning_folder, options.cpu).has(inputs_key(call.types)):
+            return call
+        return with_symbols(call, names)
+
     def compile(self, stages: Stages) -> Compilation:
         graph, result_structure, conditions = stages.traced
-        artifact = compiler.compile(graph, stages.options, stages.lowered)
+        artifact = compiler.compile(graph, stages.options, stages.lowered, stages.call.sizes)
         return Compilation(artifact, result_structure, conditions)
 
-    def is_on_disk(self, call: Call, options: Options) -> bool:
-        return compiler.find(fingerprint(self.trace(call).graph), options) is not None
+    def is_on_disk(self, stages: Stages) -> bool:
+        name = fingerprint(stages.traced.graph)
+        return compiler.find(name, stages.options, stages.call.sizes) is not None
 
     def as_reported(self, call: Call) -> Call | None:
         """Returns the call as warnings about compiling show it, or None if it needs none."""
@@ -101,8 +128,8 @@ class Function:
     def trace(self, call: Call) -> Traced:
         from npujit.dispatch.tracing import Tracing  # A warm start of a model traces nothing.
 
-        graph, structure, watch, check = Tracing(self.name, self.python, self._is_users).trace(call)
-        return Traced(graph, structure, Conditions(watch, check))
+        graph, structure, *conditions = Tracing(self.name, self.python, self._is_users).trace(call)
+        return Traced(graph, structure, Conditions(*conditions))  # type: ignore[arg-type]
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs it inside another trace, which takes in its ops, or eagerly under `disable_jit`."""

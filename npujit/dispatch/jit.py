@@ -14,6 +14,7 @@ from npujit import settings, tree
 from npujit.dispatch import transfer
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.cache import CacheInfo, ProgramCache
+from npujit.dispatch.dynamic_shapes import DynamicShapes
 from npujit.dispatch.function import Function, Stages
 from npujit.dispatch.lowered import Compiled, Lowered, Staged, TracedCall
 from npujit.dispatch.placement import choose_device, unpinned_device
@@ -57,7 +58,7 @@ class Jitted(Staged):
         cache = self._cache
         try:
             for variant in cache.recent:
-                if inputs := variant.guard(args, kwargs):
+                if inputs := variant.recognise(args, kwargs):
                     buffers, arrays, home = inputs
                     device = self._pinned or unpinned_device(home)
                     shortcut = settings.current, _precision_blocks(), device, numerics()
@@ -66,12 +67,12 @@ class Jitted(Staged):
                             break
                         cache.hits += 1
                         return program.launch(buffers, arrays, device)
-            return self._call_unguarded(args, kwargs)
+            return self._call_unrecognised(args, kwargs)
         except NpujitError as error:
             error.source = error.source or trace_context.calling_line()
             raise
 
-    def _call_unguarded(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _call_unrecognised(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         device = choose_device(self._pin(), arrays)
         shortcut = settings.current, _precision_blocks(), device, numerics()
@@ -92,8 +93,7 @@ class Jitted(Staged):
 
             program = self._compile(stages, offer_to_tuner)
             program.load_onto(device)
-            if variant := self._cache.find(call):
-                variant.add_shortcut(shortcut, program)
+            self._cache.add_shortcut(call, shortcut, program)
         return program.launch(buffers, arrays, device)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -106,14 +106,15 @@ class Jitted(Staged):
             watch = stages.traced.conditions.watch
             is_stale = watch and watch.first_change() is not None  # The cache has today's values.
             program = Program(stages) if is_stale else self._compile(stages)
-            return Compiled(self._function, call, program, chip, self._pinned)
+            return Compiled(stages, program, chip, self._pinned)
 
-        return Lowered(stages.lowering(), compile)
+        return Lowered(stages.lowering(), compile, stages.traced.conditions.guards)
 
     def is_built(self, /, *args: Any, **kwargs: Any) -> bool:
         """Returns whether a call would find its program in memory or in the disk cache."""
         call, (_, arrays) = self._function.inspect(args, kwargs)
-        return self._cache.is_built(call, self._options(choose_device(self._pin(), arrays)))
+        options = self._options(choose_device(self._pin(), arrays))
+        return self._cache.is_built(Stages(self._function, call, options))
 
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
@@ -145,13 +146,13 @@ class Jitted(Staged):
             before()
             return Program(stages)
 
-        program, is_new = self._cache.program(stages.call, stages.options, build)
-        if is_new and (reported := self._function.as_reported(stages.call)):
+        program, is_new = self._cache.program(stages, build)
+        if is_new and (reported := self._function.as_reported(stages.concrete_call)):
             self._note_miss(reported, program)
         return program
 
     def _note_miss(self, call: Call, program: Program) -> None:
-        self._cache.recompiles.note(call)
+        self._cache.recompiles.note(call, program.causes if program.executable.is_sized else None)
         if program.was_compiled and settings.current.compiles_online is False:
             types = ", ".join(str(each.type) for each in call.signatures)
             warn(
@@ -182,7 +183,8 @@ class Jitted(Staged):
             ) from None
         reference, python = weakref.ref(instance), self._function.python
         method = functools.wraps(python)(lambda _, /, *a, **k: python(reference(), *a, **k))
-        function = Function(method, self._function.statics, is_users=True)
+        statics, dynamic_shapes = self._function.statics, self._function.dynamic_shapes
+        function = Function(method, statics, dynamic_shapes, is_users=True)
         return Jitted(function, self._overlay, self._device)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -231,6 +233,7 @@ def jit(
     *,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
+    dynamic_shapes: Any = None,
     policy: Policy | str | None = None,
     device: DeviceLike | None = None,
 ) -> Jitted: ...
@@ -241,6 +244,7 @@ def jit(
     *,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
+    dynamic_shapes: Any = None,
     policy: Policy | str | None = None,
     device: DeviceLike | None = None,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
@@ -251,12 +255,14 @@ def jit(
     *,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
+    dynamic_shapes: Any = None,
     policy: Policy | str | None = None,
     device: DeviceLike | None = None,
 ) -> Any:
     """Compiles `fn` to native code, for each combination of argument types that it is called with.
 
-    What `fn` captures becomes a constant, and a change to it compiles `fn` again.
+    What `fn` captures becomes a constant, and a change to it compiles `fn` again. With
+    `dynamic_shapes=("b, n, _", None)`, one program serves all sizes of the axes that have names.
     """
 
     def decorate(function: Callable[..., Any]) -> Jitted:
@@ -264,7 +270,10 @@ def jit(
             raise ArgumentTypeError(f"jit takes a function, not {type(function).__name__}.")
         has_statics = static_argnums not in ((), None) or bool(static_argnames)
         statics = Statics(function, static_argnums, static_argnames) if has_statics else None
-        return Jitted(Function(function, statics, is_users=True), Overlay.of(policy), device)
+        shapes = None if dynamic_shapes is None else DynamicShapes(dynamic_shapes, function)
+        return Jitted(
+            Function(function, statics, shapes, is_users=True), Overlay.of(policy), device
+        )
 
     return decorate if fn is None else decorate(fn)
 

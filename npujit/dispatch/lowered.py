@@ -7,12 +7,13 @@ networkx graph or as a picture. `Compiled` runs the one program that they lead t
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from npujit.dispatch import guards
+from npujit.dispatch import recognisers
 from npujit.dispatch.arguments import Call
-from npujit.dispatch.function import Function
+from npujit.dispatch.dynamic_shapes import with_symbols
+from npujit.dispatch.function import Stages
 from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
 from npujit.lowering.ir.graph import Graph
@@ -21,7 +22,8 @@ from npujit.runtime.artifact import KernelRecord
 from npujit.runtime.base import environment, locks
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.base.errors import ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentTypeError, Source
+from npujit.runtime.base.sizes.guards import Cause, Guard
 from npujit.runtime.devices import Device
 
 if TYPE_CHECKING:
@@ -40,6 +42,18 @@ class TracedCall(NamedTuple):
     device: Device
 
 
+class SizeGuard(NamedTuple):
+    """A call whose sizes fail `condition` gets another program."""
+
+    condition: str
+    fixes_a_size: bool
+    source: Source | None  # The user's line, unless the compiler alone chose by the size.
+    asked_at: Source  # The line that asked, which may be npujit's own.
+
+    def __str__(self) -> str:
+        return f"{self.condition}  # {self.source or self.asked_at}"
+
+
 class Staged:
     """A staged callable launches compiled programs by itself, and needs no `jit` around it."""
 
@@ -50,35 +64,45 @@ class Staged:
 class Compiled(Staged):
     """This runs one program, on arguments of the types that it was lowered for."""
 
-    def __init__(
-        self, function: Function, call: Call, program: Program, chip: Chip, pinned: Device | None
-    ) -> None:
-        self._function, self._call, self._program = function, call, program
+    def __init__(self, stages: Stages, program: Program, chip: Chip, pinned: Device | None) -> None:
+        self._function, self._stages, self._call = stages.function, stages, stages.call
+        self._program = program.at(stages.call.sizes)
         self._chip, self._pinned = chip, pinned
-        self._guard = guards.write(call)
+        self._recognise = recognisers.write(stages.concrete_call)
         self._loaded: set[Hashable] = set()  # each device, with the environment that chose its chip
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if matched := self._guard(args, kwargs):
-            call, (buffers, arrays, home) = self._call, matched
+        program = self._program
+        if matched := self._recognise(args, kwargs):
+            buffers, arrays, home = matched
             device = self._pinned or unpinned_device(home)
+            if (device, environment.numerics()) not in self._loaded:
+                self._admit(self._stages.concrete_call, device)
         else:
             call, (buffers, arrays) = self._function.inspect(args, kwargs)
             device = choose_device(self._pinned, arrays)
-        if call is not self._call or (device, environment.numerics()) not in self._loaded:
-            self._admit(call, device)
-        return self._program.launch(buffers, arrays, device)
+            program = self._admit(call, device)
+        return program.launch(buffers, arrays, device)
 
-    def _admit(self, call: Call, device: Device) -> None:
-        if call.key != self._call.key or device.chip != self._chip:
+    def _admit(self, call: Call, device: Device) -> Program:
+        """Returns the program at the call's sizes, ready to launch on the device."""
+        names = self._function.axis_names(call) if self._call.sizes else None
+        given = with_symbols(call, names) if names else call
+        fits = given.key == self._call.key and self._program.serves(given.sizes)
+        if not fits or device.chip != self._chip:
             raise ArgumentTypeError(
                 f"{self._function.name} was compiled for ({_listed(self._call)}) on "
                 f"{self._chip.name} and called with ({_listed(call)}) on {device.chip.name}. "
-                "Types, nesting and static arguments must be the same, as must the chip; call the "
-                "jitted function itself for others."
+                "Types, nesting and static arguments must be the same, as must the chip, and sizes "
+                "must pass its guards; call the jitted function itself for others."
             )
         self._program.load_onto(device)
         self._loaded.add((device, environment.numerics()))
+        if given.sizes == self._call.sizes:
+            return self._program
+        program = self._program.at(given.sizes)
+        program.load_onto(device)
+        return program
 
     def __repr__(self) -> str:
         return f"<compiled {self._function.name}({_listed(self._call)}) for {self._chip.name}>"
@@ -92,9 +116,15 @@ def _listed(call: Call) -> str:
 class Lowered:
     """This shows every stage between a function and its machine code."""
 
-    def __init__(self, lowering: Lowering, compile: Callable[[], Staged]) -> None:
+    def __init__(
+        self,
+        lowering: Lowering,
+        compile: Callable[[], Staged],
+        traced_guards: Mapping[Guard, Cause],
+    ) -> None:
         self._lowering = lowering
         self._compile = compile
+        self._traced_guards = traced_guards
         self.input_names: Sequence[str] = ()  # A model sets these, for its picture.
 
     @locks.cached_property
@@ -108,8 +138,19 @@ class Lowered:
     def kernels(self) -> list[KernelRecord]:
         return self._lowering.records.kernels
 
+    @property
+    def guards(self) -> list[SizeGuard]:
+        """Returns what the program assumes of its dynamic sizes, and the lines that made it so."""
+        causes = {**self._lowering.guards.recorded, **self._traced_guards}
+        return [
+            SizeGuard(str(guard), guard.fixes_a_size, users_line, line)
+            for guard, (line, users_line) in causes.items()
+        ]
+
     def as_text(self, stage: str = "precision") -> str:
-        """The stage is one of "traced", "precision", "fused", "loops", "llvm" and "asm"."""
+        """The stage is "traced", "precision", "fused", "loops", "llvm", "asm" or "guards"."""
+        if stage == "guards":
+            return "".join(f"{guard}\n" for guard in self.guards)
         return self._lowering.as_text(stage)
 
     def draw(self, path: str | os.PathLike[str]) -> None:
@@ -130,7 +171,7 @@ class Lowered:
 
     def wrapping_compiled(self, wrap: Callable[[Staged], Staged]) -> Lowered:
         """Returns the same stages, for a caller whose arguments differ from the function's."""
-        return Lowered(self._lowering, lambda: wrap(self._compile()))
+        return Lowered(self._lowering, lambda: wrap(self._compile()), self._traced_guards)
 
     def __repr__(self) -> str:
         types = ", ".join(map(str, self._lowering.assigned.input_types))

@@ -6,6 +6,7 @@ Buffers come in, and `Array`s go out.
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from npujit.dispatch import leaves, transfer
 from npujit.dispatch.function import Stages
 from npujit.runtime import stream as streams
 from npujit.runtime import timeout
-from npujit.runtime.base import clock
+from npujit.runtime.base import clock, sizes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import OutOfMemoryError
 from npujit.runtime.devices import Device
@@ -39,12 +40,24 @@ class Program:
             artifact, result_structure, conditions = stages.function.compile(stages)
             self.executable = Executable(artifact)
         self.was_compiled = artifact.was_compiled
-        self.watch, self._check_inputs = conditions
+        self.watch, self._check_inputs, self.causes = conditions
+        self._guards = (*self.causes, *artifact.guards)
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
         self._launch = leaves.load().launch
         self._inline: dict[Device, _Inline] = {}
-        self._output_bytes = sum(spec.nbytes for spec in self.executable.outputs)
+
+    def serves(self, values: Sequence[int]) -> bool:
+        """Returns whether it is right for a call whose symbols have these values."""
+        return sizes.all_hold(self._guards, values)
+
+    def at(self, values: Sequence[int]) -> Program:
+        """Returns the program as it is launched for these values of its symbols."""
+        if not values:
+            return self
+        sized = copy.copy(self)
+        sized.executable, sized._inline = self.executable.at(values), {}
+        return sized
 
     def is_current(self) -> bool:
         """Returns whether the captured values are as they were when the function was traced."""
@@ -96,7 +109,8 @@ class Program:
     ) -> list[Array]:
         """The caller is free to change its host arrays afterwards, so they are copied first."""
         device, immutable = stream.device, {id(array.buffer) for array in arrays}
-        size = self._output_bytes + sum(x.nbytes for x in inputs if id(x) not in immutable)
+        size = sum(spec.nbytes for spec in self.executable.outputs)
+        size += sum(x.nbytes for x in inputs if id(x) not in immutable)
 
         def work_and_outputs() -> tuple[Callable[[], None], list[NDArray]]:
             copies = [x if id(x) in immutable else transfer.copy_to(device, x) for x in inputs]

@@ -6,6 +6,7 @@ disk cache loads neither.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 from collections.abc import Callable
@@ -15,9 +16,12 @@ from npujit import tree
 from npujit.dispatch import lost_updates
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.statics import with_statics
+from npujit.lowering.ir import specialising
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base import sizes
 from npujit.runtime.base.errors import ArgumentTypeError, LeakedTracerError
+from npujit.runtime.base.sizes.guards import Cause, Guard
 from npujit.tracing import promotion, trace_context
 from npujit.tracing.bind import trace_function
 from npujit.tracing.tensor import Operand, Tensor
@@ -45,16 +49,17 @@ class Tracing:
 
     def trace(
         self, call: Call
-    ) -> tuple[Graph, tree.TreeDef, Watch | None, Callable[..., None] | None]:
-        """Returns the graph, the structure of the results, and the two parts of `Conditions`."""
-        if self._is_users:
-            run, watch = self._run_surveyed(call)
-        else:
-            run, watch = self._run(call), None
+    ) -> tuple[Graph, tree.TreeDef, Watch | None, Callable[..., None] | None, dict[Guard, Cause]]:
+        """Returns the graph, the structure of the results, and the parts of `Conditions`."""
+        guards = sizes.Guards(call.sizes, trace_context.calling_line)
+        # A call without symbols may be part of an outer trace's work, and have that one's sizes.
+        with sizes.recording(guards) if call.sizes else contextlib.nullcontext():
+            run, watch = self._run_surveyed(call) if self._is_users else (self._run(call), None)
         lost_updates.refuse_unused(self.name, run.stored, run.graph)
         updated = lost_updates.unreturned(run.parameters, run.graph)
         check = functools.partial(lost_updates.refuse_on_host, self.name, updated)
-        return run.graph, run.result_structure, watch, check if updated else None
+        graph = specialising.substituted(run.graph, guards.equalities())
+        return graph, run.result_structure, watch, check if updated else None, guards.recorded
 
     def _run_surveyed(self, call: Call) -> tuple[_Run, Watch | None]:
         """Runs the function, and compares what it captures before and after."""

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npujit.dispatch.dynamic_shapes import Names, find_contradiction
 from npujit.dispatch.function import trace_alone
 from npujit.importers.onnx.draws import DRAW
 from npujit.inference.definition import Definition, Dimension, SizeRange, describe, shape_text
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.ir.value_info import ValueInfo
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, DTypeError, NpujitError, ShapeError
+from npujit.runtime.base.sizes import guards
 from npujit.tracing.array import is_tracer
 from npujit.tracing.tensor import Operand, Tensor
 
@@ -188,19 +190,25 @@ def applied(definition: Definition, *arrays: Operand) -> tuple[Tensor, ...]:
         raise
 
 
-def _disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str | None:
-    """Describes two inputs that give one named dimension different sizes, if there are any.
+def axis_names(input: ValueInfo, given: TensorType) -> Names:
+    """An axis that the model leaves open, but does not name, is named after its input."""
+    declared = [None] * len(given.shape) if input.shape is None else input.shape
 
-    Exporters reuse names carelessly, so this explains a failure and is no reason to refuse a call.
-    """
-    first: dict[str, tuple[str, int]] = {}
-    for input, array in zip(inputs, arrays, strict=True):
-        for dimension, extent in zip(input.shape or (), array.shape, strict=False):
-            if isinstance(dimension, str) and not isinstance(dimension, SizeRange):
-                name, other = first.setdefault(dimension, (input.name, extent))
-                if other != extent:
-                    return (
-                        f"The dimension {dimension!r} is {other} in the input {name!r} "
-                        f"and {extent} in {input.name!r}."
-                    )
-    return None
+    def name(axis: int, dimension: Dimension) -> str | None:
+        if isinstance(dimension, int):
+            return None
+        is_named = dimension and not isinstance(dimension, SizeRange)
+        return dimension if is_named else f"{input.name}.shape[{axis}]"
+
+    return [name(axis, dimension) for axis, dimension in enumerate(declared)]
+
+
+def _disagreement(inputs: Sequence[ValueInfo], arrays: Sequence[Operand]) -> str | None:
+    """Exporters reuse names carelessly, so this explains a failure and refuses no call."""
+    present = guards.active.get()
+    shapes = [sizes.evaluate(x.shape, present.values) if present else x.shape for x in arrays]
+    names = [
+        axis_names(each, TensorType(x.shape, x.dtype))
+        for each, x in zip(inputs, arrays, strict=True)
+    ]
+    return find_contradiction([input.name for input in inputs], names, shapes)

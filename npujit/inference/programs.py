@@ -7,12 +7,14 @@ a draw, and a model from a file finds its programs on disk without being traced.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from npujit import tree
 from npujit.dispatch.arguments import Call, stand_in
 from npujit.dispatch.cache import CacheInfo
+from npujit.dispatch.dynamic_shapes import Names
 from npujit.dispatch.function import Compilation, Conditions, Function, Stages
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
@@ -24,9 +26,13 @@ from npujit.inference.inputs import Static
 from npujit.lowering import compiler
 from npujit.lowering.options import Options
 from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.sizes.guards import Cause, Guard
 from npujit.runtime.devices import DeviceLike
 from npujit.tracing.tensor import Operand, Signature
 from npujit.tracing.trace_context import active_trace
+
+if TYPE_CHECKING:
+    from npujit.lowering.pipeline import Lowering
 
 _FIXED_DRAW = draw(0, 0)
 
@@ -86,7 +92,7 @@ class Programs:
 
 
 class _ModelFunction(Function):
-    recompile_advice = "Pad it to a few fixed shapes, or declare batch_sizes."
+    recompile_advice = "Pad it to a few fixed shapes."
 
     def __init__(
         self, function: Callable[..., Any], definition: Definition, static: set[int]
@@ -99,18 +105,35 @@ class _ModelFunction(Function):
 
     def compile(self, stages: Stages) -> Compilation:
         if stages.call.static:
-            self._check_policy(stages.call, stages.options)
+            self._check_policy(stages.concrete_call, stages.options)
         if self._definition.identity is None:
             return super().compile(stages)
         name = self._name(stages.call)
-        artifact = compiler.compile_by_name(name, stages.options, stages.lowering)
-        results = tree.structure((0,) * len(artifact.outputs))
-        return Compilation(artifact, results, Conditions(watch=None, check_inputs=None))
+        traced_guards: dict[Guard, Cause] = {}
 
-    def is_on_disk(self, call: Call, options: Options) -> bool:
+        def lower() -> tuple[Lowering, Iterable[Guard]]:
+            traced_guards.update(stages.traced.conditions.guards)
+            return stages.lowering(), traced_guards
+
+        artifact = compiler.compile_by_name(name, stages.options, stages.call.sizes, lower)
+        results = tree.structure((0,) * len(artifact.outputs))
+        return Compilation(artifact, results, Conditions(None, None, traced_guards))
+
+    def is_on_disk(self, stages: Stages) -> bool:
         if self._definition.identity is None:
-            return super().is_on_disk(call, options)
-        return compiler.find(self._name(call), options) is not None
+            return super().is_on_disk(stages)
+        return compiler.find(self._name(stages.call), stages.options, stages.call.sizes) is not None
+
+    def axis_names(self, call: Call) -> list[Names] | None:
+        """Declared gears are the only sizes that a chip would take, so each has its own program."""
+        definition = self._definition
+        if definition.gears or not os.environ.get("NPUJIT_DYNAMIC_MODELS"):
+            return None
+        given = [input for input in definition.inputs if not definition.is_static(input)]
+        names = [*map(inputs.axis_names, given, call.types)]
+        if not any(map(any, names)):
+            return None
+        return names + [[None] * len(draw.shape) for draw in call.types[len(names) :]]
 
     def _check_policy(self, call: Call, options: Options) -> None:
         signatures, _ = call.structure.unflatten(call.signatures)

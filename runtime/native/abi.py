@@ -17,6 +17,7 @@ from npujit.runtime.memory import aligned_empty
 # Each thread that runs kernels has this much room for packed blocks and cached rows.
 SCRATCH_BYTES = 4 * 2**20
 ARENA = -1  # in a launch table, in place of a position in the buffer table
+RUN_TIME = -(2**62)  # A word of a launch table that is below this refers to a size.
 
 FUNCTIONS = """\
 declare i64 @npujit_launch(ptr, ptr, ptr, ptr, ptr)
@@ -64,7 +65,7 @@ class Context(Record):
     """Holds the state of one call."""
 
     FIELDS = (
-        *("pool", "scratch", "status"),
+        *("pool", "scratch", "sizes", "status"),
         # These say what failed, if the status is not OK.
         *("failed_step", "failed_check", "bad_index", "extent"),
         # These serve the timeout.
@@ -127,7 +128,22 @@ class Worker(Record):
     FIELDS = ("pool", "number", "scratch")
 
 
-def plan(entry: int, constants: Sequence[NDArray], *, holds_gil: bool) -> NDArray:
-    """Returns the words that tell `npujit_call` a program's entry and its constants."""
-    addresses = [constant.ctypes.data for constant in constants]
-    return np.array([entry, holds_gil, len(addresses), *addresses], np.int64)
+def plan(
+    entry: int,
+    constants: Sequence[int],
+    symbols: Sequence[int],
+    launch_sizes: Sequence[int],
+    *,
+    holds_gil: bool,
+) -> NDArray:
+    """Returns the words that tell `npujit_call` a program's entry, constants' addresses and sizes.
+
+    The context's `sizes` points at the first symbol, and the launches' sizes lie before that.
+    """
+    header = [entry, holds_gil, len(constants), len(launch_sizes)]
+    return np.array([*header, *constants, *reversed(launch_sizes), *symbols], np.int64)
+
+
+def launch_size(position: int) -> int:
+    """Returns the word by which a launch table refers to one of the program's `launch_sizes`."""
+    return RUN_TIME - 1 - position

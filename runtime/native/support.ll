@@ -49,9 +49,14 @@ entry:
   $pool_fields
   %plan.holds_gil = getelementptr i64, ptr %plan, i64 1
   %plan.constant_count = getelementptr i64, ptr %plan, i64 2
-  %plan.constants = getelementptr i64, ptr %plan, i64 3
+  %plan.size_count = getelementptr i64, ptr %plan, i64 3
+  %plan.constants = getelementptr i64, ptr %plan, i64 4
   %main = load ptr, ptr %plan
   %constant_count = load i64, ptr %plan.constant_count
+  %size_count = load i64, ptr %plan.size_count
+  %before_symbols = add i64 %constant_count, %size_count
+  %symbols = getelementptr i64, ptr %plan.constants, i64 %before_symbols
+  store ptr %symbols, ptr %context.sizes
   %array_count = sub i64 %object_count, 4
   %buffer_count = add i64 %constant_count, %array_count
   %buffers = alloca ptr, i64 %buffer_count
@@ -213,6 +218,23 @@ total:
   ret void
 }
 
+; Loads a word of a launch table, which is a number or refers to one of the call's sizes.
+define internal i64 @number(ptr %context, ptr %place) nounwind {
+entry:
+  %word = load i64, ptr %place
+  %is_size = icmp slt i64 %word, $run_time
+  br i1 %is_size, label %look_up, label %plain
+look_up:
+  $context_fields
+  %symbols = load ptr, ptr %context.sizes
+  %position = sub i64 %word, $run_time
+  %slot = getelementptr i64, ptr %symbols, i64 %position
+  %size = load i64, ptr %slot
+  ret i64 %size
+plain:
+  ret i64 %word
+}
+
 ; Runs one kernel. `table` is [step, starts an op, chunks, argument count, (buffer, offset)...].
 define i64 @npujit_launch(ptr %context, ptr %kernel, ptr %table, ptr %buffers, ptr %arena) nounwind {
 entry:
@@ -223,7 +245,7 @@ entry:
   %table.arguments = getelementptr i64, ptr %table, i64 4
   %step = load i64, ptr %table
   %starts_op = load i64, ptr %table.starts_op
-  %chunks = load i64, ptr %table.chunks
+  %chunks = call i64 @number(ptr %context, ptr %table.chunks)
   %count = load i64, ptr %table.count
   %arguments = alloca ptr, i64 %count
   br label %resolve
@@ -232,7 +254,7 @@ resolve:
   %pair.buffer = getelementptr [2 x i64], ptr %table.arguments, i64 %i, i64 0
   %pair.offset = getelementptr [2 x i64], ptr %table.arguments, i64 %i, i64 1
   %number = load i64, ptr %pair.buffer
-  %offset = load i64, ptr %pair.offset
+  %offset = call i64 @number(ptr %context, ptr %pair.offset)
   %in_arena = icmp eq i64 %number, $arena
   %position = select i1 %in_arena, i64 0, i64 %number
   %buffer.slot = getelementptr ptr, ptr %buffers, i64 %position

@@ -42,6 +42,7 @@ def _placeholders() -> dict[str, object]:
         "monotonic_clock": clock.ID,
         "pause": _PAUSE[toolchain.host_architecture()],
         "arena": abi.ARENA,
+        "run_time": abi.RUN_TIME,
         "timed_out": abi.Status.TIMED_OUT.value,
         "interrupted": abi.Status.INTERRUPTED.value,
     }

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from npujit.lowering.ir.ops import views
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import Shape
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]  # before and after each axis; negative crops
@@ -73,8 +74,8 @@ class Geometry(tuple[Axis, ...]):
         x = padded
         for number, axis in enumerate(self, first):
             x = apply(views.windows, x, axis=number, size=axis.span)
-            ranges = [range(extent) for extent in x.shape]
-            ranges[number] = ranges[number][:: axis.stride][: axis.outputs]
-            ranges[-1] = ranges[-1][:: axis.dilation]
+            ranges = [sizes.span(extent) for extent in x.shape]
+            ranges[number] = sizes.counted(0, axis.outputs, axis.stride)
+            ranges[-1] = sizes.counted(0, axis.taps, axis.dilation)
             x = apply(views.strided_slice, x, ranges=tuple(ranges))
         return x

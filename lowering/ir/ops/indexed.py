@@ -24,7 +24,7 @@ def _concatenate_type(*parts: TensorType, axis: int) -> TensorType:
         return part.shape[:axis], part.shape[axis + 1 :], len(part.shape), part.dtype
 
     shape, dtype = parts[0]
-    fits = 0 <= axis < len(shape) and len(set(map(across, parts))) == 1
+    fits = 0 <= axis < len(shape) and all(across(part) == across(parts[0]) for part in parts)
     require(fits, "concatenate", f"shapes that agree except on axis {axis}", *dict.fromkeys(parts))
     length = sum(part.shape[axis] for part in parts)
     return TensorType((*shape[:axis], length, *shape[axis + 1 :]), dtype)
@@ -32,7 +32,7 @@ def _concatenate_type(*parts: TensorType, axis: int) -> TensorType:
 
 def _pad_type(x: TensorType, fill: TensorType, widths: tuple[tuple[int, int], ...]) -> TensorType:
     fits = fill == ((), x.dtype) and len(widths) == len(x.shape)
-    fits = fits and all(len(pair) == 2 and min(pair) >= 0 for pair in widths)
+    fits = fits and all(len(pair) == 2 and pair[0] >= 0 and pair[1] >= 0 for pair in widths)
     require(fits, "pad", f"widths for {x}", widths)
     shape = tuple(extent + sum(pair) for extent, pair in zip(x.shape, widths, strict=True))
     return TensorType(shape, x.dtype)

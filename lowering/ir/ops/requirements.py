@@ -14,4 +14,4 @@ def require(condition: bool, op: str, expected: str, *found: object) -> None:
 
 
 def require_same(op: str, types: Sequence[TensorType]) -> None:
-    require(len(set(types)) <= 1, op, "operands of one type", *types)
+    require(all(each == types[0] for each in types), op, "operands of one type", *types)

@@ -16,7 +16,15 @@ iota = Op(
     Kind.SOURCE,
     "Range",
     lambda length: TensorType((length,), INT64),
-    lambda length: np.arange(length, dtype=INT64),
+    lambda length: np.arange(int(length), dtype=INT64),
+)
+# The value of a `Size`, as a number to compute with.
+size = Op(
+    "size",
+    Kind.SOURCE,
+    "Shape",
+    lambda value: TensorType((), INT64),
+    lambda value: np.array(int(value), INT64),
 )
 # Room that is written before it is read, such as the stacked outputs of a scan.
 uninitialised = Op(

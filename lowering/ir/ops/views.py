@@ -11,11 +11,12 @@ import numpy as np
 
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.requirements import require
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 
 
 def _reshape_type(x: TensorType, shape: Shape) -> TensorType:
-    fits = math.prod(shape) == x.size and min(shape, default=0) >= 0
+    fits = math.prod(shape) == x.size and all(extent >= 0 for extent in shape)
     require(fits, "reshape", f"{math.prod(shape)} elements for shape {shape}", x)
     return TensorType(shape, x.dtype)
 
@@ -28,10 +29,11 @@ def _transpose_type(x: TensorType, axes: Shape) -> TensorType:
 def _broadcast_type(x: TensorType, shape: Shape) -> TensorType:
     """As in NumPy, shapes align at their last axes."""
     aligned = zip(reversed(x.shape), reversed(shape), strict=False)
-    fits = len(x.shape) <= len(shape) and all(old in (1, new) for old, new in aligned)
-    require(
-        fits and min(shape, default=0) >= 0, "broadcast_to", f"a shape that grows to {shape}", x
+    fits = len(x.shape) <= len(shape) and all(
+        sizes.same(old, new) or old in (1, new) for old, new in aligned
     )
+    fits = fits and all(extent >= 0 for extent in shape)
+    require(fits, "broadcast_to", f"a shape that grows to {shape}", x)
     return TensorType(shape, x.dtype)
 
 
@@ -42,7 +44,7 @@ def _slice_type(x: TensorType, ranges: tuple[range, ...]) -> TensorType:
         for taken, extent in zip(ranges, x.shape, strict=True)
     )
     require(fits, "slice", f"positions inside {x}", ranges)
-    return TensorType(tuple(map(len, ranges)), x.dtype)
+    return TensorType(tuple(map(sizes.length, ranges)), x.dtype)
 
 
 def _slice(x: NDArray, ranges: tuple[range, ...]) -> NDArray:

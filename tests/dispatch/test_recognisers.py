@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npujit
-from npujit.dispatch import guards
+from npujit.dispatch import recognisers
 from npujit.dispatch.function import Function
 from npujit.dispatch.statics import Statics
 
@@ -56,7 +56,7 @@ def test_a_guard_accepts_exactly_the_calls_with_its_key(examples):
     function = Function(anything, Statics(anything, (), "static"))
     inspected = [function.inspect(*example) for example in examples]
     for call, _ in inspected:
-        guard = guards.write(call)
+        guard = recognisers.write(call)
         for example, (other, (buffers, arrays)) in zip(examples, inspected, strict=True):
             found = guard(*example)
             assert (found is not None) == (other.key == call.key)
@@ -66,7 +66,7 @@ def test_a_guard_accepts_exactly_the_calls_with_its_key(examples):
 
 
 def _guard_for(*args):
-    return guards.write(Function(anything, None).inspect(args, {})[0])
+    return recognisers.write(Function(anything, None).inspect(args, {})[0])
 
 
 def test_a_guard_turns_down_what_native_code_cannot_read_as_it_lies():

@@ -1,9 +1,9 @@
-"""Guards: Python written for one kind of call, which recognises the next call like it.
+"""Recognisers: Python written for one kind of call, which recognises the next call like it.
 
 Straight-line checks are several times quicker than flattening the arguments and hashing a key.
-A guard may turn down a call that would fit, since that only costs time. For `f(x)` it reads:
+A recogniser may turn down a call that would fit, since that only costs time. For `f(x)` it reads:
 
-    def guard(args, kwargs):
+    def recognise(args, kwargs):
         if len(args) != 1 or kwargs: return None
         [v0] = args
         return match(c7, v0)  # in native code: see leaves.ll
@@ -24,9 +24,11 @@ from npujit.dispatch.arguments import PYTHON_SCALARS, Call, as_buffer, root_key
 from npujit.dispatch.statics import static_key
 from npujit.tracing.tensor import Signature
 
-Guard = Callable[[tuple[Any, ...], dict[str, Any]], leaves.Matched | None]
+Recogniser = Callable[[tuple[Any, ...], dict[str, Any]], leaves.Matched | None]
 
-_FILENAME = f"{__file__}/<guard>"  # inside the package, so that no error takes it for the user's
+_FILENAME = (
+    f"{__file__}/<recogniser>"  # inside the package, so that no error takes it for the user's
+)
 _SCALAR_TYPES = {dtype: kind for kind, dtype in PYTHON_SCALARS.items()}
 
 
@@ -43,8 +45,8 @@ _NAMES = {
 }
 
 
-def write(call: Call) -> Guard:
-    return _Writer(call).guard()
+def write(call: Call) -> Recogniser:
+    return _Writer(call).finish()
 
 
 class _Writer:
@@ -57,11 +59,13 @@ class _Writer:
         self._leaves = [""] * len(call.signatures)
         self._pending: collections.deque[tuple[str, tree.TreeDef, int]] = collections.deque()
 
-    def guard(self) -> Guard:
+    def finish(self) -> Recogniser:
         body = "\n".join(self._lines()).replace("\n", "\n    ")
-        exec(compile(f"def guard(args, kwargs):\n    {body}", _FILENAME, "exec"), self._namespace)
-        guard: Guard = self._namespace.pop("guard")
-        return guard
+        exec(
+            compile(f"def recognise(args, kwargs):\n    {body}", _FILENAME, "exec"), self._namespace
+        )
+        recognise: Recogniser = self._namespace.pop("recognise")
+        return recognise
 
     def _lines(self) -> Iterator[str]:
         args, kwargs = self._call.structure.children
