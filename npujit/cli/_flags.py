@@ -32,8 +32,8 @@ def _parsed_option(flag: str, name: str, parse: Callable[[str], Any], **details:
 def input_option(required: bool) -> _Decorator:
     """Passes the texts as `inputs`, for `offline.sources` to read."""
     text = (
-        "A .npz of arrays named after the inputs, or a .npy, with a sample in each row; or a "
-        "folder of .npy or .bin samples. Repeat it for several inputs."
+        "A .csv, .tsv, .jsonl or .parquet table; a folder of images, or of .npy or .bin samples; "
+        "a .npz of arrays named after the inputs; or a .npy. Repeat it for several inputs."
     )
     return click.option(
         "--input", "inputs", required=required, multiple=True, metavar="[NAME=]PATH", help=text
@@ -68,7 +68,7 @@ def model_argument(*, required: bool) -> _Decorator:
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @click.argument("source", metavar="MODEL" if required else "[MODEL]", required=False)
-        @click.option("--model", metavar="FILE", help="In place of MODEL: ONNX, or a saved model.")
+        @click.option("--model", metavar="FILE", help="In place of MODEL: a file, or its folder.")
         @functools.wraps(command)
         def with_source(source: str | None, model: str | None, **others: Any) -> Any:
             if source and model:

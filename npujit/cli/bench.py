@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 import npujit
-from npujit.cli import _flags, _summary
+from npujit.cli import _data_flags, _flags, _summary
+from npujit.data.options import DataOptions
 from npujit.inference import declaring
 from npujit.inference.definition import merged, shape_text
 from npujit.inference.model import Model
-from npujit.inference.offline.sources import names_in
-from npujit.inference.offline.trial import trial_batch
+from npujit.inference.offline.trial import trial
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import tables
 from npujit.runtime.base.errors import ArgumentError
@@ -37,6 +37,7 @@ _COLUMNS = {
 @click.command()
 @_flags.model_argument(required=True)
 @_flags.input_option(required=False)
+@_data_flags.data_options
 @_flags.input_shape_option
 @_flags.trial_size_option
 @click.option("--device", metavar="DEVICE", help="A visible index, or a name such as cpu.")
@@ -49,6 +50,7 @@ _COLUMNS = {
 def command(
     source: str,
     inputs: Sequence[str],
+    data: DataOptions,
     input_shapes: declaring.InputShapes | None,
     batch_size: int | None,
     device: str | None,
@@ -65,9 +67,8 @@ def command(
     overlays |= {file: Overlay.of(Policy.load(file)) for file in files}
     soc_version = overlay.chip and overlay.chip.name
     model = npujit.load(source, soc_version=soc_version, device=device, input_shapes=input_shapes)
-    model = model.feeding(names_in(model.inputs, inputs))
+    model, arrays = trial(model, inputs, batch_size, data)
     definition = model.definition
-    arrays = trial_batch(definition, inputs, batch_size)
     samples = next((len(array) for array in arrays if array.ndim), 1)
     if batch_size not in (None, samples):
         raise ArgumentError(

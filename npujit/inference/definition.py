@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pathlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -79,6 +80,7 @@ class Definition:
     irregular_sizes: tuple[int, ...] | None = ()
     digest: str | None = None  # Of the content of the files that it was loaded from, if any.
     conversion: Conversion | None = None  # Only a model from `npujit atc` has one.
+    folder: pathlib.Path | None = None  # Its tokenizer and its settings may be there.
 
     def __post_init__(self) -> None:
         # Every model passes here, whether it comes from a file or from `input_shapes`.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import pathlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
+from npujit.data import model_folder
 from npujit.inference import declaring, file_cache, foreign
 from npujit.inference.batching import split
 from npujit.inference.definition import Definition, merged
@@ -38,7 +40,7 @@ def load(
     input_shapes: declaring.InputShapes | None = None,
     batch_sizes: Iterable[int] | None = None,
 ) -> Model:
-    """Opens an ONNX file, an `onnx.ModelProto` or a saved model, whatever its suffix.
+    """Opens an ONNX file, a Hugging Face folder, an `onnx.ModelProto` or a saved model.
 
     `policy` wins over a saved policy, and `soc_version` over the chip of both. For ONNX graphs,
     `input_shapes={"x": (-1, 3, 224, 224)}` fixes dimensions, and `batch_sizes` declares the sizes
@@ -69,9 +71,10 @@ def read(source: ModelSource) -> Definition:
             f"load takes a path or an onnx.ModelProto, not {type(source).__name__}.{advice}"
         )
     path = pathlib.Path(source)
+    if os.path.isdir(path):
+        path = model_folder.model_file(path)
     if not os.path.isfile(path):
-        found = "a folder. Name the model file in it" if os.path.isdir(path) else "not a file"
-        raise ModelNotFoundError(f"There is no model at {path}: it is {found}.")
+        raise ModelNotFoundError(f"There is no model at {path}: it is not a file.")
     try:
         with path.open("rb") as file:
             head = file.read(foreign.HEAD_BYTES)
@@ -82,4 +85,4 @@ def read(source: ModelSource) -> Definition:
     is_known = head.startswith((foreign.ONNX_START, *foreign.ZIP_STARTS))
     if not is_known and (sentence := foreign.by_signature(head)):
         raise ModelError(f"{path} {sentence}")  # without reading what may be gigabytes
-    return file_cache.open_model(path, head)
+    return dataclasses.replace(file_cache.open_model(path, head), folder=model_folder.around(path))

@@ -15,10 +15,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from npujit.data import folders, npy
+from npujit.data.conversion import converted
 from npujit.inference.definition import shape_text
 from npujit.inference.inputs import allows, fits
-from npujit.inference.offline import folders, npy
-from npujit.inference.offline.conversion import converted
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray, Shape
 from npujit.runtime.base.errors import FileError, NpujitError, ShapeError

@@ -1,4 +1,4 @@
-"""Finds where each output holds the samples. A model and a data set come in, and layouts go out."""
+"""Finds where each output holds the samples. A model and a batch come in, and layouts go out."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from npujit.inference import inputs
 from npujit.inference.batching import split
-from npujit.inference.batching.layout import BatchLayout
+from npujit.inference.batching.layout import BatchLayout, OutputRows
 from npujit.inference.batching.split import Part
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
-from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ModelError, NpujitError, ShapeError, warn
 
 
@@ -31,55 +33,91 @@ class Layout(NamedTuple):
         rows: NDArray = split.trimmed(array, self.axis, Part(batch.rows, batch.size))
         return rows
 
+    def sample(self, array: NDArray, row: int, size: int) -> NDArray:
+        """Returns one sample's part of a batch's result, with no axis for the batch."""
+        if self.axis is None or self.is_stacked:
+            return array
+        entries = array.shape[self.axis] // size
+        part = row if entries == 1 else slice(row * entries, (row + 1) * entries)
+        return array[*[slice(None)] * self.axis, part, ...]
+
+    def sample_shape(self, count: int) -> Shape:
+        whole = np.broadcast_to(0, self.type.shape[self.is_stacked :])
+        return self.sample(whole, 0, count).shape
+
 
 def layouts(model: Model, dataset: Dataset) -> list[Layout]:
     """Returns each output's layout. It also decides whether the last batch is padded."""
     if len(dataset) > 1:
-        _refuse_pairs_of_samples(model, dataset)
+        _refuse_pairs_of_samples(model, dataset.is_batched)
+    has_several_sizes = not decide_padding(model, dataset) and len(dataset) > 1
     batch = dataset.batch(0)
-    obstacle = _obstacle_to_padding(model, dataset, batch)
-    if obstacle:
-        dataset.is_padded = False
-        batch = dataset.batch(0)
-    outputs, mixing = _batch_layout(model, dataset, batch)
-    if mixing and dataset.requested_size == 1 < batch.size:
-        raise ShapeError(
-            f"A batch size of 1 was given, but the model takes batches of {batch.size}, whose rows "
-            f"are not independent: {mixing}. Export the model for a batch of 1, or give a batch "
-            f"size of {batch.size}."
-        )
-    if mixing and 1 < batch.size != dataset.count:
-        warn(
-            f"The rows of a batch are not independent: {mixing}, so a sample's result depends on "
-            "the others in its batch. A batch size of 1 keeps them apart."
-        )
+    outputs, mixing = _batch_layout(model, batch.arrays, dataset.is_batched, batch.size)
+    _refuse_unwanted_mixing(mixing, dataset.requested_size, batch.size)
+    if 1 < batch.size != dataset.count:
+        warn_of_mixing(mixing)
     # An output that ignores the samples' values may still follow their shapes.
     is_any_shared = any(not output.depends_on_batch and len(output.axes) != 1 for output in outputs)
-    has_several_sizes = bool(obstacle) and len(dataset) > 1
     follows_shapes = is_any_shared and (has_several_sizes or dataset.has_several_shapes())
-    found = []
-    for name, (shape, dtype), axes, depends in outputs:
-        axis = axes[0] if len(axes) == 1 else None
-        if is_stacked := (depends or follows_shapes) and axis is None:
-            if batch.size > 1:
-                raise ShapeError(
-                    f"The output {name!r} does not have one entry for each sample, so its "
-                    "batches cannot be joined. Use a batch size of 1, or call the model directly."
-                )
-            shape, axis = (1, *shape), 0
-        whole = (n * dataset.count // batch.size if a == axis else n for a, n in enumerate(shape))
-        found.append(Layout(name, TensorType(tuple(whole), dtype), axis, is_stacked))
+    found = _layouts(outputs, batch.size, dataset.count, follows_shapes)
     if has_several_sizes:
         _check_last_batch(model, dataset, batch, found)
     return found
 
 
-def _refuse_pairs_of_samples(model: Model, dataset: Dataset) -> None:
+def of_one_batch(
+    model: Model, arrays: Sequence[NDArray], is_batched: Sequence[bool], requested_size: int
+) -> tuple[list[Layout], str | None]:
+    """Returns each output's layout for a stream of samples, and why its rows mix if they do."""
+    _refuse_pairs_of_samples(model, is_batched)
+    size = len(arrays[is_batched.index(True)])
+    outputs, mixing = _batch_layout(model, arrays, is_batched, size)
+    _refuse_unwanted_mixing(mixing, requested_size, size)
+    return _layouts(outputs, size, size, follows_shapes=False), mixing if size > 1 else None
+
+
+def warn_of_mixing(mixing: str | None) -> None:
+    if mixing:
+        warn(
+            f"The rows of a batch are not independent: {mixing}, so a sample's result depends on "
+            "the others in its batch. A batch size of 1 keeps them apart."
+        )
+
+
+def _refuse_unwanted_mixing(mixing: str | None, requested_size: int, size: int) -> None:
+    if mixing and requested_size == 1 < size:
+        raise ShapeError(
+            f"A batch size of 1 was given, but the model takes batches of {size}, whose rows "
+            f"are not independent: {mixing}. Export the model for a batch of 1, or give a batch "
+            f"size of {size}."
+        )
+
+
+def _layouts(
+    outputs: Sequence[OutputRows], size: int, count: int, follows_shapes: bool
+) -> list[Layout]:
+    """The outputs are those for a batch of `size`, and the layouts are for `count` samples."""
+    found = []
+    for name, (shape, dtype), axes, depends in outputs:
+        axis = axes[0] if len(axes) == 1 else None
+        if is_stacked := (depends or follows_shapes) and axis is None:
+            if size > 1:
+                raise ShapeError(
+                    f"The output {name!r} does not have one entry for each sample, so its "
+                    "batches cannot be joined. Use a batch size of 1, or call the model directly."
+                )
+            shape, axis = (1, *shape), 0
+        whole = (n * count // size if a == axis else n for a, n in enumerate(shape))
+        found.append(Layout(name, TensorType(tuple(whole), dtype), axis, is_stacked))
+    return found
+
+
+def _refuse_pairs_of_samples(model: Model, is_batched: Sequence[bool]) -> None:
     """A CLIP head scores each image against each text. Batches would score only those that meet."""
     inputs_by_axis = {
         input.shape[0]: input.name
-        for input, is_batched in zip(model.inputs, dataset.is_batched, strict=True)
-        if is_batched and input.shape and isinstance(input.shape[0], str)
+        for input in itertools.compress(model.inputs, is_batched)
+        if input.shape and isinstance(input.shape[0], str)
     }
     for output in model.outputs:
         paired = [name for axis, name in inputs_by_axis.items() if axis in (output.shape or ())]
@@ -91,26 +129,38 @@ def _refuse_pairs_of_samples(model: Model, dataset: Dataset) -> None:
             )
 
 
-def _obstacle_to_padding(model: Model, dataset: Dataset, first: Batch) -> str | None:
-    """Says why the last batch has to run at its true size, and refuses the job if it cannot."""
+def decide_padding(model: Model, dataset: Dataset) -> bool:
+    """Turns off the padding of the last batch if it would change results. Says if it stays on."""
     rows, size = dataset.part(-1)
-    if len(rows) in (0, size):
+    if len(rows) not in (0, size):
+        arrays = dataset.batch(0).arrays
+        dataset.is_padded = not obstacle_to_padding(
+            model, arrays, dataset.is_batched, len(rows), size
+        )
+    return dataset.is_padded
+
+
+def obstacle_to_padding(
+    model: Model, arrays: Sequence[NDArray], is_batched: Sequence[bool], count: int, size: int
+) -> str | None:
+    """Says why `count` samples have to run at their true size, and refuses them if they cannot."""
+    if count == size:
         return None
-    _batch_layout(model, dataset, first)  # a model that cannot run at all says so here
-    cause = model.row_analysis.obstacle(first.arrays, dataset.is_batched, len(rows), {size})
-    if cause and not _takes(model, dataset, len(rows)):
+    _batch_layout(model, arrays, is_batched, len(arrays[is_batched.index(True)]))  # It may refuse.
+    cause = model.row_analysis.obstacle(arrays, is_batched, count, {size})
+    if cause and not _takes(model, is_batched, count):
         raise ShapeError(
-            f"The last batch has {len(rows)} of {size} samples. The model does not take that size, "
+            f"The last batch has {count} of {size} samples. The model does not take that size, "
             f"and padding would change the results: {cause}. Give a multiple of {size} samples, or "
-            f"export the model for a batch of {len(rows)} too."
+            f"export the model for a batch of {count} too."
         )
     return cause
 
 
-def _takes(model: Model, dataset: Dataset, count: int) -> bool:
+def _takes(model: Model, is_batched: Sequence[bool], count: int) -> bool:
     if model.definition.source.kind == "traced":
         return False  # it has graphs only for the sizes that it was exported with
-    batched = itertools.compress(model.inputs, dataset.is_batched)
+    batched = itertools.compress(model.inputs, is_batched)
     return all(inputs.allows(input.shape[:1], (count,)) for input in batched if input.shape)
 
 
@@ -131,15 +181,17 @@ def _check_last_batch(
             )
 
 
-def _batch_layout(model: Model, dataset: Dataset, batch: Batch) -> BatchLayout:
-    arrays = inputs.checked(model.definition, batch.arrays, {})
+def _batch_layout(
+    model: Model, arrays: Sequence[NDArray], is_batched: Sequence[bool], size: int
+) -> BatchLayout:
+    checked = inputs.checked(model.definition, arrays, {})
     try:
-        return model.row_analysis.layout(arrays, dataset.is_batched, batch.size)
+        return model.row_analysis.layout(checked, is_batched, size)
     except (ShapeError, ModelError) as error:
         with contextlib.suppress(NpujitError):
-            model.row_analysis.layout(arrays, dataset.is_batched, 1)
+            model.row_analysis.layout(checked, is_batched, 1)
             error.args = (
-                f"The model works on one sample, and not on {batch.size}: its export may have "
+                f"The model works on one sample, and not on {size}: its export may have "
                 f"fixed that size. Use a batch size of 1. {error.args[0]}",
             )
         raise

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from npujit.inference.offline import folders, npy
+from npujit.data import folders, npy
 from npujit.inference.offline.columns import Files, is_raw
 from npujit.inference.offline.layout import Layout
 from npujit.runtime.base import files

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from npujit.data import folders, npy
 from npujit.inference.definition import describe
-from npujit.inference.offline import folders, npy
 from npujit.inference.offline.columns import Column, Files, Rows, is_raw, pair_folders
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray
@@ -33,10 +33,6 @@ def read_inputs(inputs: Sequence[ValueInfo], texts: Sequence[str]) -> dict[str, 
 
 
 def from_arrays(inputs: Sequence[ValueInfo], given: Any) -> list[Column]:
-    if isinstance(given, str | os.PathLike):
-        raise ArgumentTypeError(
-            "infer takes plain arrays, and not a path. Pass np.load(path), or run `npujit infer`."
-        )
     if isinstance(given, Mapping):
         return _matched(inputs, {n: functools.partial(_array, x) for n, x in given.items()}, [])
     arrays = given if isinstance(given, list | tuple) else [given]

@@ -11,7 +11,7 @@ import os
 import pathlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from npujit.inference.offline import folders
+from npujit.data import folders
 from npujit.inference.offline.outputs import Output, SampleFolder
 from npujit.runtime.base.errors import ArgumentError, FileError
 

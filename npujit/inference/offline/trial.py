@@ -6,26 +6,49 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from npujit.data import opening
+from npujit.data.options import DataOptions
 from npujit.inference.definition import Definition, SizeRange, shape_text
-from npujit.inference.offline import sources
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
+from npujit.inference.model import Model
+from npujit.inference.offline import feed, sources
+from npujit.inference.offline.dataset import USUAL_BATCH_SIZE
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import chips, dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.runtime.base.errors import ShapeError
+from npujit.runtime.base.errors import ArgumentError, ShapeError
+
+_NO_OPTIONS = DataOptions()
 
 
 def trial_batch(
     definition: Definition, texts: Sequence[str], batch_size: int | None
 ) -> list[NDArray]:
-    """`texts` are the `--input` flags. The model's own batch sizes win over `batch_size`."""
+    """Returns the inputs of a model that already takes all that `texts` name."""
+    return trial(Model(definition), texts, batch_size)[1]
+
+
+def trial(
+    model: Model, texts: Sequence[str], batch_size: int | None, options: DataOptions = _NO_OPTIONS
+) -> tuple[Model, list[NDArray]]:
+    """Returns the model as it is to run, and its inputs. `texts` are the `--input` flags.
+
+    The model's own batch sizes win over `batch_size`.
+    """
     if not texts:
-        return _generated(definition, batch_size or min(definition.batch_sizes, default=1))
-    columns = sources.from_paths(definition.inputs, texts)
-    counts = {c.count for c in columns if c.count is not None and not definition.is_static(c.input)}
-    if batch_size is None and len(counts) != 1:  # they are operands, and not rows of samples
-        return [column.whole() for column in columns]
-    return Dataset(definition, columns, batch_size or USUAL_BATCH_SIZE).batch(0).arrays
+        if options != _NO_OPTIONS:
+            raise ArgumentError("The flags for texts, images and their results need --input.")
+        size = batch_size or min(model.batch_sizes, default=1)
+        return model, _generated(model.definition, size)
+    paths = [place.path for place in sources.places(model.inputs, texts)]
+    are_arrays = not any(opening.reads(path, options, ()) for path in paths)
+    if are_arrays and batch_size is None and options == _NO_OPTIONS:
+        fed = model.feeding(sources.names_in(model.inputs, texts))
+        columns = sources.from_paths(fed.inputs, texts)
+        counts = {c.count for c in columns if not fed.definition.is_static(c.input)} - {None}
+        if len(counts) != 1:  # they are operands, and not rows of samples
+            return fed, [column.whole() for column in columns]
+    opened = feed.from_flags(model, texts, options, batch_size or USUAL_BATCH_SIZE)
+    return opened.model, opened.first_batch()
 
 
 def _generated(definition: Definition, batch_size: int) -> list[NDArray]:

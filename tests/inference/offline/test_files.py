@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import npujit
-from npujit.inference.offline import npy
+from npujit.data import npy
 from npujit.inference.offline.outputs import file_names
 from npujit.inference.offline.sources import read_inputs
 from tests.inference.samples import masked_inputs, onnx_masked

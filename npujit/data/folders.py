@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from npujit.inference.offline import npy
+from npujit.data import npy
 from npujit.runtime.base.errors import ArgumentError, FileError
 
 SAMPLE_SUFFIXES = (".npy", ".bin")
@@ -23,13 +23,29 @@ class Listing(NamedTuple):
     left_out: Sequence[str] = ()  # the names of its other files
 
 
-def is_sample(name: str) -> bool:
+def is_sample(name: str, suffixes: tuple[str, ...] = SAMPLE_SUFFIXES) -> bool:
     """A hidden file is never a sample, since macOS leaves a `._a.npy` beside `a.npy`."""
-    return name.lower().endswith(SAMPLE_SUFFIXES) and not name.startswith(".")
+    return name.lower().endswith(suffixes) and not name.startswith(".")
 
 
 def listing(folder: pathlib.Path, outputs: Collection[pathlib.Path] = ()) -> Listing:
-    """Lists the samples at any depth, except in hidden folders and among the job's `outputs`."""
+    """Lists a folder of arrays."""
+    names, left_out = walk(folder, outputs, SAMPLE_SUFFIXES)
+    if not names:
+        raise FileError(
+            f"{folder} has no .npy or .bin files and no images, and npujit reads no other kind of "
+            "sample. Name the folder that holds them, or save each sample with np.save."
+        )
+    return Listing(folder, names, left_out)
+
+
+def walk(
+    folder: pathlib.Path, outputs: Collection[pathlib.Path], suffixes: tuple[str, ...]
+) -> tuple[list[str], list[str]]:
+    """Returns the names of the samples at any depth, and those of the other files.
+
+    No file in a hidden folder or among the job's `outputs` is a sample.
+    """
     names: list[str] = []
     left_out: list[str] = []
     avoided = {os.path.realpath(path) for path in outputs}
@@ -39,7 +55,7 @@ def listing(folder: pathlib.Path, outputs: Collection[pathlib.Path] = ()) -> Lis
             for entry in entries:
                 name = prefix + entry.name
                 if not entry.is_dir():
-                    (names if is_sample(entry.name) else left_out).append(name)
+                    (names if is_sample(entry.name, suffixes) else left_out).append(name)
                     continue
                 real = os.path.realpath(entry)
                 if entry.name.startswith(".") or real in avoided:
@@ -48,12 +64,7 @@ def listing(folder: pathlib.Path, outputs: Collection[pathlib.Path] = ()) -> Lis
                     visit(entry.path, f"{name}/", (*ancestors, real))
 
     visit(str(folder), "", (os.path.realpath(folder),))
-    if not names:
-        raise FileError(
-            f"{folder} has no .npy or .bin files, and npujit reads no other kind of sample. "
-            "Name the folder that holds them, or save each sample with np.save."
-        )
-    return Listing(folder, sorted(names, key=_counting_order), sorted(left_out))
+    return sorted(names, key=_counting_order), sorted(left_out)
 
 
 def files_under(folder: str | pathlib.Path) -> Iterator[str]:

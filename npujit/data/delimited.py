@@ -1,0 +1,112 @@
+"""Reads CSV and TSV files with Python's `csv`. A path goes in, and rows of text come out.
+
+Nothing is inferred from the rows. The header is the line that has the columns which the job asks
+for, and it shows the separator. A sniffer lets a few bad rows change the dialect, and then drops or
+merges good ones in silence.
+"""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import pathlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from npujit.data import tables
+from npujit.data.samples import BadSample, caught, matching
+from npujit.runtime.base.errors import FileError
+
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_LINES = 20
+_LONGEST_HEADER = 2**20
+_QUOTING = 'Put a text in double quotes, and write each quote inside it as "".'
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+    @property
+    def width(self) -> int:
+        return sum(bool(name.strip()) for name in self.names)
+
+
+class Delimited(tables.Table):
+    def __init__(self, path: pathlib.Path, wanted: Sequence[str]) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), tables.LONGEST_ROW + 1))
+        self.origin, self._path = str(path), path
+        self._header = _find_header(path, wanted)
+        self.columns = self._header.names
+
+    def rows(self, wanted: Sequence[str]) -> Iterator[tables.Row]:
+        positions = {column: self.position(column) for column in wanted}
+
+        def picked(cells: list[str]) -> dict[str, str]:
+            tables.check_text("".join(cells))
+            if len(cells) != len(self.columns):
+                raise BadSample(
+                    f"has {len(cells)} fields, and the header has {len(self.columns)}. If a text "
+                    f"holds {self._header.separator!r} or a line break, put it in double quotes."
+                )
+            return {column: cells[position] for column, position in positions.items()}
+
+        for line, cells in self._records():
+            yield f"Line {line} of {self.origin}", caught(picked, cells)
+
+    def _records(self) -> Iterator[tuple[int, list[str] | BadSample]]:
+        """Yields the cells of each row that is not blank, with the line on which it starts."""
+        skipped = self._header.line
+        lines = itertools.islice(tables.lines(self._path), skipped, None)
+        reader = csv.reader(lines, delimiter=self._header.separator, strict=True)
+        while True:
+            first = skipped + reader.line_num + 1
+            try:
+                cells = next(reader)
+            except StopIteration:
+                return
+            except csv.Error as error:
+                if (last := skipped + reader.line_num) > first:  # Skipping it would lose others.
+                    raise FileError(
+                        f"Line {first} of {self.origin} opens a quote that is not rightly closed "
+                        f"by line {last} ({error}). {_QUOTING}"
+                    ) from None
+                yield first, BadSample(f"is not rightly quoted ({error}). {_QUOTING}")
+                continue
+            # A spreadsheet saves an empty row as separators. In one column, "" is an empty text.
+            is_lone_cell = len(cells) == len(self.columns) == 1
+            if is_lone_cell or any(map(str.strip, cells)):
+                yield first, cells
+
+
+def _find_header(path: pathlib.Path, wanted: Sequence[str]) -> _Header:
+    """Lines above the header are a title only if they have fewer fields. Else they may be data."""
+    usual = "\t" if path.suffix.lower() == ".tsv" else ","
+    possible: list[_Header] = []
+    for number, line in enumerate(itertools.islice(tables.lines(path), _MOST_TITLE_LINES + 1), 1):
+        if not possible and (bad := caught(tables.check_text, line)):
+            raise FileError(f"Line {number} of {path} {bad}")
+        splits = [
+            _Header(
+                number, separator, next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator))
+            )
+            for separator in dict.fromkeys(usual + _SEPARATORS)
+        ]
+        best = max(splits, key=lambda split: (_count_found(split, wanted), len(split.names)))
+        if best.width > max((above.width for above in possible), default=0):
+            possible.append(best)
+            if _count_found(best, wanted) == len(wanted):
+                return best
+        elif wanted and _count_found(best, wanted) == len(wanted):
+            raise FileError(
+                f"Line {number} of {path} has the columns that were asked for, but line "
+                f"{possible[0].line} may be the header too. Remove what stands above the header."
+            )
+    if not possible:
+        raise FileError(f"{path} has no header. Name the columns on its first line.")
+    return max(possible, key=lambda header: (_count_found(header, wanted), header.width > 1))
+
+
+def _count_found(header: _Header, wanted: Sequence[str]) -> int:
+    return sum(bool(matching(header.names, column)) for column in wanted)

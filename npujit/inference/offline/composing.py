@@ -1,0 +1,160 @@
+"""Makes a model's definition of a function, or of another model with a function after it.
+
+Either is traced as one graph, so what follows a model is compiled with it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from npujit import tree
+from npujit.inference import inputs
+from npujit.inference.definition import Definition
+from npujit.lowering.ir.graph import Origin
+from npujit.lowering.ir.value_info import ValueInfo
+from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.errors import ArgumentError
+from npujit.tracing.tensor import Tensor
+
+After: TypeAlias = Callable[["Named", "Named"], Any]  # It takes the outputs and the inputs.
+
+
+class Named(tuple[Any, ...]):
+    """This is a tuple of a model's inputs or outputs, which also takes their names as indices."""
+
+    _by_name: dict[str, Any]
+
+    @classmethod
+    def of(cls, declared: Sequence[ValueInfo], values: Iterable[Any]) -> Named:
+        named = cls(values)
+        named._by_name = {each.name: value for each, value in zip(declared, named, strict=True)}
+        return named
+
+    def keys(self) -> Iterable[str]:
+        return self._by_name.keys()
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) and key not in self._by_name:
+            raise ArgumentError(f"There is no {key!r} among {', '.join(map(repr, self.keys()))}.")
+        return self._by_name[key] if isinstance(key, str) else super().__getitem__(key)
+
+
+tree.register_pytree_node(
+    Named, lambda named: (tuple(named), None), lambda _, values: tuple(values)
+)
+
+
+def _arrays(results: Any) -> tuple[Tensor, ...]:
+    from npujit.tracing.bind import tensor  # A warm start traces nothing.
+
+    if not (leaves := tree.leaves(results)):
+        raise ArgumentError(f"The function must return arrays, and returned {results!r:.60}.")
+    return tuple(map(tensor, leaves))
+
+
+class _Function:
+    """This `Source` is a Python function. It has no graph until it is traced."""
+
+    kind = "function"
+    static_inputs: frozenset[str] = frozenset()
+    defaults: frozenset[str] = frozenset()
+    is_random = False
+    node_count = 0
+    constants: Mapping[str, NDArray] = {}
+
+    def __init__(self, function: Callable[..., Any], keys: Sequence[str] | None) -> None:
+        self._function, self._keys = function, keys
+
+    def ops(self) -> Iterator[Origin]:
+        return iter(())
+
+    def split(self) -> tuple[bytes, dict[str, NDArray]]:
+        raise ArgumentError("A function is no stored model. Make one with npujit.export.")
+
+    def __call__(self, *arrays: Any, draw: None = None) -> tuple[Tensor, ...]:
+        arguments = [dict(zip(self._keys, arrays, strict=True))] if self._keys else arrays
+        return _arrays(self._function(*arguments))
+
+
+class _Followed:
+    """This `Source` is a model and a function. All but its call is the model's."""
+
+    def __init__(self, first: Definition, after: After) -> None:
+        self.first, self.after = first, after
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "first").source, name)
+
+    def __call__(self, *arrays: Any, draw: Any = None) -> tuple[Tensor, ...]:
+        first = self.first
+        drawn = () if draw is None else (draw,)
+        outputs = inputs.applied(first, *inputs.checked(first, arrays, {}), *drawn)
+        return _arrays(self.after(Named.of(first.outputs, outputs), Named.of(first.inputs, arrays)))
+
+
+def parameters(function: Callable[..., Any]) -> list[str]:
+    """Returns the names of the arguments that a function must be given."""
+    try:
+        declared = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # It is a built-in.
+        declared = {}.values()
+    names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+    return names or ["input"]
+
+
+def of_function(
+    function: Callable[..., Any], declared: Sequence[ValueInfo], takes_dict: bool
+) -> Definition:
+    """The definition has no outputs yet. `with_traced_outputs` adds them."""
+    keys = [input.name for input in declared] if takes_dict else None
+    return Definition(_Function(function, keys), tuple(declared), ())
+
+
+def followed_by(first: Definition, after: After, outputs: Sequence[ValueInfo] = ()) -> Definition:
+    """If `after` is one of our dataclasses, its fields name it, and a warm start traces nothing."""
+    is_named = first.identity is not None and bool(outputs)
+    source: Any = _Followed(first, after)
+    digest = repr((first.identity, after)) if is_named else None
+    return dataclasses.replace(
+        first, source=source, outputs=tuple(outputs), digest=digest, conversion=None
+    )
+
+
+def with_traced_outputs(definition: Definition, arrays: Sequence[NDArray]) -> Definition:
+    """Learns the outputs' number, ranks and dtypes from one batch."""
+    arguments = [
+        inputs.Static.of(x) if definition.is_static(input) else TensorType(x.shape, x.dtype)
+        for input, x in zip(definition.inputs, arrays, strict=True)
+    ]
+    types = enumerate(inputs.traced(definition, arguments).output_types)
+    outputs = (ValueInfo(f"output_{n}", (None,) * len(type.shape), type.dtype) for n, type in types)
+    return dataclasses.replace(definition, outputs=tuple(outputs))
+
+
+def taken_apart(definition: Definition) -> tuple[Definition | None, Callable[..., Definition]]:
+    """Returns the part that can be saved, and a function that can be pickled and adds the rest."""
+    fields = {
+        field.name: getattr(definition, field.name) for field in dataclasses.fields(definition)
+    }
+    source: object = fields.pop("source")
+    if isinstance(source, _Function):
+        return None, functools.partial(_whole, definition)
+    if not isinstance(source, _Followed):
+        return definition, _whole
+    saved, rebuild = taken_apart(source.first)
+    return saved, functools.partial(_rejoined, rebuild, source.after, fields)
+
+
+def _whole(definition: Definition, _: None = None) -> Definition:
+    return definition
+
+
+def _rejoined(
+    rebuild: Callable[..., Definition], after: After, fields: dict[str, Any], saved: object
+) -> Definition:
+    source: Any = _Followed(rebuild(saved), after)
+    return Definition(source, **fields)

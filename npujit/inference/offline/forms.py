@@ -1,0 +1,71 @@
+"""Tells apart the forms of `infer`'s inputs: an array for each input, or a stream of samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.data import opening
+from npujit.data.options import DataOptions
+from npujit.runtime.base.errors import ArgumentTypeError
+
+
+def as_stream(given: Any, ranks: Mapping[str, int | None], options: DataOptions) -> Any:
+    """Returns a table or an iterable of samples, or None for arrays with a sample in each row.
+
+    `ranks` has the rank of each input, where it is known.
+    """
+    if options.preprocess or options.preprocessor or options.is_for_text or opening.is_table(given):
+        return given
+    if isinstance(given, Mapping):
+        return given if any(map(_is_ragged, given.values())) else None
+    if isinstance(given, list | tuple):
+        return _of_list(given, ranks)
+    if hasattr(given, "__array__"):
+        return given if np.asarray(given).dtype.kind in "OUT" and np.ndim(given) else None
+    return given if isinstance(given, Iterable) else None
+
+
+def _of_list(given: Sequence[Any], ranks: Mapping[str, int | None]) -> Any:
+    """A list has an entry for each input if it can be read so, and else one for each sample."""
+    if given and (isinstance(given[0], Mapping) or _is_text_or_image(given[0])):
+        return given
+    if len(given) != len(ranks):
+        return given if len(ranks) == 1 or not given or isinstance(given[0], tuple) else None
+    if len(ranks) > 1 and all(isinstance(entry, tuple) for entry in given):
+        return given if any(isinstance(x, np.ndarray) for x in given[0]) else None
+    if any(map(_is_ragged, given)):
+        return dict(zip(ranks, given, strict=True))
+    is_one_sample = [*ranks.values()] == [np.ndim(given[0]) + 1]
+    return given if is_one_sample else None
+
+
+def _is_text_or_image(value: Any) -> bool:
+    if isinstance(value, list | tuple) and value:
+        return isinstance(value[0], str)
+    return isinstance(value, str) or hasattr(value, "getexif") or hasattr(value, "__fspath__")
+
+
+def _is_ragged(value: Any) -> bool:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return True
+    return array.dtype.hasobject and array.ndim > 0
+
+
+def by_name(given: Any, names: Sequence[str]) -> Mapping[str, Any]:
+    """Names the arrays for a function. A lone array goes to a lone argument, whatever its name."""
+    if isinstance(given, Mapping) and not len(given) == len(names) == 1:
+        return given
+    if isinstance(given, Mapping):
+        given = [*given.values()]
+    arrays = given if isinstance(given, list | tuple) else [given]
+    if len(arrays) != len(names):
+        raise ArgumentTypeError(
+            f"There is data for {len(arrays)} inputs, and the function takes ({', '.join(names)}). "
+            "Let it close over its weights."
+        )
+    return dict(zip(names, arrays, strict=True))
