@@ -51,7 +51,9 @@ def load(
     is_emulated_npu = device is None or devices.resolve(device).kind == "ascend"
     definition = declaring.declare(read(source), input_shapes or {}, sizes)
     saved, selected = definition.chip, chips.selected_ascend_chip()
-    if is_emulated_npu and saved and saved != selected and overlay.chip is None:
+    # ATC's command line names the chip, so the default chip says nothing against that choice.
+    is_chosen = overlay.chip or (definition.conversion and not os.environ.get("NPUJIT_SOC"))
+    if is_emulated_npu and saved and saved != selected and not is_chosen:
         warn(
             f"This model was saved for {saved.name}, and runs with that chip's numerics, although "
             f"NPUJIT_SOC selects {selected.name}. Set NPUJIT_SOC={saved.name}, or convert it with "

@@ -16,7 +16,7 @@ SAVE = "--output out --output_dir run"
 RECIPE = """\
 set -e
 atc --model=m.onnx --framework=5 --output=m --input_shape="image:2,3,2,2" \\
-    --soc_version=Ascend910B3 --log=error
+    --soc_version=Ascend310P3 --log=error
 python3 -m ais_bench --model m.om --input data --output out --output_dirname run --outfmt NPY
 python check.py
 """
@@ -66,7 +66,7 @@ def test_a_recipe_runs_unedited():
     for line in ("bash run.sh", "-m ais_bench --model m.om --output out --output_dirname again"):
         words = [sys.executable, "-m", "npujit", "run", *line.split()]
         result = subprocess.run(words, capture_output=True, text=True, timeout=300)
-        assert result.returncode == 0, result.stderr
+        assert (result.returncode, result.stderr) == (0, "")
     np.testing.assert_array_equal(np.load("out/run/a3_0.npy"), 2 * image(1, 3, 2, 2, start=3))
     assert os.path.exists("own_summary.json")
     (line,) = [line for line in result.stdout.splitlines() if "throughput" in line]
@@ -183,6 +183,12 @@ def test_bad_input_is_a_message_and_nothing_is_written(om, capsys, kind, line, e
         pathlib.Path(extra_file[0]).write_bytes(extra_file[1])
     ais_bench(om(kind), f"{SAVE} {line}", status=1)
     assert message in capsys.readouterr().err and not os.path.exists("out")
+
+
+def test_shapes_that_no_device_holds_are_refused(capsys):
+    onnx.save(onnx_model(IMAGES), "m.onnx")
+    ais_bench("m.onnx", f"--dymShape image:{10**12},3,{10**12},1", status=1)
+    assert "more than the device has" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
