@@ -1,10 +1,14 @@
+import json
 import pathlib
+import zipfile
 
 import numpy as np
 import pytest
 
 import npujit
 from tests.atc.models import converted, refusal
+from tests.cli.helpers import run
+from tests.inference.samples import FIXTURES
 
 MINIMA, SCALES = [123.675, 116.28, 103.53], [0.0171248, 0.017507, 0.0174292]
 NORMALISE = "\n".join(
@@ -184,3 +188,37 @@ def test_a_bad_file_is_refused_with_its_place(settings, cause):
 def test_a_file_must_suit_the_model_and_the_other_flags(arguments, more, cause):
     message = refusal(f"{flags(*arguments)} {more}", "image.onnx")
     assert "E10001" in message and cause in message
+
+
+def test_the_fixture_of_a_converted_model_opens_whole():
+    """It has image gears, AIPP and a float16 output."""
+    model = npujit.load(FIXTURES / "converted-v2.npum")
+    assert model.gears == ("image_size", ((4, 6), (2, 2)))
+    assert model.definition.output_labels == ("same:0",)
+    images = pixels(1, 4, 6, 3)
+    expected = normalised(images[..., ::-1]).astype(np.float16)
+    np.testing.assert_array_equal(model(images)[0], expected, strict=True)
+    summary = run("inspect --json", str(FIXTURES / "converted-v2.npum"))
+    assert summary["gears"] == {"kind": "image_size", "values": [[4, 6], [2, 2]]}
+    assert summary["aipp"] == {"x": "RGB888_U8"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda conversion: conversion["aipp"][0].update(input="y"),
+        lambda conversion: conversion["aipp"][0].update(matrix=[1]),
+        lambda conversion: conversion["gears"].update(values=[[4]]),
+        lambda conversion: conversion["gears"].update(kind="batch_size"),
+        lambda conversion: conversion["graph_inputs"][0].update(dtype="int8"),
+        lambda conversion: conversion.update(output_labels=[]),
+    ],
+)
+def test_a_damaged_conversion_is_refused(damage):
+    with zipfile.ZipFile(FIXTURES / "converted-v2.npum") as old, zipfile.ZipFile("m", "w") as new:
+        manifest = json.loads(old.read("manifest.json"))
+        damage(manifest["conversion"])
+        new.writestr("manifest.json", json.dumps(manifest))
+        new.writestr("graph.onnx", old.read("graph.onnx"))
+    with pytest.raises(npujit.errors.ModelError, match="expected"):
+        npujit.load("m")
