@@ -22,6 +22,7 @@ _LEAST_WIDTH = 17  # The column of names is at least this wide.
 
 def summarise(path: str, definition: Definition) -> dict[str, Any]:
     weight_sizes = definition.remembered("weight sizes", lambda: _weight_sizes(definition))
+    conversion = definition.conversion
     return {
         "path": path,
         "format_version": _format_version(path),
@@ -33,6 +34,8 @@ def summarise(path: str, definition: Definition) -> dict[str, Any]:
         "toolchain": _toolchain(definition),
         "policy": values.POLICY.encode(definition.policy) or None,
         "batch_sizes": definition.batch_sizes,
+        "gears": definition.gears and definition.gears._asdict(),
+        "aipp": {each.input: each.input_format for each in conversion.aipp} if conversion else {},
         "inputs": container.VALUE_INFOS.encode(definition.inputs),
         "outputs": container.VALUE_INFOS.encode(definition.outputs),
     }
@@ -85,6 +88,11 @@ def as_text(summary: dict[str, Any]) -> str:
         },
         "batch sizes": ", ".join(map(str, summary["batch_sizes"])) or "none declared",
     }
+    if summary["gears"] and not summary["batch_sizes"]:
+        kind, gears = summary["gears"]["kind"], summary["gears"]["values"]
+        facts[f"{kind} gears"] = textwrap.shorten(" ".join(map(shape_text, gears)), _LONGEST_FACT)
+    if summary["aipp"]:
+        facts["AIPP"] = ", ".join(f"{name} is {kind}" for name, kind in summary["aipp"].items())
     rows = [
         (role, value["name"], value["dtype"], shape_text(value["shape"]))
         for role in ("input", "output")

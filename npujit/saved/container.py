@@ -17,7 +17,7 @@ from npujit.runtime.base import chips
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError
 from npujit.saved import values, weights
-from npujit.saved.conversion import GEAR_KINDS, STORED_CHANNELS, Aipp, Conversion, Gears
+from npujit.saved.conversion import STORED_CHANNELS, Aipp, Conversion, Gears
 from npujit.saved.values import COUNT, FLAG, TEXT, Codec, require
 
 if TYPE_CHECKING:
@@ -70,7 +70,9 @@ _AIPP_FIELDS = dict.fromkeys(Aipp._fields, COUNT) | {
     **dict.fromkeys(["min_chn", "var_reci_chn"], values.vector(_REAL, 4)),
     "padding_value": _REAL,
 }
-_GEARS = values.record(Gears, kind=values.one_of(GEAR_KINDS), values=values.sequence(values.SHAPE))
+_GEARS = values.record(
+    Gears, kind=values.one_of(["image_size", "dims"]), values=values.sequence(values.SHAPE)
+)
 _CONVERSION = values.record(
     Conversion,
     graph_inputs=VALUE_INFOS,
