@@ -3,6 +3,7 @@ import pathlib
 import pickle
 import platform
 import shlex
+import warnings
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ from npujit.cli import main
 from npujit.errors import FileError, ShapeError
 from npujit.vendor.atc import flags
 from tests.atc.models import WEIGHT, atc, converted, graph_model, refusal, two_branches
+from tests.cli.helpers import run
 
 FIXED = "'--input_shape=a:2,4;b:1,3'"
 A = np.linspace(-3, 3, 8, dtype=np.float32).reshape(2, 4)
@@ -270,3 +272,20 @@ def test_a_damaged_model_gets_a_code_and_no_traceback(line):
         pathlib.Path("bad.onnx").write_bytes(damaged)
         result = CliRunner().invoke(main, words, catch_exceptions=False)
         assert result.exit_code == 0 or "Error: E" in result.output
+
+
+def test_other_commands_pick_a_gear():
+    atc("--input_shape=x:-1,1,2,-1 '--dynamic_dims=2,3;2,5'", "image.onnx")
+    images = np.arange(50, dtype=np.float32).reshape(5, 1, 2, 5)
+    np.save("x.npy", images)
+    run("infer m.om --input x.npy --output out")
+    np.testing.assert_array_equal(np.load("out/y.npy"), images)
+    assert "[2, 1, 2, 3]" in run("bench m.om")
+
+
+def test_many_gears_are_no_reason_to_warn_of_compiles():
+    gears = ";".join(map(str, range(1, 13)))
+    model = converted(f"--input_shape=x:1,1,1,-1 '--dynamic_dims={gears}'", "image.onnx")
+    with warnings.catch_warnings(action="error"):
+        for width in range(1, 13):
+            assert model(np.ones((1, 1, 1, width), np.float32))[0].shape[3] == width
