@@ -156,7 +156,7 @@ class _ModelFunction(Function):
             definition.is_batched(input) and signature.type.shape[0] in definition.batch_sizes
             for input, signature in zip(definition.inputs, given, strict=True)
         ]
-        if any(is_declared) and definition.fixed_signatures():
+        if definition.gear_shapes or (any(is_declared) and definition.fixed_signatures()):
             return None
         key = call.key
         if any(is_declared):

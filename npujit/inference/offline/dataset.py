@@ -134,7 +134,9 @@ def usable_sizes(definition: Definition, input: ValueInfo, wanted: int) -> Seque
 
     `input` is one that holds samples.
     """
-    if declared := definition.batch_sizes:
+    position = [each.name for each in definition.inputs].index(input.name)
+    of_gears = {size for shapes in definition.gear_shapes for size in shapes[position][:1]}
+    if declared := definition.batch_sizes or sorted(of_gears):
         return [size for size in declared if size <= wanted] or declared[:1]
     extent = input.shape[0] if input.shape else None
     if isinstance(extent, SizeRange):

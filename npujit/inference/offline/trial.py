@@ -53,7 +53,8 @@ def trial(
 
 def _generated(definition: Definition, batch_size: int) -> list[NDArray]:
     """Floats are uniform in [0, 1). Integers are 0, which is a valid index into anything."""
-    types = [_type(definition, input, batch_size) for input in definition.inputs]
+    gears = definition.fixed_signatures() if definition.gear_shapes else []
+    types = gears[0] if gears else [_type(definition, x, batch_size) for x in definition.inputs]
     if sum(type.nbytes for type in types) > chips.HOST.memory_bytes // 4:
         raise ShapeError(
             f"Inputs of ({', '.join(map(str, types))}) are too large for this machine's memory."
