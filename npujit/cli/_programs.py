@@ -97,18 +97,24 @@ def run_profiled(
 
 def _run_to_end(line: Sequence[str], variables: Mapping[str, str]) -> int:
     """Passes signals on to the program, and outlives it."""
-    with _starting(line[0]):
-        child = subprocess.Popen(line, env=variables, close_fds=False)
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []  # These came while the program was starting.
 
     def forward(number: int, _frame: object) -> None:
-        if not (number in _KEYBOARD_SIGNALS and _has_keyboard()):  # The terminal signals both.
+        if child is None:
+            early.append(number)
+        elif not (number in _KEYBOARD_SIGNALS and _has_keyboard()):  # The terminal signals both.
             child.send_signal(number)
 
-    numbers = (*_KEYBOARD_SIGNALS, *_OTHER_SIGNALS)
-    handlers = {number: signal.signal(number, forward) for number in numbers}
-    status = child.wait()
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
+    with contextlib.ExitStack() as handlers:
+        for number in (*_KEYBOARD_SIGNALS, *_OTHER_SIGNALS):
+            if signal.getsignal(number) != signal.SIG_IGN:  # The program inherits what is ignored.
+                handlers.callback(signal.signal, number, signal.signal(number, forward))
+        with _starting(line[0]):
+            child = subprocess.Popen(line, env=variables, close_fds=False)
+        for each in early:
+            child.send_signal(each)
+        status = child.wait()
     return status if status >= 0 else _KILLED - status
 
 
