@@ -1,33 +1,45 @@
-"""`npujit infer` takes a model and files of samples, and writes a folder of results."""
+"""`npujit infer` takes a model and files of samples, and writes a table or a folder of results."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import logging
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import click
 
 import npujit
-from npujit.cli import _flags
+from npujit.cli import _data_flags, _flags
+from npujit.data.options import DataOptions
 from npujit.inference import declaring
 from npujit.inference.model import Model
-from npujit.inference.offline import job, resuming, sources, summary
-from npujit.inference.offline.columns import Files
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
+from npujit.inference.offline import feed, job, publishing, resuming, streaming, summary
+from npujit.inference.offline.dataset import USUAL_BATCH_SIZE
 from npujit.inference.offline.layout import layouts
 from npujit.inference.offline.outputs import file_names
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import chips, progress
 from npujit.runtime.base.errors import NpujitError
 
+Store: TypeAlias = resuming.OutputFolder | publishing.Publication
+
 
 @click.command()
 @_flags.model_argument(required=True)
 @_flags.input_option(required=True)
-@click.option("--output", required=True, metavar="DIR", help="Gets <output name>.npy for each.")
+@click.option(
+    "--output",
+    required=True,
+    metavar="PATH",
+    help="A .parquet, .jsonl or .csv file with a row for each sample, or a folder for .npy files.",
+)
+@_data_flags.data_options
+@click.option("--id", metavar="COLUMN", help="The table's column to carry to the output.")
+@click.option("--skip_bad", is_flag=True, help="List bad samples beside the output, and go on.")
 @click.option("--overwrite", is_flag=True, help="Write to a folder that holds other results.")
 @click.option("--device", metavar="0,1,2", help="Visible indices, or cpu or gpu. By default all.")
 @_flags.batch_size_option(
@@ -42,6 +54,7 @@ def command(
     source: str,
     inputs: Sequence[str],
     output: str,
+    data: DataOptions,
     overwrite: bool,
     device: str | None,
     batch_size: int,
@@ -61,50 +74,45 @@ def command(
     logging.getLogger("distributed.client").disabled = True
     devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
     model = _flags.opened(source, overlay, input_shapes=input_shapes)
-    model = model.feeding(sources.names_in(model.inputs, inputs))
     chip = _chip(model, devices)
     destination = pathlib.Path(output)
     output_folders = [destination / name for name in file_names([x.name for x in model.outputs])]
-    columns = sources.from_paths(model.inputs, inputs, [destination, *output_folders])
-    dataset = Dataset(model.definition, columns, batch_size)
+    opened = feed.from_flags(model, inputs, data, batch_size, [destination, *output_folders])
+    model, samples, dataset = opened.model, opened.samples, opened.dataset
+    fingerprint = resuming.fingerprint(model, chip, npujit.__version__)
+    sources = [pathlib.Path(source), *samples.paths]
 
-    folder = resuming.OutputFolder(
-        destination,
-        dataset,
-        layouts(model, dataset),
-        resuming.fingerprint(model, chip, npujit.__version__),
-        sources=[pathlib.Path(source), *(c.path for c in columns if c.path)],
-        may_overwrite=overwrite,
-    )
+    store: Store
+    if dataset and not (publishing.is_table(destination) or data.skip_bad or opened.labels):
+        found = layouts(model, dataset)
+        store = resuming.OutputFolder(destination, dataset, found, fingerprint, sources, overwrite)
+        running = job.open_runner(model, devices, scheduler)
+        run: Callable[..., summary.Tally] = functools.partial(job.run, dataset)
+    else:
+        store = publishing.Publication(destination, opened, fingerprint, sources, overwrite)
+        running = streaming.open_runner(opened, devices, scheduler)
+        run = functools.partial(streaming.run, opened)
     profiled = contextlib.nullcontext() if profile is None else npujit.profile(profile)
-    with (
-        job.open_runner(model, devices, scheduler) as runner,
-        profiled,
-        folder,
-        _progress(dataset.count, folder) as advance,
-    ):
-        tally = job.run(dataset, runner, folder, advance)
+    with running as runner, profiled, store, _progress(samples.count, store) as advance:
+        tally = run(runner, store, advance)
 
-    targets = zip(model.outputs, folder.targets.paths, strict=True)
-    paths = {each.name: str(path) for each, path in targets}
-    left_out = [
-        c.path / name for c in columns if isinstance(c, Files) for name in c.listing.left_out
-    ]
     facts = tally.summary() | {
-        "batch_size": dataset.batch_size,
-        "outputs": paths,
+        "batch_size": opened.batch_size,
+        "outputs": {name: str(path) for name, path in store.paths.items()},
         "chip": chip.name,
         "toolchain": model.definition.toolchain(model.policy, chip),
         "policy": summary.acting_policy(model.resolved().policy, chip),
-        "nonfinite_samples": folder.nonfinite_samples,
-        "files_left_out": len(left_out),
-        "first_left_out": str(left_out[0]) if left_out else None,
+        "nonfinite_samples": store.nonfinite_samples,
+        "files_left_out": len(samples.left_out),
+        "first_left_out": str(samples.left_out[0]) if samples.left_out else None,
+        "max_length": opened.recipe.preparer.max_length,
+        "rejects": str(publishing.rejects_path(destination)) if tally.rejected else None,
     }
     if as_json:
         click.echo(json.dumps(facts))
         return
     click.echo(summary.as_text(facts) + "\n")
-    for name, path in paths.items():
+    for name, path in store.paths.items():
         click.echo(f"Output {name!r}: {click.format_filename(path)}")
     if isinstance(profiled, npujit.profile):
         click.echo(f"Trace: {profiled.trace_path}")
@@ -119,7 +127,7 @@ def _chip(model: Model, devices: Sequence[str] | None) -> chips.Chip:
 
 
 @contextlib.contextmanager
-def _progress(total: int, folder: resuming.OutputFolder) -> Iterator[Callable[[int], None]]:
+def _progress(total: int | None, store: Store) -> Iterator[Callable[[int], None]]:
     """Shows a bar on a terminal and, if the job stops, says what is left of it."""
     done = 0
 
@@ -132,9 +140,9 @@ def _progress(total: int, folder: resuming.OutputFolder) -> Iterator[Callable[[i
         with progress.bar("Samples", total) as advance_bar:
             yield advance
     except (NpujitError, KeyboardInterrupt):
-        if done and folder.is_owned():
+        if done and store.is_owned():
+            share = f"{done:,} of {total:,}" if total else f"{done:,}"
             click.echo(
-                f"{done:,} of {total:,} samples are finished and kept. The same command resumes.",
-                err=True,
+                f"{share} samples are finished and kept. The same command resumes.", err=True
             )
         raise

@@ -13,6 +13,8 @@ import pathlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from npujit.data import delimited, folders, images, model_folder, npy, tables, text
 from npujit.data.options import DataOptions
 from npujit.data.samples import BadSample, Preparer, Sample, Samples, caught, matching
@@ -210,5 +212,8 @@ def _kind(sample: Any, options: DataOptions) -> str:
             if sample.lower().endswith(images.SUFFIXES) and os.path.isfile(sample)
             else "text"
         )
-    is_pair = isinstance(sample, tuple | list) and sample and isinstance(sample[0], str)
+    is_sequence = isinstance(sample, tuple | list) or (
+        isinstance(sample, np.ndarray) and sample.ndim
+    )
+    is_pair = is_sequence and len(sample) and isinstance(sample[0], str)
     return "text" if is_pair else "values"

@@ -49,6 +49,7 @@ class Preparer:
 
     identity: object = None  # It holds all that decides the arrays, besides the samples.
     batches_a_window = 16  # More lets like lengths meet, and takes more memory.
+    max_length: int | None = None  # In tokens. Longer texts are cut.
     pad_values: Mapping[str, int] = {}  # For each input that has an entry for each token.
 
     def prepare(self, content: Any) -> Prepared:

@@ -55,7 +55,7 @@ class Tokeniser(Preparer):
         self._side = config.get("truncation_side", "right")
 
         stated = max_length or sentences.get("max_seq_length") or self._model_length(path, config)
-        self.max_length: int | None = min(filter(None, (stated, room)), default=None)
+        self.max_length = min(filter(None, (stated, room)), default=None)
         pad_values = dict.fromkeys(FIELDS, 0) | {IDS: self._pad_id(config)}
         self.pad_values = {name: pad_values[name] for name in inputs if name in FIELDS}
         self._tokenizer.no_padding()
@@ -99,6 +99,8 @@ class Tokeniser(Preparer):
         ]
 
     def _texts(self, content: Any) -> _Texts:
+        if isinstance(content, np.ndarray):
+            content = content.tolist()
         if isinstance(content, Mapping):
             if not self._columns:
                 raise BadSample(f"has {listed([*content])}. Name the one to tokenise with text=.")

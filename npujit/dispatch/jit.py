@@ -75,6 +75,14 @@ class Jitted(Staged):
     def _call_unrecognised(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         device = choose_device(self._pin(), arrays)
+        return self._loaded(call, buffers, arrays, device).launch(buffers, arrays, device)
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Finds or compiles the program of a call, and loads it. It runs nothing."""
+        call, (buffers, arrays) = self._function.inspect(args, kwargs)
+        self._loaded(call, buffers, arrays, choose_device(self._pin(), arrays))
+
+    def _loaded(self, call: Call, buffers: Any, arrays: Any, device: Device) -> Program:
         shortcut = settings.current, _precision_blocks(), device, numerics()
         variant = self._cache.find(call)
         program = variant.shortcuts.get(shortcut) if variant else None
@@ -94,7 +102,7 @@ class Jitted(Staged):
             program = self._compile(stages, offer_to_tuner)
             program.load_onto(device)
             self._cache.add_shortcut(call, shortcut, program)
-        return program.launch(buffers, arrays, device)
+        return program
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces and lowers for these arguments, or `ShapeDtypeStruct`s, and runs nothing."""

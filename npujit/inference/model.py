@@ -88,6 +88,11 @@ class Model(Staged):
             return self._batcher.run(functools.partial(self._programs.run, draw=draw), arrays)
         return tuple(self._programs.run(*arrays, draw=draw))
 
+    def prepare(self, arrays: Sequence[Operand]) -> None:
+        """Compiles what `run` will need, unless it would pad or split these inputs."""
+        if not self._batcher or self._batcher.row_count(arrays) in self.batch_sizes:
+            self._programs.prepare(arrays)
+
     def feeding(self, names: Iterable[str]) -> Model:
         """Returns the model that takes those of `names` that have defaults.
 

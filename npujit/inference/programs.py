@@ -67,6 +67,9 @@ class Programs:
     def trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedCall:
         return self._jitted.trace(*self._checked_arguments(args, kwargs))
 
+    def prepare(self, arrays: Sequence[Operand]) -> None:
+        self._jitted.prepare(*self._arguments(arrays))
+
     def cache_info(self) -> CacheInfo:
         return self._jitted.cache_info()
 

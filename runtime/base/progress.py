@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def bar(label: str, total: int) -> Iterator[Callable[[float], None]]:
+def bar(label: str, total: int | None) -> Iterator[Callable[[float], None]]:
     """Yields the function that advances the bar."""
     is_in_notebook = "IPython" in sys.modules
     if not (is_in_notebook or (sys.stderr and sys.stderr.isatty())):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from npujit.runtime.artifact import KernelRecord
 from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.profiler.recording import Annotation, Range
 from npujit.runtime.profiler.timeline import Execution
 
 _DTYPES = {"float32": "FLOAT", "float64": "DOUBLE", "bfloat16": "DT_BF16"}
@@ -33,9 +34,9 @@ class Descriptions:
     def of(self, execution: Execution) -> dict[str, str]:
         kernel = execution.kernel
         if id(kernel) not in self._known:
-            ranges = ";".join(annotation.message for annotation in execution.annotations)
-            self._known[id(kernel)] = _describe(kernel) | {"mstx Ranges": ranges}
-        return self._known[id(kernel)]
+            self._known[id(kernel)] = _describe(kernel)
+        ranges: list[Range | Annotation] = [*execution.stream_ranges, *execution.annotations]
+        return self._known[id(kernel)] | {"mstx Ranges": ";".join(x.message for x in ranges)}
 
 
 def _describe(kernel: KernelRecord) -> dict[str, str]:

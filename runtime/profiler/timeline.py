@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from npujit.runtime.artifact import KernelRecord
 from npujit.runtime.devices import Device
-from npujit.runtime.profiler.recording import Annotation, Range, Recording, Run
+from npujit.runtime.profiler.recording import Annotation, Lane, Range, Recording, Run
 
 
 @dataclass(slots=True)
@@ -21,6 +22,7 @@ class Execution:
     start: int
     end: int
     task_id: int = 0
+    stream_ranges: Sequence[Range] = ()  # Those that were open on its stream.
 
     @property
     def annotations(self) -> list[Annotation]:
@@ -75,6 +77,7 @@ class Timeline:
             (each for each in ranges if each.end and recording.wants(each.domain)),
             key=lambda each: each.start,
         )
+        _note_stream_ranges(self.executions, recording.ranges)
         self.totals = _totals(self.executions, recording)
         self.is_full = recording.is_full
 
@@ -91,6 +94,21 @@ def _executions(run: Run) -> list[Execution]:
         else:
             executions.append(Execution(kernel, run, step, start, end))
     return executions
+
+
+def _note_stream_ranges(executions: Sequence[Execution], ranges: Sequence[Range]) -> None:
+    """Gives each execution the ranges between whose two ends its stream ran it."""
+    waiting: dict[tuple[int, Lane | None], list[Range]] = collections.defaultdict(list)
+    closed = (each for each in ranges if len(each.device_times) == 2)
+    for each in sorted(closed, key=lambda each: each.device_times[0], reverse=True):
+        waiting[each.process, each.lane].append(each)
+    reached: dict[tuple[int, Lane | None], list[Range]] = collections.defaultdict(list)
+    for execution in executions:
+        stream = execution.run.call.process, execution.run.lane
+        while waiting[stream] and waiting[stream][-1].device_times[0] <= execution.start:
+            reached[stream].append(waiting[stream].pop())
+        reached[stream] = [x for x in reached[stream] if execution.start < x.device_times[1]]
+        execution.stream_ranges = tuple(reached[stream])
 
 
 def _annotated_ranges(executions: Sequence[Execution]) -> Iterator[Range]:

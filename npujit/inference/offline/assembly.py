@@ -147,7 +147,7 @@ class Assembler:
             for number, axes in enumerate(token_axes or ()):
                 for axis in axes:
                     parts[number] = parts[number][*[slice(None)] * axis, : self._length(sample)]
-            yield parts
+            yield [part.copy() for part in parts]  # A view would keep the whole batch in memory.
 
 
 def longest_length(inputs: Sequence[ValueInfo]) -> int | None:

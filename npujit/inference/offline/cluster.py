@@ -15,7 +15,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import dask.config
 import distributed
@@ -25,9 +25,9 @@ from npujit import settings
 from npujit.inference import archive
 from npujit.inference.definition import Definition
 from npujit.inference.model import Model
-from npujit.inference.offline.dataset import Batch
-from npujit.inference.offline.local import Streams
-from npujit.inference.offline.runner import Choice, DeviceAddress, Finished, named_devices
+from npujit.inference.offline import composing
+from npujit.inference.offline.local import Around, Streams
+from npujit.inference.offline.runner import Choice, DeviceAddress, Runner, named_devices
 from npujit.runtime.base.errors import ArgumentTypeError, ClusterError, NpujitError
 from npujit.runtime.devices import DeviceLike
 
@@ -76,21 +76,30 @@ async def _release(job: str, dask_scheduler: Any) -> None:
 class _Installed(distributed.WorkerPlugin):
     """It keeps the model on a worker. Late and restarted workers get a plugin too."""
 
-    def __init__(self, job: str, choice: list[DeviceLike] | None) -> None:
-        self._job, self._choice = job, choice
+    def __init__(
+        self,
+        job: str,
+        choice: list[DeviceLike] | None,
+        rebuild: Callable[..., Definition],
+        around: Around | None,
+    ) -> None:
+        """`rebuild` makes the model of its saved part, which a function does not have."""
+        self._job, self._choice, self._rebuild, self._around = job, choice, rebuild, around
         self._conv_algorithms = settings.current.conv_algorithms  # the client's
-        self._streams: Streams | None = None
+        self._runner: Runner[Any, Any] | None = None
 
     def setup(self, worker: distributed.Worker) -> None:
         self._lock, self._address = threading.Lock(), worker.address
 
-    def streams(self) -> Streams:
+    def runner(self) -> Runner[Any, Any]:
         """Loads in a task's thread, since `setup` would hold up the worker's heartbeat."""
         with self._lock:
-            if self._streams is None:
-                self._streams = Streams(Model(self._fetch()), self._choice, self._address)
-            self._check_algorithms(self._streams.addresses[0].kind)
-            return self._streams
+            if self._runner is None:
+                model = Model(self._rebuild(self._fetch()))
+                streams = Streams(model, self._choice, self._address)
+                self._runner = self._around(streams) if self._around else streams
+            self._check_algorithms(self._runner.addresses[0].kind)
+            return self._runner
 
     def _check_algorithms(self, kind: str) -> None:
         """They change results, and are settings of the whole worker, which other jobs share."""
@@ -101,7 +110,7 @@ class _Installed(distributed.WorkerPlugin):
                 "every worker, with Client.run or `dask worker --preload`."
             )
 
-    def _fetch(self) -> Definition:
+    def _fetch(self) -> Definition | None:
         client: Any = distributed.get_client()
         with _temporary_file(f"the worker {self._address}") as file:
             for number in itertools.count():
@@ -110,7 +119,7 @@ class _Installed(distributed.WorkerPlugin):
                 if not piece:
                     break
                 file.write(piece)
-            return archive.read(file, "The model that the client sent")
+            return archive.read(file, "The model that the client sent") if number else None
 
 
 @contextlib.contextmanager
@@ -128,14 +137,13 @@ def _temporary_file(machine: str) -> Iterator[IO[bytes]]:
         ) from None
 
 
-def _run_on_worker(job: str, batch: Batch) -> Finished:
+def _run_on_worker(job: str, work: object) -> Any:
     plugin: Any = distributed.get_worker().plugins[job]
-    finished: Finished = plugin.streams().submit(batch)()
-    return finished
+    return plugin.runner().submit(work)()
 
 
 class Cluster:
-    def __init__(self, model: Model, choice: Choice, scheduler: Any) -> None:
+    def __init__(self, model: Model, choice: Choice, scheduler: Any, around: Around | None) -> None:
         self.addresses: list[DeviceAddress] = []
         self._job = f"npujit-{uuid.uuid4().hex}"
         with contextlib.ExitStack() as cleanup:
@@ -146,22 +154,22 @@ class Cluster:
             self._count_threads()
             cleanup.callback(self._uninstall)
             # Workers have their own settings, so the model takes the policy and the chip with it.
-            self._install(model.resolved(), named_devices(model, choice))
+            self._install(model.resolved(), named_devices(model, choice), around)
             self._cleanup = cleanup.pop_all()
 
-    def submit(self, batch: Batch) -> Callable[[], Finished]:
+    def submit(self, work: object) -> Callable[[], Any]:
         if time.monotonic() > self._next_count:
             self._count_threads()
         # A batch goes through the scheduler, so that it outlives the worker that was to run it.
         quiet = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
         with dask.config.set(quiet), _talking():
-            future = self._client.submit(_run_on_worker, self._job, batch, pure=False)
+            future = self._client.submit(_run_on_worker, self._job, work, pure=False)
 
-        def wait() -> Finished:
+        def wait() -> Any:
             with _talking():
                 while True:
                     try:
-                        return cast(Finished, future.result(_POLL_SECONDS))
+                        return future.result(_POLL_SECONDS)
                     except TimeoutError as error:
                         if isinstance(error, NpujitError):  # the device's timeout, and not ours
                             raise
@@ -186,15 +194,20 @@ class Cluster:
         self.capacity = _BATCHES_A_THREAD * threads
         self._next_count = time.monotonic() + _POLL_SECONDS
 
-    def _install(self, definition: Definition, choice: list[DeviceLike] | None) -> None:
+    def _install(
+        self, definition: Definition, choice: list[DeviceLike] | None, around: Around | None
+    ) -> None:
+        saved, rebuild = composing.taken_apart(definition)
         with _temporary_file("the client") as file:
-            archive.write(definition, file)
+            if saved:
+                archive.write(saved, file)
             file.seek(0)
             with _talking():
                 self._client.register_plugin(_Stored(self._job, self._client.id), name=self._job)
                 while piece := file.read(_PIECE_BYTES):
                     self._client.run_on_scheduler(_add_piece, self._job, piece)
-                self._client.register_plugin(_Installed(self._job, choice), name=self._job)
+                installed = _Installed(self._job, choice, rebuild, around)
+                self._client.register_plugin(installed, name=self._job)
 
     def _uninstall(self) -> None:
         with contextlib.suppress(ClusterError), _talking():  # it may be the cluster that failed

@@ -145,7 +145,8 @@ def taken_apart(definition: Definition) -> tuple[Definition | None, Callable[...
         return None, functools.partial(_whole, definition)
     if not isinstance(source, _Followed):
         return definition, _whole
-    saved, rebuild = taken_apart(source.first)
+    first = dataclasses.replace(source.first, policy=definition.policy, chip=definition.chip)
+    saved, rebuild = taken_apart(first)
     return saved, functools.partial(_rejoined, rebuild, source.after, fields)
 
 

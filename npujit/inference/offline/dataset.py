@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     size: int  # with the padding
     arrays: list[NDArray]
     draw: NDArray | None = None  # for a model with random ops
+    label: str | None = None  # for its mstx range, if its rows do not say what it holds
 
 
 class Dataset:

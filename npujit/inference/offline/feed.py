@@ -52,9 +52,14 @@ class Feed:
         """Returns the input whose zeros mark padding, where the feed tokenises."""
         return text.MASK if text.MASK in self.recipe.preparer.pad_values else None
 
-    def windows(self, batch_size: int) -> Iterator[list[Sample]]:
-        largest = batch_size * self.recipe.preparer.batches_a_window
-        return grouping.windows(self.samples.read(), batch_size, largest)
+    @property
+    def batch_size(self) -> int:
+        """Returns the most samples that a batch has."""
+        return (self.dataset or Assembler(self.model, self.recipe)).batch_size
+
+    def windows(self) -> Iterator[list[Sample]]:
+        largest = self.batch_size * self.recipe.preparer.batches_a_window
+        return grouping.windows(self.samples.read(), self.batch_size, largest)
 
     def batches(self) -> Iterator[NamedBatch]:
         """Streams the batches. Texts of like length go together, so the rows are not in order."""
@@ -66,7 +71,7 @@ class Feed:
             return
         assembler = Assembler(self.model, self.recipe)
         start = 0
-        for window in self.windows(assembler.batch_size):
+        for window in self.windows():
             prepared = self._prepared(assembler, window)
             for group in assembler.groups(prepared):
                 arrays, size = assembler.assembled([prepared[n] for n in group])
@@ -79,7 +84,7 @@ class Feed:
         if self.dataset:
             return self.dataset.batch(0).arrays
         assembler = Assembler(self.model, self.recipe)
-        prepared = self._prepared(assembler, next(self.windows(assembler.batch_size), []))
+        prepared = self._prepared(assembler, next(self.windows(), []))
         if not prepared:
             raise _no_samples()
         group = next(assembler.groups(prepared, fills=True))
@@ -279,8 +284,19 @@ def _example(feed: Feed) -> list[NDArray]:
     raise _no_samples()
 
 
+def _numbered(samples: Samples) -> Samples:
+    """Where bad rows are left out and there are no ids, each row's position tells which it is."""
+
+    def read() -> Iterator[Sample]:
+        return (sample._replace(id=row) for row, sample in enumerate(samples.read()))
+
+    return dataclasses.replace(samples, read=read, id_name="row", id_type=lambda: int)
+
+
 def _finished(feed: Feed, options: DataOptions) -> Feed:
     """Puts `postprocess` after the model, and then the pooling or the top labels."""
+    if options.skip_bad and not feed.samples.id_name:
+        feed.samples = _numbered(feed.samples)
     definition = feed.model.definition
     if options.postprocess:
         definition = composing.followed_by(definition, options.postprocess)

@@ -24,7 +24,9 @@ def as_stream(given: Any, ranks: Mapping[str, int | None], options: DataOptions)
     if isinstance(given, list | tuple):
         return _of_list(given, ranks)
     if hasattr(given, "__array__"):
-        return given if np.asarray(given).dtype.kind in "OUT" and np.ndim(given) else None
+        array = np.asarray(given)
+        are_texts = array.dtype.kind in "UT" and array.shape[1:] in ((), (2,))
+        return given if array.ndim and (are_texts or array.dtype.hasobject) else None
     return given if isinstance(given, Iterable) else None
 
 
@@ -32,8 +34,12 @@ def _of_list(given: Sequence[Any], ranks: Mapping[str, int | None]) -> Any:
     """A list has an entry for each input if it can be read so, and else one for each sample."""
     if given and (isinstance(given[0], Mapping) or _is_text_or_image(given[0])):
         return given
+    if not given:
+        return given
     if len(given) != len(ranks):
-        return given if len(ranks) == 1 or not given or isinstance(given[0], tuple) else None
+        is_whole_input = [*ranks.values()] == [getattr(given[0], "ndim", -1)] and len(given[0]) > 1
+        is_sample = isinstance(given[0], tuple) or (len(ranks) == 1 and not is_whole_input)
+        return given if is_sample else None
     if len(ranks) > 1 and all(isinstance(entry, tuple) for entry in given):
         return given if any(isinstance(x, np.ndarray) for x in given[0]) else None
     if any(map(_is_ragged, given)):

@@ -9,10 +9,11 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from npujit import mstx
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
 from npujit.inference.offline.layout import Layout
-from npujit.inference.offline.local import Streams
+from npujit.inference.offline.local import Around, Streams
 from npujit.inference.offline.runner import Choice, Finished, Runner
 from npujit.inference.offline.summary import Tally
 from npujit.runtime.base.dtypes import NDArray
@@ -25,7 +26,7 @@ from npujit.runtime.base.errors import (
     ShapeError,
 )
 
-_VALUE_ERRORS = (ArgumentError, IndexingError, IntegerOverflowError)  # that a sample can cause
+VALUE_ERRORS = (ArgumentError, IndexingError, IntegerOverflowError)  # that a sample can cause
 
 
 class Store(Protocol):
@@ -37,19 +38,23 @@ class Store(Protocol):
     def put(self, batch: Batch, outputs: Sequence[NDArray]) -> None: ...
 
 
-def open_runner(model: Model, devices: Choice, scheduler: Any) -> contextlib.closing[Runner]:
+def open_runner(
+    model: Model, devices: Choice, scheduler: Any, around: Around | None = None
+) -> contextlib.closing[Runner[Any, Any]]:
+    """The runner takes batches. With `around`, it takes what the result of that takes."""
     if scheduler is None:
-        return contextlib.closing(Streams(model, devices))
+        streams = Streams(model, devices)
+        return contextlib.closing(around(streams) if around else streams)
     if importlib.util.find_spec("distributed") is None:
         raise ClusterError("A scheduler needs Dask. Install it with: pip install 'npujit[dask]'")
     from npujit.inference.offline.cluster import Cluster
 
-    return contextlib.closing(Cluster(model, devices, scheduler))
+    return contextlib.closing(Cluster(model, devices, scheduler, around))
 
 
 def run(
     dataset: Dataset,
-    runner: Runner,
+    runner: Runner[Batch, Finished],
     store: Store,
     advance: Callable[[int], object] = lambda samples: None,
 ) -> Tally:
@@ -62,20 +67,22 @@ def run(
             batch, wait = in_flight.popleft()
             try:
                 finished = wait()
-            except _VALUE_ERRORS as error:
+            except VALUE_ERRORS as error:
                 raise _blamed(error, batch, dataset, runner) from None
             except ShapeError as error:  # of a later file than the one that was traced first
                 label = dataset.label(batch.rows.start)
                 raise ShapeError(f"{label} does not fit the model. {error}") from None
             _check_shared(store.layouts, finished.outputs, shared)
             pairs = zip(store.layouts, finished.outputs, strict=True)
-            store.put(batch, [layout.trimmed(output, batch) for layout, output in pairs])
+            with mstx.annotate(f"write from sample {batch.rows.start}"):
+                store.put(batch, [layout.trimmed(output, batch) for layout, output in pairs])
             tally.add(len(batch.rows), finished)
             advance(len(batch.rows))
 
     for number in range(len(dataset)):
         try:
-            batch = dataset.batch(number)
+            with mstx.annotate(f"read from sample {dataset.part(number).rows.start}"):
+                batch = dataset.batch(number)
         except NpujitError:
             finish_all_but(0)  # the batches before a bad sample are kept
             raise
@@ -84,7 +91,7 @@ def run(
             advance(len(batch.rows))
         else:
             finish_all_but(runner.capacity - 1)
-            in_flight.append((batch, _submitted(batch, runner)))
+            in_flight.append((batch, submitted(batch, runner)))
     finish_all_but(0)
     return tally
 
@@ -103,7 +110,7 @@ def _check_shared(
                 )
 
 
-def _submitted(batch: Batch, runner: Runner) -> Callable[[], Finished]:
+def submitted(batch: Batch, runner: Runner[Batch, Finished]) -> Callable[[], Finished]:
     """A batch that fails at once still waits for its turn, so that the earlier ones are kept."""
 
     def fail(error: NpujitError) -> Finished:
@@ -115,13 +122,15 @@ def _submitted(batch: Batch, runner: Runner) -> Callable[[], Finished]:
         return functools.partial(fail, error)
 
 
-def _blamed(error: NpujitError, batch: Batch, dataset: Dataset, runner: Runner) -> NpujitError:
+def _blamed(
+    error: NpujitError, batch: Batch, dataset: Dataset, runner: Runner[Batch, Finished]
+) -> NpujitError:
     """Finds the first sample that fails by halving. Each half is padded, so nothing compiles."""
 
     def failure(rows: range) -> NpujitError | None:
         try:
             runner.submit(dataset.batch_of(batch.number, rows, batch.size))()
-        except _VALUE_ERRORS as found:
+        except VALUE_ERRORS as found:
             return found
         return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,12 +14,15 @@ from npujit.dispatch.transfer import device_put
 from npujit.inference import inputs
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch
-from npujit.inference.offline.runner import Choice, DeviceAddress, Finished, named_devices
+from npujit.inference.offline.runner import Choice, DeviceAddress, Finished, Runner, named_devices
 from npujit.runtime import devices
 from npujit.runtime.base import locks
 from npujit.runtime.base.errors import ArgumentError, NpujitError
 from npujit.runtime.devices import Device, DeviceLike
 from npujit.runtime.stream import Stream
+
+# It makes a runner of other work from one of batches, in each process that computes.
+Around: TypeAlias = Callable[["Streams"], Runner[Any, Any]]
 
 
 def _resolved(names: list[DeviceLike] | None) -> list[Device]:
@@ -34,7 +38,7 @@ def _resolved(names: list[DeviceLike] | None) -> list[Device]:
 class Streams:
     def __init__(self, model: Model, choice: Choice, worker: str | None = None) -> None:
         chosen = _resolved(named_devices(model, choice))
-        self._model = model if model.device is None else Model(model.definition)
+        self.model = model if model.device is None else Model(model.definition)
         self._streams = [*map(Stream, chosen)]
         self.addresses = [
             DeviceAddress(worker, device.kind, device.index, device.id) for device in chosen
@@ -44,17 +48,20 @@ class Streams:
         self._lock = locks.Lock()  # a Dask worker submits from several threads
 
     def submit(self, batch: Batch) -> Callable[[], Finished]:
-        label = f"batch {batch.number} (samples {batch.rows.start} to {batch.rows.stop - 1})"
+        first, last = batch.rows.start, batch.rows.stop - 1
+        label = batch.label or f"batch {batch.number} (samples {first} to {last})"
         with self._lock:
             stream, device = next(self._turns)
             with stream:
-                arrays, misses = device_put(batch.arrays), self._model.cache_info().misses
-                arrays = inputs.checked(self._model.definition, arrays, {})
+                with mstx.annotate(f"prepare arrays from sample {first}"):
+                    arrays = inputs.checked(self.model.definition, device_put(batch.arrays), {})
+                self.model.prepare(arrays)  # So the batch's range and time hold no compiling.
+                misses = self.model.cache_info().misses
                 with mstx.annotate(label, stream):
                     start = stream.record_event()
-                    outputs = self._model.run(arrays, batch.draw)
+                    outputs = self.model.run(arrays, batch.draw)
                     end = stream.record_event()
-            was_compiled = self._model.cache_info().misses > misses
+            was_compiled = self.model.cache_info().misses > misses
 
         def wait() -> Finished:
             milliseconds = start.elapsed_time(end)

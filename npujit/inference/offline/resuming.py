@@ -52,7 +52,7 @@ def fingerprint(model: Model, chip: chips.Chip, version: str) -> bytes:
     if definition.digest:
         return _digest((settings, definition.digest, definition.inputs), [], [])
     graph, weights = definition.source.split()
-    return _digest(settings, weights.values(), [graph])
+    return _digest((settings, definition.outputs), weights.values(), [graph])
 
 
 def _digest(facts: object, arrays: Iterable[NDArray], contents: Iterable[Any]) -> bytes:
@@ -109,34 +109,26 @@ class OutputFolder:
         ]
         # These describe each finished batch, in less memory than a list of tuples would take.
         self._starts, self._stops, self._checksums = (array.array("Q") for _ in range(3))
-        self.targets = Targets(folder, self._outputs, sources, may_overwrite)
-        with self._writing():
+        by_name = {output.path.name: output for output in self._outputs}
+        self.targets = Targets(folder, by_name, sources, may_overwrite)
+        self.paths = dict(zip((x.name for x in layouts), self.targets.paths, strict=True))
+        with writing(self._folder):
             self.targets.check()
 
     def __enter__(self) -> OutputFolder:
-        with self._writing(), contextlib.ExitStack() as cleanup:
-            self._partial.mkdir(parents=True, exist_ok=True)
-            (self._partial / _JOURNAL).touch()
-            self._journal: BinaryIO = cleanup.enter_context(
-                (self._partial / _JOURNAL).open("r+b", 0)
-            )
-            try:
-                fcntl.flock(self._journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FileError(
-                    f"Another job is writing to {self._folder}. Wait for it, or use another folder."
-                ) from None
+        with writing(self._folder), contextlib.ExitStack() as cleanup:
+            self._journal = cleanup.enter_context(locked(self._partial, self._folder))
             if (self._partial / _PUBLISHING).exists():
                 for output, target in zip(self._outputs, self.targets.paths, strict=True):
                     output.recover(target)
                 (self._partial / _PUBLISHING).unlink()
             for output in self._outputs:
                 output.prepare()
-            cleanup.pop_all()
+            self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with self._writing(), self._journal:
+        with writing(self._folder), self._cleanup:
             if kind is None:
                 self._publish()
 
@@ -159,8 +151,8 @@ class OutputFolder:
         nonfinite = _count_nonfinite(self.layouts, outputs, len(batch.rows))
         pairs = zip(self._outputs, outputs, strict=True)
         written = itertools.chain.from_iterable(each.write(batch.rows, x) for each, x in pairs)
-        with self._writing():
-            self._check_owned()
+        with writing(self._folder):
+            check_held(self._journal, self._partial)
             checksum = _checksum(written)
             self._journal.seek(batch.number * _ENTRY.size)
             self._journal.write(self._entry(batch, checksum, nonfinite))
@@ -181,34 +173,21 @@ class OutputFolder:
 
     def _publish(self) -> None:
         """All that is slow or may be refused comes before the first output moves."""
-        self._check_owned()
+        check_held(self._journal, self._partial)
         for output in self._outputs:
             output.sync()
         self._check_intact()
         self.targets.check()
-        self._check_owned()
+        check_held(self._journal, self._partial)
         (self._partial / _PUBLISHING).touch()
         self.targets.remove_stale()
         for output, target in zip(self._outputs, self.targets.paths, strict=True):
             output.publish(target)
-            self._check_owned()
+            check_held(self._journal, self._partial)
         shutil.rmtree(self._partial, ignore_errors=True)
 
     def is_owned(self) -> bool:
-        """The lock is on the journal, so it keeps out no job that starts after `rm -r`."""
-        try:
-            current = (self._partial / _JOURNAL).stat()
-        except OSError:
-            return False
-        return os.path.samestat(current, os.fstat(self._journal.fileno()))
-
-    def _check_owned(self) -> None:
-        if self.is_owned():
-            return
-        raise FileError(
-            f"{self._partial} was removed or replaced while the job was running, so the job's "
-            "work is no longer there. Run it again, when no other job writes to that folder."
-        )
+        return holds(self._journal, self._partial)
 
     def _check_intact(self) -> None:
         """Reads all results back, since another process can write to them despite the lock."""
@@ -219,13 +198,45 @@ class OutputFolder:
                     "after they were written. Run the same command again to compute them anew."
                 )
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+
+@contextlib.contextmanager
+def locked(partial: pathlib.Path, output: pathlib.Path) -> Iterator[BinaryIO]:
+    """Makes the folder of a job's unfinished work, and yields its journal, which is the lock."""
+    partial.mkdir(parents=True, exist_ok=True)
+    (partial / _JOURNAL).touch()
+    with (partial / _JOURNAL).open("r+b", 0) as journal:
         try:
-            yield
-        except FileError:
-            raise
-        except OSError as error:
+            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
             raise FileError(
-                f"The outputs cannot be written to {self._folder}: {error.strerror}."
+                f"Another job is writing to {output}. Wait for it, or choose another output."
             ) from None
+        yield journal
+
+
+def holds(journal: BinaryIO, partial: pathlib.Path) -> bool:
+    """The lock is on the journal, so it keeps out no job that starts after `rm -r`."""
+    try:
+        current = (partial / _JOURNAL).stat()
+    except OSError:
+        return False
+    return os.path.samestat(current, os.fstat(journal.fileno()))
+
+
+def check_held(journal: BinaryIO, partial: pathlib.Path) -> None:
+    if not holds(journal, partial):
+        raise FileError(
+            f"{partial} was removed or replaced while the job was running, so the job's "
+            "work is no longer there. Run it again, when no other job writes to that folder."
+        )
+
+
+@contextlib.contextmanager
+def writing(output: pathlib.Path) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except OSError as error:
+        reason = error.strerror or error
+        raise FileError(f"The outputs cannot be written to {output}: {reason}.") from None

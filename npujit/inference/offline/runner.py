@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from npujit.inference.model import Model
-from npujit.inference.offline.dataset import Batch
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.devices import DeviceLike
 
@@ -29,17 +28,23 @@ class Finished(NamedTuple):
     was_compiled: bool  # and so the time includes that
 
 
-class Runner(Protocol):
+_Work = TypeVar("_Work", contravariant=True)
+_Result = TypeVar("_Result", covariant=True)
+
+
+class Runner(Protocol[_Work, _Result]):
+    """Its unit of work is a batch, or a window of samples that are still to be prepared."""
+
     @property
     def addresses(self) -> list[DeviceAddress]:
         """Lists the devices that are known before they finish a batch."""
 
     @property
     def capacity(self) -> int:
-        """Says how many batches it takes to keep it busy."""
+        """Says how many units it takes to keep it busy."""
 
-    def submit(self, batch: Batch) -> Callable[[], Finished]:
-        """Returns at once, with a function that waits."""
+    def submit(self, work: _Work, /) -> Callable[[], _Result]:
+        """Queues the work, and returns a function that waits."""
 
     def close(self) -> None: ...
 

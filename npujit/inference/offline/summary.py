@@ -24,7 +24,7 @@ _NAMED_APART = ("precision_mode", "soc_version", "toolchain")
 
 class Tally:
     def __init__(self, addresses: Iterable[DeviceAddress]) -> None:
-        self.resumed = 0
+        self.resumed = self.rejected = self.texts_cut = 0
         self._started = self._ended = time.perf_counter()
         self._samples = collections.Counter(dict.fromkeys(addresses, 0))
         self._steady, self._compiling = array.array("d"), array.array("d")
@@ -39,6 +39,8 @@ class Tally:
         return {
             "samples": computed + self.resumed,
             "resumed": self.resumed,
+            "rejected": self.rejected,
+            "texts_cut": self.texts_cut,
             "batches": len(self._steady) + len(self._compiling),
             "seconds": seconds,
             "samples_per_second": computed / seconds if computed else 0.0,
@@ -99,6 +101,12 @@ def as_text(summary: dict[str, Any]) -> str:
         f"Samples with inf or NaN in an output: {summary['nonfinite_samples']:,} of "
         f"{summary['samples']:,}"
     )
+    if summary["max_length"]:
+        lines.append(f"Texts cut to {summary['max_length']:,} tokens: {summary['texts_cut']:,}")
+    if summary["rejected"]:
+        lines.append(
+            f"Bad samples skipped: {summary['rejected']:,}, listed in {summary['rejects']}"
+        )
     if summary["files_left_out"]:
         lines.append(
             f"Files left out, since they are not samples: {summary['files_left_out']:,}, "

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pathlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from npujit.data import folders
 from npujit.inference.offline.outputs import Output, SampleFolder
@@ -20,12 +20,13 @@ class Targets:
     def __init__(
         self,
         folder: pathlib.Path,
-        outputs: Sequence[Output],
+        outputs: Mapping[str, Output | None],
         sources: Iterable[pathlib.Path],
         may_overwrite: bool,
     ) -> None:
-        self.paths = [folder / output.path.name for output in outputs]
-        self._folder, self._outputs, self._may_overwrite = folder, outputs, may_overwrite
+        """`outputs` has the name of each entry. It needs only those that are folders."""
+        self.paths = [folder / name for name in outputs]
+        self._folder, self._outputs, self._may_overwrite = folder, outputs.values(), may_overwrite
         self._sources = [_real(path) for path in sources]
 
     def check(self) -> None:
@@ -95,7 +96,7 @@ def _real(path: pathlib.Path) -> pathlib.Path:
     return pathlib.Path(os.path.realpath(path))
 
 
-def _other_form(output: Output, target: pathlib.Path) -> pathlib.Path:
+def _other_form(output: Output | None, target: pathlib.Path) -> pathlib.Path:
     """Returns `y.npy` for the folder `y`, and the reverse."""
     if isinstance(output, SampleFolder):
         return target.with_name(f"{target.name}.npy")
@@ -109,7 +110,7 @@ def _results_in(folder: pathlib.Path) -> Iterator[str]:
             yield name
 
 
-def _check_way(output: Output, target: pathlib.Path) -> None:
+def _check_way(output: Output | None, target: pathlib.Path) -> None:
     """Checks now, and not after all the work, that each file can take its place."""
     if not os.path.lexists(target):
         return

@@ -204,7 +204,8 @@ def test_each_device_has_a_range_for_each_batch(model, tmp_path):
     with npujit.profile(tmp_path):
         infer(model, wave(16, 4), devices=[2, 5], batch_size=4)
     with (tmp_path / "ASCEND_PROFILER_OUTPUT/msprof_tx.csv").open() as file:
-        ranges = sorted((row["message"][:7], row["Device_id"]) for row in csv.DictReader(file))
+        rows = [row for row in csv.DictReader(file) if row["message"].startswith("batch")]
+    ranges = sorted((row["message"][:7], row["Device_id"]) for row in rows)
     assert ranges == [("batch 0", "2"), ("batch 1", "5"), ("batch 2", "2"), ("batch 3", "5")]
 
 
@@ -212,12 +213,12 @@ def test_each_device_has_a_range_for_each_batch(model, tmp_path):
     ("inputs", "options", "message"),
     [
         ({"z": wave(2, 4)}, {}, "no input named 'z'"),
-        ([], {}, "no data for 'x'"),
+        ({}, {}, "no data for 'x'"),
         ([wave(2, 4)] * 2, {}, "data for 2 inputs"),
         (wave(2, 5), {}, r"is \[2, 5\]"),
         (np.float32(1), {}, "one number"),
-        ([[[1.0], [1.0, 2.0]]], {}, "one shape"),
-        ("in.npy", {}, "plain arrays"),
+        ([[[1.0], [1.0, 2.0]]], {}, r"Row 0 .* has shape \[1\]"),
+        ("in.npy", {}, "no file or folder at in.npy"),
         (np.full((2, 4), "a"), {}, "holds str"),
         (wave(2, 4) * 1j, {}, "holds complex"),
         (wave(2, 4), {"batch_size": 0}, "at least 1"),
