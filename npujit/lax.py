@@ -14,6 +14,7 @@ from npujit.lowering.ir import ops
 from npujit.numpy.shapes import sliced
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError
+from npujit.runtime.base.sizes import is_symbolic, span
 from npujit.tracing import promotion
 from npujit.tracing.arguments import integer, normalise_axis, normalise_shape
 from npujit.tracing.bind import bind, named_op
@@ -48,7 +49,8 @@ def associative_scan(
     """Returns the running results of an associative `fn`, which gets slices along `axis`."""
     leaves, _, structure = flatten(elems, "The elements of associative_scan")
     axes = [normalise_axis("associative_scan", axis, x.ndim) for x in leaves]
-    if len(lengths := {x.shape[axis] for x in leaves}) > 1:
+    lengths = [x.shape[axis] for x in leaves]
+    if any(length != lengths[0] for length in lengths):
         raise ShapeError(f"associative_scan needs one length along axis {axis}, not {lengths}.")
 
     def rows(arrays: list[Tensor], *bounds: int | None) -> list[Tensor]:
@@ -57,10 +59,21 @@ def associative_scan(
     def combined(*operands: list[Tensor]) -> list[Tensor]:
         return structure.flatten_up_to(fn(*(structure.unflatten(each) for each in operands)))
 
+    def one_by_one(arrays: list[Tensor]) -> list[Tensor]:
+        def step(total: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            total = combined(total, [xp.expand_dims(x, axis) for x in row])
+            return total, [xp.squeeze(x, axis) for x in total]
+
+        first, rest = rows(arrays, 0, 1), [xp.moveaxis(x, axis, 0) for x in rows(arrays, 1)]
+        pairs = zip(first, scan(step, first, rest)[1], strict=True)
+        return [xp.concatenate([x, xp.moveaxis(totals, 0, axis)], axis) for x, totals in pairs]
+
     def running(arrays: list[Tensor], length: int) -> list[Tensor]:
         """The running results of neighbouring pairs are the odd ones. One step gives the rest."""
         if length < 2:
             return arrays
+        if is_symbolic(length):  # The depth of the recursion would depend on it.
+            return one_by_one(arrays)
         odd = running(combined(rows(arrays, 0, -1, 2), rows(arrays, 1, None, 2)), length // 2)
         even = combined(rows(odd, 0, (length - 1) // 2), rows(arrays, 2, None, 2))
         places = np.argsort(np.r_[0, 1:length:2, 2:length:2])
@@ -107,7 +120,7 @@ def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
         raise ArgumentError(f"top_k: cannot take {k} values from an axis of {x.shape[axis]}.")
 
     def body(x: Tensor) -> tuple[Tensor, Tensor]:
-        indices = take(xp.argsort(x, axis, descending=True), {axis: range(k)})
+        indices = take(xp.argsort(x, axis, descending=True), {axis: span(k)})
         return xp.take_along_axis(x, indices, axis), indices.astype(dtypes.INT32)
 
     return named_op("TopKV2", body, x)

@@ -51,7 +51,7 @@ class Tracing:
         self, call: Call
     ) -> tuple[Graph, tree.TreeDef, Watch | None, Callable[..., None] | None, dict[Guard, Cause]]:
         """Returns the graph, the structure of the results, and the parts of `Conditions`."""
-        guards = sizes.Guards(call.sizes, trace_context.calling_line)
+        guards = sizes.Guards(call.sizes, trace_context.calling_line, promotion.traced_on_sizes)
         # A call without symbols may be part of an outer trace's work, and have that one's sizes.
         with sizes.recording(guards) if call.sizes else contextlib.nullcontext():
             run, watch = self._run_surveyed(call) if self._is_users else (self._run(call), None)

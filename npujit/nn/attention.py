@@ -11,6 +11,7 @@ from npujit import numpy as xp
 from npujit.nn.activations import masked_softmax, softmax
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ShapeError
+from npujit.runtime.base.sizes import is_symbolic, maximum, minimum
 from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import as_inexact, broadcast_shapes, cast, operand, promoted
 from npujit.tracing.tensor import Tensor
@@ -20,8 +21,15 @@ _NARROWEST_BAND, _MOST_BANDS = 384, 4  # four bands do 5/8 of the work, and each
 
 def _bands(queries: int) -> Iterable[tuple[int, int]]:
     """Runs of causal queries, each of which leaves out the keys that it cannot see."""
-    count = min(max(queries // _NARROWEST_BAND, 1), _MOST_BANDS)
+    if is_symbolic(queries):  # Each number of bands is a program, so there are only two.
+        count = _MOST_BANDS if queries >= _NARROWEST_BAND * _MOST_BANDS // 2 else 1
+    else:
+        count = min(max(queries // _NARROWEST_BAND, 1), _MOST_BANDS)
     return itertools.pairwise(queries * number // count for number in range(count + 1))
+
+
+def _inverse_root(depth: int) -> Any:
+    return depth**-0.5 if is_symbolic(depth) else 1 / math.sqrt(depth)
 
 
 def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) -> Tensor:
@@ -51,7 +59,7 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
     normalise = masked_softmax if masks else softmax  # `causal` alone leaves each query a key
 
     def attend(q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
-        scores = (q @ k.mT) * (1 / math.sqrt(max(q.shape[-1], 1)))
+        scores = (q @ k.mT) * _inverse_root(maximum(q.shape[-1], 1))
         for mask in masks:
             scores = xp.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
         return normalise(scores) @ v
@@ -63,9 +71,10 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
         whole = [xp.broadcast_to(mask, (*mask.shape[:-2], queries, keys)) for mask in masks]
         parts = []
         for start, stop in _bands(queries):
-            band = [mask[..., start:stop, :stop] for mask in whole]
-            band.append(xp.arange(min(stop, keys)) <= xp.arange(start, stop)[:, None])
-            parts.append(attend(q[..., start:stop, :], k[..., :stop, :], v[..., :stop, :], band))
+            seen = minimum(stop, keys)
+            band = [mask[..., start:stop, :seen] for mask in whole]
+            band.append(xp.arange(seen) <= xp.arange(start, stop)[:, None])
+            parts.append(attend(q[..., start:stop, :], k[..., :seen, :], v[..., :seen, :], band))
         return xp.concatenate(parts, -2)
 
     return named_op("FlashAttentionScore", body, q, k, v, *masks)

@@ -112,7 +112,7 @@ def conv_transpose(
         return axis._replace(size=size, before=cut[0], after=cut[1] - extra)
 
     geometry = Geometry(map(transposed, axes, cuts, extras))
-    if min(*geometry.size, *counts) < 1:
+    if any(length < 1 for length in (*geometry.size, *counts)):
         raise ShapeError(
             f"{name}: an input of size {counts} would give a result of size {geometry.size}. "
             f"{layer.description} Use less padding, or a larger input."

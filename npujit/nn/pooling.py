@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from npujit import numpy as xp
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.nn import sliding
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.bind import bind, named_op
-from npujit.tracing.promotion import as_inexact, operand
+from npujit.tracing.promotion import as_inexact, cast, operand
 from npujit.tracing.tensor import Operand, Tensor
 
 __all__ = ["avg_pool2d", "max_pool2d"]
@@ -83,14 +83,23 @@ def avg_pool(
         start, stop = (
             (0, axis.padded) if count_include_pad else (axis.before, axis.padded - axis.after)
         )
-        taps = np.add.outer(np.arange(outputs) * axis.stride, np.arange(axis.taps) * axis.dilation)
-        return np.sum((start <= taps) & (taps < stop), axis=1)
+        last_tap = (outputs - 1) * axis.stride + axis.span - 1
+        if sizes.same(start, 0) and sizes.at_most(last_tap + 1, stop):
+            return axis.taps
+        arange: Any = xp.arange if sizes.found_in(axis) else np.arange
+        taps = (arange(outputs) * axis.stride)[:, None] + arange(axis.taps) * axis.dilation
+        return ((start <= taps) & (taps < stop)).sum(axis=1)
 
     def body(x: Tensor) -> Tensor:
         total = bind(ops.reduce_sum, windows(x, geometry, 0), axes=_tap_axes(rank))
-        counts = functools.reduce(np.multiply.outer, map(counted, given, geometry.outputs))
-        counts = counts if np.ptp(counts) else counts.max()
-        return total / np.asarray(counts, x.dtype)
+        counts: Any = 1
+        for number, count in enumerate(map(counted, given, geometry.outputs), 1):
+            counts = counts * (
+                count.reshape(-1, *[1] * (rank - number)) if hasattr(count, "ndim") else count
+            )
+        if isinstance(counts, np.ndarray) and not np.ptp(counts):
+            counts = counts.max()
+        return total / cast(counts, x.dtype)
 
     return named_op("AvgPool", body, x)
 
@@ -120,15 +129,15 @@ def geometries(
 
 def _rounded_up(axis: Axis) -> Axis:
     """Adds a last, partial window, unless it would start in the padding."""
-    is_partial = (axis.padded - axis.span) % axis.stride
-    if is_partial and axis.outputs * axis.stride < axis.before + axis.size:
-        return axis.with_outputs(axis.outputs + 1)
-    return axis
+    rounded_up = sizes.ceil_divide(axis.padded - axis.span, axis.stride) + 1
+    starts_inside = sizes.ceil_divide(axis.before + axis.size, axis.stride)
+    count = sizes.maximum(axis.outputs, sizes.minimum(rounded_up, starts_inside))
+    return axis._replace(after=sizes.maximum(axis.after, axis.with_outputs(count).after))
 
 
 def windows(x: Operand, geometry: Geometry, fill: float) -> Tensor:
     """`x` as (batch, channels, *outputs, *taps)."""
-    if any(map(any, geometry.padding)):
+    if not all(sizes.same(pair, (0, 0)) for pair in geometry.padding):
         widths = ((0, 0), (0, 0), *geometry.padding)
         x = bind(ops.pad, x, np.asarray(fill, x.dtype), widths=widths)
     if any(axis.stride != axis.taps or axis.dilation > 1 for axis in geometry):
@@ -136,7 +145,7 @@ def windows(x: Operand, geometry: Geometry, fill: float) -> Tensor:
         return view
     # Windows that tile the input are a reshape, whose gradient has nothing to add up.
     covered = (*x.shape[:2], *(axis.outputs * axis.taps for axis in geometry))
-    x = bind(ops.strided_slice, x, ranges=tuple(map(range, covered)))
+    x = bind(ops.strided_slice, x, ranges=tuple(map(sizes.span, covered)))
     split = (*x.shape[:2], *(n for axis in geometry for n in (axis.outputs, axis.taps)))
     order = (0, 1, *range(2, len(split), 2), *range(3, len(split), 2))
     return x.reshape(split).transpose(order)

@@ -9,6 +9,7 @@ import numpy as np
 from npujit.lowering.ir.ops.geometry import Axis, Geometry, Padding
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
+from npujit.runtime.base.sizes import maximum
 from npujit.tracing.arguments import integers
 
 _AXIS_NAMES = {1: ("L", "length"), 2: ("HW", "height, width"), 3: ("DHW", "depth, height, width")}
@@ -26,7 +27,7 @@ def _is_sequence(value: Any) -> bool:
 def per_axis(op: str, name: str, value: Any, rank: int, least: int = 1) -> Shape:
     """One integer stands for every axis."""
     numbers = integers(op, name, value)
-    if len(numbers) not in (1, rank) or min(numbers) < least:
+    if len(numbers) not in (1, rank) or any(number < least for number in numbers):
         raise ArgumentError(
             f"{op}: {name} must be an integer from {least} up, or {rank} of them, not {value!r}."
         )
@@ -70,13 +71,15 @@ def geometry(
     axes = unpadded_axes(op, size, taps, stride, dilation)
     if is_same(padding):
         totals = (axis.with_outputs(-(-axis.size // axis.stride)).after for axis in axes)
-        return Geometry(_padded_by(a, max(total, 0)) for a, total in zip(axes, totals, strict=True))
+        return Geometry(
+            _padded_by(a, maximum(total, 0)) for a, total in zip(axes, totals, strict=True)
+        )
     padded = zip(axes, explicit_padding(op, padding, len(size)), strict=True)
     return Geometry(axis._replace(before=before, after=after) for axis, (before, after) in padded)
 
 
 def require_a_window(op: str, windows: Geometry, operands: str) -> None:
-    if min(windows.outputs) < 1:
+    if any(count < 1 for count in windows.outputs):
         spans, padded = (tuple(getattr(a, name) for a in windows) for name in ("span", "padded"))
         raise ShapeError(
             f"{op}: a window spans {spans}, which is more than the padded input's {padded}. "

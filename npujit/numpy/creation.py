@@ -15,8 +15,9 @@ from npujit.numpy.shapes import along, broadcast_arrays, broadcast_to, moveaxis
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, FLOAT64
 from npujit.runtime.base.errors import ArgumentError
+from npujit.runtime.base.sizes import is_symbolic, length, maximum, same, span
 from npujit.runtime.devices import Device
-from npujit.tracing.arguments import choice, normalise_shape
+from npujit.tracing.arguments import choice, integer, normalise_shape
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind
 from npujit.tracing.promotion import cast, concrete, holds_tracer, kind_of, operand, result_dtype
@@ -118,9 +119,9 @@ empty, empty_like = zeros, zeros_like  # nothing could ever fill them in
 
 def counting(taken: range) -> Tensor:
     """As int64 that kernels compute on the spot, not read."""
-    numbers = bind(ops.iota, length=len(taken))
+    numbers = bind(ops.iota, length=length(taken))
     numbers = numbers if taken.step == 1 else numbers * taken.step
-    return numbers if taken.start == 0 else numbers + taken.start
+    return numbers if same(taken.start, 0) else numbers + taken.start
 
 
 @implements()
@@ -130,13 +131,21 @@ def arange(
     way_out = "Write start + step * arange(n) with a fixed n, or list it in static_argnums."
     limits = (0, start) if stop is None else (start, stop)
     given: Any = [
-        concrete(x, "arange", way_out)[()] for x in (*limits, 1 if step is None else step)
+        x if is_symbolic(x) else concrete(x, "arange", way_out)[()]
+        for x in (*limits, 1 if step is None else step)
     ]
     if given[2] == 0:
         raise ArgumentError("arange: step must not be zero.")
     dtype = None if dtype is None else dtypes.canonical(dtype)
     if all(kind_of(x) == "i" for x in given):
-        return asarray(counting(range(*given)), dtype, device=device)
+        return asarray(
+            counting(span(*(integer("arange", "each bound", x) for x in given))),
+            dtype,
+            device=device,
+        )
+    if is_symbolic(*given) and all(is_symbolic(x) or x % 1 == 0 for x in given):
+        whole = (x if is_symbolic(x) else int(x) for x in given)
+        return asarray(counting(span(*whole)), FLOAT64 if dtype is None else dtype, device=device)
     return asarray(np.arange(*given, dtype=dtype), device=device)
 
 
@@ -156,8 +165,8 @@ def linspace(
     working = result_dtype(start, stop, 1.0)
     start, stop = broadcast_arrays(cast(start, working), cast(stop, working))
     intervals = num - 1 if endpoint else num
-    step = (stop - start) / max(intervals, 1)
-    count = along(counting(range(num)), 0, start.ndim + 1)
+    step = (stop - start) / maximum(intervals, 1)
+    count = along(counting(span(num)), 0, start.ndim + 1)
     points = count.astype(working) * step + start
     if endpoint and num > 1:
         points = where(count == num - 1, stop, points)

@@ -14,13 +14,14 @@ from npujit.numpy.shapes import moveaxis, ravel, with_axes
 from npujit.numpy.taking import open_grid
 from npujit.runtime.base.dtypes import BOOL, NDArray
 from npujit.runtime.base.errors import ShapeError
+from npujit.runtime.base.sizes import is_symbolic, maximum, minimum
 from npujit.tracing.arguments import normalise_axes, normalise_shape
 from npujit.tracing.promotion import operand
-from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
-    "diag", "diag_indices_from", "diagflat", "diagonal", "eye", "identity", "trace", "tri", "tril",
-    "tril_indices_from", "triu", "triu_indices_from",
+    "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "eye", "identity", "trace",
+    "tri", "tril", "tril_indices_from", "triu", "triu_indices_from",
 ]  # fmt: skip
 
 
@@ -68,8 +69,11 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     x = with_axes("diagonal", a, 2)
     x = moveaxis(x, normalise_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
     *batch, rows, columns = x.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    length = max(min(rows - row, columns - column), 0)
+    row, column = maximum(-offset, 0), maximum(offset, 0)
+    length = maximum(minimum(rows - row, columns - column), 0)
+    if is_symbolic(length, columns):  # A slice's step is static.
+        (steps,) = open_grid((length,))
+        return x[..., steps + row, steps + column]
     start = row * columns + column
     return x.reshape((*batch, rows * columns))[
         ..., start : start + length * (columns + 1) : columns + 1
@@ -85,7 +89,7 @@ def trace(
 
 @implements()
 def diagflat(v: Any, k: int = 0) -> Tensor:
-    by_column = pad(ravel(v), (max(k, 0), max(-k, 0)))
+    by_column = pad(ravel(v), (maximum(k, 0), maximum(-k, 0)))
     return where(eye(by_column.size, k=k, dtype=BOOL), by_column, np.zeros((), by_column.dtype))
 
 
@@ -107,6 +111,13 @@ def triu_indices_from(arr: Any, k: int = 0) -> tuple[NDArray, ...]:
     return np.triu_indices_from(np.broadcast_to(0, operand(arr).shape), k)
 
 
+def diag_indices(n: int, ndim: int = 2) -> tuple[Operand, ...]:
+    return (*open_grid((n,)),) * ndim if is_symbolic(n) else np.diag_indices(n, ndim)
+
+
 @implements()
-def diag_indices_from(arr: Any) -> tuple[NDArray, ...]:
-    return np.diag_indices_from(np.broadcast_to(0, operand(arr).shape))
+def diag_indices_from(arr: Any) -> tuple[Operand, ...]:
+    shape = operand(arr).shape
+    if len(shape) < 2 or any(length != shape[0] for length in shape):
+        raise ShapeError(f"diag_indices_from needs 2 or more axes of one length, not {shape}.")
+    return diag_indices(shape[0], len(shape))

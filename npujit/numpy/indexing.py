@@ -10,11 +10,21 @@ import numpy as np
 
 from npujit.lowering.ir import ops
 from npujit.numpy.shapes import broadcast_to, moveaxis, reshape, transpose
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, INT64, NDArray, Shape
-from npujit.runtime.base.errors import ArgumentError, IndexingError
+from npujit.runtime.base.errors import ArgumentError, IndexingError, ShapeError
+from npujit.runtime.base.sizes import Size
 from npujit.tracing.arguments import integer
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.promotion import broadcast, cast, concrete, holds_tracer, kind_of, operand
+from npujit.tracing.promotion import (
+    broadcast,
+    broadcast_shapes,
+    cast,
+    concrete,
+    holds_tracer,
+    kind_of,
+    operand,
+)
 from npujit.tracing.tensor import Operand, Tensor, implements, is_numeric
 from npujit.tracing.trace import Tracer
 
@@ -54,7 +64,7 @@ class Selection:
 
 def _item(item: Any) -> Any:
     """None, an ellipsis, a slice, an int, an array of integers, or a NumPy array of booleans."""
-    if item is None or item is Ellipsis or type(item) in (int, slice):
+    if item is None or item is Ellipsis or type(item) in (int, Size, slice):
         return item
     if isinstance(item, list | tuple | range) and not holds_tracer(item) and np.size(item) == 0:
         return np.asarray(item, INT64)
@@ -84,7 +94,9 @@ def _taken(item: slice, length: int) -> range:
     start, stop, step = map(bound, (item.start, item.stop, item.step))
     if step == 0:
         raise ArgumentError("A slice's step cannot be zero.")
-    taken = range(length)[start:stop:step]
+    taken = sizes.sliced(sizes.span(length), slice(start, stop, step))
+    if not isinstance(taken, range):
+        return taken  # type: ignore[unreachable]
     return taken if len(taken) > 1 else range(taken[0], taken[0] + 1) if taken else range(0)
 
 
@@ -114,7 +126,7 @@ def parse(index: Any, shape: Shape) -> Selection:
     if (ellipses := sum(item is Ellipsis for item in items)) > 1:
         raise IndexingError("An index can have only one ellipsis (...).")
 
-    ranges, axis = [*map(range, shape)], 0
+    ranges, axis = [*map(sizes.span, shape)], 0
     arrays: dict[int, Operand] = {}
     shapes: list[Shape] = []
     basic: list[int] = []
@@ -127,12 +139,12 @@ def parse(index: Any, shape: Shape) -> Selection:
             axis += spare
         elif type(item) is slice:
             ranges[axis] = _taken(item, shape[axis])
-            basic.append(len(ranges[axis]))
+            basic.append(sizes.length(ranges[axis]))
         else:
             places[number] = len(basic)
-            if type(item) is int:
+            if type(item) in (int, Size):
                 _check_bounds([item], axis, shape[axis])
-                ranges[axis] = range(item % shape[axis], item % shape[axis] + 1)
+                ranges[axis] = sizes.counted(item + shape[axis] if item < 0 else item, 1)
             elif item.dtype == BOOL:
                 arrays |= _points_of_mask(item, axis, shape)
                 shapes.append((int(item.sum()),))
@@ -144,7 +156,7 @@ def parse(index: Any, shape: Shape) -> Selection:
     advanced = _common_shape(shapes)
     for axis, array in arrays.items():
         if isinstance(array, np.ndarray) and 0 not in advanced:
-            _check_bounds([array.min(), array.max()], axis, shape[axis])
+            _check_bounds([int(array.min()), int(array.max())], axis, shape[axis])
     arrays = {axis: broadcast(cast(array, INT64), advanced) for axis, array in arrays.items()}
     are_adjacent = places and max(places) - min(places) < len(places)
     position = min(places.values()) if are_adjacent else 0
@@ -153,8 +165,8 @@ def parse(index: Any, shape: Shape) -> Selection:
 
 def _common_shape(shapes: Sequence[Shape]) -> Shape:
     try:
-        return np.broadcast_shapes(*shapes) if shapes else ()
-    except ValueError:
+        return broadcast_shapes("index", *shapes)
+    except ShapeError:
         raise IndexingError(
             f"Index arrays of shapes {' and '.join(map(str, shapes))} cannot be broadcast together."
             " For every combination of them, use np.ix_."
@@ -162,7 +174,7 @@ def _common_shape(shapes: Sequence[Shape]) -> Shape:
 
 
 def block_of(x: Tensor, ranges: tuple[range, ...]) -> Tensor:
-    is_whole = ranges == tuple(map(range, x.shape))
+    is_whole = sizes.same(ranges, tuple(map(sizes.span, x.shape)))
     return x if is_whole else bind(ops.strided_slice, x, ranges=ranges)
 
 

@@ -28,6 +28,7 @@ from npujit.numpy.shapes import (
 )
 from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import ArgumentError, ShapeError
+from npujit.runtime.base.sizes import is_symbolic, minimum, span
 from npujit.tracing.arguments import integer, integers, normalise_axis, normalise_shape
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import broadcast_shapes, concrete, operand, promoted
@@ -61,7 +62,8 @@ def concatenate(
     if axis is None:
         parts, axis = [*map(ravel, parts)], 0
     axis = normalise_axis("concatenate", axis, parts[0].ndim)
-    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+    across = [(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts]
+    if any(each != across[0] for each in across):
         raise ShapeError(
             f"concatenate: shapes {_distinct_shapes(parts)} must agree except on axis {axis}."
         )
@@ -81,7 +83,7 @@ def _distinct_shapes(parts: Sequence[Operand]) -> str:
 @implements()
 def stack(arrays: Iterable[Any], axis: int = 0, out: None = None, **conversion: Any) -> Tensor:
     parts = _parts("stack", arrays)
-    if len({x.shape for x in parts}) > 1:
+    if any(x.shape != parts[0].shape for x in parts):
         raise ShapeError(f"stack: shapes {_distinct_shapes(parts)} must all be the same.")
     axis = normalise_axis("stack", axis, parts[0].ndim + 1)
     return concatenate([expand_dims(x, axis) for x in parts], axis, **conversion)
@@ -165,19 +167,23 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tenso
         if (sections := cuts[0]) < 1:
             raise ArgumentError(f"split: the number of sections must be positive, not {sections}.")
         each, longer = divmod(ary.shape[axis], sections)
-        cuts = tuple(n * each + min(n, longer) for n in range(1, sections))
+        cuts = tuple(n * each + minimum(n, longer) for n in range(1, sections))
     return [sliced(ary, axis, *ends) for ends in itertools.pairwise([None, *cuts, None])]
 
 
 @implements()
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    parts = array_split(ary, indices_or_sections, axis)
-    if not np.iterable(indices_or_sections) and parts[0].shape != parts[-1].shape:
+    ary = operand(ary)
+    cuts, length = indices_or_sections, ary.shape[normalise_axis("split", axis, ary.ndim)]
+    if np.iterable(cuts) or (sections := integer("split", "indices_or_sections", cuts)) < 1:
+        return array_split(ary, cuts, axis)
+    if length % sections:
         raise ShapeError(
-            f"split: axis {axis} of shape {operand(ary).shape} does not divide into {len(parts)} "
+            f"split: axis {axis} of shape {ary.shape} does not divide into {sections} "
             "equal sections. Use array_split for unequal ones."
         )
-    return parts
+    each, axis = length // sections, axis % ary.ndim
+    return [sliced(ary, axis, n * each, (n + 1) * each) for n in range(sections)]
 
 
 @implements()
@@ -208,14 +214,19 @@ def tile(A: Any, reps: Any) -> Tensor:
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
     x, axis = flattened_unless_given("repeat", a, axis)
     way_out = "The counts decide the shape: pass a NumPy array, or list them in static_argnums."
-    counts = concrete(repeats, "repeat", way_out).ravel()
+    counts = (
+        np.array([repeats], object)
+        if is_symbolic(repeats)
+        else concrete(repeats, "repeat", way_out).ravel()
+    )
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if counts.size not in (1, length) or (counts < 0).any():
         raise ShapeError(f"repeat needs one count, or {length}, and none negative; got {counts}.")
     if counts.size != 1:
         return x.take(np.repeat(np.arange(length), counts.astype(INT64)), axis)
-    copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, int(counts[0]), *after))
-    return copies.reshape(*before, length * int(counts[0]), *after)
+    count = repeats if is_symbolic(repeats) else int(counts[0])
+    copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, count, *after))
+    return copies.reshape(*before, length * count, *after)
 
 
 @implements()
@@ -223,6 +234,8 @@ def resize(a: Any, new_shape: Any) -> Tensor:
     flat, shape = ravel(a), normalise_shape("resize", new_shape)
     if flat.size == 0:
         return zeros(shape, flat.dtype)
+    if is_symbolic(flat.size, *shape):
+        return flat[counting(span(math.prod(shape))) % flat.size].reshape(shape)
     return tile(flat, -(-math.prod(shape) // flat.size))[: math.prod(shape)].reshape(shape)
 
 
@@ -244,6 +257,8 @@ def _roll_one_axis(a: Tensor, shift: Any, axis: int) -> Tensor:
     if (length := a.shape[axis]) == 0:
         return a
     if isinstance(shift, Tracer):
-        return a.take(counting(range(length)) - shift.astype(INT64) % length, axis)
-    cut = -integer("roll", "shift", shift) % length
+        return a.take(counting(span(length)) - shift.astype(INT64) % length, axis)
+    if is_symbolic(length, shift := integer("roll", "shift", shift)):
+        return a.take(counting(span(length)) - shift % length, axis)
+    cut = -shift % length
     return concatenate([sliced(a, axis, cut), sliced(a, axis, 0, cut)], axis) if cut else a

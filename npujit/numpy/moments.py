@@ -11,7 +11,7 @@ from npujit.numpy.elementwise import maximum, multiply, sqrt, square, subtract
 from npujit.numpy.joining import vstack
 from npujit.numpy.reductions import reduced_axes
 from npujit.numpy.shapes import broadcast_to, moveaxis, squeeze
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import FLOAT64, Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import normalise_axes
@@ -31,7 +31,7 @@ def _average(x: Operand, axes: Shape, keepdims: bool, where: Any, ddof: Any = 0)
         if where is not True:
             count = reductions.count_nonzero(broadcast_to(where, x.shape), axes, keepdims=keepdims)
         freedom = count - ddof
-        freedom = maximum(freedom, 0) if isinstance(freedom, Tensor) else max(freedom, 0)
+        freedom = maximum(freedom, 0) if isinstance(freedom, Tensor) else sizes.maximum(freedom, 0)
         return (total / cast(freedom, as_float(total).dtype)).astype(x.dtype)
 
     return named_op("ReduceMean", body, x)
@@ -103,7 +103,7 @@ def average(
         total = full_like(result, math.prod(a.shape[n] for n in axes))
         return (result, total) if returned else result
     weights = operand(weights)
-    if weights.shape != a.shape:
+    if weights.ndim != a.ndim or weights.shape != a.shape:
         if axis is None or weights.shape != tuple(a.shape[n] for n in axes):
             raise ShapeError(
                 f"average: weights of shape {weights.shape} must have the array's shape "
@@ -132,7 +132,7 @@ def cov(
     rows = vstack([x if rowvar else x.T for x in given]).astype(FLOAT64 if dtype is None else dtype)
     centred = rows - mean(rows, 1, keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return squeeze(centred @ centred.T / max(freedom, 0))
+    return squeeze(centred @ centred.T / sizes.maximum(freedom, 0))
 
 
 @implements()

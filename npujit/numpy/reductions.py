@@ -15,6 +15,7 @@ from npujit.numpy.shapes import along, broadcast_to, expand_dims, flattened_unle
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT32, INT64, Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
+from npujit.runtime.base.sizes import span
 from npujit.tracing.arguments import normalise_axes
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand
@@ -163,7 +164,7 @@ def _position_of_extreme(
         is_extreme = x == expand_dims(bind(extreme, x, axes=(along_axis,)), along_axis)
         if kind_of(x) == "f":
             is_extreme |= x != x
-        positions = counting(range(length)).astype(INT32 if length < 2**31 else INT64)
+        positions = counting(span(length)).astype(INT32 if length < 2**31 else INT64)
         candidates = selection.where(is_extreme, along(positions, along_axis, x.ndim), length)
         return min(candidates, along_axis).astype(INT64)
 

@@ -10,6 +10,7 @@ from npujit.lowering.ir.graph import Op
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT64, DType
 from npujit.runtime.base.errors import ArgumentError
+from npujit.runtime.base.sizes import maximum, minimum
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import (
@@ -89,7 +90,7 @@ def _reachable(op: Op, bound: Any, dtype: DType) -> Any:
     if not (dtypes.is_integer(dtype) and is_weak(bound) and kind_of(bound) == "i"):
         return bound
     lowest, highest = dtypes.extremes(dtype)
-    if type(bound) is int:
-        return max(bound, lowest) if op is ops.maximum else min(bound, highest)
+    if not isinstance(bound, Tensor):
+        return maximum(bound, lowest) if op is ops.maximum else minimum(bound, highest)
     end = lowest if op is ops.maximum else min(highest, dtypes.extremes(INT64)[1])
     return cast(bind(op, *promoted(bound, end)), dtype)

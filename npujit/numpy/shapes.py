@@ -9,6 +9,8 @@ from typing import Any
 from npujit.lowering.ir import ops
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import AxisError, ShapeError
+from npujit.runtime.base.sizes import same
+from npujit.tracing import promotion
 from npujit.tracing.arguments import (
     choice,
     integers,
@@ -17,14 +19,14 @@ from npujit.tracing.arguments import (
     normalise_shape,
 )
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.promotion import broadcast, broadcast_shapes, broadcast_together, operand
+from npujit.tracing.promotion import broadcast, broadcast_together, operand
 from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
-    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_to", "expand_dims",
-    "flip", "fliplr", "flipud", "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel",
-    "reshape", "rollaxis", "rot90", "shape", "size", "sliding_window_view", "squeeze", "swapaxes",
-    "transpose",
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",
+    "broadcast_to", "expand_dims", "flip", "fliplr", "flipud", "matrix_transpose", "moveaxis",
+    "ndim", "permute_dims", "ravel", "reshape", "rollaxis", "rot90", "shape", "size",
+    "sliding_window_view", "squeeze", "swapaxes", "transpose",
 ]  # fmt: skip
 
 
@@ -50,16 +52,16 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     a, wanted = operand(a), integers("reshape", "each length", shape)
     choice("reshape", "order", order, "CF")
     known = math.prod(n for n in wanted if n >= 0)
-    lengths = tuple(a.size // max(known, 1) if n < 0 else n for n in wanted)
+    lengths = tuple(a.size // (known or 1) if n < 0 else n for n in wanted)
     unknowns = sum(n < 0 for n in wanted)
-    if math.prod(lengths) != a.size or unknowns > min(known, 1):
+    if math.prod(lengths) != a.size or unknowns > 1 or (unknowns and not known):
         raise ShapeError(
             f"reshape: an array of shape {a.shape} has {a.size} elements, which do not make shape "
             f"{wanted}. The lengths must multiply to {a.size}, and at most one may be -1."
         )
     if order == "F":
         return reshape(transpose(a), lengths[::-1]).T
-    return tensor(a) if lengths == a.shape else bind(ops.reshape, a, shape=lengths)
+    return tensor(a) if same(lengths, a.shape) else bind(ops.reshape, a, shape=lengths)
 
 
 @implements()
@@ -143,7 +145,7 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
     axes = normalise_axes("squeeze", axis, a.ndim)
     if axis is not None and any(a.shape[n] != 1 for n in axes):
         raise ShapeError(f"squeeze: axis {axis} of shape {a.shape} does not have length 1.")
-    return reshape(a, [length for n, length in enumerate(a.shape) if length != 1 or n not in axes])
+    return reshape(a, [length for n, length in enumerate(a.shape) if n not in axes or length != 1])
 
 
 def _at_least(arrays: Sequence[Any], added_axes: dict[int, Shape]) -> Any:
@@ -167,10 +169,15 @@ def atleast_3d(*arys: Any) -> Any:
     return _at_least(arys, {0: (0, 1, 2), 1: (0, 2), 2: (2,)})
 
 
+def broadcast_shapes(*args: Any) -> Shape:
+    shapes = (normalise_shape("broadcast_shapes", shape) for shape in args)
+    return promotion.broadcast_shapes("broadcast_shapes", *shapes)
+
+
 @implements()
 def broadcast_to(array: Any, shape: Any) -> Tensor:
     array, shape = operand(array), normalise_shape("broadcast_to", shape)
-    if broadcast_shapes("broadcast_to", array.shape, shape) != shape:
+    if promotion.broadcast_shapes("broadcast_to", array.shape, shape) != shape:
         raise ShapeError(f"broadcast_to: shape {array.shape} cannot shrink to {shape}.")
     return tensor(broadcast(array, shape))
 

@@ -3,8 +3,6 @@
 from numpy import (
     bartlett,
     blackman,
-    broadcast_shapes,
-    diag_indices,
     dtype,
     e,
     euler_gamma,
@@ -32,7 +30,7 @@ from numpy import (
 )
 
 __all__ = [
-    "bartlett", "blackman", "broadcast_shapes", "diag_indices", "dtype", "e", "euler_gamma",
+    "bartlett", "blackman", "dtype", "e", "euler_gamma",
     "floating", "generic", "hamming", "hanning", "index_exp", "inexact", "inf", "integer", "kaiser",
     "mgrid", "nan", "ndindex", "newaxis", "number", "ogrid", "pi", "s_", "signedinteger",
     "tril_indices", "triu_indices", "unsignedinteger",

@@ -12,6 +12,7 @@ from npujit.numpy.shapes import flattened_unless_given, flip, moveaxis, with_axe
 from npujit.numpy.taking import take, take_along_axis
 from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import ArgumentError, ShapeError
+from npujit.runtime.base.sizes import is_symbolic
 from npujit.tracing.arguments import choice, integers
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.promotion import kind_of, operand, promoted
@@ -93,6 +94,13 @@ def _sorts_before(a: Tensor, b: Tensor) -> Tensor:
     return (a < b) | ((b != b) & (a == a)) if kind_of(a) == "f" else a < b
 
 
+def _halvings(length: int) -> int:
+    """Returns enough steps to search that many elements. Symbolic lengths share a few counts."""
+    if not is_symbolic(length):
+        return length.bit_length()
+    return next(steps for steps in (12, 24, 64) if length < 2**steps)
+
+
 @implements()
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
     choice("searchsorted", "side", side, ["left", "right"])
@@ -103,9 +111,9 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
     def body(table: Tensor, values: Tensor) -> Tensor:
         """A binary search without branches: the answer is `low` or one of the `span` after it."""
         low, span = zeros(values.shape, INT64), table.size
-        while span:
+        for _ in range(_halvings(span)):
             step = (span + 1) // 2
-            probe = table[low + (step - 1)]
+            probe = table[low + (step - 1)]  # A step of 0 probes any element, and stays.
             is_past = (
                 _sorts_before(probe, values) if side == "left" else ~_sorts_before(values, probe)
             )

@@ -14,6 +14,7 @@ import numpy as np
 from npujit.numpy.datatypes import astype
 from npujit.numpy.shapes import broadcast_to, transpose
 from npujit.runtime.base.errors import ArgumentError, ShapeError
+from npujit.runtime.base.sizes import hint, same
 from npujit.tracing.promotion import operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 
@@ -43,7 +44,14 @@ def einsum(*operands: Any, out: None = None, dtype: Any = None, optimize: Any = 
     lengths = _lengths(subscripts, terms)
     path: Any = [range(len(terms))]
     if len(terms) > 2:
-        shapes_only = (np.broadcast_to(0, x.shape) for x in arrays)
+        typical = (
+            [
+                1 if same(n, 1) else hint(lengths[label])
+                for label, n in zip(labels, x.shape, strict=True)
+            ]
+            for x, labels in terms
+        )
+        shapes_only = (np.broadcast_to(0, shape) for shape in typical)
         path = np.einsum_path(subscripts, *shapes_only, optimize=optimize or "greedy")[0][1:]
     terms = [_with_distinct_labels(term, lengths) for term in terms]
     for step in path:
@@ -88,7 +96,8 @@ def _parse(subscripts: str, arrays: Sequence[Tensor]) -> tuple[list[_Term], list
     for word, term in zip(words, terms, strict=True):
         if len(term.labels) != term.array.ndim:
             refuse(f"has {word!r} for an operand of shape {term.array.shape}")
-        if len({*zip(term.labels, term.array.shape, strict=True)}) > len({*term.labels}):
+        axes = [*zip(term.labels, term.array.shape, strict=True)]
+        if any(length != dict(axes)[label] for label, length in axes):
             refuse(f"takes a diagonal of axes of unequal lengths, in shape {term.array.shape}")
     counts = collections.Counter(label for term in terms for label in term.labels)
     covered = sum(not label.isalpha() for label in counts)
@@ -106,9 +115,12 @@ def _lengths(subscripts: str, terms: Sequence[_Term]) -> dict[str, int]:
     lengths: dict[str, int] = {}
     for term in terms:
         for label, length in zip(term.labels, term.array.shape, strict=True):
-            if lengths.get(label, 1) == 1:
+            known = lengths.setdefault(label, length)
+            if same(length, 1) or (not same(known, 1) and length == known):
+                continue
+            if known == 1:
                 lengths[label] = length
-            elif length not in (1, lengths[label]):
+            elif length != 1:
                 name = repr(label) if label.isalpha() else "an axis under ..."
                 raise ShapeError(
                     f"einsum: in {subscripts!r}, {name} has lengths {lengths[label]} and {length}."

@@ -22,6 +22,7 @@ from npujit.numpy.shapes import (
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import INT64, Shape
 from npujit.runtime.base.errors import DTypeError, IndexingError, ShapeError
+from npujit.runtime.base.sizes import span
 from npujit.tracing.arguments import choice, normalise_shape
 from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import broadcast_together, cast, concrete, kind_of, operand, promoted
@@ -60,7 +61,7 @@ def take(
 
 def open_grid(shape: Shape) -> list[Tensor]:
     """Each axis's positions, along that axis."""
-    return [along(counting(range(length)), n, len(shape)) for n, length in enumerate(shape)]
+    return [along(counting(span(length)), n, len(shape)) for n, length in enumerate(shape)]
 
 
 @implements()
@@ -127,7 +128,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
 
 def _within(op: str, positions: Any, length: int, mode: str = "raise") -> Tensor:
     """Indexing a range by them is what checks their bounds."""
-    return counting(range(length))[unwrapped(_positions(op, positions, length, mode), length)]
+    return counting(span(length))[unwrapped(_positions(op, positions, length, mode), length)]
 
 
 @implements()

@@ -13,6 +13,7 @@ from npujit.numpy.selection import where
 from npujit.numpy.shapes import along, broadcast_to, moveaxis, reshape
 from npujit.runtime.base.dtypes import BOOL, INT64, Shape
 from npujit.runtime.base.errors import DTypeError, ShapeError
+from npujit.runtime.base.sizes import length, same, span
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand, scalars_and_operands
@@ -72,15 +73,17 @@ class _Place:
             return where(mask, _combined(combine, x, broadcast_to(values, x.shape)), x)
         selection = parse(index, x.shape)
         updates = _fitted(values, selection.shape)
-        if updates.size == 0:
+        if 0 in updates.shape:
             return x
         if selection.arrays or any(taken.step != 1 for taken in selection.ranges):
             return _scatter(x, selection, updates, combine)
         block = block_of(x, selection.ranges)
-        starts = [np.asarray(taken.start, INT64) for taken in selection.ranges]
+        starts = [cast(taken.start, INT64) for taken in selection.ranges]
         block = _combined(combine, block, updates.reshape(block.shape))
         return (
-            block if block.shape == x.shape else bind(ops.dynamic_update_slice, x, block, *starts)
+            block
+            if same(block.shape, x.shape)
+            else bind(ops.dynamic_update_slice, x, block, *starts)
         )
 
 
@@ -101,7 +104,8 @@ def _fitted(values: Operand, shape: Shape) -> Tensor:
     """As in NumPy's assignment, values may have extra leading axes of length 1."""
     padded = (1,) * (values.ndim - len(shape)) + shape
     if any(
-        n not in (1, wanted) for n, wanted in zip(values.shape[::-1], padded[::-1], strict=False)
+        not same(n, 1) and n not in (wanted, 1)
+        for n, wanted in zip(values.shape[::-1], padded[::-1], strict=False)
     ):
         raise ShapeError(
             f"x.at[...]: values of shape {values.shape} cannot be broadcast to the indexed shape "
@@ -113,9 +117,11 @@ def _fitted(values: Operand, shape: Shape) -> Tensor:
 def _scatter(x: Tensor, selection: Selection, updates: Tensor, combine: str) -> Tensor:
     """Slices become index arrays too, up to the axes that are taken whole. `x` never moves."""
     ranges, advanced = selection.ranges, selection.advanced_shape
-    last = max(n for n in range(x.ndim) if n in selection.arrays or ranges[n] != range(x.shape[n]))
+    last = max(
+        n for n in range(x.ndim) if n in selection.arrays or not same(ranges[n], span(x.shape[n]))
+    )
     sliced_axes = [axis for axis in selection.sliced_axes if axis <= last]
-    points = (*advanced, *(len(ranges[axis]) for axis in sliced_axes))
+    points = (*advanced, *(length(ranges[axis]) for axis in sliced_axes))
     indices = {
         axis: reshape(array, advanced + (1,) * len(sliced_axes))
         for axis, array in selection.arrays.items()

@@ -18,6 +18,7 @@ from npujit.random.threefry import random_bits
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, FLOAT64, INT32, DType, Shape
 from npujit.runtime.base.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
+from npujit.runtime.base.sizes import Size, maximum
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.tensor import Tensor
@@ -58,7 +59,7 @@ def _below(key: Tensor, shape: Shape, count: Tensor, dtype: DType) -> Tensor:
 def _checked_bound(name: str, value: Any, dtype: DType, less: int = 0) -> tuple[Any, Any]:
     """Gives the bound, and whether `value - less` lies within the range of `dtype`."""
     info = np.iinfo(dtype)
-    if isinstance(value, int):
+    if isinstance(value, int | Size):
         if not info.min <= value <= info.max + less:
             raise IntegerOverflowError(
                 f"random.randint: {name}={value} is out of bounds for {dtype}. Pass a wider dtype."
@@ -79,7 +80,7 @@ def _as_uint64(bound: Any) -> Tensor:
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Tensor:
     """Draws integers from [minval, maxval), as int32 by default."""
-    shape = checked_shape("randint", shape, minval=np.shape(minval), maxval=np.shape(maxval))
+    shape = checked_shape("randint", shape, minval=xp.shape(minval), maxval=xp.shape(maxval))
     dtype = checked_dtype("randint", dtype, np.int32, "iu")
     low, low_fits = _checked_bound("minval", minval, dtype)
     high, high_fits = _checked_bound("maxval", maxval, dtype, less=1)
@@ -111,7 +112,7 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Tensor:
 
 
 def _require_enough(op: str, wanted: int, available: int, replace: bool) -> None:
-    if wanted > available and not (replace and available):
+    if not (replace and available) and wanted > available:
         way_out = "Draw fewer, or pass replace=True." if available else "Give it at least one."
         raise ArgumentError(f"random.{op}: cannot draw {wanted} of {available} items. {way_out}")
 
@@ -129,7 +130,7 @@ def categorical(
     classes = logits.shape[axis]
     shape = checked_shape("categorical", shape, **{"each class of logits": batch})
     draws = math.prod(shape[: len(shape) - len(batch)])
-    _require_enough("categorical", max(draws, 1), classes, replace)
+    _require_enough("categorical", maximum(draws, 1), classes, replace)
     has_enough = (logits > -math.inf).sum(axis) >= (1 if replace else draws)
     is_decided = (logits == math.inf).sum(axis) <= 1  # one infinite logit is a certainty
     is_possible = has_enough & is_decided & (logits == logits).all(axis)

@@ -13,9 +13,13 @@ import numpy as np
 
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
+from npujit.runtime.base.sizes import Size
 
 
 def integer(op: str, name: str, value: Any) -> int:
+    """A size that is known only at run time stays one."""
+    if type(value) is Size:
+        return Size(value.polynomial)
     if not hasattr(value, "__index__"):
         raise ArgumentTypeError(f"{op}: {name} must be an integer, not {value!r:.40}.")
     return operator.index(value)
@@ -28,13 +32,13 @@ def integers(op: str, name: str, values: Any) -> Shape:
 
 def normalise_shape(op: str, shape: Any) -> Shape:
     lengths = integers(op, "each length", shape)
-    if min(lengths, default=0) < 0:
+    if any(length < 0 for length in lengths):
         raise ShapeError(f"{op}: shape {lengths} has a negative length.")
     return lengths
 
 
 def normalise_axis(op: str, axis: Any, ndim: int) -> int:
-    number = integer(op, "axis", axis)
+    number = int(integer(op, "axis", axis))
     if not -ndim <= number < ndim:
         choices = f"Use one from {-ndim} to {ndim - 1}." if ndim else "A scalar has no axes."
         raise AxisError(

@@ -5,6 +5,7 @@ What users pass comes in, and what ops take goes out: operands of one dtype and 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -20,10 +21,12 @@ from npujit.runtime.base.errors import (
     IntegerOverflowError,
     ShapeError,
 )
+from npujit.runtime.base.sizes import Size, is_symbolic, same
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace import Tracer
+from npujit.tracing.trace_context import active_trace
 
 _PYTHON_SCALARS = (bool, int, float)
 
@@ -32,6 +35,8 @@ def operand(x: Any) -> Operand:
     """Returns `x` as an array of a supported dtype. The result is never weak."""
     if isinstance(x, Tensor):
         return Tracer(x.owner, x.node) if isinstance(x, Tracer) and x.is_weak else x
+    if type(x) is Size:
+        return bind(ops.size, value=x)
     if holds_tracer(x):
         stacked: Tensor = FUNCTIONS["stack"](x)
         return stacked
@@ -44,7 +49,17 @@ def operand(x: Any) -> Operand:
 
 
 def holds_tracer(x: Any) -> bool:
-    return isinstance(x, Tracer) or (isinstance(x, list | tuple) and any(map(holds_tracer, x)))
+    """A `Size` counts as one, since it becomes one as an operand."""
+    if isinstance(x, list | tuple):
+        return any(map(holds_tracer, x))
+    return isinstance(x, Tracer | Size)
+
+
+def traced_on_sizes(name: str, *operands: Any, **options: Any) -> Any:
+    """Records NumPy's function of that name, where a `Size` meets a float or an array."""
+    if active_trace.get() is None or name not in FUNCTIONS:
+        return NotImplemented
+    return FUNCTIONS[name](*operands, **options)
 
 
 def concrete(x: Any, use: str, way_out: str) -> NDArray:
@@ -54,11 +69,13 @@ def concrete(x: Any, use: str, way_out: str) -> NDArray:
 
 
 def is_weak(x: Any) -> bool:
-    return type(x) in _PYTHON_SCALARS or (isinstance(x, Tracer) and x.is_weak)
+    return type(x) in _PYTHON_SCALARS or (isinstance(x, Tracer | Size) and x.is_weak)
 
 
 def kind_of(x: Any) -> str:
     """Returns the letter for the dtype of an operand or a Python scalar: "b", "i", "u" or "f"."""
+    if type(x) is Size:
+        return "i"
     return dtypes.info(np.dtype(type(x)) if type(x) in _PYTHON_SCALARS else x.dtype).kind
 
 
@@ -135,14 +152,21 @@ def cast(x: Any, dtype: DType) -> Operand:
             with np.errstate(over="ignore"):
                 return np.asarray(x, dtype)
         except OverflowError:
-            raise IntegerOverflowError(
-                f"Python integer {x} is out of bounds for {dtype}. Widen the array with astype."
-            ) from None
-    if is_weak(x) and kind_of(x) == "i" and dtypes.is_integer(dtype) and dtype != x.dtype:
+            raise _out_of_bounds(x, dtype) from None
+    if is_weak(x) and kind_of(x) == "i" and dtypes.is_integer(dtype) and dtype != dtypes.INT64:
         lowest, highest = dtypes.extremes(dtype)
-        x = checked(x, (x >= lowest) & (x <= highest), "CheckIntegerFits")
+        if type(x) is not Size:
+            x = checked(x, (x >= lowest) & (x <= highest), "CheckIntegerFits")
+        elif not lowest <= x <= highest:
+            raise _out_of_bounds(int(x), dtype)
     x = operand(x)
     return x if x.dtype == dtype else bind(ops.cast, x, dtype=dtype)
+
+
+def _out_of_bounds(number: int, dtype: DType) -> IntegerOverflowError:
+    return IntegerOverflowError(
+        f"Python integer {number} is out of bounds for {dtype}. Widen the array with astype."
+    )
 
 
 def checked(x: Operand, is_valid: Tensor | np.bool, failure: str) -> Tensor:
@@ -168,21 +192,33 @@ def promoted(*values: Any) -> list[Operand]:
 
 
 def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ShapeError(
-            f"{op}: shapes {' and '.join(map(str, shapes))} cannot be broadcast together. Counted "
-            "from the last axis, lengths must be equal or 1; reshape or transpose one of them."
-        ) from None
+    """Symbolic lengths are first taken to be equal, so that few guards ask whether one is 1."""
+    result = []
+    for lengths in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        common = 1
+        for length in lengths:
+            if same(common, 1) or same(length, 1):
+                common = length if same(common, 1) else common
+            elif length == common:
+                common = common if is_symbolic(length) else length
+            elif common == 1:
+                common = length
+            elif length != 1:
+                raise ShapeError(
+                    f"{op}: shapes {' and '.join(map(str, shapes))} cannot be broadcast together. "
+                    "Counted from the last axis, lengths must be equal or 1; reshape or transpose "
+                    "one of them."
+                )
+        result.append(common)
+    return tuple(reversed(result))
 
 
 def broadcast(x: Operand, shape: Shape) -> Operand:
-    return x if x.shape == shape else bind(ops.broadcast, x, shape=shape)
+    return x if same(x.shape, shape) else bind(ops.broadcast, x, shape=shape)
 
 
 def broadcast_together(op: str, *operands: Operand) -> list[Operand]:
-    if len(shapes := {x.shape: None for x in operands}) == 1:
+    if all(same(x.shape, operands[0].shape) for x in operands[1:]):
         return [*operands]
-    shape = broadcast_shapes(op, *shapes)
+    shape = broadcast_shapes(op, *(x.shape for x in operands))
     return [broadcast(x, shape) for x in operands]

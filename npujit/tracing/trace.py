@@ -34,7 +34,7 @@ from npujit.tracing.trace_context import active_trace
 inherited_origin: ContextVar[Origin | None] = ContextVar("npujit_origin", default=None)
 
 # As inputs these could not be folded or packed, and would take memory.
-_REPEATED_ON_CAPTURE = (ops.constant, ops.iota, ops.broadcast)
+_REPEATED_ON_CAPTURE = (ops.constant, ops.size, ops.iota, ops.broadcast)
 _KEEP_ARRAYS = "Keep computing with arrays, or list the argument in static_argnums."
 _STAY_TRACED = (
     "Build arrays with npujit.numpy.asarray, also one that a traced value is to index, and write "

@@ -13,6 +13,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
 from npujit.lowering.ir.ops.reductions import COMBINER
 from npujit.runtime.base.dtypes import BOOL, INT64, Shape, TensorType
+from npujit.runtime.base.sizes import hint, same, span
 from npujit.tracing.bind import bind
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (
@@ -73,7 +74,8 @@ def _scatter(x: Mapped, updates: Mapped, *indices: Mapped, combine: str) -> Tens
 
 def _block_indices(x: Mapped, starts: Sequence[Mapped], sizes: Shape) -> list[Mapped]:
     """Returns index arrays for the blocks. Trailing axes that are taken whole need none."""
-    count = max((axis for axis, size in enumerate(sizes) if size != x.shape[axis]), default=0) + 1
+    partial = (axis for axis, size in enumerate(sizes) if not same(size, x.shape[axis]))
+    count = max(partial, default=0) + 1
     shape, indices = (x.size, *sizes[:count]), []
     for axis, start in enumerate(starts[:count]):
         clamped = clamp(start.value, x.shape[axis] - sizes[axis])
@@ -105,7 +107,7 @@ def _matmul(a: Mapped, b: Mapped) -> Tensor:
     if not b.is_batched:
         return bind(ops.matmul, a.value, b.value)
     rows, (depth, columns) = math.prod(a.shape[:-1]), b.shape
-    if a.is_batched or columns >= rows:  # wide enough to be worth a product each
+    if a.is_batched or hint(columns) >= hint(rows):  # wide enough to be worth a product each
         product = bind(ops.matmul, reshape(a.spread(), (a.size, rows, depth)), b.value)
     else:
         shared = matrix_transpose(reshape(a.value, (rows, depth)))
@@ -122,7 +124,7 @@ BATCHING |= {
     ops.transpose: lambda x, axes: bind(ops.transpose, x.value, axes=(0, *_shifted(axes))),
     ops.broadcast: _broadcast,
     ops.strided_slice: lambda x, ranges: bind(
-        ops.strided_slice, x.value, ranges=(range(x.size), *ranges)
+        ops.strided_slice, x.value, ranges=(span(x.size), *ranges)
     ),
     ops.pad: _pad,
     ops.gather: _gather,

@@ -13,9 +13,18 @@ from npujit.lowering.ir.graph import Op
 from npujit.lowering.ir.ops.convolution import CONVOLUTIONS, LEADING_AXES
 from npujit.lowering.ir.ops.geometry import Geometry
 from npujit.runtime.base.dtypes import INT32, Shape
+from npujit.runtime.base.sizes import is_symbolic
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.tensor import Tensor
-from npujit.transforms.primitives import broadcast, move_axis, reshape, spread_over, where, zeros
+from npujit.transforms.primitives import (
+    broadcast,
+    move_axis,
+    positions,
+    reshape,
+    spread_over,
+    where,
+    zeros,
+)
 from npujit.transforms.rules import BATCHING, VJP, Mapped
 
 _MAKER = {roles[-1]: op for op, roles in CONVOLUTIONS.items()}
@@ -68,7 +77,8 @@ def _pool_max_vjp(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
     """As in PyTorch and JAX, the first of equal elements gets the whole gradient."""
     taps = [extent if axis in axes else 1 for axis, extent in enumerate(x.shape)]
     count = math.prod(taps)
-    numbers = broadcast(tensor(np.arange(count, dtype=INT32).reshape(taps)), x.shape)
+    line = positions((count,), 0) if is_symbolic(count) else np.arange(count)
+    numbers = broadcast(tensor(line.astype(INT32).reshape(taps)), x.shape)
     is_peak = (x == spread_over(y, x, axes)) | (x != x)
     first = bind(ops.reduce_min, where(is_peak, numbers, count), axes=axes)
     return [where(numbers == spread_over(first, x, axes), spread_over(g, x, axes), 0)]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from npujit import tree
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.errors import DTypeError
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.derivatives import Argnums, jvp, vjp, with_respect_to
@@ -22,7 +22,7 @@ from npujit.transforms.vectorise import vmap
 def _spans(values: Flat) -> list[range]:
     """Returns where each leaf lies once all are laid end to end."""
     edges = itertools.accumulate((x.size for x in values.leaves), initial=0)
-    return [range(*pair) for pair in itertools.pairwise(edges)]
+    return [sizes.span(*pair) for pair in itertools.pairwise(edges)]
 
 
 def _over_basis(function: Callable[[Any], Any], values: Flat, out_axes: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from npujit import tree
 from npujit.dispatch.captures import draws
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, TensorType
 from npujit.runtime.base.errors import (
     ArgumentError,
@@ -90,8 +91,8 @@ def _length(scanned: Sequence[Tensor], length: int | None) -> int:
         lengths[f"length={length}"] = integer("scan", "length", length)
     if not lengths:
         raise ArgumentError("scan needs arrays in xs, or a length.")
-    first, *others = set(lengths.values())
-    if others or first < 0:
+    first, *others = lengths.values()
+    if any(other != first for other in others) or first < 0:
         raise ShapeError(f"scan needs one length, of 0 or more, and got {', '.join(lengths)}.")
     return first
 
@@ -101,7 +102,7 @@ def _steps_a_trip(unroll: int | bool | None, length: int) -> int:
         raise ArgumentError(
             f"unroll is a number of steps, or True for all of them, not {unroll!r}."
         )
-    return (length if unroll is True else unroll) or 1
+    return int(length if unroll is True else unroll or 1) or 1
 
 
 def scan(
@@ -175,7 +176,13 @@ def fori_loop(
 
         way_out = "Leave out unroll, or make the bounds static."
         try:
-            count = len(range(*(promotion.concrete(x, "Unrolling", way_out) for x in (first, end))))
+            bounds = (
+                given
+                if sizes.is_symbolic(given)
+                else int(promotion.concrete(x, "Unrolling", way_out))
+                for given, x in [(lower, first), (upper, end)]
+            )
+            count = sizes.length(sizes.span(*bounds))
         except ConcretizationError:
             if _steps_a_trip(unroll, sys.maxsize) > 1:
                 raise

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.sizes import counted
 from npujit.tracing.bind import Traced, bind, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
@@ -115,11 +116,11 @@ def bind_unrolled_scan(
             stacks.append([reshape(y, (1, *y.shape)) for y in results[count:]])
         return [*state, *joined(stacks)]
 
-    visited = range(length)[order]
-    most, rest = visited[: length - left][order], visited[length - left :][order]
+    most = counted(left if reverse else 0, trips * unroll)
+    rest = counted(0 if reverse else trips * unroll, left)
     blocks = [reshape(take(x, {0: most}), (trips, unroll, *x.shape[1:])) for x in scanned]
     results = bind_scan(trip, carry, blocks, trips, reverse)
-    stacks = [reshape(y, (len(most), *y.shape[2:])) for y in results[count:]]
+    stacks = [reshape(y, (trips * unroll, *y.shape[2:])) for y in results[count:]]
     if not left:
         return results[:count] + stacks
     results = bind_scan(step, results[:count], [take(x, {0: rest}) for x in scanned], left, reverse)

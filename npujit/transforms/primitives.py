@@ -12,12 +12,14 @@ import numpy as np
 
 from npujit.lowering.ir import ops
 from npujit.runtime.base.dtypes import DType, Shape, TensorType
+from npujit.runtime.base.sizes import is_symbolic, minimum, same, span
+from npujit.tracing import promotion
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.tensor import Tensor
 
 
 def scalar(value: float, dtype: DType) -> Tensor:
-    return tensor(np.asarray(value, dtype))
+    return tensor(promotion.cast(value, dtype) if is_symbolic(value) else np.asarray(value, dtype))
 
 
 def full(type: TensorType, value: float) -> Tensor:
@@ -55,11 +57,11 @@ def total(x: Tensor, axes: Iterable[int]) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else bind(ops.broadcast, x, shape=shape)
+    return x if same(x.shape, shape) else bind(ops.broadcast, x, shape=shape)
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x if x.shape == tuple(shape) else bind(ops.reshape, x, shape=tuple(shape))
+    return x if same(x.shape, tuple(shape)) else bind(ops.reshape, x, shape=tuple(shape))
 
 
 def spread_over(reduced: Tensor, x: Tensor, axes: Shape) -> Tensor:
@@ -84,23 +86,24 @@ def matrix_transpose(x: Tensor) -> Tensor:
 
 def take(x: Tensor, taken: Mapping[int, range]) -> Tensor:
     """Returns a slice, whose positions are given by axis."""
-    whole = tuple(map(range, x.shape))
+    whole = tuple(map(span, x.shape))
     ranges = tuple(taken.get(axis, every) for axis, every in enumerate(whole))
-    return x if ranges == whole else bind(ops.strided_slice, x, ranges=ranges)
+    return x if same(ranges, whole) else bind(ops.strided_slice, x, ranges=ranges)
 
 
 def flip(x: Tensor, *axes: int) -> Tensor:
-    return take(x, {axis: range(x.shape[axis])[::-1] for axis in axes})
+    return take(x, {axis: span(x.shape[axis])[::-1] for axis in axes})
 
 
 def pad(x: Tensor, widths: Mapping[int, tuple[int, int]], fill: float = 0) -> Tensor:
     """Pads `x` by `widths`, which maps an axis to the counts before and after it."""
     pairs = tuple(widths.get(axis, (0, 0)) for axis in range(x.ndim))
-    return bind(ops.pad, x, scalar(fill, x.dtype), widths=pairs) if any(map(any, pairs)) else x
+    is_unchanged = same(pairs, ((0, 0),) * x.ndim)
+    return x if is_unchanged else bind(ops.pad, x, scalar(fill, x.dtype), widths=pairs)
 
 
 def shift(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
     """Moves elements `steps` places up the axis, or down if that is negative."""
     length = x.shape[axis]
-    before, after = min(max(steps, 0), length), min(max(-steps, 0), length)
-    return pad(take(x, {axis: range(after, length - before)}), {axis: (before, after)}, fill)
+    before, after = minimum(max(steps, 0), length), minimum(max(-steps, 0), length)
+    return pad(take(x, {axis: span(after, length - before)}), {axis: (before, after)}, fill)

@@ -44,11 +44,11 @@ def _axis_of_each_leaf(name: str, axes: Any, values: Any, of_what: str) -> list[
 
 
 def _batch_size(arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | None) -> int:
-    sizes = {x.shape[axis] for x, axis in zip(arrays, axes, strict=True)} | {axis_size}
-    found = [size for size in sizes if size is not None]
+    found = [x.shape[axis] for x, axis in zip(arrays, axes, strict=True)]
+    found += [] if axis_size is None else [axis_size]
     if not found:
         raise ArgumentError("vmap needs an array to map over, or axis_size. All in_axes are None.")
-    if len(found) > 1:
+    if any(size != found[0] for size in found):
         parts = [f"axis {axis} of {x.type}" for x, axis in zip(arrays, axes, strict=True)]
         parts += [] if axis_size is None else [f"axis_size={axis_size}"]
         raise ShapeError(

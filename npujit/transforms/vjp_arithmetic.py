@@ -16,13 +16,16 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
 from npujit.numpy.normal_tail import mills_ratio
 from npujit.runtime.base.dtypes import FLOAT64, INT64, Shape
+from npujit.runtime.base.sizes import is_symbolic
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
+from npujit.transforms.nesting import bind_scan, row_type
 from npujit.transforms.primitives import (
     cast,
     flip,
     full,
     matrix_transpose,
+    move_axis,
     positions,
     reshape,
     shift,
@@ -83,6 +86,11 @@ def _reduce_prod(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> list[Tensor]:
 def _discounted_sums(g: Tensor, factors: Tensor, axis: int) -> Tensor:
     """Solves s[i] = g[i] + factors[i + 1] * s[i + 1], doubling the reach at each round."""
     factors, reach = shift(factors, axis, -1, fill=0), 1
+    if is_symbolic(g.shape[axis]):  # The number of rounds would depend on it, so this is a loop.
+        rows = [move_axis(x, axis, 0) for x in (g, factors)]
+        start = [full(row_type(rows[0]), 0)]
+        _, sums = bind_scan(lambda s, g, f: [g + f * s] * 2, start, rows, g.shape[axis], True)
+        return move_axis(sums, 0, axis)
     while reach < g.shape[axis]:
         g = g + factors * shift(g, axis, -reach, fill=0)
         factors, reach = factors * shift(factors, axis, -reach, fill=0), 2 * reach

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from npujit.lowering.ir import ops
 from npujit.runtime.base.dtypes import INT64, Shape, TensorType
+from npujit.runtime.base.sizes import counted, hint, same, span
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.primitives import (
@@ -30,9 +31,14 @@ from npujit.transforms.primitives import (
 from npujit.transforms.rules import VJP, Patch
 
 
+def _has_grown(old: int, new: int) -> bool:
+    """A symbolic length that may be 1 counts as grown, since a sum of one element does no harm."""
+    return not same(new, 1) if same(old, 1) else old != new
+
+
 def _broadcast(g: Tensor, y: Tensor, x: Tensor, shape: Shape) -> list[Tensor]:
     aligned = (1,) * (len(shape) - x.ndim) + x.shape
-    grown = [axis for axis, length in enumerate(shape) if length != aligned[axis]]
+    grown = [axis for axis, length in enumerate(shape) if _has_grown(aligned[axis], length)]
     return [reshape(total(g, grown), x.shape)]
 
 
@@ -46,19 +52,19 @@ def _spaced(x: Tensor, axis: int, step: int) -> Tensor:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     padded = pad(reshape(x, (*before, length, 1, *after)), {axis + 1: (0, step - 1)})
     joined = reshape(padded, (*before, length * step, *after))
-    return take(joined, {axis: range((length - 1) * step + 1)})
+    return take(joined, {axis: counted(0, (length - 1) * step + 1)})
 
 
 def _strided_slice(
     g: Tensor, y: Tensor, x: Tensor, ranges: tuple[range, ...]
 ) -> list[Patch | None]:
-    if not g.size:
+    if 0 in g.shape:
         return [None]
     g = flip(g, *(axis for axis, taken in enumerate(ranges) if taken.step < 0))
     for axis, taken in enumerate(ranges):
-        if len(taken) > 1 and abs(taken.step) > 1:
+        if abs(taken.step) > 1 and not same(g.shape[axis], 1):
             g = _spaced(g, axis, abs(taken.step))
-    starts = [min(taken[0], taken[-1]) for taken in ranges]
+    starts = [taken[0 if taken.step > 0 else -1] for taken in ranges]
     widths = {axis: (s, x.shape[axis] - s - g.shape[axis]) for axis, s in enumerate(starts)}
     add_to = functools.partial(_add_block, g, [scalar(start, INT64) for start in starts])
     return [Patch(add_to, alone=lambda: pad(g, widths))]
@@ -69,22 +75,24 @@ def _windows(g: Tensor, y: Tensor, x: Tensor, axis: int, size: int) -> list[Tens
 
     Padding each row by one more than it is then read with shifts row i by i places.
     """
-    g, length = move_axis(g, axis, -2 if y.shape[axis] < size else -1), x.shape[axis]
+    g, length = move_axis(g, axis, -2 if hint(y.shape[axis]) < hint(size) else -1), x.shape[axis]
     *others, rows, columns = g.shape
     padded = pad(g, {g.ndim - 1: (0, length + 1 - columns)})
-    flat = take(reshape(padded, (*others, rows * (length + 1))), {g.ndim - 2: range(rows * length)})
+    flat = take(
+        reshape(padded, (*others, rows * (length + 1))), {g.ndim - 2: counted(0, rows * length)}
+    )
     return [move_axis(total(reshape(flat, (*others, rows, length)), [g.ndim - 2]), -1, axis)]
 
 
 def _concatenate(g: Tensor, y: Tensor, *parts: Tensor, axis: int) -> list[Tensor]:
     edges = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    return [take(g, {axis: range(*pair)}) for pair in itertools.pairwise(edges)]
+    return [take(g, {axis: span(*pair)}) for pair in itertools.pairwise(edges)]
 
 
 def _pad(
     g: Tensor, y: Tensor, x: Tensor, fill: Tensor, widths: tuple[tuple[int, int], ...]
 ) -> tuple[Tensor, Tensor]:
-    inside = {axis: range(low, low + x.shape[axis]) for axis, (low, _) in enumerate(widths)}
+    inside = {axis: counted(low, x.shape[axis]) for axis, (low, _) in enumerate(widths)}
     border = pad(zeros(x.type), dict(enumerate(widths)), fill=1)
     return take(g, inside), total(where(border == 1, g, 0), range(g.ndim))
 
@@ -106,7 +114,7 @@ def _scatter(
         return g, read(g)
     if combine == "set":
         rest, places = write(g, zeros(updates.type), "set"), indices[0]
-        if places.size == 1:
+        if same(places.size, 1):
             return rest, read(g)
         # Of several updates to one place, only the last is seen.
         order = reshape(bind(ops.iota, length=places.size), places.shape)

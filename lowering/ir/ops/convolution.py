@@ -77,7 +77,7 @@ def _op(name: str, op_type: str, roles: str) -> Op:
         require(len(a.shape) == len(b.shape) == 2 + len(geometry), name, "equal ranks", a, b)
         counts = _counts(roles, (a.shape, b.shape), groups)
         *operands, result = (TensorType(_shape(r, counts, geometry), a.dtype) for r in roles)
-        fits = operands == [a, b] and min(geometry.outputs) > 0
+        fits = operands == [a, b] and all(count > 0 for count in geometry.outputs)
         require(fits, name, f"operands that fit {groups} groups and {geometry}", a, b)
         return result
 

@@ -30,7 +30,7 @@ def _broadcast_type(x: TensorType, shape: Shape) -> TensorType:
     """As in NumPy, shapes align at their last axes."""
     aligned = zip(reversed(x.shape), reversed(shape), strict=False)
     fits = len(x.shape) <= len(shape) and all(
-        sizes.same(old, new) or old in (1, new) for old, new in aligned
+        sizes.same(old, 1) or old in (new, 1) for old, new in aligned
     )
     fits = fits and all(extent >= 0 for extent in shape)
     require(fits, "broadcast_to", f"a shape that grows to {shape}", x)

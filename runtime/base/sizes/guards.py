@@ -60,12 +60,19 @@ def all_hold(guards: Iterable[Guard], values: Sequence[int]) -> bool:
 
 
 class Guards:
-    """Collects the guards of one trace or one lowering. `values` has each symbol's value."""
+    """Collects the guards of one trace or one lowering. `values` has each symbol's value.
+
+    A trace also gives `traced`, which records one of NumPy's functions on sizes, floats and arrays
+    in the graph. It returns `NotImplemented` where it cannot, and the size is then fixed.
+    """
 
     def __init__(
-        self, values: Sequence[int], find_users_line: Callable[[], Source | None] = lambda: None
+        self,
+        values: Sequence[int],
+        find_users_line: Callable[[], Source | None] = lambda: None,
+        traced: Callable[..., Any] = lambda *_, **__: NotImplemented,
     ) -> None:
-        self.values = list(values)
+        self.values, self.traced = list(values), traced
         self.recorded: dict[Guard, Cause] = {}
         self._find_users_line = find_users_line
 

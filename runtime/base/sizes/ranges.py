@@ -80,14 +80,14 @@ def sliced(positions: range, key: slice) -> range:
         raise ValueError("slice step cannot be zero")
     lowest, highest = (0, count) if step > 0 else (-1, count - 1)
 
-    def clamped(bound: int | None, default: int) -> int:
+    def clamped(bound: int | None, *, is_lower: bool) -> int:
+        """A bound at the far end counts as beyond it, so all empty slices share one guard."""
         if bound is None:
-            return default
+            return lowest if is_lower else highest
         if bound < 0:
-            return bound + count if bound + count >= lowest else lowest
-        return bound if bound <= highest else highest
+            return bound + count if bound + count >= lowest + (not is_lower) else lowest
+        return bound if bound <= highest - is_lower else highest
 
-    first, last = (lowest, highest) if step > 0 else (highest, lowest)
-    taken = span(clamped(key.start, first), clamped(key.stop, last), step)
+    taken = span(clamped(key.start, is_lower=step > 0), clamped(key.stop, is_lower=step < 0), step)
     start = positions.start + taken.start * positions.step
     return counted(start, length(taken), step * positions.step)
