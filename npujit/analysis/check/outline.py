@@ -7,165 +7,223 @@ cannot run, and those that it could trace only by running them, since their size
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, shape_inference
+from onnx import helper, numpy_helper, shape_inference
+from onnx.reference import ReferenceEvaluator
 
 from npujit.analysis.check import opsets
-from npujit.importers.onnx import element_types
+from npujit.importers.onnx import element_types, files
 from npujit.importers.onnx.ops import vendor_op_type
 from npujit.importers.onnx.sources import source_of
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Graph, Node, OnnxNode, Origin
-from npujit.runtime.base.dtypes import FLOAT32, TensorType
-from npujit.runtime.base.errors import ModelError
+from npujit.lowering.ir.value_info import ValueInfo
+from npujit.runtime.base.dtypes import FLOAT32, INT64, DType, NDArray, TensorType
 
 UNKNOWN_SIZE = 100  # A size that depends on data is taken to be this.
-_NO_KERNEL = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
-_READ_ONLY_TYPES = frozenset({"Shape", "Size"})
+_MOST_KNOWN_ELEMENTS = 64  # Shapes and axes are no longer than this.
+_BYTE = np.dtype(np.int8)
+
+_VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
 _PRODUCTS = frozenset({"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm"})
 _CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "QLinearConv", "ConvTranspose"})
-_ELEMENTWISE = frozenset(
-    {"Add", "Sub", "Mul", "Div", "Relu", "LeakyRelu", "Clip", "Sigmoid", "BatchNormalization"}
-)
+# Each of these is as much work as the primitive.
+_ELEMENTWISE = {
+    **dict.fromkeys(("Add", "Sub", "Mul", "Neg", "Cast", "Where", "Pow"), ops.absolute),
+    **dict.fromkeys(("Relu", "LeakyRelu", "Clip", "BatchNormalization"), ops.absolute),
+    **dict.fromkeys(("Div", "Sqrt", "Exp"), ops.sqrt),
+    **dict.fromkeys(("Erf", "Tanh", "Sigmoid", "Gelu"), ops.erf),
+}
+
+
+def declared_inputs(model: onnx.ModelProto) -> list[ValueInfo]:
+    """Returns the inputs that have no default."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    inputs = (x for x in model.graph.input if x.name not in defaults)
+    return [ValueInfo(x.name, _shape(x.type), _dtype(x.type.tensor_type.elem_type)) for x in inputs]
 
 
 def outline(model: onnx.ModelProto, inputs: Mapping[str, TensorType]) -> Graph:
     """The nodes of a loop or a branch count once."""
-    typed = _inferred(model, inputs)
-    graphs = [typed.graph]
-    for _, node in opsets.named_nodes(typed.graph):
-        graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-    declared = {x.name: x.type for g in graphs for x in (*g.input, *g.output, *g.value_info)}
-
-    build = Builder()
-    values = {name: build.parameter(type) for name, type in inputs.items()}
-    for graph in graphs[1:]:
-        values |= {x.name: build.parameter(_type(x.type, None)) for x in graph.input}
-    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
-        type = TensorType(tuple(tensor.dims), _dtype(tensor.data_type))
-        values.setdefault(tensor.name, build(ops.uninitialised, type=type))
-
-    for name, node in opsets.named_nodes(typed.graph):
-        args = [values[input] for input in node.input if input in values]
-        named = [output for output in node.output if output]
-        types = [_type(declared.get(each), args[0].type if args else None) for each in named]
-        if types:
-            build.origin = _origin(name, node)
-            values |= zip(named, _results(build, node, args, types), strict=True)
-    outputs = [values[x.name] for graph in graphs for x in graph.output if x.name in values]
-    return build.finish(outputs)
+    outliner = _Outliner(model)
+    outliner.values = {name: outliner.build.parameter(type) for name, type in inputs.items()}
+    return outliner.build.finish(outliner.add_graph(model.graph))
 
 
-def declared_inputs(model: onnx.ModelProto) -> list[tuple[str, Any, np.dtype[Any]]]:
-    """Returns the name, the shape and the dtype of each input that has no default."""
-    defaults = {tensor.name for tensor in model.graph.initializer}
-    found = []
-    for input in (x for x in model.graph.input if x.name not in defaults):
-        tensor = input.type.tensor_type
-        shape = tuple(_size(axis) for axis in tensor.shape.dim)
-        found.append(
-            (input.name, shape if tensor.HasField("shape") else None, _dtype(tensor.elem_type))
+class _Outliner:
+    """Infers node by node, so that a guessed size and a computed shape both reach later nodes."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.build = Builder()
+        self.values: dict[str, Node] = {}
+        self._model = model
+        self._known: dict[str, NDArray] = {}  # These small values may be shapes or axes.
+        self._declared: dict[str, onnx.TypeProto] = {}
+        self._names = {tuple(node.output): name for name, node in opsets.named_nodes(model.graph)}
+
+    def add_graph(self, graph: onnx.GraphProto) -> list[Node]:
+        self._declared |= {x.name: x.type for x in (*graph.value_info, *graph.output)}
+        for tensor in graph.initializer:
+            if tensor.name not in self.values:
+                self._add_constant(tensor.name, tensor)
+        for node in graph.node:
+            self._add_node(node)
+        return [self.values[x.name] for x in graph.output if x.name in self.values]
+
+    def _add_constant(self, name: str, tensor: onnx.TensorProto) -> None:
+        type = TensorType(tuple(map(abs, tensor.dims)), _dtype(tensor.data_type))
+        self.values[name] = self.build(ops.uninitialised, type=type)
+        if type.size <= _MOST_KNOWN_ELEMENTS and files.weight_key(tensor) is None:
+            self._known[name] = files.to_array(tensor)
+
+    def _add_node(self, node: onnx.NodeProto) -> None:
+        outputs = [name for name in node.output if name]
+        if not outputs:
+            return
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            self._add_constant(outputs[0], node.attribute[0].t)
+            return
+        args = [self.values[name] for name in node.input if name in self.values]
+        inner = self._add_subgraphs(node, args)
+        inferred = {} if inner else self._inferred(node)
+        likes = inner[-len(outputs) :] if len(inner) >= len(outputs) else args[:1] * len(outputs)
+        types = [
+            _type(inferred.get(name) or self._declared.get(name), like and like.type)
+            for name, like in zip(outputs, likes or [None] * len(outputs), strict=True)
+        ]
+        if all(type.size <= _MOST_KNOWN_ELEMENTS for type in types) and inferred:
+            self._evaluate(node, outputs, args)
+        name = self._names[tuple(node.output)]
+        self.build.origin = Origin(
+            name,
+            vendor_op_type(node.op_type, {}),
+            source_of(node),
+            onnx=OnnxNode(node.op_type, name, name),
         )
-    return found
+        results = _results(self.build, node, [*args, *inner], types)
+        self.values |= zip(outputs, results, strict=True)
+
+    def _add_subgraphs(self, node: onnx.NodeProto, args: Sequence[Node]) -> list[Node]:
+        """Returns their outputs. A subgraph's last inputs are the node's last operands."""
+        outputs = []
+        for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            given = dict(zip([x.name for x in graph.input][::-1], args[::-1], strict=False))
+            for input in graph.input:
+                step = self.build(ops.uninitialised, type=TensorType((), INT64))
+                self.values[input.name] = given.get(input.name, step)
+            outputs += self.add_graph(graph)
+        return outputs
+
+    def _inferred(self, node: onnx.NodeProto) -> dict[str, onnx.TypeProto]:
+        """Returns nothing for an op that ONNX lacks, or that a guessed size does not fit."""
+        types = {
+            name: helper.make_tensor_type_proto(element_types.code(x.dtype), x.shape)
+            for name in node.input
+            if (x := self.values.get(name))
+        }
+        data = {n: numpy_helper.from_array(self._known[n]) for n in types if n in self._known}
+        failures = (onnx.defs.SchemaError, onnx.checker.ValidationError, KeyError, ValueError)
+        with contextlib.suppress(shape_inference.InferenceError, *failures):
+            opset = opsets.opset_of(self._model, node.domain)
+            schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+            imports = list(self._model.opset_import)
+            return shape_inference.infer_node_outputs(schema, node, types, data, None, imports)
+        return {}
+
+    def _evaluate(self, node: onnx.NodeProto, outputs: Sequence[str], args: Sequence[Node]) -> None:
+        """Computes shape arithmetic. A value that cannot be computed stays unknown."""
+        feeds = {name: self._known.get(name) for name in node.input if name}
+        if node.op_type in ("Shape", "Size") and args:
+            feeds = {node.input[0]: np.broadcast_to(False, args[0].shape)}
+        if any(value is None for value in feeds.values()):
+            return
+        graph = helper.make_graph([node], "node", [], [*map(_untyped, outputs)])
+        versions = {entry.domain: entry.version for entry in self._model.opset_import}
+        # ONNX's reference ops raise whatever NumPy does.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            results = ReferenceEvaluator(graph, opsets=versions).run(None, feeds)
+            self._known |= zip(outputs, map(np.asarray, results), strict=True)
 
 
-def _inferred(model: onnx.ModelProto, inputs: Mapping[str, TensorType]) -> onnx.ModelProto:
-    """The file's own shapes are for other input sizes, so they are dropped."""
-    sized = copy.deepcopy(model)
-    for value in (*sized.graph.value_info, *sized.graph.output):
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
-    for input in sized.graph.input:
-        if input.name in inputs and input.type.HasField("tensor_type"):
-            element_type = input.type.tensor_type.elem_type
-            input.type.CopyFrom(
-                helper.make_tensor_type_proto(element_type, inputs[input.name].shape)
-            )
-    try:
-        return shape_inference.infer_shapes(sized, data_prop=True)
-    except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"The model is invalid: {error}") from None
+def _untyped(name: str) -> onnx.ValueInfoProto:
+    return onnx.ValueInfoProto(name=name)
 
 
-def _size(axis: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    return (
-        axis.dim_value
-        if axis.HasField("dim_value") and axis.dim_value >= 0
-        else axis.dim_param or None
+def _shape(type: onnx.TypeProto) -> tuple[int | str | None, ...] | None:
+    if not type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        axis.dim_value if axis.dim_value > 0 else axis.dim_param or None
+        for axis in type.tensor_type.shape.dim
     )
 
 
-def _dtype(code: int) -> np.dtype[Any]:
+def _dtype(code: int) -> DType:
     """A type that npujit lacks, such as int4 or a string, stands as one byte."""
     if not code:
         return FLOAT32
-    return element_types.dtype(code) if element_types.is_supported(code) else np.dtype(np.int8)
+    return element_types.dtype(code) if element_types.is_supported(code) else _BYTE
 
 
-def _type(declared: onnx.TypeProto | None, operand: TensorType | None) -> TensorType:
-    """What inference cannot tell is taken from the op's first operand."""
+def _type(inferred: onnx.TypeProto | None, operand: TensorType | None) -> TensorType:
+    """What inference cannot tell is taken from the op's first operand, or else guessed."""
     like = operand or TensorType((), FLOAT32)
-    if declared is None or not declared.tensor_type.elem_type:
+    if inferred is None or not inferred.tensor_type.elem_type:
         return like
-    tensor = declared.tensor_type
-    shape = like.shape
-    if tensor.HasField("shape"):
-        sizes = [*map(_size, tensor.shape.dim)]
-        guesses = like.shape if len(like.shape) == len(sizes) else _guesses(sizes, like)
-        shape = tuple(
-            n if isinstance(n, int) else guess for n, guess in zip(sizes, guesses, strict=True)
-        )
-    return TensorType(shape, _dtype(tensor.elem_type))
-
-
-def _guesses(sizes: Sequence[int | str | None], operand: TensorType) -> list[int]:
-    """The first unknown size is `UNKNOWN_SIZE`. Any other is 1, so that no guess is huge."""
-    first = next((axis for axis, size in enumerate(sizes) if not isinstance(size, int)), None)
-    return [UNKNOWN_SIZE if axis == first else 1 for axis in range(len(sizes))]
-
-
-def _origin(name: str, node: onnx.NodeProto) -> Origin:
-    written = OnnxNode(node.op_type, name, name)
-    return Origin(name, vendor_op_type(node.op_type, {}), source_of(node), onnx=written)
+    dtype, sizes = _dtype(inferred.tensor_type.elem_type), _shape(inferred)
+    if sizes is None:
+        return TensorType(like.shape, dtype)
+    # Only one size is guessed, so that no value is huge.
+    guesses = iter([UNKNOWN_SIZE])
+    shape = []
+    for axis, size in enumerate(sizes):
+        if not isinstance(size, int):
+            is_alike = len(sizes) == len(like.shape) and dtype == like.dtype
+            size = like.shape[axis] if is_alike else next(guesses, 1)
+        shape.append(size)
+    return TensorType(tuple(shape), dtype)
 
 
 def _results(
     build: Builder, node: onnx.NodeProto, args: Sequence[Node], types: Sequence[TensorType]
 ) -> list[Node]:
-    if not args or node.op_type in _READ_ONLY_TYPES:
+    op_type = node.op_type
+    if not args or op_type in ("Shape", "Size"):
         return [build(ops.uninitialised, type=type) for type in types]
-    if node.op_type in _NO_KERNEL and len(types) == 1:
-        view = Node(ops.reshape, (args[0],), {"shape": types[0].shape}, (*types,), build.origin)
-        return [build.append(view)]
+    if op_type in _VIEWS and [type.nbytes for type in types] == [args[0].type.nbytes]:
+        return [build.reshape(args[0], types[0].shape)]
+    axes = next((x.ints for x in node.attribute if x.name == "perm"), ())
+    if op_type == "Transpose" and sorted(axes) == [*range(len(args[0].shape))] and len(types) == 1:
+        return [build.transpose(args[0], axes)]
     body = Builder()
     operands = [body.parameter(arg.type) for arg in args]
-    _show_work(body, node, operands, types[0])
-    results = tuple(body(ops.uninitialised, type=type) for type in types)
-    graph = Graph((*operands, *body.nodes), tuple(operands), results)
+    if op_type in _ELEMENTWISE:
+        work = body(_ELEMENTWISE[op_type], body.full(TensorType(types[0].shape, FLOAT32), 0))
+        results = [body.cast(work, types[0].dtype), *(body.full(type, 0) for type in types[1:])]
+    else:
+        _show_product(body, op_type, operands, types[0])
+        results = [body(ops.uninitialised, type=type) for type in types]
+    graph = Graph((*operands, *body.nodes), tuple(operands), tuple(results))
     return build.results(build(ops.named, *args, body=graph, op_type=build.origin.op_type))
 
 
-def _show_work(
-    body: Builder, node: onnx.NodeProto, operands: Sequence[Node], result: TensorType
-) -> None:
-    def empty(*shape: int) -> Node:
-        return body(ops.uninitialised, type=TensorType(shape, operands[0].dtype))
-
-    x, weight = operands[0], operands[min(3 if "QLinear" in node.op_type else 1, len(operands) - 1)]
-    if node.op_type in _PRODUCTS and x.shape and result.shape:
-        rows = max(math.prod(result.shape[:-1]), 1)
-        depth = x.type.size // rows if node.op_type == "Gemm" else x.shape[-1]
-        body(ops.matmul, empty(rows, depth), empty(depth, result.shape[-1]))
-    elif node.op_type in _CONVOLUTIONS and weight.shape:
-        image = x.type if node.op_type == "ConvTranspose" else result
-        filters, depth = weight.shape[0], math.prod(weight.shape[1:])
-        body(ops.matmul, empty(image.size // max(filters, 1), depth), empty(depth, filters))
+def _show_product(body: Builder, op_type: str, args: Sequence[Node], result: TensorType) -> None:
+    """Adds a matrix product that is as much work as the op, if that is one for the Cube unit."""
+    x, weight = args[0], args[min(3 if "QLinear" in op_type else 1, len(args) - 1)]
+    if op_type in _PRODUCTS and x.shape and result.shape:
+        rows, columns = math.prod(result.shape[:-1]), result.shape[-1]
+        depth = x.type.size // max(rows, 1) if op_type == "Gemm" else x.shape[-1]
+    elif op_type in _CONVOLUTIONS and weight.shape:
+        image = x.type if op_type == "ConvTranspose" else result
+        depth, columns = math.prod(weight.shape[1:]), weight.shape[0]
+        rows = image.size // max(columns, 1)
     else:
-        body(ops.maximum, *[empty(max(result.size, 1))] * 2)
+        return
+    shapes = (rows, depth), (depth, columns)
+    body(ops.matmul, *(body(ops.uninitialised, type=TensorType(s, x.dtype)) for s in shapes))

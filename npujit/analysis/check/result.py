@@ -17,7 +17,7 @@ from npujit.runtime.base import tables
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import Source
 
-_OPS_SHOWN, _NAMES_SHOWN, _WIDTH = 10, 3, 100
+_OPS_SHOWN, _NAMES_SHOWN, _INPUTS_SHOWN, _WIDTH = 10, 3, 4, 100
 _BOUNDS = {"cube": "Cube", "vector": "Vector", "ai_cpu": "AI CPU"}
 
 
@@ -101,7 +101,10 @@ class ChipCheck:
         return "\n".join([self.verdict(), *self.problem_lines(), estimate])
 
     def as_text(self, every_op: bool = False) -> str:
-        inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in self.inputs.items())
+        shapes = [f"{name} {shape_text(shape)}" for name, shape in self.inputs.items()]
+        inputs = ", ".join(shapes[:_INPUTS_SHOWN])
+        if len(shapes) > _INPUTS_SHOWN:
+            inputs += f" and {len(shapes) - _INPUTS_SHOWN:,} more"
         releases = f"kernels of CANN {self.cann_version}"
         facts = {
             "inputs": inputs or "none",

@@ -29,12 +29,14 @@ class Fit(NamedTuple):
 
 
 FITS = {
-    "310B": Fit(5, 0.8, 1, 0.7, 3),
-    "310P": Fit(5, 0.75, 1, 0.7, 4),
-    "910B": Fit(4, 0.8, 1, 0.7, 3),
+    "310": Fit(launch_us=5.1, cube_share=0.99, vector_share=0.18, memory_share=0.75, l2_gain=3.0),
+    "310B": Fit(launch_us=4.6, cube_share=0.84, vector_share=1.2, memory_share=0.82, l2_gain=2.6),
+    "310P": Fit(launch_us=2.7, cube_share=0.85, vector_share=0.59, memory_share=0.78, l2_gain=2.2),
+    "910B": Fit(launch_us=5.3, cube_share=0.68, vector_share=1.0, memory_share=0.69, l2_gain=5.2),
 }
 # No time is published for these families, so each borrows the constants of its nearest relative.
-BORROWED = {"310": "310P", "910A": "310P", "950": "910B"}
+BORROWED = {"910A": "310P", "950": "910B"}
+_WELL_MEASURED = ("310P", "910B")  # The others have the times of four architectures, or of none.
 
 
 class Time(NamedTuple):
@@ -48,7 +50,7 @@ def fit_of(chip: Chip) -> Fit:
 
 def uncertainty(chip: Chip) -> float:
     """Returns the factor by which the chip's time may be longer or shorter than the estimate."""
-    return 2.0 if chip.family in FITS else 3.0
+    return 2.0 if chip.family in _WELL_MEASURED else 3.0
 
 
 def time_of(kernel: Kernel, hardware: Hardware, fit: Fit) -> Time:
@@ -70,9 +72,9 @@ def time_of(kernel: Kernel, hardware: Hardware, fit: Fit) -> Time:
 
 
 def _memory_us(kernel: Kernel, hardware: Hardware, fit: Fit) -> float:
-    """Weights and inputs come from memory. Other values stay in L2, as far as the kernel's fit."""
-    moved = sum(kernel.reads.values()) + sum(kernel.writes.values())
+    """Weights and inputs come from memory. Other values stay in L2, as far as they fit."""
+    moved = kernel.moved_bytes
     hit_rate = min(1.0, hardware.l2_mib * _MIB / max(moved, 1))
-    cached = (moved - kernel.cold_bytes) * hit_rate**2
+    cached = (moved - kernel.cold_bytes) * hit_rate
     bytes_per_us = hardware.memory_gb_per_second * 1e3 * fit.memory_share
     return (moved - cached + cached / fit.l2_gain) / bytes_per_us

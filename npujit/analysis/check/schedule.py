@@ -29,6 +29,7 @@ _TAKE_BLOCKED = frozenset(
     {"MaxPool", "AvgPool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMeanD"}
     | {"ConcatD", "Split", "PadV3", "Resize", "Upsample", "LRN", "InstanceNormalization"}
 )
+_SLICE_START = 0.5  # Reading a slice in place costs this share of a launch.
 
 
 @dataclass
@@ -37,11 +38,15 @@ class Kernel:
     unit: str
     format: str
     work: Work
-    # These have the bytes that it moves, by the value that holds them.
+    # These have the bytes that it moves, by value.
     reads: dict[Node, int] = field(default_factory=dict)
     writes: dict[Node, int] = field(default_factory=dict)
     cold_bytes: int = 0  # These of its reads are weights and inputs, which no cache holds.
     repeats: int = 1
+
+    @property
+    def moved_bytes(self) -> int:
+        return sum(self.reads.values()) + sum(self.writes.values())
 
 
 @dataclass
@@ -78,7 +83,7 @@ class _Scheduler:
     def add(self, node: Node) -> None:
         if placement.is_control_flow(node):
             self._add_control_flow(node)
-        elif node in self._placed and not self._is_part_of_products(node):
+        elif node in self._placed and not self._is_read_in_place(node):
             self._add_op(node)
         elif node.args and (node not in self._constants or node.op is ops.broadcast):
             self._owners[node] = self._owner(node.args[0])
@@ -143,17 +148,20 @@ class _Scheduler:
 
     def _read(self, arg: Node, user: Node, position: int) -> None:
         value, kernel = self._owner(arg), self._kernels[position]
-        if self._producers.get(value) == position or value in kernel.reads:
+        if self._producers.get(value) == position or arg in kernel.reads:
             return
         size = self._bytes(value)
         if value in self._constants:  # A weight is stored in the format that its op takes.
             size = value.type.size * _itemsize(value, self._placed[user].operand_format)
             self._weights[value] = max(size, self._weights.get(value, 0))
-        if value.op is not ops.named or len(value.types) > 1:
-            size = min(size, arg.type.nbytes)
+        if arg.op is ops.strided_slice and arg is not value:
+            kernel.work = kernel.work.plus(Work(launches=_SLICE_START))
+        elements = sum(type.size for type in value.types)
+        if arg.type.size < elements:
+            size = size * arg.type.size // elements
         if user.origin.op_type in _PARTIAL_READERS:
             size = min(size, self._bytes(user))
-        kernel.reads[value] = size
+        kernel.reads[arg] = size
         if value not in self._producers:
             kernel.cold_bytes += size
         self._store(value, position)
@@ -190,15 +198,19 @@ class _Scheduler:
         kernel.cold_bytes = 0 if value in self._producers else size
         self._kernels.append(kernel)
 
-    def _is_part_of_products(self, node: Node) -> bool:
-        """The Cube unit transposes its operands and widens bytes as it loads them."""
+    def _is_read_in_place(self, node: Node) -> bool:
+        """An elementwise op slices as it loads. The Cube unit transposes, and widens bytes."""
+        if node in self._graph.outputs:
+            return False
+        if node.op is ops.strided_slice:
+            return all(map(_is_elementwise, self._users[node]))
         rank = len(node.shape)
         if node.op is ops.transpose:
             is_free = node.attrs["axes"] == (*range(rank - 2), rank - 1, rank - 2)
         else:
             is_free = node.op is ops.cast and placement.before_widening(node) is not node
         users = [self._placed.get(user) for user in self._users[node]]
-        return is_free and bool(users) and all(user and user.unit == CUBE for user in users)
+        return is_free and all(user and user.unit == CUBE for user in users)
 
     def _owner(self, value: Node) -> Node:
         return self._owners.get(value, value)

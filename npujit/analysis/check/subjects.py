@@ -11,6 +11,7 @@ import math
 import mmap
 import os
 import pathlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 # An open axis of an image has the first size, and any other but the batch's has the second.
 _ASSUMED_SIDE, _ASSUMED_LENGTH, _ASSUMED_CHANNELS = 224, 128, 3
+_LENGTH = re.compile("seq|past|len", re.IGNORECASE)
 _SMALL_FILE_BYTES = 2**25  # Its graph is quick to read, wherever its weights are.
 _MOST_READ_BYTES = 2**31  # Reading more weights than this would take too long.
 _MOST_MAPPED_BYTES = 2**45
@@ -97,8 +99,8 @@ def of_file(
             raise
         from npujit.analysis.check.outline import declared_inputs
 
-        declared = [ValueInfo(*each) for each in declared_inputs(proto)]
-        types, assumed = _input_types(_with_shapes(declared, input_shapes), args, kwargs, ())
+        declared = _with_shapes(declared_inputs(proto), input_shapes)
+        types, assumed = _input_types(declared, args, kwargs, ())
         options = _options([default, overlay])
         return _outlined(name, proto, types, options, assumed, _first_lines(error))
 
@@ -222,13 +224,17 @@ def _input_types(
         x.name: TensorType(_assumed_shape(x, named, max(batch_sizes, default=1)), x.dtype)
         for x in declared
     }
-    changes = [
-        f"{x.name} {shape_text(x.shape)} is {shape_text(types[x.name].shape)}"
+    sizes = {
+        f"{extent or f'axis {axis} of {x.name}'} = {size}": None
         for x in declared
-        if x.shape != types[x.name].shape
-    ]
-    sentence = f"The input {', and '.join(changes)}. Give arguments or --input_shape for others."
-    return types, (sentence,) if changes else ()
+        for axis, (extent, size) in enumerate(zip(x.shape or (), types[x.name].shape, strict=True))
+        if extent != size
+    }
+    sizes |= {f"{x.name} is a scalar": None for x in declared if x.shape is None}
+    sentence = (
+        f"The open sizes are: {', '.join(sizes)}. Give arguments or --input_shape for others."
+    )
+    return types, (sentence,) if sizes else ()
 
 
 def _type_of(input: ValueInfo, value: Any) -> TensorType:
@@ -241,7 +247,8 @@ def _type_of(input: ValueInfo, value: Any) -> TensorType:
 def _assumed_shape(input: ValueInfo, named: dict[str, int], batch_size: int) -> Shape:
     """A range has its largest size. `named` collects the size of each named dimension."""
     declared: Sequence[Dimension] = input.shape or ()
-    is_image = len(declared) >= 4 and not any(isinstance(n, str) and "seq" in n for n in declared)
+    has_length = any(isinstance(n, str) and _LENGTH.search(n) for n in declared)
+    is_image = len(declared) >= 4 and not has_length
     shape = []
     for axis, extent in enumerate(declared):
         if isinstance(extent, str):
@@ -262,7 +269,9 @@ def _assumed_shape(input: ValueInfo, named: dict[str, int], batch_size: int) -> 
 
 
 def _size_of_sum(name: str, named: Mapping[str, int]) -> int | None:
-    """A decoder's mask has a length such as "past_sequence_length + sequence_length"."""
+    """A decoder's mask has a length such as "past + new", or "total"."""
+    if "total" in name.lower():
+        return 2 * _ASSUMED_LENGTH
     terms = [term.strip() for term in name.split("+")]
     if len(terms) == 1:
         return None

@@ -17,20 +17,25 @@ from npujit.lowering.precision.op_types import AI_CPU, CUBE
 _BLOCK = 16  # A Cube core multiplies two blocks of this side in one cycle of float16.
 _VECTOR_BYTES = 256  # A Vector core takes this many bytes in one cycle.
 
-# The Cube unit takes this many cycles for a block. The rate of HF32 is unconfirmed on the 910B.
-CUBE_CYCLES = {"float16": 1, "bfloat16": 1, "int8": 0.5, "hf32": 2, "float32": 4}
+# The Cube unit takes this many cycles for a block. Published int8 products fall short of twice the
+# rate of float16. No source confirms the rate of HF32 on the 910B.
+CUBE_CYCLES = {"float16": 1, "bfloat16": 1, "int8": 0.65, "hf32": 2, "float32": 4}
+_CUBE_START = 0.5  # Filling its buffers takes a Cube kernel this share of another launch.
+_MOST_SHARING = 10  # At most this many narrow groups of a convolution share one block.
 
-# The kernels of these op types take this many cycles for each vector of 64 elements of their
-# largest operand. They compute in float32, whatever they read. `tools/fit_chip_speed.py` prints
-# the kernels that the figures come from.
+# The kernels of these op types take this many cycles for each 64 elements of their largest value,
+# since they compute in float32 whatever they read. The figures are rounded from the 910B's times
+# in `tools/chip_speed/kernels.tsv`, and from its other published kernels.
 KERNEL_CYCLES = {
-    **dict.fromkeys(("SoftmaxV2", "LogSoftmaxV2"), 30),
-    **dict.fromkeys(("LayerNorm", "LayerNormV3", "RmsNorm"), 28),
-    **dict.fromkeys(("GroupNorm", "GroupNormalization", "InstanceNormalization"), 28),
-    **dict.fromkeys(("Gelu", "ExactGelu", "Mish"), 18),
-    **dict.fromkeys(("Sigmoid", "Swish", "Softplus", "Elu", "Selu"), 8),
+    **dict.fromkeys(("SoftmaxV2", "LogSoftmaxV2", "ArgMaxV2", "ArgMin"), 22),
+    **dict.fromkeys(("LayerNorm", "LayerNormV3", "RmsNorm"), 24),
+    **dict.fromkeys(("GroupNorm", "GroupNormalization", "InstanceNormalization"), 18),
+    **dict.fromkeys(("Gelu", "ExactGelu", "Mish", "Resize", "Upsample"), 18),
+    **dict.fromkeys(("Sigmoid", "Swish", "Softplus", "Elu", "Selu"), 9),
     "BatchNorm": 1,
 }
+_ACROSS_ROWS = 3  # Such a kernel is this much slower where it reduces any axis but the last.
+_UNALIGNED_ROWS = 1.4  # It is this much slower where the last axis is no whole number of blocks.
 # Any other op is counted by its primitives, in cycles for each vector. The default is 1.
 PRIMITIVE_CYCLES = {
     **dict.fromkeys(("exp", "log", "sqrt", "divide", "select"), 2),
@@ -42,9 +47,9 @@ PRIMITIVE_CYCLES = {
     "argsort": 400,
     "check": 0,
 }
-TRANSPOSE_CYCLES = 40  # It holds where the last axis moves. Any other transpose copies whole rows.
+TRANSPOSE_CYCLES = 55  # It holds where the last axis moves. Any other transpose copies whole rows.
 LAYOUT_CYCLES = 20  # A change to or from the blocked layout of convolutions takes this many.
-ROW_CYCLES = 20  # A gather or a scatter takes this many for each row, however short.
+INDEX_CYCLES = 2  # A gather or a scatter takes this many for each index.
 
 
 class Work(NamedTuple):
@@ -66,15 +71,33 @@ def vectors(elements: float, itemsize: int) -> float:
 
 def work_of(node: Node, placed: Placed, itemsize: int) -> Work:
     """`itemsize` is that of the format which the op computes in."""
-    if cycles := KERNEL_CYCLES.get(node.origin.op_type) if node.op is ops.named else None:
-        elements = max(arg.type.size for arg in node.args)
-        if placed.unit == AI_CPU:
-            return Work(ai_cpu_steps=elements * cycles)
-        return Work(vector_cycles=vectors(elements, 4) * cycles)
-    work = Work()
+    if node.op is ops.named and node.origin.op_type in KERNEL_CYCLES:
+        return _kernel_work(node, placed)
+    work = Work(launches=_CUBE_START if placed.unit == CUBE else 0)
     for piece, repeats in _pieces(node, 1):
-        work = work.plus(_primitive_work(piece, placed, itemsize), repeats)
+        if piece.op is ops.exp and node.origin.op_type == "FlashAttentionScore":
+            cycles = vectors(piece.type.size, 4) * KERNEL_CYCLES["SoftmaxV2"]
+            work = work.plus(Work(vector_cycles=cycles), repeats)
+        else:
+            work = work.plus(_primitive_work(piece, placed, itemsize), repeats)
     return work
+
+
+def _kernel_work(node: Node, placed: Placed) -> Work:
+    """A kernel that makes several passes along its rows takes as long to start as two others."""
+    steps = KERNEL_CYCLES[node.origin.op_type] * max(x.type.size for x in (node, *node.args))
+    if placed.unit == AI_CPU:
+        return Work(ai_cpu_steps=steps)
+    reduction = next((x for x in node.primitives() if x.op.kind is Kind.REDUCTION), None)
+    if reduction is None or node.origin.op_type == "BatchNorm":
+        return Work(vector_cycles=vectors(steps, 4))
+    shape, axes = reduction.args[0].shape, reduction.attrs["axes"]
+    slowdown = 1.0
+    if axes and math.prod(shape[axes[-1] + 1 :]) > 1:
+        slowdown = _ACROSS_ROWS
+    elif math.prod(shape[axis] for axis in axes) % _BLOCK:
+        slowdown = _UNALIGNED_ROWS
+    return Work(vector_cycles=vectors(steps, 4) * slowdown, launches=1)
 
 
 def _pieces(node: Node, repeats: int) -> Iterator[tuple[Node, int]]:
@@ -101,7 +124,7 @@ def _primitive_work(piece: Node, placed: Placed, itemsize: int) -> Work:
             return Work(cube_cycles=_blocks(piece) * CUBE_CYCLES.get(placed.operand_format, 1))
         steps = math.prod(_product_sizes(piece)) * 2.0
     elif piece.op in (ops.gather, ops.scatter) and placed.unit != AI_CPU:
-        return Work(vector_cycles=piece.args[-1].type.size * ROW_CYCLES)
+        return Work(vector_cycles=piece.args[-1].type.size * INDEX_CYCLES)
     else:
         steps = _steps(piece)
     if placed.unit == AI_CPU:
@@ -142,5 +165,5 @@ def _blocks(piece: Node) -> float:
     count, *sizes = _product_sizes(piece)
     _, depth, columns = sizes
     blocks = count * math.prod(math.ceil(size / _BLOCK) for size in sizes)
-    sharing = min(piece.attrs.get("groups", 1), _BLOCK // max(depth, columns, 1))
+    sharing = min(piece.attrs.get("groups", 1), _BLOCK // max(depth, columns, 1), _MOST_SHARING)
     return blocks / max(sharing, 1)
