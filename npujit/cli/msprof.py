@@ -42,7 +42,8 @@ def command(
         raise click.UsageError("Give at most one mstx domain filter, together with --msproftx=on.")
     program, *arguments = _application(application, words)
     is_python = _programs.is_python(program)
-    _programs.enter_environment(is_python=is_python)
+    if "NPUJIT_PYTHON" not in os.environ:  # Under `npujit run`, a script's own settings stay.
+        _programs.enter_environment(is_python=is_python)
     if is_python:
         line = [*_programs.RUN_COMMAND, "--", program, *arguments]
     else:

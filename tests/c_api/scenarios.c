@@ -275,7 +275,9 @@ static void process_state(void) {
     EXPECT(WIFEXITED(status) && WEXITSTATUS(status) == 5);
 }
 
+/* It parses and compiles a new model, after the destructors that were registered later have run. */
 static void clean_up_late(void) {
+    load("late.om");
     OK(aclmdlExecuteAsync(model, inputs, outputs, stream));
     OK(aclrtSynchronizeStream(stream));
     OK(aclmdlUnload(model));

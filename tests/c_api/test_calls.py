@@ -14,6 +14,7 @@ from npujit.vendor.c_api import bindings, table
 from tests.atc.models import atc, image_as_it_is
 from tests.c_api import helpers
 from tests.c_api.helpers import run
+from tests.inference import samples
 from tests.runtime.helpers import rows
 
 
@@ -90,7 +91,9 @@ def test_no_python_exception_crosses_into_c():
 )
 def test_any_way_out_keeps_the_status_and_the_profile(scenarios, tmp_path, way):
     status = 128 + signal.SIGKILL if way == "kill" else 7
-    helpers.npujit("run", "--profile", tmp_path, scenarios, "leave", way, status=status)
+    onnx.save(samples.onnx_dense(2), "late.om")
+    cold = {"NPUJIT_CACHE_DIR": str(tmp_path / "cache")} if way == "destructor" else {}
+    helpers.npujit("run", "--profile", tmp_path, scenarios, "leave", way, status=status, **cold)
     (marked,) = rows(tmp_path, "msprof_tx.csv")
     kernel = next(row for row in rows(tmp_path, "kernel_details.csv") if row["Stream ID"] != "0")
     first, last = (float(marked[f"Device {end}_time(us)"]) for end in ("Start", "End"))
