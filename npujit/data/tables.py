@@ -6,6 +6,7 @@ A table and the names of some columns go in, and each row comes out as a dict wi
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import pathlib
@@ -52,21 +53,33 @@ class Table:
 def lines(path: pathlib.Path) -> Iterator[str]:
     """Bytes that are not UTF-8 become surrogates, so that only their own row is bad.
 
-    An overlong line is cut just past the limit.
+    An overlong line is never held whole. Filler takes its place, which `check_text` refuses.
     """
     with (
         npy.reading(path),
         path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file,
     ):
-        while line := file.readline(LONGEST_ROW + 1):
-            yield line
-            while len(line) > LONGEST_ROW and not line.endswith(("\n", "\r")):
-                line = file.readline(LONGEST_ROW + 1)
+        pieces = iter(functools.partial(file.readline, LONGEST_ROW + 1), "")
+        for number, line in enumerate(pieces, 1):
+            if len(line) <= LONGEST_ROW:
+                yield line
+                continue
+            quotes = line.count('"')
+            while line and not line.endswith(("\n", "\r")):
+                line = next(pieces, "")
+                quotes += line.count('"')
+            if quotes % 2:  # Its row may go on, so the next one cannot be found.
+                raise FileError(f"Line {number} of {path} {_too_long()}")
+            yield "?" * (LONGEST_ROW + 1)
+
+
+def _too_long() -> BadSample:
+    return BadSample(f"has more than {LONGEST_ROW:,} characters, which is the limit for a row.")
 
 
 def check_text(text: str) -> None:
     if len(text) > LONGEST_ROW:
-        raise BadSample(f"has more than {LONGEST_ROW:,} characters, which is the limit for a row.")
+        raise _too_long()
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -96,7 +109,7 @@ class JsonLines(Table):
 
     def _objects(self) -> Iterator[Row]:
         for number, line in enumerate(lines(self._path), 1):
-            if len(line) > LONGEST_ROW or line.strip():
+            if line.strip():
                 yield f"Line {number} of {self.origin}", caught(_object, line)
 
 

@@ -29,6 +29,7 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError, FileError, ShapeError
 
 _UNFINISHED = ".part"
+_OTHER_FORMATS = (".json", ".xlsx", ".arrow", ".npy", ".npz", ".txt")  # None is meant as a folder.
 _TABLE_NAMES = "a file whose name ends in .parquet, .jsonl or .csv"
 
 
@@ -57,6 +58,10 @@ class Publication:
             self._partial = real.with_name(f".{real.name:.200}{resuming.PARTIAL}")
             self.paths = dict.fromkeys(self._header.outputs, path)
         else:
+            if path.suffix.lower() in _OTHER_FORMATS and not path.is_dir():
+                raise ArgumentError(
+                    f"npujit writes no {path.suffix}. Give a folder, or {_TABLE_NAMES}."
+                )
             if feed.recipe.skips_bad:
                 raise ArgumentError(f"--skip_bad needs --output to be {_TABLE_NAMES}.")
             self._partial = path / resuming.PARTIAL
