@@ -6,19 +6,28 @@ policy, so a change to this rule or to the callers' size limits changes results.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node
+from npujit.runtime.base.sizes import Range, Size
 
 
-def may_fold(primitives: Iterable[Node], most_elements: float = math.inf) -> bool:
-    """Says whether these nodes may run on NumPy, with no value larger than `most_elements`."""
-    return all(
-        not _must_be_compiled(node) and all(type.size <= most_elements for type in node.types)
-        for node in primitives
-    )
+def may_fold(primitives: Iterable[Node]) -> bool:
+    """Says whether these nodes may run on NumPy. With symbols they run as code, but as exactly."""
+    return not any(map(_must_be_compiled, primitives))
+
+
+def has_symbols(node: Node) -> bool:
+    """Says whether a primitive's types or attributes hold a size that is known only at run time."""
+    return _holds_size((*node.types, *node.attrs.values()))
+
+
+def _holds_size(values: tuple[object, ...]) -> bool:
+    for value in values:
+        if type(value) in (Size, Range) or (isinstance(value, tuple) and _holds_size(value)):
+            return True
+    return False
 
 
 def _must_be_compiled(node: Node) -> bool:

@@ -2,6 +2,10 @@
 
 `ir/folding.py` says what may fold, and this pass says where that pays. Large results are only
 described here, and are computed when they are needed.
+
+An op on constants and symbolic sizes, such as a mask or `1 / sqrt(n)`, has to run as code. It is
+marked as folded, so that it gets the numerics that it would have at static sizes: no toolchain
+fuses it, no policy narrows it, and its users treat it as a constant.
 """
 
 from __future__ import annotations
@@ -9,8 +13,10 @@ from __future__ import annotations
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.constants import Constant
-from npujit.lowering.ir.folding import may_fold
-from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.lowering.ir.folding import has_symbols, may_fold
+from npujit.lowering.ir.graph import Graph, Kind, Node, Precision
+from npujit.lowering.precision import constants
+from npujit.lowering.precision.decide import FOLDED, TRANSPARENT
 
 _MOST_GROWTH = 2**16  # elements that a folded result may have where its operands have fewer
 _MOST_ARITHMETIC = 2**22  # elements; past this, only views and roundings fold
@@ -26,13 +32,41 @@ class Converted(Constant):
 
 
 def fold_constants(graph: Graph) -> Graph:
-    return rewrite(graph, fold)
+    varying: set[Node] = set()  # These depend on symbolic sizes, and on no input.
+
+    def rule(node: Node, build: Builder) -> Node | None:
+        if folded := fold(node, build):
+            return folded
+        if node.op is ops.result:
+            is_of_sizes = node.args[0] in varying
+        else:
+            is_of_sizes = (
+                all(arg in varying or constants.is_constant(arg) for arg in node.args)
+                and (not varying.isdisjoint(node.args) or _is_symbolic(node))
+                and may_fold(node.primitives())
+            )
+        if not is_of_sizes:
+            return None
+        if node.op.kind is not Kind.SOURCE and node.op not in TRANSPARENT:
+            formats = (node.args or [node])[0].dtype.name, node.dtype.name
+            origin = node.origin._replace(precision=Precision(*formats, FOLDED))
+            node = Node(node.op, node.args, node.attrs, node.types, origin)
+        varying.add(node)
+        return build.append(node)
+
+    return rewrite(graph, rule)
+
+
+def _is_symbolic(node: Node) -> bool:
+    return has_symbols(node) or any(map(has_symbols, node.primitives()))
 
 
 def fold(node: Node, build: Builder) -> Node | None:
     if node.op in _REPEATING or not node.args or len(node.types) != 1:
         return None
-    if all(map(_is_known, node.args)) and may_fold(node.primitives()) and _pays_to_fold(node):
+    if not all(map(_is_known, node.args)) or _is_symbolic(node):
+        return None
+    if may_fold(node.primitives()) and _pays_to_fold(node):
         return build(ops.constant, value=constant_value(node))
     return None
 
@@ -55,9 +89,9 @@ def _is_conversion(node: Node) -> bool:
 
 
 def _is_known(node: Node) -> bool:
-    return node.op in (ops.constant, ops.iota) or (
-        node.op is ops.broadcast and node.args[0].op in (ops.constant, ops.iota)
-    )
+    source = node.args[0] if node.op is ops.broadcast else node
+    is_constant = source.op in (ops.constant, ops.iota)
+    return is_constant and not has_symbols(node)
 
 
 def _stored_size(node: Node) -> int:

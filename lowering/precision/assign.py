@@ -23,7 +23,7 @@ from npujit.lowering.precision import (
     idle_entries,
     toolchains,
 )
-from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision
+from npujit.lowering.precision.decide import TRANSPARENT, Decider, Decision, is_folded
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.listings import Listings
 from npujit.lowering.precision.modes import MODES
@@ -133,6 +133,8 @@ class _Assigner:
 def _decide(decider: Decider, node: Node, inputs: list[Node]) -> Decision:
     """Follows the toolchain's order of work: it folds, picks dtypes, and then clips."""
     toolchain = toolchains.of_op(decider.policy, decider.chip, node.origin)
+    if node.origin.precision and is_folded(node):  # It depends on symbolic sizes alone.
+        return Decision(node.origin.precision._replace(toolchain=toolchain.name))
     if toolchain.prepares_constants and (folded := constants.folded(node, inputs, toolchain.name)):
         return folded
     decision = decider.decide(node, inputs)

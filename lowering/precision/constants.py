@@ -29,14 +29,13 @@ _magnitudes: weakref.WeakKeyDictionary[Constant, float] = weakref.WeakKeyDiction
 def is_constant(node: Node) -> bool:
     while node.op in TRANSPARENT:
         node = node.args[0]
-    return node.op in (ops.constant, ops.iota) or is_folded(node)
+    return node.op in (ops.constant, ops.size, ops.iota) or is_folded(node)
 
 
 def folded(node: Node, inputs: Sequence[Node], toolchain: str) -> Decision | None:
     """An op on constants runs as it is written, also where it is too large for us to fold.
 
-    A product is left to the policy. Its operand may be an input that is only known at compile time
-    because it also decides a size.
+    A product is left to the policy.
     """
     if node.op in TRANSPARENT or not all(map(is_constant, inputs)):
         return None

@@ -4,6 +4,7 @@ Each format has a package of its own, such as `onnx`. The modules beside it know
 
 - `nodes` makes one named op of each foreign node, or folds the node.
 - `values` describes what flows between the nodes.
+- `shape_arithmetic` folds what is computed from shapes, also from those that hold symbols.
 - `pooling` and `resizing` compute what frameworks spell differently and `npujit.nn` lacks.
 - `limits` says how large a model may be.
 """

@@ -9,15 +9,15 @@ that precision policies, errors and profiles speak of the model's own nodes.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from npujit.importers import limits
-from npujit.importers.values import Leaf, as_tensor, stored_part
-from npujit.lowering.ir import interpreter, ops
-from npujit.lowering.ir.folding import may_fold
+from npujit.importers import limits, shape_arithmetic
+from npujit.importers.values import Leaf, Sizes, as_tensor, known, stored_part
+from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
+from npujit.runtime.base import sizes
 from npujit.tracing import trace_context
 from npujit.tracing.bind import bind_many
 from npujit.tracing.trace import Tracer
@@ -25,6 +25,18 @@ from npujit.tracing.trace_context import active_trace
 
 # Shape arithmetic has to go on folding when the budget of bytes is spent.
 _ALWAYS_FOLDED_ELEMENTS = 1024
+
+
+class _Refusal(sizes.Guards):
+    """It answers no question about sizes."""
+
+    def fix(self, polynomial: object) -> NoReturn:
+        raise shape_arithmetic.NotShapeArithmetic
+
+    is_zero = is_nonnegative = fix
+
+
+_NO_GUARDS = _Refusal(())
 
 
 def placed(origin: Origin) -> Origin:
@@ -56,14 +68,12 @@ class Recorder:
 
         # An operand whose values are never read must not keep the node from folding.
         read = body.nodes_read()
-        inputs = [parameter for parameter in body.inputs if parameter in read]
-        body = Graph.pruned(body.nodes, inputs, body.outputs)
-        operands = [given[parameter] for parameter in inputs]
+        if not read.issuperset(body.inputs):
+            inputs = [parameter for parameter in body.inputs if parameter in read]
+            body = Graph.pruned(body.nodes, inputs, body.outputs)
+            operands = [given[parameter] for parameter in inputs]
 
-        arrays = [x for x in operands if isinstance(x, np.ndarray)]
-        if len(arrays) == len(operands) and self._may_fold(body):
-            results = interpreter.evaluate(body, arrays)
-            self._folded_bytes += sum(stored_part(result).nbytes for result in results)
+        if (results := self._folded(body, operands)) is not None:
             return results
 
         tensors = [as_tensor(x) for x in operands]
@@ -81,10 +91,20 @@ class Recorder:
         op = Node(ops.named, body.inputs, attributes, tuple(body.output_types), origin)
         return trace.repeat(op, tensors)
 
-    def _may_fold(self, body: Graph) -> bool:
+    def _folded(self, body: Graph, operands: Sequence[Leaf]) -> list[Leaf] | None:
+        """A node that would take a guard to fold is left to the program, which may need none."""
+        if not all(isinstance(x, np.ndarray | Sizes) for x in operands):
+            return None
+        arrays: list[Any] = [x.items if isinstance(x, Sizes) else x for x in operands]
         has_room = self._folded_bytes < limits.FOLDED_BYTES
         most_elements = limits.STATIC_ELEMENTS.most if has_room else _ALWAYS_FOLDED_ELEMENTS
-        return may_fold(body.walk(), most_elements)
+        try:
+            with sizes.recording(_NO_GUARDS):
+                results = shape_arithmetic.evaluate(body, arrays, most_elements)
+        except shape_arithmetic.NotShapeArithmetic:
+            return None
+        self._folded_bytes += sum(stored_part(result).nbytes for result in results)
+        return [known(x, node.dtype) for x, node in zip(results, body.outputs, strict=True)]
 
 
 def is_reusable(body: Graph) -> bool:

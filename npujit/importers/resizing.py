@@ -1,8 +1,8 @@
 """Resamples one axis of a tensor.
 
 The tensor goes in with `places`, which says where among the old elements each new one lies. An
-importer computes those by its framework's conventions. They are known at import, so the positions
-and weights of the taps are tables, and only gathers and sums come out.
+importer computes those by its framework's conventions. For static lengths they are a NumPy array, so
+the positions and weights of the taps are tables, and only gathers and sums come out.
 """
 
 from __future__ import annotations
@@ -15,25 +15,17 @@ import numpy as np
 from npujit import numpy as xp
 from npujit.importers import limits
 from npujit.numpy.shapes import along
-from npujit.runtime.base.dtypes import INT64, NDArray
+from npujit.runtime.base import sizes
+from npujit.runtime.base.dtypes import INT64
 from npujit.tracing.tensor import Tensor
 
 _MOST_UNROLLED_TAPS = 4
 
 
-def pick(x: Tensor, axis: int, positions: NDArray) -> Tensor:
-    """Returns the elements at whole positions, as nearest-neighbour resizing does."""
-    length = x.shape[axis]
-    times = len(positions) // max(length, 1)
-    if times and np.array_equal(positions, np.arange(length).repeat(times)):
-        return xp.repeat(x, times, axis)  # This is a view, so it needs no table.
-    return xp.take(x, positions, axis)
-
-
 def interpolate(
     x: Tensor,
     axis: int,
-    places: NDArray,
+    places: Any,
     *,
     cubic_coefficient: float | None = None,
     antialias_scale: float = 1,
@@ -47,7 +39,7 @@ def interpolate(
     length = x.shape[axis]
     radius = 1 if cubic_coefficient is None else 2
     reach = int(np.ceil(radius / antialias_scale))
-    limits.STATIC_ELEMENTS.check(2 * reach * len(places))
+    limits.STATIC_ELEMENTS.check(2 * reach * sizes.hint(places.shape[0]))
 
     # Both tables have a row for each new element, and a column for each tap.
     positions = np.floor(places).astype(INT64)[:, None] + np.arange(1 - reach, reach + 1)
@@ -58,7 +50,7 @@ def interpolate(
         near_and_far = cubic_weights(distance, cubic_coefficient)
         weights = np.select([distance <= 1, distance < 2], near_and_far)
     if excludes_outside:
-        weights *= (positions >= 0) & (positions < length)
+        weights = weights * ((positions >= 0) & (positions < length))
     totals = weights.sum(1, keepdims=True)
     weights = weights / np.where(totals == 0, 1, totals)
     return _weighted_sum(x, axis, positions.clip(0, length - 1), weights.astype(x.dtype))
@@ -71,7 +63,7 @@ def cubic_weights(distance: Any, a: float) -> tuple[Any, Any]:
     return near, far
 
 
-def _weighted_sum(x: Tensor, axis: int, positions: NDArray, weights: NDArray) -> Tensor:
+def _weighted_sum(x: Tensor, axis: int, positions: Any, weights: Any) -> Tensor:
     if positions.shape[1] > _MOST_UNROLLED_TAPS:
         later_axes = (1,) * (x.ndim - axis - 1)
         taps = xp.take(x, positions, axis)

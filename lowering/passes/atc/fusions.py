@@ -27,16 +27,19 @@ from npujit.lowering.ir.graph import Kind, Node, Op
 from npujit.lowering.passes.atc.patterns import (
     Call,
     Const,
+    Derived,
     Fused,
     Fusion,
     Match,
     OneOf,
     Pattern,
     Scalar,
+    ScalarOfSizes,
     in_float32,
     number,
 )
 from npujit.runtime.base.dtypes import FLOAT32, NDArray, Shape
+from npujit.runtime.base.sizes import is_symbolic, same
 
 _LARGEST_EPSILON = np.float32(0.1)
 _SMALLEST_DIVISOR = np.float32(1e-6)
@@ -60,7 +63,7 @@ def _product(a: Pattern, b: Pattern, c: Pattern) -> OneOf:
 
 def _keeps_shape(match: Match) -> bool:
     """A constant with more axes than `x` would broadcast it."""
-    return match.root.type == match[x].type
+    return same(match.root.type, match[x].type)
 
 
 def _apply(build: Builder, op: Op, a: Node, b: Node | float) -> Node:
@@ -113,7 +116,7 @@ def _over_last_axis(match: Match) -> bool:
 
 def _parameters_fit_axes(match: Match) -> bool:
     shape = match[x].shape[_reduced_axes(match[mean])[0] :]
-    return all(parameter.shape == shape for parameter in match.nodes(gamma, beta))
+    return all(same(parameter.shape, shape) for parameter in match.nodes(gamma, beta))
 
 
 def _layer_norm(op_type: str, match: Match) -> Fused:
@@ -122,7 +125,9 @@ def _layer_norm(op_type: str, match: Match) -> Fused:
 
     def average(build: Builder, values: Node) -> Node:
         total = build.reshape(build(ops.reduce_sum, values, axes=axes), match[mean].shape)
-        return _apply(build, ops.divide, total, math.prod(shape[axes[0] :]))
+        count = math.prod(shape[axes[0] :])
+        divisor = build.cast(build.size(count), FLOAT32) if is_symbolic(count) else count
+        return _apply(build, ops.divide, total, divisor)
 
     def define(build: Builder, values: Node, *parameters: Node) -> Node:
         centred = _apply(build, ops.subtract, values, average(build, values))
@@ -177,10 +182,10 @@ def _groups_channels(match: Match) -> bool:
     """The channels are split into groups, and the parameters are by channel."""
     shape, grouped = match[x].shape, match[groups].shape
     reduced = _reduced_axes(match[normalised_groups])
-    if not reduced or match[ungrouped].shape != shape or len(shape) < reduced[0]:
+    if not reduced or not same(match[ungrouped].shape, shape) or len(shape) < reduced[0]:
         return False
     channel_axis = reduced[0] - 1  # It is 1, unless `vmap` has put axes before the batch's.
-    has_same_batch = shape[:channel_axis] == grouped[:channel_axis]
+    has_same_batch = same(shape[:channel_axis], grouped[:channel_axis])
     is_split = has_same_batch and shape[channel_axis] % max(grouped[channel_axis], 1) == 0
     from_end = len(shape) - channel_axis
     return is_split and all(_varies_only_along(each, from_end) for each in match.nodes(gamma, beta))
@@ -204,7 +209,7 @@ moving_mean, moving_variance = Const(), Const()
 
 
 def _is_by_channel(match: Match) -> bool:
-    is_broadcast = match.root.type != match[conv].type
+    is_broadcast = not same(match.root.type, match[conv].type)
     return not is_broadcast and _varies_only_along(match[by_channel], len(match[weight].shape) - 1)
 
 
@@ -265,7 +270,7 @@ product = Call("MatMul", x, right)
 def _is_row(match: Match) -> bool:
     """The bias has one axis, which is as long as the product's last."""
     shape = match[product].shape
-    return len(shape) > 1 and match[product_bias].shape == shape[-1:]
+    return len(shape) > 1 and same(match[product_bias].shape, shape[-1:])
 
 
 def _biased_product(match: Match) -> Fused:
@@ -280,6 +285,8 @@ def _biased_product(match: Match) -> Fused:
 # Single ops that become others
 
 two, divisor = _exactly(2), Scalar(lambda value: bool(value > _SMALLEST_DIVISOR))
+
+varying_divisor = ScalarOfSizes()
 
 
 def _is_float32(scalar: Pattern, match: Match) -> bool:
@@ -299,6 +306,22 @@ def _times_reciprocal(match: Match) -> Fused:
         [match[x], factor],
         lambda build, values, factor: _apply(build, ops.multiply, values, factor),
     )
+
+
+def _times_varying_reciprocal(match: Match) -> Fused:
+    """The factor is an operand, as in `_times_reciprocal`, so that it is rounded as one."""
+    divisor = match[varying_divisor]
+    return Fused(
+        "Muls",
+        match.root,
+        "/Muls",
+        [match[x], Derived(divisor, _reciprocal)],
+        lambda build, values, factor: _apply(build, ops.multiply, values, factor),
+    )
+
+
+def _reciprocal(build: Builder, divisor: Node) -> Node:
+    return build(ops.divide, build.full(divisor.type, 1), divisor)
 
 
 def _retyped(op_type: str, suffix: str, match: Match) -> Fused:
@@ -360,6 +383,11 @@ FUSIONS: dict[str, tuple[Fusion, ...]] = {
     "RealDiv2MulsFusionPass": (
         Fusion(
             x / divisor, _times_reciprocal, [_keeps_shape, functools.partial(_is_float32, divisor)]
+        ),
+        Fusion(
+            x / varying_divisor,
+            _times_varying_reciprocal,
+            [_keeps_shape, functools.partial(_is_float32, varying_divisor)],
         ),
     ),
     "ConstToAttrPass": (Fusion(mean, functools.partial(_retyped, "ReduceMeanD", "")),),

@@ -17,14 +17,17 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.constants import Constant
-from npujit.lowering.ir.graph import Graph, Member, Node, Origin
-from npujit.lowering.precision import bodies, names
+from npujit.lowering.ir.graph import Graph, Member, Node, Origin, Precision
+from npujit.lowering.precision import bodies, constants, names
+from npujit.lowering.precision.decide import FOLDED, is_folded
 from npujit.lowering.precision.formats import is_under_policy
+from npujit.runtime.base import sizes
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT32, TensorType
 
 _Bindings: TypeAlias = "Mapping[Pattern, Node]"
 _COMMUTATIVE = ("Add", "Mul")
+_EXACT = Precision("float32", "float32", FOLDED)
 
 
 class Pattern:
@@ -79,6 +82,15 @@ class Scalar(Pattern):
             yield bound
 
 
+class ScalarOfSizes(Pattern):
+    """It matches one element that is computed from symbolic sizes, and would else be a constant."""
+
+    def _new_matches(self, node: Node, bound: _Bindings) -> Iterator[_Bindings]:
+        is_scalar = all(sizes.same(extent, 1) for extent in node.shape)
+        if is_scalar and node.op is not ops.constant and constants.is_constant(node):
+            yield bound
+
+
 class Call(Pattern):
     """It matches an op of the vendor's type. Add and Mul match with their operands either way."""
 
@@ -90,6 +102,8 @@ class Call(Pattern):
 
     def _new_matches(self, node: Node, bound: _Bindings) -> Iterator[_Bindings]:
         if node.origin.op_type != self._op_type or not names.is_forward(node.origin):
+            return
+        if is_folded(node):
             return
         if len(node.args) != len(self._operands) or len(node.types) != 1:
             return
@@ -129,7 +143,8 @@ def _all_match(
 def _unbroadcast(node: Node) -> Node:
     """Tracing spells out the broadcasts that the chip's ops do themselves. An Expand is an op."""
     while node.op is ops.broadcast:
-        if node.origin.onnx and node.origin.onnx.op_type == "Expand":
+        is_expand = node.origin.onnx and node.origin.onnx.op_type == "Expand"
+        if is_expand and not constants.is_constant(node):
             break
         node = node.args[0]
     return node
@@ -139,13 +154,20 @@ def number(constant: Node) -> float:
     return float(constant.attrs["value"].value().item())
 
 
+class Derived(NamedTuple):
+    """This operand is computed from a value of symbolic sizes, as exactly as a constant is."""
+
+    source: Node
+    define: Callable[[Builder, Node], Node]
+
+
 class Fused(NamedTuple):
     """The op that takes a match's place."""
 
     op_type: str
     named_after: Node  # It has this member's name, then `suffix`.
     suffix: str
-    operands: Sequence[Node | Constant]
+    operands: Sequence[Node | Constant | Derived]
     # It is given a builder and the operands in float32, and returns the result in float32.
     define: Callable[..., Node]
     attributes: Mapping[str, int | float | str] | None = None  # With None, it has that member's.
@@ -222,12 +244,18 @@ def apply(
             current[build.original] = node
             return None
         match, fused = found[build.original]
-        build.origin = _origin(fused, sorted(match.members, key=order.__getitem__), pass_name)
-        args = [
-            build(ops.constant, value=x) if isinstance(x, Constant) else current.get(x, x)
-            for x in fused.operands
-        ]
-        body = _body(fused, [arg.type for arg in args], node.type, build.origin)
+        origin = _origin(fused, sorted(match.members, key=order.__getitem__), pass_name)
+
+        def operand(x: Node | Constant | Derived) -> Node:
+            if isinstance(x, Derived):
+                build.origin = x.source.origin._replace(precision=_EXACT)
+                return x.define(build, current.get(x.source, x.source))
+            build.origin = origin
+            return build(ops.constant, value=x) if isinstance(x, Constant) else current.get(x, x)
+
+        args = [*map(operand, fused.operands)]
+        build.origin = origin
+        body = _body(fused, [arg.type for arg in args], node.type, origin)
         current[build.original] = build(ops.named, *args, body=body, op_type=fused.op_type)
         return current[build.original]
 

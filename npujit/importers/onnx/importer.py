@@ -104,6 +104,8 @@ class Importer:
         rule = node.rule
         operands = [scope[name] for name in node.inputs]
         attributes = {**node.attributes, **rule.facts_about(node.outputs)}
+        if rule.asks_for("first_dtype"):
+            attributes["first_dtype"] = type_of(scope[node.inputs[0]]).dtype  # type: ignore[arg-type]
         for name, value in node.attributes.items():
             if isinstance(value, Body):
                 attributes[name] = _Subgraph(self, value, scope, owner)
@@ -196,7 +198,9 @@ def _computation_key(
 
     It returns None for a node with a tensor or a graph as an attribute, or a long static operand.
     """
-    if not all(isinstance(value, int | float | str | list) for value in attributes.values()):
+    if not all(
+        isinstance(value, int | float | str | list | np.dtype) for value in attributes.values()
+    ):
         return None
     if any(x.size > _MOST_COMPARED_ELEMENTS for x in statics.values()):
         return None
@@ -204,11 +208,15 @@ def _computation_key(
         node.rule,
         origin.op_type,
         repr(attributes),  # Unlike `==`, this tells -0.0 from 0.0.
-        tuple((position, x.shape, x.dtype, x.tobytes()) for position, x in statics.items()),
+        tuple((position, x.shape, x.dtype, _content(x)) for position, x in statics.items()),
         len(node.inputs),
         tuple(bool(name) for name in node.outputs),
         tuple(node.typed_like.items()),
     )
+
+
+def _content(x: NDArray) -> Hashable:
+    return tuple(x.flat) if x.dtype == object else x.tobytes()
 
 
 def _trace(

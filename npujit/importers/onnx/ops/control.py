@@ -179,7 +179,7 @@ def scan(
             scanned, scan_input_axes, scan_input_directions
         )
     ]
-    positions = xp.arange(len(scanned[0])) if body.is_random else None
+    positions = xp.arange(scanned[0].shape[0]) if body.is_random else None
     carry, stacks = lax.scan(advance, carry, (scanned, positions))
     return *carry, *(
         xp.moveaxis(stack[:: -1 if is_reversed else 1], 0, axis or 0)

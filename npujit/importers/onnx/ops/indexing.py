@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npujit import numpy as xp
-from npujit.importers.onnx.ops.registry import exact_op, number, op
+from npujit.importers.onnx.ops.registry import exact_op, ints, number, op
 from npujit.numpy.shapes import along, sliced
 from npujit.numpy.taking import open_grid
 from npujit.runtime.base import dtypes
@@ -89,7 +89,7 @@ def tensor_scatter(
 
 @exact_op("OneHot", static=["depth"])
 def one_hot(indices: Tensor, depth: NDArray, values: Tensor, *, axis: int) -> Tensor:
-    count = int(number(depth))
+    (count,) = ints(depth)
     axis = normalise_axis("OneHot", axis, indices.ndim + 1)
     hot = xp.expand_dims(indices.astype(INT64), axis)
     is_hot = xp.where(hot < 0, hot + count, hot) == along(xp.arange(count), axis, hot.ndim)

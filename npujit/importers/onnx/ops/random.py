@@ -48,7 +48,7 @@ def bernoulli(p: Tensor, *, dtype: int = 0, key: Tensor) -> Tensor:
 
 @op("Multinomial")
 def multinomial(logits: Tensor, *, dtype: int, sample_size: int, key: Tensor) -> Tensor:
-    classes = random.categorical(key, logits, shape=(sample_size, len(logits)))
+    classes = random.categorical(key, logits, shape=(sample_size, logits.shape[0]))
     return classes.T.astype(element_types.dtype(dtype))
 
 

@@ -119,7 +119,7 @@ def _scanned(
         kept = [xp.where(is_live, *pair) for pair in zip(new, old, strict=True)]
         return kept, xp.where(is_live, new[0], 0)
 
-    rows = xp.arange(len(projected)), projected
+    rows = xp.arange(projected.shape[0]), projected
     last, hidden = lax.scan(step, states, rows, reverse=is_reversed)
     if lengths is not None:
         last = [xp.where((lengths > 0)[:, None], state, 0) for state in last]

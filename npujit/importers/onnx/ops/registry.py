@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from npujit.runtime.base import locks
+from npujit.runtime.base import locks, sizes
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Flow = Literal["data", "call", "branch", "loop", "scan"]
@@ -28,7 +28,8 @@ class Rule:
     """Says how to import one op: the function that computes it, and how it wants its inputs."""
 
     function: Callable[..., Any]
-    # The inputs at these positions decide a shape or an axis, and arrive as NumPy arrays.
+    # The inputs at these positions decide a shape or an axis, and arrive as NumPy arrays. One that
+    # holds a `Size` has the dtype `object`.
     static: frozenset[int] = frozenset()
     # The function reads only the shapes and dtypes of these inputs.
     type_only: frozenset[int] = frozenset()
@@ -106,7 +107,8 @@ def _positions(function: Callable[..., Any], names: Iterable[str]) -> frozenset[
 
 def ints(values: Any) -> list[int]:
     """Returns an attribute or a static input as a list. One that is left out is empty."""
-    return [] if values is None else [int(value) for value in np.ravel(values)]
+    items = [] if values is None else np.ravel(values).tolist()
+    return [item if sizes.is_symbolic(item) else int(item) for item in items]
 
 
 def number(value: Any) -> Any:

@@ -17,6 +17,8 @@ from npujit.importers.onnx.ops.registry import ints, op
 from npujit.numpy.shapes import along
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, INT64, NDArray
+from npujit.runtime.base.errors import ShapeError
+from npujit.runtime.base.sizes import exact_quotient, hint, is_symbolic
 from npujit.tracing.arguments import choice, normalise_axes
 from npujit.tracing.tensor import Tensor
 
@@ -37,15 +39,17 @@ def _half_pixel(x: NDArray, axis: _Axis) -> Any:
 
 
 def _cropped(x: NDArray, axis: _Axis) -> Any:
-    extent = (axis.end - axis.start) * (axis.old - 1)
+    extent = (axis.end - axis.start) * _float32(axis.old - 1)
     offsets = x * extent / (axis.new - 1) if axis.new > 1 else x + extent / 2
-    return axis.start * (axis.old - 1) + offsets
+    return axis.start * _float32(axis.old - 1) + offsets
 
 
 # Where each new element lies among the old ones.
 _COORDINATES: dict[str, Callable[[NDArray, _Axis], Any]] = {
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda x, a: a.old / 2 * (1 - a.new / a.exact) + _half_pixel(x, a),
+    "half_pixel_symmetric": lambda x, a: (
+        _float32(a.old) / 2 * (1 - a.new / a.exact) + _half_pixel(x, a)
+    ),
     "pytorch_half_pixel": lambda x, a: _half_pixel(x, a) if a.new > 1 else 0 * x,
     "align_corners": lambda x, a: x * (a.old - 1) / (a.new - 1) if a.new > 1 else 0 * x,
     "asymmetric": lambda x, a: x / a.scale,
@@ -61,24 +65,67 @@ _ROUNDINGS: dict[str, Callable[[NDArray, _Axis], Any]] = {
     "simple": lambda x, a: np.ceil(x) if a.scale < 1 else np.floor(x),  # before opset 11
 }
 _FITS: dict[str, Any] = {"stretch": None, "not_larger": min, "not_smaller": max}
+_BY_LENGTH = ("align_corners", "tf_crop_and_resize")  # Their places follow more than the scale.
+_SAMPLE_LENGTH = 7
+_LARGEST_EXACT_FACTOR = 64  # Times a length of up to 2**18, this fits the mantissa of a float32.
 
 
-def _axes(old: list[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:
-    lengths = np.array(old, FLOAT32)
-    if new := ints(sizes):
-        exact = np.array(new, FLOAT32)
-        scales = exact / lengths
-        if fit := _FITS[policy]:
-            scales = np.full_like(scales, fit(scales))
-            exact = scales * lengths
-            new = ints(exact + 0.5)
+def _axes(old: list[int], roi: Any, scales: Any, wanted: Any, policy: str) -> list[_Axis]:
+    new = ints(wanted)
+    if new and (fit := _FITS[policy]):
+        # Which axis decides the scale depends on all their lengths, so those are fixed.
+        lengths = np.array([*map(int, old)], FLOAT32)
+        scale = fit(np.array([*map(int, new)], FLOAT32) / lengths)
+        measures = [(int(n), int(scale * n + 0.5), scale, scale * n) for n in lengths]
+    elif new:
+        measures = [*map(_to_length, old, new)]
     else:
-        scales = np.asarray(scales, FLOAT32)
-        exact = scales * lengths
-        new = ints(exact)
+        measures = [*map(_by_scale, old, np.asarray(scales, FLOAT32))]
+    if len(new or scales) != len(old):
+        raise ShapeError(f"Resize needs a size or a scale for each of {len(old)} axes.")
     has_roi = roi is not None and roi.size
     ends = roi.astype(FLOAT32).reshape(2, -1) if has_roi else ([0] * len(old), [1] * len(old))
-    return [_Axis(*fields) for fields in zip(old, new, scales, exact, *ends, strict=True)]
+    return [_Axis(*each, *region) for each, *region in zip(measures, *ends, strict=True)]
+
+
+def _float32(length: int) -> Any:
+    return xp.asarray(length).astype(FLOAT32) if is_symbolic(length) else np.float32(length)
+
+
+def _to_length(old: int, new: int) -> tuple[int, int, Any, Any]:
+    times = exact_quotient(new, old) if is_symbolic(old) else None
+    scale = _float32(new) / _float32(old) if times is None else _float32(times)
+    return old, new, scale, _float32(new)
+
+
+def _by_scale(old: int, scale: np.float32) -> tuple[int, int, Any, Any]:
+    """The product is rounded to float32, which a `Size` can only follow where it is exact."""
+    numerator, denominator = float(scale).as_integer_ratio()
+    if is_symbolic(old) and max(numerator, denominator) <= _LARGEST_EXACT_FACTOR:
+        return old, old * numerator // denominator, scale, scale * _float32(old)
+    exact = scale * np.float32(int(old))
+    return int(old), int(exact), scale, exact
+
+
+def _antialias_scale(axis: _Axis) -> float:
+    """It decides the number of taps, so an axis that shrinks by a varying ratio is fixed."""
+    if not isinstance(axis.scale, Tensor):
+        return min(float(axis.scale), 1)
+    return 1 if axis.new >= axis.old else float(np.float32(int(axis.new)) / int(axis.old))
+
+
+def _repeats(axis: _Axis, places_of: Callable[[_Axis], Any]) -> int | None:
+    """Returns how often each element is repeated, if the axis has that and no other change.
+
+    For a symbolic axis a short one answers, since a whole scale treats all lengths alike.
+    """
+    times = exact_quotient(axis.new, axis.old) if axis.old else None
+    if not times or is_symbolic(times) or isinstance(axis.scale, Tensor):
+        return None
+    if is_symbolic(axis.old):
+        new = _SAMPLE_LENGTH * times
+        axis = axis._replace(old=_SAMPLE_LENGTH, new=new, exact=np.float32(new))
+    return times if np.array_equal(places_of(axis), np.arange(axis.old).repeat(times)) else None
 
 
 @op("Resize", since=11, static=["roi", "scales", "sizes"])
@@ -108,21 +155,31 @@ def resize(
     is_rounded = mode != "nearest" and not dtypes.is_float(x.dtype)
     y = x.astype(FLOAT32) if is_rounded else x
     outside = []
+
+    def places_of(axis: _Axis) -> Any:
+        limits.STATIC_ELEMENTS.check(hint(axis.new))
+        steps = (xp if is_symbolic(axis.old, axis.new) else np).arange(axis.new, dtype=FLOAT32)
+        return _COORDINATES[transformation](steps, axis)
+
+    def nearest_of(axis: _Axis) -> Any:
+        return _ROUNDINGS[nearest_mode](places_of(axis), axis).clip(0, axis.old - 1).astype(INT64)
+
     for number, axis in zip(numbers, described, strict=True):
-        limits.STATIC_ELEMENTS.check(axis.new)
-        places = _COORDINATES[transformation](np.arange(axis.new, dtype=FLOAT32), axis)
-        if axis.new == axis.old and np.array_equal(places, np.arange(axis.old)):
+        if _repeats(axis, places_of) == 1:
             continue
-        if mode == "nearest":
-            nearest = _ROUNDINGS[nearest_mode](places, axis).clip(0, axis.old - 1)
-            y = resizing.pick(y, number, nearest.astype(INT64))
+        places = places_of(axis)
+        is_periodic = transformation not in _BY_LENGTH or not is_symbolic(axis.old)
+        if mode == "nearest" and is_periodic and (times := _repeats(axis, nearest_of)):
+            y = xp.repeat(y, times, number)  # This is a view, so it needs no table.
+        elif mode == "nearest":
+            y = xp.take(y, nearest_of(axis), number)
         else:
             y = resizing.interpolate(
                 y,
                 number,
                 places,
                 cubic_coefficient=cubic_coeff_a if mode == "cubic" else None,
-                antialias_scale=min(float(axis.scale), 1) if antialias else 1,
+                antialias_scale=_antialias_scale(axis) if antialias else 1,
                 excludes_outside=bool(exclude_outside),
             )
         if transformation == "tf_crop_and_resize":

@@ -16,6 +16,7 @@ from npujit.importers.pooling import tap_positions
 from npujit.importers.resizing import cubic_weights
 from npujit.nn import sliding
 from npujit.numpy.shapes import along
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import INT64
 from npujit.tracing.arguments import choice
 from npujit.tracing.tensor import Tensor
@@ -44,7 +45,7 @@ def _inside(taps: _Taps, length: int) -> _Taps:
 
 def _reflected(taps: _Taps, length: int, align_corners: int) -> _Taps:
     """Reflects taps into the image, at its outer elements or else half an element beyond them."""
-    period, beyond = (max(2 * length - 2, 1), 0) if align_corners else (2 * length, 1)
+    period, beyond = (sizes.maximum(2 * length - 2, 1), 0) if align_corners else (2 * length, 1)
     return [(xp.minimum(at % period, period - beyond - at % period), w) for at, w in taps]
 
 
@@ -60,7 +61,7 @@ def _terms(x: Tensor, images: Tensor, taps: Sequence[_Taps]) -> Iterator[Tensor]
 
 def _sampled(x: Tensor, taps: Sequence[_Taps]) -> Tensor:
     """Samples each image at its own places."""
-    images = along(xp.arange(len(x)), 0, taps[0][0][0].ndim)
+    images = along(xp.arange(x.shape[0]), 0, taps[0][0][0].ndim)
     return xp.moveaxis(functools.reduce(xp.add, _terms(x, images, taps)), -1, 1)
 
 
@@ -100,7 +101,7 @@ def deformable_conv(
     placement = windows.placement(size, kernel, **window)
     geometry = sliding.geometry("DeformConv", size, kernel, **placement)
     rank = len(size)
-    images, outputs = len(x) * offset_group, geometry.outputs
+    images, outputs = x.shape[0] * offset_group, geometry.outputs
     shifts = xp.unstack(offsets.reshape(images, *kernel, rank, *outputs), axis=1 + rank)
     taps = [
         _inside(_taps(shift + (place - axis.before).astype(x.dtype)), axis.size)
@@ -109,8 +110,8 @@ def deformable_conv(
     columns = _sampled(x.reshape(images, -1, *size), taps)
     if mask is not None:
         columns = columns * mask.reshape(images, 1, *kernel, *outputs)
-    columns = columns.reshape(len(x), group, -1, math.prod(outputs))
-    y = (w.reshape(group, len(w) // group, -1) @ columns).reshape(len(x), len(w), *outputs)
+    columns = columns.reshape(x.shape[0], group, -1, math.prod(outputs))
+    y = (w.reshape(group, len(w) // group, -1) @ columns).reshape(x.shape[0], len(w), *outputs)
     return y if bias is None else y + along(bias, 1, y.ndim)
 
 
@@ -157,7 +158,9 @@ def roi_align(
         )
 
     most = xp.max(samples, initial=0).astype(INT64)
-    total = lax.fori_loop(0, most, add_sample, xp.zeros((len(rois), *bins, x.shape[1]), x.dtype))
+    total = lax.fori_loop(
+        0, most, add_sample, xp.zeros((rois.shape[0], *bins, x.shape[1]), x.dtype)
+    )
     return xp.moveaxis(total / xp.maximum(samples, 1) if mode == "avg" else total, -1, 1)
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from npujit import numpy as xp
 from npujit.importers import limits
 from npujit.importers.onnx import element_types
+from npujit.importers.onnx.ops import windows
 from npujit.importers.onnx.ops.registry import exact_op, ints, number, op
-from npujit.importers.values import Leaf, Value, type_of
+from npujit.importers.values import Leaf, Value, known, type_of
 from npujit.numpy.shapes import sliced
-from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import FLOAT32, INT64, NDArray
+from npujit.runtime.base import dtypes, sizes
+from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray
 from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import choice, normalise_axes, normalise_axis
 from npujit.tracing.promotion import broadcast_shapes
@@ -28,13 +29,13 @@ def identity(x: Value) -> Value:
 
 
 @op("Shape", type_only=["x"], is_direct=True)
-def shape(x: Leaf, *, start: int = 0, end: int | None = None) -> NDArray:
-    return np.array(type_of(x).shape[start:end], INT64)
+def shape(x: Leaf, *, start: int = 0, end: int | None = None) -> Leaf:
+    return known(type_of(x).shape[start:end])
 
 
 @op("Size", type_only=["x"], is_direct=True)
-def size(x: Leaf) -> NDArray:
-    return np.array(type_of(x).size, INT64)
+def size(x: Leaf) -> Leaf:
+    return known(type_of(x).size)
 
 
 @exact_op("ConstantOfShape", static=["shape"])
@@ -45,10 +46,12 @@ def constant_of_shape(shape: NDArray, *, value: NDArray | None = None) -> Tensor
 
 
 @exact_op("Range", static=["start", "limit", "delta"])
-def arange(start: NDArray, limit: NDArray, delta: NDArray, *, stash_type: int = 1) -> Tensor:
+def arange(
+    start: NDArray, limit: NDArray, delta: NDArray, *, first_dtype: DType, stash_type: int = 1
+) -> Tensor:
     first, last, step = map(number, (start, limit, delta))
-    if not dtypes.is_float(start.dtype):
-        return xp.arange(first, last, step, dtype=start.dtype)
+    if not dtypes.is_float(first_dtype):
+        return xp.arange(first, last, step, dtype=first_dtype)
     wide = element_types.dtype(stash_type) if dtypes.is_narrow_float(start.dtype) else start.dtype
     count = max(math.ceil((last - first) / step), 0)
     return xp.astype(xp.arange(count, dtype=wide) * step + first, start.dtype)
@@ -128,7 +131,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 
 
 def cut(x: Tensor, axis: int, lengths: list[int]) -> list[Tensor]:
-    if sum(lengths) != x.shape[axis] or min(lengths, default=0) < 0:
+    if sum(lengths) != x.shape[axis] or any(length < 0 for length in lengths):
         raise ShapeError(f"Axis {axis} of shape {x.shape} cannot be split into lengths {lengths}.")
     ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return [sliced(x, axis, start, stop) for start, stop in ends]
@@ -136,7 +139,8 @@ def cut(x: Tensor, axis: int, lengths: list[int]) -> list[Tensor]:
 
 def chunk_lengths(total: int, length: int, count: int) -> list[int]:
     limits.PIECES.check(count)
-    return [min(length, max(total - length * chunk, 0)) for chunk in range(count)]
+    left = (total - length * chunk for chunk in range(count))
+    return [length if rest >= length else max(rest, 0) for rest in left]
 
 
 @exact_op("Split", static=["split"])
@@ -146,7 +150,9 @@ def split(
     axis = normalise_axis("Split", axis, x.ndim)
     count = num_outputs or output_count
     total = x.shape[axis]
-    return tuple(cut(x, axis, ints(split) or chunk_lengths(total, -(-total // count), count)))
+    return tuple(
+        cut(x, axis, ints(split) or chunk_lengths(total, sizes.ceil_divide(total, count), count))
+    )
 
 
 @exact_op("Slice", static=["starts", "ends", "axes", "steps"])
@@ -158,7 +164,7 @@ def strided_slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: An
         axes, starts, ints(ends), ints(steps) or [1] * len(starts), strict=True
     ):
         # Unlike Python, ONNX starts a backward slice at 0 if it starts before that.
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = slice(max(start, -x.shape[axis]) if step < 0 else start, end, step)
     return x[*index]
 
 
@@ -167,17 +173,18 @@ def pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str)
     """Negative pads crop. The modes that copy elements see only what is left."""
     choice("Pad", "mode", mode, ["constant", "reflect", "edge", "wrap"])
     numbers = normalise_axes("Pad", None if axes is None else ints(axes), x.ndim)
-    widths = np.zeros((x.ndim, 2), INT64)
-    widths[[*numbers]] = np.reshape(pads, (2, -1)).T
-    added = np.maximum(widths, 0).tolist()
-    cuts = np.maximum(-widths, 0).tolist()
+    given = dict(zip(numbers, windows.pairs(ints(pads), len(numbers)), strict=True))
+    widths = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+    added = [[width if width >= 0 else 0 for width in pair] for pair in widths]
+    cuts = [[0 if width >= 0 else -width for width in pair] for pair in widths]
 
     def cropped(x: Tensor) -> Tensor:
         return x[*(slice(before, -after or None) for before, after in cuts)]
 
     if mode == "constant":
         return cropped(xp.pad(x, added, constant_values=value))
-    limits.STATIC_ELEMENTS.check(widths.max(initial=0))
+    for width in itertools.chain(*added):
+        limits.STATIC_ELEMENTS.check(sizes.hint(width))
     return xp.pad(cropped(x), added, mode)
 
 

@@ -55,6 +55,7 @@ def _transform(x: Tensor, length: int, onesided: int, inverse: int = 0) -> Tenso
     """Transforms the last axis but one. The last holds the real and imaginary parts."""
     if x.shape[-1] not in (1, 2) or length < 1:
         raise ShapeError(f"A DFT of length {length} cannot be taken of shape {x.shape}.")
+    length = int(length)  # The roots of unity are a table.
     limits.STATIC_ELEMENTS.check(length)
     half, is_real = length // 2 + 1, onesided and inverse
     x = x[..., : half if is_real else length, :]
