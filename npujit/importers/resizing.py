@@ -1,8 +1,8 @@
 """Resamples one axis of a tensor.
 
 The tensor goes in with `places`, which says where among the old elements each new one lies. An
-importer computes those by its framework's conventions. For static lengths they are a NumPy array, so
-the positions and weights of the taps are tables, and only gathers and sums come out.
+importer computes those by its framework's conventions. For static lengths they are a NumPy array,
+so the positions and weights of the taps are tables, and only gathers and sums come out.
 """
 
 from __future__ import annotations

@@ -23,6 +23,7 @@ from npujit.importers.onnx import element_types, files, ops, schemas
 from npujit.importers.onnx.sources import source_of
 from npujit.importers.onnx.structure import Body, Declared, Expansion, Node
 from npujit.lowering.ir.constants import Constant
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import FLOAT32, INT64, NDArray, TensorType
 from npujit.runtime.base.errors import ModelError, UnsupportedError
 
@@ -281,9 +282,12 @@ def _expand(
     types: Sequence[TensorType | None],
 ) -> Body:
     """Returns the function body that ONNX defines an op by, for operands of these types."""
-    protos = [_type_proto(type) for type in types]
+    function_for = functools.partial(schemas.function_body, schema, opsets[schema.domain], call)
+    try:
+        function = function_for([*map(_type_proto, types)])
+    except ValueError:  # Some bodies are only defined where the lengths are numbers.
+        function = function_for([_type_proto(sizes.map_sizes(type, int)) for type in types])
     parser = _Parser([], {})
-    function = schemas.function_body(schema, opsets[schema.domain], call, protos)
     body = parser._function(function, call, _Context(opsets))
     parser.report_unsupported()
     return ops.stabilised(schema.name, body)
@@ -292,7 +296,8 @@ def _expand(
 def _type_proto(type: TensorType | None) -> onnx.TypeProto:
     if type is None:
         return onnx.TypeProto()
-    return helper.make_tensor_type_proto(element_types.code(type.dtype), type.shape)
+    shape = [str(extent) if sizes.is_symbolic(extent) else extent for extent in type.shape]
+    return helper.make_tensor_type_proto(element_types.code(type.dtype), shape)
 
 
 def _sorted_topologically(nodes: list[Node]) -> tuple[Node, ...]:

@@ -31,8 +31,9 @@ def _tensors(values: Any) -> Any:
 
 def _require_same_types(found: Sequence[Value], expected: Sequence[Value], why: str) -> None:
     """Raises a `ConcretizationError`, on which the caller tries to decide the path at import."""
-    first, second = (tree.map(lambda x: str(type_of(x)), [*v]) for v in (found, expected))
-    if first != second:
+    (leaves, nesting), (wanted, wanted_nesting) = tree.flatten([*found]), tree.flatten([*expected])
+    if nesting != wanted_nesting or [*map(type_of, leaves)] != [*map(type_of, wanted)]:
+        first, second = (tree.map(lambda x: str(type_of(x)), [*v]) for v in (found, expected))
         raise ConcretizationError(
             f"{why}, {first} and {second}, so a shape depends on a value that is only known when "
             "the program runs. Export the model with one shape for both."

@@ -139,8 +139,8 @@ def cut(x: Tensor, axis: int, lengths: list[int]) -> list[Tensor]:
 
 def chunk_lengths(total: int, length: int, count: int) -> list[int]:
     limits.PIECES.check(count)
-    left = (total - length * chunk for chunk in range(count))
-    return [length if rest >= length else max(rest, 0) for rest in left]
+    ends = [min(length * chunk, total) for chunk in range(count)]
+    return [end - start for start, end in itertools.pairwise([*ends, total])]
 
 
 @exact_op("Split", static=["split"])
