@@ -157,7 +157,7 @@ def roi_align(
             number < samples, xp.where(number == 0, value, combine(total, value)), total
         )
 
-    most = xp.max(samples, initial=0).astype(INT64)
+    most = sampling_ratio**2 if sampling_ratio > 0 else xp.max(samples, initial=0).astype(INT64)
     total = lax.fori_loop(
         0, most, add_sample, xp.zeros((rois.shape[0], *bins, x.shape[1]), x.dtype)
     )
