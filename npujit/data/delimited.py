@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from npujit.data import tables
-from npujit.data.samples import BadSample, caught, matching
+from npujit.data.samples import BadSample, caught, listed, matching
 from npujit.runtime.base.errors import FileError
 
 _SEPARATORS = ",;\t|"
@@ -26,6 +26,7 @@ _QUOTING = 'Put a text in double quotes, and write each quote inside it as "".'
 class _Header(NamedTuple):
     line: int
     separator: str
+    is_spaced: bool  # A space follows each separator, and is no part of the next field.
     names: list[str]
 
     @property
@@ -59,7 +60,12 @@ class Delimited(tables.Table):
         """Yields the cells of each row that is not blank, with the line on which it starts."""
         skipped = self._header.line
         lines = itertools.islice(tables.lines(self._path), skipped, None)
-        reader = csv.reader(lines, delimiter=self._header.separator, strict=True)
+        reader = csv.reader(
+            lines,
+            delimiter=self._header.separator,
+            skipinitialspace=self._header.is_spaced,
+            strict=True,
+        )
         while True:
             first = skipped + reader.line_num + 1
             try:
@@ -82,30 +88,37 @@ class Delimited(tables.Table):
 
 def _find_header(path: pathlib.Path, wanted: Sequence[str]) -> _Header:
     """Lines above the header are a title only if they have fewer fields. Else they may be data."""
-    usual = "\t" if path.suffix.lower() == ".tsv" else ","
-    possible: list[_Header] = []
-    for number, line in enumerate(itertools.islice(tables.lines(path), _MOST_TITLE_LINES + 1), 1):
-        if not possible and (bad := caught(tables.check_text, line)):
-            raise FileError(f"Line {number} of {path} {bad}")
-        splits = [
-            _Header(
-                number, separator, next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator))
-            )
-            for separator in dict.fromkeys(usual + _SEPARATORS)
-        ]
-        best = max(splits, key=lambda split: (_count_found(split, wanted), len(split.names)))
-        if best.width > max((above.width for above in possible), default=0):
-            possible.append(best)
-            if _count_found(best, wanted) == len(wanted):
-                return best
-        elif wanted and _count_found(best, wanted) == len(wanted):
-            raise FileError(
-                f"Line {number} of {path} has the columns that were asked for, but line "
-                f"{possible[0].line} may be the header too. Remove what stands above the header."
-            )
+    lines = enumerate(itertools.islice(tables.lines(path), _MOST_TITLE_LINES + 1), 1)
+    possible = [x for number, line in lines if (x := _as_header(path, number, line, wanted)).width]
     if not possible:
         raise FileError(f"{path} has no header. Name the columns on its first line.")
-    return max(possible, key=lambda header: (_count_found(header, wanted), header.width > 1))
+    complete = [each for each in possible if _count_found(each, wanted) == len(wanted)]
+    if not complete:  # The caller lists the columns of the likeliest.
+        if bad := caught(tables.check_text, "".join(possible[0].names)):
+            raise FileError(f"Line {possible[0].line} of {path} {bad}")
+        return max(possible, key=lambda header: (_count_found(header, wanted), header.width > 1))
+    header = complete[0]
+    if wanted and complete[:2] == possible[:2] and header.width == 1:  # A title may be its column.
+        header = max(complete[:2], key=lambda each: each.width)
+    if rivals := [x for x in possible if x.line < header.line and x.width >= header.width]:
+        raise FileError(
+            f"Line {header.line} of {path} has the columns that were asked for, but line "
+            f"{rivals[0].line} may be the header too: {listed(rivals[0].names)}. Remove what "
+            "stands above the header."
+        )
+    return header
+
+
+def _as_header(path: pathlib.Path, number: int, line: str, wanted: Sequence[str]) -> _Header:
+    """Splits a line at the separator that gives the most wanted columns, or else the most."""
+    usual = "\t" if path.suffix.lower() == ".tsv" else ","
+    splits = []
+    for separator in dict.fromkeys(usual + _SEPARATORS):
+        start = line[:_LONGEST_HEADER]
+        is_spaced = 0 < start.count(separator) == start.count(f"{separator} ")
+        (names,) = csv.reader([start], delimiter=separator, skipinitialspace=is_spaced)
+        splits.append(_Header(number, separator, is_spaced, names))
+    return max(splits, key=lambda split: (_count_found(split, wanted), len(split.names)))
 
 
 def _count_found(header: _Header, wanted: Sequence[str]) -> int:

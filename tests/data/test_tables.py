@@ -46,6 +46,7 @@ def rows(*args, **options):
         "Reviews of May\n\n" + CLEAN,
         "Reviews,\n,\n" + CLEAN,
         "sep=,\n" + CLEAN,
+        CLEAN.replace(",", ", ").replace("a,  ", "a, "),
         CLEAN.replace("id,body", '" ID ",Body'),
     ],
 )
@@ -70,6 +71,10 @@ def test_any_text_that_a_csv_writer_saves_comes_back(texts, separator):
 def test_one_column_keeps_separators_and_empty_texts():
     found = rows("a.csv", 'body\na; b\n\n""\nc; d\n', id=None)
     assert [text for _, text in found] == ["a; b", "", "c; d"]
+
+
+def test_a_title_may_be_the_name_of_the_column():
+    assert rows("a.csv", "Body\n\nid;body\n1;a\n", id=None) == [(None, "a")]
 
 
 def test_bad_rows_are_named_by_line_and_shift_no_other():
