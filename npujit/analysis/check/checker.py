@@ -40,7 +40,8 @@ def checked(subject: Subject) -> ChipCheck:
     problems = [
         *(opsets.problems(model) if model else []),
         *_memory_problems(planned, chip),
-        *(op.problem for op in placed.values() if op.problem),
+        # An op of the user's may be several nodes, and has one problem.
+        *{(x.op, x.kind): x for op in placed.values() if (x := op.problem)}.values(),
     ]
     return ChipCheck(
         name=subject.name,
@@ -49,7 +50,7 @@ def checked(subject: Subject) -> ChipCheck:
         cann_version=kernel_table.CANN_VERSION,
         opset=opsets.opset_of(model) if model else None,
         inputs=subject.inputs,
-        problems=tuple(sorted(dict.fromkeys(problems), key=lambda each: not each.is_refusal)),
+        problems=tuple(sorted(problems, key=lambda each: not each.is_refusal)),
         weight_bytes=planned.weight_bytes,
         peak_bytes=planned.weight_bytes + planned.activation_bytes,
         memory_bytes=chip.memory_bytes,
@@ -94,7 +95,7 @@ def _memory_problems(planned: Schedule, chip: Chip) -> Iterator[Problem]:
 def _estimated(kernel: Kernel, chip: Chip) -> OpEstimate:
     first, *others = kernel.origins
     microseconds, bound = roofline.time_of(kernel, chips.hardware_of(chip), roofline.fit_of(chip))
-    fused = tuple(origin.name for origin in others)
+    fused = tuple(dict.fromkeys(each.name for each in others if each.name != first.name))
     return OpEstimate(
         first.name,
         written_type(first),

@@ -17,7 +17,7 @@ from npujit.lowering.precision import assign, blocks, kernel_table
 from npujit.lowering.precision.decide import TRANSPARENT, Decision
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.kernel_table import Kernels
-from npujit.lowering.precision.op_types import AI_CPU, CUBE, VECTOR
+from npujit.lowering.precision.op_types import AI_CPU, CUBE, UNITS, VECTOR
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT64, DType
@@ -25,9 +25,10 @@ from npujit.runtime.base.errors import UnsupportedError
 
 # Our ops have the kernels of these types of the table.
 _TABLE_TYPES = {"TopKV2": "TopK", "Rint": "Round", "Scatter": "ScatterNdUpdate"}
-# The table does not list these, whose types ATC picks by the dtype, or which only move memory.
+# These have hardware of their own, only move memory, or are checks that a chip does not make.
 _NEVER_A_PROBLEM = frozenset({"Aipp", "Assert", "BroadcastTo", "TensorMove"})
 _QUANTISED_TYPES = frozenset({"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"})
+_UNKNOWN = Kernels(None, None)
 _BYTES = ("int8", "uint8")
 
 
@@ -58,8 +59,7 @@ def constants_of(graph: Graph) -> set[Node]:
     """Returns the values that depend on no input, which a toolchain computes beforehand."""
     found: set[Node] = set()
     for node in graph.nodes[len(graph.inputs) :]:
-        is_random = node.origin.op_type.startswith("Random") and node.op is ops.named
-        if found.issuperset(node.args) and not is_random:
+        if found.issuperset(node.args):
             found.add(node)
     return found
 
@@ -117,20 +117,21 @@ def _placed(node: Node, decision: Decision, chip: Chip) -> Placed:
         return placed._replace(unit=VECTOR)
 
     kernels = _kernels(node, chip)
-    if is_under_policy(dtype) and unit == AI_CPU:
-        kernels = Kernels((), None)
-    elif _is_on_ai_core(node, dtype, kernels):
+    if is_under_policy(dtype) and (unit == AI_CPU or (kernels.ai_core == () and kernels.ai_cpu)):
+        kernels = kernels._replace(ai_cpu=None)  # A toolchain casts to a float that it takes.
+    elif _is_on_ai_core(node, dtype, kernels.ai_core):
         return placed._replace(unit=VECTOR if unit == AI_CPU else unit)
 
-    lack = f"has no {dtype.name} kernel"
-    if (kernels := kernels or Kernels(None, None)).ai_cpu is None or dtype.name in kernels.ai_cpu:
+    has_none = kernels.ai_core == () or UNITS.get(node.origin.op_type) == AI_CPU
+    lack = "has no kernel" if has_none else f"has no {dtype.name} kernel"
+    cure = cure_for(node.origin, dtype.name, () if has_none else kernels.ai_core)
+    if kernels.ai_cpu is None or dtype.name in kernels.ai_cpu:
         finding = f"runs on the slow AI CPU: the AI Core of {chip.name} {lack} for it"
-        problem = Problem.at(node.origin, "ai_cpu", finding, cure_for(node.origin, dtype.name))
-    elif is_under_policy(dtype):
+        return placed._replace(unit=AI_CPU, problem=Problem.at(node.origin, "ai_cpu", finding, cure))
+    if is_under_policy(dtype):
         return placed  # A toolchain casts it to a float that there is a kernel for.
-    else:
-        finding = f"{lack} on {chip.name}, on the AI Core or the AI CPU (EZ3002)"
-        problem = Problem.at(node.origin, "unsupported", finding, cure_for(node.origin, dtype.name))
+    finding = f"has no {dtype.name} kernel on {chip.name}, on the AI Core or the AI CPU (EZ3002)"
+    problem = Problem.at(node.origin, "unsupported", finding, cure)
     return placed._replace(unit=AI_CPU, problem=problem)
 
 
@@ -144,20 +145,19 @@ def _kernel_dtype(node: Node, decision: Decision) -> DType:
     return format.dtype if format and is_under_policy(first) else first
 
 
-def _kernels(node: Node, chip: Chip) -> Kernels | None:
+def _kernels(node: Node, chip: Chip) -> Kernels:
     """An op that a pass made of one node of the file may fall back to that node's kernels."""
     origin = node.origin
     own = kernel_table.kernels(_TABLE_TYPES.get(origin.op_type, origin.op_type), chip)
     if origin.onnx is None or len(origin.members) > 1:
-        return own
+        return own or _UNKNOWN
     written = kernel_table.kernels(origin.onnx.op_type, chip, is_onnx=True)
     if written and own and written.ai_core and own.ai_core and origin.fused_by:
         return written._replace(ai_core=written.ai_core + own.ai_core)
-    return written or own
+    return written or own or _UNKNOWN
 
 
-def _is_on_ai_core(node: Node, dtype: DType, kernels: Kernels | None) -> bool:
-    listed = kernels.ai_core if kernels else None
+def _is_on_ai_core(node: Node, dtype: DType, listed: tuple[str, ...] | None) -> bool:
     if listed is None:
         if dtype == FLOAT64:
             return not any(piece.computes for piece in node.primitives())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,18 +16,13 @@ _MASK = "Keep the size fixed with a mask (Where) or TopK, or end the model befor
 _AS_INPUT = "Draw the numbers on the host, and pass them as an input."
 _AS_FLOATS = "Cast its input to float32, if the values stay under 2**24."
 
-# The usual cures. A key is an op type, ONNX's or Ascend's, a dtype, or a pair of the two. A pair
-# wins over an op type, and that over a dtype.
+# The usual cures. A key is an op type, ONNX's or Ascend's, a float dtype, or a pair of an op type
+# and a dtype. An integer that has no cure here is cast to a dtype that the op has a kernel for.
 CURES: dict[str | tuple[str, str], str] = {
     "float64": "Use float32. A float64 often comes from a NumPy array or a division of integers.",
-    "int64": "Cast its input to int32.",
-    "bfloat16": "Use float16 or float32.",
-    **dict.fromkeys(("int8", "int16", "uint8", "uint16", "uint32", "uint64"), "Use int32."),
-    "int32": _AS_FLOATS,
-    "bool": "Cast its input to float16.",
     "float32": "Let it run in float16, as force_fp16 and allow_fp32_to_fp16 do.",
-    **{(op_type, "int64"): _AS_FLOATS for op_type in ("TopK", "TopKV2", "MatMul", "Gemm")},
-    **{(op_type, "int64"): _AS_FLOATS for op_type in ("ArgMax", "ArgMaxV2", "ArgMin")},
+    "float16": "Keep it in float32 with keep_dtype.",
+    "bfloat16": "Use float16 or float32.",
     ("ReduceSum", "int32"): "Sum in float32 or int64.",
     ("Pow", "int64"): "Multiply instead, or cast its input to int32.",
     **dict.fromkeys(("Cumprod", "CumProd"), "For positive values, write exp(cumsum(log(x)))."),
@@ -78,8 +74,13 @@ def written_type(origin: Origin) -> str:
     return origin.onnx.op_type if origin.onnx and len(origin.members) < 2 else origin.op_type
 
 
-def cure_for(origin: Origin, dtype: str) -> str:
+def cure_for(origin: Origin, dtype: str, on_ai_core: Collection[str] | None) -> str:
+    """`on_ai_core` has the dtypes of the op's kernels there, or is None if they are unknown."""
     op_type = written_type(origin)
-    if dtype == "float64" and op_type not in CURES:
+    if cure := CURES.get((op_type, dtype)):
+        return cure
+    if on_ai_core == () or (dtype not in CURES and op_type in CURES):
+        return CURES.get(op_type, _ON_THE_HOST)
+    if dtype in CURES:
         return CURES[dtype]
-    return CURES.get((op_type, dtype)) or CURES.get(op_type) or CURES.get(dtype, "")
+    return "Cast its input to int32." if "int32" in (on_ai_core or ()) else _AS_FLOATS

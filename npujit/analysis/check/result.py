@@ -18,6 +18,7 @@ from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import Source
 
 _OPS_SHOWN, _NAMES_SHOWN, _INPUTS_SHOWN, _WIDTH = 10, 3, 4, 100
+_UNITS = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
 _BOUNDS = {"cube": "Cube", "vector": "Vector", "ai_cpu": "AI CPU"}
 
 
@@ -163,7 +164,8 @@ class ChipCheck:
 
 
 def size_text(size: int) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+    unit = next((name for name, least in _UNITS.items() if size >= least), "KiB")
+    return f"{size / _UNITS[unit]:,.1f} {unit}"
 
 
 def _rounded(milliseconds: float) -> str:

@@ -132,6 +132,9 @@ class _Scheduler:
 
     def _host(self, node: Node) -> int | None:
         """Returns the kernel that the op is fused into, if any."""
+        if self._kernels and self._placed[node].unit == self._kernels[-1].unit == AI_CPU:
+            is_same_op = self._kernels[-1].origins[0].name == node.origin.name
+            return len(self._kernels) - 1 if is_same_op else None
         made = [value for value in map(self._owner, node.args) if value in self._producers]
         if not made or self._placed[node].unit != VECTOR:
             return None

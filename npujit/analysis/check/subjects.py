@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from npujit import settings, tree
+from npujit.data import model_folder
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged
 from npujit.inference import declaring, foreign, inputs, loading
@@ -89,6 +90,8 @@ def of_file(
 ) -> Subject:
     """`default` has the settings that hold unless the file or `overlay` has others."""
     default, kwargs = default or Overlay(), kwargs or {}
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        source = model_folder.model_file(pathlib.Path(source))
     name = pathlib.Path(source).name if isinstance(source, str | os.PathLike) else "model"
     try:
         _refuse_large_weights(source)
@@ -157,7 +160,7 @@ def _outlined(
     sentence = (
         "The shapes are those that ONNX infers, so memory and time are rougher than usual. A size "
         f"that it cannot tell is {UNKNOWN_SIZE} or that of the op's operand, and loops run once. "
-        f"The model was not traced: {reason}."
+        f"The cause: {reason}."
     )
     shapes = {name: type.shape for name, type in types.items()}
     graph = outline(proto, types)
