@@ -27,6 +27,7 @@ def summarise(path: str, definition: Definition) -> dict[str, Any]:
         "path": path,
         "format_version": _format_version(path),
         "source": definition.source.kind,
+        "opset": definition.remembered("opset", lambda: _opset(definition)),
         "nodes": definition.source.node_count,
         "weights": len(weight_sizes),
         "weight_bytes": sum(weight_sizes),
@@ -56,6 +57,16 @@ def _toolchain(definition: Definition) -> str | None:
     return definition.toolchain(definition.policy.applied_to(Policy()), chip)
 
 
+def _opset(definition: Definition) -> int | None:
+    """Returns None for a traced function."""
+    if definition.source.kind != "onnx":
+        return None
+    from npujit.importers.onnx import files, parser  # A warm start imports no parser.
+
+    graph, _ = definition.source.split()
+    return parser.opsets_of(files.parse(graph, "The model's graph")).get("")
+
+
 def _weight_sizes(definition: Definition) -> list[int]:
     _, weights = definition.source.split()
     return [weight.nbytes for weight in weights.values()]
@@ -76,6 +87,7 @@ def as_text(summary: dict[str, Any]) -> str:
     source = {"onnx": "an ONNX graph", "traced": "a traced function"}[summary["source"]]
     facts = {
         "format": f"saved model, version {version}, of {source}" if version else "ONNX",
+        **({"opset": summary["opset"]} if summary["opset"] else {}),
         "nodes": f"{summary['nodes']:,}",
         "weights": f"{summary['weight_bytes'] / 2**20:,.1f} MiB",
         "chip": summary["chip"] or _IN_FORCE,

@@ -7,7 +7,9 @@ from click.testing import CliRunner
 from npujit.cli import main
 from tests.analysis.check.models import model
 
-CONVOLUTION = "(float[N, 1, 8, 8] x, float[1, 1, 3, 3] w) => (float[N, 1, 6, 6] y) { y = Conv(x, w) }"
+CONVOLUTION = (
+    "(float[N, 1, 8, 8] x, float[1, 1, 3, 3] w) => (float[N, 1, 6, 6] y) { y = Conv(x, w) }"
+)
 
 
 @pytest.fixture(autouse=True)

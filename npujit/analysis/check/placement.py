@@ -127,7 +127,9 @@ def _placed(node: Node, decision: Decision, chip: Chip) -> Placed:
     cure = cure_for(node.origin, dtype.name, () if has_none else kernels.ai_core)
     if kernels.ai_cpu is None or dtype.name in kernels.ai_cpu:
         finding = f"runs on the slow AI CPU: the AI Core of {chip.name} {lack} for it"
-        return placed._replace(unit=AI_CPU, problem=Problem.at(node.origin, "ai_cpu", finding, cure))
+        return placed._replace(
+            unit=AI_CPU, problem=Problem.at(node.origin, "ai_cpu", finding, cure)
+        )
     if is_under_policy(dtype):
         return placed  # A toolchain casts it to a float that there is a kernel for.
     finding = f"has no {dtype.name} kernel on {chip.name}, on the AI Core or the AI CPU (EZ3002)"

@@ -19,6 +19,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.op_types import AI_CPU, CUBE, VECTOR
+from npujit.runtime.base.dtypes import DType
 
 # These read no more of an operand than they write.
 _PARTIAL_READERS = frozenset(
@@ -66,6 +67,7 @@ def schedule(graph: Graph, placed: Mapping[Node, Placed]) -> Schedule:
 class _Scheduler:
     def __init__(self, graph: Graph, placed: Mapping[Node, Placed]) -> None:
         self._graph, self._placed = graph, placed
+        self._outputs = set(graph.outputs)
         self._constants = placement.constants_of(graph)
         self._users: dict[Node, list[Node]] = collections.defaultdict(list)
         for node in graph.nodes:
@@ -107,7 +109,7 @@ class _Scheduler:
             self._kernels.append(Kernel([], placed.unit, placed.operand_format, Work(launches=1)))
         kernel = self._kernels[position]
         kernel.origins.append(node.origin)
-        itemsize = _itemsize(node.args[0], placed.operand_format)
+        itemsize = _itemsize(node.args[0].dtype, placed.operand_format)
         kernel.work = kernel.work.plus(work.work_of(node, placed, itemsize))
         self._producers[node] = position
         for arg in node.args:
@@ -155,7 +157,7 @@ class _Scheduler:
             return
         size = self._bytes(value)
         if value in self._constants:  # A weight is stored in the format that its op takes.
-            size = value.type.size * _itemsize(value, self._placed[user].operand_format)
+            size = value.type.size * _itemsize(value.dtype, self._placed[user].operand_format)
             self._weights[value] = max(size, self._weights.get(value, 0))
         if arg.op is ops.strided_slice and arg is not value:
             kernel.work = kernel.work.plus(Work(launches=_SLICE_START))
@@ -203,7 +205,7 @@ class _Scheduler:
 
     def _is_read_in_place(self, node: Node) -> bool:
         """An elementwise op slices as it loads. The Cube unit transposes, and widens bytes."""
-        if node in self._graph.outputs:
+        if node in self._outputs:
             return False
         if node.op is ops.strided_slice:
             return all(map(_is_elementwise, self._users[node]))
@@ -219,13 +221,10 @@ class _Scheduler:
         return self._owners.get(value, value)
 
     def _bytes(self, value: Node) -> int:
-        placed = self._placed.get(value)
-        format = FORMATS.get(placed.result_format) if placed else None
-        return sum(
-            type.size
-            * (format.dtype if format and is_under_policy(type.dtype) else type.dtype).itemsize
-            for type in value.types
-        )
+        """An output is cast back to its traced dtype."""
+        is_assigned = value in self._placed and value not in self._outputs
+        format = self._placed[value].result_format if is_assigned else ""
+        return sum(type.size * _itemsize(type.dtype, format) for type in value.types)
 
     def _peak_bytes(self) -> int:
         changes = [0] * (len(self._kernels) + 2)
@@ -236,10 +235,10 @@ class _Scheduler:
         return inputs + max(itertools.accumulate(changes))
 
 
-def _itemsize(value: Node, format: str) -> int:
-    """Returns the size of an element of `value` in an op of this format."""
-    is_converted = format in FORMATS and is_under_policy(value.dtype)
-    return (FORMATS[format].dtype if is_converted else value.dtype).itemsize
+def _itemsize(traced: DType, format: str) -> int:
+    """Returns the size of an element of the traced dtype, in an op of this format."""
+    is_converted = format in FORMATS and is_under_policy(traced)
+    return (FORMATS[format].dtype if is_converted else traced).itemsize
 
 
 def _is_elementwise(node: Node) -> bool:

@@ -37,7 +37,9 @@ def test_each_op_says_what_bounds_it(function, args, bound):
 def test_narrower_formats_and_larger_chips_are_faster():
     def milliseconds(chip="910B3", **fields):
         policy = npujit.Policy(soc_version=f"Ascend{chip}", **fields)
-        return npujit.check(xp.matmul, *[typed("float32", 4096, 4096)] * 2, policy=policy).estimated_ms
+        return npujit.check(
+            xp.matmul, *[typed("float32", 4096, 4096)] * 2, policy=policy
+        ).estimated_ms
 
     in_float16 = milliseconds(precision_mode="force_fp16")
     assert milliseconds() > 1.5 * milliseconds(matmul_allow_hf32=True) > 2.5 * in_float16
@@ -94,7 +96,9 @@ def test_published_models_are_within_the_range():
     times = {}
     for time in published.models():
         times.setdefault((time.label.partition(",")[0], time.policy.soc_version), []).append(time)
-    ends = [time for each in times.values() for time in {0: each[0], len(each) - 1: each[-1]}.values()]
+    ends = [
+        time for each in times.values() for time in {0: each[0], len(each) - 1: each[-1]}.values()
+    ]
     assert [time.label for time in ends if not 0.5 < ratio(time) < 2] == []
 
 

@@ -31,10 +31,11 @@ def test_memory_counts_weights_in_their_format_and_reuses_dead_activations():
             x = x @ weight
         return x
 
-    narrow = check(layers, typed("float16", 4096, 512), chip="910B3")
-    assert (narrow.weight_bytes, narrow.peak_bytes) == (4 * MIB, (4 + 3 * 4) * MIB)
+    narrow = check(layers, typed("float32", 4096, 512), chip="910B3")
+    # The input and the output are float32, and the last product's operand is float16.
+    assert (narrow.weight_bytes, narrow.peak_bytes) == (4 * MIB, (4 + 8 + 8 + 4) * MIB)
     wide = check(layers, typed("float32", 4096, 512), chip="910B3", mode="origin")
-    assert wide.peak_bytes == 2 * narrow.peak_bytes
+    assert (wide.weight_bytes, wide.peak_bytes) == (8 * MIB, (8 + 3 * 8) * MIB)
 
 
 @pytest.mark.parametrize(("chip", "fits"), [("310P3", False), ("910B3", True)])
