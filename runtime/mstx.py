@@ -147,7 +147,12 @@ def _queue_marker(started: _OpenRange) -> None:
         times = [*started.range.device_times, clock.now()]
         started.recording.amend(started.range, device_times=times)
 
-    if started.stream:
+    if started.stream is None:
+        return
+    # An idle stream is here already. Its thread might wake only after a blocking call's kernels.
+    if started.stream.query():
+        note_time()
+    else:
         started.stream.submit(note_time)
 
 

@@ -352,6 +352,16 @@ static void ranges(void) {
     OK(aclFinalize());
 }
 
+static void blocking_ranges(void) {
+    begin();
+    load("dense.om");
+    for (int i = 0; i < 5; i++) {
+        mstxRangeId range = mstxRangeStartA("execute", stream);
+        OK(aclmdlExecute(model, inputs, outputs));
+        mstxRangeEnd(range);
+    }
+}
+
 int main(int count, char **words) {
     const struct {
         const char *name;
@@ -359,7 +369,7 @@ int main(int count, char **words) {
     } scenarios[] = {
         {"values", values},   {"gears", gears},         {"mistakes", mistakes},
         {"threads", threads}, {"callbacks", callbacks}, {"process_state", process_state},
-        {"leave", leave},     {"ranges", ranges},
+        {"leave", leave},     {"ranges", ranges},       {"blocking_ranges", blocking_ranges},
     };
     argument = words[count - 1];
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++) {

@@ -63,6 +63,16 @@ def test_marks_ranges_and_domains_from_c(scenarios, tmp_path):
     assert run(scenarios, "ranges").stdout == "0 0\n"
 
 
+def test_a_range_on_an_idle_stream_holds_the_kernel_of_a_blocking_run(scenarios, tmp_path):
+    npujit("msprof", "--msproftx=on", scenarios, "blocking_ranges")
+    ranges, kernels = rows(tmp_path, "msprof_tx.csv"), rows(tmp_path, "kernel_details.csv")
+    starts = [float(kernel["Start Time(us)"]) for kernel in kernels]
+    assert len(ranges) == 5 <= len(starts)
+    for marked in ranges:
+        first, last = (float(marked[f"Device {end}_time(us)"]) for end in ("Start", "End"))
+        assert sum(first <= start <= last for start in starts) == len(starts) / 5
+
+
 @pytest.mark.parametrize(
     ("flags", "ids", "kept"),
     [
