@@ -97,25 +97,28 @@ _FIELD_FLAGS = {
 }
 
 
-def field_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def field_options(command: Callable[..., Any], skipped: Collection[str] = ()) -> Callable[..., Any]:
     """Adds a flag for each of a policy's fields, and passes what they change as `overlay`."""
+    flags = {name: flag for name, flag in _FIELD_FLAGS.items() if name not in skipped}
 
     @functools.wraps(command)
     def with_overlay(**others: Any) -> Any:
-        given = {name: value for name in _FIELD_FLAGS if (value := others.pop(name)) is not None}
+        given = {name: value for name in flags if (value := others.pop(name)) is not None}
         return command(overlay=Overlay.of(**given), **others)
 
     decorated: Callable[..., Any] = with_overlay
-    for name, (metavar, text) in reversed(_FIELD_FLAGS.items()):
+    for name, (metavar, text) in reversed(flags.items()):
         kind = bool if isinstance(getattr(Policy, name), bool) else str
         decorated = click.option(f"--{name}", type=kind, metavar=metavar, help=text)(decorated)
     return decorated
 
 
-def policy_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def policy_file_options(
+    command: Callable[..., Any], skipped: Collection[str] = ()
+) -> Callable[..., Any]:
     """Adds the flags of `field_options`, and one for a policy file that they win over."""
 
-    @field_options
+    @functools.partial(field_options, skipped=skipped)
     @click.option(
         "--policy", metavar="FILE", help="From report --fix, or Policy.save. Other flags win."
     )

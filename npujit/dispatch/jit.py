@@ -136,6 +136,18 @@ class Jitted(Staged):
     def clear_cache(self) -> None:
         self._cache.clear()
 
+    @property
+    def overlay(self) -> Overlay:
+        return self._overlay
+
+    @property
+    def device(self) -> DeviceLike | None:
+        return self._device
+
+    def with_overlay(self, overlay: Overlay) -> Jitted:
+        """Returns the same function with this policy in place of its own."""
+        return Jitted(self._function, overlay, self._device)
+
     def _pin(self) -> Device | None:
         self._pinned = None if self._device is None else devices.resolve(self._device)
         return self._pinned
@@ -215,6 +227,10 @@ class _BoundMethod(Staged):
     def __init__(self, jitted: Jitted, instance: object, first_argument: object) -> None:
         self.__self__, self.__doc__, self.__name__ = instance, jitted.__doc__, jitted._function.name
         self._jitted, self._first_argument = jitted, first_argument
+        self.overlay, self.device = jitted.overlay, jitted.device
+
+    def with_overlay(self, overlay: Overlay) -> _BoundMethod:
+        return _BoundMethod(self._jitted.with_overlay(overlay), self.__self__, self._first_argument)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._jitted(self._first_argument, *args, **kwargs)

@@ -81,6 +81,7 @@ class Definition:
     digest: str | None = None  # Of the content of the files that it was loaded from, if any.
     conversion: Conversion | None = None  # Only a model from `npujit atc` has one.
     folder: pathlib.Path | None = None  # Its tokenizer and its settings may be there.
+    onnx_file: pathlib.Path | None = None  # It is set only if it was loaded from one.
 
     def __post_init__(self) -> None:
         # Every model passes here, whether it comes from a file or from `input_shapes`.

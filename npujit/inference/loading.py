@@ -87,4 +87,6 @@ def read(source: ModelSource) -> Definition:
     is_known = head.startswith((foreign.ONNX_START, *foreign.ZIP_STARTS))
     if not is_known and (sentence := foreign.by_signature(head)):
         raise ModelError(f"{path} {sentence}")  # without reading what may be gigabytes
-    return dataclasses.replace(file_cache.open_model(path, head), folder=model_folder.around(path))
+    definition = file_cache.open_model(path, head)
+    onnx_file = None if head.startswith(foreign.ZIP_STARTS) else path.absolute()
+    return dataclasses.replace(definition, folder=model_folder.around(path), onnx_file=onnx_file)
