@@ -94,11 +94,11 @@ def _sorts_before(a: Tensor, b: Tensor) -> Tensor:
     return (a < b) | ((b != b) & (a == a)) if kind_of(a) == "f" else a < b
 
 
-def _halvings(length: int) -> int:
-    """Returns enough steps to search that many elements. Symbolic lengths share a few counts."""
+def halvings(length: int) -> int:
+    """Returns how many halvings take a length to 0, or more. Symbolic ones share a few counts."""
     if not is_symbolic(length):
         return length.bit_length()
-    return next(steps for steps in (12, 24, 64) if length < 2**steps)
+    return next((steps for steps in (12, 24) if length < 2**steps), 48)
 
 
 @implements()
@@ -111,7 +111,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
     def body(table: Tensor, values: Tensor) -> Tensor:
         """A binary search without branches: the answer is `low` or one of the `span` after it."""
         low, span = zeros(values.shape, INT64), table.size
-        for _ in range(_halvings(span)):
+        for _ in range(halvings(span)):
             step = (span + 1) // 2
             probe = table[low + (step - 1)]  # A step of 0 probes any element, and stays.
             is_past = (

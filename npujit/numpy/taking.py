@@ -18,12 +18,13 @@ from npujit.numpy.shapes import (
     expand_dims,
     flattened_unless_given,
     moveaxis,
+    sliced,
 )
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import INT64, Shape
 from npujit.runtime.base.errors import DTypeError, IndexingError, ShapeError
-from npujit.runtime.base.sizes import span
-from npujit.tracing.arguments import choice, normalise_shape
+from npujit.runtime.base.sizes import Size, is_symbolic, span
+from npujit.tracing.arguments import choice, integer, normalise_shape
 from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import broadcast_together, cast, concrete, kind_of, operand, promoted
 from npujit.tracing.tensor import Operand, Tensor, implements
@@ -97,9 +98,19 @@ def _fixed_positions(op: str, obj: Any) -> Any:
     return positions if positions.size else positions.astype(INT64)
 
 
+def _one_place(obj: Any, length: int, last: int) -> int | None:
+    """Returns one position on a symbolic axis, where slices must do the work of a table."""
+    is_one = is_symbolic(length) and isinstance(obj, int | np.integer | Size)
+    if not is_one or isinstance(obj, bool) or not -length <= obj <= last:
+        return None
+    return integer("index", "a position", obj + length if obj < 0 else obj)
+
+
 @implements()
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
     array, axis = flattened_unless_given("delete", arr, axis)
+    if (place := _one_place(obj, array.shape[axis], last=array.shape[axis] - 1)) is not None:
+        return concatenate([sliced(array, axis, 0, place), sliced(array, axis, place + 1)], axis)
     return take(
         array, np.delete(np.arange(array.shape[axis]), _fixed_positions("delete", obj)), axis
     )
@@ -108,7 +119,9 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
 @implements()
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
     old, axis = flattened_unless_given("insert", arr, axis)
-    length, positions = old.shape[axis], _fixed_positions("insert", obj)
+    length = old.shape[axis]
+    place = _one_place(obj, length, last=length)
+    positions = _fixed_positions("insert", obj if place is None else 0)
     new = array(values, old.dtype, ndmin=old.ndim)
     if isinstance(positions, slice):
         positions = np.arange(length)[positions]
@@ -116,6 +129,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
         new = moveaxis(new, 0, axis)
     count = new.shape[axis] if positions.size == 1 else positions.size
     new = broadcast_to(new, (*old.shape[:axis], count, *old.shape[axis + 1 :]))
+    if place is not None:
+        return concatenate([sliced(old, axis, 0, place), new, sliced(old, axis, place)], axis)
     order = np.insert(np.arange(length), positions.ravel(), length + np.arange(count))
     return take(concatenate([old, new], axis), order, axis)
 

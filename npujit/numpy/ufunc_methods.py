@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npujit.numpy import reductions, selection
-from npujit.numpy.creation import full
+from npujit.numpy.creation import counting, full
 from npujit.numpy.cumulative import running
 from npujit.numpy.joining import concatenate
 from npujit.numpy.reductions import (
@@ -19,9 +19,11 @@ from npujit.numpy.reductions import (
     require_elements,
     with_kept_axes,
 )
-from npujit.numpy.shapes import moveaxis, sliced
+from npujit.numpy.shapes import along, moveaxis, sliced
+from npujit.numpy.sorting import halvings
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import UnsupportedError
+from npujit.runtime.base.sizes import is_symbolic, span
 from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.bind import tensor
 from npujit.tracing.numpy_table import FUNCTIONS
@@ -79,6 +81,8 @@ def _reduce(
     kept = x.shape[len(axes) :]
     first = full((1, *kept), neutral if initial is None else initial, x.dtype)
     x = concatenate([first, x.reshape(math.prod(x.shape[: len(axes)]), *kept)])
+    if is_symbolic(x.shape[0]):
+        x = _accumulate(name, x, 0, x.dtype)[-1:]
     while (half := len(x) // 2) > 0:
         x = concatenate([function(x[:half], x[half : 2 * half]), x[2 * half :]])
     return with_kept_axes(x[0], axes, keepdims)
@@ -90,7 +94,13 @@ def _accumulate(name: str, array: Any, axis: int, dtype: Any = None, out: None =
     axis = normalise_axis(f"{name}.accumulate", axis, x.ndim)
     if name not in _BY_DOUBLING:
         return running(_ON_BOOLEANS.get(name, name), x, axis)
-    for power in range(max(x.shape[axis] - 1, 0).bit_length()):
+    if is_symbolic(length := x.shape[axis]):
+        place = counting(span(length))
+        for power in range(halvings(length)):
+            combined = FUNCTIONS[name](x.take(place - 2**power, axis, mode="clip"), x)
+            x = selection.where(along(place >= 2**power, axis, x.ndim), combined, x)
+        return x
+    for power in range(max(length - 1, 0).bit_length()):
         combined = FUNCTIONS[name](sliced(x, axis, 0, -(2**power)), sliced(x, axis, 2**power))
         x = concatenate([sliced(x, axis, 0, 2**power), combined], axis)
     return x

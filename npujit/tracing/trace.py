@@ -6,6 +6,7 @@ Traces nest. An inner one that uses a value of an outer one takes it as an extra
 from __future__ import annotations
 
 import collections
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -24,6 +25,7 @@ from npujit.runtime.base.errors import (
     Source,
     UnsupportedError,
 )
+from npujit.runtime.base.sizes import is_symbolic
 from npujit.tracing import trace_context
 from npujit.tracing.in_place import Storage
 from npujit.tracing.numpy_table import FUNCTIONS
@@ -244,6 +246,28 @@ class Tracer(Tensor):
 
     def __float__(self) -> float:
         return float(self._as_number("float(), or a function of the math module,"))
+
+    def __floor__(self) -> int:
+        ratio = self._ratio_of_sizes()
+        return ratio[0] // ratio[1] if ratio else math.floor(float(self))
+
+    def __ceil__(self) -> int:
+        ratio = self._ratio_of_sizes()
+        return -(-ratio[0] // ratio[1]) if ratio else math.ceil(float(self))
+
+    def _ratio_of_sizes(self) -> list[int] | None:
+        """Finds the two integers in `n / 2`, so that `math.ceil(n / 2)` fixes no size."""
+        if self.node.op is not ops.divide or self.dtype != dtypes.FLOAT64:
+            return None
+        ratio = []
+        for node in self.node.args:
+            if node.op is ops.cast and node.args[0].op is ops.size:
+                ratio.append(node.args[0].attrs["value"])
+            elif (
+                node.op is ops.constant and not node.shape and node.attrs["value"].value() % 1 == 0
+            ):
+                ratio.append(int(node.attrs["value"].value()))
+        return ratio if len(ratio) == 2 and is_symbolic(*ratio) else None
 
     def __index__(self) -> int:
         return operator.index(self._as_number("A shape, a range or a list index"))
