@@ -53,7 +53,7 @@ def checked_shape(op: str, shape: Any, **parameters: Shape) -> Shape:
 
 def parameter(value: Any) -> Any:
     """Gives a NumPy array for all that is not a tensor, so that checking it records no op."""
-    return value if isinstance(value, Tensor) else np.asarray(promotion.operand(value))
+    return value if isinstance(value, Tensor) else promotion.operand(value)
 
 
 def require(op: str, key: Any, is_possible: Any, check: str) -> Operand:
