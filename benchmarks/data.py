@@ -71,7 +71,7 @@ def _texts(scratch: pathlib.Path) -> Iterator[Row]:
     yield Row("infer, ten times the texts: time", large.seconds / small.seconds, None, 11, detail)
     detail = f"{small.peak_mib:.0f} MiB, {large.peak_mib:.0f} MiB"
     ratio = large.peak_mib / small.peak_mib
-    yield Row("infer, ten times the texts: peak memory", ratio, None, 1.1, detail)
+    yield Row("infer, ten times the texts: peak memory", ratio, None, 1.05, detail)
 
 
 def _reviews(path: pathlib.Path, vocabulary: pathlib.Path, count: int) -> pathlib.Path:

@@ -105,6 +105,7 @@ def command(
         "nonfinite_samples": store.nonfinite_samples,
         "files_left_out": len(samples.left_out),
         "first_left_out": str(samples.left_out[0]) if samples.left_out else None,
+        "empty_rows": samples.empty_rows(),
         "max_length": opened.recipe.preparer.max_length,
         "rejects": str(publishing.rejects_path(destination)) if tally.rejected else None,
     }

@@ -58,7 +58,7 @@ class Delimited(tables.Table):
 
     def _records(self) -> Iterator[tuple[int, list[str] | BadSample]]:
         """Yields the cells of each row that is not blank, with the line on which it starts."""
-        skipped = self._header.line
+        skipped, self.empty_rows = self._header.line, 0
         lines = itertools.islice(tables.lines(self._path), skipped, None)
         reader = csv.reader(
             lines,
@@ -84,6 +84,8 @@ class Delimited(tables.Table):
             is_lone_cell = len(cells) == len(self.columns) == 1
             if is_lone_cell or any(map(str.strip, cells)):
                 yield first, cells
+            elif len(self.columns) in (1, len(cells)):
+                self.empty_rows += 1
 
 
 def _find_header(path: pathlib.Path, wanted: Sequence[str]) -> _Header:

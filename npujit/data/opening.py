@@ -121,7 +121,9 @@ def _from_table(
             npy.check_unchanged(path, stamp)
 
     id_type = functools.partial(table.type_of, id or "")
-    samples = Samples(read, table.count, id, id_type, [path] if path else [])
+    samples = Samples(
+        read, table.count, id, id_type, [path] if path else [], (), lambda: table.empty_rows
+    )
     return Opened(samples, preparer or Values(inputs, options.preprocess), inputs)
 
 

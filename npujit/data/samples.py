@@ -37,6 +37,7 @@ class Samples:
     id_type: Callable[[], Any] = lambda: str  # It returns `str`, `int` or an Arrow type.
     paths: Sequence[pathlib.Path] = ()  # The files and folders that are read.
     left_out: Sequence[pathlib.Path] = ()  # The files in those folders that are not samples.
+    empty_rows: Callable[[], int] = lambda: 0  # It counts those that `read` has skipped.
 
 
 class Prepared(NamedTuple):

@@ -30,6 +30,7 @@ class Table:
     origin: str
     columns: Sequence[Any]
     count: int | None = None
+    empty_rows = 0  # The latest reading skipped so many that could have been samples.
 
     def rows(self, wanted: Sequence[str]) -> Iterator[Row]:
         raise NotImplementedError
@@ -139,7 +140,9 @@ class Arrow(Table):
         names = [self.columns[self.position(column)] for column in wanted]
         numbers = itertools.count()
         for batch in self._batches([*dict.fromkeys(names)]):
-            for cells in zip(*(_cells(batch[name]) for name in names), strict=True):
+            with npy.reading(self.origin):
+                columns = [_cells(batch[name]) for name in names]
+            for cells in zip(*columns, strict=True):
                 yield f"Row {next(numbers)} of {self.origin}", dict(zip(wanted, cells, strict=True))
 
     def type_of(self, column: str) -> Any:

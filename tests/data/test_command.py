@@ -147,6 +147,12 @@ def test_skipped_rows_leave_the_others_their_positions():
     assert names == ["Line 3 of in.csv", "Line 5 of in.csv"]
 
 
+def test_empty_rows_are_counted():
+    pathlib.Path("in.csv").write_text("id,body\n1,good\n,\n\n2,\n")
+    summary = run(JOB)
+    assert (summary["samples"], summary["empty_rows"]) == (2, 1)
+
+
 def test_a_table_with_no_rows_gives_one():
     save_csv([])
     run(f"{EMBED} --id id --output out.csv")

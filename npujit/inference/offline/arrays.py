@@ -114,6 +114,8 @@ def infer(
     if tally.texts_cut and max_length is None:
         length = opened.recipe.preparer.max_length
         warn(f"{tally.texts_cut:,} of {len(rows.outputs):,} texts were cut to {length:,} tokens.")
+    if count := opened.samples.empty_rows():
+        warn(f"The table has {count:,} empty rows, for which there are no results.")
     if not rows.outputs:
         return tuple(streaming.without_samples(opened))
     return tuple(map(_joined, zip(*rows.outputs, strict=True)))

@@ -103,6 +103,8 @@ def as_text(summary: dict[str, Any]) -> str:
     )
     if summary["max_length"]:
         lines.append(f"Texts cut to {summary['max_length']:,} tokens: {summary['texts_cut']:,}")
+    if summary["empty_rows"]:
+        lines.append(f"Empty rows skipped: {summary['empty_rows']:,}")
     if summary["rejected"]:
         lines.append(
             f"Bad samples skipped: {summary['rejected']:,}, listed in {summary['rejects']}"
