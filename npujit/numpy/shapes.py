@@ -19,7 +19,7 @@ from npujit.tracing.arguments import (
     normalise_shape,
 )
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.promotion import broadcast, broadcast_together, operand
+from npujit.tracing.promotion import broadcast, broadcast_together, is_weak, operand
 from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 
 @implements()
 def shape(a: Any) -> Shape:
-    return operand(a).shape
+    return () if is_weak(a) else operand(a).shape
 
 
 @implements()
