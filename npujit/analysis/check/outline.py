@@ -92,10 +92,12 @@ class _Outliner:
         args = [self.values[name] for name in node.input if name in self.values]
         inner = self._add_subgraphs(node, args)
         inferred = {} if inner else self._inferred(node)
-        likes = inner[-len(outputs) :] if len(inner) >= len(outputs) else args[:1] * len(outputs)
+        # Where inference fails, a result is like a subgraph's, or else like the first operand.
+        likes = [args[0].type if args else TensorType((), FLOAT32)] * len(outputs)
+        likes += [each.type for each in inner]
         types = [
-            _type(inferred.get(name) or self._declared.get(name), like and like.type)
-            for name, like in zip(outputs, likes or [None] * len(outputs), strict=True)
+            _type(inferred.get(name) or self._declared.get(name), like)
+            for name, like in zip(outputs, likes[-len(outputs) :], strict=True)
         ]
         if all(type.size <= _MOST_KNOWN_ELEMENTS for type in types) and inferred:
             self._evaluate(node, outputs, args)
@@ -171,9 +173,8 @@ def _dtype(code: int) -> DType:
     return element_types.dtype(code) if element_types.is_supported(code) else _BYTE
 
 
-def _type(inferred: onnx.TypeProto | None, operand: TensorType | None) -> TensorType:
-    """What inference cannot tell is taken from the op's first operand, or else guessed."""
-    like = operand or TensorType((), FLOAT32)
+def _type(inferred: onnx.TypeProto | None, like: TensorType) -> TensorType:
+    """What inference cannot tell is taken from `like`, or else guessed."""
     if inferred is None or not inferred.tensor_type.elem_type:
         return like
     dtype, sizes = _dtype(inferred.tensor_type.elem_type), _shape(inferred)

@@ -84,7 +84,7 @@ class ChipCheck:
         groups: dict[tuple[str, str, str], list[Problem]] = collections.defaultdict(list)
         for problem in self.problems:
             groups[problem.kind, problem.finding, problem.cure].append(problem)
-        lines = []
+        lines: list[str] = []
         for (kind, finding, cure), group in groups.items():
             if len(group) == 1:
                 lines += _wrapped(f"{kind}: {group[0].message}")

@@ -29,10 +29,10 @@ class Fit(NamedTuple):
 
 
 FITS = {
-    "310": Fit(launch_us=5.1, cube_share=0.99, vector_share=0.18, memory_share=0.75, l2_gain=3.0),
-    "310B": Fit(launch_us=4.6, cube_share=0.84, vector_share=1.2, memory_share=0.82, l2_gain=2.6),
-    "310P": Fit(launch_us=2.7, cube_share=0.85, vector_share=0.59, memory_share=0.78, l2_gain=2.2),
-    "910B": Fit(launch_us=5.3, cube_share=0.68, vector_share=1.0, memory_share=0.69, l2_gain=5.2),
+    "310": Fit(launch_us=4.9, cube_share=0.98, vector_share=0.19, memory_share=0.8, l2_gain=3.1),
+    "310B": Fit(launch_us=4.4, cube_share=0.83, vector_share=1.2, memory_share=0.86, l2_gain=2.7),
+    "310P": Fit(launch_us=2.7, cube_share=0.85, vector_share=0.59, memory_share=0.79, l2_gain=2.4),
+    "910B": Fit(launch_us=5.2, cube_share=0.69, vector_share=0.98, memory_share=0.7, l2_gain=5.4),
 }
 # No time is published for these families, so each borrows the constants of its nearest relative.
 BORROWED = {"910A": "310P", "950": "910B"}

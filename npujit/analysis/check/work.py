@@ -21,7 +21,7 @@ _VECTOR_BYTES = 256  # A Vector core takes this many bytes in one cycle.
 # rate of float16. No source confirms the rate of HF32 on the 910B.
 CUBE_CYCLES = {"float16": 1, "bfloat16": 1, "int8": 0.65, "hf32": 2, "float32": 4}
 _CUBE_START = 0.5  # Filling its buffers takes a Cube kernel this share of another launch.
-_MOST_SHARING = 10  # At most this many narrow groups of a convolution share one block.
+_MOST_SHARING = 8  # At most this many narrow groups of a convolution share one block.
 
 # The kernels of these op types take this many cycles for each 64 elements of their largest value,
 # since they compute in float32 whatever they read. The figures are rounded from the 910B's times
@@ -48,7 +48,7 @@ PRIMITIVE_CYCLES = {
     "check": 0,
 }
 TRANSPOSE_CYCLES = 55  # It holds where the last axis moves. Any other transpose copies whole rows.
-LAYOUT_CYCLES = 20  # A change to or from the blocked layout of convolutions takes this many.
+LAYOUT_CYCLES = 28  # A change to or from the blocked layout of convolutions takes this many.
 INDEX_CYCLES = 2  # A gather or a scatter takes this many for each index.
 
 
@@ -152,7 +152,7 @@ def _product_sizes(piece: Node) -> tuple[int, int, int, int]:
     if piece.op is ops.matmul:
         count = math.prod(b.shape[:-2])
         rows = a.shape[-2] if len(b.shape) > 2 else math.prod(a.shape[:-1])
-        return count, rows, *b.shape[-2:]
+        return count, rows, b.shape[-2], b.shape[-1]
     shapes = dict(zip(ops.CONVOLUTIONS[piece.op], (a.shape, b.shape, piece.shape), strict=True))
     filters, channels, *taps = shapes["w"]
     batch, _, *outputs = shapes["y"]
