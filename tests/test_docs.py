@@ -5,11 +5,13 @@ import shlex
 
 import numpy as np
 import onnx
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
 import npujit
 from npujit.cli import main
+from tests.data.folders import text_folder
 from tests.support import ROOT, run_python
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -78,9 +80,12 @@ def test_readme_commands_mend_a_model(readers_folder, monkeypatch):
     monkeypatch.chdir(readers_folder)
     lines = "".join(code_blocks("README.md", "sh")).splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("npujit ")]
+    text_folder("all-MiniLM-L6-v2")
+    (readers_folder / "reviews.csv").write_text("review_id,body\n007,good day\n")
     results = [CliRunner().invoke(main, command, catch_exceptions=False) for command in commands]
-    assert [result.exit_code for result in results] == [1, 0, 0]  # the unmended model fails
+    assert [result.exit_code for result in results] == [1, 0, 0, 0]  # the unmended model fails
     np.testing.assert_array_equal(np.load("out/y.npy"), np.ones((5, 3)))
+    assert pq.read_table("vectors.parquet")["review_id"].to_pylist() == ["007"]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -15,8 +15,9 @@ import numpy as np
 from npujit.data.samples import Sample
 
 _WINDOW_BYTES = 2**27  # A window ends early once its samples take this much.
-# One more batch costs about as much as this many tokens, since it reads all the weights again.
-_MOST_PADDING = 96
+# A batch ends at this many tokens of padding, which is about what one more batch costs. In MiniLM
+# that was measured as 20 tokens on one core, and more cores gain less on small batches.
+_MOST_PADDING = 48
 
 
 def windows(samples: Iterable[Sample], first: int, largest: int) -> Iterator[list[Sample]]:

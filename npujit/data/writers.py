@@ -17,7 +17,7 @@ import numpy as np
 from npujit.data import extras
 from npujit.runtime.base.dtypes import NDArray
 
-_ROW_GROUP_BYTES = 2**23
+_ROW_GROUP_BYTES = 2**21  # At 8 MiB, a long job took 40 MiB more memory than a short one.
 _ARRAY_BYTES = 256  # About what an array takes in memory besides its values.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # The last four are full-width.
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
