@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import xxhash
 
 from npujit.lowering.loops.index import Atom, Index, Var
-from npujit.runtime.base.dtypes import INT64, DType
+from npujit.runtime.base.dtypes import INT64, DType, info
 
 
 class Expr:
@@ -28,7 +28,12 @@ class Expr:
             self.operands = lookups(self.index)
         own = frozenset[Var]() if self.index is None else self.index.variables
         self.variables = own.union(*(x.variables for x in self.operands)).difference(bound)
-        parts = (type(self).__name__, self.dtype.str, self.index and self.index.key, *identity)
+        parts = (
+            type(self).__name__,
+            info(self.dtype).short,
+            self.index and self.index.key,
+            *identity,
+        )
         text = " ".join([*map(str, parts), *(operand.key for operand in self.operands)])
         self.key = xxhash.xxh3_128_hexdigest(text.encode())
 

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from npujit.lowering.llvm.writer import Vec, vector_type
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, number_formats
 from npujit.runtime.base.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
+from npujit.runtime.base.number_formats import FloatFormat
 
 _UINT16, _UINT32 = dtypes.integer(16, signed=False), dtypes.integer(32, signed=False)
+# These describe a float32.
+_MANTISSA_BITS, _BIAS = 23, 127
+_INFINITY, _NAN = 0x7F800000, 0x7FC00000
 
 
 def cast(x: Vec, dtype: DType) -> Vec:
     if x.dtype == dtype:
         return x
+    if dtypes.is_small(x.dtype):
+        return cast(_from_small(x), dtype)
+    if dtypes.is_small(dtype):
+        return _to_small(x, dtype)
     if dtypes.is_narrow_float(x.dtype):
         return cast(_from_float16(x) if x.dtype == FLOAT16 else _from_bfloat16(x), dtype)
     if dtypes.is_narrow_float(dtype):
@@ -44,6 +52,71 @@ def _to_integer(x: Vec, dtype: DType) -> Vec:
     return (x >= 2.0**63).select(truncated("fptoui", dtype), signed) if is_uint64 else signed
 
 
+def _from_small(x: Vec) -> Vec:
+    if x.kind == "f":
+        return _decoded(x, number_formats.FLOATS[x.dtype.name])
+    spare_bits = 8 - dtypes.info(x.dtype).bits
+    return (x.view(dtypes.computed_in(x.dtype)) << spare_bits) >> spare_bits
+
+
+def _to_small(x: Vec, dtype: DType) -> Vec:
+    """As in ml_dtypes, a float64 is first rounded to float32, and an integer wraps."""
+    if dtypes.is_float(dtype):
+        return _encoded(cast(x, FLOAT32), number_formats.FLOATS[dtype.name]).convert("trunc", dtype)
+    mask = (1 << dtypes.info(dtype).bits) - 1
+    return (cast(x, dtypes.computed_in(dtype)) & mask).view(dtype)
+
+
+def _decoded(x: Vec, format: FloatFormat) -> Vec:
+    """Returns the float32 that the bits of `x` stand for."""
+    bits = cast(x.as_integer(signed=False), INT32)
+    code = bits & (format.sign_bit - 1)
+    rebias = (_BIAS - format.bias) << _MANTISSA_BITS
+    value = (code << (_MANTISSA_BITS - format.mantissa_bits)) + rebias
+    if not format.is_signed:
+        value = code.equals(0).select(1 << (_MANTISSA_BITS - 1), value)
+    else:
+        subnormal = cast(code, FLOAT32) * 2.0 ** (1 - format.bias - format.mantissa_bits)
+        value = (code < (1 << format.mantissa_bits)).select(subnormal.as_integer(), value)
+    if format.infinity:
+        value = (code >= format.infinity).select(value | _INFINITY, value)
+    elif format.nan:
+        is_nan = (bits if format.nan == format.sign_bit else code).equals(format.nan)
+        value = is_nan.select(_NAN, value)
+    if format.is_signed:
+        value |= (bits & format.sign_bit) << (32 - format.bits)
+    return value.view(FLOAT32)
+
+
+def _encoded(x: Vec, format: FloatFormat) -> Vec:
+    """Rounds a float32 to the nearest value, with ties to even. Its bits come as an int32."""
+    size = x.call("fabs")
+    magnitude = size.as_integer()
+    dropped_bits = _MANTISSA_BITS - format.mantissa_bits
+    # With no mantissa, the last bit that is kept is the implied leading one.
+    is_odd = (magnitude >> dropped_bits) & 1 if format.mantissa_bits else _leading_bit(magnitude)
+    rebias = (_BIAS - format.bias) << _MANTISSA_BITS
+    code = (magnitude + ((1 << (dropped_bits - 1)) - 1 - rebias) + is_odd) >> dropped_bits
+    if not format.is_signed:
+        return (x > 0).select(code, format.overflow_code)
+
+    # Next to this number, a float32's last place is the format's smallest step.
+    anchor = size.of(2.0 ** (dropped_bits + 1 - format.bias))
+    subnormal = (size + anchor).as_integer() - anchor.as_integer()
+    code = (size < 2.0 ** (1 - format.bias)).select(subnormal, code)
+    code = code.call("smin", format.overflow_code)
+    sign = (x.as_integer(signed=False) >> (32 - format.bits)).view(INT32) & format.sign_bit
+    if not format.has_negative_zero:
+        sign = code.equals(0).select(0, sign)
+    # Where there is no NaN, ml_dtypes gives the zero of the other sign.
+    nan = sign | format.nan if format.nan else sign ^ format.sign_bit
+    return x.is_nan().select(nan, code | sign)
+
+
+def _leading_bit(magnitude: Vec) -> Vec:
+    return cast(magnitude >= (1 << _MANTISSA_BITS), INT32)
+
+
 def _has_half_conversions(x: Vec) -> bool:
     return x.writer.cpu.has("f16c") or x.writer.cpu.has("neon")
 
@@ -53,11 +126,7 @@ def _from_float16(x: Vec) -> Vec:
         half = vector_type("half", x.lanes)
         value = x.writer.let(f"bitcast {x} to {half}")
         return x.like(f"fpext {half} {value} to {vector_type('float', x.lanes)}", FLOAT32)
-    bits = cast(x.view(_UINT16), INT32)
-    magnitude = bits & 0x7FFF
-    normal = (magnitude << 13) + (magnitude >= 0x7C00).select(bits.of(224 << 23), 112 << 23)
-    subnormal = (cast(magnitude, FLOAT32) * 2.0**-24).as_integer()
-    return ((magnitude < 0x400).select(subnormal, normal) | (bits & 0x8000) << 16).view(FLOAT32)
+    return _decoded(x, number_formats.FLOATS["float16"])
 
 
 def _to_float16(x: Vec) -> Vec:
@@ -65,13 +134,7 @@ def _to_float16(x: Vec) -> Vec:
         half = vector_type("half", x.lanes)
         value = x.writer.let(f"fptrunc {x} to {half}")
         return x.like(f"bitcast {half} {value} to {vector_type('i16', x.lanes)}", _UINT16)
-    size = x.call("fabs")
-    magnitude = size.as_integer()
-    normal = (magnitude + (0xFFF - (112 << 23)) + ((magnitude >> 13) & 1)) >> 13
-    # Next to 0.5, a float32's last place is float16's smallest step.
-    subnormal = (size + 0.5).as_integer() - 0x3F000000
-    rounded = (size < 2.0**-14).select(subnormal, normal.call("smin", 0x7C00))
-    return cast(x.is_nan().select(0x7E00, rounded) | (x.as_integer() >> 16) & 0x8000, _UINT16)
+    return cast(_encoded(x, number_formats.FLOATS["float16"]), _UINT16)
 
 
 def _from_bfloat16(x: Vec) -> Vec:

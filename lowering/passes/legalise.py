@@ -1,4 +1,4 @@
-"""Rewrites what has no good instructions: 16-bit arithmetic, sorting floats, reducing bools.
+"""Rewrites what has no good instructions: narrow arithmetic, sorting floats, reducing bools.
 
 A graph of primitives comes in, and one goes out that does such work in float32 or in integers.
 """
@@ -9,7 +9,6 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import FLOAT32
 
 
 def legalise(graph: Graph) -> Graph:
@@ -21,7 +20,7 @@ def _legalise(node: Node, build: Builder) -> Node | None:
         return build(ops.argsort, _sort_keys(node.args[0], build))
     if node.op.kind is Kind.REDUCTION and node.dtype == dtypes.BOOL:
         return _reduced_as_bytes(node, build)
-    is_narrow = any(dtypes.is_narrow_float(arg.dtype) for arg in node.args)
+    is_narrow = any(dtypes.computed_in(arg.dtype) != arg.dtype for arg in node.args)
     if is_narrow and node.computes and node.op is not ops.cast:
         return build.cast(build.like(node, [_widened(arg, build) for arg in node.args]), node.dtype)
     return None
@@ -35,14 +34,14 @@ def _reduced_as_bytes(node: Node, build: Builder) -> Node:
 
 
 def _widened(x: Node, build: Builder) -> Node:
-    return build.cast(x, FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
+    return build.cast(x, dtypes.computed_in(x.dtype))
 
 
 def _sort_keys(x: Node, build: Builder) -> Node:
     """Returns integers in the order of `x`, with both zeros equal and NaN last."""
+    x = _widened(x, build)
     if not dtypes.is_float(x.dtype):
         return x
-    x = _widened(x, build)
     integer = dtypes.integer(8 * x.dtype.itemsize)
     magnitude = build(ops.bitcast, build(ops.absolute, x), dtype=integer)
     is_negative = build(ops.less, x, build.full(x.type, 0))

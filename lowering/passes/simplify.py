@@ -110,6 +110,8 @@ def _drop_whole_slice(node: Node, build: Builder) -> Node | None:
 
 def is_widening(source: DType, target: DType) -> bool:
     """Says whether `target` is a wider dtype of the same kind, so that a cast loses nothing."""
+    if dtypes.is_small(source) and target == dtypes.FLOAT16:  # E8M0 has a larger range.
+        return False
     return (
         dtypes.info(source).kind == dtypes.info(target).kind and source.itemsize < target.itemsize
     )
@@ -125,8 +127,8 @@ def _merge_casts(node: Node, build: Builder) -> Node | None:
 
 
 def _widens_narrow_float(node: Node) -> bool:
-    is_cast = node.op is ops.cast and node.dtype == dtypes.FLOAT32
-    return is_cast and dtypes.is_narrow_float(node.args[0].dtype)
+    is_cast = node.op is ops.cast and node.dtype == dtypes.FLOAT32 != node.args[0].dtype
+    return is_cast and dtypes.computed_in(node.args[0].dtype) == dtypes.FLOAT32
 
 
 def _widen_after_view(node: Node, build: Builder) -> Node | None:
@@ -138,7 +140,7 @@ def _widen_after_view(node: Node, build: Builder) -> Node | None:
 
 
 def _fold_unless_weight(node: Node, build: Builder) -> Node | None:
-    """A 16-bit matrix stays narrow in memory, and is widened as it is read."""
+    """A matrix of narrow floats stays narrow in memory, and is widened as it is read."""
     is_matrix = sum(extent > 1 for extent in node.shape) > 1
     return None if is_matrix and _widens_narrow_float(node) else fold(node, build)
 

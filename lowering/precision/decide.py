@@ -23,9 +23,10 @@ from npujit.lowering.precision.units import Hold, Units
 from npujit.lowering.precision.variants import VARIANTS
 from npujit.lowering.precision.vendor_files import DEFAULT_MODES, EXACT, FAST
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.chips import Chip
+from npujit.runtime.base.chips import ASCEND_CHIPS, Chip
 from npujit.runtime.base.dtypes import FLOAT64, DType
 from npujit.runtime.base.errors import UnsupportedError
+from npujit.runtime.base.number_formats import HIFLOAT8, HIFLOAT8_CASTS
 
 # These are no kernels on the chip, so they pass on whatever format they are given.
 TRANSPARENT = (ops.reshape, ops.broadcast, ops.stop_gradient)
@@ -77,6 +78,8 @@ class Decider:
 
     def decide(self, node: Node, inputs: Sequence[Node]) -> Decision:
         """`inputs` are the operands in the dtypes that their producers left them in."""
+        if self.chip.kind == "ascend":
+            self._refuse_missing_formats(node)
         source = dtypes.info((node.args if node.op is ops.bitcast else inputs)[0].dtype).name
         if node.op in TRANSPARENT:
             return Decision(Precision(source, source, "passes its operand on"))
@@ -262,6 +265,15 @@ class Decider:
         precision = decision.precision._replace(implementation=EXACT if is_precise else mode)
         return decision._replace(precision=precision, kernel=kernel)
 
+    def _refuse_missing_formats(self, node: Node) -> None:
+        for name in small_formats(node):
+            if name not in self.chip.small_formats:
+                others = (c.name for c in ASCEND_CHIPS.values() if name in c.small_formats)
+                places = ['device="cpu"', *(f'soc_version="{other}"' for other in others)]
+                way_out = f"Use one of those, or run with {' or '.join(places[:2])}."
+                has = (*self.chip.vector_dtypes, "int8", *self.chip.small_formats)
+                self._refuse(node.origin, name, has, way_out)
+
     def _refuse_ascend_settings(self, origin: Origin) -> None:
         """A GPU has TF32, and none of the modes. Keeping a dtype asks nothing more of it."""
         policy = self.policy
@@ -289,6 +301,13 @@ class Decider:
         )
         error.source = origin.source
         raise error
+
+
+def small_formats(node: Node) -> list[str]:
+    """Returns the formats of at most 8 bits that an op takes or gives, other than bytes."""
+    types = (*(arg.type for arg in node.args), *node.types)
+    names = [type.dtype.name for type in types if dtypes.is_small(type.dtype)]
+    return [*names, HIFLOAT8] if node.origin.op_type in HIFLOAT8_CASTS else names
 
 
 def is_folded(node: Node) -> bool:
@@ -321,6 +340,8 @@ def _traced_dtype(node: Node) -> DType:
     """Returns the op's widest float. Python floats, which are float64 scalars, do not count."""
     values = [*(arg.type for arg in node.args if arg.type != ((), FLOAT64)), *node.types]
     floats = [value.dtype for value in values if dtypes.is_float(value.dtype)]
+    # An op that converts to or from a small float is placed by its other side.
+    floats = [dtype for dtype in floats if not dtypes.is_small(dtype)] or floats
     if node.op is ops.cast and FLOAT64 not in floats:  # the chip may lack the narrower one
         return min(floats, key=lambda dtype: dtype.itemsize, default=node.dtype)
     return max(floats, key=lambda dtype: dtype.itemsize, default=node.args[0].dtype)

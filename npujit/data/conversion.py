@@ -15,12 +15,13 @@ from npujit.runtime.base.errors import DTypeError
 def converted(array: NDArray, input: ValueInfo, label: Callable[[int], str]) -> NDArray:
     """Returns the data in C order and native byte order. `label` names a position on axis 0."""
     target = input.dtype
-    if target.name == "bfloat16" and array.dtype.name == "void16":  # all that np.save keeps of it
+    if target.name in dtypes.EXTENSIONS and array.dtype.name == f"void{8 * target.itemsize}":
+        # This is all that np.save keeps of such a dtype.
         array = array.view(target)
     if array.dtype.name == target.name:
         return np.asarray(array, target, order="C")
-    if array.dtype.name == "bfloat16":
-        array = array.astype(np.float32)
+    if array.dtype.name in dtypes.EXTENSIONS:
+        array = array.astype(dtypes.computed_in(array.dtype))
     if array.dtype.kind not in "biuf":
         raise DTypeError(
             f"{label(0)} holds {array.dtype.name}, and the input {input.name!r} takes {target}."
@@ -28,7 +29,7 @@ def converted(array: NDArray, input: ValueInfo, label: Callable[[int], str]) -> 
     with np.errstate(all="ignore"):
         result = array.astype(target, order="C")
         if array.dtype.kind == dtypes.info(target).kind == "f":
-            changed = np.isinf(result) & np.isfinite(array)
+            changed = ~np.isfinite(result) & np.isfinite(array)
         else:  # the first comparison misses lost digits, and the second a lost sign
             changed = (result != array) | (result.astype(array.dtype) != array)
     if changed.any():

@@ -14,6 +14,7 @@ from npujit.numpy.diagonals import *
 from npujit.numpy.dynamic import *
 from npujit.numpy.elementwise import *
 from npujit.numpy.floats import *
+from npujit.numpy.hifloat8 import *
 from npujit.numpy.histograms import *
 from npujit.numpy.inspection import *
 from npujit.numpy.integers import *
@@ -32,6 +33,7 @@ from npujit.numpy.shared import *
 from npujit.numpy.sorting import *
 from npujit.numpy.summation import *
 from npujit.numpy.taking import *
+from npujit.runtime.base.dtypes import EXTENSIONS as _EXTENSIONS
 from npujit.tracing.tensor import API_VERSIONS as _API_VERSIONS
 from npujit.tracing.tensor import Tensor as _Tensor
 
@@ -40,6 +42,6 @@ ndarray = _Tensor
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "bfloat16":  # its library is slow to import
+    if name in _EXTENSIONS:  # Their library is slow to import
         return _ScalarType(name)
     raise AttributeError(f"npujit.numpy has no {name!r}. docs/arrays.md lists what it covers.")

@@ -10,7 +10,7 @@ from npujit.lowering.ir import ops
 from npujit.numpy.scalar_types import ScalarType
 from npujit.runtime import devices
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import BOOL, FLOAT16, DType
+from npujit.runtime.base.dtypes import BOOL, DType
 from npujit.runtime.base.errors import DTypeError, ShapeError, UnsupportedError
 from npujit.tracing.arguments import choice
 from npujit.tracing.array import Array
@@ -23,6 +23,10 @@ __all__ = [
     "astype", "can_cast", "finfo", "iinfo", "iscomplexobj", "isdtype", "isrealobj", "isscalar",
     "issubdtype", "promote_types", "result_type",
 ]  # fmt: skip
+
+_ABSTRACT_TYPES = (
+    np.floating, np.inexact, np.number, np.integer, np.signedinteger, np.unsignedinteger,
+)  # fmt: skip
 
 
 def _dtype_of(x: Any) -> DType:
@@ -98,12 +102,12 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 
 
 def _known_to_numpy(dtype: Any) -> Any:
-    """NumPy's questions about kinds get the same answers for float16 as bfloat16 should."""
-    return FLOAT16 if _is_bfloat16(dtype) else dtype
+    """Returns one of NumPy's own dtypes, of the kind that one of ml_dtypes' should have."""
+    return dtypes.computed_in(dtypes.canonical(dtype)) if _is_extension(dtype) else dtype
 
 
-def _is_bfloat16(dtype: Any) -> bool:
-    return getattr(dtype, "__name__", str(dtype)) == "bfloat16"
+def _is_extension(dtype: Any) -> bool:
+    return getattr(dtype, "__name__", str(dtype)) in dtypes.EXTENSIONS
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
@@ -115,7 +119,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
 
 
 def issubdtype(arg1: Any, arg2: Any) -> bool:
-    is_abstract = arg2 in (np.floating, np.inexact, np.number)
+    is_abstract = arg2 in _ABSTRACT_TYPES
     return np.issubdtype(_known_to_numpy(arg1) if is_abstract else arg1, arg2)
 
 
@@ -134,12 +138,16 @@ def isrealobj(x: Any) -> bool:
 
 
 def finfo(dtype: Any, /) -> Any:
-    if _is_bfloat16(dtype := _dtype_of(dtype)):
+    if _is_extension(dtype := _dtype_of(dtype)):
         import ml_dtypes
 
         return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return np.finfo(dtype)
 
 
-def iinfo(dtype: Any, /) -> np.iinfo[Any]:
-    return np.iinfo(_dtype_of(dtype))
+def iinfo(dtype: Any, /) -> Any:
+    if _is_extension(dtype := _dtype_of(dtype)):
+        import ml_dtypes
+
+        return ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return np.iinfo(dtype)

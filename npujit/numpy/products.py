@@ -13,10 +13,11 @@ from npujit.numpy.datatypes import astype
 from npujit.numpy.elementwise import multiply
 from npujit.numpy.joining import stack
 from npujit.numpy.shapes import expand_dims, moveaxis, ndim, ravel, with_axes
+from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import normalise_axes, normalise_axis
 from npujit.tracing.bind import bind
-from npujit.tracing.promotion import broadcast, broadcast_shapes, operand, promoted
+from npujit.tracing.promotion import broadcast, broadcast_shapes, operand, promoted, ufunc_dtypes
 from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
@@ -28,6 +29,9 @@ __all__ = [
 @implements("matmul", "linalg.matmul")
 def matmul(x1: Any, x2: Any, /, out: None = None, *, dtype: Any = None) -> Tensor:
     a, b = operand(x1), operand(x2)
+    if dtype is None and (dtypes.is_small(a.dtype) or dtypes.is_small(b.dtype)):
+        dtype = ufunc_dtypes(np.matmul, [a, b])[-1]
+        a, b = astype(a, dtype), astype(b, dtype)
     a, b = (
         promoted(a, b) if dtype is None else (astype(x, dtype, casting="same_kind") for x in (a, b))
     )

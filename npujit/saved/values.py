@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from npujit.lowering.precision import policy_file
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, number_formats
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ModelError
 
@@ -133,7 +133,7 @@ DTYPES = {
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
-_DTYPE_NAME = one_of(DTYPES)
+_DTYPE_NAME = one_of([*DTYPES, *number_formats.SMALL])
 DTYPE = Codec(lambda dtype: dtype.name, lambda name: dtypes.canonical(_DTYPE_NAME.decode(name)))
 TYPE = record(_tensor_type, dtype=DTYPE, shape=SHAPE)
 POLICY = Codec(

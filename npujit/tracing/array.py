@@ -34,7 +34,8 @@ class _ReadOnly:
     __slots__ = ("__array_struct__",)
 
     def __init__(self, buffer: NDArray) -> None:
-        view = buffer.view()
+        # NumPy could not read its own description of float8_e5m2.
+        view = buffer.view(np.uint8) if buffer.itemsize == 1 else buffer.view()
         view.flags.writeable = False
         self.__array_struct__ = view.__array_struct__
 
@@ -73,7 +74,7 @@ class Array(Tensor):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         buffer = self.block_until_ready().buffer
-        view = np.asarray(_ReadOnly(buffer)).view(buffer.dtype)  # bfloat16 arrives as raw bytes
+        view = np.asarray(_ReadOnly(buffer)).view(buffer.dtype)  # It may arrive as raw bytes.
         return np.asarray(view, dtype, copy=copy)
 
     def __array_function__(

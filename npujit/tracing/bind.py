@@ -132,10 +132,10 @@ def as_part_of(origin: Origin) -> contextlib.AbstractContextManager[None]:
 def named_op(op_type: str, body: Callable[..., _Result], *operands: Operand) -> _Result:
     """Applies `body`, which returns a tensor or a tuple of them, as one op of the graph.
 
-    Policies, errors and profiles see only that op. It computes in at least float32: 16-bit float
+    Policies, errors and profiles see only that op. It computes in at least float32: narrower float
     operands are widened, and its float32 results are then rounded once.
     """
-    narrow = {operand.dtype for operand in operands if dtypes.is_narrow_float(operand.dtype)}
+    narrow = {x.dtype for x in operands if dtypes.computed_in(x.dtype) == dtypes.FLOAT32 != x.dtype}
     has_wide = any(dtypes.is_float(x.dtype) and x.dtype not in narrow for x in operands)
     is_single = False
 

@@ -5,6 +5,7 @@ What users pass comes in, and what ops take goes out: operands of one dtype and 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -86,11 +87,28 @@ def _promotion_key(x: Any) -> Any:
     return {"b": dtypes.BOOL, "i": int, "f": float}[kind_of(x)] if is_weak(x) else x.dtype
 
 
+def _is_bfloat16(key: Any) -> bool:
+    return isinstance(key, np.dtype) and key.kind == "V" and key.name == "bfloat16"
+
+
+def _is_small(key: Any) -> bool:
+    return isinstance(key, np.dtype) and dtypes.is_small(key)
+
+
+def _common_to_small(keys: Iterable[Any]) -> DType:
+    """ml_dtypes leaves most pairs out of `np.result_type`, so they meet as they do in a sum."""
+    strong = [key for key in keys if isinstance(key, np.dtype)]
+    common: DType = functools.reduce(lambda a, b: np.add.resolve_dtypes((a, b, None))[-1], strong)
+    if float in keys and not dtypes.is_float(common):
+        return np.add.resolve_dtypes((common, float, None))[-1]
+    return common
+
+
 def _resolve(values: Sequence[Any], resolve: Callable[[list[Any]], Sequence[DType]]) -> list[DType]:
     """NumPy does not know bfloat16. It promotes as float16 does, and the two meet in float32."""
     keys = [_promotion_key(x) for x in values]
-    brain = next((key for key in keys if isinstance(key, np.dtype) and key.kind == "V"), None)
-    if brain is None:
+    brain = next((key for key in keys if _is_bfloat16(key)), None)
+    if brain is None or any(map(_is_small, keys)):  # ml_dtypes has rules for its small types.
         return [*resolve(keys)]
     stand_in = FLOAT32 if FLOAT16 in keys else FLOAT16
     resolved = resolve([stand_in if key == brain else key for key in keys])
@@ -107,6 +125,8 @@ def result_dtype(*values: Any) -> DType:
 
     def resolve(keys: list[Any]) -> list[DType]:
         distinct = dict.fromkeys(keys)
+        if any(map(_is_small, distinct)):
+            return [_common_to_small(distinct)]
         return [np.result_type(*(key() if isinstance(key, type) else key for key in distinct))]
 
     listed = [x if is_weak(x) or isinstance(x, np.dtype) else operand(x) for x in values]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from npujit import tree
-from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base.dtypes import EXTENSIONS, TensorType
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis, normalise_shape
@@ -79,7 +79,7 @@ def _shared(leaf: Any) -> Any:
     """A NumPy array that is not mapped is still traced, so that mapped values can index it."""
     if not isinstance(leaf, np.ndarray):
         return leaf
-    is_numeric = leaf.dtype.kind in "biuf" or leaf.dtype.name == "bfloat16"
+    is_numeric = leaf.dtype.kind in "biuf" or leaf.dtype.name in EXTENSIONS
     return tensor(promotion.operand(leaf)) if is_numeric else leaf
 
 

@@ -13,6 +13,8 @@ from npujit.runtime.base.errors import ArgumentError
 
 GIB = 2**30
 _ALL_FLOATS = ("float16", "bfloat16", "float32")
+_FOUR_BIT_INTEGERS = ("int4", "uint4")
+_SMALL_FLOATS = ("float8_e4m3fn", "float8_e5m2", "hifloat8", "float8_e8m0fnu", "float4_e2m1fn")
 
 
 class Chip(NamedTuple):
@@ -27,6 +29,7 @@ class Chip(NamedTuple):
     short_mantissa_bits: int = 11  # `short_float32` stores this many.
     assumptions: tuple[str, ...] = ()  # No source confirms these facts about its numerics.
     is_hf32_disputed: bool = False  # Its platform file lists HF32, and ATC's manual denies it.
+    small_formats: tuple[str, ...] = ()  # It has these of `number_formats`, beside 16-bit floats.
 
 
 _ascend = functools.partial(Chip, kind="ascend")
@@ -47,17 +50,23 @@ _310B = functools.partial(
     short_float32="hf32",
     overflow_modes=("saturate",),
     is_hf32_disputed=True,
+    small_formats=_FOUR_BIT_INTEGERS,
 )
-_310P = functools.partial(_first_generation, family="310P")
+_310P = functools.partial(_first_generation, family="310P", small_formats=_FOUR_BIT_INTEGERS)
 _910A = functools.partial(_first_generation, family="910A")
 _910B = functools.partial(
-    _ascend, family="910B", short_float32="hf32", overflow_modes=("inf_nan", "saturate")
+    _ascend,
+    family="910B",
+    short_float32="hf32",
+    overflow_modes=("inf_nan", "saturate"),
+    small_formats=_FOUR_BIT_INTEGERS,
 )
 _950 = functools.partial(
     _ascend,
     family="950",
     short_float32="hf32",
     short_mantissa_bits=10,
+    small_formats=(*_FOUR_BIT_INTEGERS, *_SMALL_FLOATS),  # No source confirms its int4.
     assumptions=("The 950 has the 910B's op lists and kernels. Its own were not read.",),
 )
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from npujit.runtime.base import number_formats
 from npujit.runtime.base.errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
@@ -39,7 +40,7 @@ class TensorType(NamedTuple):
 
 class Info(NamedTuple):
     name: str
-    kind: str  # NumPy's letter, except that bfloat16 is an "f" too
+    kind: str  # NumPy's letter, or for ml_dtypes' types the one that they should have
     bits: int
     short: str
 
@@ -52,8 +53,20 @@ _SUPPORTED = {
         *(Info(f"uint{bits}", "u", bits, f"u{bits}") for bits in (8, 16, 32, 64)),
         *(Info(f"float{bits}", "f", bits, f"f{bits}") for bits in (16, 32, 64)),
         Info("bfloat16", "f", 16, "bf16"),
+        *(
+            Info(name, "f", format.bits, name.replace("float", "f").replace("_", ""))
+            for name, format in number_formats.FLOATS.items()
+            if name in number_formats.SMALL
+        ),
+        *(
+            Info(name, name[0], format.bits, f"{name[0]}{format.bits}")
+            for name, format in number_formats.INTEGERS.items()
+        ),
     ]
 }
+
+# NumPy lacks these, and ml_dtypes has them.
+EXTENSIONS = frozenset({"bfloat16", *number_formats.SMALL})
 
 
 @functools.cache
@@ -67,17 +80,17 @@ def info(dtype: DType) -> Info:
 
 
 @functools.cache
-def bfloat16() -> DType:
+def _extension(name: str) -> DType:
     import ml_dtypes  # slow to import, and most programs never need it
 
-    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(getattr(ml_dtypes, name))
     return dtype
 
 
 def canonical(spelling: Any) -> DType:
     """Returns the supported, native-endian dtype that a user's dtype argument names."""
-    if isinstance(spelling, str) and spelling == "bfloat16":
-        return bfloat16()
+    if isinstance(spelling, str) and spelling in EXTENSIONS:
+        return _extension(spelling)
     try:
         dtype: DType = np.dtype(spelling)
     except TypeError:
@@ -99,16 +112,37 @@ def is_narrow_float(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+@functools.cache
+def is_small(dtype: DType) -> bool:
+    """Returns whether it is a float of at most 8 bits, or an integer of under 8."""
+    return dtype.name in number_formats.SMALL
+
+
+@functools.cache
+def computed_in(dtype: DType) -> DType:
+    """Returns the dtype that a CPU does the arithmetic of `dtype` in, which holds all of it."""
+    if format := number_formats.INTEGERS.get(dtype.name):
+        return integer(8, signed=format.is_signed)
+    return FLOAT32 if dtype.name in number_formats.FLOATS else dtype
+
+
 def integer(bits: int, *, signed: bool = True) -> DType:
     return np.dtype(f"{'i' if signed else 'u'}{bits // 8}")
 
 
+@functools.cache
 def extremes(dtype: DType) -> tuple[float, float]:
-    """Returns the lowest and the highest value of the dtype. For floats they are infinite."""
-    if is_integer(dtype):
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (-np.inf, np.inf) if is_float(dtype) else (False, True)
+    """Returns the lowest and the highest value of the dtype, which are infinite if it has such."""
+    name, kind, bits, _ = info(dtype)
+    if kind != "f":
+        half = 1 << (bits - 1)
+        return {"b": (False, True), "i": (-half, half - 1), "u": (0, 2 * half - 1)}[kind]
+    format = number_formats.FLOATS.get(name)
+    if format is None or format.infinity:
+        return -np.inf, np.inf
+    return -format.largest if format.is_signed else 2.0**-format.bias, format.largest
 
 
 def largest_finite(dtype: DType) -> float:
-    return float.fromhex("0x1.fep127") if dtype.name == "bfloat16" else float(np.finfo(dtype).max)
+    format = number_formats.FLOATS.get(dtype.name)
+    return format.largest if format else float(np.finfo(dtype).max)

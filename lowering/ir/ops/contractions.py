@@ -9,7 +9,7 @@ import numpy as np
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import FLOAT32, NDArray, TensorType
+from npujit.runtime.base.dtypes import NDArray, TensorType
 
 
 def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
@@ -21,7 +21,7 @@ def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
 
 
 def _matmul(a: NDArray, b: NDArray) -> Any:
-    wide = FLOAT32 if dtypes.is_narrow_float(a.dtype) else a.dtype
+    wide = dtypes.computed_in(a.dtype)
     return np.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False)).astype(
         a.dtype, copy=False
     )

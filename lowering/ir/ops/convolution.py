@@ -18,7 +18,7 @@ from npujit.lowering.ir.ops import reductions
 from npujit.lowering.ir.ops.geometry import Geometry
 from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import FLOAT32, NDArray, Shape, TensorType
+from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 
 CONVOLUTIONS: dict[Op, str] = {}  # the roles of each op's two operands and of its result
 
@@ -85,7 +85,7 @@ def _op(name: str, op_type: str, roles: str) -> Op:
         if roles[0] == "x":
             a, geometry = _with_zeros(a, geometry)
         counts = _counts(roles, (a.shape, b.shape), groups)
-        wide = FLOAT32 if dtypes.is_narrow_float(a.dtype) else a.dtype
+        wide = dtypes.computed_in(a.dtype)
         result = np.zeros(_shape(roles[2], counts, geometry), wide)
         letters = {role: "".join(LEADING_AXES[role]) for role in roles}
         left, right, total = (

@@ -81,8 +81,8 @@ def _op(
 
     def compute(*operands: NDArray) -> Any:
         dtype = operands[0].dtype
-        if dtypes.is_narrow_float(dtype):
-            wide = function(*(operand.astype(FLOAT32) for operand in operands))
+        if (wide_dtype := dtypes.computed_in(dtype)) != dtype:
+            wide = function(*(operand.astype(wide_dtype) for operand in operands))
             return wide if result is not None else wide.astype(dtype)
         return function(*operands)
 
@@ -243,6 +243,13 @@ def _d_select(xp: Any, g: Any, y: Any, condition: Any, yes: Any, no: Any) -> Any
     return None, xp.where(condition, g, 0), xp.where(condition, 0, g)
 
 
+def _cast(x: NDArray, dtype: DType) -> NDArray:
+    """ml_dtypes lacks some casts between its own types."""
+    if dtypes.is_small(x.dtype) or dtypes.is_small(dtype):
+        x = x.astype(FLOAT32 if dtypes.is_float(dtype) else dtypes.computed_in(x.dtype), copy=False)
+    return x.astype(dtype)
+
+
 def _bitcast_type(x: TensorType, dtype: DType) -> TensorType:
     fits = x.dtype.itemsize == dtype.itemsize and BOOL not in (x.dtype, dtype)
     require(fits, "bitcast", f"a number as wide as {dtype}", x)
@@ -257,7 +264,7 @@ cast = Elementwise(
     Kind.ELEMENTWISE,
     "Cast",
     infer=lambda x, dtype: TensorType(x.shape, dtype),
-    reference=lambda x, dtype: x.astype(dtype),
+    reference=_cast,
     arity=1,
     derivative=lambda xp, g, y, x, dtype: xp.astype(g, x.dtype),
 )

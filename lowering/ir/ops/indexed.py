@@ -13,7 +13,7 @@ import numpy as np
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.requirements import require, require_same
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import FLOAT32, INT64, NDArray, Shape, TensorType
+from npujit.runtime.base.dtypes import INT64, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import IndexingError
 
 COMBINERS = ("add", "multiply", "maximum", "minimum")
@@ -78,7 +78,7 @@ def _scatter_type(
 
 def _scatter(x: NDArray, updates: NDArray, *indices: NDArray, combine: str) -> NDArray:
     _check_bounds(x, indices)
-    result = x.astype(FLOAT32 if dtypes.is_narrow_float(x.dtype) else x.dtype)
+    result = x.astype(dtypes.computed_in(x.dtype))
     if combine == "set":
         result[indices] = updates
     else:
@@ -126,7 +126,7 @@ def _cumulative_type(x: TensorType, axis: int, combine: str) -> TensorType:
 
 
 def _cumulative(x: NDArray, axis: int, combine: str) -> Any:
-    wide = FLOAT32 if dtypes.is_narrow_float(x.dtype) else x.dtype
+    wide = dtypes.computed_in(x.dtype)
     return getattr(np, combine).accumulate(x.astype(wide), axis, wide).astype(x.dtype)
 
 
@@ -137,7 +137,7 @@ def _argsort_type(x: TensorType) -> TensorType:
 
 
 def _argsort(x: NDArray) -> NDArray:
-    keys = x.astype(FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
+    keys = x.astype(dtypes.computed_in(x.dtype), copy=False)
     return np.argsort(keys, axis=-1, kind="stable").astype(INT64)
 
 

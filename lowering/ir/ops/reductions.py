@@ -10,7 +10,7 @@ from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops import elementwise
 from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape, TensorType
+from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 
 COMBINER: dict[Op, Op] = {}  # the elementwise op that each reduction folds with
 
@@ -27,7 +27,7 @@ def _op(name: str, op_type: str, combiner: Op) -> Op:
         return TensorType(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
 
     def reference(x: NDArray, axes: Shape) -> Any:
-        wide = x.astype(FLOAT32) if dtypes.is_narrow_float(x.dtype) else x
+        wide = x.astype(dtypes.computed_in(x.dtype), copy=False)
         start = identity(combiner.name, x.dtype)
         return (
             getattr(np, combiner.name).reduce(wide, axes, wide.dtype, initial=start).astype(x.dtype)

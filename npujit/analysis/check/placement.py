@@ -14,7 +14,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.options import Options
 from npujit.lowering.precision import assign, blocks, kernel_table
-from npujit.lowering.precision.decide import TRANSPARENT, Decision
+from npujit.lowering.precision.decide import TRANSPARENT, Decision, small_formats
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.kernel_table import Kernels
 from npujit.lowering.precision.op_types import AI_CPU, CUBE, UNITS, VECTOR
@@ -115,6 +115,9 @@ def _placed(node: Node, decision: Decision, chip: Chip) -> Placed:
     placed = Placed(unit, operand_format, precision.result_format)
     if node.origin.op_type in _NEVER_A_PROBLEM:
         return placed._replace(unit=VECTOR)
+
+    if small_formats(node):  # The table lists none of them, and the chip has not refused this one.
+        return placed
 
     kernels = _kernels(node, chip)
     if is_under_policy(dtype) and (unit == AI_CPU or (kernels.ai_core == () and kernels.ai_cpu)):

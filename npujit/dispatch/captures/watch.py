@@ -152,7 +152,7 @@ def _is_next_state(stored: Tracer, old: object) -> bool:
 def _type_of(value: Any) -> object:
     if type(value) is int:  # a sum that starts at 0 may go on in floats
         return float
-    return value.dtype.str if _is_array(value) else type(value)
+    return value.dtype.name if _is_array(value) else type(value)
 
 
 def _arrays(places: Sequence[Place]) -> list[Place]:

@@ -10,13 +10,14 @@ from onnx import TensorProto
 from npujit.runtime.base.dtypes import DType
 from npujit.runtime.base.errors import DTypeError
 
-_SUPPORTED = frozenset(
-    TensorProto.DataType.Value(name)
-    for name in (
-        *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
-        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
-    )
+_NAMES = (
+    *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
+    *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16, 32, 64)),
+    *("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "FLOAT8E8M0"),
+    *("FLOAT6E2M3", "FLOAT6E3M2", "FLOAT4E2M1"),
 )
+# An older onnx package lacks some of them.
+_SUPPORTED = frozenset(code for name, code in TensorProto.DataType.items() if name in _NAMES)
 
 
 def is_supported(code: int) -> bool:

@@ -10,6 +10,7 @@ Rules import `npujit.lax` where they use it, since it is slow to load and most m
 from npujit.importers.onnx.ops import (
     activations,
     attention,
+    casts,
     control,
     convolution,
     elementwise,

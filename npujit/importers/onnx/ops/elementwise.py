@@ -1,4 +1,4 @@
-"""The rules for arithmetic, comparisons and conversions."""
+"""The rules for arithmetic and comparisons."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from npujit import nn
 from npujit import numpy as xp
-from npujit.importers.onnx import element_types
 from npujit.importers.onnx.ops.registry import exact_op, op
 from npujit.lowering.ir import ops
 from npujit.runtime.base import dtypes
@@ -129,21 +128,3 @@ def is_infinite(x: Tensor, *, detect_negative: int, detect_positive: int) -> Ten
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     x = x if min is None else xp.maximum(x, min)
     return x if max is None else xp.minimum(x, max)
-
-
-@exact_op("Cast")
-def cast(x: Tensor, *, to: int, **for_8_bit_floats: Any) -> Tensor:
-    return x.astype(element_types.dtype(to))
-
-
-@exact_op("CastLike", type_only=["like"])
-def cast_like(x: Tensor, like: Tensor, **for_8_bit_floats: Any) -> Tensor:
-    return x.astype(like.dtype)
-
-
-@exact_op("BitCast")
-def bit_cast(x: Tensor, *, to: int) -> Tensor:
-    dtype = element_types.dtype(to)
-    if dtypes.BOOL in (x.dtype, dtype) and x.dtype.itemsize == dtype.itemsize:
-        return x.astype(dtype)
-    return bind(ops.bitcast, x, dtype=dtype)

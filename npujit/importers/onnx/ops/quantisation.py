@@ -8,6 +8,7 @@ import numpy as np
 
 from npujit import numpy as xp
 from npujit.importers.onnx import element_types
+from npujit.importers.onnx.ops.casts import converted
 from npujit.importers.onnx.ops.convolution import conv
 from npujit.importers.onnx.ops.registry import exact_op, op
 from npujit.numpy.shapes import along, sliced
@@ -28,12 +29,20 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
 
 
 def _centred(x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 0) -> Tensor:
-    wide = x.astype(INT32)
-    return wide if zero_point is None else wide - _spread(zero_point, x, axis, block_size)
+    wide = x.astype(FLOAT32 if dtypes.is_float(x.dtype) else INT32)
+    return (
+        wide
+        if zero_point is None
+        else wide - _spread(zero_point, x, axis, block_size).astype(wide.dtype)
+    )
 
 
-def _quantised(steps: Tensor, zero_point: Tensor) -> Tensor:
-    """Rounds ties to even, and saturates."""
+def _quantised(steps: Tensor, zero_point: Tensor, saturate: int = 1) -> Tensor:
+    """Rounds ties to even, and saturates. Only 8-bit floats have a choice in that."""
+    if dtypes.is_float(zero_point.dtype):
+        # Adding a zero would turn -0 into 0.
+        shifted = steps.astype(FLOAT32) - (0 - zero_point.astype(FLOAT32))
+        return converted(shifted, zero_point.dtype, saturate=saturate)
     lowest, highest = dtypes.extremes(zero_point.dtype)
     shifted = xp.rint(steps).astype(FLOAT32) + zero_point.astype(FLOAT32)
     return xp.clip(shifted, lowest, highest).astype(zero_point.dtype)
@@ -49,14 +58,16 @@ def quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # only 8-bit floats have a choice
+    saturate: int = 1,
 ) -> Tensor:
     working = element_types.dtype(precision) if precision else scale.dtype
+    if dtypes.is_small(working):  # An E8M0 scale is a power of two.
+        working = FLOAT32
     steps = x.astype(working) / _spread(scale, x, axis, block_size).astype(working)
     if zero_point is not None:
-        return _quantised(steps, _spread(zero_point, x, axis, block_size))
+        return _quantised(steps, _spread(zero_point, x, axis, block_size), saturate)
     dtype = element_types.dtype(output_dtype) if output_dtype else np.dtype(np.uint8)
-    return _quantised(steps, xp.zeros((), dtype))
+    return _quantised(steps, xp.zeros((), dtype), saturate)
 
 
 @op("DynamicQuantizeLinear")
