@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from npujit.analysis.check import ChipCheck, checker, subjects
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged
 from npujit.dispatch.transfer import block_until_ready
+from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base.errors import UnsupportedError
 from npujit.runtime.profiler import recording, summary
 from npujit.runtime.profiler.timeline import KernelTotal, Timeline
@@ -35,12 +37,14 @@ class Benchmark:
     calls: int
     gflops: float
     kernels: tuple[KernelTotal, ...]  # the costliest first
+    check: ChipCheck | None = None  # It estimates the chip's time. A compiled program has none.
 
     def __repr__(self) -> str:
+        on_chip = f"\nEstimated on {self.check.chip}: {self.check.estimate()}" if self.check else ""
         return (
             f"{self.name}: median {self.median_ms:.4g} ms, min {self.min_ms:.4g} ms, "
             f"p99 {self.p99_ms:.4g} ms over {self.calls} calls; {self.gflops:.4g} GFLOP/s; "
-            f"compile {self.compile_ms:.1f} ms\n\n{summary.kernel_table(self.kernels)}"
+            f"compile {self.compile_ms:.1f} ms{on_chip}\n\n{summary.kernel_table(self.kernels)}"
         )
 
 
@@ -72,7 +76,14 @@ def benchmark(fn_or_model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         calls=len(seconds),
         gflops=flops / median / 1e9,
         kernels=tuple(kernels),
+        check=_checked(staged, args, kwargs),
     )
+
+
+def _checked(staged: Staged, args: Sequence[Any], kwargs: dict[str, Any]) -> ChipCheck | None:
+    if not hasattr(staged, "trace"):
+        return None
+    return checker.checked(subjects.subject_of(staged, args, kwargs, Overlay()))
 
 
 def _repeat(call: Callable[[], object], fewest: int, most: int, budget: float) -> list[float]:

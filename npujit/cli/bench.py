@@ -30,6 +30,7 @@ _COLUMNS = {
     "gflops": "GFLOP/s",
     "compile_ms": "compile ms",
     "chip": "chip",
+    "chip_estimate": "estimated on the chip",
     "toolchain": "toolchain",
 }
 
@@ -61,7 +62,7 @@ def command(
 ) -> None:
     """Time one batch of a model, under one policy or several.
 
-    Without --input, the inputs are generated. Times are the emulator's, and not the chip's.
+    Without --input, the inputs are generated. Times are the emulator's. The chip's is estimated.
     """
     overlays = {mode: Overlay.of(mode) for mode in modes}
     overlays |= {file: Overlay.of(Policy.load(file)) for file in files}
@@ -87,7 +88,7 @@ def command(
         return
     listed = ", ".join(f"{name} {shape_text(shape)}" for name, shape in shapes.items())
     click.echo(f"{'Given' if inputs else 'Generated'} inputs: {listed}")
-    click.echo("Times are the emulator's, and do not predict the chip's.\n")
+    click.echo("Times are the emulator's, and do not predict the chip's, which is estimated.\n")
     click.echo(tables.render([*_COLUMNS.values()], ([*map(r.get, _COLUMNS)] for r in results)))
     if len(timings) == 1:
         click.echo(f"\n{summary.kernel_table(timings[0].kernels[:_KERNELS_SHOWN])}")
@@ -99,4 +100,7 @@ def _result(policy: str, timing: npujit.Benchmark, samples: int) -> dict[str, An
         "policy": policy,
         "samples_per_second": samples / timing.median_ms * 1e3,
         **{field: getattr(timing, field) for field in fields},
+        "estimated_ms": timing.check and timing.check.estimated_ms,
+        "range_ms": timing.check and timing.check.range_ms,
+        "chip_estimate": timing.check.estimate() if timing.check else "",
     }

@@ -57,3 +57,11 @@ def test_a_saved_model_has_its_own_chip_and_its_opset():
     assert not fields["ok"]
     assert json.loads(run("inspect m.npum --json").stdout)["opset"] == 20
     assert "opset 17" in " ".join(run("inspect old.onnx").stdout.split())
+
+
+def test_bench_shows_the_estimate_of_each_policy():
+    flags = "bench dense.onnx --precision_mode force_fp16,origin"
+    results = json.loads(run(f"{flags} --json").stdout)["results"]
+    alone = json.loads(run("check dense.onnx --json").stdout)
+    assert results[0]["estimated_ms"] == alone["estimated_ms"] < results[1]["estimated_ms"]
+    assert results[0]["chip_estimate"] in run(flags).stdout

@@ -30,6 +30,7 @@ _TAKE_BLOCKED = frozenset(
     {"MaxPool", "AvgPool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMeanD"}
     | {"ConcatD", "Split", "PadV3", "Resize", "Upsample", "LRN", "InstanceNormalization"}
 )
+_NO_MOVES = (ops.reshape, ops.broadcast, ops.named, ops.result, ops.parameter, ops.constant)
 _SLICE_START = 0.5  # Reading a slice in place costs this share of a launch.
 
 
@@ -118,6 +119,8 @@ class _Scheduler:
     def _add_control_flow(self, node: Node) -> None:
         """A branch counts as its longest arm, and a loop of unknown length as one step."""
         bodies = [schedule(body, self._placed) for body in node.bodies()]
+        for body, graph in zip(bodies, node.bodies(), strict=True):
+            body.activation_bytes -= _input_bytes(graph)  # They are counted out here.
         self._inner += bodies
         position = len(self._kernels)
         for arg in map(self._owner, node.args):
@@ -231,8 +234,11 @@ class _Scheduler:
         for value, last_read in self._last_reads.items():
             changes[self._producers[value]] += self._bytes(value)
             changes[last_read + 1] -= self._bytes(value)
-        inputs = sum(node.type.nbytes for node in self._graph.inputs)
-        return inputs + max(itertools.accumulate(changes))
+        return _input_bytes(self._graph) + max(itertools.accumulate(changes))
+
+
+def _input_bytes(graph: Graph) -> int:
+    return sum(node.type.nbytes for node in graph.inputs)
 
 
 def _itemsize(traced: DType, format: str) -> int:
@@ -253,9 +259,4 @@ def _is_reduction(node: Node) -> bool:
 
 
 def _keeps_places(piece: Node) -> bool:
-    if piece.op in (ops.reshape, ops.broadcast, ops.named, ops.result):
-        return True
-    return piece.op.kind in (Kind.ELEMENTWISE, Kind.CHECK) or piece.op in (
-        ops.parameter,
-        ops.constant,
-    )
+    return piece.op.kind in (Kind.ELEMENTWISE, Kind.CHECK) or piece.op in _NO_MOVES

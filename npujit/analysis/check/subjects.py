@@ -20,9 +20,16 @@ import numpy as np
 from npujit import settings, tree
 from npujit.data import model_folder
 from npujit.dispatch.jit import jit
-from npujit.dispatch.lowered import Staged
+from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.inference import declaring, foreign, inputs, loading
-from npujit.inference.definition import Dimension, SizeRange, merged, shape_text, size_range
+from npujit.inference.definition import (
+    Definition,
+    Dimension,
+    SizeRange,
+    merged,
+    shape_text,
+    size_range,
+)
 from npujit.inference.model import Model
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.ir.value_info import ValueInfo
@@ -75,8 +82,19 @@ def subject_of(
     is_staged = isinstance(function, Staged) and hasattr(function, "trace")
     args, kwargs = tree.map(_as_array, (tuple(args), dict(kwargs)))
     call = (function if is_staged else jit(function)).trace(*args, **kwargs)
-    shapes = {f"input {number}": node.shape for number, node in enumerate(call.graph.inputs)}
-    return Subject(call.name, call.graph, _on_ascend(call.options, overlay), shapes)
+    return of_traced(call._replace(options=_on_ascend(call.options, overlay)))
+
+
+def of_traced(
+    call: TracedCall, model: Model | None = None, shapes: Mapping[str, Shape] | None = None
+) -> Subject:
+    """Serves a caller that has traced already. A `model` comes with the `shapes` of its inputs."""
+    numbered = {f"input {number}": node.shape for number, node in enumerate(call.graph.inputs)}
+    proto = _proto_of(model.definition) if model else None
+    if model and proto and shapes and (reason := _sizes_from_data(model.definition)):
+        types = {x.name: TensorType(shapes[x.name], x.dtype) for x in model.inputs}
+        return _outlined(call.name, proto, types, call.options, (), reason)
+    return Subject(call.name, call.graph, call.options, shapes or numbered, proto)
 
 
 def of_file(
@@ -129,14 +147,9 @@ def _of_model(
         types = dict(zip(types, largest, strict=True))
         assumed = ("The inputs have the largest of their declared sizes.",)
     inputs.checked(definition, [*map(_as_array, types.values())], {})
-    proto = None
-    if definition.source.kind == "onnx":
-        from npujit.importers.onnx import files
-
-        proto = files.parse(definition.source.split()[0], "The model's graph")
-        if static := sorted(definition.source.static_inputs):
-            reason = f"Its sizes depend on the values of {', '.join(static)}"
-            return _outlined("model", proto, types, options, assumed, reason)
+    proto = _proto_of(definition)
+    if proto and (reason := _sizes_from_data(definition)):
+        return _outlined("model", proto, types, options, assumed, reason)
     try:
         graph = Model(definition).trace(*map(_as_array, types.values())).graph
     except NpujitError as error:
@@ -145,6 +158,22 @@ def _of_model(
         return _outlined("model", proto, types, options, assumed, _first_lines(error))
     shapes = {name: type.shape for name, type in types.items()}
     return Subject("model", graph, options, shapes, proto, assumed)
+
+
+def _proto_of(definition: Definition) -> onnx.ModelProto | None:
+    """Returns an ONNX model without its weights, or None for any other model."""
+    if definition.source.kind != "onnx":
+        return None
+    from npujit.importers.onnx import files
+
+    graph, _ = definition.source.split()
+    return files.parse(graph, "The model's graph")
+
+
+def _sizes_from_data(definition: Definition) -> str:
+    """Returns why tracing the model would run it, or "" if it would not."""
+    names = ", ".join(sorted(definition.source.static_inputs))
+    return names and f"Its sizes depend on the values of {names}"
 
 
 def _outlined(

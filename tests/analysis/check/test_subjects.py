@@ -126,3 +126,11 @@ def test_the_result_prints_safely_and_is_json():
     fields = json.loads(json.dumps(result.to_dict()))
     assert [problem["kind"] for problem in fields["problems"]] == ["opset", "ai_cpu"]
     assert fields["range_ms"] == [result.estimated_ms / 2, result.estimated_ms * 2]
+
+
+def test_a_loop_holds_its_operands_once():
+    def repeated(x, w):
+        return npujit.lax.fori_loop(0, 5, lambda _, carry: carry @ w, x)
+
+    result = check(repeated, typed("float16", 1, 8192), typed("float16", 8192, 8192))
+    assert result.peak_bytes == pytest.approx(128 * MIB, rel=0.01)
