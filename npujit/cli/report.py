@@ -1,58 +1,113 @@
-"""`npujit report` takes a model and samples, and prints a verdict on each precision mode."""
+"""`npujit report` takes a model and samples, and prints a verdict on each chip and mode."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import functools
 import json
 import os
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import click
 
-from npujit.analysis.precision import page, text
-from npujit.analysis.precision.report import PrecisionReport
+from npujit.analysis.precision import api, atc, summaries
+from npujit.analysis.precision.calls import Call
+from npujit.analysis.precision.criteria import Criteria
+from npujit.analysis.precision.metrics import METRICS
+from npujit.analysis.precision.report import PrecisionReport, Reports
 from npujit.analysis.precision.study import Study
-from npujit.cli import _failures, _flags
+from npujit.cli import _data_flags, _failures, _flags
+from npujit.data import opening
+from npujit.data.options import DataOptions
 from npujit.inference import loading
 from npujit.inference.definition import merged
 from npujit.inference.model import Model
-from npujit.inference.offline.sources import names_in, places, read_inputs
-from npujit.lowering.precision.policy import Overlay
+from npujit.inference.offline import feed, sources
+from npujit.inference.offline.columns import Files
+from npujit.inference.offline.dataset import USUAL_BATCH_SIZE
+from npujit.lowering.precision import entries
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.base.errors import NpujitError
 
-_LIST_SUFFIX = ".keep_dtype.cfg"
+_LIST_SUFFIX = atc.SUFFIXES["keep_dtype"]
+
+
+class _Targets(NamedTuple):
+    """These are the files to write, by their flags."""
+
+    html: str | None
+    fix: str | None
+    junit: str | None
+    markdown: str | None
+
+
+def _listed(_context: click.Context, _: click.Parameter, texts: Sequence[str]) -> list[str]:
+    """Reads a flag that takes several values, by commas or repeats."""
+    return [*dict.fromkeys(filter(None, map(str.strip, ",".join(texts).split(","))))]
 
 
 @click.command()
 @_flags.model_argument(required=True)
 @_flags.input_option(required=True)
+@_data_flags.data_options
+@_flags.batch_size_option("Stream the samples. By default 32, but arrays run as one batch.")
 @_flags.modes_option("By default the model's or the policy file's, or else force_fp16.")
-@_flags.policy_file_options
+@click.option(
+    "--soc_version",
+    "chips",
+    multiple=True,
+    callback=_listed,
+    metavar="CHIPS",
+    help="One, or several to compare, as in Ascend310P3,Ascend910B3.",
+)
+@functools.partial(_flags.policy_file_options, skipped=["soc_version"])
+@click.option("--metric", default="l2", metavar="|".join(METRICS), show_default=True)
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
     metavar="ERROR",
     default=1e-2,
     show_default=True,
-    help="The largest relative L2 error of an output, or share of its integers that differ.",
+    help="The largest value of the metric that passes.",
 )
+@click.option(
+    "--outputs",
+    multiple=True,
+    callback=_listed,
+    metavar="NAMES",
+    help="The names or positions of the outputs to judge. By default all.",
+)
+@click.option("--padding_from", metavar="INPUT", help="Its zeros mark what is not judged.")
+@click.option("--reference", metavar="MODEL", help="Compare with this model, at full precision.")
 @click.option("--html", metavar="FILE", help="Write a page with plots, every op and the fix.")
 @click.option(
     "--fix",
     metavar="FILE",
-    help=f"Save a policy that fixes the first mode, and beside it ATC's list as *{_LIST_SUFFIX}.",
+    help=f"Save a policy that fixes the first mode, and beside it ATC's files, as *{_LIST_SUFFIX}.",
 )
+@click.option("--junit", metavar="FILE", help="Write a test case for each verdict, as JUnit XML.")
+@click.option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
 @click.option("--all_ops", is_flag=True, help="Print every op, and not only the worst.")
 @_flags.json_option
 def command(
     source: str,
     inputs: Sequence[str],
+    data: DataOptions,
+    batch_size: int | None,
     modes: list[str],
+    chips: list[str],
     overlay: Overlay,
+    metric: str,
     tolerance: float,
-    html: str | None,
-    fix: str | None,
+    outputs: list[str],
+    padding_from: str | None,
+    reference: str | None,
     all_ops: bool,
     as_json: bool,
+    **files: Any,
 ) -> None:
     """Find the ops that break under a precision mode, and a fix.
 
@@ -60,59 +115,141 @@ def command(
     mode fails, it exits with 1, even where --fix finds a fix. If the job cannot run or the model
     cannot be judged, it exits with 2.
     """
-    definition = loading.read(source)
-    paths = [str(place.path) for place in places(definition.inputs, inputs)]
-    if html and fix and os.path.realpath(html) == os.path.realpath(fix):
-        raise click.UsageError("--html and --fix name the same file. Choose another name.")
-    for target in filter(None, (html, fix)):
-        _check_target(target, [source, *paths])
-    policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
-    model = Model(definition.overlaid(policy)).feeding(names_in(definition.inputs, inputs))
-    study = Study(model, (*read_inputs(model.inputs, inputs).values(),), {}, tolerance)
-    policies = [*map(study.policy, modes)] or [study.policy(None)]
-    reports = [*map(study.report, policies)]
-    for report in reports:
-        report.name = pathlib.Path(source).name
-        if html or (fix and report is reports[0]):
-            report.find_fix()
+    targets, name = _Targets(**files), pathlib.Path(source).name
+    _check_targets(targets, [source, reference, *_input_paths(inputs)])
+    with _failure_written(targets, name):
+        definition = loading.read(source)
+        policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
+        model = Model(definition.overlaid(policy))
+        names = [output.name for output in model.outputs]
+        wanted = [int(x) if x.isdecimal() and x not in names else x for x in outputs]
+        criteria = Criteria(
+            tolerance, metric.lower().replace("-", "_"), padding_from, wanted or None
+        )
+        other = None if reference is None else Model(loading.read(reference))
+        study = _study(model, inputs, data, batch_size, criteria, other)
+        study.name = name
+        policies = [*_policies(study, chips, modes)]
+        is_one = len(policies) == 1
+        reports = Reports(map(study.report, policies)) if is_one else study.reports(policies)
+        for report in reports:
+            if all_ops:
+                report.measure_ops()
+            if targets.html or (targets.fix and report is reports[0]):
+                report.find_fix()
 
     # The files come first, so that a reader who closes the pipe cannot lose them.
-    if html:
-        page.write(reports, html)
-    remark = _save_fix(reports[0], fix) if fix else None
-    click.echo(_as_json(reports) if as_json else _as_text(reports, all_ops))
+    remark = _write(reports, targets)
+    click.echo(_as_json(reports, targets.fix) if as_json else _as_text(reports, all_ops))
     if remark:
         click.echo(remark, err=True)
     if not all(report.is_conclusive for report in reports):
         raise SystemExit(_failures.NO_VERDICT)
-    if not all(report.ok for report in reports):
+    if not reports.ok:
         raise SystemExit(_failures.NO_GO)
 
 
+def _study(
+    model: Model,
+    inputs: Sequence[str],
+    data: DataOptions,
+    batch_size: int | None,
+    criteria: Criteria,
+    reference: Model | None,
+) -> Study:
+    """Arrays that make one batch run as one, which also suits a model with no axis for samples."""
+    places = sources.places(model.inputs, inputs)
+    is_stream = any(opening.reads(place.path, data, ()) for place in places)
+    if not (is_stream or batch_size or data != DataOptions()):
+        model = model.feeding(sources.names_in(model.inputs, inputs))
+        columns = sources.from_paths(model.inputs, inputs)
+        if not any(isinstance(x, Files) and x.has_several_shapes() for x in columns):
+            return api.of_call(Call(model, [x.whole() for x in columns], {}), criteria, reference)
+    fed = feed.from_flags(model, inputs, data, batch_size or USUAL_BATCH_SIZE)
+    return api.of_feed(fed, data, criteria, reference)
+
+
+def _policies(study: Study, chips: Sequence[str], modes: Sequence[str]) -> Iterator[Policy]:
+    by_mode = [*map(study.policy, modes)] or [study.policy(None)]
+    if not chips:
+        yield from by_mode
+    for chip in chips:
+        yield from (dataclasses.replace(policy, soc_version=chip) for policy in by_mode)
+
+
+def _input_paths(inputs: Sequence[str]) -> list[str]:
+    return [str(place.path) for place in sources.places([], inputs)]
+
+
+def _check_targets(targets: _Targets, read: Sequence[str | None]) -> None:
+    """Refuses a file that cannot be written, before the long run and not after it."""
+    flags: dict[pathlib.Path, str] = {}
+    for flag, target in targets._asdict().items():
+        if target is None:
+            continue
+        path = pathlib.Path(os.path.realpath(target))
+        if (other := flags.setdefault(path, flag)) != flag:
+            raise click.UsageError(f"--{other} and --{flag} name the same file. Choose another.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise click.UsageError(
+                f"{target} cannot be written. Name a file in a folder that exists."
+            )
+        if str(path) in map(os.path.realpath, filter(None, read)):
+            raise click.UsageError(f"{target} is the model or an input. Choose another name.")
+
+
+@contextlib.contextmanager
+def _failure_written(targets: _Targets, name: str) -> Iterator[None]:
+    """CI may read only these files, so those of an earlier job that passed must not stay."""
+    try:
+        yield
+    except Exception as error:
+        message = str(error.args[0] if isinstance(error, NpujitError) else repr(error))
+        if targets.junit:
+            entries.write_text(targets.junit, summaries.junit_of_error(name, message))
+        if targets.markdown:
+            entries.write_text(targets.markdown, summaries.markdown_of_error(name, message))
+        raise
+
+
+def _write(reports: Reports, targets: _Targets) -> str | None:
+    """Returns what to tell the user of the fix."""
+    if targets.html:
+        reports.to_html(targets.html)
+    if targets.junit:
+        reports.to_junit(targets.junit)
+    if targets.markdown:
+        reports.to_markdown(targets.markdown)
+    return _save_fix(reports[0], targets.fix) if targets.fix else None
+
+
 def _save_fix(report: PrecisionReport, path: str) -> str:
-    """Saves only a policy that passes, and returns what to tell the user."""
+    """Saves only a policy that passes."""
     if not (report.fix and report.fix.ok):
         return f"No policy was found that passes, so {path} was not written."
-    listed = pathlib.Path(path).with_suffix(_LIST_SUFFIX)
+    listed = _stem(path) + _LIST_SUFFIX
     report.fix.policy.save(path)
     report.fix.policy.save_keep_dtype(listed)
-    return f"Saved the policy as {path}, and its keep_dtype list as {listed}."
+    lines = [f"Saved the policy as {path}, and its keep_dtype list as {listed}."]
+    if chip_command := report.atc(_stem(path)):
+        for name, text in chip_command.files.items():
+            entries.write_text(name, text)
+        lines += ["To build the model for the chip:", f"  {chip_command.line}"]
+        lines += chip_command.caveats
+    return "\n".join(lines)
 
 
-def _check_target(target: str, sources: Sequence[str]) -> None:
-    """Refuses a file that cannot be written, before the long run and not after it."""
-    path = pathlib.Path(os.path.realpath(target))
-    if path.is_dir() or not path.parent.is_dir():
-        raise click.UsageError(f"{target} cannot be written. Name a file in a folder that exists.")
-    if str(path) in map(os.path.realpath, sources):
-        raise click.UsageError(f"{target} is the model or an input. Choose another name.")
+def _stem(path: str) -> str:
+    return str(pathlib.Path(path).with_suffix(""))
 
 
-def _as_json(reports: Sequence[PrecisionReport]) -> str:
+def _as_json(reports: Reports, fix: str | None) -> str:
     fields = [report.to_dict() for report in reports]
+    if fix:
+        fields[0] = reports[0].to_dict(_stem(fix))
     return json.dumps(fields if len(fields) > 1 else fields[0])
 
 
-def _as_text(reports: Sequence[PrecisionReport], all_ops: bool) -> str:
-    parts = [text.comparison(reports)] if len(reports) > 1 else []
+def _as_text(reports: Reports, all_ops: bool) -> str:
+    parts = [str(reports)] if len(reports) > 1 else []
     return "\n\n\n".join([*parts, *(report.as_text(every_op=all_ops) for report in reports)])

@@ -6,13 +6,13 @@ The ops and their decisions come in, and a sentence for each assumption goes out
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from npujit.analysis.precision import stepping
-from npujit.analysis.precision.records import OpRow, counted
-from npujit.analysis.precision.trials import Decisions
+from npujit.analysis.precision import statistics, stepping
+from npujit.analysis.precision.records import counted, limit_of, written_name
+from npujit.analysis.precision.runs import Decisions
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Node
 from npujit.lowering.precision import fusion_switches
@@ -27,16 +27,17 @@ _UNCLIPPED = (
 )
 
 
-def assumptions(rows: Mapping[Node, OpRow], decisions: Decisions, policy: Policy) -> Iterator[str]:
+def assumptions(nodes: Iterable[Node], decisions: Decisions, policy: Policy) -> Iterator[str]:
     """Each sentence is followed by the ops that rest on it."""
     resting: dict[str, list[str]] = collections.defaultdict(list)
-    for node, row in rows.items():
+    for node in nodes:
+        name = written_name(node.origin)
         for sentence in decisions[node].precision.assumptions:
-            resting[sentence].append(row.name)
+            resting[sentence].append(name)
         if _is_mean_square(node):
-            resting[_NO_RMS_NORM].append(row.name)
-        if policy.is_weight_clip and _has_unclipped_constant(node, row):
-            resting[_UNCLIPPED].append(row.name)
+            resting[_NO_RMS_NORM].append(name)
+        if policy.is_weight_clip and _has_unclipped_constant(node):
+            resting[_UNCLIPPED].append(name)
     for sentence, (first, *others) in resting.items():
         more = f" and {counted(len(others), 'more op')}" if others else ""
         yield f"{sentence} This bears on {first}{more}."
@@ -45,13 +46,13 @@ def assumptions(rows: Mapping[Node, OpRow], decisions: Decisions, policy: Policy
         yield f"The passes that are switched on but not emulated change no result: {listed}."
 
 
-def _has_unclipped_constant(node: Node, row: OpRow) -> bool:
+def _has_unclipped_constant(node: Node) -> bool:
     """A small constant has been cast at import. A large one still has its Cast."""
     if not node.origin.has_atc_names:
         return False
     constants = [x for x in map(stepping.source, node.args) if x.op is ops.constant]
-    if node.op is ops.cast and constants and row.overflows:
-        return True
+    if node.op is ops.cast and constants and dtypes.is_narrow_float(node.dtype):
+        return statistics.largest(constants[0].attrs["value"].value()) > limit_of(node.dtype.name)
     narrow = (x.attrs["value"] for x in constants if dtypes.is_narrow_float(x.dtype))
     return any(np.isinf(constant.value()).any() for constant in narrow)
 

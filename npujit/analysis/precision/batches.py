@@ -52,13 +52,32 @@ def traced(
     if len(dataset) == 1:
         return call, samples
 
-    stacks = _stacked_inputs(model, dataset, first.size)
+    steps = []
+    for number in range(len(dataset)):
+        batch = dataset.batch_of(number, dataset.part(number).rows, first.size)
+        steps.append(program_inputs(model, batch.arrays, number))
+    return looped(call, steps), samples
+
+
+def program_inputs(model: Model, arrays: Sequence[NDArray], number: int) -> list[NDArray]:
+    """Returns what the traced graph takes for a batch. All runs of that batch share its draw."""
+    definition = model.definition
+    pairs = zip(definition.inputs, arrays, strict=True)
+    given = [np.asarray(x, order="C") for input, x in pairs if not definition.is_static(input)]
+    return [*given, draws.draw(0, number)] if definition.source.is_random else given
+
+
+def looped(call: TracedCall, steps: Sequence[Sequence[NDArray]]) -> TracedCall:
+    """Returns the call on each step's inputs. If there are several, its outputs are stacked."""
+    if len(steps) == 1:
+        return call._replace(inputs=[x.copy() for x in steps[0]])
+    stacks = [np.stack(column) for column in zip(*steps, strict=True)]
     step = TracedGraphs([call.graph])
     graph = trace_alone(
         lambda *xs: lax.map(lambda batch: step(*batch), xs),
         [TensorType(x.shape, x.dtype) for x in stacks],
     )
-    return call._replace(graph=graph, inputs=stacks), samples
+    return call._replace(graph=graph, inputs=stacks)
 
 
 def _check_padding(model: Model, dataset: Dataset, first: Batch) -> None:
@@ -71,18 +90,3 @@ def _check_padding(model: Model, dataset: Dataset, first: Batch) -> None:
             f"The last batch has {count} of {first.size} samples, and padding would change the "
             f"results: {cause}. Give a multiple of {first.size} samples."
         )
-
-
-def _stacked_inputs(model: Model, dataset: Dataset, size: int) -> list[NDArray]:
-    """Returns each input of the program, with one entry for each step of the loop."""
-    steps = len(dataset)
-    stacks = []
-    for column, is_batched in zip(dataset.columns, dataset.is_batched, strict=True):
-        array = column.whole()
-        if is_batched:
-            stacks.append(split.stacked(split.padded(array, steps * size), size))
-        elif not model.definition.is_static(column.input):
-            stacks.append(np.broadcast_to(array, (steps, *array.shape)))
-    if model.definition.source.is_random:  # Each batch has its own draw, which all runs share.
-        stacks.append(np.stack([draws.draw(0, number) for number in range(steps)]))
-    return stacks

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from npujit.analysis.precision.records import OpRow, Unholdable, counted, number
+from npujit.analysis.precision.records import OpRow, OutputRow, Unholdable, counted, number
 
 _FOLDERS = re.compile(r"(^|\()[^()]*/(?=[^/()]*:\d+\)?$)")
 
@@ -76,24 +77,32 @@ OPS = (
     SOURCE,
     WHY,
 )
-OUTPUTS = (
+_OUTPUTS = (
     Column("output", _get("name")),
     Column(
         "error", _get("overall_error"), "Relative L2 error, or the share of integers that differ"
     ),
-    Column("ruined", lambda output: len(output.ruined), "Samples that are wildly wrong", _count),
+    Column("ruined", _get("ruined_count"), "Samples that are wildly wrong", _count),
     COSINE,
     Column("max abs error", _get("max_abs_error")),
     Column("inf", _get("overflows"), format=_count),
     Column("NaN", _get("nans"), format=_count),
 )
+# The errors of "l2" and "max_abs" are among the columns above.
+_OTHER_METRICS = {
+    "cosine": ("1 - least cosine", "Of any vector along the last axis"),
+    "top1": ("top1", "The share of those vectors whose largest element changes"),
+    "rank": ("rank", "The share of the pairs of scores whose order changes"),
+}
+SAMPLES = (Column("worst samples", _get("name")), Column("error", _get("error")))
 MODES = (
     Column("mode", _get("policy.precision_mode")),
-    Column("verdict", lambda r: "passes" if r.ok else "fails" if r.is_conclusive else "not judged"),
-    Column("error", _get("error"), "The worst output's error, or inf if a sample is ruined"),
-    Column("ops that overflow", lambda r: sum(op.overflows > 0 for op in r.ops), format=_count),
+    Column("verdict", lambda report: outcome(report)),
+    Column("chip", _get("chip")),
+    Column("error", _get("error"), "The metric's value for the worst output"),
     Column("culprits", lambda report: len(report.culprits), format=_count),
     Column("top culprit", lambda report: "".join(op.name for op in report.culprits[:1])),
+    Column("fix", lambda report: _fix(report), "The ops to keep in float32, once searched for"),
     Column("toolchain", _get("toolchain")),
 )
 CULPRITS = (
@@ -111,8 +120,35 @@ FUSIONS = (
 
 
 def explanation(culprit: OpRow) -> str:
-    count = len(culprit.followers)
-    return culprit.cause + (f"; it spreads to {counted(count, 'more op')}" if count else "")
+    clauses = [culprit.cause]
+    if culprit.followers:
+        clauses.append(f"it spreads to {counted(len(culprit.followers), 'more op')}")
+    if culprit.alike:
+        clauses.append(f"other layers have {counted(len(culprit.alike), 'such op')}")
+    return "; ".join(clauses)
+
+
+def of_outputs(outputs: Sequence[OutputRow]) -> list[Column]:
+    """Returns a column for each metric that suits some output."""
+
+    def column(name: str) -> Column:
+        title, help = _OTHER_METRICS[name]
+        return Column(title, lambda output: output.metrics.get(name, math.nan), help)
+
+    suited = [name for name in _OTHER_METRICS if any(name in x.metrics for x in outputs)]
+    return [*_OUTPUTS, *map(column, suited), Column("worst sample", _get("worst_sample"))]
+
+
+def outcome(report: Any) -> str:
+    if not report.is_conclusive:
+        return "cannot run" if report.is_refused else "not judged"
+    return "passes" if report.ok else "fails"
+
+
+def _fix(report: Any) -> str:
+    if report.ok or report.fix is None:
+        return ""
+    return f"keep {counted(len(report.fix.kept), 'op')}" if report.fix.ok else "none"
 
 
 def fusions(ops: Iterable[OpRow], *, every_op: bool) -> Iterator[str]:
@@ -142,7 +178,7 @@ def unholdable(ops: Iterable[OpRow]) -> Iterator[str]:
 
 def harmless(ops: Iterable[OpRow], culprits: Iterable[OpRow]) -> str:
     """Writes a sentence on the ops that overflow without blame, if there are any."""
-    blamed = {name for op in culprits for name in (op.name, *op.followers)}
+    blamed = {name for op in culprits for name in (op.name, *op.followers, *op.alike)}
     names = [op.name for op in ops if op.overflows and op.name not in blamed]
     listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
     return printable(f"Overflow that does no harm by itself: {listed}.") if names else ""

@@ -10,10 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from npujit.analysis.precision import stepping
-from npujit.analysis.precision.trials import Trials, dtypes_of
+from npujit.analysis.precision.runs import dtypes_of
+from npujit.analysis.precision.trials import Trials
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.precision.formats import is_under_policy
@@ -25,13 +24,14 @@ from npujit.runtime.base.dtypes import FLOAT64
 _WRITTEN_WIDENING = re.compile(r"\.astype\([\w.\"']*(float64|double)\b")
 
 
-def obstacle(trials: Trials, policy: Policy, *, promotes: bool) -> str | None:
+def obstacle(trials: Trials, *, promotes: bool) -> str | None:
     """`promotes` is false for ONNX, where nothing becomes float64 unless the model says so."""
     return (
-        _ignored_mode(trials, policy)
-        or _nothing_to_compare(trials)
+        _ignored_mode(trials, trials.policy)
+        or _empty_input(trials.call.graph)
+        or trials.expectation.obstacle()
         or (_promotion(trials.graph) if promotes else None)
-        or _nothing_to_narrow(trials)
+        or (None if trials.expectation.is_of_another_model else _nothing_to_narrow(trials))
         or _float64_data(trials.graph)
     )
 
@@ -57,16 +57,16 @@ def _ignored_mode(trials: Trials, policy: Policy) -> str | None:
     return None
 
 
-def _nothing_to_compare(trials: Trials) -> str | None:
-    if not all(x.size for x in trials.call.inputs):
+def _empty_input(graph: Graph) -> str | None:
+    """An empty input, such as the cache of a first step, is fine if other data reach an output."""
+    if all(node.type.size for node in graph.inputs):
+        return None
+    reached = {node for node in graph.inputs if node.type.size}
+    for node in graph.nodes:
+        if any(type.size for type in node.types) and not reached.isdisjoint(node.args):
+            reached.add(node)
+    if reached.isdisjoint(graph.outputs):
         return "a sample input is empty. Pass samples of real data"
-    if not any(x.size for x in trials.reference):
-        return "there is no output with any element to compare"
-    if count := sum(x.size - np.count_nonzero(np.isfinite(x)) for x in trials.reference):
-        return (
-            f"the reference itself is not finite, with {count:,} inf or NaN in its outputs at "
-            "full precision. Check the sample inputs and the model"
-        )
     return None
 
 

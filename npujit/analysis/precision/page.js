@@ -21,3 +21,12 @@ for (const table of document.querySelectorAll(".npujit-report table:not([data-so
     });
   });
 }
+
+// Where the browser allows no clipboard, the text is left selected.
+for (const button of document.querySelectorAll(".npujit-report .copy")) {
+  button.onclick = () => {
+    const code = button.closest(".snippet").querySelector("pre");
+    getSelection().selectAllChildren(code);
+    navigator.clipboard?.writeText(code.textContent).then(() => (button.textContent = "Copied"));
+  };
+}

@@ -9,9 +9,10 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from npujit.analysis.precision import columns
+from npujit.analysis.precision.atc import Command
 from npujit.analysis.precision.columns import Column, printable
 from npujit.analysis.precision.markup import tag
-from npujit.analysis.precision.plot import plot
+from npujit.analysis.precision.plot import histogram, plot
 from npujit.analysis.precision.records import Fix, OpRow, counted
 from npujit.analysis.precision.report import PrecisionReport, plain
 from npujit.lowering.precision import entries
@@ -20,6 +21,7 @@ from npujit.lowering.precision.policy import Policy
 
 def write(reports: Sequence[PrecisionReport], path: entries.Path) -> None:
     for report in reports:
+        report.measure_ops()
         report.find_fix()
     head = tag(
         "head",
@@ -51,33 +53,40 @@ def _content(reports: Sequence[PrecisionReport]) -> Element:
 
 
 def _section(report: PrecisionReport) -> Iterator[Element]:
+    ops = report.measured_ops
     outcome = "passes" if report.ok else "fails" if report.is_conclusive else "unjudged"
     yield tag("p", printable(report.verdict), class_=f"verdict {outcome}")
-    if report.ops:
-        yield plot(report.ops, report.tolerance)
+    if report.samples > 1:
+        worst = _table(columns.SAMPLES, report.worst_samples, "short")
+        yield tag("div", histogram(report), worst, class_="samples")
+    if ops:
+        yield plot(ops, report.tolerance)
     if report.culprits:
         yield tag("h2", f"{counted(len(report.culprits), 'culprit')}, by effect on the outputs")
         yield _table(columns.CULPRITS, report.culprits, "short")
     if report.is_conclusive and not report.ok:
         yield tag("h2", "The fix")
         yield from _fix(report.fix) if report.fix else [tag("p", "Call .find_fix() to search.")]
-    constants = [f"The constant {each}" for each in columns.unholdable(report.ops)]
-    notes = [*constants, columns.harmless(report.ops, report.culprits), *report.notes]
+    if command := report.atc():
+        yield tag("h2", "On the chip")
+        yield from _atc(command)
+    constants = [f"The constant {each}" for each in columns.unholdable(ops)]
+    notes = [*constants, columns.harmless(ops, report.culprits), *report.notes]
     if any(notes):
         yield tag("h2", "Worth knowing")
         yield tag("ul", *(tag("li", printable(note)) for note in notes if note))
     if report.assumptions:
         yield tag("h2", "The verdict assumes what no source confirms")
         yield tag("ul", *(tag("li", printable(each)) for each in report.assumptions))
-    if fused := [op for op in report.ops if op.members]:
+    if fused := [op for op in ops if op.members]:
         yield tag("h2", "Ops that ATC fuses")
         yield _table(columns.FUSIONS, fused, "short")
     if report.outputs:
         yield tag("h2", "Outputs")
-        yield _table(columns.OUTPUTS, report.outputs)
-    if report.ops:
+        yield _table(columns.of_outputs(report.outputs), report.outputs, "long")
+    if ops:
         yield tag("h2", "Every op")
-        yield _table(columns.OPS, report.ops, "long")
+        yield _table(columns.OPS, ops, "long")
 
 
 def _fix(fix: Fix) -> Iterator[Element]:
@@ -90,12 +99,25 @@ def _fix(fix: Fix) -> Iterator[Element]:
         f"    {name}={pprint.pformat(value, width=90, compact=True)},\n".replace("\n ", "\n     ")
         for name, value in changed.items()
     ]
-    snippets = {
-        "In Python": f"policy = npujit.Policy(\n{''.join(lines)})",
-        "As ATC's --keep_dtype file": "\n".join(map(printable, fix.policy.keep_dtype)),
-    }
-    boxes = [tag("div", tag("h3", title), tag("pre", code)) for title, code in snippets.items()]
-    yield tag("div", *boxes, class_="fix")
+    code = f"policy = npujit.Policy(\n{''.join(lines)})"
+    yield _snippet("In Python", code)
+
+
+def _atc(command: Command) -> Iterator[Element]:
+    remark = ", to run in a folder with the files below" if command.files else ""
+    yield _snippet(f"ATC's command{remark}", printable(command.line))
+    boxes = [
+        _snippet(name, "\n".join(map(printable, text.splitlines())))
+        for name, text in command.files.items()
+    ]
+    if boxes:
+        yield tag("div", *boxes, class_="files")
+    yield from (tag("p", caveat) for caveat in command.caveats)
+
+
+def _snippet(title: str, code: str) -> Element:
+    heading = tag("h3", title, tag("button", "Copy", class_="copy"))
+    return tag("div", heading, tag("pre", code), class_="snippet")
 
 
 def _table(shown: Sequence[Column], rows: Sequence[object], size: str = "") -> Element:

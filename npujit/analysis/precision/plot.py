@@ -1,4 +1,4 @@
-"""Plots error and magnitude along the graph. A report's rows come in, and SVG goes out."""
+"""Plots the error over the samples and along the graph. A report comes in, and SVG goes out."""
 
 from __future__ import annotations
 
@@ -8,11 +8,57 @@ from xml.etree.ElementTree import Element
 
 from npujit.analysis.precision.columns import printable
 from npujit.analysis.precision.markup import tag
-from npujit.analysis.precision.records import OpRow, limit_of, number
+from npujit.analysis.precision.records import OpRow, counted, limit_of, number
+from npujit.analysis.precision.report import PrecisionReport
 
 _WIDTH, _LEFT, _RIGHT = 1200, 52, 8
 _TITLE, _HEIGHT, _PANEL = 30, 120, 166  # a panel's title, its plot, and both with the gap below
 _MOST_TICKS = 5
+_BARS_WIDTH, _BARS_HEIGHT, _BARS_FLOOR = 790, 182, 160
+_BINS_A_DECADE = 4
+_ASIDE = 56  # The samples with no error, and those with inf, have this much room at each end.
+
+
+def histogram(report: PrecisionReport) -> Element:
+    """Both axes are logarithmic, so that one bad sample shows beside a million good ones."""
+    tolerance, bins = report.tolerance, report.spread
+    limits = [x for x in (tolerance, *(each.limit for each in bins)) if 0 < x < math.inf]
+    powers = [min(max(math.log10(x), -9), 9) for x in limits] or [0]
+    low, high = math.ceil(min(powers) - 1e-9) - 1, math.floor(max(powers)) + 1
+    decade = (_BARS_WIDTH - 2 * _ASIDE) / (high - low)
+    width = min(decade / _BINS_A_DECADE, _ASIDE - 12)
+    tallest = math.log(1 + max(each.samples for each in bins))
+
+    def x_of(error: float) -> float:
+        return _ASIDE + decade * (min(max(math.log10(error), low), high) - low)
+
+    def text(words: str, x: float, y: float, anchor: str = "middle", kind: str = "") -> Element:
+        return tag("text", words, x=round(x, 1), y=round(y, 1), text_anchor=anchor, class_=kind)
+
+    title = f"Error ({printable(report.metric)}) over {counted(report.samples, 'sample')}"
+    drawn = [text(title, 0, 14, "start", "title")]
+    ends = {0: _ASIDE / 2 - 6, math.inf: _BARS_WIDTH - _ASIDE / 2 + 6}
+    ticks = {f"1e{power}": x_of(10.0**power) for power in range(low, high + 1)}
+    for label, x in {"0": ends[0], **ticks, "∞": ends[math.inf]}.items():
+        drawn.append(text(label, x, _BARS_FLOOR + 16))
+    for each in bins:
+        middle = ends.get(each.limit) or x_of(each.limit) - decade / _BINS_A_DECADE / 2
+        height = (_BARS_FLOOR - 44) * math.log(1 + each.samples) / tallest
+        is_over = each.limit / 10 ** (1 / _BINS_A_DECADE) >= tolerance * 0.999 and each.limit > 0
+        hint = tag("title", f"{counted(each.samples, 'sample')}, up to {number(each.limit)}")
+        box = {"x": middle - width / 2 + 1, "y": _BARS_FLOOR - height}
+        box |= {"width": width - 2, "height": height}
+        rounded = {name: round(value, 1) for name, value in box.items()}
+        drawn.append(tag("rect", hint, class_="bar over" if is_over else "bar", **rounded))
+        if width >= 6 * len(count := f"{each.samples:,}"):
+            drawn.append(text(count, middle, _BARS_FLOOR - height - 4))
+    drawn.append(tag("line", x1=0, x2=_BARS_WIDTH, y1=_BARS_FLOOR, y2=_BARS_FLOOR, class_="grid"))
+    if tolerance:
+        x = round(x_of(tolerance), 1)
+        drawn.append(tag("line", x1=x, x2=x, y1=24, y2=_BARS_FLOOR, class_="bound"))
+        drawn.append(text(f"- - tolerance {tolerance:g}", _BARS_WIDTH, 14, "end", "key bound"))
+    box_size = f"0 0 {_BARS_WIDTH} {_BARS_HEIGHT}"
+    return tag("svg", *drawn, viewBox=box_size, role="img", aria_label=title)
 
 
 def plot(ops: Sequence[OpRow], tolerance: float) -> Element:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from npujit.lowering.ir.graph import Origin
 from npujit.lowering.precision import vendor_files
@@ -14,6 +15,7 @@ from npujit.runtime.base import dtypes
 # An op's own error is the kernel's, and not the format's, if it is above about four roundings.
 _ROUNDING_ERRORS = {"float16": 2e-3, "bfloat16": 2e-2}
 _FLOAT32_ERROR = 1e-6
+_MOST_NAMED = 3
 
 
 def limit_of(format: str) -> float:
@@ -30,6 +32,11 @@ def number(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def first_few(names: Sequence[str], total: int = 0) -> str:
+    others = (total or len(names)) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {others:,} more" if others > 0 else "")
 
 
 def written_names(origin: Origin) -> tuple[str, ...]:
@@ -98,6 +105,7 @@ class OpRow:
     fused_by: tuple[str, ...] = ()  # These fusion passes made it.
     effect: float | None = None  # of a culprit: the error that it causes in the outputs
     followers: tuple[str, ...] = ()  # ops that only suffer from this culprit's values
+    alike: tuple[str, ...] = ()  # These suspects play its part in other layers, and were not tried.
 
     @property
     def headroom(self) -> float:
@@ -134,7 +142,7 @@ class OpRow:
 
 @dataclass(frozen=True)
 class OutputRow:
-    """`error` is inf if a sample is ruined, and is otherwise `overall_error`."""
+    """`error` is the value of `metric`. Under a user's own metric, that is "l2"."""
 
     name: str
     error: float
@@ -147,6 +155,26 @@ class OutputRow:
     overall_error: float  # the relative L2 error or, if it is discrete, the share that differs
     ruined: tuple[int, ...]  # the samples' numbers, from 0
     ruined_axis: int | None  # set where `ruined` counts along another axis than the samples'
+    ruined_count: int = 0  # A large data set lists only the first in `ruined`.
+    ruined_names: tuple[str, ...] = ()  # the rows or files of the first few
+    metric: str = "l2"
+    metrics: Mapping[str, float] = field(default_factory=dict)  # each that suits its shape
+    worst_sample: str = ""
+
+
+@dataclass(frozen=True)
+class SampleRow:
+    number: int  # in the user's order, from 0
+    name: str
+    error: float
+
+
+@dataclass(frozen=True)
+class Bin:
+    """This many samples have an error up to the limit, and above the limit of the bin before."""
+
+    limit: float
+    samples: int
 
 
 @dataclass(frozen=True)
@@ -159,8 +187,24 @@ class Fix:
     ok: bool
     narrow_flops: float | None  # the share of the products' work that has 16-bit operands
     also_sets: tuple[str, ...] = ()  # The search has changed these fields besides `keep_dtype`.
+    found_on: tuple[str, ...] = ()  # The search saw only these samples. With none, it saw all.
+    checked_on: int = 0  # `error` is over this many samples.
 
     def __str__(self) -> str:
+        if not (self.kept or self.also_sets) or self.checked_on < 2:
+            return self._about_changes()
+        return f"{self._about_changes()} {self._about_samples()}"
+
+    def _about_samples(self) -> str:
+        if not 0 < len(self.found_on) < self.checked_on:
+            return f"It was found on all {self.checked_on:,} samples, so no others have checked it."
+        others = self.checked_on - len(self.found_on)
+        return (
+            f"It was found on {counted(len(self.found_on), 'sample')} that did worst "
+            f"({first_few(self.found_on)}), and checked on those and on the other {others:,}."
+        )
+
+    def _about_changes(self) -> str:
         if not self.also_sets:
             return self._about_kept_ops()
         fields = " and ".join(self.also_sets)

@@ -1,6 +1,7 @@
 """Says where the samples of a call lie in an output, so that each can be judged and named.
 
-An output comes in. It goes out without padding, and with the axis that counts the user's samples.
+An output comes in. It goes out without the rows that only fill a batch, and with the axis that
+counts the user's samples.
 """
 
 from __future__ import annotations
@@ -11,12 +12,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from npujit.inference.batching import split
-from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray, Shape
 
 
 class Samples(Protocol):
-    def arranged(self, output: NDArray) -> tuple[NDArray, int]:
-        """Returns the output with all its samples along one axis, and that axis."""
+    def arranged(self, output: NDArray) -> NDArray:
+        """Returns the output with all its samples along one axis."""
+
+    def axis_in(self, shape: Shape) -> int:
+        """Returns that axis, of an output that is arranged."""
 
 
 class OneBatch:
@@ -25,9 +29,11 @@ class OneBatch:
     def __init__(self, inputs: Sequence[NDArray]) -> None:
         self._counts = {len(x) for x in inputs if x.ndim}
 
-    def arranged(self, output: NDArray) -> tuple[NDArray, int]:
-        axes = [axis for axis, extent in enumerate(output.shape) if extent in self._counts]
-        return np.atleast_1d(output), axes[0] if axes else 0
+    def arranged(self, output: NDArray) -> NDArray:
+        return output
+
+    def axis_in(self, shape: Shape) -> int:
+        return next((axis for axis, extent in enumerate(shape) if extent in self._counts), 0)
 
 
 class Batches(NamedTuple):
@@ -37,12 +43,15 @@ class Batches(NamedTuple):
     size: int
     axis: int | None  # It holds the rows in one batch's output.
 
-    def arranged(self, output: NDArray) -> tuple[NDArray, int]:
+    def arranged(self, output: NDArray) -> NDArray:
         stack = output if self.total > self.size else output[np.newaxis]
         if self.axis is None:  # A sum over the batch, say, belongs to each of its samples.
-            return np.repeat(stack, self.size, axis=0)[: self.total], 0
+            return np.repeat(stack, self.size, axis=0)[: self.total]
         rows = np.moveaxis(split.unstacked(stack, self.axis), self.axis, 0)
         entries_per_sample = len(rows) // (len(stack) * self.size)
         if entries_per_sample > 1:  # All the samples' tokens, say, lie along one axis.
-            rows = split.stacked(rows, entries_per_sample)
-        return rows[: self.total], 0
+            rows = np.moveaxis(split.stacked(rows, entries_per_sample), 1, self.axis + 1)
+        return np.moveaxis(rows[: self.total], 0, self.axis)
+
+    def axis_in(self, shape: Shape) -> int:
+        return self.axis or 0

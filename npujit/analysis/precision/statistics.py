@@ -19,6 +19,7 @@ from npujit.tracing.tensor import Signature
 
 _SMALL_BLOCK, _LARGE_BLOCK = 2**8, 2**14
 _SUMS = 9
+FIGURES = _SUMS + 2  # Two peaks follow the sums.
 
 
 class Differences:
@@ -30,9 +31,16 @@ class Differences:
     def add(self, reference: NDArray, found: NDArray, limit: float = math.inf) -> Differences:
         """`limit` is the largest finite value of the format that `found` was computed in."""
         for row in _in_blocks(_compare, [reference, found], limit):
-            self._sums += row[:_SUMS]
-            np.maximum(self._peaks, row[_SUMS:], out=self._peaks)
+            self.merge(row)
         return self
+
+    def merge(self, figures: NDArray) -> None:
+        self._sums += figures[:_SUMS]
+        np.maximum(self._peaks, figures[_SUMS:], out=self._peaks)
+
+    @property
+    def figures(self) -> NDArray:
+        return np.concatenate([self._sums, self._peaks])
 
     @property
     def error(self) -> float:
@@ -90,6 +98,16 @@ def _compare(reference: Any, found: Any, limit: Any) -> list[Any]:
     return [*map(np.sum, terms), np.max(magnitude), np.max(abs(new - old))]
 
 
+def merged(figures: Any, reference: Any, found: Any, limit: float) -> Any:
+    """Does on traced values what `Differences.add` does, for a loop that runs in native code."""
+    new = np.stack(_compare(reference.astype(FLOAT64), found.astype(FLOAT64), limit))
+    return np.where(np.arange(FIGURES) < _SUMS, figures + new, np.maximum(figures, new))
+
+
+def traced_largest(x: Any) -> Any:
+    return np.max(_magnitude(x.astype(FLOAT64)))
+
+
 def _magnitude(x: Any) -> Any:
     return np.where(np.isfinite(x), abs(x), 0)
 
@@ -100,7 +118,7 @@ def largest(array: NDArray) -> float:
 
 
 def _largest(x: Any) -> list[Any]:
-    return [np.max(_magnitude(x))]
+    return [traced_largest(x)]
 
 
 def _in_blocks(

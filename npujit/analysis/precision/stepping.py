@@ -7,13 +7,14 @@ after its last use. Floats pass between ops as float32, which holds every format
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from npujit.analysis.precision import native, widening
+from npujit.analysis.precision import loops, native, widening
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Graph, Kind, Node, Precision
@@ -25,8 +26,6 @@ from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape, TensorTyp
 
 # The reference runs an op that was written in 16 bits under this decision.
 WIDENED = Decision(Precision("float32", "float32", "the reference", implementation="widened"))
-
-_CONTROL_FLOW = (ops.switch, ops.while_loop, ops.scan)
 
 
 class Versions:
@@ -52,8 +51,9 @@ class Versions:
             array[index] = values
 
 
-# It computes an op from the values of its `operands`.
-Visit = Callable[[Node, list[Versions]], list[Versions]]
+# It computes an op from the values of its `operands`. It is also offered each loop and branch, with
+# the values of all its arguments, and returns None to have that one stepped through.
+Visit = Callable[[Node, list[Versions]], list[Versions] | None]
 # It builds what a small program computes from these operands.
 _Definition = Callable[[Builder, list[Node]], list[Node]]
 
@@ -74,6 +74,17 @@ def _is_run_time_value(node: Node) -> bool:
     return bool(node.args) or node.op is ops.parameter
 
 
+def as_stepped(build: Builder, node: Node, decision: Decision, given: list[Node]) -> list[Node]:
+    """Builds one op as it was decided, on operands and with results that are wide."""
+    if decision is WIDENED:
+        wide = [build.cast(x, widening.wide_dtype(x.dtype)) for x in given]
+        return build.results(widening.wide_op(build, node, wide))
+    args = tuple(build.cast(x, arg.dtype) for x, arg in zip(given, node.args, strict=True))
+    as_traced = Node(node.op, args, node.attrs, node.types, node.origin)
+    results = as_decided(build, as_traced, given, decision)
+    return [build.cast(x, FLOAT32) if is_under_policy(x.dtype) else x for x in results]
+
+
 class _Step(NamedTuple):
     node: Node
     operands: list[Node]
@@ -92,15 +103,20 @@ class Stepper:
         """Runs one op as it was decided, on the values of its `operands`."""
 
         def define(build: Builder, given: list[Node]) -> list[Node]:
-            if decision is WIDENED:
-                wide = [build.cast(x, widening.wide_dtype(x.dtype)) for x in given]
-                return build.results(widening.wide_op(build, node, wide))
-            args = tuple(build.cast(x, arg.dtype) for x, arg in zip(given, node.args, strict=True))
-            as_traced = Node(node.op, args, node.attrs, node.types, node.origin)
-            results = as_decided(build, as_traced, given, decision)
-            return [build.cast(x, FLOAT32) if is_under_policy(x.dtype) else x for x in results]
+            return as_stepped(build, node, decision, given)
 
         return self._run_program((node, decision), node, node.args, define, arrays)
+
+    def run_loop(
+        self, node: Node, plan: loops.Plan, args: Sequence[Versions]
+    ) -> tuple[list[Versions], dict[Node, NDArray]]:
+        """Runs a loop or a branch as one program. It returns the results, and each op's record."""
+        run = self._compiled(loops.as_one_program(node, plan))
+        outputs = run([np.asarray(x, order="C") for arg in args for x in arg.arrays])
+        records = dict(zip(loops.inner_ops(node), outputs, strict=False))
+        runs = len(plan.rounds)
+        starts = range(len(records), len(outputs), runs)
+        return [Versions(*outputs[start : start + runs]) for start in starts], records
 
     def walk(
         self, graph: Graph, inputs: Sequence[Versions], visit: Visit, rounds: Sequence[bool]
@@ -129,12 +145,12 @@ class Stepper:
         for node, read, last_uses in self._steps[graph]:
             if node.op is ops.result:
                 values[node] = [values[read[0]][node.attrs["position"]]]
-            elif node.op in _CONTROL_FLOW:
+            elif node.op in loops.CONTROL_FLOW:
                 args = [self._as_traced(arg, values, rounds) for arg in node.args]
-                evaluator = Evaluator(evaluate, empty)
-                values[node] = node.op.reference(*args, **node.attrs, evaluator=evaluator)
+                step = functools.partial(node.op.reference, evaluator=Evaluator(evaluate, empty))
+                values[node] = visit(node, args) or step(*args, **node.attrs)
             else:
-                values[node] = visit(node, [values[operand][0] for operand in read])
+                values[node] = visit(node, [values[operand][0] for operand in read]) or []
             for operand in last_uses:
                 del values[operand]
         return values
@@ -175,12 +191,14 @@ class Stepper:
             build.origin = node.origin
             parameters = [build.parameter(TensorType(x.shape, x.dtype)) for x in arrays]
             given = [_rebuilt(arg, build, parameters) for arg in args]
-            graph = build.finish(define(build, given))
-            structure = _structure(graph)
-            if structure not in self._programs_by_structure:
-                self._programs_by_structure[structure] = native.compiled(graph)
-            self._programs_by_use[key] = self._programs_by_structure[structure]
+            self._programs_by_use[key] = self._compiled(build.finish(define(build, given)))
         return self._programs_by_use[key](arrays)
+
+    def _compiled(self, graph: Graph) -> native.Compiled:
+        structure = _structure(graph)
+        if structure not in self._programs_by_structure:
+            self._programs_by_structure[structure] = native.compiled(graph)
+        return self._programs_by_structure[structure]
 
 
 def _steps(graph: Graph) -> list[_Step]:

@@ -9,12 +9,13 @@ from typing import Any
 
 from npujit.analysis.precision import columns
 from npujit.analysis.precision.columns import Column, printable
-from npujit.analysis.precision.records import OpRow, counted, number
+from npujit.analysis.precision.records import OpRow, OutputRow, counted, number
 from npujit.analysis.precision.report import PrecisionReport
 from npujit.runtime.base import tables
 
 _WIDTH, _LONGEST_SOURCE = 100, 30
 _MOST_CULPRITS, _MOST_CONSTANTS, _MOST_OPS = 5, 5, 20
+_MOST_OUTPUTS, _MOST_SAMPLES = 10, 5
 
 
 def as_text(report: PrecisionReport, every_op: bool) -> str:
@@ -26,20 +27,23 @@ def comparison(reports: Sequence[PrecisionReport]) -> str:
 
 
 def _paragraphs(report: PrecisionReport, every_op: bool) -> Iterator[str]:
+    ops = report.measured_ops
     yield _wrapped(report.verdict)
     culprits = [_culprit(rank, op) for rank, op in enumerate(report.culprits, 1)]
     yield _listed("Culprits, by the error that each causes", culprits, every_op, _MOST_CULPRITS)
-    constants = [*columns.unholdable(report.ops)]
+    constants = [*columns.unholdable(ops)]
     yield _listed("Constants that do not fit", constants, every_op, _MOST_CONSTANTS)
-    fusions = [*columns.fusions(report.ops, every_op=every_op)]
+    fusions = [*columns.fusions(ops, every_op=every_op)]
     yield _bulleted("Ops that ATC fuses", fusions)
     yield _bulleted("The verdict assumes what no source confirms", report.assumptions)
-    notes = [columns.harmless(report.ops, report.culprits), *report.notes]
+    notes = [columns.harmless(ops, report.culprits), *report.notes]
     yield "\n".join(map(_wrapped, filter(None, notes)))
     if report.outputs:
-        yield _table(columns.OUTPUTS, report.outputs)
-    if report.ops:
-        yield _ops(report.ops, every_op)
+        yield _outputs(report.outputs, every_op)
+    if report.samples > 1:
+        yield _table(columns.SAMPLES, report.worst_samples[:_MOST_SAMPLES])
+    if ops:
+        yield _ops(ops, every_op)
     if report.fix and not report.ok:
         yield _wrapped(str(report.fix))
     elif report.culprits:
@@ -66,6 +70,14 @@ def _bulleted(title: str, items: Sequence[str]) -> str:
 def _culprit(rank: int, op: OpRow) -> str:
     heading = printable(f"{rank}. {columns.described(op)}")
     return f"{heading}\n   error {number(op.effect or 0)}: {columns.explanation(op)}"
+
+
+def _outputs(outputs: Sequence[OutputRow], is_whole: bool) -> str:
+    if is_whole or len(outputs) <= _MOST_OUTPUTS:
+        return _table(columns.of_outputs(outputs), outputs)
+    worst = sorted(outputs, key=lambda x: (-x.error, -x.overall_error))[:_MOST_OUTPUTS]
+    table = _table(columns.of_outputs(worst), worst)
+    return f"The worst {len(worst)} of {counted(len(outputs), 'output')}:\n{table}"
 
 
 def _ops(ops: Sequence[OpRow], every_op: bool) -> str:

@@ -5,52 +5,73 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from npujit.analysis.precision.columns import described
-from npujit.analysis.precision.records import OpRow, OutputRow, counted, number
+from npujit.analysis.precision.criteria import Criteria
+from npujit.analysis.precision.metrics import METRICS
+from npujit.analysis.precision.records import (
+    OpRow,
+    OutputRow,
+    SampleRow,
+    counted,
+    first_few,
+    number,
+)
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT64, DType
 
 _THIN_HEADROOM = 2
-_MOST_NAMED_SAMPLES = 3
 
 
-def symptom(outputs: Sequence[OutputRow], tolerance: float) -> str:
+def symptom(outputs: Sequence[OutputRow], criteria: Criteria, error: float) -> str:
+    tolerance = criteria.tolerance
+    side = f"{'above' if error > tolerance else 'within'} the tolerance of {tolerance:g}"
+    if callable(criteria.metric):
+        return f"the metric {criteria.metric_name} gives {number(error)}, {side}"
     worst = max(outputs, key=lambda output: (output.error, output.overall_error))
     subject = "the output" if len(outputs) == 1 else f"the worst output ({worst.name})"
+    where = f" in {_ruined(worst)}" if worst.ruined else ""
+    overall = f"(its overall error is {number(worst.overall_error)})"
     if worst.nans or worst.overflows:
-        where = f" in {_ruined(worst)}" if worst.ruined else ""
         return f"{subject} turns to {'NaN' if worst.nans else 'inf'}{where}"
-    if worst.is_all_zeros and worst.error > tolerance and not worst.is_discrete:
-        where = f" in {_ruined(worst)}" if worst.ruined else ""
+    if worst.is_all_zeros and error > tolerance and not worst.is_discrete:
         return f"{subject} is all zeros{where}"
-    if worst.ruined:
-        overall = number(worst.overall_error)
-        return f"{subject} is ruined in {_ruined(worst)} (its overall error is {overall})"
-    side = f"{'above' if worst.error > tolerance else 'within'} the tolerance of {tolerance:g}"
-    if worst.is_discrete:
-        return f"{subject} differs in {number(100 * worst.error)}% of its elements, {side}"
-    return f"{subject} has an error of {number(worst.error)}, {side}"
+    if worst.metric == "l2" and worst.ruined:
+        return f"{subject} is ruined{where} {overall}"
+    if worst.metric == "l2" and worst.is_discrete:
+        return f"{subject} differs in {number(100 * error)}% of its elements, {side}"
+    clause = METRICS[worst.metric].clause.format(value=number(error), percent=number(100 * error))
+    if worst.metric == "l2" and error != worst.overall_error:
+        return f"{subject} {clause} in {worst.worst_sample} {overall}, {side}"
+    return f"{subject} {clause}, {side}"
 
 
 def _ruined(output: OutputRow) -> str:
-    named, others = output.ruined[:_MOST_NAMED_SAMPLES], output.ruined[_MOST_NAMED_SAMPLES:]
-    listed = ", ".join(map(str, named)) + (f" and {len(others):,} more" if others else "")
+    count, numbers = output.ruined_count, [*map(str, output.ruined[: len(output.ruined_names)])]
     if output.ruined_axis is not None:
-        return f"{'index' if len(named) == 1 else 'indices'} {listed} of axis {output.ruined_axis}"
-    return f"{'sample' if len(named) == 1 else 'samples'} {listed}"
+        noun = "index" if count == 1 else "indices"
+        return f"{noun} {first_few(numbers, count)} of axis {output.ruined_axis}"
+    if output.ruined_names[0] == f"sample {numbers[0]}":
+        return f"{'sample' if count == 1 else 'samples'} {first_few(numbers, count)}"
+    return first_few(output.ruined_names, count)
 
 
 def sentence(
-    policy: Policy, chip: Chip, ok: bool, symptom: str, culprits: Sequence[OpRow], is_joint: bool
+    policy: Policy, chip: Chip, ok: bool, symptom: str, culprits: Sequence[OpRow], remark: str
 ) -> str:
     mode = f" under {policy.precision_mode}" if chip.kind == "ascend" else ""
     opening = f"{'Passes' if ok else 'Fails'}{mode} on {chip.name}: {symptom}"
-    if is_joint:
-        return f"{opening}, as the errors of several ops add up."
+    if remark:
+        return f"{opening}, {remark}."
     if not culprits:
         return f"{opening}."
     return f"{opening}, chiefly because of {described(culprits[0])}: {culprits[0].cause}."
+
+
+def worst_sample(worst: Sequence[SampleRow], count: int) -> str:
+    if count < 2 or not worst[0].error:
+        return ""
+    return f"The worst of the {count:,} samples is {worst[0].name}."
 
 
 def toolchain_sentence(toolchain: str) -> str:
@@ -62,7 +83,7 @@ def refusal(obstacle: str, chip: Chip, toolchain: str) -> str:
     return f"Cannot be judged: {obstacle}. The chip is {chip.name}. {toolchain_sentence(toolchain)}"
 
 
-def notes(traced: Sequence[Collection[DType]], rows: Collection[OpRow]) -> Iterator[str]:
+def dtype_notes(traced: Sequence[Collection[DType]]) -> Iterator[str]:
     """`traced` has the dtypes that each op was traced with."""
     if count := sum(any(map(dtypes.is_narrow_float, each)) for each in traced):
         yield (
@@ -71,6 +92,12 @@ def notes(traced: Sequence[Collection[DType]], rows: Collection[OpRow]) -> Itera
         )
     if count := sum(set(each) == {FLOAT64} for each in traced):
         yield f"No policy narrows the {counted(count, 'op')} in float64."
+
+
+def op_notes(rows: Collection[OpRow], samples: Sequence[str]) -> Iterator[str]:
+    """`samples` are those of a data set that the ops were measured on."""
+    if samples:
+        yield f"The ops and the culprits are measured on {first_few(samples)}, which did worst."
     in_float16 = [row for row in rows if row.operand_format == "float16"]
     if near := [row for row in in_float16 if 1 <= row.headroom < _THIN_HEADROOM]:
         closest = min(near, key=lambda row: row.headroom)

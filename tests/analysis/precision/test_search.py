@@ -7,7 +7,9 @@ import pytest
 
 import npujit
 from npujit import Policy, errors, find_policy, lax, nn, precision_report
-from npujit.analysis.precision.study import Study
+from npujit.analysis.precision import api
+from npujit.analysis.precision.calls import Call
+from npujit.analysis.precision.criteria import Criteria
 from tests.analysis.precision import cases
 from tests.analysis.precision.cases import MASK, W, X, error_of, normal
 
@@ -133,7 +135,7 @@ def branching(x):
 
 @pytest.mark.parametrize("mode", ["force_fp16", "allow_mix_precision_fp16"])
 def test_a_trial_from_a_checkpoint_equals_the_whole_run(mode, rng):
-    trials = Study(branching, [X], {}, 1e-2).trials
+    trials = api.of_call(Call(branching, [X], {}), Criteria(), None).trials(Policy())
     names = list(dict.fromkeys(op.origin.name for op in trials.ops))
     all_kept = trials.decisions(Policy(mode, keep_dtype=names))
     for _ in range(6):

@@ -10,8 +10,10 @@ import pytest
 
 import npujit
 from npujit import Policy, errors, find_policy, lax, nn, precision_report
-from npujit.analysis.precision.comparison import compare
+from npujit.analysis.precision.criteria import Criteria
+from npujit.analysis.precision.expectation import Expectation, Output
 from npujit.analysis.precision.samples import OneBatch
+from npujit.analysis.precision.tally import Tally
 from npujit.runtime.base.dtypes import canonical
 from tests.analysis.precision.cases import W, X, norm, normal
 
@@ -27,7 +29,9 @@ def one_large(shape, index):
 
 
 def judged(reference, found, tolerance=1e-2):
-    return compare(reference, found, OneBatch([reference]), tolerance)
+    criteria, outputs = Criteria(tolerance), [Output("y", 0, 0, None)]
+    expectation = Expectation(criteria, outputs, [OneBatch([reference])], [reference], {})
+    return Tally(criteria).add(expectation, [found]).finish().rows()[0]
 
 
 MANY = one_large((30_000, 4), (17, 0))
@@ -86,7 +90,7 @@ def test_exactly_the_damaged_sample_is_found(shape, factor, scale, seed):
     sample = seed % shape[0]
     reference[sample] = scale
     found[sample] = scale * factor
-    assert judged(reference, found).ruined.indices == (sample,)
+    assert judged(reference, found).ruined == (sample,)
 
 
 def test_a_huge_sample_hides_no_other():
@@ -94,7 +98,7 @@ def test_a_huge_sample_hides_no_other():
     reference[0] *= 1e4
     found = reference.copy()
     found[5] = 0
-    assert judged(reference, found).ruined.indices == (5,)
+    assert judged(reference, found).ruined == (5,)
 
 
 def about_zero(share):
@@ -137,7 +141,7 @@ def test_a_sample_whose_labels_are_all_wrong_is_ruined():
     reference = np.ones((1000, 64), np.int64)
     found = reference.copy()
     found[3], found[4, :5] = 0, 0
-    assert judged(reference, found).ruined.indices == (3,)
+    assert judged(reference, found).ruined == (3,)
 
 
 def in_a_loop(x):
@@ -273,9 +277,9 @@ def test_a_small_sample_that_turns_to_zeros_is_ruined(scale):
     reference = normal(500, 8)
     reference[7] *= scale
     found = reference * (1 + normal(500, 8, seed=1, scale=3e-3))
-    assert not judged(reference, found).ruined.indices
+    assert not judged(reference, found).ruined
     found[7] = 0
-    assert judged(reference, found).ruined.indices == (7,)
+    assert judged(reference, found).ruined == (7,)
 
 
 def test_a_quiet_sample_that_underflows_on_the_way_fails():

@@ -1,0 +1,104 @@
+"""Runs the batches of a data set, at full precision or under a policy.
+
+A model comes in, and functions from a batch to its outputs go out. Where it can, a runner calls the
+model as `infer` does, so that a new length costs no more than it does there.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import cachetools
+import numpy as np
+
+from npujit.analysis.precision import batches, calls, native, widening
+from npujit.analysis.precision.calls import Call
+from npujit.analysis.precision.runs import Runs, failing_on_bad_values, with_policy
+from npujit.analysis.precision.stepping import Stepper
+from npujit.dispatch.function import Function
+from npujit.dispatch.jit import Jitted
+from npujit.dispatch.lowered import TracedCall
+from npujit.importers import full_precision
+from npujit.importers.onnx import draws
+from npujit.inference import inputs
+from npujit.inference.model import Model
+from npujit.lowering.ir import ops
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.base.dtypes import NDArray
+
+Run = Callable[[Sequence[NDArray], int], list[NDArray]]  # It takes a batch and its number.
+
+_MOST_SHAPES = 64
+
+
+class Runner:
+    """A model that cannot be called is traced for each shape, as a single call of it would be.
+
+    That is so for a function, for a model in 16 bits, whose reference has to be widened, and for a
+    model with a `while_loop`, which may never end under a policy.
+    """
+
+    def __init__(self, model: Model, first_batch: Sequence[NDArray]) -> None:
+        self.model = model
+        is_function = model.definition.source.kind == "function"
+        self.function: Any = _as_function(model) if is_function else model
+        with full_precision.recording() as evaluated_at_import:
+            self.first = self.trace(first_batch)
+        self.obstacle = calls.import_obstacle(evaluated_at_import)
+        self._is_traced = is_function or any(
+            node.op is ops.while_loop or widening.has_16_bits(node)
+            for node in self.first.graph.walk()
+        )
+        self._exact_programs = cachetools.LRUCache[Hashable, native.Compiled](_MOST_SHAPES)
+        self._on_host = Model(model.definition.overlaid(Overlay.of(Policy())), "cpu")
+
+    def trace(self, arrays: Sequence[NDArray]) -> TracedCall:
+        traced: TracedCall = self.function.trace(*arrays)
+        return traced
+
+    def exact(self, arrays: Sequence[NDArray], number: int) -> list[NDArray]:
+        if not self._is_traced:
+            return _called(self._on_host, arrays, number)
+        if (key := self._key(arrays)) not in self._exact_programs:
+            call = Call(self.function, arrays, {})
+            self._exact_programs[key] = calls.exact_program(call, self.trace(arrays))
+        return self._exact_programs[key](batches.program_inputs(self.model, arrays, number))
+
+    def under(self, policy: Policy, stepper: Stepper, *, checks_entries: bool) -> Run:
+        """A fix may keep ops of `postprocess`, which the check of a model's entries would miss."""
+        if not self._is_traced:
+            overlay = Overlay.of(policy)
+            overlay = overlay if checks_entries else overlay.with_names_checked()
+            model = Model(self.model.definition.overlaid(overlay), self.first.device)
+            return failing_on_bad_values()(functools.partial(_called, model))
+        by_shape = cachetools.LRUCache[Hashable, Runs](_MOST_SHAPES)
+
+        def run(arrays: Sequence[NDArray], number: int) -> list[NDArray]:
+            if (key := self._key(arrays)) not in by_shape:
+                by_shape[key] = Runs(with_policy(self.trace(arrays), policy), stepper)
+            given = batches.program_inputs(self.model, arrays, number)
+            return by_shape[key].on(given).whole(policy)
+
+        return run
+
+    def _key(self, arrays: Sequence[NDArray]) -> Hashable:
+        definition = self.model.definition
+        pairs = zip(definition.inputs, arrays, strict=True)
+        return tuple(inputs.Static.of(x) if definition.is_static(i) else x.shape for i, x in pairs)
+
+
+def _as_function(model: Model) -> Jitted:
+    """Unlike the model that stands for it, a function can be traced again on wider arrays."""
+
+    def function(*arrays: Any) -> Any:
+        return model.definition.source(*arrays)
+
+    return Jitted(Function(function, None), model.definition.overlay, model.device)
+
+
+def _called(model: Model, arrays: Sequence[NDArray], number: int) -> list[NDArray]:
+    draw = draws.draw(0, number) if model.definition.source.is_random else None
+    checked = inputs.checked(model.definition, arrays, {})
+    return [np.asarray(output) for output in model.run(checked, draw)]
