@@ -17,6 +17,7 @@ SLOW, REFUSED = "ai_cpu", "unsupported"
         (lambda x: xp.cumprod(x, 0), "float32", "910B3", (SLOW, "Cumprod"), "cumsum(log(x))"),
         (lambda x: x**x, "int64", "310P3", (SLOW, "Pow"), "Multiply"),
         (xp.exp, "float64", "910B3", (SLOW, "Exp"), "float32"),
+        (xp.log1p, "float64", "910B3", (SLOW, "Log1p"), "float32"),
         (xp.isnan, "float32", "310P3", (SLOW, "IsNan"), "x != x"),
         (xp.isnan, "float32", "910B3", None, ""),
         (lambda x: x.sum(dtype="int32"), "int32", "310P3", (SLOW, "ReduceSum"), "int64"),
