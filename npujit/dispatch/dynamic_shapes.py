@@ -6,8 +6,9 @@ which is the same for all sizes but 0 and 1.
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from npujit import tree
@@ -43,31 +44,48 @@ def with_symbols(call: Call, names: Sequence[Names]) -> Call:
 
 
 class DynamicShapes:
-    """The `dynamic_shapes` argument: an entry for each positional argument, as a pytree prefix."""
+    """The `dynamic_shapes` argument: an entry for each argument, by position or in a dict by name.
+
+    An entry is a pytree prefix of its argument.
+    """
 
     def __init__(self, entries: Any, function: Callable[..., Any]) -> None:
-        self._entries = (entries,) if isinstance(entries, str) else entries
+        entries = (entries,) if isinstance(entries, str) else entries
         self._parameters = positional_names(function)
-        if not isinstance(self._entries, tuple | list):
+        if not isinstance(entries, tuple | list | dict):
             raise ArgumentTypeError(
                 f"dynamic_shapes takes an entry for each positional argument, {_EXAMPLE}, not "
                 f"{entries!r:.40}."
             )
-        for text in tree.leaves(self._entries):
+        for text in tree.leaves(entries):
             _parsed(text)
+        self._given = dict(entries if isinstance(entries, dict) else enumerate(entries))
+        if isinstance(entries, dict) and (unknown := _unknown_names(entries, function)):
+            raise ArgumentError(
+                f"dynamic_shapes names {unknown}, which are not among the parameters. For one "
+                "argument that is a dict, put its entry in a tuple: ({...},)."
+            )
 
     def names(self, call: Call) -> list[Names]:
         """Returns the names for each leaf of the call, after checking that its sizes fit them."""
         args, kwargs = call.structure.children
         arguments = dict(enumerate(args.children))
         arguments |= dict(zip(sorted(kwargs.data), kwargs.children, strict=True))
-        entries: dict[Any, Any] = dict(enumerate(self._entries))
-        entries |= dict(zip(self._parameters, self._entries, strict=False))
-        if len(self._entries) > max(len(args.children), len(self._parameters)):
+        entries: dict[Any, Any] = dict(self._given)
+        for number, name in enumerate(self._parameters):
+            entries[number] = entries[name] = entries.get(number, entries.get(name))
+        if max(len(args.children), len(self._parameters)) in self._given:
             raise ArgumentError(
-                f"dynamic_shapes has {len(self._entries)} entries, for a call with "
+                f"dynamic_shapes has {len(self._given)} entries, for a call with "
                 f"{len(args.children)} positional arguments. Give one for each, {_EXAMPLE}."
             )
+        for place, structure in arguments.items():
+            is_static = place in call.static or self._label(place) == "self"
+            if is_static and not structure.num_leaves and entries.get(place) is not None:
+                raise ArgumentError(
+                    f"dynamic_shapes has {entries[place]!r:.40} for {self._label(place)}, which is "
+                    "not traced. Give None in its place."
+                )
         leaves = [
             leaf
             for place, structure in arguments.items()
@@ -84,6 +102,15 @@ class DynamicShapes:
         if isinstance(place, int) and place < len(self._parameters):
             return self._parameters[place]
         return place if isinstance(place, str) else f"argument {place}"
+
+
+def _unknown_names(names: Iterable[Any], function: Callable[..., Any]) -> list[Any]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):  # It is a built-in.
+        return [*names]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return [] if takes_any else [name for name in names if name not in parameters]
 
 
 def find_contradiction(

@@ -89,8 +89,12 @@ class RecompileWatch:
             words = [*map(name, zip(*shapes, strict=False))]
             return ", ".join(words) if set(words) - {"_"} else None
 
-        args, _ = last.structure.unflatten(map(text, range(len(last.signatures))))
-        return f"dynamic_shapes={tuple(each if tree.leaves(each) else None for each in args)!r}"
+        args, kwargs = last.structure.unflatten(map(text, range(len(last.signatures))))
+        entries: Any = tuple(each if tree.leaves(each) else None for each in args)
+        if tree.leaves(kwargs):
+            by_name = dict(zip(positional_names(self._function.python), args, strict=False))
+            entries = {key: each for key, each in (by_name | kwargs).items() if tree.leaves(each)}
+        return f"dynamic_shapes={entries!r}"
 
     def _arguments(self, call: Call) -> dict[Any, _Argument]:
         """Returns the arguments under the names of their parameters, where they have any."""

@@ -41,6 +41,12 @@ class _Run(NamedTuple):
     stored: dict[str, Any]  # what it put into its caller's objects, by where it put it
 
 
+def _with_fixed_sizes(structure: tree.TreeDef) -> tree.TreeDef:
+    """A dict's keys and a class's static fields go back to the caller, who must get plain ints."""
+    children = tuple(map(_with_fixed_sizes, structure.children))
+    return structure._replace(data=sizes.map_sizes(structure.data, int), children=children)
+
+
 class Tracing:
     """One function, as `jit` traces it. Only one of the user's has captured values to watch."""
 
@@ -52,6 +58,7 @@ class Tracing:
     ) -> tuple[Graph, tree.TreeDef, Watch | None, Callable[..., None] | None, dict[Guard, Cause]]:
         """Returns the graph, the structure of the results, and the parts of `Conditions`."""
         guards = sizes.Guards(call.sizes, trace_context.calling_line, promotion.traced_on_sizes)
+        self.guards = guards  # They are of use even if the function fails.
         # A call without symbols may be part of an outer trace's work, and have that one's sizes.
         with sizes.recording(guards) if call.sizes else contextlib.nullcontext():
             run, watch = self._run_surveyed(call) if self._is_users else (self._run(call), None)
@@ -99,6 +106,9 @@ class Tracing:
             args, kwargs = call.structure.unflatten(tracers)
             returned = with_statics(self.python, args, kwargs, call.static)
             results, result_structure = tree.flatten(returned)
+            result_structure = (
+                _with_fixed_sizes(result_structure) if call.sizes else result_structure
+            )
             for position, leaf in enumerate(tree.leaves((args, kwargs))):
                 if isinstance(leaf, Tracer) and leaf.node.args:  # it is no longer a parameter
                     stored[f"an argument (leaf {position})"] = leaf

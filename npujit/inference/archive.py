@@ -172,10 +172,16 @@ def _check_interface(definition: Definition) -> None:
     require(is_batched or not definition.batch_sizes, "an input with a batch axis", inputs)
     require(len({input.name for input in inputs}) == len(inputs), "distinct names", inputs)
     if isinstance(definition.source, TracedGraphs):
-        graphs = definition.source.graphs
-        expected = [*map(tuple, definition.fixed_signatures())]
-        require(expected and expected == [*graphs], "one graph for each batch size", [*graphs])
+        graphs, axes = definition.source.graphs, definition.source.axes
+        taken = [graph.input_types for graph in graphs]
+        if axes:
+            ranks = [None if input.shape is None else len(input.shape) for input in inputs]
+            fits = ranks == [*map(len, axes)] and not definition.batch_sizes
+            require(fits, "the inputs whose axes have names, and no batch sizes", inputs)
+        else:
+            expected = definition.fixed_signatures()
+            require(expected and expected == taken, "one graph for each batch size", taken)
         declared = [(len(output.shape or ()), output.dtype) for output in outputs]
-        for graph in graphs.values():
+        for graph in graphs:
             found = [(len(type.shape), type.dtype) for type in graph.output_types]
             require(found == declared, "the outputs that the manifest lists", graph.output_types)

@@ -33,7 +33,7 @@ def declare(
         )
     if not input_shapes and batch_sizes in ((), definition.batch_sizes):
         return definition
-    if definition.source.kind == "traced":
+    if definition.is_fixed_export or (batch_sizes and definition.source.kind == "traced"):
         raise ArgumentError(
             "This model was exported from a function, for the shapes that it has. "
             "Export it again to change its input shapes or batch sizes."

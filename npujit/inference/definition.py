@@ -135,6 +135,11 @@ class Definition:
             lambda: blocks.toolchain_of(self.source.ops(), policy, chip).name,
         )
 
+    @property
+    def is_fixed_export(self) -> bool:
+        """Says whether it has a graph for each of its sizes, and so can be traced for no other."""
+        return self.source.kind == "traced" and bool(self.fixed_signatures())
+
     def overlaid(self, policy: Overlay) -> Definition:
         """Returns the definition with this policy and chip, which win over its own."""
         return replace(self, policy=merged(self.policy, policy))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import collections
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from npujit import tree
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.captures import walk
+from npujit.dispatch.dynamic_shapes import DynamicShapes
 from npujit.dispatch.function import Function
-from npujit.inference import declaring
+from npujit.inference import declaring, exploring
 from npujit.inference.batching import row_tracking, split
-from npujit.inference.definition import Definition, merged
+from npujit.inference.definition import Definition, Dimension, merged
 from npujit.inference.model import Model
 from npujit.inference.traced import TracedGraphs, not_differentiable
 from npujit.lowering.ir.graph import Graph, Origin
@@ -28,6 +30,9 @@ from npujit.runtime.base.errors import (
     ShapeError,
     UnsupportedError,
 )
+from npujit.runtime.base.sizes import is_symbolic, same, substitute
+from npujit.runtime.base.sizes.polynomials import ONE, Atom, Polynomial
+from npujit.saved.domains import Axes, symbols_of
 from npujit.tracing import trace_context
 from npujit.tracing.tensor import Signature
 from npujit.tracing.trace_context import precision_blocks
@@ -45,16 +50,25 @@ def export(
     *example_args: Any,
     policy: Policy | str | None = None,
     batch_sizes: Iterable[int] | None = None,
+    dynamic_shapes: Any = None,
 ) -> Model:
     """Traces `fn` for the types of `example_args`. The arrays it closes over become the weights.
 
-    `batch_sizes` varies axis 0 of every argument that has one. Other shapes are refused.
+    `batch_sizes` varies axis 0 of every argument that has one, and `dynamic_shapes` names axes that
+    take any size, as in `jit`. Other shapes are refused.
     """
     if not callable(fn):
         raise ArgumentTypeError(f"export takes a function, not {type(fn).__name__}.")
     overlay = merged(*precision_blocks.get(), Overlay.of(policy))
     sizes, function = split.checked_sizes(batch_sizes), Function(fn, None, is_users=True)
     call, _ = function.inspect(example_args, {})
+    names = () if dynamic_shapes is None else DynamicShapes(dynamic_shapes, fn).names(call)
+    axes = tuple(map(tuple, names)) if any(map(any, names)) else ()
+    if axes and sizes:
+        raise ArgumentError(
+            "export takes batch_sizes or dynamic_shapes, not both. A batch axis that has a name in "
+            "dynamic_shapes takes every size."
+        )
     types = [signature.type for signature in call.signatures]
     if sizes and len({shape[0] for shape, _ in types if shape}) != 1:
         raise ShapeError(
@@ -62,31 +76,62 @@ def export(
             f"they are ({', '.join(map(str, types))}). Let {function.name} close over the arrays "
             "that have no batch axis."
         )
-    calls = [_at_size(call, size) for size in sizes] or [call]
     dropped: list[bool] = []
     with trace_context.replaced(dropped_rules, dropped):
-        traces = [function.trace(each) for each in calls]
-    graph, results, _ = traces[0]
-    if not graph.outputs or not all(results.matches(t.result_structure) for t in traces):
-        raise ArgumentError(
-            f"{function.name} must return arrays, and the same ones at every batch size."
-        )
-    inputs = tuple(
-        ValueInfo(name, (_BATCH, *shape[1:]) if sizes and shape else shape, dtype)
-        for name, (shape, dtype) in zip(_unique(_input_names(fn, call)), types, strict=True)
-    )
+        leaves = exploring.explore(function, call, axes) if axes else []
+        calls = [] if axes else [_at_size(call, size) for size in sizes] or [call]
+        traces = [(leaf.graph, leaf.results) for leaf in leaves]
+        traces += [function.trace(each)[:2] for each in calls]
+    graph, results = traces[0]
+    if not graph.outputs or not all(results.matches(structure) for _, structure in traces):
+        raise ArgumentError(f"{function.name} must return arrays, and the same ones at every size.")
+    labels = axes or [(_BATCH,) if sizes and shape else () for shape, _ in types]
+    inputs = tuple(map(_input, _unique(_input_names(fn, call)), types, labels))
     outputs = tuple(
         ValueInfo(name, *type)
         for name, type in zip(_unique(_output_names(results)), graph.output_types, strict=True)
     )
-    graphs = [traced.graph for traced in traces]
+    graphs = [graph for graph, _ in traces]
     irregular = tuple(_irregular_sizes(function, call, sizes, graphs[-1])) if sizes else ()
     chip = _inner_chip(function.name, graph)
     graphs = [with_origins(graph, _without_placement) for graph in graphs]
     if dropped:
         graphs = [*map(not_differentiable, graphs)]
-    definition = Definition(TracedGraphs(graphs), inputs, outputs, sizes, overlay, chip, irregular)
-    return Model(declaring.with_outputs_of(definition, graphs))
+    source = TracedGraphs(graphs, axes, [leaf.domain for leaf in leaves])
+    if axes:
+        outputs = tuple(_named_outputs(outputs, leaves, axes))
+    definition = Definition(source, inputs, outputs, sizes, overlay, chip, irregular)
+    return Model(definition if axes else declaring.with_outputs_of(definition, graphs))
+
+
+def _input(name: str, type: TensorType, labels: Sequence[str | None]) -> ValueInfo:
+    """The labels name its leading axes."""
+    pairs = itertools.zip_longest(labels, type.shape)
+    return ValueInfo(name, tuple(label or extent for label, extent in pairs), type.dtype)
+
+
+def _named_outputs(
+    outputs: Sequence[ValueInfo], leaves: Sequence[exploring.Leaf], axes: Axes
+) -> Iterator[ValueInfo]:
+    """A dimension is the first leaf's, if that also gives the others' where no input is empty."""
+
+    def dimension(extents: Sequence[int]) -> Dimension:
+        for leaf, extent in zip(leaves, extents, strict=True):
+            pairs = zip(symbols_of(axes), leaf.domain.example, strict=True)
+            ones: dict[Atom, Polynomial] = {symbol: ONE for symbol, size in pairs if size == 1}
+            if 0 not in leaf.domain.example and not same(substitute(extents[0], ones), extent):
+                return None
+        return str(extents[0]) if is_symbolic(extents[0]) else extents[0]
+
+    for number, output in enumerate(outputs):
+        found = [leaf.graph.outputs[number].type for leaf in leaves]
+        if len({(len(each.shape), each.dtype) for each in found}) > 1:
+            raise ShapeError(
+                f"The output {output.name!r} changes its rank or dtype with the sizes: "
+                f"{', '.join(dict.fromkeys(map(str, found)))}. Does squeeze() drop a size of 1?"
+            )
+        extents = zip(*(each.shape for each in found), strict=True)
+        yield output._replace(shape=tuple(map(dimension, extents)))
 
 
 def _inner_chip(name: str, graph: Graph) -> Chip | None:

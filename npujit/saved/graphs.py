@@ -16,9 +16,10 @@ from npujit.lowering.ir.verifier import verify
 from npujit.runtime import mstx
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError, NpujitError, Source, UnsupportedError
-from npujit.saved import migrations, values
-from npujit.saved.primitives import ATTRIBUTES, PRIMITIVES
-from npujit.saved.values import COUNT, LIST, POLICY, TEXT, TYPE, Codec, require
+from npujit.saved import domains, migrations, values
+from npujit.saved.domains import Axes, Domain
+from npujit.saved.primitives import ATTRIBUTES, PRIMITIVES, SIZE_VALUE, TYPE
+from npujit.saved.values import COUNT, LIST, POLICY, TEXT, Codec, require
 
 MOST_NODES = 1_000_000  # in all graphs and their bodies
 DEEPEST_NESTING = 64
@@ -103,6 +104,11 @@ class _Document:
             "branches": self.graphs,
         }
 
+    def _codecs(self, op: str) -> dict[str, Codec]:
+        if op == ops.size.name:
+            return {"value": SIZE_VALUE}
+        return {name: self._attributes[name] for name in PRIMITIVES[op]}
+
     def _name_of(self, constant: Constant) -> str:
         return self.names.setdefault(constant, f"weight_{len(self.names)}")
 
@@ -128,11 +134,11 @@ class _Document:
         self._count_node()
         if node.op.name not in PRIMITIVES:
             raise UnsupportedError(f"{node.origin.name} ({node.op}) cannot be saved.")
-        names = PRIMITIVES[node.op.name]
+        codecs = self._codecs(node.op.name).items()
         return {
             "op": node.op.name,
             "args": [positions[arg] for arg in node.args],
-            "attributes": {name: self._attributes[name].encode(node.attrs[name]) for name in names},
+            "attributes": {name: codec.encode(node.attrs[name]) for name, codec in codecs},
             "types": _TYPES.encode(node.types),
             "origin": self.origins.reference.encode(node.origin),
         }
@@ -153,8 +159,9 @@ class _Document:
         name, args, attributes, types, origin = values.members(value, keys)
         if TEXT.decode(name) not in PRIMITIVES:
             raise ModelError(f"the op {name!r:.40} is unknown. A newer npujit may have it.")
-        found = zip(PRIMITIVES[name], values.members(attributes, PRIMITIVES[name]), strict=True)
-        attrs = {key: self._attributes[key].decode(member) for key, member in found}
+        codecs = self._codecs(name)
+        found = zip(codecs, values.members(attributes, codecs), strict=True)
+        attrs = {key: codecs[key].decode(member) for key, member in found}
         op, types = getattr(ops, name), _TYPES.decode(types)
         if op is ops.parameter:
             require(len(types) == 1, "one type for a parameter", types)
@@ -163,32 +170,53 @@ class _Document:
         return Node(op, operands, attrs, types, self.origins.reference.decode(origin))
 
 
-def encode(graphs: Sequence[Graph]) -> tuple[bytes, dict[str, NDArray]]:
+def encode(
+    graphs: Sequence[Graph], axes: Axes = (), served: Sequence[Domain] = ()
+) -> tuple[bytes, dict[str, NDArray]]:
+    """With `axes`, the graphs have symbols, and each serves the sizes of one domain."""
     document = _Document({})
     rows = document.graphs.encode(graphs)
     tables = document.policies.rows, document.ranges.rows, document.origins.rows, rows
-    text = json.dumps(dict(zip(_TABLES, tables, strict=True)), separators=(",", ":"))
+    members = dict(zip(_TABLES, tables, strict=True))
+    if axes:
+        members |= {"axes": domains.AXES.encode(axes), "domains": [*map(domains.encode, served)]}
+    text = json.dumps(members, separators=(",", ":"))
     return text.encode(), {name: constant.value() for constant, name in document.names.items()}
 
 
-def decode(text: bytes, weights: Mapping[str, NDArray]) -> Sequence[Graph]:
-    policies, ranges, origins, rows = values.members(values.parse(text), _TABLES)
+def decode(text: bytes, weights: Mapping[str, NDArray]) -> tuple[list[Graph], Axes, list[Domain]]:
+    members = values.parse(text)
+    has_symbols = type(members) is dict and "axes" in members
+    keys = (*_TABLES, "axes", "domains") if has_symbols else _TABLES
+    policies, ranges, origins, rows, *_ = values.members(members, keys)
     document = _Document(weights)
     document.policies.read(policies)
     document.ranges.read(ranges)
     document.origins.read(origins)
-    graphs: Sequence[Graph] = document.graphs.decode(rows)
-    for graph in graphs:
-        for node in graph.walk():
-            if node.op is ops.named:  # only precision assignment may make these differ
-                types = [arg.types for arg in node.args]
-                expected = [each.types for each in node.attrs["body"].inputs]
-                require(types == expected, f"operands that fit {node}", types)
-        try:
-            verify(graph)
-        except NpujitError:
-            raise
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # Shape rules take for granted the number of operands that tracing gives them.
-            raise ModelError(f"an op's operands and attributes do not fit it ({error}).") from None
-    return [migrations.with_check_ops(graph) for graph in graphs]
+    if not has_symbols:
+        return [_verified(graph) for graph in document.graphs.decode(rows)], (), []
+
+    axes, listed = domains.AXES.decode(members["axes"]), LIST.decode(members["domains"])
+    require(len(LIST.decode(rows)) == len(listed) > 0, "one domain for each graph", len(listed))
+    graphs, served = [], []
+    for row, domain in zip(rows, listed, strict=True):
+        with domains.reading(domain, domains.symbols_of(axes)) as guards:
+            graphs += map(_verified, document.graphs.decode([row]))
+        served.append(Domain(tuple(guards.values), tuple(guards.recorded)))
+    return graphs, axes, served
+
+
+def _verified(graph: Graph) -> Graph:
+    for node in graph.walk():
+        if node.op is ops.named:  # only precision assignment may make these differ
+            types = [arg.types for arg in node.args]
+            expected = [each.types for each in node.attrs["body"].inputs]
+            require(types == expected, f"operands that fit {node}", types)
+    try:
+        verify(graph)
+    except NpujitError:
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        # Shape rules take for granted the number of operands that tracing gives them.
+        raise ModelError(f"an op's operands and attributes do not fit it ({error}).") from None
+    return migrations.with_check_ops(graph)

@@ -12,14 +12,19 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.runtime import value_checks
-from npujit.saved import values
-from npujit.saved.values import COUNT, DTYPE, FLAG, SHAPE, SIGNED, TEXT, Codec
+from npujit.runtime.base import sizes
+from npujit.saved import domains, values
+from npujit.saved.values import COUNT, DTYPE, FLAG, MOST_ELEMENTS, SHAPE, SIGNED, TEXT, Codec
 
-_POSITIVE = values.integer(1)
-_POSITIONS = values.record(dict, start=COUNT, count=COUNT, step=SIGNED)
+_POSITIVE, _SIZE, _OFFSET = domains.size(1), domains.size(0), domains.size(-MOST_ELEMENTS)
+_SIZES = values.sequence(_SIZE)
+_POSITIONS = values.record(dict, start=_SIZE, count=_SIZE, step=SIGNED)
+TYPE = values.record(values.tensor_type, dtype=DTYPE, shape=_SIZES)
 
 
-def _encode_range(taken: range) -> dict[str, int]:
+def _encode_range(taken: range) -> Any:
+    if sizes.found_in(taken):
+        return _POSITIONS.encode(taken)
     start, step = taken[0] if taken else 0, taken.step if len(taken) > 1 else 1
     return {"start": start, "count": len(taken), "step": step}
 
@@ -27,7 +32,7 @@ def _encode_range(taken: range) -> dict[str, int]:
 def _decode_range(value: Any) -> range:
     start, count, step = _POSITIONS.decode(value).values()
     values.require(step, "a step other than 0", value)
-    return range(start, start + count * step, step)
+    return sizes.counted(start, count, step)
 
 
 # By name, whichever primitive has it. Weights and nested graphs are the graph format's.
@@ -42,26 +47,27 @@ ATTRIBUTES = {
     "geometry": values.sequence(
         values.record(
             Axis,
-            size=COUNT,
+            size=_SIZE,
             taps=_POSITIVE,
             stride=_POSITIVE,
             dilation=_POSITIVE,
-            before=SIGNED,
-            after=SIGNED,
+            before=_OFFSET,
+            after=_OFFSET,
         ),
         Geometry,
     ),
     "groups": _POSITIVE,
-    "length": COUNT,
+    "length": _SIZE,
     "op_type": TEXT,
     "position": COUNT,
     "ranges": values.sequence(Codec(_encode_range, _decode_range)),
     "reverse": FLAG,
-    "shape": SHAPE,
-    "size": COUNT,
-    "sizes": SHAPE,
-    "widths": values.sequence(SHAPE),
+    "shape": _SIZES,
+    "size": _SIZE,
+    "sizes": _SIZES,
+    "widths": values.sequence(_SIZES),
 }
+SIZE_VALUE = _OFFSET  # It is the "value" of the op "size".
 
 _ELEMENTWISE = [
     op.name
@@ -74,6 +80,7 @@ PRIMITIVES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_ELEMENTWISE, ()),
     **dict.fromkeys(["parameter", "matmul", "gather", "dynamic_update_slice", "argsort"], ()),
     "constant": ("value",),
+    "size": ("value",),
     "iota": ("length",),
     "cast": ("dtype",),
     "bitcast": ("dtype",),

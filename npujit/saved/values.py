@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from npujit.lowering.precision import policy_file
 from npujit.lowering.precision.policy import Overlay
-from npujit.runtime.base import dtypes, number_formats
+from npujit.runtime.base import dtypes, number_formats, sizes
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ModelError
 
@@ -108,8 +108,10 @@ def with_defaults(item: Codec, **defaults: Any) -> Codec:
     return Codec(encode, decode)
 
 
-def _tensor_type(dtype: dtypes.DType, shape: dtypes.Shape) -> TensorType:
-    fits = len(shape) <= MOST_AXES and math.prod(max(n, 1) for n in shape) <= MOST_ELEMENTS
+def tensor_type(dtype: dtypes.DType, shape: dtypes.Shape) -> TensorType:
+    fits = (
+        len(shape) <= MOST_AXES and math.prod(sizes.maximum(n, 1) for n in shape) <= MOST_ELEMENTS
+    )
     require(fits, f"at most {MOST_AXES} axes and {MOST_ELEMENTS:,} elements", shape)
     return TensorType(shape, dtype)
 
@@ -135,7 +137,7 @@ DTYPES = {
 }
 _DTYPE_NAME = one_of([*DTYPES, *number_formats.SMALL])
 DTYPE = Codec(lambda dtype: dtype.name, lambda name: dtypes.canonical(_DTYPE_NAME.decode(name)))
-TYPE = record(_tensor_type, dtype=DTYPE, shape=SHAPE)
+TYPE = record(tensor_type, dtype=DTYPE, shape=SHAPE)
 POLICY = Codec(
     lambda overlay: json.loads(json.dumps(dict(overlay.fields), default=dict)), _policy_fields
 )

@@ -126,6 +126,14 @@ def rewritten(source, target, change, method=zipfile.ZIP_STORED):
     return target
 
 
+def windowed(x, scale):
+    """Its graphs have every kind of size: products, quotients, minima, and a size as a value."""
+    b, n, _ = x.shape
+    head = x[:, :8] * scale[:8, None] / n
+    smooth = npujit.nn.conv1d(x.mT, wave(2, 4, 3), stride=2, padding=1)
+    return {"head": head.sum(1), "smooth": smooth, "flat": x.reshape(b * n, 4), "on": x.diagonal()}
+
+
 if __name__ == "__main__":
     policy = npujit.Policy(
         "allow_mix_precision",
@@ -140,6 +148,7 @@ if __name__ == "__main__":
         "spelled": npujit.load(
             onnx_spelled_out(), policy=npujit.Policy("force_fp16", **EVERY_NEW_FIELD)
         ),
+        "dynamic": npujit.export(windowed, wave(2, 9, 4), wave(9), dynamic_shapes=("b, n, _", "n")),
         "around-onnx": exported_around_onnx(),
     }
     for kind, model in models.items():

@@ -60,7 +60,7 @@ class Judge:
             if self._if_it_runs(arguments, count) is None:
                 raise
             return "the model does not run at that size"
-        if self.definition.source.kind == "traced":
+        if self.definition.is_fixed_export:
             return self._obstacle_in_export(arguments, count, flows)
         true_flow = self._if_it_runs(arguments, count)
         if true_flow is None:  # its exporter fixed the size, so there is no other result to match
@@ -98,7 +98,7 @@ class Judge:
         return _first(row_tracking.obstacle(largest, flow) for flow in others)
 
     def _at_another_size(self, arguments: Arguments, size: int) -> RowFlow | None:
-        if self.definition.source.kind == "traced":
+        if self.definition.is_fixed_export:
             others = [other for other in self.definition.batch_sizes if other != size]
             return self.track(arguments, others[-1]) if others else None
         return self._if_it_runs(arguments, size + 1)

@@ -158,7 +158,7 @@ def obstacle_to_padding(
 
 
 def _takes(model: Model, is_batched: Sequence[bool], count: int) -> bool:
-    if model.definition.source.kind == "traced":
+    if model.definition.is_fixed_export:
         return False  # it has graphs only for the sizes that it was exported with
     batched = itertools.compress(model.inputs, is_batched)
     return all(inputs.allows(input.shape[:1], (count,)) for input in batched if input.shape)
