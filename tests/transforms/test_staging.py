@@ -9,7 +9,9 @@ from tests.transforms.checks import assert_close
 def test_new_data_finds_the_same_program_and_new_code_does_not(monkeypatch):
     lowered = []
     lower = pipeline.Lowering.__init__
-    monkeypatch.setattr(pipeline.Lowering, "__init__", lambda *a: lowered.append(lower(*a)))
+    monkeypatch.setattr(
+        pipeline.Lowering, "__init__", lambda *a, **k: lowered.append(lower(*a, **k))
+    )
     loss = jit(lambda w, batch, function: function(w * batch).sum(), static_argnums=2)
     for start, function, derivative in [
         (0, np.sin, np.cos),

@@ -264,7 +264,8 @@ class Size(_LikeInt):
 
     def __hash__(self) -> int:
         """In a user's set or dict, such as `n in {3, 5}`, it must be found as its value would."""
-        is_ours = _asker().startswith("npujit.")
+        asker = _asker()
+        is_ours = asker.startswith("npujit.") and asker != "npujit.tree"  # It reads users' dicts.
         return hash(self.polynomial.key if is_ours or not guards.active.get() else int(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
