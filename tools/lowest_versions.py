@@ -9,10 +9,11 @@ _LOWER_BOUND = re.compile(r"(?P<name>[\w.-]+)(\[.*\])?>=(?P<version>[\d.]+)")
 
 
 def constraints() -> list[str]:
-    """Every requirement of the library and of its Dask extra must declare a lower bound."""
+    """Every requirement of the library and of its two extras must declare a lower bound."""
     project = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
     pins = []
-    for requirement in project["dependencies"] + project["optional-dependencies"]["dask"]:
+    extras = project["optional-dependencies"]
+    for requirement in project["dependencies"] + extras["dask"] + extras["data"]:
         bound = _LOWER_BOUND.match(requirement)
         if bound is None:
             raise SystemExit(f"{requirement} has no lower bound. Declare one in pyproject.toml.")

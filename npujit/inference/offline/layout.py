@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
     def sample_shape(self, count: int) -> Shape:
         whole = np.broadcast_to(0, self.type.shape[self.is_stacked :])
-        return self.sample(whole, 0, count).shape
+        return tuple(self.sample(whole, 0, count).shape)
 
 
 def layouts(model: Model, dataset: Dataset) -> list[Layout]:
