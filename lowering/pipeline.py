@@ -18,8 +18,8 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir import printer, specialising
 from npujit.lowering.ir.constants import make_resident
 from npujit.lowering.ir.graph import Graph
-from npujit.lowering.kernels import templates
-from npujit.lowering.kernels.formula import Tiles
+from npujit.lowering.kernels import templates, tiles
+from npujit.lowering.kernels.formula import Tiles, Work
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.llvm import entry, modules
 from npujit.lowering.loops import printer as loop_printer
@@ -39,6 +39,7 @@ from npujit.lowering.passes.packing import pack_weights
 from npujit.lowering.passes.partial_sorts import shorten_sorts
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
+from npujit.lowering.passes.symbols import bound_symbols
 from npujit.lowering.precision.assign import assign
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.program.memory import plan_memory
@@ -47,7 +48,7 @@ from npujit.lowering.program.schedule import schedule
 from npujit.lowering.program.steps import Launch, Loop
 from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, program_key
 from npujit.runtime.artifact import Artifact
-from npujit.runtime.base import collector, errors, sizes
+from npujit.runtime.base import collector, errors, locks, sizes
 from npujit.runtime.base.chips import HOST
 from npujit.runtime.base.errors import ArgumentError, UnsupportedError
 from npujit.runtime.cache.weights import Weight
@@ -98,13 +99,6 @@ def _expand_convolutions(graph: Graph, context: Context) -> Graph:
         _fastest_algorithms[key] = min(seconds, key=seconds.__getitem__)
 
 
-def _tile_attention(graph: Graph, context: Context) -> Graph:
-    # Checked kernels are told their buffers' ends, which the kernels inside a tile are not.
-    if context.options.checks_memory:
-        return graph
-    return tile_attention(graph, context.cpu, context.knobs, context.untiled)
-
-
 # The graph passes, in the order in which they run. `lower(...).as_text(name)` prints the graph
 # after any of them, and the tests verify the graph after each.
 PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
@@ -113,13 +107,14 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "fuse_ops": lambda graph, context: atc.fuse_ops(graph, context.options),
     "precision": _assign_precision,
     "inline_named_ops": lambda graph, _: inline_named_ops(graph),
+    "bound_symbols": lambda graph, _: bound_symbols(graph),
     "lower_loops": lambda graph, _: lower_loops(graph),
     "drop_dead_results": lambda graph, _: drop_dead_results(graph),
     "legalise": lambda graph, _: legalise(graph),
     "simplify": lambda graph, _: simplify(graph),
     "move_invariants": lambda graph, context: move_invariants(graph, context.cpu),
     "expand_convolutions": _expand_convolutions,
-    "tile_attention": _tile_attention,
+    "tile_attention": lambda graph, c: tile_attention(graph, c.cpu, c.knobs, c.untiled),
     "shorten_sorts": lambda graph, _: shorten_sorts(graph),
     "reroute_thin_products": lambda graph, _: matmuls.reroute_thin_products(graph),
     "split_depths": lambda graph, _: matmuls.split_depths(graph),
@@ -173,26 +168,39 @@ class Lowering:
         self.tuning: dict[str, Entry] = {}  # What the tuning cache answered, by key.
         with errors.collecting_warnings() as self._warnings, sizes.recording(self.guards):
             self.assigned = self.assign(traced, options)
-            for size in sizes.found_in(tuple(traced.input_types)):
-                int(size)
-            self.assigned = specialising.at_sizes(self.assigned, values)
             known = self._look_up(program_key(self.assigned))
             self._context = Context(options, choices or Choices(known.knobs, known.algorithms))
             try:
-                self._lower()
-            except ScratchOverflow:
-                # Only fusion decides how many values an attention block stores.
-                self._context = self._context._replace(untiled=self._overflowing_attentions())
-                self._lower()
+                self._lower_within_scratch(self.assigned)
+            except sizes.Undecided:
+                # One kernel cannot serve all sizes, so the program serves the present ones.
+                for size in specialising.sizes_in(self.assigned):
+                    self.guards.fix(size.polynomial)
+                self._lower_within_scratch(specialising.at_sizes(self.assigned, values))
 
     def _look_up(self, key: str) -> Entry:
         if key not in self.tuning:
             self.tuning[key] = self._tuning_cache.get(key, Entry())
         return self.tuning[key]
 
-    def _lower(self) -> None:
+    def _lower_within_scratch(self, graph: Graph) -> None:
+        try:
+            self._lower(graph)
+        except ScratchOverflow:
+            # Only fusion decides how many values an attention block stores.
+            self._context = self._context._replace(untiled=self._overflowing_attentions())
+            self._lower(graph)
+
+    def _lower(self, graph: Graph) -> None:
+        self.optimised = _run(_passes_after("precision"), graph, self._context)
+        # From here on results are cached across programs, so nothing may record a guard.
+        with sizes.recording(None):
+            self._write_kernels()
+        if not all(_fits_its_room(launch.work) for launch in self._modules):
+            raise ScratchOverflow
+
+    def _write_kernels(self) -> None:
         choices = self._context.choices
-        self.optimised = _run(_passes_after("precision"), self.assigned, self._context)
         self.program = schedule(self.optimised, choices.graph)
         self.memory = plan_memory(self.program.main)
         self.records = Records(self.program)
@@ -209,7 +217,10 @@ class Lowering:
         for step in self.records.step_numbers:
             if isinstance(step, Launch) and isinstance(step.work, Tiles):
                 try:
-                    templates.build(step.work, self.options.cpu)
+                    if not _fits_its_room(step.work):
+                        raise ScratchOverflow
+                    with sizes.recording(None):
+                        templates.build(step.work, self.options.cpu)
                 except ScratchOverflow:
                     names.add(step.kernel.target.origin.name)
         return frozenset(names)
@@ -225,14 +236,17 @@ class Lowering:
     def symbols(self) -> list[entry.Callee]:
         return [module.callee for module in self._modules.values()]
 
-    def _units(self) -> list[tuple[str, Target]]:
+    @locks.cached_property
+    def _entry(self) -> entry.Entry:
         callees = {launch: module.callee for launch, module in self._modules.items()}
-        main = entry.to_llvm(
-            self.program, self.memory, callees, self.records.step_numbers, self.options.cpu
-        )
+        steps = self.records.step_numbers
+        with sizes.recording(None):
+            return entry.to_llvm(self.program, self.memory, callees, steps, self.options.cpu)
+
+    def _units(self) -> list[tuple[str, Target]]:
         kernels = {unit: None for module in self._modules.values() for unit in module.units}
         level = 2 if self._has_loop() else 0  # a straight line of calls gains nothing
-        return [(main, self.options.cpu.target._replace(level=level)), *kernels]
+        return [(self._entry.text, self.options.cpu.target._replace(level=level)), *kernels]
 
     def _has_loop(self) -> bool:
         return any(isinstance(step, Loop) for step in self.records.step_numbers)
@@ -269,7 +283,7 @@ class Lowering:
             stages.setdefault(name, functools.partial(self._text_after, name))
         if stage not in stages:
             raise ArgumentError(f"{stage!r} is not a stage. Use one of: {', '.join(stages)}.")
-        with sizes.recording(sizes.Guards(self.guards.values)):
+        with sizes.recording(sizes.Guards(self.guards.values) if stage in PASSES else None):
             return stages[stage]()
 
     def object_code(self) -> list[toolchain.ObjectCode]:
@@ -302,7 +316,12 @@ class Lowering:
             was_compiled=any(each.was_compiled for each in objects),
             has_symbols=bool(self.guards.values),
             guards=tuple(self.guards.recorded),
+            launch_sizes=self._entry.launch_sizes,
         )
+
+
+def _fits_its_room(work: Work) -> bool:
+    return not isinstance(work, Tiles) or work.arena_bytes <= tiles.reserved_bytes(work)
 
 
 def _seconds(graph: Graph, cpu: Cpu) -> float:

@@ -43,7 +43,7 @@ class LoopVar(Var):
 def domain(shape: Shape, first: int = 0) -> tuple[tuple[Var, ...], Coordinates]:
     """Returns a loop variable for each axis longer than one, and the point that they make."""
     depths = itertools.count(first)
-    variables = [LoopVar(next(depths), extent) if extent > 1 else None for extent in shape]
+    variables = [LoopVar(next(depths), extent) if extent != 1 else None for extent in shape]
     return tuple(filter(None, variables)), tuple(v.index if v else ZERO for v in variables)
 
 
@@ -70,7 +70,8 @@ def reshaped(coordinates: Coordinates, shape: Shape, new_shape: Shape) -> Coordi
             for end in range(first, len(new_shape) + 1)
             if math.prod(new_shape[first:end]) == size
         )
-        if (end := next(ends, None)) is not None:
+        # Sizes may be equal by a guard alone, so the last group takes whatever is left.
+        if (end := next(ends, len(new_shape) if stop == len(shape) else None)) is not None:
             result += unflatten(
                 flatten(coordinates[start:stop], shape[start:stop]), new_shape[first:end]
             )
@@ -107,7 +108,7 @@ def shifted(
 ) -> Coordinates:
     """Says where a block at run-time `starts` has the element at `point`."""
     return tuple(
-        c + resolve(DataIndex(start, (), extent - size + 1, None)) if size < extent else c
+        c + resolve(DataIndex(start, (), extent - size + 1, None)) if size != extent else c
         for c, start, extent, size in zip(point, starts, whole, block, strict=True)
     )
 
@@ -128,7 +129,7 @@ def source_of(node: Node, point: Coordinates, resolve: Resolve) -> Coordinates:
             return tuple(point[attrs["axes"].index(axis)] for axis in range(len(shape)))
         case ops.broadcast:
             trailing = zip(point[len(point) - len(shape) :], shape, strict=True)
-            return tuple(c if extent > 1 else ZERO for c, extent in trailing)
+            return tuple(c if extent != 1 else ZERO for c, extent in trailing)
         case ops.strided_slice:
             return tuple(c * r.step + r.start for c, r in zip(point, attrs["ranges"], strict=True))
         case ops.windows:

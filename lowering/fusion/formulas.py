@@ -13,8 +13,9 @@ from npujit.lowering.ir.ops.reductions import COMBINER
 from npujit.lowering.kernels import formula
 from npujit.lowering.kernels.formula import Apply, Expr, Literal, Read, Write
 from npujit.lowering.loops.code import bits_of
-from npujit.lowering.loops.index import Coordinates, Index, flatten
+from npujit.lowering.loops.index import ZERO, Coordinates, Index, flatten
 from npujit.runtime import value_checks
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, INT64
 
 
@@ -84,6 +85,8 @@ class _Describer:
     def _compute(self, node: Node, point: Coordinates) -> Expr:
         if node.op is ops.iota:
             return formula.Position(point[0])
+        if node.op is ops.size:
+            return _number(node.attrs["value"])
         if node in self._plan.literals:
             return Literal(bits_of(node.attrs["value"].value(), node.dtype), node.dtype)
         if node in self._plan.stored and node not in self._own:
@@ -122,11 +125,15 @@ class _Describer:
         value = self._element(index.node, index.coordinates)
         if index.checked_for is None:
             value = Apply("maximum", [value, Literal(0, INT64)], INT64)
-            value = Apply("minimum", [value, Literal(index.extent - 1, INT64)], INT64)
+            value = Apply("minimum", [value, _number(index.extent - 1)], INT64)
         else:
             check = self._checks.setdefault(index.checked_for, len(self._checks))
-            value = Apply("checked_index", [value], INT64, 4, extent=index.extent, check=check)
+            value = Apply("checked_index", [value, _number(index.extent)], INT64, 4, check=check)
         return formula.Lookup(value, index.extent).index
+
+
+def _number(size: int) -> Expr:
+    return formula.Position(ZERO + size) if sizes.is_symbolic(size) else Literal(size, INT64)
 
 
 def _keeping_checks(value: Expr, looked_up: Coordinates) -> Expr:

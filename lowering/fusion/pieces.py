@@ -18,6 +18,7 @@ from npujit.lowering.fusion.access import Resolve
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.loops.index import Coordinates, Index, Var, flatten
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import Shape
 
 _MOST_SIBLINGS = 64
@@ -75,13 +76,15 @@ def pieces(node: Node) -> Iterator[Piece]:
 def _whole(node: Node) -> Piece:
     """Loops follow the finer shape on either side of a reshape, which leaves no division."""
     shape = node.shape
-    if node.op is ops.reshape and sum(n > 1 for n in node.args[0].shape) >= sum(
-        n > 1 for n in shape
-    ):
+    if node.op is ops.reshape and _long_axes(node.args[0].shape) >= _long_axes(shape):
         shape = node.args[0].shape
     variables, point = access.domain(shape)
     point = access.reshaped(point, shape, node.shape)
     return Piece(variables, (Move(node, point, lambda _: point),))
+
+
+def _long_axes(shape: Shape) -> int:
+    return sum(extent != 1 for extent in shape)
 
 
 def _block(source: Node, shape: Shape, offsets: Shape) -> Piece:
@@ -114,9 +117,8 @@ def _ingredients(part: Node) -> set[Node]:
         if node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and node.op is not ops.materialise:
             pending += (arg for arg in node.args if arg not in found)
             found.update(node.args)
-    return {
-        node for node in found if node.op is not ops.broadcast and node.type.size >= part.type.size
-    }
+    large = (node for node in found if sizes.at_most(part.type.size, node.type.size))
+    return {node for node in large if node.op is not ops.broadcast}
 
 
 def _padding(node: Node) -> Iterator[Piece]:
@@ -134,7 +136,7 @@ def _padding(node: Node) -> Iterator[Piece]:
 def _update(node: Node) -> Iterator[Piece]:
     if node.op is ops.cumulative:
         axis = node.attrs["axis"]
-        if node.shape[axis] > 1:
+        if node.shape[axis] != 1:
             variables, point = access.domain(
                 tuple(n - (a == axis) for a, n in enumerate(node.shape))
             )

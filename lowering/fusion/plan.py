@@ -21,6 +21,7 @@ from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
 from npujit.lowering.passes.simplify import is_widening
 from npujit.lowering.passes.split_reductions import LONGEST_ROW
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import is_float
 
 _CHEAP = 3  # the cost of a whole expression that is repeated rather than stored
@@ -30,6 +31,7 @@ _MOST_COST = 400
 _MOST_DEMANDS = 8
 _MOST_INDEX_ATOMS = 100
 _MOST_LITERALS = 64
+_COMPUTED_SOURCES = (ops.iota, ops.size)
 
 
 @dataclass(eq=False)
@@ -79,7 +81,8 @@ class _Unknown(Atom):
     __slots__ = ()
 
     def __init__(self, index: access.DataIndex) -> None:
-        self.key = f"[{id(index.node)}<{index.extent} {' '.join(c.key for c in index.coordinates)}]"
+        coordinates = " ".join(coordinate.key for coordinate in index.coordinates)
+        self.key = f"[{id(index.node)}<{sizes.key(index.extent)} {coordinates}]"
         self.low, self.high = 0, index.extent - 1
         self.atom_count = 1 + sum(c.atom_count for c in index.coordinates)
         self.variables = frozenset(v for c in index.coordinates for v in c.variables)
@@ -113,7 +116,7 @@ class _Planner:
         if node.op.kind is Kind.CONTROL or node.op is ops.argsort:
             self._whole_operands.update(node.args)
             self.plan.stored.add(node)
-        elif node.op.kind is Kind.SOURCE and node.op is not ops.iota:
+        elif node.op.kind is Kind.SOURCE and node.op not in _COMPUTED_SOURCES:
             self.plan.stored.add(node)
         elif node in self._whole_operands or is_assembled(node) or node.op is ops.materialise:
             self._start_groups(node, position)
@@ -128,7 +131,8 @@ class _Planner:
             self._start_groups(node, position)
 
     def _should_inline(self, node: Node, demands: list[_Demand]) -> bool:
-        if node.op is ops.iota or not demands:  # such as the start of a slice that spans its axis
+        # Nothing demands the start of a slice that spans its axis.
+        if node.op in _COMPUTED_SOURCES or not demands:
             return True
         if any(self._is_full(demand, slack=2 if _is_free(node) else 1) for demand in demands):
             return False
@@ -139,7 +143,8 @@ class _Planner:
             is_table = node.op is ops.gather and all(i.op is ops.constant for i in node.args[1:])
             is_light = node.op in ops.ROUNDINGS or is_table
             return is_light and self._is_in_memory(node.args[0])
-        demand, is_once = demands[0], len(demands) == 1 and demands[0].evaluations <= node.type.size
+        demand = demands[0]
+        is_once = len(demands) == 1 and sizes.at_most(demand.evaluations, node.type.size)
         if node.op.kind is Kind.CONTRACTION:
             is_free_to = self._knobs.get("fuses_epilogues", 1) == 1 and demand.group.product is None
             return is_once and is_free_to and demand.visits_in_order(node)
@@ -238,8 +243,13 @@ def _can_hold_reduction(demand: _Demand) -> bool:
         and not group.piece.serial
         and group.piece.variables[:depth] == demand.loops
         and group.row_depth in (None, depth)
-        and group.piece.size // demand.evaluations <= LONGEST_ROW  # a row is one thread's work
+        # A row is one thread's work.
+        and sizes.hint(group.piece.size // demand.evaluations) <= LONGEST_ROW
     )
+
+
+def _repeats(broadcast: Node) -> int:
+    return sizes.hint(broadcast.type.size) // sizes.hint(broadcast.args[0].type.size)
 
 
 def _expression_costs(graph: Graph) -> dict[Node, int]:
@@ -250,7 +260,7 @@ def _expression_costs(graph: Graph) -> dict[Node, int]:
             costs[node] = _MOST_COST
         elif node.op is ops.materialise:
             costs[node] = 0
-        elif node.op is ops.broadcast and node.type.size >= _MOST_DEMANDS * node.args[0].type.size:
+        elif node.op is ops.broadcast and _repeats(node) >= _MOST_DEMANDS:
             costs[node] = 0  # its operand is hoisted or stored
         elif node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK) or access.is_index_map(node):
             own = 0 if _is_free(node) else node.op.cost

@@ -13,6 +13,7 @@ from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import INT64
+from npujit.runtime.base.sizes import Size
 from npujit.runtime.base.sizes.polynomials import Atom, Polynomial
 
 
@@ -25,6 +26,12 @@ def substituted(graph: Graph, replacements: Mapping[Atom, Polynomial]) -> Graph:
     if not replacements:
         return graph
     return _mapped(graph, functools.partial(sizes.substitute, replacements=replacements))
+
+
+def sizes_in(graph: Graph) -> list[Size]:
+    """Returns each distinct symbolic size in the graph's types and attributes."""
+    found = (sizes.found_in((node.types, *node.attrs.values())) for node in graph.walk())
+    return [*{size.cache_key: size for each in found for size in each}.values()]
 
 
 def _mapped(graph: Graph, replace: Callable[[Any], Any]) -> Graph:

@@ -9,6 +9,7 @@ a function of the loop IR comes out.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -21,14 +22,16 @@ from npujit.lowering.kernels.formula import Expr, Gemm, Read, walk
 from npujit.lowering.kernels.gemm_schedule import GemmSchedule, Packing, underlying_read
 from npujit.lowering.kernels.scope import Scope, Span
 from npujit.lowering.loops import ir
-from npujit.lowering.loops.code import Block, Code, Values
+from npujit.lowering.loops.code import Block, Code, Values, is_ragged
 from npujit.lowering.loops.index import ZERO, Index, Var, flatten, lane, unflatten
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import FLOAT32, FLOAT64
 
 _ROW_PADDING = 16  # elements; keeps the rows of a scratch block out of each other's cache sets
 _ROWS_AHEAD = 16  # while packing; it gains 1 to 6%
 # Over fewer depths, a call and its arguments would cost more than 1% of the tile's time.
 _SHALLOWEST_CALL = 128
+_HEIGHT_STEP = 2  # Each height is a microkernel to compile.
 
 
 def build(gemm: Gemm, cpu: Cpu, schedule: GemmSchedule) -> ir.Function:
@@ -50,21 +53,23 @@ class _Writer:
     def __init__(self, gemm: Gemm, cpu: Cpu, schedule: GemmSchedule) -> None:
         self.gemm, self.cpu, self.schedule = gemm, cpu, schedule
         self.dtype = gemm.product.dtype
-        sizes = schedule.block_batches, schedule.block_rows, schedule.block_columns
+        blocks = schedule.block_batches, schedule.block_rows, schedule.block_columns
         self.shape = [variable.extent for variable in (gemm.batch, gemm.row, gemm.column)]
-        counts = [-(-extent // size) for extent, size in zip(self.shape, sizes, strict=True)]
-        self.code = code = Code(gemm.epilogue.slots, math.prod(counts))
-        self.batches, self.rows, self.columns = map(Block, unflatten(code.chunk, counts), sizes)
+        counts = [*map(sizes.ceil_divide, self.shape, blocks)]
+        tail_lanes = schedule.panel_columns // cpu.family.tile_vectors
+        self.code = code = Code(gemm.epilogue.slots, math.prod(counts), tail_lanes)
+        self.batches, self.rows, self.columns = map(Block, unflatten(code.chunk, counts), blocks)
 
-        self.depth_blocks = -(-gemm.depth.extent // schedule.block_depth)
-        self.sum_pitch = schedule.block_columns + _ROW_PADDING
+        self.depth_blocks = sizes.ceil_divide(gemm.depth.extent, schedule.block_depth)
+        widest = sizes.highest(schedule.block_columns)
+        self.sum_pitch = widest + _ROW_PADDING
         self.left_pitch = schedule.block_depth + _ROW_PADDING
-        sum_rows = schedule.block_rows if self.depth_blocks > 1 else schedule.tile_rows
-        self.sums = code.scratch("sums", self.dtype, sum_rows * self.sum_pitch)
+        sum_rows = schedule.block_rows if self.depth_blocks != 1 else schedule.tile_rows
+        self.sums = code.scratch("sums", self.dtype, sizes.highest(sum_rows) * self.sum_pitch)
         if schedule.left is not Packing.NONE:
             self.strips = code.scratch("strips", self.dtype, schedule.group_rows * self.left_pitch)
         if schedule.right is not Packing.NONE:
-            self.panels = code.scratch("panels", self.dtype, schedule.block_depth * sizes[2])
+            self.panels = code.scratch("panels", self.dtype, schedule.block_depth * widest)
 
     def write(self) -> ir.Function:
         gemm, operands = self.gemm, [self.gemm.left, self.gemm.right]
@@ -91,7 +96,7 @@ class _Writer:
             code.blocks(rows, schedule.tile_rows, lambda strip: multiply_strip(group, strip), group)
 
         def multiply_strip(group: Block, strip: Block) -> None:
-            def across(row: Index, height: int, _: Values) -> None:
+            def across(row: Index, height: int) -> None:
                 code.steps(
                     self.gemm.column.extent,
                     schedule.panel_columns * schedule.tile_panels,
@@ -104,7 +109,7 @@ class _Writer:
             def finish() -> None:
                 code.blocks(rows, 1, lambda row: self._epilogue(scope, strip, row.start), strip)
 
-            code.steps(rows, schedule.tile_rows, across, block=strip)
+            code.strips(rows, schedule.tile_rows, strip, across)
             if not schedule.finishes_tiles:
                 code.when(depths.number, "equal", self.depth_blocks - 1, finish)
 
@@ -119,7 +124,7 @@ class _Writer:
         return (row - group.start) * self.left_pitch + depth - depths.start
 
     def _sum_index(self, strip_start: Index, row: Index, column: Index) -> Index:
-        first = self.rows.start if self.depth_blocks > 1 else strip_start
+        first = self.rows.start if self.depth_blocks != 1 else strip_start
         return (row - first) * self.sum_pitch + column - self.columns.start
 
     def _pack_right(self, scope: Scope, depths: Block) -> None:
@@ -127,8 +132,9 @@ class _Writer:
 
         read, width = underlying_read(gemm.right), self.schedule.panel_columns
         pitch = read and read.index.stride(gemm.depth)
+        is_whole = sizes.at_most(self.shape[2], self.columns.size)
         # The hardware does not foresee short runs that lie a page or more apart.
-        jumps = self.schedule.right is Packing.ACROSS_DEPTH and self.columns.size < self.shape[2]
+        jumps = self.schedule.right is Packing.ACROSS_DEPTH and not is_whole
         ahead = [(read.slot, read.index + _ROWS_AHEAD * pitch)] if read and pitch and jumps else []
 
         def copy(inner: Scope, _: Values) -> None:
@@ -165,10 +171,25 @@ class _Writer:
         scope.sweep(spans, [gemm.left], copy)
 
     def _tile(self, scope: Scope, tile: _Tile) -> None:
-        if call := self._microkernel_call(scope, tile):
-            self.code.multiply_tile(call)
-        else:
+        code, rows = self.code, self.gemm.row.extent
+        if not (call := self._microkernel_call(scope, tile)):
             self._inline_tile(scope, tile)
+        elif is_ragged(rows, self.schedule.tile_rows):
+            # A switch over heights spares the last strip all but one of the rows that it lacks.
+            present = code.minimum(tile.row * -1 + rows, tile.height)
+            case = (present * -1 + tile.height) // _HEIGHT_STEP
+            for number, height in enumerate(range(tile.height, 0, -_HEIGHT_STEP)):
+                lower = call.microkernel._replace(rows=height)
+                shorter = dataclasses.replace(call, microkernel=lower, lefts=call.lefts[:height])
+                code.when(case, "equal", number, functools.partial(code.multiply_tile, shorter))
+        else:
+            code.multiply_tile(call)
+
+    def _rows_read(self, tile: _Tile) -> list[Index]:
+        """Packed rows lie in scratch memory, which has room for whole strips."""
+        if self.schedule.left is Packing.NONE:
+            return self.code.rows_from(tile.row, tile.height, self.gemm.row.extent)
+        return [tile.row + offset for offset in range(tile.height)]
 
     def _microkernel_call(self, scope: Scope, tile: _Tile) -> ir.MultiplyTile | None:
         """Returns None unless the tile is deep, and both operands lie evenly spaced in memory."""
@@ -178,6 +199,7 @@ class _Writer:
             schedule.finishes_tiles
             or self.dtype not in (FLOAT32, FLOAT64)
             or tile.width != schedule.panel_columns
+            or sizes.is_symbolic(extent)
             or min(extent, depths.size) < _SHALLOWEST_CALL
             or run % unroll
             or not _is_in_memory(self.gemm.left, schedule.left)
@@ -189,7 +211,7 @@ class _Writer:
         depth, columns = Var("depth", extent), lane(tile.width)
         right = self._right_address(scope, tile, depth.index, tile.column + columns.index)
         right_stride = right.offset.stride(depth)
-        if not right_stride or right.offset.stride(columns) != 1:
+        if not right_stride or sizes.is_symbolic(right_stride) or right.offset.stride(columns) != 1:
             return None
         number, within = Var("run", extent // run), Var("within_run", run)
         rows = [tile.row + offset for offset in range(tile.height)]
@@ -197,7 +219,7 @@ class _Writer:
         lefts = [self._left_address(scope, tile, row, depth_in_run).offset for row in rows]
         strides = {(left.stride(number), left.stride(within)) for left in lefts}
         run_stride, left_stride = strides.pop()
-        if strides or run_stride is None or left_stride is None:
+        if strides or run_stride is None or left_stride is None or sizes.is_symbolic(left_stride):
             return None
 
         if run == extent:
@@ -212,7 +234,9 @@ class _Writer:
             ir.Microkernel(
                 self.dtype, tile.height, tile.width, unroll, left_stride, right_stride, len(aheads)
             ),
-            lefts=tuple(self._left_address(scope, tile, row, depths.start) for row in rows),
+            lefts=tuple(
+                self._left_address(scope, tile, row, depths.start) for row in self._rows_read(tile)
+            ),
             right=self._right_address(scope, tile, depths.start, tile.column),
             aheads=tuple(code.address(*ahead) for ahead in aheads),
             sums=code.address(self.sums, self._sum_index(tile.row, tile.row, tile.column)),
@@ -241,6 +265,7 @@ class _Writer:
         code, gemm, schedule = self.code, self.gemm, self.schedule
         depths, group, row, height, column, width = tile
         rows, panel = [row + offset for offset in range(height)], schedule.panel_columns
+        rows_read = self._rows_read(tile)
         # An odd width that spans registers would be shuffled in every step, so the tail is cut up.
         starts = [*range(0, width - width % panel, panel)]
         starts += range(width - width % panel, width, panel // self.cpu.family.tile_vectors)
@@ -263,7 +288,7 @@ class _Writer:
                     code.prefetch(slot, index, panel)
             for depth in (first + step for step in range(count)):
                 rights, before = [right(depth, columns) for columns in vectors], iter(sums)
-                lefts = (left(row, depth) for row in rows)
+                lefts = (left(row, depth) for row in rows_read)
                 sums = [
                     code.apply("multiply_add", a, b, next(before)) for a in lefts for b in rights
                 ]
@@ -273,8 +298,14 @@ class _Writer:
         sums = self._over_depth(depths, accumulate, zeros)
         points = [*itertools.product(rows, vectors)]
         if schedule.finishes_tiles:
-            for point, total in zip(points, sums, strict=True):
-                self._finish(scope, *point, total)
+            totals = dict(zip(points, sums, strict=True))
+
+            def finish(row: Index) -> None:
+                for columns in vectors:
+                    self._finish(scope, row, columns, totals[row, columns])
+
+            for each in rows:
+                code.if_within(each, gemm.row.extent, functools.partial(finish, each))
             return
         places = [self._sum_index(row, *point) for point in points]
 
@@ -297,7 +328,7 @@ class _Writer:
         gemm, schedule = self.gemm, self.schedule
         read = underlying_read(gemm.right)
         assert read
-        strips = -(-schedule.block_rows // schedule.tile_rows)
+        strips = sizes.highest(sizes.ceil_divide(schedule.block_rows, schedule.tile_rows))
         places = []
         for turn in range(0, count, strips):
             depth = first + (tile.row // schedule.tile_rows + turn) % count
@@ -313,7 +344,7 @@ class _Writer:
         if run == extent:  # unrolled steps, then the odd ones that only the last block has
             bounds = code.bounds(extent // unroll, unroll, depths)
             sums = code.loop(*bounds, lambda i, s: accumulate(i * unroll, unroll, s), sums)
-            if extent % unroll == 0:
+            if sizes.divides(unroll, extent):
                 return sums
             odd = ZERO + (extent - extent % unroll), code.bounds(extent, 1, depths)[1]
             return code.loop(*odd, lambda i, s: accumulate(i, 1, s), sums)
@@ -326,7 +357,7 @@ class _Writer:
     def _epilogue(self, scope: Scope, strip: Block, row: Index) -> None:
         gemm, nest = self.gemm, self.gemm.epilogue
         widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
-        lanes = math.gcd(2 * self.cpu.lanes(max(widest, 4)), self.columns.size)
+        lanes = sizes.common_factor(2 * self.cpu.lanes(max(widest, 4)), self.columns.size)
 
         def finish(column: Index, width: int, _: Values) -> None:
             columns = column + lane(width).index
@@ -336,9 +367,12 @@ class _Writer:
         self.code.steps(gemm.column.extent, lanes, finish, block=self.columns)
 
     def _finish(self, scope: Scope, row: Index, columns: Index, total: ir.Value) -> None:
-        nest, place = self.gemm.epilogue, [scope.bindings[self.gemm.batch], row, columns]
-        point = unflatten(flatten(place, self.shape), [v.extent for v in nest.variables])
-        inner = scope.bind(dict(zip(nest.variables, point, strict=True)))
+        gemm, nest = self.gemm, self.gemm.epilogue
+        # The axes' own bounds cancel divisions that those of a run-time tail would leave.
+        position = flatten([axis.index for axis in (gemm.batch, gemm.row, gemm.column)], self.shape)
+        point = unflatten(position, [variable.extent for variable in nest.variables])
+        here = scope.bind({gemm.row: row, gemm.column: columns})
+        inner = scope.bind(dict(zip(nest.variables, map(here.index, point), strict=True)))
         inner.values[self.gemm.product] = total
         inner.write(nest.writes)
 

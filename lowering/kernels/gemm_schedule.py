@@ -6,6 +6,7 @@ A `Gemm`, the CPU and the tuner's knobs go in, and a `GemmSchedule` comes out.
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels.formula import Apply, Expr, Gemm, Lookup, Read, walk
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.code import power_of_two_within
-from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Var, lane
+from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Var
+from npujit.runtime.base import sizes
 from npujit.runtime.native.abi import SCRATCH_BYTES
 
 # Blocks of the whole depth need no partial sums, and measured as fast as any other up to here.
@@ -90,9 +92,11 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
     batches, rows, depth, columns = gemm.extents
     itemsize = max(gemm.product.dtype.itemsize, 4)
     panel = cpu.panel_width(itemsize)
-    tile_rows = min(knobs.get("tile_rows", _tile_rows(rows, cpu)), rows, cpu.family.tile_rows)
+    tile_rows = knobs.get("tile_rows", _tile_rows(rows, cpu))
+    tile_rows = min(tile_rows, sizes.highest(rows), cpu.family.tile_rows)
     left, depth_run = _left_packing(gemm, tile_rows)
-    right, is_panels = _right_packing(gemm, panel, has_few_rows=rows <= 2 * cpu.family.tile_rows)
+    has_few_rows = sizes.at_most(rows, 2 * cpu.family.tile_rows)
+    right, is_panels = _right_packing(gemm, panel, has_few_rows=has_few_rows)
     operands = _Operands(left, right, depth_run, is_panels)
 
     # A tile of few rows leaves registers free, and spends them on more panels.
@@ -102,29 +106,35 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
 
     # The right block stays in L2 while the strips pass over it. `room` counts its elements.
     room = cpu.family.l2_bytes * knobs.get("l2_eighths", 4) // 8 // itemsize
-    is_streamed = right is Packing.NONE and not is_panels and depth * columns > room
+    is_streamed = right is Packing.NONE and not is_panels and sizes.hint(depth * columns) > room
     block_depth = _block_depth(depth, operands, panel, knobs, is_streamed=is_streamed)
-    widest = min(room // min(block_depth, depth), _WIDEST_BLOCK * (4 if is_streamed else 1))
+    deepest = min(block_depth, sizes.highest(depth))
+    widest = min(room // deepest, _WIDEST_BLOCK * (4 if is_streamed else 1))
     block_columns = _even_block(columns, widest, tile.columns)
-    tallest = min(_TALLEST_BLOCK, SCRATCH_BYTES // 4 // (block_columns * itemsize))  # for its sums
+    row_bytes = sizes.highest(block_columns) * itemsize
+    tallest = min(_TALLEST_BLOCK, SCRATCH_BYTES // 4 // row_bytes)  # for its sums
     block_rows = _even_block(rows, tallest, tile.group_rows)
 
-    products = max(rows, 4) * depth * columns  # With fewer rows, the time goes into reading.
+    # With fewer rows, the time goes into reading.
+    products = (rows if sizes.is_symbolic(rows) else max(rows, 4)) * depth * columns
     if is_shared:
         chunks = _chunks_wanted(batches * products, operands, is_streamed=is_streamed)
-        block_rows, block_columns = _split_for_threads(
+        split = _split_at_run_time if sizes.is_symbolic(*gemm.extents) else _split_for_threads
+        block_rows, block_columns = split(
             gemm, operands, tile, block_rows, block_columns, knobs.get("chunks", chunks)
         )
 
-    has_large_weights = operands.reads_packed_weights and batches * depth * columns > room // 4
-    has_few_strips = tile_rows < rows <= _MOST_ROWS_PREFETCHING
-    prefetches = has_large_weights and bool(knobs.get("prefetch", is_shared and has_few_strips))
+    weights = sizes.hint(batches * depth * columns)
+    has_large_weights = operands.reads_packed_weights and weights > room // 4
+    has_many_strips = sizes.at_most(_MOST_ROWS_PREFETCHING + 1, rows)
+    is_worth_asking = is_shared and rows != tile_rows and not has_many_strips
+    prefetches = has_large_weights and bool(knobs.get("prefetch", is_worth_asking))
 
     is_light = sum(expr.cost for expr in walk(gemm.epilogue.expressions)) <= _LIGHT_EPILOGUE
-    is_shallow = depth <= min(block_depth, _SHALLOW)
-    is_worth_its_code = products >= _CHUNK_PRODUCTS or not is_shared
+    is_shallow = sizes.at_most(depth, min(block_depth, _SHALLOW))
+    is_worth_its_code = sizes.hint(products) >= _CHUNK_PRODUCTS or not is_shared
 
-    unroll = knobs.get("unroll", 1 if products < _FEWEST_UNROLLED and is_shared else 4)
+    unroll = knobs.get("unroll", 1 if sizes.hint(products) < _FEWEST_UNROLLED and is_shared else 4)
     return GemmSchedule(
         left=left,
         right=right,
@@ -132,14 +142,14 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
         panel_columns=panel,
         tile_panels=tile_panels,
         group_rows=tile.group_rows,
-        block_batches=max(1, min(batches, _CHUNK_PRODUCTS // products)),
+        block_batches=sizes.maximum(1, sizes.minimum(batches, _CHUNK_PRODUCTS // products)),
         block_rows=block_rows,
         block_columns=block_columns,
         block_depth=block_depth,
         depth_run=depth_run,
         prefetches_right=prefetches,
         finishes_tiles=is_light and is_shallow and is_worth_its_code,
-        unroll=unroll if depth_run < depth else math.gcd(unroll, block_depth),
+        unroll=unroll if depth_run != depth else math.gcd(unroll, block_depth),
     )
 
 
@@ -151,13 +161,13 @@ def _block_depth(
         return _STREAMED_ROWS
     deepest = _DEEPEST_BLOCK if operands.left is Packing.NONE else _DEEPEST_PACKED_BLOCK
     unit = panel if is_one_run else operands.depth_run
-    return _even_block(depth, knobs.get("block_depth", deepest), unit)
+    return sizes.highest(_even_block(depth, knobs.get("block_depth", deepest), unit))
 
 
 def _chunks_wanted(products: int, operands: _Operands, *, is_streamed: bool) -> int:
     if operands.reads_packed_weights:  # More chunks do not pack them more often.
-        return min(2 * _CHUNKS_WANTED, 4 * products // _CHUNK_PRODUCTS)
-    return min(2 if is_streamed else _CHUNKS_WANTED, products // _CHUNK_PRODUCTS)
+        return sizes.minimum(2 * _CHUNKS_WANTED, 4 * products // _CHUNK_PRODUCTS)
+    return sizes.minimum(2 if is_streamed else _CHUNKS_WANTED, products // _CHUNK_PRODUCTS)
 
 
 def _split_for_threads(
@@ -178,9 +188,32 @@ def _split_for_threads(
     return block_rows, block_columns
 
 
+def _split_at_run_time(
+    gemm: Gemm, operands: _Operands, tile: _Tile, block_rows: int, block_columns: int, chunks: int
+) -> tuple[int, int]:
+    """Works like `_split_for_threads`, in closed form: it cuts the rows, and then the columns."""
+    batches, rows, _, columns = gemm.extents
+    is_left_packed = operands.left is not Packing.NONE
+    aspect = _ASPECTS[is_left_packed, operands.right is not Packing.NONE]
+    tallest, widest = sizes.highest(block_rows), sizes.highest(block_columns)
+    narrowest = min(_NARROWEST_PACKED_BLOCK, sizes.hint(columns) // 4) if is_left_packed else 0
+    shortest = max(16 * tile.rows, int(aspect * max(tile.columns, narrowest, widest // 4)))
+
+    def cut(extent: int, others: int, least: int, most: int, unit: int) -> int:
+        wanted = extent * others // sizes.maximum(chunks, 1)
+        return _even_block(extent, sizes.minimum(sizes.maximum(wanted, least), most), unit)
+
+    column_blocks = sizes.ceil_divide(columns, widest)
+    block_rows = cut(rows, batches * column_blocks, shortest, tallest, tile.group_rows)
+    row_blocks = sizes.ceil_divide(rows, block_rows)
+    return block_rows, cut(columns, batches * row_blocks, narrowest, widest, tile.columns)
+
+
 def _tile_rows(rows: int, cpu: Cpu) -> int:
     """A last strip of a row or two waits on FMA latency. One row fewer a strip may even it out."""
     most = cpu.family.tile_rows
+    if sizes.is_symbolic(rows):
+        return most
     if rows <= most:
         return rows
     if rows >= 20 * most:  # The last strip is then too small a share to matter.
@@ -203,8 +236,8 @@ def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:
         for atom in (gemm.left.index or ZERO).atoms()
         if isinstance(atom, Division) and gemm.depth in atom.variables
     ]
-    run = math.gcd(depth, *divisors)
-    is_usable = run == depth or 4 <= run <= _DEEPEST_BLOCK
+    run = functools.reduce(sizes.common_factor, divisors, depth)
+    is_usable = run == depth or (not sizes.is_symbolic(run) and 4 <= run <= _DEEPEST_BLOCK)
     if isinstance(gemm.left, Read) and is_usable and _stride(gemm.left, gemm.depth, run) in (0, 1):
         return Packing.NONE, run
     is_transposed = _stride(gemm.left, gemm.row, tile_rows) == 1
@@ -213,10 +246,12 @@ def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:
 
 def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packing, bool]:
     """Also returns whether the operand already lies in panels, as packed weights do."""
-    width = min(panel, gemm.column.extent)
+    width = min(panel, sizes.highest(gemm.column.extent))
     if _stride(gemm.right, gemm.column, width) != 1:
-        is_transposed = _stride(gemm.right, gemm.depth, min(panel, gemm.depth.extent)) == 1
-        is_large = gemm.batch.extent * gemm.depth.extent * gemm.column.extent >= _FEWEST_TRANSPOSED
+        run = min(panel, sizes.highest(gemm.depth.extent))
+        is_transposed = _stride(gemm.right, gemm.depth, run) == 1
+        elements = gemm.batch.extent * gemm.depth.extent * gemm.column.extent
+        is_large = sizes.hint(elements) >= _FEWEST_TRANSPOSED
         return Packing.TRANSPOSED if is_transposed and is_large else Packing.ALONG_DEPTH, False
     is_panels = _stride(gemm.right, gemm.column, width, gemm.depth) in (width, panel)
     if has_few_rows or (is_panels and isinstance(gemm.right, Read)):
@@ -238,7 +273,7 @@ def _stride(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> in
     """
     if not (read := underlying_read(expr)):
         return 0
-    within = lane(run)
+    within = Var("within", run)
     position = Var("run", variable.extent // run).index * run + within.index
 
     def replace(atom: Atom) -> Index:
@@ -251,6 +286,7 @@ def _stride(expr: Expr, variable: Var, run: int, moves: Var | None = None) -> in
 
 def _even_block(extent: int, largest: int, unit: int) -> int:
     """Returns a multiple of `unit` near `largest` that leaves no runt of a last block."""
-    units = -(-extent // unit)
-    count = -(-units // max(1, largest // unit))
-    return -(-units // count) * unit
+    units, most = sizes.ceil_divide(extent, unit), sizes.maximum(1, largest // unit)
+    count = sizes.ceil_divide(units, most)
+    # The minimum changes no value, but gives a run-time block the bound that scratch memory needs.
+    return sizes.minimum(sizes.ceil_divide(units, count), most) * unit

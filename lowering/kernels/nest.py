@@ -6,6 +6,7 @@ A rows kernel is a map whose formula holds reductions. A sweep is one pass along
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import Index, Var, unflatten
+from npujit.runtime.base import sizes
 
 _WORTH_KEEPING = 6  # the cost above which a stored copy of a row beats computing it again
 _SHORTEST_ROW = 8  # shorter rows are reduced side by side, one to a lane
@@ -44,7 +46,7 @@ def work(nest: Nest) -> int:
 
 
 def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function:
-    is_small = nest.is_rare or (is_shared and work(nest) < _LEAST_UNROLLED)
+    is_small = nest.is_rare or (is_shared and sizes.hint(work(nest)) < _LEAST_UNROLLED)
     map_vectors = knobs.get("map_vectors", 1 if is_small else _MAP_VECTORS)
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):
@@ -64,11 +66,11 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
 
     grouped = _grouped_rows(nest, spans, cpu, knobs.get("group_rows", _GROUP_ROWS))
     spans, body = grouped or transposing.tiled(nest, spans, cpu) or (spans, write)
-    wanted = min(
-        work(nest) // knobs.get("chunk_cost", _CHUNK_COST), _MOST_CHUNKS if is_shared else 1
-    )
-    counts, size = _partition(spans if grouped else spans[: _shareable(nest, spans)], wanted)
-    code = Code(nest.slots, math.prod(counts))
+    shared = spans if grouped else spans[: _shareable(nest, spans)]
+    cost, chunk_cost = work(nest), knobs.get("chunk_cost", _CHUNK_COST)
+    partition = _partition_at_run_time if sizes.is_symbolic(cost) else _partition
+    counts, size = partition(shared if is_shared else [], cost, chunk_cost)
+    code = Code(nest.slots, math.prod(counts), cpu.lanes(4))
     sweep_vectors = knobs.get("sweep_vectors", _GROUP_VECTORS if grouped else _SWEEP_VECTORS)
     sweep_bytes = sweep_vectors * cpu.family.vector_bytes
     prefetches = _prefetches(nest, cpu) if knobs.get("prefetch", not grouped) else {}
@@ -84,6 +86,10 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
 
 def _points(variables: Sequence[Var]) -> int:
     return math.prod(variable.extent for variable in variables)
+
+
+def _typical_points(variables: Sequence[Var]) -> int:
+    return sizes.hint(_points(variables))
 
 
 def _sweep_cost(roots: Sequence[Expr]) -> int:
@@ -114,7 +120,7 @@ def _can_vectorise(nest: Nest, span: Span) -> bool:
     """It cannot if lanes are better spent along rows that each point of this loop reduces."""
     variable = span.variables[-1]
     for reduction in _reductions(nest):
-        if variable in reduction.variables and _points(reduction.reduced) >= _SHORTEST_ROW:
+        if variable in reduction.variables and _typical_points(reduction.reduced) >= _SHORTEST_ROW:
             reads = [expr.index for expr in walk(reduction.operands) if isinstance(expr, Read)]
             if _scattered(reads, reduction.reduced[-1]) < _scattered(reads, variable):
                 return False
@@ -127,7 +133,8 @@ def _rereads_a_large_table(nest: Nest, spans: Sequence[Span]) -> bool:
     if len(spans) < 2 or nest.serial or not all(last_two <= r.variables for r in reductions):
         return False
     return any(
-        spans[-1].extent * _points(reduction.reduced) * read.dtype.itemsize >= _LARGE_TABLE_BYTES
+        _typical_points([*spans[-1].variables, *reduction.reduced]) * read.dtype.itemsize
+        >= _LARGE_TABLE_BYTES
         for reduction in reductions
         for read in walk(reduction.operands)
         if isinstance(read, Read)
@@ -137,7 +144,7 @@ def _rereads_a_large_table(nest: Nest, spans: Sequence[Span]) -> bool:
 
 
 def _waits_for_memory(reduction: Reduce, cpu: Cpu) -> bool:
-    is_large = _points([*reduction.variables, *reduction.reduced]) * 4 > cpu.family.l2_bytes
+    is_large = _typical_points([*reduction.variables, *reduction.reduced]) * 4 > cpu.family.l2_bytes
     return is_large and _sweep_cost(reduction.operands) < _WORTH_KEEPING
 
 
@@ -153,21 +160,26 @@ def _grouped_rows(
         return None
     (reduction,), (*outer, rows) = reductions, spans
     is_row = rows.variables[-1] in reduction.variables
-    is_short = _points(reduction.reduced) <= _LONGEST_GROUPED
+    is_short = _typical_points(reduction.reduced) <= _LONGEST_GROUPED
     if not (is_row and is_short and _waits_for_memory(reduction, cpu)):
         return None
-    group = Var("group", -(-rows.extent // height))
+    group = Var("group", sizes.ceil_divide(rows.extent, height))
 
     def write_group(scope: Scope, _: Values) -> None:
-        def write(first: Index, count: int, _: Values) -> None:
-            places = [rows.at(first + number) for number in range(count)]
-            totals = scope.bind(places[0]).reduce(reduction, places)
-            for place, total in zip(places, totals, strict=True):
-                inner = scope.bind(place)
-                inner.values[reduction] = total
-                inner.write(nest.writes)
+        code = scope.code
 
-        scope.code.steps(rows.extent, height, write, block=Block(scope.bindings[group], height))
+        def write_row(row: Index, total: ir.Value) -> None:
+            inner = scope.bind(rows.at(row))
+            inner.values[reduction] = total
+            inner.write(nest.writes)
+
+        def write(first: Index, count: int) -> None:
+            places = [rows.at(row) for row in code.rows_from(first, count, rows.extent)]
+            for number, total in enumerate(scope.bind(places[0]).reduce(reduction, places)):
+                row = first + number
+                code.if_within(row, rows.extent, functools.partial(write_row, row, total))
+
+        code.strips(rows.extent, height, Block(scope.bindings[group], height), write)
 
     return [*outer, Span((group,))], write_group
 
@@ -177,19 +189,19 @@ def _scattered(indices: Sequence[Index], variable: Var) -> int:
 
     def is_scattered(index: Index) -> bool:
         step = index.stride(variable)
-        return step is None or abs(step) > 1
+        return step not in (-1, 0, 1)
 
     return sum(map(is_scattered, indices))
 
 
-def _partition(spans: Sequence[Span], wanted: int) -> tuple[list[int], int]:
-    """Cuts the outer loops into about `wanted` chunks.
+def _partition(spans: Sequence[Span], cost: int, chunk_cost: int) -> tuple[list[int], int]:
+    """Cuts the outer loops into chunks that each have about `chunk_cost` of the whole `cost`.
 
     A chunk takes one position of each loop before the last that is cut, and a block of that one.
     It returns the number of parts along each, and the block's size.
     """
     counts: list[int] = []
-    size = 1
+    size, wanted = 1, min(cost // chunk_cost, _MOST_CHUNKS)
     for span in spans:
         parts = wanted // math.prod(counts)
         if parts < 2 or size > 1:
@@ -199,12 +211,26 @@ def _partition(spans: Sequence[Span], wanted: int) -> tuple[list[int], int]:
     return counts, size
 
 
+def _partition_at_run_time(
+    spans: Sequence[Span], cost: int, chunk_cost: int
+) -> tuple[list[int], int]:
+    """Works like `_partition`. Hints say which loop is cut, and the call's sizes how finely."""
+    counts: list[int] = []
+    for span in spans:
+        cost //= span.extent
+        if span is spans[-1] or span.lanes > 1 or sizes.hint(cost) <= chunk_cost:
+            size = (chunk_cost // sizes.maximum(cost * span.lanes, 1) + 1) * span.lanes
+            return [*counts, sizes.ceil_divide(span.extent, size)], size
+        counts.append(span.extent)
+    return [], 1
+
+
 def _prefetches(nest: Nest, cpu: Cpu) -> dict[Expr, list[tuple[int, Index]]]:
     """While its costliest sweep computes, a row asks for its own output and the next row's input.
 
     Otherwise the sweeps that wait for memory and those that compute would take turns.
     """
-    if len(nest.variables) < 2 or _points(nest.variables) * 4 <= cpu.family.l2_bytes:
+    if len(nest.variables) < 2 or _typical_points(nest.variables) * 4 <= cpu.family.l2_bytes:
         return {}
     *_, row, column = nest.variables
     sweeps = [r for r in _reductions(nest) if r.reduced == (column,) and row in r.variables]

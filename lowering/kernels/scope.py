@@ -17,6 +17,8 @@ from npujit.lowering.kernels.formula import Expr, Lookup, Read, Reduce, Write
 from npujit.lowering.loops.code import Block, Code, Values, bits_of, power_of_two_within
 from npujit.lowering.loops.index import ZERO, Atom, Index, Var, flatten, lane
 from npujit.lowering.loops.ir import Value
+from npujit.lowering.passes.split_reductions import LONGEST_ROW
+from npujit.runtime.base import sizes
 
 
 class Span(NamedTuple):
@@ -162,7 +164,7 @@ class Scope:
         is_row = lanes == 1
         if is_row:
             widest = max(expr.dtype.itemsize for expr in formula.walk([operand]))
-            most = min(self.sweep_bytes // max(widest, 2), spans[-1].extent)
+            most = min(self.sweep_bytes // max(widest, 2), sizes.highest(spans[-1].extent))
             lanes = power_of_two_within(most)
             spans[-1] = spans[-1]._replace(lanes=lanes)
         self.hoist([operand], reduction.reduced)
@@ -176,7 +178,11 @@ class Scope:
                 position = scope.bindings[reduction.reduced[-1]]
                 count = max((variable.lanes for variable in position.variables), default=1)
                 scope.prefetch(self.prefetches.get(reduction, ()), count)
-                if count < lanes:  # lanes past the tail must not change the total
+                # Lanes past the tail must not change the total.
+                if code.is_masked and count > 1:
+                    filler = code.literal(neutral, value.dtype, count)
+                    value = code.apply("if_active", value, filler)
+                if count < lanes:
                     filler = code.literal(neutral, value.dtype, count)
                     positions = [min(number, count) for number in range(lanes)]
                     value = code.pick_lanes(code.splat(value, count), filler, positions)
@@ -208,7 +214,8 @@ class Scope:
 
     def _room_to_keep(self, reduction: Reduce) -> dict[Expr, Read]:
         extents = [variable.extent for variable in reduction.reduced]
-        position, count = flatten([v.index for v in reduction.reduced], extents), math.prod(extents)
+        position = flatten([v.index for v in reduction.reduced], extents)
+        count = min(sizes.highest(math.prod(extents)), LONGEST_ROW)  # Longer rows have been split.
         room = {}
         for expr in formula.walk(
             reduction.operands, lambda e: e not in self.values and e not in self.kept

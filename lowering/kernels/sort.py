@@ -10,6 +10,7 @@ from npujit.lowering.kernels.formula import Sort
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.code import Block, Code, Values
 from npujit.lowering.loops.index import ZERO, Index
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, INT64
 
 _KEYS, ORDER, _SPARE_KEYS, _SPARE_ORDER = range(4)
@@ -19,15 +20,15 @@ _ROW_PER_KEY_BYTE = 40  # elements; the two ways measured alike there
 
 
 def work(sort: Sort) -> int:
-    return 64 * sort.rows * sort.length * sort.length.bit_length()
+    return 64 * sort.rows * sort.length * sizes.hint(sort.length).bit_length()
 
 
 def build(sort: Sort) -> ir.Function:
-    length, rows_per_chunk = sort.length, -(-_CHUNK_ELEMENTS // sort.length)
-    passes, one_pass = (length - 1).bit_length(), _merge_runs
-    if length >= _ROW_PER_KEY_BYTE * sort.dtype.itemsize:
-        passes, one_pass = sort.dtype.itemsize, _distribute
-    code = Code([sort.dtype, INT64] * 2, -(-sort.rows // rows_per_chunk))
+    length, rows_per_chunk = sort.length, sizes.ceil_divide(_CHUNK_ELEMENTS, sort.length)
+    passes, one_pass = sort.dtype.itemsize, _distribute
+    if not sizes.is_symbolic(length) and length < _ROW_PER_KEY_BYTE * sort.dtype.itemsize:
+        passes, one_pass = (length - 1).bit_length(), _merge_runs
+    code = Code([sort.dtype, INT64] * 2, sizes.ceil_divide(sort.rows, rows_per_chunk))
 
     def sort_row(row: Index, count: int, _: Values) -> None:
         halves = row * (2 * length)

@@ -13,9 +13,10 @@ from collections.abc import Callable, Sequence
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels.formula import Expr, Nest, Read, Reduce, walk
 from npujit.lowering.kernels.scope import Scope, Span
-from npujit.lowering.loops.code import Block, Code, Values
+from npujit.lowering.loops.code import Block, Code, Values, is_ragged
 from npujit.lowering.loops.index import Index, Var, lane
 from npujit.lowering.loops.ir import Value
+from npujit.runtime.base import sizes
 
 LoopBody = Callable[[Scope, Values], None]
 
@@ -40,11 +41,12 @@ def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], Loop
 
     rows = max(outer, key=lambda span: len(along(span)))
     transposed = along(rows)[:_MOST_READS]
-    is_small = math.prod(span.extent for span in spans) < _FEWEST_POINTS
-    if not transposed or is_small or min(rows.extent, columns.extent) < _SHORTEST_SIDE:
+    is_small = sizes.hint(math.prod(span.extent for span in spans)) < _FEWEST_POINTS
+    shortest = min(sizes.hint(rows.extent), sizes.hint(columns.extent))
+    if not transposed or is_small or shortest < _SHORTEST_SIDE:
         return None
-    down = Var("tile_row", -(-rows.extent // _TILE))
-    across = Var("tile_column", -(-columns.extent // _TILE))
+    down = Var("tile_row", sizes.ceil_divide(rows.extent, _TILE))
+    across = Var("tile_column", sizes.ceil_divide(columns.extent, _TILE))
 
     def write_tile(scope: Scope, _: Values) -> None:
         tile = [
@@ -88,20 +90,32 @@ def copy_transposed(
     place: Callable[[Index, Index], Index],
     cpu: Cpu,
 ) -> None:
-    """Loads down the tile's rows and stores across its columns, square by square."""
+    """Loads down the tile's rows and stores across its columns, square by square.
+
+    Along an axis whose tail only the run time knows, whole squares are stored all the same.
+    """
     code, (rows, columns), side = scope.code, tile, cpu.lanes(max(source.dtype.itemsize, 4))
 
+    def padded(extent: int) -> int:
+        return sizes.ceil_divide(extent, side) * side if is_ragged(extent, side) else extent
+
     def strip(column: Index, width: int, _: Values) -> None:
+        read_columns = code.rows_from(column, width, columns.extent)
+
         def square(row: Index, height: int, _: Values) -> None:
-            lines = rows.at(row + lane(height).index)
-            scopes = (scope.bind(lines | columns.at(column + n)) for n in range(width))
-            loaded = [code.splat(each.value(source), height) for each in scopes]
+            def load() -> Values:
+                lines = rows.at(row + lane(height).index)
+                scopes = (scope.bind(lines | columns.at(each)) for each in read_columns)
+                return [code.splat(each.value(source), height) for each in scopes]
+
+            is_masked = is_ragged(rows.extent, side)
+            loaded = code.masked(row, side, rows.extent, load) if is_masked else load()
             for number, line in enumerate(_transposed(code, loaded, side)):
                 code.store(slot, place(row + number, column + lane(width).index), line)
 
-        code.steps(rows.extent, side, square, block=rows.block)
+        code.steps(padded(rows.extent), side, square, block=rows.block)
 
-    code.steps(columns.extent, side, strip, block=columns.block)
+    code.steps(padded(columns.extent), side, strip, block=columns.block)
 
 
 def _transposed(code: Code, vectors: Values, side: int) -> Values:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
+from npujit.lowering.llvm.sizes import SizeWriter
 from npujit.lowering.llvm.writer import Writer
 from npujit.lowering.program.memory import MemoryPlan
 from npujit.lowering.program.steps import Argument, Body, Launch, Loop, Program, Step, Switch
+from npujit.runtime.base import sizes
 from npujit.runtime.executable import ENTRY
 from npujit.runtime.native import abi
 
@@ -25,13 +27,18 @@ class Callee(NamedTuple):
     needs_no_launch: bool  # It is one short chunk that cannot fail.
 
 
+class Entry(NamedTuple):
+    text: str
+    launch_sizes: tuple[int, ...]  # The caller computes these for it.
+
+
 def to_llvm(
     program: Program,
     memory: MemoryPlan,
     callees: Mapping[Launch, Callee],
     step_numbers: Mapping[Step, int],
     cpu: Cpu,
-) -> str:
+) -> Entry:
     emitter = _Emitter(program, memory, callees, step_numbers, Writer(cpu))
     out = emitter.out
     out.definitions["runtime"] = abi.FUNCTIONS
@@ -40,7 +47,7 @@ def to_llvm(
     out.start("failed")
     out.emit("ret i64 1")
     header = f"define i64 @{ENTRY}(ptr %buffers, ptr %arena, ptr %context) nounwind"
-    return out.module(out.function(header))
+    return Entry(out.module(out.function(header)), tuple(emitter.launch_sizes))
 
 
 class _Emitter:
@@ -56,6 +63,8 @@ class _Emitter:
         self._positions = {buffer: position for position, buffer in enumerate(table)}
         self._offsets, self._callees, self._numbers = memory.offsets, callees, step_numbers
         self.out = out
+        self.launch_sizes: dict[int, int] = {}  # It has the position of each.
+        self._sizes = SizeWriter(out)
         self._prologue = out.placeholder()
         out.emit(abi.Context.field_pointers("context"))
         self._scratch = out.let("load ptr, ptr %context.scratch")
@@ -76,6 +85,12 @@ class _Emitter:
             else:
                 self._switch(step)
 
+    def _word(self, size: int) -> int:
+        """Returns what stands for an int or a `Size` in a launch table."""
+        if not sizes.is_symbolic(size):
+            return size
+        return abi.launch_size(self.launch_sizes.setdefault(size, len(self.launch_sizes)))
+
     def _place(self, argument: Argument) -> tuple[int, int]:
         storage = argument.buffer.storage()
         if storage in self._positions:
@@ -87,7 +102,7 @@ class _Emitter:
         if position != abi.ARENA:
             slot = self.out.let(f"getelementptr ptr, ptr %buffers, i64 {position}")
             base = self.out.let(f"load ptr, ptr {slot}")
-        return self.out.let(f"getelementptr i8, ptr {base}, i64 {offset}")
+        return self.out.let(f"getelementptr i8, ptr {base}, {self._sizes.value(offset)}")
 
     def _call(self, function: str, arguments: str) -> None:
         out, fine = self.out, self.out.fresh("fine")
@@ -107,7 +122,7 @@ class _Emitter:
         ]
         words = [number, int(starts_op), chunks, len(arguments)]
         words += [word for argument in arguments for word in self._place(argument)]
-        table, listed = f"@launch.{number}", ", ".join(f"i64 {word}" for word in words)
+        table, listed = f"@launch.{number}", ", ".join(f"i64 {self._word(word)}" for word in words)
         self.out.definitions[table] = f"{table} = private constant [{len(words)} x i64] [{listed}]"
         self.out.definitions[symbol] = f"declare void @{symbol}(ptr, i64, ptr, ptr)"
         self._call("npujit_launch", f"ptr @{symbol}, ptr {table}, ptr %buffers, ptr %arena")
@@ -152,7 +167,7 @@ class _Emitter:
             flag = out.let(f"load i8, ptr {self._address(Argument(loop.condition))}")
             goes_on = out.let(f"icmp ne i8 {flag}, 0")
         else:
-            goes_on = out.let(f"icmp ult i64 {number}, {loop.count}")
+            goes_on = out.let(f"icmp ult i64 {number}, {self._sizes.value(loop.count or 0).text}")
         out.emit(f"br i1 {goes_on}, label %{body}, label %{after}")
         out.start(body)
         self.body(loop.body)

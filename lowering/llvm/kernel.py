@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.llvm import arithmetic, conversions, microkernel
+from npujit.lowering.llvm.sizes import SizeWriter
 from npujit.lowering.llvm.writer import Lines, Vec, Writer, element_type, from_lanes, vector_type
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.index import ZERO, Atom, Division, Index, Quotient, Var
-from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import BOOL, INT64, DType
+from npujit.runtime.base import dtypes, sizes
+from npujit.runtime.base.dtypes import BOOL, INT32, INT64, DType
 from npujit.runtime.native import abi
 
 _BYTE = dtypes.integer(8, signed=False)
@@ -48,13 +49,24 @@ class _Level:
     known: dict[object, Vec] = field(default_factory=dict)
 
 
+class _Mask(NamedTuple):
+    is_active: Vec
+    count: Vec
+
+
 class _Emitter:
-    def __init__(self, function: ir.Function, cpu: Cpu, is_checked: bool) -> None:
+    def __init__(
+        self, function: ir.Function, cpu: Cpu, is_checked: bool, sites: Sequence[int] | None = None
+    ) -> None:
+        """For an inner kernel, `sites` has the outer argument that each of its own lies in."""
+        self._sites = sites
+        self._mask: _Mask | None = None
         self._body, self._is_checked = function.body, is_checked
         self.out = out = Writer(cpu)
         self.microkernels: list[ir.Microkernel] = []
         self.can_fail = False
         self._levels = [_Level([])]
+        self._sizes = SizeWriter(out)
         self._values = {"chunk": Vec(out, "%chunk", INT64, 1)}
         self._depths = {"chunk": 0, "lane": 0}
         parts = ("", ".begin", ".end") if is_checked else ("",)
@@ -90,6 +102,8 @@ class _Emitter:
                     self._call(statement)
                 case ir.If():
                     self._if(statement)
+                case ir.Masked():
+                    self._masked(statement)
                 case ir.For():
                     self._for(statement)
 
@@ -107,12 +121,15 @@ class _Emitter:
                 return args[0].splat(lanes)
             case "lanes":
                 return args[0].pick(args[1], let.attrs["positions"])
+            case "if_active":
+                assert self._mask
+                return self._mask.is_active.select(*args)
             case "cast":
                 return conversions.cast(args[0], dtype)
             case "bitcast":
                 return args[0].view(dtype)
             case "checked_index":
-                return self._checked_index(args[0], **let.attrs)
+                return self._checked_index(*args, **let.attrs)
             case "checked_condition":
                 return self._checked_condition(args[0], **let.attrs)
         return arithmetic.FUNCTIONS[let.op](*args, **let.attrs)
@@ -125,21 +142,40 @@ class _Emitter:
             self._fail(abi.Status.BAD_VALUE, check, number, number)
             return [is_valid]
 
-        return self.out.if_any(~is_valid, report, [is_valid])[0]
+        return self.out.if_any(~self._or_inactive(is_valid, 1), report, [is_valid])[0]
 
-    def _checked_index(self, index: Vec, extent: int, check: int) -> Vec:
+    def _checked_index(self, index: Vec, extent: Vec, check: int) -> Vec:
         """Reports an index that is out of range, and goes on with 0 in its place."""
+        index = self._or_inactive(index, 0)
         wrapped = (index < 0).select(index + extent, index)
-        is_bad = wrapped.as_integer(signed=False) >= extent
+        is_bad = wrapped.as_integer(signed=False) >= extent.as_integer(signed=False)
 
         def report() -> list[Vec]:
             culprit = index.lane(0)
             for number in reversed(range(index.lanes)):
                 culprit = is_bad.lane(number).select(index.lane(number), culprit)
-            self._fail(abi.Status.BAD_INDEX, check, culprit, culprit.of(extent))
+            self._fail(abi.Status.BAD_INDEX, check, culprit, extent.lane(0))
             return [is_bad.select(0, wrapped)]
 
         return self.out.if_any(is_bad, report, [wrapped])[0]
+
+    def _mask_of(self, lanes: int) -> _Mask | None:
+        return self._mask if lanes > 1 else None
+
+    def _or_inactive(self, value: Vec, other: Vec | int) -> Vec:
+        """Puts `other` in the lanes that are masked off."""
+        mask = self._mask_of(value.lanes)
+        return mask.is_active.select(value, other) if mask else value
+
+    def _masked(self, masked: ir.Masked) -> None:
+        count = self._index(masked.active)
+        # Lanes of 32 bits make the mask as wide as the floats that it usually selects.
+        numbers = _lane_numbers(self.out, masked.lanes, INT32)
+        self._mask = _Mask(numbers < count.convert("trunc", INT32).splat(masked.lanes), count)
+        with self._inside(self.out.placeholder()):
+            self._depths["lane"] = len(self._levels) - 1
+            self.statements(masked.body)
+        self._mask, self._depths["lane"] = None, 0
 
     @contextlib.contextmanager
     def _inside(self, before: Lines) -> Iterator[None]:
@@ -149,22 +185,27 @@ class _Emitter:
 
     def _call(self, call: ir.Call) -> None:
         out, callee = self.out, "@" + self.out.fresh("inner")
-        inner = _Emitter(call.function, out.cpu, is_checked=False)
+        sites = [self._site(pointer) for pointer, _ in call.arguments]
+        inner = _Emitter(call.function, out.cpu, self._is_checked, sites)
         inner.out.definitions = out.definitions
         out.definitions[callee] = inner.define(f"define internal void {callee}{_PARAMETERS}")
         out.permutes_lanes |= inner.out.permutes_lanes
         self.can_fail |= inner.can_fail
         self.microkernels += inner.microkernels
-        table = out.let(f"alloca ptr, i64 {len(call.arguments)}")
-        for position, (pointer, index) in enumerate(call.arguments):
+        addresses = []
+        for pointer, index in call.arguments:
+            addresses.append(self._address(pointer, index))
+            addresses += [f"%{pointer.name}.begin", f"%{pointer.name}.end"] * self._is_checked
+        table = out.let(f"alloca ptr, i64 {len(addresses)}")
+        for position, address in enumerate(addresses):
             slot = out.let(f"getelementptr ptr, ptr {table}, i64 {position}")
-            out.emit(f"store ptr {self._address(pointer, index)}, ptr {slot}")
+            out.emit(f"store ptr {address}, ptr {slot}")
         scratch = out.let(f"getelementptr i8, ptr %scratch, i64 {call.scratch}")
 
         def run_chunk(state: list[Vec]) -> tuple[list[Vec], Vec]:
             out.emit(f"call void {callee}(ptr {table}, {state[0]}, ptr {scratch}, ptr %context)")
             following = state[0] + 1
-            return [following], following < call.function.chunk.extent
+            return [following], following < self._sizes.value(call.function.chunk.extent)
 
         out.do_while_any([out.literal(0, INT64, 1)], run_chunk)
 
@@ -197,7 +238,7 @@ class _Emitter:
     def _for(self, loop: ir.For) -> None:
         out, start, stop = self.out, self._index(loop.start), self._index(loop.stop)
         initial = [start, *(_padded(self._values[carry.initial.name]) for carry in loop.carries)]
-        may_be_empty = (loop.stop - loop.start).low <= 0
+        may_be_empty = not sizes.at_most(1, (loop.stop - loop.start).low)
         before, skipped_from, after = out.placeholder(), out.block, out.fresh("after")
         if may_be_empty:
             enter = out.fresh("enter")
@@ -246,31 +287,30 @@ class _Emitter:
 
     def _atom(self, atom: Atom) -> Vec:
         if isinstance(atom, Division):
-            instruction, dividend = (
-                "udiv" if isinstance(atom, Quotient) else "urem",
-                self._index(atom.dividend),
-            )
-            divisor = dividend.of(atom.divisor).text
-            return self._hoisted(
-                atom,
-                self._depth(atom),
-                lambda: dividend.like(f"{instruction} {dividend}, {divisor}"),
-            )
+            instruction = "udiv" if isinstance(atom, Quotient) else "urem"
+            dividend, divisor = self._index(atom.dividend), self._sizes.value(atom.divisor)
+
+            def divide() -> Vec:
+                spread = divisor.splat(dividend.lanes)
+                return dividend.like(f"{instruction} {dividend}, {spread.text}")
+
+            return self._hoisted(atom, self._depth(atom), divide)
         assert isinstance(atom, Var)
         if atom.name == "lane":
-            return Vec(
-                self.out, f"<{', '.join(f'i64 {n}' for n in range(atom.lanes))}>", INT64, atom.lanes
-            )
+            numbers = _lane_numbers(self.out, atom.lanes, INT64)
+            # A lane that is masked off repeats the first, whose addresses are valid.
+            return self._hoisted(atom, self._depth(atom), lambda: self._or_inactive(numbers, 0))
         return self._values[atom.name]
 
     def _index(self, index: Index) -> Vec:
         if not index.terms:
-            return self.out.literal(index.constant % 2**64, INT64, 1)
+            return self._sizes.value(index.constant)
         total = self._sum(index.terms)
         if not index.constant:
             return total
         depth = max(map(self._depth, index.terms))
-        return self._hoisted(index, depth, lambda: total + index.constant)
+        constant = self._sizes.value(index.constant)
+        return self._hoisted(index, depth, lambda: total + constant.splat(total.lanes))
 
     def _sum(self, terms: Mapping[Atom, int]) -> Vec:
         """The outermost terms are added first, so that their sum can be hoisted."""
@@ -284,7 +324,7 @@ class _Emitter:
         value = self._atom(atom)
 
         def add() -> Vec:
-            term = value if factor == 1 else value * factor
+            term = value if factor == 1 else value * self._sizes.value(factor).splat(value.lanes)
             lanes = max(term.lanes, total.lanes if total is not None else 1)
             return term if total is None else total.splat(lanes) + term.splat(lanes)
 
@@ -298,12 +338,12 @@ class _Emitter:
             offset = self._sum(index.terms)
             address = self.out.let(f"getelementptr {element}, ptr {address}, {offset}")
         if index.constant:
-            offset = self.out.literal(index.constant % 2**64, INT64, 1)
+            offset = self._sizes.value(index.constant)
             address = self.out.let(f"getelementptr {element}, ptr {address}, {offset}")
         return address
 
     def _lane_addresses(self, pointer: ir.Pointer, index: Index, lanes: int) -> list[str]:
-        if spread := _lane_stride(index):
+        if (spread := _lane_stride(index)) and not self._mask:
             first, stride = spread
             return [self._address(pointer, first + number * stride) for number in range(lanes)]
         element, offsets = element_type(_in_memory(pointer.dtype)), self._index(index)
@@ -323,13 +363,20 @@ class _Emitter:
                 lanes,
             )
 
+        mask = self._mask_of(lanes)
         match _lane_stride(index):
+            case (first, 1) if mask:
+                address, zeros = self._address(pointer, first), self.out.literal(0, dtype, lanes)
+                self._check_access(pointer, address, mask.count)
+                arguments = f"ptr {address}, i32 1, {mask.is_active}, {zeros}"
+                value = zeros.like(f"call {zeros.type} @llvm.masked.load({arguments})")
             case (first, 0 | 1):
                 value = load(self._address(pointer, first), lanes)
-            case (first, 2):  # the second load ends at the last element, and so stays in bounds
+            case (first, 2) if not mask:
+                # The second load ends at the last element, and so stays in bounds.
                 low, high = (load(self._address(pointer, first + n), lanes) for n in (0, lanes - 1))
                 value = low.pick(high, [n + (n >= lanes) for n in range(0, 2 * lanes, 2)])
-            case (first, -1):
+            case (first, -1) if not mask:
                 value = load(self._address(pointer, first - (lanes - 1)), lanes)
                 value = value.pick(value, range(lanes)[::-1])
             case _:
@@ -344,14 +391,22 @@ class _Emitter:
             self.out.emit(f"store {part}, ptr {address}, align 1")
 
         value = conversions.cast(value, _in_memory(pointer.dtype))
+        mask = self._mask_of(value.lanes)
         match _lane_stride(index):
+            case (first, 1) if mask:
+                address = self._address(pointer, first)
+                self._check_access(pointer, address, mask.count)
+                arguments = f"{value}, ptr {address}, i32 1, {mask.is_active}"
+                self.out.emit(f"call void @llvm.masked.store({arguments})")
             case (first, 0 | 1):
                 store(value, self._address(pointer, first))
             case _:
+                if mask:
+                    value = mask.is_active.select(value, value.lane(0).splat(value.lanes))
                 for number, address in enumerate(self._lane_addresses(pointer, index, value.lanes)):
                     store(value.lane(number), address)
 
-    def _check_access(self, pointer: ir.Pointer, address: str, lanes: int) -> None:
+    def _check_access(self, pointer: ir.Pointer, address: str, lanes: Vec | int) -> None:
         """In a checked kernel, reports an access outside its buffer and ends the chunk."""
         if not self._is_checked:
             return
@@ -363,10 +418,15 @@ class _Emitter:
         is_outside = (at < begin) | (at + lanes * pointer.dtype.itemsize > end)
         out.emit(f"br {is_outside}, label %{outside}, label %{inside}")
         out.start(outside)
-        argument = -1 if pointer.argument is None else pointer.argument
-        self._fail(abi.Status.OUT_OF_BOUNDS, argument, at - begin, end - begin)
+        self._fail(abi.Status.OUT_OF_BOUNDS, self._site(pointer), at - begin, end - begin)
         out.emit("ret void")
         out.start(inside)
+
+    def _site(self, pointer: ir.Pointer) -> int:
+        """Returns the argument of the launch that the pointer lies in, or -1 for scratch memory."""
+        if pointer.argument is None:
+            return -1
+        return pointer.argument if self._sites is None else self._sites[pointer.argument]
 
     def _fail(self, status: abi.Status, site: int, position: Vec, extent: Vec) -> None:
         self.can_fail = True
@@ -375,10 +435,15 @@ class _Emitter:
         self.out.emit(f"call void @npujit_fail(ptr %context, {details})")
 
 
+def _lane_numbers(out: Writer, lanes: int, dtype: DType) -> Vec:
+    numbers = ", ".join(f"{element_type(dtype)} {number}" for number in range(lanes))
+    return Vec(out, f"<{numbers}>", dtype, lanes)
+
+
 def _has_loop(statements: Iterable[ir.Statement]) -> bool:
     return any(
         isinstance(statement, ir.For | ir.Call | ir.MultiplyTile)
-        or (isinstance(statement, ir.If) and _has_loop(statement.body))
+        or (isinstance(statement, ir.If | ir.Masked) and _has_loop(statement.body))
         for statement in statements
     )
 

@@ -21,6 +21,7 @@ from npujit.lowering.llvm.entry import Callee
 from npujit.lowering.options import Options
 from npujit.lowering.program import steps
 from npujit.lowering.program.steps import Launch, Program
+from npujit.runtime.base import sizes
 from npujit.runtime.executable import FEW_OPERATIONS
 from npujit.runtime.native.toolchain import Target
 
@@ -47,10 +48,10 @@ def kernel_modules(
 
     def needs_speed(work: Work) -> bool:
         if isinstance(work, Nest) and work.is_rare:
-            return templates.operations(work) > _MINOR_RARE_OPERATIONS
+            return sizes.hint(templates.operations(work)) > _MINOR_RARE_OPERATIONS
         if len(uses) <= _MANY_KERNELS or work in in_loops:
             return True
-        return uses[work] * templates.operations(work) > _MINOR_OPERATIONS
+        return uses[work] * sizes.hint(templates.operations(work)) > _MINOR_OPERATIONS
 
     def module(launch: Launch) -> Module:
         make = functools.partial(
@@ -77,7 +78,7 @@ def _module(work: Work, cpu: Cpu, is_checked: bool, needs_speed: bool, knobs: Kn
     units += [(microkernel.to_llvm(tile, cpu), cpu.target) for tile in code.microkernels]
 
     chunks = function.chunk.extent
-    is_short = chunks == 1 and templates.operations(work) < FEW_OPERATIONS
+    is_short = chunks == 1 and sizes.at_most(templates.operations(work), FEW_OPERATIONS - 1)
     callee = Callee(symbol, chunks, is_checked, needs_no_launch=is_short and not code.can_fail)
     return Module(callee, tuple(units), symbol, knobs)
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from npujit.lowering.loops import ir
 from npujit.lowering.loops.index import ZERO, Index, Var
 from npujit.lowering.loops.ir import Pointer, Value
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, INT64, DType
 from npujit.runtime.memory import ALIGNMENT
 from npujit.runtime.native.abi import SCRATCH_BYTES
 
 Values = Sequence[Value]
+_Result = TypeVar("_Result")
 
 
 class ScratchOverflow(Exception):
@@ -43,7 +46,10 @@ def power_of_two_within(limit: int) -> int:
 
 
 class Code:
-    def __init__(self, argument_dtypes: Sequence[DType], chunks: int) -> None:
+    def __init__(self, argument_dtypes: Sequence[DType], chunks: int, tail_lanes: int = 1) -> None:
+        """A tail whose length is only known at run time goes in steps of up to `tail_lanes`."""
+        self._tail_lanes = tail_lanes
+        self.is_masked = False
         self.pointers = [Pointer(f"arg{n}", dtype, n) for n, dtype in enumerate(argument_dtypes)]
         self._chunk = Var("chunk", chunks)
         self.chunk = self._chunk.index
@@ -97,8 +103,10 @@ class Code:
         return Var(value.name, extent, value.lanes).index
 
     def minimum(self, index: Index, limit: int) -> Index:
-        if index.high <= limit or index.low >= limit:
-            return index if index.high <= limit else ZERO + limit
+        if index.is_below(limit + 1):
+            return index
+        if sizes.at_most(limit, index.low):
+            return ZERO + limit
         smaller = self.apply("minimum", self.index_value(index), self.index_value(ZERO + limit))
         return self.as_index(smaller, limit + 1)
 
@@ -131,22 +139,31 @@ class Code:
             ir.Call(function, addresses, SCRATCH_BYTES - self.free_scratch_bytes)
         )
 
-    def _nested(self, write: Callable[[], Any]) -> tuple[tuple[ir.Statement, ...], Any]:
+    def _nested(self, write: Callable[[], _Result]) -> tuple[tuple[ir.Statement, ...], _Result]:
         outer, self._statements = self._statements, []
         result = write()
         body, self._statements = self._statements, outer
         return tuple(body), result
 
     def when(self, index: Index, comparison: str, number: int, body: Callable[[], Any]) -> None:
-        """`comparison` is "equal" or "greater"."""
-        if not index.terms:
-            if getattr(np, comparison)(index.constant, number):
+        """`comparison` is "equal", "greater" or "less"."""
+        if (difference := index - number).is_number:
+            if getattr(np, comparison)(difference.constant, 0):
                 body()
             return
         operands = self.index_value(index), self.index_value(ZERO + number)
         condition = self.apply(comparison, *operands, result=BOOL)
         statements, _ = self._nested(body)
         self._statements.append(ir.If(condition, statements))
+
+    def masked(self, first: Index, lanes: int, extent: int, body: Callable[[], _Result]) -> _Result:
+        """Runs `body` on the lanes from `first` that lie below `extent`."""
+        active = self.minimum(first * -1 + extent, lanes)
+        self.is_masked = True
+        statements, result = self._nested(body)
+        self.is_masked = False
+        self._statements.append(ir.Masked(lanes, active, statements))
+        return result
 
     def loop(
         self,
@@ -156,7 +173,7 @@ class Code:
         initial: Values = (),
     ) -> Values:
         """`body(position, carried values)` returns their next values. This returns the last."""
-        if stop.high <= start.low:
+        if sizes.at_most(stop.high, start.low):
             return initial
         if not start.terms and stop == start + 1:
             return body(start, initial) or ()
@@ -180,7 +197,8 @@ class Code:
     ) -> None:
         if within is not None and within.size == size:
             return body(within)
-        self.loop(*self.bounds(-(-extent // size), size, within), lambda n, _: body(Block(n, size)))
+        count = sizes.ceil_divide(extent, size)
+        self.loop(*self.bounds(count, size, within), lambda n, _: body(Block(n, size)))
 
     def steps(
         self,
@@ -192,18 +210,61 @@ class Code:
     ) -> Values:
         """Covers an axis, or one block of it, with `body(first element, count, carried values)`.
 
-        Shapes are static, so the tail is one more step with a smaller count and needs no mask.
-        A block's size is a multiple of `width`, and nothing is carried into its tail.
+        A tail of a known length is one more step with a smaller count, and needs no mask. Any other
+        is a loop of masked steps, whose count must stand for lanes. A block's size is a multiple of
+        `width`, and nothing is carried into its tail.
         """
         whole, tail = divmod(extent, width)
         bounds = self.bounds(whole, width, block)
         values = self.loop(*bounds, lambda i, carried: body(i * width, width, carried), initial)
-        if tail and block is not None and block.size < extent:
-            last = (extent - 1) // block.size
-            self.when(block.number, "equal", last, lambda: body(ZERO + whole * width, tail, ()))
-        elif tail:
-            values = body(ZERO + whole * width, tail, values) or ()
+        if tail == 0:
+            return values
+        lanes = width if width <= self._tail_lanes else math.gcd(width, self._tail_lanes)
+
+        def masked_step(number: Index, carried: Values) -> Values | None:
+            first = number * lanes
+            return self.masked(first, lanes, extent, lambda: body(first, lanes, carried))
+
+        def cover_tail(carried: Values) -> Values:
+            if not sizes.is_symbolic(tail):
+                return body(ZERO + whole * width, tail, carried) or ()
+            start, stop = whole * (width // lanes), sizes.ceil_divide(extent, lanes)
+            return self.loop(ZERO + start, ZERO + stop, masked_step, carried)
+
+        if block is None or sizes.at_most(extent, block.size):
+            return cover_tail(values)
+        self.when(block.number, "equal", (extent - 1) // block.size, lambda: cover_tail(()))
         return values
+
+    def rows_from(self, first: Index, count: int, extent: int) -> list[Index]:
+        """Returns `count` rows to read. Past a run-time `extent`, the last row stands in."""
+        rows = [first + offset for offset in range(count)]
+        if not sizes.is_symbolic(extent):
+            return rows
+        return [first, *(self.minimum(row, extent - 1) for row in rows[1:])]
+
+    def strips(
+        self, extent: int, height: int, strip: Block, body: Callable[[Index, int], None]
+    ) -> None:
+        """Runs `body(first row, count)` on one strip of up to `height` rows.
+
+        If only the run time knows the last strip's count, it is `height` there too. The body then
+        reads through `rows_from`, and writes through `if_within`.
+        """
+        if is_ragged(extent, height):
+            return body(strip.start, height)
+        self.steps(extent, height, lambda first, count, _: body(first, count), block=strip)
+
+    def if_within(self, row: Index, extent: int, body: Callable[[], Any]) -> None:
+        if sizes.is_symbolic(extent) and not row.is_below(extent):
+            self.when(row, "less", extent, body)
+        else:
+            body()
+
+
+def is_ragged(extent: int, width: int) -> bool:
+    """Says whether steps of `width` leave a tail whose length is only known at run time."""
+    return sizes.is_symbolic(extent % width)
 
 
 def _lanes(index: Index) -> int:

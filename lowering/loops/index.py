@@ -2,6 +2,9 @@
 
 Views compose into these. Splitting a position with // and % and joining it again gives the position
 back, so a chain of reshapes usually leaves a plain linear index.
+
+An extent, a factor or a divisor may be a `Size`. Results are cached, so nothing here may record a
+guard: an expression is simplified only as far as can be proved for all sizes.
 """
 
 from __future__ import annotations
@@ -9,6 +12,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from npujit.runtime.base import sizes
 
 
 class _ByKey:
@@ -48,7 +53,7 @@ class Var(Atom):
 
     def __init__(self, name: str, extent: int, lanes: int = 1) -> None:
         self.name, self.extent, self.lanes = name, extent, lanes
-        self.key, self.low, self.high = f"{name}<{extent}x{lanes}", 0, extent - 1
+        self.key, self.low, self.high = f"{name}<{sizes.key(extent)}x{lanes}", 0, extent - 1
         self.variables = frozenset([self])
         self.atom_count = 1
 
@@ -68,7 +73,7 @@ class Division(Atom):
 
     def __init__(self, dividend: Index, divisor: int) -> None:
         self.dividend, self.divisor, self.variables = dividend, divisor, dividend.variables
-        self.key = f"({dividend.key}){self.SYMBOL}{divisor}"
+        self.key = f"({dividend.key}){self.SYMBOL}({sizes.key(divisor)})"
         self.low, self.high = 0, self._highest()
         self.atom_count = 1 + dividend.atom_count
 
@@ -115,19 +120,29 @@ class Index(_ByKey):
         for atom, factor in pairs:
             if not factor:
                 continue
-            if factor < 0:
-                low += factor * atom.high
+            reach = factor * atom.high
+            if sizes.at_most(0, factor):
+                high += reach
+            elif sizes.at_most(factor, 0):
+                low += reach
             else:
-                high += factor * atom.high
+                low, high = low + sizes.minimum(reach, 0), high + sizes.maximum(reach, 0)
             self.terms[atom] = factor
             variables |= atom.variables
             atom_count += atom.atom_count
-            key += f"{factor}*{atom.key}+"
+            key += f"({sizes.key(factor)})*{atom.key}+"
         self.low, self.high, self.variables, self.atom_count = low, high, variables, atom_count
-        self.key = key + str(constant)
+        self.key = f"{key}{sizes.key(constant)}"
+
+    @property
+    def is_number(self) -> bool:
+        return not self.terms and not sizes.is_symbolic(self.constant)
+
+    def is_below(self, limit: int) -> bool:
+        return sizes.at_most(self.high + 1, limit)
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.terms, self.constant + other) if other else self
         return weighted_sum([(self, 1), (other, 1)]) if other.terms else self + other.constant
 
@@ -140,7 +155,7 @@ class Index(_ByKey):
     @_remembered
     def __floordiv__(self, divisor: int) -> Index:
         whole, rest = self._split(divisor)
-        if rest.high < divisor:
+        if rest.is_below(divisor):
             return whole
         if factored := rest._factor(divisor):
             unit, coarse, _ = factored
@@ -148,35 +163,37 @@ class Index(_ByKey):
         match rest.sole_atom():
             case Quotient() as inner:
                 return whole + inner.dividend // (inner.divisor * divisor)
-            case Remainder() as inner if inner.divisor % divisor == 0:
+            case Remainder() as inner if sizes.divides(divisor, inner.divisor):
                 return whole + inner.dividend // divisor % (inner.divisor // divisor)
         return whole + Quotient(rest, divisor).index
 
     @_remembered
     def __mod__(self, divisor: int) -> Index:
         _, rest = self._split(divisor)
-        if rest.high < divisor:
+        if rest.is_below(divisor):
             return rest
         if factored := rest._factor(divisor):
             unit, coarse, fine = factored
             return coarse % (divisor // unit) * unit + fine
         match rest.sole_atom():
-            case Remainder() as inner if inner.divisor % divisor == 0:
+            case Remainder() as inner if sizes.divides(divisor, inner.divisor):
                 return inner.dividend % divisor
         return Remainder(rest, divisor).index
 
     def _split(self, unit: int) -> tuple[Index, Index]:
         """Splits self into unit * whole + rest, such that rest's lowest value is in range(unit)."""
-        rest = Index({a: k for a, k in self.terms.items() if k % unit}, self.constant)
+        wholes = {atom: sizes.exact_quotient(k, unit) for atom, k in self.terms.items()}
+        rest = Index({a: k for a, k in self.terms.items() if wholes[a] is None}, self.constant)
         shift = rest.low // unit
-        whole = Index({a: k // unit for a, k in self.terms.items() if k % unit == 0}, shift)
+        whole = Index({atom: k for atom, k in wholes.items() if k is not None}, shift)
         return whole, rest - shift * unit
 
     def _factor(self, divisor: int) -> tuple[int, Index, Index] | None:
         """Finds a factor `unit` of the divisor with self = unit * coarse + fine and fine < unit."""
-        for unit in sorted({math.gcd(k, divisor) for k in self.terms.values()} - {1}, reverse=True):
+        units = dict.fromkeys(sizes.common_factor(k, divisor) for k in self.terms.values())
+        for unit in sorted((unit for unit in units if unit != 1), key=sizes.hint, reverse=True):
             coarse, fine = self._split(unit)
-            if fine.high < unit:
+            if fine.is_below(unit):
                 return unit, coarse, fine
         return None
 
@@ -256,7 +273,7 @@ def flatten(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
 def unflatten(position: Index, shape: Sequence[int]) -> Coordinates:
     coordinates, outer = [], 1
     for axis, extent in enumerate(shape):
-        coordinate = position // math.prod(shape[axis + 1 :]) if extent > 1 else ZERO
-        coordinates.append(coordinate % extent if outer > 1 else coordinate)
+        coordinate = position // math.prod(shape[axis + 1 :]) if extent != 1 else ZERO
+        coordinates.append(coordinate % extent if outer != 1 else coordinate)
         outer *= extent
     return tuple(coordinates)

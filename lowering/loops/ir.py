@@ -36,8 +36,8 @@ class Address(NamedTuple):
 class Let:
     """`op` is an elementwise primitive's name, or one of these:
 
-    literal(bits), index(index), multiply_add, splat, lanes(positions),
-    checked_index(extent, check) and checked_condition(failure, check).
+    literal(bits), index(index), multiply_add, splat, lanes(positions), if_active,
+    checked_index(check) and checked_condition(failure, check).
     """
 
     result: Value
@@ -91,6 +91,18 @@ class If:
 
 
 @dataclass(frozen=True)
+class Masked:
+    """In the body only the first `active` of `lanes` lanes count, and at least one does.
+
+    The others touch no memory of their own and fail no check. `if_active(a, b)` gives them `b`.
+    """
+
+    lanes: int
+    active: Index
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
 class Call:
     """Runs all chunks of another kernel, whose scratch memory starts at byte `scratch` of ours."""
 
@@ -130,7 +142,7 @@ class MultiplyTile:
     depth_block: Index
 
 
-Statement: TypeAlias = Let | Load | Store | Prefetch | For | If | Call | MultiplyTile
+Statement: TypeAlias = Let | Load | Store | Prefetch | For | If | Masked | Call | MultiplyTile
 
 
 @dataclass(frozen=True)

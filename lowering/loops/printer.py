@@ -53,6 +53,9 @@ def _lines(statements: Iterable[ir.Statement], indent: str) -> Iterator[str]:
             case ir.If(condition, body):
                 yield f"{indent}if {condition.name}:"
                 yield from _lines(body, indent + "  ")
+            case ir.Masked(lanes, active, body):
+                yield f"{indent}with the first {active} of {lanes} lanes:"
+                yield from _lines(body, indent + "  ")
             case ir.For(variable, start, stop, carries, body):
                 yield from (f"{indent}{_typed(c.current)} = {c.initial.name}" for c in carries)
                 yield f"{indent}for {variable} in range({start}, {stop}):"

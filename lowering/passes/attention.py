@@ -20,10 +20,12 @@ from npujit.lowering.ir.ops.control import INDEX
 from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.lowering.passes.matmuls import is_transposed
 from npujit.lowering.passes.packing import packed
+from npujit.runtime.base import sizes
 
 _ROW_WISE = (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION)
 _MOST_NODES = 200
 _FEWEST_ROWS = 48  # of a block; with fewer, packing the values costs too much
+_FEWEST_BATCHES = 4  # for threads to share, where each is one block
 _MOST_BLOCK_BYTES = 2**19  # of scores; a few such blocks must fit in a thread's scratch memory
 
 
@@ -60,8 +62,11 @@ def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]
 def _region(last: Node, cpu: Cpu) -> _Region | None:
     """Matches the attention that ends in the product `last`, if tiling it would pay."""
     weights, values = last.args
-    is_worthwhile = weights.type.nbytes > cpu.family.l2_bytes and weights.type.size > last.type.size
-    if not is_worthwhile or values.op is ops.constant:
+    is_large = sizes.hint(weights.type.nbytes) > cpu.family.l2_bytes
+    outgrows_result = sizes.hint(weights.type.size) > sizes.hint(last.type.size)
+    # Scores that grow with the square of a run-time length are tiled whatever that is.
+    is_unbounded = all(map(sizes.is_symbolic, weights.shape[-2:]))
+    if not (is_unbounded or (is_large and outgrows_result)) or values.op is ops.constant:
         return None
     batches = math.prod(values.shape[:-2])
     region = _Region(set(), last, batches, math.prod(weights.shape[:-1]) // batches)
@@ -71,7 +76,7 @@ def _region(last: Node, cpu: Cpu) -> _Region | None:
         if node not in seen and len(seen) < _MOST_NODES:
             seen.add(node)
             if node.op is ops.matmul:
-                is_inside = node.type.size == weights.type.size
+                is_inside = sizes.same(node.type.size, weights.type.size)
             else:
                 operands = node.args if node.op.kind in _ROW_WISE else ()
                 operands_inside = [operand for operand in operands if visit(operand)]
@@ -82,7 +87,8 @@ def _region(last: Node, cpu: Cpu) -> _Region | None:
 
     is_connected = visit(weights) and len(seen) < _MOST_NODES and values not in region.nodes
     has_reduction = any(node.op.kind is Kind.REDUCTION for node in region.nodes)
-    fits = has_reduction and all(_keeps_rows(node, region) for node in region.nodes)
+    with sizes.recording(None):  # Sizes that are equal only by chance make no attention.
+        fits = has_reduction and all(_keeps_rows(node, region) for node in region.nodes)
     return region if is_connected and fits and _block_rows(region, cpu) else None
 
 
@@ -102,32 +108,47 @@ def _keeps_rows(node: Node, region: _Region) -> bool:
 
 def _block_rows(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> int:
     """Returns the rows whose scores and weights fill half of L2, or 0 if none fits in scratch."""
-    row_bytes = max(region.columns(node) * max(node.dtype.itemsize, 4) for node in region.nodes)
-    wanted = knobs.get("attention_rows", max(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes))
+    widths = [region.columns(node) * max(node.dtype.itemsize, 4) for node in region.nodes]
+    row_bytes = functools.reduce(sizes.maximum, sorted(widths, key=sizes.hint))
+    wanted = sizes.maximum(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes)
+    wanted = knobs.get("attention_rows", wanted)
+    if sizes.is_symbolic(region.rows, row_bytes):
+        return _run_time_block_rows(region, row_bytes, wanted)
     most = min(region.rows, _MOST_BLOCK_BYTES // row_bytes)
     if region.rows <= min(2 * wanted, most):
         return region.rows
     strip = cpu.family.tile_rows
-    sizes = [rows for rows in range(wanted * 2 // 3, 2 * wanted) if region.rows % rows == 0]
+    divisors = [rows for rows in range(wanted * 2 // 3, 2 * wanted) if region.rows % rows == 0]
 
     def strips_per_row(rows: int) -> float:
         return math.ceil(rows / strip) / rows
 
-    fitting = min(reversed(sizes), key=strips_per_row, default=wanted)
+    fitting = min(reversed(divisors), key=strips_per_row, default=wanted)
     return min(most, fitting)
+
+
+def _run_time_block_rows(region: _Region, row_bytes: int, wanted: int) -> int:
+    """There are two classes: a block takes all the rows, or there are several even blocks."""
+    if region.rows * row_bytes <= _MOST_BLOCK_BYTES:
+        return region.rows if sizes.hint(region.batches) >= _FEWEST_BATCHES else 0
+    if row_bytes > _MOST_BLOCK_BYTES:
+        return 0
+    most = sizes.maximum(sizes.minimum(wanted, _MOST_BLOCK_BYTES // row_bytes), 1)
+    blocks = sizes.maximum(sizes.ceil_divide(region.rows, most), 2)
+    return sizes.maximum(sizes.ceil_divide(region.rows, blocks), 1)
 
 
 def _tiled(region: _Region, block: int, cpu: Cpu, build: Builder) -> Node:
     """Where blocks do not divide the rows, the last one overlaps the one before it."""
     last = region.last
-    blocks = math.ceil(region.rows / block)
+    blocks = sizes.ceil_divide(region.rows, block)
     tile = _Tile(region, block, blocks, cpu, build)
     body = tile.build.finish([tile.product(last)])
     stacked = build(ops.parallel_map, *tile.operands, body=body, count=region.batches * blocks)
     result = build.reshape(stacked, (region.batches, blocks * block, last.shape[-1]))
-    if overlap := blocks * block - region.rows:
+    if not sizes.same(overlap := blocks * block - region.rows, 0):
         start = (blocks - 1) * block
-        parts = range(start), range(start + overlap, blocks * block)
+        parts = sizes.span(start), sizes.span(start + overlap, blocks * block)
         result = build(ops.concatenate, *(build.slice(result, 1, part) for part in parts), axis=1)
     return build.reshape(result, last.shape)
 
@@ -141,16 +162,16 @@ class _Tile:
         self.operands: list[Node] = []
         self.build = build = Builder()
         build.origin = outer.origin
-        number, count = build.parameter(INDEX), build.constant(blocks)
+        number, count = build.parameter(INDEX), build.size(blocks)
         self._zero, self._batch = build.constant(0), build(ops.floor_divide, number, count)
-        self._row = build(ops.multiply, build(ops.fmod, number, count), build.constant(block))
+        self._row = build(ops.multiply, build(ops.fmod, number, count), build.size(block))
         self._rows_of = functools.cache(self._rows)
         self._outside_of = functools.cache(self._outside)
         self._whole_of = functools.cache(self._whole)
 
     def product(self, node: Node) -> Node:
         a, b = node.args
-        if self._blocks > 1 and is_transposed(b):  # once, not for every block
+        if not sizes.same(self._blocks, 1) and is_transposed(b):  # once, not for every block
             b = packed(b, self._cpu, self._outer)
         matrices = self.build.reshape(self._whole_of(b), (self._region.batches, *b.shape[-2:]))
         return self._like(node, [self._rows_of(a), self._slice(matrices, self._zero, b.shape[-2])])
@@ -177,7 +198,7 @@ class _Tile:
         if self._outside_of.cache_info().misses < _MOST_NODES:
             if node.op.kind is Kind.VIEW:
                 return self._outside_of(node.args[0], (node, *views))
-            is_mask = node.shape[-2:] == (region.rows, region.last.args[0].shape[-1])
+            is_mask = sizes.same(node.shape[-2:], (region.rows, region.last.args[0].shape[-1]))
             if is_mask and node.op.kind is Kind.ELEMENTWISE:
                 return self._like(node, [self._outside_of(arg, views) for arg in node.args])
         whole = functools.reduce(lambda x, view: self._like(view, [x]), views, self._whole_of(node))
@@ -186,7 +207,7 @@ class _Tile:
 
     def _whole(self, node: Node) -> Node:
         """Passes a value into the body. Views and constants are rebuilt there instead."""
-        is_light = node.op.kind is Kind.VIEW or node.op in (ops.constant, ops.iota)
+        is_light = node.op.kind is Kind.VIEW or node.op in (ops.constant, ops.iota, ops.size)
         if is_light and self._whole_of.cache_info().misses < _MOST_NODES:
             return self._like(node, [*map(self._whole_of, node.args)])
         self.operands.append(node)

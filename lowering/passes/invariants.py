@@ -18,6 +18,7 @@ from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.packing import packed
 from npujit.lowering.passes.simplify import is_widening, simplify
+from npujit.runtime.base import sizes
 
 # None of these can fail, so running them for a loop of no steps changes nothing.
 _MOVABLE = (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION, Kind.CONTRACTION)
@@ -71,17 +72,17 @@ def _hoist(node: Node, cpu: Cpu, build: Builder) -> list[Node] | None:
 
 def _invariants(body: Graph, fixed_inputs: Sequence[Node], analysis: Analysis) -> dict[Node, int]:
     """Maps each invariant to the size of the largest operand of the loop that it is made from."""
-    sizes = {node: node.type.size for node in fixed_inputs}
-    pinned = [node for node in body.nodes if node not in sizes and not _is_movable(node)]
+    largest = {node: sizes.hint(node.type.size) for node in fixed_inputs}
+    pinned = [node for node in body.nodes if node not in largest and not _is_movable(node)]
     varying = analysis.descendants(pinned)
     for node in body.nodes[len(body.inputs) :]:
         if node not in varying:
-            sizes[node] = max((sizes[arg] for arg in node.args), default=0)
-    return sizes
+            largest[node] = max((largest[arg] for arg in node.args), default=0)
+    return largest
 
 
 def _is_movable(node: Node) -> bool:
-    return node.op.kind in _MOVABLE or node.op in (ops.constant, ops.iota, ops.pad)
+    return node.op.kind in _MOVABLE or node.op in (ops.constant, ops.iota, ops.size, ops.pad)
 
 
 def _is_read_in_place(node: Node) -> bool:
@@ -98,7 +99,7 @@ def _worth_hoisting(body: Graph, fixed_inputs: Sequence[Node]) -> list[Node]:
     analysis = Analysis(body)
     candidates = set()
     for node, source_size in _invariants(body, fixed_inputs, analysis).items():
-        is_compact = node.op is ops.materialise or node.type.size <= source_size
+        is_compact = node.op is ops.materialise or sizes.hint(node.type.size) <= source_size
         if source_size and is_compact and not _is_read_in_place(node):
             candidates.add(node)
     hoisted = candidates & analysis.ancestors(body.outputs, stopping_at=candidates)
@@ -112,9 +113,9 @@ def _with_packed_operands(body: Graph, fixed_inputs: Sequence[Node], cpu: Cpu) -
     def rule(node: Node, build: Builder) -> Node | None:
         a, b = node.args
         source_size = invariants.get(build.original.args[1], 0)
-        rows = math.prod(a.shape[:-1]) // math.prod(b.shape[:-2])
-        is_wide = b.shape[-1] >= cpu.panel_width(b.dtype.itemsize)
-        is_large = _SMALLEST_PACKED <= b.type.size <= source_size
+        rows = sizes.hint(math.prod(a.shape[:-1]) // math.prod(b.shape[:-2]))
+        is_wide = sizes.hint(b.shape[-1]) >= cpu.panel_width(b.dtype.itemsize)
+        is_large = _SMALLEST_PACKED <= sizes.hint(b.type.size) <= source_size
         if build.original in invariants or not (is_wide and is_large and rows >= _FEWEST_ROWS):
             return None
         return build(ops.matmul, a, packed(b, cpu, build))

@@ -45,7 +45,7 @@ def _lower_scan(node: Node, build: Builder) -> list[Node]:
     step.origin = node.origin
     position, zero = step.parameter(INDEX), step.constant(0, INDEX.dtype)
     if node.attrs["reverse"]:
-        position = step(ops.subtract, step.constant(length - 1, INDEX.dtype), position)
+        position = step(ops.subtract, step.size(length - 1), position)
 
     def row_of(x: Node) -> Node:
         rest = x.shape[1:]

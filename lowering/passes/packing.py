@@ -11,6 +11,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Node
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.memory import aligned_empty
 
@@ -33,7 +34,7 @@ def pack_weights(graph: Graph, cpu: Cpu) -> Graph:
 def packed(b: Node, cpu: Cpu, build: Builder) -> Node:
     """Packs a right operand that is computed at run time, and read by many products."""
     width, (*batch, depth, columns) = cpu.panel_width(b.dtype.itemsize), b.shape
-    if columns % width:
+    if not sizes.divides(width, columns):
         widths = (*[(0, 0)] * (len(batch) + 1), (0, -columns % width))
         b = build(ops.pad, b, build.constant(0, b.dtype), widths=widths)
     panels = _swap_outer(build.reshape(b, (*batch, depth, b.shape[-1] // width, width)), build)
@@ -43,7 +44,7 @@ def packed(b: Node, cpu: Cpu, build: Builder) -> Node:
 def _as_matrix(panels: Node, columns: int, build: Builder) -> Node:
     *batch, count, depth, width = panels.shape
     view = build.reshape(_swap_outer(panels, build), (*batch, depth, count * width))
-    return build.slice(view, len(batch) + 1, range(columns))
+    return build.slice(view, len(batch) + 1, sizes.span(columns))
 
 
 def _swap_outer(x: Node, build: Builder) -> Node:

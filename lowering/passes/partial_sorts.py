@@ -13,9 +13,10 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 
 _SHORTEST_BLOCK = 8  # with shorter ones, the two sorts save too little
+_RUN_TIME_BLOCK = 32
 _MOST_STEPS = 8  # between a sort and the slice of it
 _MOST_USES = 2  # each slice gets sorts of its own, and many cost more than the whole
 
@@ -64,23 +65,24 @@ def _sliced(node: Node, ranges: tuple[range, ...], build: Builder, steps: int) -
 
 def _composed(first: range, second: range) -> range:
     start, step = first[second.start], first.step * second.step
-    return range(start, start + step * len(second), step)
+    return sizes.counted(start, sizes.length(second), step)
 
 
 def _end_of_sort(keys: Node, ranges: tuple[range, ...], build: Builder) -> Node | None:
     *outer, taken = ranges
     length = keys.shape[-1]
-    low, high = sorted((taken[0], taken[-1]))
-    count = min(high + 1, length - low)
-    if length < count * _SHORTEST_BLOCK**2 or keys.dtype == dtypes.BOOL:
+    low, high = (taken[0], taken[-1]) if taken.step > 0 else (taken[-1], taken[0])
+    counts = [count for count in (high + 1, length - low) if not sizes.is_symbolic(count)]
+    if not counts or keys.dtype == dtypes.BOOL or length < min(counts) * _SHORTEST_BLOCK**2:
         return None
+    count = min(counts)
     rows = build.reshape(keys, (keys.type.size // length, length))
-    if count == high + 1:
+    if sizes.same(count, high + 1):
         order = _first(rows, count, build)
     else:  # the last come first when the keys are inverted and the ties reversed
-        backwards = range(length - 1, -1, -1)
+        backwards = sizes.span(length - 1, -1, -1)
         order = _first(build.slice(build(ops.invert, rows), 1, backwards), count, build)
-        order = build(ops.subtract, build.full(order.type, length - 1), order)
+        order = build(ops.subtract, build.broadcast(build.size(length - 1), order.shape), order)
         taken = _composed(backwards, taken)
     order = build.reshape(order, (*keys.shape[:-1], count))
     return build(ops.strided_slice, order, ranges=(*outer, taken))
@@ -89,8 +91,8 @@ def _end_of_sort(keys: Node, ranges: tuple[range, ...], build: Builder) -> Node 
 def _first(keys: Node, count: int, build: Builder) -> Node:
     """Builds `argsort(keys)[:, :count]` from two short sorts."""
     rows, length = keys.shape
-    size = math.isqrt(length // count)
-    if length % size:  # a stable sort leaves the padding last
+    size = _RUN_TIME_BLOCK if sizes.is_symbolic(length) else math.isqrt(length // count)
+    if not sizes.divides(size, length):  # a stable sort leaves the padding last
         greatest = build.constant(dtypes.extremes(keys.dtype)[1], keys.dtype)
         keys = build(ops.pad, keys, greatest, widths=((0, 0), (0, -length % size)))
     blocks = build.reshape(keys, (rows, keys.shape[1] // size, size))
@@ -103,6 +105,6 @@ def _first(keys: Node, count: int, build: Builder) -> Node:
     chosen = first_of(build(ops.reduce_min, blocks, axes=(2,)))
     chosen = build(ops.gather, chosen, row, build(ops.argsort, chosen))  # ties need their order
     places = first_of(build.reshape(build(ops.gather, blocks, row, chosen), (rows, count * size)))
-    sizes = build.full(places.type, size)
-    block = build(ops.gather, chosen, row, build(ops.floor_divide, places, sizes))
-    return build(ops.add, build(ops.multiply, block, sizes), build(ops.fmod, places, sizes))
+    width = build.full(places.type, size)
+    block = build(ops.gather, chosen, row, build(ops.floor_divide, places, width))
+    return build(ops.add, build(ops.multiply, block, width), build(ops.fmod, places, width))

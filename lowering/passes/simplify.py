@@ -5,6 +5,7 @@ The rules are in the tables at the end. None of them moves or drops a rounding.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,8 +14,9 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite_exhaustively
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op
 from npujit.lowering.ir.ops.reductions import COMBINER, identity
+from npujit.lowering.ir.ops.views import broadcast_shape
 from npujit.lowering.passes.fold import fold
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import DType
 
 _Rule = Callable[[Node, Builder], Node | None]
@@ -48,6 +50,8 @@ def repeated_value(node: Node) -> float | None:
 def _drop_empty(node: Node, build: Builder) -> Node | None:
     """After this rule no kernel meets an axis of length zero."""
     if node.type.size == 0:
+        if sizes.is_symbolic(*node.shape):
+            return build(ops.uninitialised, type=node.type)
         return build.constant(np.empty(*node.type))
     if all(arg.type.size for arg in node.args):
         return None
@@ -65,8 +69,8 @@ def _drop_empty(node: Node, build: Builder) -> Node | None:
 def _compute_before_broadcast(node: Node, build: Builder) -> Node | None:
     if any(arg.op is not ops.broadcast for arg in node.args):
         return None
-    shape = np.broadcast_shapes(*(arg.args[0].shape for arg in node.args))
-    if shape == node.shape:
+    shape = broadcast_shape(*(arg.args[0].shape for arg in node.args))
+    if sizes.same(shape, node.shape):
         return None
     small = build.like(node, [build.broadcast(arg.args[0], shape) for arg in node.args])
     return build.broadcast(small, node.shape)
@@ -74,9 +78,9 @@ def _compute_before_broadcast(node: Node, build: Builder) -> Node | None:
 
 def _drop_trivial_view(node: Node, build: Builder) -> Node | None:
     (x,) = node.args
-    if node.op in (ops.reshape, ops.broadcast) and node.shape == x.shape:
+    if node.op in (ops.reshape, ops.broadcast) and sizes.same(node.shape, x.shape):
         return x
-    if x.op is ops.broadcast and x.args[0].type.size == 1 and x.args[0].shape != ():
+    if x.op is ops.broadcast and sizes.same(x.args[0].type.size, 1) and x.args[0].shape != ():
         return build.broadcast(build.reshape(x.args[0], ()), node.shape)
     if x.op is ops.broadcast and x.args[0].shape == ():
         return build.broadcast(x.args[0], node.shape)
@@ -85,7 +89,7 @@ def _drop_trivial_view(node: Node, build: Builder) -> Node | None:
 
 def _drop_trivial_reduction(node: Node, build: Builder) -> Node | None:
     (x,) = node.args
-    if x.type.size != node.type.size:
+    if not sizes.same(x.type.size, node.type.size):
         return None
     same = build.reshape(x, node.shape)
     # NumPy's sums start from +0.0, which a lone -0.0 does not survive.
@@ -105,7 +109,12 @@ def _merge_transposes(node: Node, build: Builder) -> Node | None:
 
 
 def _drop_whole_slice(node: Node, build: Builder) -> Node | None:
-    return node.args[0] if node.attrs["ranges"] == tuple(map(range, node.args[0].shape)) else None
+    (x,) = node.args
+    return x if sizes.same(node.attrs["ranges"], tuple(map(sizes.span, x.shape))) else None
+
+
+def _drop_empty_padding(node: Node, build: Builder) -> Node | None:
+    return node.args[0] if sizes.same(node.shape, node.args[0].shape) else None
 
 
 def is_widening(source: DType, target: DType) -> bool:
@@ -141,7 +150,7 @@ def _widen_after_view(node: Node, build: Builder) -> Node | None:
 
 def _fold_unless_weight(node: Node, build: Builder) -> Node | None:
     """A matrix of narrow floats stays narrow in memory, and is widened as it is read."""
-    is_matrix = sum(extent > 1 for extent in node.shape) > 1
+    is_matrix = sum(sizes.hint(extent) > 1 for extent in node.shape) > 1
     return None if is_matrix and _widens_narrow_float(node) else fold(node, build)
 
 
@@ -180,7 +189,9 @@ def _multiply_by_exact_reciprocal(node: Node, build: Builder) -> Node | None:
 def _share_right_operand(node: Node, build: Builder) -> Node | None:
     """A matrix that every batch entry is multiplied by makes one tall product."""
     a, b = node.args
-    if len(b.shape) == 2 or b.op is not ops.broadcast or max(b.args[0].shape[:-2], default=1) > 1:
+    if len(b.shape) == 2 or b.op is not ops.broadcast:
+        return None
+    if not sizes.same(math.prod(b.args[0].shape[:-2]), 1):
         return None
     source = build.reshape(b.args[0], b.args[0].shape[-2:])
     return build(ops.matmul, a, build.broadcast(source, b.shape[-2:]))
@@ -198,7 +209,7 @@ _BY_OP: dict[Op, _Rule] = {
     ops.transpose: _merge_transposes,
     ops.strided_slice: _drop_whole_slice,
     ops.concatenate: lambda node, build: node.args[0] if len(node.args) == 1 else None,
-    ops.pad: lambda node, build: node.args[0] if node.shape == node.args[0].shape else None,
+    ops.pad: _drop_empty_padding,
     ops.cast: _merge_casts,
     ops.power: _expand_small_power,
     ops.divide: _multiply_by_exact_reciprocal,

@@ -10,6 +10,7 @@ import math
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.ir.ops.reductions import COMBINER
+from npujit.runtime.base import sizes
 
 # Each pair is the most elements that one stage reduces, and the block that longer runs are cut
 # into. Many lanes share a row. One lane reduces a column, each of whose rows is a memory stream.
@@ -27,7 +28,7 @@ def _split(node: Node, build: Builder) -> Node | None:
     (x,) = node.args
     runs = _merge_neighbours(x, node.attrs["axes"])
     is_row = not runs or runs[-1][1]
-    if x.type.size // node.type.size <= (LONGEST_ROW if is_row else _LONGEST_COLUMN):
+    if _is_short(x.type.size // node.type.size, LONGEST_ROW if is_row else _LONGEST_COLUMN):
         return None
     x = build.reshape(x, [extent for extent, _ in runs])
     for axis in reversed(range(len(runs))):
@@ -36,31 +37,48 @@ def _split(node: Node, build: Builder) -> Node | None:
     return build.reshape(x, node.shape)
 
 
+def _is_short(length: int, longest: int) -> bool:
+    """A run-time length that is usually long is always split, which spares a guard."""
+    is_usually_long = sizes.is_symbolic(length) and sizes.hint(length) > longest // 2
+    return sizes.at_most(length, longest) or (not is_usually_long and length <= longest)
+
+
+def _blocks(length: int, wanted: int) -> tuple[int, int]:
+    """Returns the number of blocks and their size. They may leave a remainder."""
+    # A block that divides the length leaves no remainder to read in a second place.
+    for size in range(wanted, 2 * wanted if not sizes.is_symbolic(length) else wanted + 1):
+        if sizes.divides(size, length):
+            return length // size, size
+    if not sizes.is_symbolic(length):
+        return length // wanted, wanted
+    # Some is always left over, so that one program serves every length from 2 on.
+    return sizes.maximum((length - 1) // wanted, 1), sizes.minimum(length - 1, wanted)
+
+
 def _merge_neighbours(x: Node, axes: tuple[int, ...]) -> list[tuple[int, bool]]:
     """Returns the shape as alternating runs of axes: each one's extent, and if it is reduced."""
     runs: list[tuple[int, bool]] = []
     for axis, extent in enumerate(x.shape):
         if runs and runs[-1][1] == (axis in axes):
             runs[-1] = (runs[-1][0] * extent, axis in axes)
-        elif extent > 1:
+        elif not sizes.same(extent, 1):
             runs.append((extent, axis in axes))
     return runs
 
 
-def _reduce_axis(node: Node, build: Builder, x: Node, axis: int) -> Node:
+def _reduce_axis(node: Node, build: Builder, x: Node, axis: int, *, is_first: bool = True) -> Node:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    is_row = math.prod(after) == 1
+    is_row = sizes.same(math.prod(after), 1)
     longest, block = (LONGEST_ROW, _ROW_BLOCK) if is_row else (_LONGEST_COLUMN, _COLUMN_BLOCK)
-    if length <= longest:
+    if _is_short(length, longest) if is_first else length <= longest:
         return build.like(node, [x], axes=(axis,))
-    # A block that divides the length leaves no remainder to read in a second place.
-    block = next((size for size in range(block, 2 * block) if length % size == 0), block)
-    whole = length - length % block
-    blocks = build.reshape(
-        build.slice(x, axis, range(whole)), (*before, whole // block, block, *after)
+    count, block = _blocks(length, block)
+    whole = count * block
+    blocks = build.reshape(build.slice(x, axis, sizes.span(whole)), (*before, count, block, *after))
+    total = _reduce_axis(
+        node, build, build.like(node, [blocks], axes=(axis + 1,)), axis, is_first=False
     )
-    total = _reduce_axis(node, build, build.like(node, [blocks], axes=(axis + 1,)), axis)
-    if whole == length:
+    if sizes.same(whole, length):
         return total
-    rest = build.like(node, [build.slice(x, axis, range(whole, length))], axes=(axis,))
+    rest = build.like(node, [build.slice(x, axis, sizes.span(whole, length))], axes=(axis,))
     return build(COMBINER[node.op], total, rest)

@@ -11,9 +11,11 @@ from collections.abc import Iterator, Sequence
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node, Origin
 from npujit.lowering.kernels import templates
+from npujit.lowering.kernels.formula import Work
 from npujit.lowering.program import steps
 from npujit.lowering.program.steps import Body, Buffer, Kernel, Launch, Loop, Program, Step
 from npujit.runtime.artifact import KernelRecord, OpRecord, StepRecord
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import TensorType
 
 # A kernel is named after its weightiest op.
@@ -79,6 +81,10 @@ def _main_node(kernel: Kernel) -> Node:
     return max(kernel.nodes, key=weight, default=kernel.target)
 
 
+def _typical_operations(work: Work) -> int:
+    return sizes.hint(templates.operations(work))
+
+
 def _kernel_record(kernel: Kernel, launches: Sequence[Launch]) -> KernelRecord:
     read: dict[Buffer, TensorType] = {}
     written: dict[Buffer, TensorType] = {}
@@ -91,9 +97,7 @@ def _kernel_record(kernel: Kernel, launches: Sequence[Launch]) -> KernelRecord:
     notes = [node.origin.note for node in kernel.nodes if node.computes]
     return KernelRecord(
         name=origin.name if kernel.nodes else f"{origin.name}/Copy",
-        template=templates.name(
-            max((launch.work for launch in launches), key=templates.operations)
-        ),
+        template=templates.name(max((launch.work for launch in launches), key=_typical_operations)),
         op_type=origin.op_type if kernel.nodes else "TensorMove",
         ops=tuple({_op_record(node.origin): None for node in kernel.nodes}),
         inputs=tuple(spec for buffer, spec in read.items() if buffer not in written),

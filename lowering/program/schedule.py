@@ -99,7 +99,7 @@ class _Scheduler:
         if node.type.size:
             element = access.LoopVar(0, node.type.size)
             write = Write(1, element.index, Read(0, element.index, node.dtype))
-            nest = Nest((node.dtype,) * 2, (element,) if node.type.size > 1 else (), (write,))
+            nest = Nest((node.dtype,) * 2, (element,) if node.type.size != 1 else (), (write,))
             arguments = Argument(source), Argument(target)
             self._body.steps.append(Launch(Kernel(node, []), nest, arguments))
         return target

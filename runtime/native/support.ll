@@ -248,7 +248,8 @@ entry:
   %chunks = call i64 @number(ptr %context, ptr %table.chunks)
   %count = load i64, ptr %table.count
   %arguments = alloca ptr, i64 %count
-  br label %resolve
+  %is_empty = icmp eq i64 %chunks, 0
+  br i1 %is_empty, label %return, label %resolve
 resolve:
   %i = phi i64 [0, %entry], [%i.next, %resolve]
   %pair.buffer = getelementptr [2 x i64], ptr %table.arguments, i64 %i, i64 0

@@ -48,7 +48,8 @@ def assert_dynamic(function, shapes, cases, *, programs=1, reference=None, dtype
     """
     assert sizes.guards.active.get() is None
     npujit.device_context.ascend.op_debug.debug_option("oom")
-    rng, dynamic = np.random.default_rng(0), npujit.jit(function, dynamic_shapes=shapes)
+    rng, exact = np.random.default_rng(0), npujit.Policy(conv_allow_hf32=False)
+    dynamic = npujit.jit(function, dynamic_shapes=shapes, policy=exact)
     for values in cases:
         args = arrays_for(shapes, values, rng, dtype)
         got = dynamic(*args)

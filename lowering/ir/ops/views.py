@@ -5,6 +5,7 @@ Fusion turns a view into index arithmetic, so it costs no copy.
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -35,6 +36,12 @@ def _broadcast_type(x: TensorType, shape: Shape) -> TensorType:
     fits = fits and all(extent >= 0 for extent in shape)
     require(fits, "broadcast_to", f"a shape that grows to {shape}", x)
     return TensorType(shape, x.dtype)
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """Returns the smallest shape that they all grow to. They must be known to have one."""
+    axes = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((n for n in axis if not sizes.same(n, 1)), 1) for axis in axes)[::-1]
 
 
 def _slice_type(x: TensorType, ranges: tuple[range, ...]) -> TensorType:

@@ -5,6 +5,7 @@ Each is either forward convolutions of dy, or one product that is scattered.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from npujit.lowering.passes.convolution.problem import (
     pixels,
     stored,
 )
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, TensorType
 
 MOST_PHASES = 9  # that each get kernels of their own
@@ -59,7 +61,8 @@ def by_phases(method: Method, problem: Problem) -> Node:
     """
     _, geometry, dy, w = problem
     phases = filter(None, (_phase(axis, n) for axis in geometry for n in range(axis.stride)))
-    suspects = [w] if any(max(p.axis.before, p.axis.after) > 0 for p in phases) else []
+    paddings = (width for phase in phases for width in (phase.axis.before, phase.axis.after))
+    suspects = [] if all(sizes.at_most(width, 0) for width in paddings) else [w]
     count = math.prod(axis.stride for axis in geometry)
     evened_taps = math.prod(axis.taps + -axis.taps % axis.stride for axis in geometry)
     are_alike = w.shape[0] == 1 and evened_taps <= _MOST_EVENING * math.prod(geometry.taps)
@@ -154,7 +157,8 @@ def _padded_for_all(
 
     def widest(along: list[_Phase | None]) -> Axis:
         axes = [phase.axis for phase in along if phase]
-        before, after = max(0, *(a.before for a in axes)), max(0, *(a.after for a in axes))
+        before = functools.reduce(sizes.maximum, (axis.before for axis in axes), 0)
+        after = functools.reduce(sizes.maximum, (axis.after for axis in axes), 0)
         return max(axes, key=lambda axis: axis.taps)._replace(before=before, after=after)
 
     def within(outer: Axis, phase: _Phase) -> _Phase:

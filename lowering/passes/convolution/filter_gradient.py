@@ -20,6 +20,7 @@ from npujit.lowering.passes.convolution.problem import (
     stored,
     tiles,
 )
+from npujit.runtime.base import sizes
 
 MOST_PARTIAL_SUMS = 16
 
@@ -31,7 +32,8 @@ def by_gemm(
     build, geometry, x, dy = problem
     (groups, filters), channels = dy.shape[-2:], x.shape[-1]
     lines = dy.shape[0] * dy.shape[1]
-    parts = max(n for n in range(1, MOST_PARTIAL_SUMS + 1) if lines % n == 0) if splits else 1
+    most = MOST_PARTIAL_SUMS if splits else 1
+    parts = max(n for n in range(1, most + 1) if sizes.divides(n, lines))
 
     def split(matrix: Node) -> Node:
         return build.reshape(matrix, (groups, parts, matrix.shape[1] // parts, matrix.shape[2]))

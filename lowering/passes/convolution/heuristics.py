@@ -11,6 +11,7 @@ from npujit.lowering.passes.convolution.algorithms import DATA_NAMES, FORWARD
 from npujit.lowering.passes.convolution.data_gradient import MOST_PHASES
 from npujit.lowering.passes.convolution.filter_gradient import MOST_PARTIAL_SUMS
 from npujit.lowering.passes.convolution.problem import Problem, is_constant, lies_channels_first
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import Shape
 
 _FEWEST_WINOGRAD_CHANNELS = 24
@@ -39,7 +40,7 @@ def filter_gradient(problem: Problem) -> str:
     if _is_depthwise(x.shape[-2], x.shape[-1], dy.shape[-1]):
         return "direct"
     weights = math.prod((*geometry.taps, x.shape[-1], *dy.shape[-2:]))
-    has_room_for_parts = weights * MOST_PARTIAL_SUMS <= dy.type.size
+    has_room_for_parts = weights * MOST_PARTIAL_SUMS <= sizes.hint(dy.type.size)
     return "algo_0" if has_room_for_parts else "algo_1"
 
 
@@ -51,6 +52,7 @@ def _is_depthwise(groups: int, channels: int, filters: int) -> bool:
 def _forward_method(problem: Problem, size: Shape, *, allows_channels_first: bool) -> str:
     """Chooses for a result of `size`. A light layer leaves a channels-first input as it lies."""
     _, geometry, x, w = problem
+    size = tuple(map(sizes.hint, size))
     taps = math.prod(geometry.taps)
     stays_channels_first = allows_channels_first and lies_channels_first(x)
     if _is_depthwise(*w.shape[:3]):
@@ -59,7 +61,7 @@ def _forward_method(problem: Problem, size: Shape, *, allows_channels_first: boo
         return "direct layout=NCHW" if is_light and stays_channels_first else "direct"
     if taps == 1 and math.prod(size) >= _FEWEST_COLUMNS and stays_channels_first:
         return "implicit_gemm layout=NCHW"
-    tiles = x.shape[0] * math.prod(-(-extent // 2) for extent in size)
+    tiles = sizes.hint(x.shape[0]) * math.prod(-(-extent // 2) for extent in size)
     gains_from_winograd = (
         len(size) == 2
         and min(size) > 1

@@ -7,6 +7,7 @@ the next convolution cancels it, or an op needs the elements in their traced ord
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Kind, Node, Op
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import Shape
 
 
@@ -30,7 +32,7 @@ class Layout:
 
     def view(self, build: Builder, source: Node, axes: Shape, *, stores: bool = True) -> Node:
         """If nothing sinks the transpose, `source` is computed in its own order and then copied."""
-        if _is_ascending([axis for axis in axes if source.shape[axis] > 1]):
+        if _is_ascending([axis for axis in axes if sizes.hint(source.shape[axis]) > 1]):
             return build.reshape(source, [source.shape[axis] for axis in axes])
         node = build.transpose(build(ops.materialise, source) if stores else source, axes)
         self._views[node] = _View(source, axes)
@@ -105,7 +107,7 @@ def _windows(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View
 def _reshape(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View | None:
     """The view is made of runs of axes that lie together in the source. No axis may join two."""
     shape = node.args[0].shape
-    long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
+    long_axes = [axis for axis, extent in enumerate(shape) if sizes.hint(extent) > 1]
     ranks = _ranks([axes[axis] for axis in long_axes])
     runs = {}  # Maps the number of positions outside each run to the run's rank in the source.
     for number, (axis, rank) in enumerate(zip(long_axes, ranks, strict=True)):
@@ -115,8 +117,9 @@ def _reshape(node: Node, build: Builder, args: list[Node], axes: Shape) -> _View
     outside = [math.prod(node.shape[:axis]) for axis in range(len(node.shape))]
     if not runs.keys() <= {*outside}:
         return None
-    run_of_each_axis = [max(start for start in runs if start <= count) for count in outside]
-    order = _inverse([runs[start] for start in run_of_each_axis])
+    # An axis that starts no run is in the run of the axis before it.
+    _, *of_axes = itertools.accumulate(outside, lambda rank, n: runs.get(n, rank), initial=0)
+    order = _inverse(of_axes)
     return _View(build.reshape(args[0], [node.shape[axis] for axis in order]), _inverse(order))
 
 

@@ -12,12 +12,12 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.ir.ops.geometry import Axis, Geometry, Padding
+from npujit.lowering.ir.ops.views import broadcast_shape
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import Shape
 
 
@@ -62,18 +62,23 @@ def padded(build: Builder, x: Node, padding: Padding, first: int = 1) -> Node:
     """Adds zeros around the axes from `first` on. A negative amount crops."""
     widths = [(0, 0)] * len(x.shape)
     widths[first : first + len(padding)] = padding
-    kept = [range(n)[max(-a, 0) : max(n + b, 0)] for n, (a, b) in zip(x.shape, widths, strict=True)]
-    totals = [n + a + b for n, (a, b) in zip(x.shape, widths, strict=True)]
-    x = build(ops.strided_slice, x, ranges=tuple(kept))
-    starts = [min(max(before, 0), total) for (before, _), total in zip(widths, totals, strict=True)]
-    zeros = tuple((a, n - a - len(k)) for a, n, k in zip(starts, totals, kept, strict=True))
-    return (
-        build(ops.pad, x, build.constant(0, x.dtype), widths=zeros) if any(map(any, zeros)) else x
-    )
+    kept, zeros = zip(*map(_kept_and_zeros, x.shape, widths), strict=True)
+    x = build(ops.strided_slice, x, ranges=kept)
+    if sizes.same(zeros, ((0, 0),) * len(zeros)):
+        return x
+    return build(ops.pad, x, build.constant(0, x.dtype), widths=zeros)
+
+
+def _kept_and_zeros(extent: int, widths: tuple[int, int]) -> tuple[range, tuple[int, int]]:
+    before, after = widths
+    start, cropped_at_end = sizes.maximum(-before, 0), sizes.maximum(-after, 0)
+    if kept := sizes.span(start, extent - cropped_at_end):
+        return kept, (before + start, after + cropped_at_end)
+    return range(0), (0, extent + before + after)
 
 
 def multiplied(build: Builder, a: Node, b: Node) -> Node:
-    shape = np.broadcast_shapes(a.shape, b.shape)
+    shape = broadcast_shape(a.shape, b.shape)
     return build(ops.multiply, build.broadcast(a, shape), build.broadcast(b, shape))
 
 
@@ -125,7 +130,7 @@ def tiles(build: Builder, x: Node, geometry: Geometry, tile: Shape) -> Node:
     def tiled(axis: Axis, size: int) -> Axis:
         reach = (size - 1) * axis.stride + axis.span
         windows = Axis(axis.size, reach, size * axis.stride, before=axis.before)
-        return windows.with_outputs(-(-axis.outputs // size))
+        return windows.with_outputs(sizes.ceil_divide(axis.outputs, size))
 
     return patches(build, x, Geometry(map(tiled, geometry, tile)))
 
@@ -133,5 +138,5 @@ def tiles(build: Builder, x: Node, geometry: Geometry, tile: Shape) -> Node:
 def cropped(build: Builder, x: Node, size: Shape) -> Node:
     """Drops what whole tiles overhang."""
     for axis, extent in enumerate(size, 1):
-        x = build.slice(x, axis, range(extent))
+        x = build.slice(x, axis, sizes.span(extent))
     return x

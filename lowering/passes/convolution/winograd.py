@@ -30,6 +30,7 @@ from npujit.lowering.passes.convolution.problem import (
     tiles,
 )
 from npujit.lowering.passes.fold import constant_value
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 
 # Infinity is always the last point. With -1/2 for the usual -2, F(4, 3) has half the error.
@@ -42,6 +43,7 @@ _MOST_STORED_BYTES = {True: 2**25, False: 2**28}
 _SCRATCH_BYTES = 2**21
 _FEWEST_TILES, _WANTED_TILES = 24, 32  # in a block, which streams all the filters past them
 _FEWEST_BLOCKS = 4
+_LONGEST_LINE = 2  # A line of a run-time length is cut once it has this many blocks' tiles.
 
 
 class _Plan(NamedTuple):
@@ -78,8 +80,8 @@ def fused(problem: Problem) -> Node:
     most_tiles = _tiles_in_a_block(problem, plan)
     if most_tiles >= _FEWEST_TILES:
         block = _block(geometry.outputs, plan.tile, most_tiles)
-        blocks = [-(-extent // size) for extent, size in zip(geometry.outputs, block, strict=True)]
-        if x.shape[0] * math.prod(blocks) >= _FEWEST_BLOCKS:
+        blocks = map(sizes.ceil_divide, geometry.outputs, block)
+        if sizes.hint(x.shape[0] * math.prod(blocks)) >= _FEWEST_BLOCKS:
             return _in_whole_steps(problem, block, functools.partial(_in_blocks, plan, block))
     return _in_whole_steps(problem, plan.tile, functools.partial(_in_turn, plan))
 
@@ -92,7 +94,7 @@ def nonfused(problem: Problem) -> Node:
 
 def _plan(problem: Problem, points: int) -> _Plan:
     build, geometry, _, w = problem
-    tile = tuple(min(points + 1 - axis.taps, axis.outputs) for axis in geometry)
+    tile = tuple(min(points + 1 - axis.taps, sizes.highest(axis.outputs)) for axis in geometry)
     inputs, filters, outputs = zip(*map(_matrices, tile, geometry.taps), strict=True)
     w = _transformed(build, arrange(build, w, "g o c K -> (K) g c o"), filters)
     return _Plan(tile, inputs, w, outputs)
@@ -105,7 +107,7 @@ def _in_whole_steps(problem: Problem, step: Shape, method: Method) -> Node:
     """
     build, geometry, x, w = problem
     widened = Geometry(
-        axis.with_outputs(axis.outputs + -axis.outputs % size)
+        axis.with_outputs(sizes.ceil_divide(axis.outputs, size) * size)
         for axis, size in zip(geometry, step, strict=True)
     )
     unpadded = Geometry(Axis(a.padded, a.taps, a.stride, a.dilation) for a in widened)
@@ -154,8 +156,10 @@ def _output_tiles(build: Builder, x: Node, geometry: Geometry, plan: _Plan) -> N
 def _tiles_in_a_block(problem: Problem, plan: _Plan) -> int:
     _, geometry, x, w = problem
     tile_bytes = plan.filters.shape[0] * w.shape[0] * sum(w.shape[1:3]) * x.dtype.itemsize
-    in_an_image = math.prod(geometry.outputs) // math.prod(plan.tile)
-    are_many = x.shape[0] * in_an_image * tile_bytes > _MOST_STORED_BYTES[is_constant(w)]
+    in_an_image = sizes.hint(math.prod(geometry.outputs)) // math.prod(plan.tile)
+    are_many = (
+        sizes.hint(x.shape[0]) * in_an_image * tile_bytes > _MOST_STORED_BYTES[is_constant(w)]
+    )
     room = _SCRATCH_BYTES if are_many and in_an_image >= _FEWEST_TILES else 2 * _BLOCK_BYTES
     return min(max(_WANTED_TILES, _BLOCK_BYTES // tile_bytes), room // tile_bytes)
 
@@ -164,9 +168,14 @@ def _block(outputs: Shape, tile: Shape, most_tiles: int) -> Shape:
     """Returns a block's size in outputs: whole lines of tiles if they fit, and no tiny last one."""
     counts: list[int] = []
     for extent, size in zip(outputs[::-1], tile[::-1], strict=True):
-        count = -(-extent // size)
-        blocks = -(-count // (most_tiles // math.prod(counts)))
-        counts.insert(0, -(-count // blocks))
+        count, room = sizes.ceil_divide(extent, size), most_tiles // sizes.hint(math.prod(counts))
+        if not sizes.is_symbolic(count, *counts):
+            count = sizes.ceil_divide(count, sizes.ceil_divide(count, room))
+        elif counts:  # Lines of a run-time length go in twos, which pads little at any height.
+            count = min(sizes.highest(count), 2 if sizes.is_symbolic(*counts) else room)
+        elif count > _LONGEST_LINE * most_tiles:
+            count = most_tiles // 2
+        counts.insert(0, count)
     return tuple(count * size for count, size in zip(counts, tile, strict=True))
 
 

@@ -8,6 +8,7 @@ are thus the leaves of one decision tree, and a size gets the same program which
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,6 +33,12 @@ class Guard(NamedTuple):
 
     def holds(self, values: Sequence[int]) -> bool:
         return bool(_RELATIONS[self.relation](self.polynomial.evaluate(values), 0))
+
+    def reduced(self) -> Guard:
+        """Divides by the common factor, so that `4*n >= 10` and `n >= 3` are one guard."""
+        terms = self.polynomial.terms.items()
+        unit = math.gcd(*(factor for m, factor in terms if m or self.relation != ">="))
+        return Guard(Polynomial({m: factor // unit for m, factor in terms}), self.relation)
 
     @property
     def fixes_a_size(self) -> bool:
@@ -95,6 +102,7 @@ class Guards:
         return value
 
     def _record(self, guard: Guard) -> None:
+        guard = guard.reduced()
         if guard in self.recorded:
             return
         frame: Any = sys._getframe(1)

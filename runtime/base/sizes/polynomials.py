@@ -6,17 +6,27 @@ looks at the sizes of a call, so every answer holds for all of them and may be c
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
+
+import xxhash
 
 LARGEST_SYMBOL = 2**40
 _HINT = 64  # Heuristics take every symbol to be this large, whichever size came first.
 _SMALLEST_QUOTIENT_HINT = 16  # Strides divide an axis by hundreds, and real ones are still long.
 _PROOF_DEPTH = 4
+_LARGEST_KEPT_BOUND = 2**20
 
 _remembered = functools.lru_cache(maxsize=2**14)
+
+
+def _short(key: str) -> str:
+    """Nested atoms repeat their operands, so their text would grow exponentially."""
+    return key if len(key) <= 64 else f"#{xxhash.xxh3_128_hexdigest(key.encode())}"
 
 
 class _ByKey:
@@ -70,7 +80,7 @@ class Quotient(Atom):
 
     def __init__(self, dividend: Polynomial, divisor: Polynomial) -> None:
         self.operands = dividend, divisor
-        self.key = f"({dividend.key})//({divisor.key})"
+        self.key = _short(f"({dividend.key})//({divisor.key})")
         divisors = max(divisor.low, 1), max(divisor.high, 1)
         self.low = min(dividend.low // each for each in divisors)
         self.high = max(dividend.high // each for each in divisors)
@@ -84,7 +94,7 @@ class Quotient(Atom):
 class Minimum(Atom):
     def __init__(self, first: Polynomial, second: Polynomial) -> None:
         self.operands = first, second
-        self.key = f"min({first.key},{second.key})"
+        self.key = _short(f"min({first.key},{second.key})")
         self.low, self.high = min(first.low, second.low), min(first.high, second.high)
         self.hint = min(first.hint, second.hint)
 
@@ -145,12 +155,13 @@ class Polynomial(_ByKey):
     @_remembered
     def __floordiv__(self, divisor: Polynomial) -> Polynomial:
         """The divisor must be positive."""
-        if (exact := exact_quotient(self, divisor)) is not None:
-            return exact
         if divisor.is_constant:
             return _divided_by_number(self, divisor.constant)
-        if is_nonnegative(self) and is_nonnegative(divisor - self - ONE):
-            return ZERO
+        whole, rest = long_division(self, divisor)
+        for quotient, remainder in [(whole, rest), (whole - ONE, rest + divisor), (ZERO, self)]:
+            is_small = is_nonnegative(remainder) and is_nonnegative(divisor - remainder - ONE)
+            if is_small or not remainder.terms:
+                return quotient
         return Quotient(self, divisor).polynomial
 
     def atoms(self) -> Iterator[Atom]:
@@ -170,16 +181,19 @@ class Polynomial(_ByKey):
         rest = {m: k for m, k in self.terms.items() if atom not in m}
         return Polynomial(factor), Polynomial(rest)
 
-    def evaluate(self, values: Sequence[int]) -> int:
-        """`values` has the value of each symbol, at its position."""
+    def evaluate(self, values: Sequence[int], known: dict[str, int] | None = None) -> int:
+        """`values` has each symbol's value at its position, and `known` other atoms' by key."""
+        known = {} if known is None else known
         total = 0
         for monomial, factor in self.terms.items():
             for atom in monomial:
                 if type(atom) is Symbol:
                     factor *= values[atom.position]
                     continue
-                first, second = (operand.evaluate(values) for operand in atom.operands)
-                factor *= first // second if type(atom) is Quotient else min(first, second)
+                if atom.key not in known:
+                    a, b = (operand.evaluate(values, known) for operand in atom.operands)
+                    known[atom.key] = a // b if type(atom) is Quotient else min(a, b)
+                factor *= known[atom.key]
             total += factor
         return total
 
@@ -234,17 +248,30 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial:
 
 
 @_remembered
-def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | None:
-    """Divides by long division. It returns None if that leaves a remainder."""
+def long_division(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+    """Returns a quotient, and the terms that the divisor's leading one does not divide."""
     leading, unit = next(iter(divisor.terms.items()))
-    quotient = ZERO
+    quotient = remainder = ZERO
     while dividend.terms:
         monomial, factor = next(iter(dividend.terms.items()))
         if factor % unit or any(leading.count(atom) > monomial.count(atom) for atom in leading):
-            return None
-        step = Polynomial({_without(monomial, leading): factor // unit})
-        quotient, dividend = quotient + step, dividend - step * divisor
-    return quotient
+            term = Polynomial({monomial: factor})
+            remainder, dividend = remainder + term, dividend - term
+        else:
+            step = Polynomial({_without(monomial, leading): factor // unit})
+            quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient, remainder
+
+
+@_remembered
+def common_factor(first: Polynomial, second: Polynomial) -> Polynomial:
+    """Returns a factor of both, though not always the greatest. `second` must be positive."""
+    if not long_division(second, first)[1].terms:
+        return -first if first.hint < 0 else first
+    terms = [*first.terms.items(), *second.terms.items()]
+    atoms = functools.reduce(operator.and_, (collections.Counter(m) for m, _ in terms))
+    positive = tuple(sorted(atom for atom in atoms.elements() if atom.low > 0))
+    return Polynomial({positive: math.gcd(*(factor for _, factor in terms))})
 
 
 def _divided_by_number(dividend: Polynomial, divisor: int) -> Polynomial:
@@ -267,10 +294,11 @@ def _divided_by_number(dividend: Polynomial, divisor: int) -> Polynomial:
 
 @_remembered
 def minimum(first: Polynomial, second: Polynomial) -> Polynomial:
-    if is_nonnegative(second - first):
-        return first
-    if is_nonnegative(first - second):
-        return second
+    """A small bound stays even if it is never reached, since scratch memory is sized by `high`."""
+    for smaller, larger in [(first, second), (second, first)]:
+        keeps_bound = smaller.high <= larger.high or larger.high > _LARGEST_KEPT_BOUND
+        if keeps_bound and is_nonnegative(larger - smaller):
+            return smaller
     return Minimum(*sorted([first, second])).polynomial
 
 

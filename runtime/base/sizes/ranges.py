@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from npujit.runtime.base.sizes.size import ceil_divide, is_symbolic
+from npujit.runtime.base.sizes.size import ceil_divide, is_symbolic, same
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ def _element(positions: range, number: int) -> int:
 
 
 def counted(start: int, count: int, step: int = 1) -> range:
-    """Returns `count` positions from `start`. A symbolic step is fixed."""
+    """Returns `count` positions from `start`. A symbolic step is fixed, if it is ever taken."""
+    step = 1 if is_symbolic(step) and same(count, 1) else step
     if not is_symbolic(start, count):
         return range(start, start + count * int(step), step)
     if TYPE_CHECKING:  # Code treats both alike.

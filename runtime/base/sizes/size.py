@@ -344,8 +344,24 @@ def exact_quotient(dividend: int, divisor: int) -> int | None:
     """Returns None unless the division leaves no remainder at any call."""
     if not is_symbolic(dividend, divisor):
         return None if dividend % divisor else dividend // divisor
-    quotient = polynomials.exact_quotient(polynomial_of(dividend), polynomial_of(divisor))
-    return None if quotient is None else of(quotient)
+    quotient, rest = polynomials.long_division(polynomial_of(dividend), polynomial_of(divisor))
+    return None if rest.terms else of(quotient)
+
+
+def divides(divisor: int, dividend: int) -> bool:
+    return exact_quotient(dividend, divisor) is not None
+
+
+def common_factor(first: int, second: int) -> int:
+    """For ints it is the greatest. `second` must be positive."""
+    if not is_symbolic(first, second):
+        return math.gcd(first, second)
+    return of(polynomials.common_factor(polynomial_of(first), polynomial_of(second)))
+
+
+def key(size: int) -> object:
+    """Returns what names the size in a key. Its text will not do, since symbols share names."""
+    return size.polynomial.key if type(size) is Size else size
 
 
 def hint(size: int) -> int:

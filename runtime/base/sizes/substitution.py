@@ -26,7 +26,8 @@ def map_sizes(value: Any, replace: Callable[[Size], int]) -> Any:
 
 def evaluate(value: _Value, values: Sequence[int]) -> _Value:
     """Returns it as it is at the call whose symbols have these `values`."""
-    result: _Value = map_sizes(value, lambda size: size.polynomial.evaluate(values))
+    known: dict[str, int] = {}
+    result: _Value = map_sizes(value, lambda size: size.polynomial.evaluate(values, known))
     return result
 
 
