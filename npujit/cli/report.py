@@ -90,6 +90,7 @@ def _listed(_context: click.Context, _: click.Parameter, texts: Sequence[str]) -
 )
 @click.option("--junit", metavar="FILE", help="Write a test case for each verdict, as JUnit XML.")
 @click.option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
+@click.option("--check", "with_check", is_flag=True, help="Also fail if the chip would refuse it.")
 @click.option("--all_ops", is_flag=True, help="Print every op, and not only the worst.")
 @_flags.json_option
 def command(
@@ -105,6 +106,7 @@ def command(
     outputs: list[str],
     padding_from: str | None,
     reference: str | None,
+    with_check: bool,
     all_ops: bool,
     as_json: bool,
     **files: Any,
@@ -113,7 +115,7 @@ def command(
 
     It runs the model on the samples, and compares the outputs with those at full precision. If a
     mode fails, it exits with 1, even where --fix finds a fix. If the job cannot run or the model
-    cannot be judged, it exits with 2.
+    cannot be judged, it exits with 2. With --check, what the chip would refuse also gives 1.
     """
     targets, name = _Targets(**files), pathlib.Path(source).name
     _check_targets(targets, [source, reference, *_input_paths(inputs)])
@@ -130,7 +132,7 @@ def command(
         study = _study(model, inputs, data, batch_size, criteria, other)
         study.name = name
         policies = [*_policies(study, chips, modes)]
-        is_one = len(policies) == 1
+        is_one = len(policies) == 1 and not with_check  # To the check, a refusal is an answer.
         reports = Reports(map(study.report, policies)) if is_one else study.reports(policies)
         for report in reports:
             if all_ops:
@@ -139,10 +141,12 @@ def command(
                 report.find_fix()
 
     # The files come first, so that a reader who closes the pipe cannot lose them.
-    remark = _write(reports, targets)
+    remark = _write(reports, targets, with_check)
     click.echo(_as_json(reports, targets.fix) if as_json else _as_text(reports, all_ops))
     if remark:
         click.echo(remark, err=True)
+    if with_check and any(report.check and not report.check.ok for report in reports):
+        raise SystemExit(_failures.NO_GO)
     if not all(report.is_conclusive for report in reports):
         raise SystemExit(_failures.NO_VERDICT)
     if not reports.ok:
@@ -212,12 +216,12 @@ def _failure_written(targets: _Targets, name: str) -> Iterator[None]:
         raise
 
 
-def _write(reports: Reports, targets: _Targets) -> str | None:
+def _write(reports: Reports, targets: _Targets, with_check: bool) -> str | None:
     """Returns what to tell the user of the fix."""
     if targets.html:
         reports.to_html(targets.html)
     if targets.junit:
-        reports.to_junit(targets.junit)
+        reports.to_junit(targets.junit, with_check=with_check)
     if targets.markdown:
         reports.to_markdown(targets.markdown)
     return _save_fix(reports[0], targets.fix) if targets.fix else None

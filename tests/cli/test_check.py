@@ -1,5 +1,8 @@
 import json
+from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
@@ -65,3 +68,34 @@ def test_bench_shows_the_estimate_of_each_policy():
     alone = json.loads(run("check dense.onnx --json").stdout)
     assert results[0]["estimated_ms"] == alone["estimated_ms"] < results[1]["estimated_ms"]
     assert results[0]["chip_estimate"] in run(flags).stdout
+
+
+@pytest.fixture
+def samples():
+    np.savez("in.npz", x=np.ones((2, 1, 8, 8), np.float32), w=np.ones((1, 1, 3, 3), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("flags", "alone", "with_check"),
+    [
+        ("old.onnx", 0, 0),
+        ("new.onnx", 0, 1),
+        ("old.onnx --soc_version Ascend310P3 --precision_mode origin", 2, 1),
+    ],
+)
+def test_with_check_the_reports_status_covers_both(samples, flags, alone, with_check):
+    assert run(f"report {flags} --input in.npz").exit_code == alone
+    assert run(f"report {flags} --input in.npz --check --junit r.xml").exit_code == with_check
+    assert ElementTree.parse("r.xml").getroot().get("failures") == str(with_check)
+
+
+def test_every_form_of_a_report_lists_the_problems_beside_its_verdict(samples):
+    text = run("report new.onnx --input in.npz --html r.html --markdown r.md").stdout
+    for form in (text, Path("r.html").read_text(), Path("r.md").read_text()):
+        assert "Not ready for Ascend910B3" in form
+        assert "E19010" in form
+        assert "estimated time" in " ".join(form.split())
+    fields = json.loads(run("report new.onnx --input in.npz --json").stdout)
+    assert (fields["ok"], fields["check"]["ok"]) == (True, False)
+    alone = json.loads(run("check new.onnx --input_shape x:2,1,8,8 --json").stdout)
+    assert fields["check"] == alone | {"name": "new.onnx"}

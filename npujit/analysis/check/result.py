@@ -66,6 +66,10 @@ class ChipCheck:
     def range_ms(self) -> tuple[float, float]:
         return self.estimated_ms / self.uncertainty, self.estimated_ms * self.uncertainty
 
+    def outcome(self) -> str:
+        """Returns the verdict in a word or two, for a table."""
+        return "refused" if not self.ok else "AI CPU" if self.problems else "no problem"
+
     def verdict(self) -> str:
         refusals = sum(problem.is_refusal for problem in self.problems)
         slow = len(self.problems) - refusals
@@ -96,10 +100,13 @@ class ChipCheck:
                 lines.append(f"    and {len(group) - len(shown):,} more")
         return lines
 
+    def headline(self) -> str:
+        source = f"That is by the tables of CANN {self.cann_version}."
+        return f"{self.verdict()} {source} The estimated time there is {self.estimate()}."
+
     def summary(self) -> str:
         """Returns the few lines that a precision report shows beside its verdict."""
-        estimate = f"Estimated time on the chip: {self.estimate()}."
-        return "\n".join([self.verdict(), *self.problem_lines(), estimate])
+        return "\n".join([textwrap.fill(self.headline(), _WIDTH), *self.problem_lines()])
 
     def as_text(self, every_op: bool = False) -> str:
         shapes = [f"{name} {shape_text(shape)}" for name, shape in self.inputs.items()]
@@ -131,8 +138,8 @@ class ChipCheck:
             "ok": self.ok,
             "estimated_ms": self.estimated_ms,
             "range_ms": self.range_ms,
-            "problems": [_as_dict(each) | {"message": each.message} for each in self.problems],
-            "ops": [*map(_as_dict, self.ops)],
+            "problems": tuple(_as_dict(each) | {"message": each.message} for each in self.problems),
+            "ops": tuple(map(_as_dict, self.ops)),
         }
 
     def __repr__(self) -> str:

@@ -103,6 +103,8 @@ MODES = (
     Column("culprits", lambda report: len(report.culprits), format=_count),
     Column("top culprit", lambda report: "".join(op.name for op in report.culprits[:1])),
     Column("fix", lambda report: _fix(report), "The ops to keep in float32, once searched for"),
+    Column("check", lambda report: report.check.outcome() if report.check else ""),
+    Column("estimated time", lambda report: report.check.estimate() if report.check else ""),
     Column("toolchain", _get("toolchain")),
 )
 CULPRITS = (

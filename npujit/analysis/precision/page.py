@@ -56,6 +56,11 @@ def _section(report: PrecisionReport) -> Iterator[Element]:
     ops = report.measured_ops
     outcome = "passes" if report.ok else "fails" if report.is_conclusive else "unjudged"
     yield tag("p", printable(report.verdict), class_=f"verdict {outcome}")
+    if report.check:
+        style = "" if report.check.ok else "verdict fails"
+        yield tag("p", report.check.headline(), class_=style)
+        if problems := report.check.problem_lines():
+            yield tag("pre", "\n".join(problems))
     if report.samples > 1:
         worst = _table(columns.SAMPLES, report.worst_samples, "short")
         yield tag("div", histogram(report), worst, class_="samples")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from npujit.analysis.check import ChipCheck
 from npujit.analysis.precision.atc import Command, Recipe
 from npujit.analysis.precision.records import Bin, Fix, OpRow, OutputRow, SampleRow
 from npujit.lowering.precision import entries
@@ -31,10 +32,11 @@ class _Forms:
 
         page.write(self._reports(), path)
 
-    def to_junit(self, path: entries.Path) -> None:
+    def to_junit(self, path: entries.Path, *, with_check: bool = False) -> None:
+        """`with_check` adds a test case for what each chip would refuse."""
         from npujit.analysis.precision import summaries
 
-        entries.write_text(path, summaries.junit(self._reports()))
+        entries.write_text(path, summaries.junit(self._reports(), with_check))
 
     def to_markdown(self, path: entries.Path | None = None) -> str:
         """Returns a summary for a pull request, and also writes it if there is a path."""
@@ -73,6 +75,7 @@ class PrecisionReport(_Forms):
     spread: tuple[Bin, ...] = ()  # It is a histogram of the samples' errors.
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()  # The verdict rests on these, and no source confirms them.
+    check: ChipCheck | None = None  # It says what the chip would refuse, which `ok` leaves out.
     fix: Fix | None = field(default=None, init=False)  # once `find_fix` has run
     measured_ops: tuple[OpRow, ...] = field(default=(), init=False)  # once `measure_ops` has run
     _recipe: Recipe | None = None
@@ -189,6 +192,8 @@ class Reports(_Forms, list[PrecisionReport]):
 
 
 def plain(value: Any) -> Any:
+    if isinstance(value, ChipCheck):
+        return plain(value.to_dict())
     if dataclasses.is_dataclass(value):
         derived = ("headroom", "cause") if isinstance(value, OpRow) else ()
         names = [*(each.name for each in dataclasses.fields(value)), *derived]

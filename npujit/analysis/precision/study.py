@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from npujit.analysis.check import ChipCheck, checker, subjects
 from npujit.analysis.precision import atc, obstacles, search, verdict
 from npujit.analysis.precision.assumptions import assumptions
 from npujit.analysis.precision.calls import Case
@@ -135,7 +136,16 @@ class Study:
 
     def _about(self, trials: Trials) -> functools.partial[PrecisionReport]:
         judged = self.name, trials.chip.name, _toolchain(trials), trials.policy, trials.tolerance
-        return functools.partial(PrecisionReport, *judged, metric=self._criteria.metric_name)
+        metric, check = self._criteria.metric_name, self._check(trials.policy)
+        return functools.partial(PrecisionReport, *judged, metric=metric, check=check)
+
+    def _check(self, policy: Policy) -> ChipCheck | None:
+        """A data set is checked at the sizes of its first batch."""
+        call = with_policy(self._case.traced, policy)
+        if call.options.chip.kind != "ascend":
+            return None
+        subject = subjects.of_traced(call, self._model, self._case.shapes)
+        return checker.checked(subject._replace(name=self.name))
 
 
 def _toolchain(trials: Trials) -> str:

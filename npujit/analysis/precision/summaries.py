@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from npujit.analysis.check import ChipCheck
 from npujit.analysis.precision import columns
 from npujit.analysis.precision.columns import Column, printable
 from npujit.analysis.precision.markup import tag
@@ -17,9 +18,10 @@ _MOST_ROWS = 5
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
 
-def junit(reports: Sequence[PrecisionReport]) -> str:
+def junit(reports: Sequence[PrecisionReport], with_check: bool = False) -> str:
     """Each report is a test case. One that has no verdict is an error, and never a skip."""
-    return _suite([*map(_test_case, reports)])
+    checks = [report.check for report in reports if with_check and report.check]
+    return _suite([*map(_test_case, reports), *map(_check_case, checks)])
 
 
 def junit_of_error(name: str, message: str) -> str:
@@ -35,6 +37,13 @@ def _test_case(report: PrecisionReport) -> Element:
     name = f"{report.policy.precision_mode} on {report.chip}"
     content = tag("system-out", details) if report.ok else problem
     return tag("testcase", content, classname=printable(report.name), name=name)
+
+
+def _check_case(check: ChipCheck) -> Element:
+    failure = tag("failure", check.summary(), message=check.verdict())
+    content = tag("system-out", check.summary()) if check.ok else failure
+    name = f"check of {check.precision_mode} on {check.chip}"
+    return tag("testcase", content, classname=printable(check.name), name=name)
 
 
 def _suite(cases: Sequence[Element]) -> str:
@@ -63,6 +72,10 @@ def markdown_of_error(name: str, message: str) -> str:
 def _section(report: PrecisionReport) -> Iterator[str]:
     yield f"### {report.policy.precision_mode} on {report.chip}"
     yield _escaped(report.verdict)
+    if report.check:
+        yield _escaped(report.check.headline())
+        if problems := report.check.problem_lines():
+            yield "\n".join(f"    {line}" for line in problems)
     if report.ok:
         return
     if report.culprits:

@@ -29,6 +29,7 @@ def comparison(reports: Sequence[PrecisionReport]) -> str:
 def _paragraphs(report: PrecisionReport, every_op: bool) -> Iterator[str]:
     ops = report.measured_ops
     yield _wrapped(report.verdict)
+    yield report.check.summary() if report.check else ""
     culprits = [_culprit(rank, op) for rank, op in enumerate(report.culprits, 1)]
     yield _listed("Culprits, by the error that each causes", culprits, every_op, _MOST_CULPRITS)
     constants = [*columns.unholdable(ops)]
