@@ -136,8 +136,8 @@ def _refuse_fixed(name: str, symbol: Symbol, found: Sequence[Leaf | _Failure]) -
 def _fixed(name: str, guard: Guard, cause: Cause) -> ShapeError:
     error = ShapeError(
         f"{name} cannot be exported with these dynamic_shapes, since a line of it needs {guard}. "
-        "Write x.shape[0] for len(x), lax.scan for a Python loop, and npujit.numpy's arange, zeros "
-        "and sqrt for those of NumPy and math. Or leave that axis static, with _."
+        "Write x.shape[0] for len(x), lax.scan for a Python loop, and npujit.numpy's arrays and "
+        "functions for those of NumPy and math. Or leave that axis static, with _."
     )
     error.source = cause.users_line or cause.line
     return error

@@ -96,7 +96,7 @@ def _taken(item: slice, length: int) -> range:
         raise ArgumentError("A slice's step cannot be zero.")
     taken = sizes.sliced(sizes.span(length), slice(start, stop, step))
     if not isinstance(taken, range):
-        return taken  # type: ignore[unreachable]
+        return taken
     return taken if len(taken) > 1 else range(taken[0], taken[0] + 1) if taken else range(0)
 
 

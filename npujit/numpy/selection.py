@@ -89,7 +89,7 @@ def _reachable(op: Op, bound: Any, dtype: DType) -> Any:
     """A Python integer that no element could pass is no overflow: it just never applies."""
     if not (dtypes.is_integer(dtype) and is_weak(bound) and kind_of(bound) == "i"):
         return bound
-    lowest, highest = dtypes.extremes(dtype)
+    lowest, highest = map(int, dtypes.extremes(dtype))
     if not isinstance(bound, Tensor):
         return maximum(bound, lowest) if op is ops.maximum else minimum(bound, highest)
     end = lowest if op is ops.maximum else min(highest, dtypes.extremes(INT64)[1])

@@ -198,7 +198,8 @@ def decode(text: bytes, weights: Mapping[str, NDArray]) -> tuple[list[Graph], Ax
 
     axes, listed = domains.AXES.decode(members["axes"]), LIST.decode(members["domains"])
     require(len(LIST.decode(rows)) == len(listed) > 0, "one domain for each graph", len(listed))
-    graphs, served = [], []
+    graphs: list[Graph] = []
+    served: list[Domain] = []
     for row, domain in zip(rows, listed, strict=True):
         with domains.reading(domain, domains.symbols_of(axes)) as guards:
             graphs += map(_verified, document.graphs.decode([row]))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Node
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import Source, UnsupportedError
@@ -67,18 +68,26 @@ class Storage:
 
     def _overlap(self, first: Node, second: Node) -> bool:
         """NumPy decides whether two views overlap, on a stand-in whose pages are not touched."""
-        if first is second:
-            return first.type.size > 0
+        if first is second or (self.root in (first, second) and self._are_views(first, second)):
+            return 0 not in (*first.shape, *second.shape)  # This fixes no symbolic size.
         memory = np.empty(self.root.shape, np.uint8)
         views = self._view(first, memory), self._view(second, memory)
         return np.shares_memory(*views)
 
-    def _view(self, node: Node, memory: NDArray) -> NDArray:
+    def _are_views(self, *nodes: Node) -> bool:
+        """NumPy may copy only to reshape what is no longer contiguous."""
+        steps = ([step.op is ops.reshape for step in self._steps(node)] for node in nodes)
+        return all(each == sorted(each, reverse=True) for each in steps)
+
+    def _steps(self, node: Node) -> list[Node]:
         steps = []
         while node is not self.root:
             steps.append(node)
             node = node.args[0]
-        for step in reversed(steps):
+        return steps[::-1]
+
+    def _view(self, node: Node, memory: NDArray) -> NDArray:
+        for step in self._steps(node):
             memory = step.op.reference(memory, **step.attrs)
         return memory
 

@@ -11,6 +11,8 @@ def _lines(text):
 
 # One trace of each of these serves all sizes but the smallest.
 GENERAL = _lines("""
+x * np.prod(x.shape).item() ; x + xp.asarray(weights(99))[:n] ; np.arange(n, like=x)
+xp.from_hifloat8(xp.to_hifloat8(x))
 x / n ; x * n ** -0.5 ; x * np.sqrt(n) ; x * xp.log(n) ; n / 2 ; n ; (b, n * b) ; x.shape ; x.size
 x + n / b ; x * (1 / n) ; x - 0.5 * n ; x * n ** 2 ; x * 2.0 ** -n ; n % 3 + i ; (n >> 1) + (n & 5)
 x / np.prod(x.shape) ; x.reshape(np.prod(t.shape[:2])) ; x * math.prod(x.shape)
@@ -125,6 +127,7 @@ npujit.value_and_grad(lambda a, k: a.sum() / k)(x, n) ; npujit.vjp(xp.diff, v)[1
 
 # These need a size's value, so a guard fixes it.
 FIXING = _lines("""
+x + weights(99)[:n] ; n.bit_length() ; x / np.prod(x.shape).astype(np.float32) ; [1] * n
 len(x) ; x * math.sqrt(n) ; x * float(n) ; x[:, : int(n * 0.8)] ; sum(x) ; xp.split(v, n)
 xp.unstack(x) ; sum(v[k] for k in range(n)) ; x * {22: 1}.get(n, 2) ; np.arange(n)
 np.sin(np.arange(n) / 10) * v ; np.zeros((n, 4)) ; np.tril(np.ones((n, n))) * m ; np.array(x.shape)

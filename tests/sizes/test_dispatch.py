@@ -203,3 +203,14 @@ def test_the_warning_names_the_line_that_fixed_a_size():
 
     message = warning_after(npujit.jit(function, dynamic_shapes="n"), lambda f, n: f(wave(n)))
     assert f"test_dispatch.py:{function.__code__.co_firstlineno + 1}" in message
+
+
+def test_an_update_of_a_view_fixes_no_size():
+    def function(x):
+        rest = (2 * x)[1:]
+        rest += 1
+        x = x[::-1]
+        x *= 3
+        return rest, x
+
+    assert not traced_guards(function, "n", xp.asarray(V))

@@ -11,8 +11,13 @@ import npujit
 from npujit import lax, nn
 from npujit import numpy as xp
 from npujit.errors import ArgumentError, ModelError, ShapeError, UnsupportedError
+from npujit.inference.traced import TracedGraphs
+from npujit.runtime.base import sizes
+from npujit.saved.domains import Domain
 from tests.inference.samples import FIXTURES, rewritten, wave, windowed
+from tests.sizes.expressions import GENERAL
 from tests.sizes.harness import assert_same
+from tests.sizes.test_tracing import FIRST, OTHERS, assert_right, function_of, traced
 
 FIXTURE = FIXTURES / "dynamic-v2.npum"
 
@@ -201,3 +206,15 @@ def test_a_graph_whose_guards_are_lost_still_reads_nothing_outside_its_arrays(tm
     args = wave(2, 5, 4), wave(5)
     model = npujit.load(changed(tmp_path, change))
     assert_same(interpreted(model, *args), eagerly(windowed, *args))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("expression", GENERAL[::3])
+def test_a_saved_graph_serves_all_that_its_trace_did(expression):
+    """Reading asks the questions of the ops' type rules again, and must add no restriction."""
+    graph, guards = traced(function_of(expression), FIRST)
+    source = TracedGraphs([graph], [("b", "n")], [Domain(FIRST, tuple(guards))])
+    loaded = TracedGraphs.join(*source.split())
+    for at in OTHERS:
+        assert sizes.all_hold(loaded.domains[0].guards, at)
+    assert_right(function_of(expression), loaded.graphs[0], OTHERS[0])

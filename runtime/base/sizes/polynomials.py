@@ -209,7 +209,7 @@ class Polynomial(_ByKey):
     def _rebuilt(self, of: Callable[[Atom], Polynomial]) -> Polynomial:
         total = ZERO
         for monomial, factor in self.terms.items():
-            total += math.prod(map(of, monomial), start=constant(factor))  # type: ignore[arg-type]
+            total += math.prod(map(of, monomial), start=constant(factor))
         return total
 
     def __str__(self) -> str:

@@ -67,8 +67,8 @@ def span(first: int, stop: int | None = None, step: int = 1) -> range:
     return counted(start, ceil_divide(distance, abs(step)), step) if distance > 0 else range(0)
 
 
-def length(positions: range) -> int:
-    return positions.count if isinstance(positions, Range) else len(positions)  # type: ignore[unreachable]
+def length(positions: range | Range) -> int:
+    return positions.count if isinstance(positions, Range) else len(positions)
 
 
 def sliced(positions: range, key: slice) -> range:
@@ -81,14 +81,16 @@ def sliced(positions: range, key: slice) -> range:
         raise ValueError("slice step cannot be zero")
     lowest, highest = (0, count) if step > 0 else (-1, count - 1)
 
-    def clamped(bound: int | None, *, is_lower: bool) -> int:
-        """A bound at the far end counts as beyond it, so all empty slices share one guard."""
-        if bound is None:
-            return lowest if is_lower else highest
-        if bound < 0:
-            return bound + count if bound + count >= lowest + (not is_lower) else lowest
-        return bound if bound <= highest - is_lower else highest
+    def clamped(bound: int) -> int:
+        return lowest if bound < lowest else highest if bound > highest else bound
 
-    taken = span(clamped(key.start, is_lower=step > 0), clamped(key.stop, is_lower=step < 0), step)
+    def place(bound: int | None, default: int) -> int:
+        return default if bound is None else bound + count if bound < 0 else bound
+
+    first, last = (lowest, highest) if step > 0 else (highest, lowest)
+    first, last = place(key.start, first), place(key.stop, last)
+    if not span(first, last, step):  # This comes first, so that all empty slices share one guard.
+        return range(0)
+    taken = span(clamped(first), clamped(last), step)
     start = positions.start + taken.start * positions.step
     return counted(start, length(taken), step * positions.step)

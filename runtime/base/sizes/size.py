@@ -245,7 +245,7 @@ class Size(_LikeInt):
         return -self - 1
 
     def __bool__(self) -> bool:
-        return self != 0
+        return not _is_equal(self.polynomial, polynomials.ZERO)
 
     def __index__(self) -> int:
         return guards.present(self.polynomial).fix(self.polynomial)
@@ -259,8 +259,16 @@ class Size(_LikeInt):
     def __float__(self) -> float:
         return float(int(self))
 
-    def bit_length(self) -> int:
-        return int(self).bit_length()
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """The rest of what its number could do, such as `bit_length`, fixes the size."""
+            if name.startswith("_") or name in Size.__slots__:
+                raise AttributeError(name)
+            if name == "item" and not self.is_weak:
+                return lambda: Size(self.polynomial)
+            getattr(0 if self.is_weak else np.int64(0), name)
+            return getattr(_fixed(self), name)
 
     def __hash__(self) -> int:
         """In a user's set or dict, such as `n in {3, 5}`, it must be found as its value would."""
