@@ -25,6 +25,7 @@ from npujit.runtime.base import sizes
 _ROW_WISE = (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION)
 _MOST_NODES = 200
 _FEWEST_ROWS = 48  # of a block; with fewer, packing the values costs too much
+_RUN_TIME_ROWS = (96, 48, 16, 4)  # each is a class of sizes, with a program of its own
 _FEWEST_BATCHES = 4  # for threads to share, where each is one block
 _MOST_BLOCK_BYTES = 2**19  # of scores; a few such blocks must fit in a thread's scratch memory
 
@@ -41,6 +42,11 @@ class _Region(NamedTuple):
         return node.type.size // (self.batches * self.rows)
 
 
+class _Blocks(NamedTuple):
+    rows: int  # It is 0 where the attention is not tiled.
+    count: int  # Of each batch entry.
+
+
 def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]) -> Graph:
     """Tiles each attention, unless `untiled` has the name of its last product."""
     if not knobs.get("attention_rows", 1):
@@ -54,7 +60,7 @@ def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]
         if not analysis.cut({*original.nodes, original.last}) <= {original.last}:
             return None  # Something else, such as a gradient, needs the scores.
         region = _region(node, cpu)
-        return region and _tiled(region, _block_rows(region, cpu, knobs), cpu, build)
+        return region and _tiled(region, _blocks(region, cpu, knobs), cpu, build)
 
     return rewrite(graph, rule, ops.matmul)
 
@@ -89,7 +95,7 @@ def _region(last: Node, cpu: Cpu) -> _Region | None:
     has_reduction = any(node.op.kind is Kind.REDUCTION for node in region.nodes)
     with sizes.recording(None):  # Sizes that are equal only by chance make no attention.
         fits = has_reduction and all(_keeps_rows(node, region) for node in region.nodes)
-    return region if is_connected and fits and _block_rows(region, cpu) else None
+    return region if is_connected and fits and _blocks(region, cpu).rows else None
 
 
 def _keeps_rows(node: Node, region: _Region) -> bool:
@@ -106,14 +112,18 @@ def _keeps_rows(node: Node, region: _Region) -> bool:
     return node.op is ops.reshape or node.op.kind is Kind.ELEMENTWISE
 
 
-def _block_rows(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> int:
-    """Returns the rows whose scores and weights fill half of L2, or 0 if none fits in scratch."""
+def _blocks(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> _Blocks:
     widths = [region.columns(node) * max(node.dtype.itemsize, 4) for node in region.nodes]
     row_bytes = functools.reduce(sizes.maximum, sorted(widths, key=sizes.hint))
-    wanted = sizes.maximum(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes)
-    wanted = knobs.get("attention_rows", wanted)
     if sizes.is_symbolic(region.rows, row_bytes):
-        return _run_time_block_rows(region, row_bytes, wanted)
+        return _run_time_blocks(region, row_bytes)
+    rows = _block_rows(region, row_bytes, cpu, knobs)
+    return _Blocks(rows, rows and math.ceil(region.rows / rows))
+
+
+def _block_rows(region: _Region, row_bytes: int, cpu: Cpu, knobs: Knobs) -> int:
+    """Returns the rows whose scores and weights fill half of L2, or 0 if none fits in scratch."""
+    wanted = knobs.get("attention_rows", max(_FEWEST_ROWS, cpu.family.l2_bytes // 4 // row_bytes))
     most = min(region.rows, _MOST_BLOCK_BYTES // row_bytes)
     if region.rows <= min(2 * wanted, most):
         return region.rows
@@ -127,21 +137,20 @@ def _block_rows(region: _Region, cpu: Cpu, knobs: Knobs = UNTUNED) -> int:
     return min(most, fitting)
 
 
-def _run_time_block_rows(region: _Region, row_bytes: int, wanted: int) -> int:
-    """There are two classes: a block takes all the rows, or there are several even blocks."""
+def _run_time_blocks(region: _Region, row_bytes: int) -> _Blocks:
+    """A block takes all the rows if they fit. Otherwise even blocks take the most that do."""
     if region.rows * row_bytes <= _MOST_BLOCK_BYTES:
-        return region.rows if sizes.hint(region.batches) >= _FEWEST_BATCHES else 0
-    if row_bytes > _MOST_BLOCK_BYTES:
-        return 0
-    most = sizes.maximum(sizes.minimum(wanted, _MOST_BLOCK_BYTES // row_bytes), 1)
-    blocks = sizes.maximum(sizes.ceil_divide(region.rows, most), 2)
-    return sizes.maximum(sizes.ceil_divide(region.rows, blocks), 1)
+        return _Blocks(region.rows if sizes.hint(region.batches) >= _FEWEST_BATCHES else 0, 1)
+    for most in _RUN_TIME_ROWS:
+        if most * row_bytes <= _MOST_BLOCK_BYTES:
+            count = sizes.ceil_divide(region.rows, most)
+            return _Blocks(sizes.ceil_divide(region.rows, count), count)
+    return _Blocks(0, 0)
 
 
-def _tiled(region: _Region, block: int, cpu: Cpu, build: Builder) -> Node:
+def _tiled(region: _Region, split: _Blocks, cpu: Cpu, build: Builder) -> Node:
     """Where blocks do not divide the rows, the last one overlaps the one before it."""
-    last = region.last
-    blocks = sizes.ceil_divide(region.rows, block)
+    last, (block, blocks) = region.last, split
     tile = _Tile(region, block, blocks, cpu, build)
     body = tile.build.finish([tile.product(last)])
     stacked = build(ops.parallel_map, *tile.operands, body=body, count=region.batches * blocks)

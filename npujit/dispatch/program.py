@@ -41,7 +41,7 @@ class Program:
             self.executable = Executable(artifact)
         self.was_compiled = artifact.was_compiled
         self.watch, self._check_inputs, self.causes = conditions
-        self._guards = (*self.causes, *artifact.guards)
+        self._guards = tuple(dict.fromkeys([*self.causes, *artifact.guards]))
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
         self._launch = leaves.load().launch
