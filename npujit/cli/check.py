@@ -25,7 +25,7 @@ def command(
     all_ops: bool,
     as_json: bool,
 ) -> None:
-    """Say what the chip would refuse, and estimate the time there.
+    """Find what the chip would refuse, and estimate its time.
 
     It runs nothing. Here the mode is by default the model's, or else force_fp16, as in ATC. It
     exits with 1 if the chip would refuse the model, and with 2 if the model cannot be checked.

@@ -88,9 +88,8 @@ def _running_ops(graph: Graph) -> Iterator[Node]:
 
 def _needs_no_kernel(node: Node) -> bool:
     """Arithmetic on Python floats is the host's work."""
-    if all(type == ((), FLOAT64) for type in (arg.type for arg in node.args)):
-        return node.origin.onnx is None
-    return node.op in (*TRANSPARENT, ops.result, ops.bitcast)
+    is_on_host = node.origin.onnx is None and all(x.type == ((), FLOAT64) for x in node.args)
+    return is_on_host or node.op in (*TRANSPARENT, ops.result, ops.bitcast)
 
 
 def _refused(node: Node, error: UnsupportedError) -> Placed:

@@ -101,8 +101,8 @@ class ChipCheck:
         return lines
 
     def headline(self) -> str:
-        source = f"That is by the tables of CANN {self.cann_version}."
-        return f"{self.verdict()} {source} The estimated time there is {self.estimate()}."
+        source = f"The kernels are those of CANN {self.cann_version}"
+        return f"{self.verdict()} {source}, and the estimated time is {self.estimate()}."
 
     def summary(self) -> str:
         """Returns the few lines that a precision report shows beside its verdict."""
