@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import npujit
+from npujit.analysis.timing import side_by_side
 from npujit.cli import _data_flags, _flags, _summary
 from npujit.data.options import DataOptions
 from npujit.inference import declaring
@@ -77,11 +78,13 @@ def command(
             f"{samples}, give more samples, or change the model's shapes with --input_shape."
         )
 
-    timings, results = [], []
-    for name, compared in (overlays or {model.policy.precision_mode: Overlay()}).items():
-        timed = Model(definition.overlaid(merged(compared, overlay)), device)
-        timings.append(npujit.benchmark(timed, *arrays))
-        results.append(_result(name, timings[-1], samples) | _summary.numerics(timed))
+    compared = overlays or {model.policy.precision_mode: Overlay()}
+    timed = {
+        name: Model(definition.overlaid(merged(each, overlay)), device)
+        for name, each in compared.items()
+    }
+    timings = side_by_side([*timed.items()], arrays, {})
+    results = [_result(x, samples) | _summary.numerics(timed[x.policy]) for x in timings]
     shapes = {input.name: array.shape for input, array in zip(model.inputs, arrays, strict=True)}
     if as_json:
         click.echo(json.dumps({"batch_size": samples, "inputs": shapes, "results": results}))
@@ -94,10 +97,10 @@ def command(
         click.echo(f"\n{summary.kernel_table(timings[0].kernels[:_KERNELS_SHOWN])}")
 
 
-def _result(policy: str, timing: npujit.Benchmark, samples: int) -> dict[str, Any]:
+def _result(timing: npujit.Benchmark, samples: int) -> dict[str, Any]:
     fields = ("median_ms", "min_ms", "p99_ms", "gflops", "compile_ms", "calls")
     return {
-        "policy": policy,
+        "policy": timing.policy,
         "samples_per_second": samples / timing.median_ms * 1e3,
         **{field: getattr(timing, field) for field in fields},
         "estimated_ms": timing.check and timing.check.estimated_ms,

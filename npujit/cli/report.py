@@ -249,8 +249,8 @@ def _stem(path: str) -> str:
 
 def _as_json(reports: Reports, fix: str | None) -> str:
     fields = [report.to_dict() for report in reports]
-    if fix:
-        fields[0] = reports[0].to_dict(_stem(fix))
+    if fix and (saved := reports[0].atc(_stem(fix))):
+        fields[0] |= {"atc_command": saved.line, "atc_files": saved.files}
     return json.dumps(fields if len(fields) > 1 else fields[0])
 
 

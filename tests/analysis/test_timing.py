@@ -43,3 +43,22 @@ def test_an_open_profile_goes_on_afterwards(tmp_path):
 def test_there_must_be_a_program():
     with npujit.disable_jit(), pytest.raises(npujit.errors.NpujitError, match="disable_jit"):
         npujit.benchmark(double, ONES)
+
+
+def test_policies_are_timed_side_by_side_and_win_over_the_functions_own():
+    def exp(x):
+        return np.exp(x)
+
+    def traffic(result):
+        return sum(each.kernel.flops for each in result.kernels)
+
+    own = npujit.jit(exp, policy="force_fp16")
+    policies = ["origin", npujit.Policy("force_fp16", overflow="saturate")]
+    exact, saturating = results = npujit.benchmark(own, ONES, policy=policies)
+    assert traffic(exact) == traffic(npujit.benchmark(exp, ONES)) < traffic(saturating)
+    labels = [line.split("  ")[0] for line in str(results).splitlines()[3:5]]
+    assert labels == ["origin", "force_fp16, overflow=saturate"]
+
+
+def test_an_input_that_is_called_policy_still_gets_its_value():
+    assert npujit.benchmark(lambda policy: policy + 1, policy=ONES).calls

@@ -13,6 +13,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from npujit.analysis import keywords
 from npujit.analysis.precision import calls
 from npujit.analysis.precision.calls import Call
 from npujit.analysis.precision.criteria import Criteria
@@ -108,17 +109,8 @@ def find_policy(
     return fix.policy
 
 
-def own_keywords(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], names: Sequence[str]
-) -> dict[str, Any]:
-    """Takes these keywords out of `kwargs`, except those that the function itself waits for."""
-    filled = calls.parameter_names(function, by_position=True)[: len(args)]
-    waited_for = set(calls.parameter_names(function)).difference(filled)
-    return {name: kwargs.pop(name) for name in names if name in kwargs.keys() - waited_for}
-
-
 def _study(function: Any, args: Sequence[Any], kwargs: dict[str, Any], tolerance: float) -> Study:
-    take = functools.partial(own_keywords, function, args, kwargs)
+    take = functools.partial(keywords.take, function, args, kwargs)
     criteria = Criteria(tolerance, **take(_CRITERIA))
     options = DataOptions(**take(_DATA_OPTIONS))
     reference = take(["reference"]).get("reference")
@@ -180,7 +172,7 @@ def of_feed(
 
 def _output_keys(function: Any, fed: Feed, arrays: Sequence[NDArray]) -> Mapping[str, list[int]]:
     names = [input.name for input in fed.model.inputs]
-    takes_dict = len(calls.parameter_names(function)) == 1 < len(names)
+    takes_dict = len(keywords.input_names(function)) == 1 < len(names)
     args = [dict(zip(names, arrays, strict=True))] if takes_dict else arrays
     return Call(function, args, {}).output_keys()
 
@@ -217,4 +209,6 @@ def _as_one_value(call: Call) -> Any:
         return args[0] if len(args) == 1 else [*args]
     if isinstance(function, Model):
         return function.by_name(args, dict(kwargs))
-    return dict(zip(calls.parameter_names(function), args, strict=False)) | dict(kwargs)
+    return dict(zip(keywords.input_names(function, by_position=True), args, strict=False)) | dict(
+        kwargs
+    )

@@ -5,15 +5,14 @@ A function or a model comes in with its arguments. A traced call and its expecta
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npujit import tree
+from npujit.analysis import keywords
 from npujit.analysis.precision import batches, native, padding, widening
 from npujit.analysis.precision.criteria import Criteria
 from npujit.analysis.precision.expectation import Expectation, Output, mask_of, other_shapes
@@ -52,7 +51,7 @@ class Call(NamedTuple):
             arrays = inputs.as_arrays(model.definition, (), given)
             named = {input.name: x for input, x in zip(model.inputs, arrays, strict=True)}
         else:
-            names = [*parameter_names(self.function, by_position=True)]
+            names = [*keywords.input_names(self.function, by_position=True)]
             names += [f"argument {number}" for number in range(len(names), len(self.args))]
             named = dict(zip(names, self.args, strict=False)) | dict(self.kwargs)
         found = {}
@@ -84,24 +83,6 @@ def staged(function: Any) -> Any:
     return (
         function if isinstance(function, Staged) and hasattr(function, "trace") else jit(function)
     )
-
-
-def parameter_names(function: Any, *, by_position: bool = False) -> list[str]:
-    """Returns the names that the function's or the model's own inputs go by."""
-    if isinstance(function, Model):
-        return [*(input.name for input in function.inputs), *function.definition.source.defaults]
-    if isinstance(function, Staged) and hasattr(function, "__self__"):  # It is a jitted method.
-        jitted = inspect.getattr_static(function.__self__, function.__name__, None)  # type: ignore[attr-defined]
-        return parameter_names(jitted, by_position=by_position)[1:]
-    with contextlib.suppress(TypeError, ValueError):  # A built-in may have no signature.
-        parameters = inspect.signature(function).parameters.values()
-        last = (
-            inspect.Parameter.POSITIONAL_OR_KEYWORD
-            if by_position
-            else inspect.Parameter.KEYWORD_ONLY
-        )
-        return [p.name for p in parameters if p.kind <= last and p.kind != p.VAR_POSITIONAL]
-    return []
 
 
 def case_of(call: Call, criteria: Criteria, reference: Any = None) -> Case:

@@ -36,7 +36,11 @@ class _Inquiry:
     def effect(self, nodes: Collection[Node], start: Checkpoint | None = None) -> float:
         return self._trials.effect({node: self._decisions[node] for node in nodes}, start)
 
-    def guilty(self, label: str, groups: list[list[Node]]) -> list[tuple[list[Node], float]]:
+    def breaks(self, nodes: Collection[Node], start: Checkpoint | None = None) -> bool:
+        trials, decided = self._trials, {node: self._decisions[node] for node in nodes}
+        return trials.effect(decided, start, enough=trials.tolerance) > trials.tolerance
+
+    def guilty(self, label: str, groups: list[list[Node]]) -> list[list[Node]]:
         """Finds the groups that break the tolerance. It goes by halves, so one run clears many."""
         trials, found = self._trials, []
         pending = [(groups, trials.start)] if groups else []
@@ -44,14 +48,14 @@ class _Inquiry:
             while pending:
                 tried, start = pending.pop()
                 nodes = {node for group in tried for node in group}
-                effect = self.effect(nodes, start)
-                if effect > trials.tolerance and len(tried) > 1:
+                breaks = self.breaks(nodes, start)
+                if breaks and len(tried) > 1:
                     start = trials.checkpoint(nodes, {}, start, rounds=False)
                     middle = len(tried) // 2
                     pending += [(tried[middle:], start), (tried[:middle], start)]
                     continue
-                if effect > trials.tolerance:
-                    found.append((tried[0], effect))
+                if breaks:
+                    found.append(tried[0])
                 advance(len(tried))
         return found
 
@@ -60,7 +64,7 @@ class _Inquiry:
         guilty_from, harmless_from = 0, len(kind)
         while harmless_from - guilty_from > 1:
             middle = (guilty_from + harmless_from) // 2
-            if self.effect(kind[middle:]) > self._trials.tolerance:
+            if self.breaks(kind[middle:]):
                 guilty_from = middle
             else:
                 harmless_from = middle
@@ -84,17 +88,16 @@ def alone(trials: Trials, decisions: Decisions, own_errors: Mapping[Node, float]
     inquiry = _Inquiry(trials, decisions)
     changed = [x for x in trials.ops if numerics(decisions[x]) != numerics(trials.exact[x])]
     guilty = inquiry.guilty("Finding the culprits", _worst_first(trials, changed, own_errors))
-    effects = {kind[0]: effect for kind, effect in guilty if len(kind) == 1}
-    repeated = [inquiry.without_harmless(kind) for kind, _ in guilty if len(kind) > 1]
+    repeated = [inquiry.without_harmless(kind) for kind in guilty if len(kind) > 1]
     suspects = {node for kind in repeated for node in kind}
     tried = _worst_of_each(trials, repeated)
     # An op that reads a suspect can be told from its follower only if that one is tried too.
     for node in trials.ops:
         if node in tried and suspects.intersection(_producers(node)) - tried:
             tried.remove(node)
-    effects |= inquiry.singly([node for node in trials.ops if node in tried])
-    in_order = {node: effects[node] for node in trials.ops if node in effects}
-    blames = _ranked(_without_followers(in_order, inquiry, trials.tolerance))
+    tried.update(kind[0] for kind in guilty if len(kind) == 1)
+    effects = inquiry.singly([node for node in trials.ops if node in tried])
+    blames = _ranked(_without_followers(effects, inquiry, trials.tolerance))
     return _with_alike(trials, blames, suspects - tried)
 
 

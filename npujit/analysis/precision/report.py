@@ -144,7 +144,7 @@ class PrecisionReport(_Forms):
     def to_json(self, path: entries.Path) -> None:
         entries.write_text(path, json.dumps(self.to_dict(), indent=2) + "\n")
 
-    def to_dict(self, stem: str = _POLICY_STEM) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Returns what `to_json` writes. JSON has no inf or NaN, so they are strings.
 
         It starts no search, and measures no op.
@@ -152,7 +152,7 @@ class PrecisionReport(_Forms):
         names = [each.name for each in dataclasses.fields(self) if not each.name.startswith("_")]
         fields = {name: plain(getattr(self, name)) for name in ("ok", *names)}
         fields["ops"] = fields.pop("measured_ops")
-        command = self.atc(stem)
+        command = self.atc()
         fields["atc_command"] = command.line if command else None
         fields["atc_files"] = command.files if command else {}
         return fields

@@ -93,6 +93,7 @@ class _Search:
         self._trials, self._policy, self._modes = trials, trials.policy, modes
         self._members = {x.origin.name: written_names(x.origin) for x in trials.ops}
         self._errors: dict[frozenset[str], float] = {}
+        self._enough = math.inf  # No goal is above this, so no larger error needs to be exact.
         self._given = given = trials.decisions(self._policy)
         refused = {x.origin.name for x in trials.ops if not given[x].can_keep}
         names = dict.fromkeys(x.origin.name for x in trials.ops if x.origin.name not in refused)
@@ -121,6 +122,7 @@ class _Search:
 
     def fewest(self, goal: float, harm: Mapping[str, float]) -> list[str]:
         """Returns the names that have to stay kept for the error to meet `goal`."""
+        self._enough = max(self._trials.tolerance, self.least_error * _NEAR_BEST)
         node_of = {node.origin.name: node for node in self._trials.ops}
         grouped = kinds.grouped((node_of[name] for name in self.names), self._trials.kind_of)
         named = [[node.origin.name for node in kind] for kind in grouped]
@@ -131,7 +133,7 @@ class _Search:
 
     def error(self, kept: frozenset[str], start: Checkpoint) -> float:
         if kept not in self._errors:
-            self._errors[kept] = self._trials.error(self._decisions(kept), start)
+            self._errors[kept] = self._trials.error(self._decisions(kept), start, self._enough)
         return self._errors[kept]
 
     def checkpoint(self, group: set[str], kept: frozenset[str], start: Checkpoint) -> Checkpoint:

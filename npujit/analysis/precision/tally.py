@@ -196,9 +196,12 @@ class Tally:
                 output.add(pair)
         return self
 
-    def finish(self) -> Tally:
-        for output in self._outputs:
+    def finish(self, enough: float = math.inf) -> Tally:
+        """Once one output's error is above `enough`, the later outputs are left out."""
+        for number, output in enumerate(self._outputs):
             output.finish()
+            if output.overall_error > enough:
+                del self._outputs[number + 1 :]
         if self.criteria.metric == "rank" and not self._is_brief and self.spread.count < 2:
             raise CannotJudgeError("one score has no order. Give at least two samples")
         return self

@@ -60,26 +60,35 @@ class Trials(Runs):
             self._programs.clear()
         return self._verified[policy]
 
-    def error(self, decisions: Decisions, start: Checkpoint | None = None) -> float:
-        """Returns the error that the verdict would give, from running the ops one by one."""
-        tally = self._tally(decisions, start, rounds=True)
+    def error(
+        self, decisions: Decisions, start: Checkpoint | None = None, enough: float = math.inf
+    ) -> float:
+        """Returns the error that the verdict would give, from running the ops one by one.
+
+        A result above `enough` may be less than the error, which spares judging every output.
+        """
+        tally = self._tally(decisions, start, enough, rounds=True)
         return tally.error if tally else math.inf
 
-    def effect(self, decisions: Decisions, start: Checkpoint | None = None) -> float:
+    def effect(
+        self, decisions: Decisions, start: Checkpoint | None = None, enough: float = math.inf
+    ) -> float:
         """Returns the harm that the decided ops do, while all others run as in the reference.
 
         It breaks the tolerance where `error` would. But it is inf for a ruined sample only where
         the overall error hides that, so that ops which ruin the same samples can be ranked.
         """
-        if (tally := self._tally(decisions, start, rounds=False)) is None:
+        if (tally := self._tally(decisions, start, enough, rounds=False)) is None:
             return math.inf
         return tally.overall_error if tally.overall_error > self.tolerance else tally.error
 
-    def _tally(self, decisions: Decisions, start: Checkpoint | None, rounds: bool) -> Tally | None:
+    def _tally(
+        self, decisions: Decisions, start: Checkpoint | None, enough: float, *, rounds: bool
+    ) -> Tally | None:
         try:
             results = self.stepped(decisions, start or self.start, rounds=rounds)
             tally = Tally(self.expectation.criteria, is_brief=True)
-            return tally.add(self._stepped_expectation, results).finish()
+            return tally.add(self._stepped_expectation, results).finish(enough)
         except (RunFailedError, CannotJudgeError):
             return None
 
