@@ -15,6 +15,7 @@ import numpy as np
 from npujit.data.samples import Sample
 
 _WINDOW_BYTES = 2**27  # A window ends early once its samples take this much.
+_NUMBER_BYTES = 32  # In a Python list.
 # A batch ends at this many tokens of padding, which is about what one more batch costs. In MiniLM
 # that was measured as 20 tokens on one core, and more cores gain less on small batches.
 _MOST_PADDING = 48
@@ -39,6 +40,8 @@ def _size(content: Any) -> int:
         return sum(map(_size, content.values()))
     if isinstance(content, np.ndarray):
         return content.nbytes
+    if isinstance(content, list) and content:  # Its first entry stands for all.
+        return len(content) * max(_NUMBER_BYTES, _size(content[0]))
     return len(content) if isinstance(content, str | bytes) else 0
 
 

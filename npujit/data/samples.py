@@ -51,6 +51,7 @@ class Preparer:
     identity: object = None  # It holds all that decides the arrays, besides the samples.
     batches_a_window = 16  # More lets like lengths meet, and takes more memory.
     max_length: int | None = None  # In tokens. Longer texts are cut.
+    may_pad = False  # Whether padding at the end of the tokens changes no result.
     pad_values: Mapping[str, int] = {}  # For each input that has an entry for each token.
 
     def prepare(self, content: Any) -> Prepared:
@@ -68,6 +69,10 @@ def caught(step: Callable[[Any], Any], content: Any) -> Any:
         return step(content)
     except BadSample as bad:
         return bad
+
+
+def no_samples() -> ArgumentError:
+    return ArgumentError("The data has no samples.")
 
 
 def matching(names: Sequence[Any], wanted: str) -> list[int]:

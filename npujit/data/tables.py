@@ -43,11 +43,13 @@ class Table:
         found = matching(self.columns, column)
         if not found:
             raise ArgumentError(
-                f"{self.origin} has no column {column!r}. Its columns are "
+                f"There is no column {column!r} in {self.origin}. Its columns are "
                 f"{listed(self.columns)}.{advice}"
             )
         if len(found) > 1:
-            raise ArgumentError(f"{self.origin} has {len(found)} columns {column!r}. Rename one.")
+            raise ArgumentError(
+                f"There are {len(found)} columns {column!r} in {self.origin}. Rename one."
+            )
         return found[0]
 
 
@@ -173,14 +175,13 @@ class Parquet(Arrow):
             yield parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
 
 
-def _cells(column: Any) -> list[Any]:
+def _cells(column: Any) -> Iterable[Any]:
     """Returns Python's values, except that numbers keep their dtype."""
     element = column.type
     while hasattr(element, "value_type"):
         element = element.value_type
-    values: list[Any] = column.to_pylist()
     if not str(element).startswith(("int", "uint", "float", "halffloat")):
-        return values
+        return [*column.to_pylist()]
     dtype = {"float": "float32", "halffloat": "float16"}.get(str(element), str(element))
 
     def typed(value: Any) -> Any:
@@ -189,7 +190,7 @@ def _cells(column: Any) -> list[Any]:
                 return np.asarray(value, dtype)[()]
         return value
 
-    return [*map(typed, values)]
+    return (typed(scalar.as_py()) for scalar in column)  # One cell may be a whole image.
 
 
 class Columns(Table):

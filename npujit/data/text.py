@@ -58,6 +58,9 @@ class Tokeniser(Preparer):
         self.max_length = min(filter(None, (stated, room)), default=None)
         pad_values = dict.fromkeys(FIELDS, 0) | {IDS: self._pad_id(config)}
         self.pad_values = {name: pad_values[name] for name in inputs if name in FIELDS}
+        # A model that is padded on the left may read its result at the last position.
+        side = config.get("padding_side") or (self._tokenizer.padding or {}).get("direction")
+        self.may_pad = MASK in inputs and side != "left"
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         if self.max_length:
@@ -67,7 +70,15 @@ class Tokeniser(Preparer):
                     f"A length of {self.max_length} has no room beside {special} special tokens."
                 )
             self._tokenizer.enable_truncation(self.max_length, direction=self._side)
-        self.identity = content, columns, self.max_length, self._side, self._lowers, self.pad_values
+        self.identity = (
+            content,
+            columns,
+            self.max_length,
+            self._side,
+            self._lowers,
+            self.pad_values,
+            self.may_pad,
+        )
 
     def _model_length(self, path: pathlib.Path, config: Mapping[str, Any]) -> int | None:
         """The truncation in `tokenizer.json` comes last, since it is often left from training."""

@@ -51,6 +51,17 @@ def test_padding_changes_no_result_whatever_the_model_takes(shape, has_mask, dec
     np.testing.assert_allclose(found, [hidden_states(x).mean(0) for x in TEXTS], atol=1e-5)
 
 
+def test_a_model_that_is_padded_on_the_left_gets_no_padding():
+    folders.save_json("encoder/tokenizer_config.json", padding_side="left", model_max_length=12)
+    (found,) = infer("encoder", TEXTS, postprocess=lambda outputs, _: outputs[0][:, -1])
+    np.testing.assert_allclose(found, [hidden_states(x)[-1] for x in TEXTS], atol=1e-5)
+
+
+def test_a_fixed_length_with_no_mask_is_refused():
+    with pytest.raises(errors.ArgumentError, match="has 4 tokens, and the model takes 9"):
+        infer(folders.text_folder("other", "3, 9", has_mask=False), TEXTS)
+
+
 def test_cutting_is_said_unless_it_was_asked_for():
     long = "good " * 9 + "bad " * 9
     with pytest.warns(errors.NpujitWarning, match="1 of 1 texts were cut to 12"):
@@ -91,6 +102,11 @@ def test_a_function_is_a_model():
     assert found[0].dtype == np.float32
     (found,) = infer(lambda b: b["u"] - b["v"], range(3), lambda n: {"v": n, "u": n * n})
     assert found.tolist() == [0, 0, 2]
+
+
+def test_a_python_number_goes_to_every_batch_and_widens_nothing():
+    (found,) = infer(lambda scale, x: x * scale, [0.5, X], batch_size=3)
+    np.testing.assert_array_equal(found, X * 0.5, strict=True)
 
 
 def test_a_jitted_function_keeps_its_policy():

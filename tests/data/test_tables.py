@@ -89,7 +89,11 @@ def test_bad_rows_are_named_by_line_and_shift_no_other():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "Title\nid;review\n1;a\n", "no column 'body'. Its columns are 'id', 'review'"),
+        (
+            "a.csv",
+            "Title\nid;review\n1;a\n",
+            "no column 'body' in a.csv. Its columns are 'id', 'review'",
+        ),
         ("a.csv", "id,body,body\n1,a,b\n", "2 columns 'body'"),
         ("a.csv", "key,text\n1,a\nid,body\n2,b\n", "line 1 may be the header too"),
         ("a.csv", 'id,body\n1,"a\n2,b\n3,c\n', "Line 2 of a.csv opens a quote"),

@@ -63,27 +63,32 @@ class Assembler:
 
     def _fitted(self, sample: Prepared) -> Prepared:
         """A lone value goes to a lone input, whatever its name."""
+        is_short = self._pad_values and self._length(sample) < self._lengths.start
+        if is_short and not self.recipe.preparer.may_pad:
+            raise BadSample(
+                f"has {self._length(sample)} tokens, and the model takes {self._lengths.start}. "
+                f"npujit pads only on the right and under an {text.MASK!r}. Export the model with "
+                "a length that varies, or pad in Python with preprocess."
+            )
         given, arrays = sample.values, {}
         for input in self._inputs:
             is_lone = len(self._inputs) == len(given) == 1
             value = next(iter(given.values())) if is_lone else cell(given, input.name)
-            arrays[input.name] = _fitted(
-                values.as_array(value, input.name), input, self._pad_values
-            )
+            array = values.as_array(value, input.name)
+            arrays[input.name] = _fitted(array, input, self._pad_values)
         return Prepared(arrays, sample.was_cut)
 
     def groups(self, samples: Mapping[int, Prepared], fills: bool = False) -> Iterator[list[int]]:
         """Yields the positions of each batch's samples. Tokens are padded only under a mask."""
         if not samples:
             return
-        is_fixed = len(self._lengths) == 1
-        has_mask = text.MASK in self._pad_values
-        pads = has_mask and self.outputs(next(iter(samples.values()))).token_axes is not None
-        padded = self._pad_values if pads or is_fixed else ()
+        first = next(iter(samples.values()))
+        pads = self.recipe.preparer.may_pad and self.outputs(first).token_axes is not None
+        padded = self._pad_values if pads else ()
         shapes = {
             position: (
                 tuple(x.shape for name, x in sample.values.items() if name not in padded),
-                self._length(sample) if pads and not is_fixed else 0,
+                self._length(sample) if pads and len(self._lengths) > 1 else 0,
             )
             for position, sample in samples.items()
         }

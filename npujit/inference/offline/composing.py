@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -66,8 +65,8 @@ class _Function:
     node_count = 0
     constants: Mapping[str, NDArray] = {}
 
-    def __init__(self, function: Callable[..., Any], keys: Sequence[str] | None) -> None:
-        self._function, self._keys = function, keys
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
 
     def ops(self) -> Iterator[Origin]:
         return iter(())
@@ -76,8 +75,7 @@ class _Function:
         raise ArgumentError("A function is no stored model. Make one with npujit.export.")
 
     def __call__(self, *arrays: Any, draw: None = None) -> tuple[Tensor, ...]:
-        arguments = [dict(zip(self._keys, arrays, strict=True))] if self._keys else arrays
-        return _arrays(self._function(*arguments))
+        return _arrays(self._function(*arrays))
 
 
 class _Followed:
@@ -96,26 +94,16 @@ class _Followed:
         return _arrays(self.after(Named.of(first.outputs, outputs), Named.of(first.inputs, arrays)))
 
 
-def parameters(function: Callable[..., Any]) -> list[str]:
-    """Returns the names of the arguments that a function must be given."""
-    try:
-        declared = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):  # It is a built-in.
-        declared = {}.values()
-    names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
-    return names or ["input"]
-
-
-def of_function(
-    function: Callable[..., Any], declared: Sequence[ValueInfo], takes_dict: bool
-) -> Definition:
+def of_function(function: Callable[..., Any], declared: Sequence[ValueInfo]) -> Definition:
     """The definition has no outputs yet. `with_traced_outputs` adds them."""
-    keys = [input.name for input in declared] if takes_dict else None
-    return Definition(_Function(function, keys), tuple(declared), ())
+    return Definition(_Function(function), tuple(declared), ())
 
 
 def followed_by(first: Definition, after: After, outputs: Sequence[ValueInfo] = ()) -> Definition:
-    """If `after` is one of our dataclasses, its fields name it, and a warm start traces nothing."""
+    """`outputs` come only with one of our own heads, whose fields name it in the disk cache.
+
+    The user's function has no such name, so it is traced for each job.
+    """
     is_named = first.identity is not None and bool(outputs)
     source: Any = _Followed(first, after)
     digest = repr((first.identity, after)) if is_named else None

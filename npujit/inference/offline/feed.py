@@ -13,22 +13,28 @@ import pathlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from npujit.data import grouping, model_folder, opening, text, values
 from npujit.data.options import DataOptions
-from npujit.data.samples import BadSample, Prepared, Preparer, Sample, Samples
+from npujit.data.samples import BadSample, Prepared, Sample, Samples, no_samples
 from npujit.inference import loading
 from npujit.inference.model import Model
-from npujit.inference.offline import assembly, composing, dataset, forms, heads, layout, sources
+from npujit.inference.offline import (
+    assembly,
+    composing,
+    dataset,
+    forms,
+    functions,
+    heads,
+    layout,
+    sources,
+)
 from npujit.inference.offline.assembly import Assembler, Recipe
 from npujit.inference.offline.columns import Files
 from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError
 
-_BATCH = "batch"
 _NO_OPTIONS = DataOptions()
 
 
@@ -86,7 +92,7 @@ class Feed:
         assembler = Assembler(self.model, self.recipe)
         prepared = self._prepared(assembler, next(self.windows(), []))
         if not prepared:
-            raise _no_samples()
+            raise no_samples()
         group = next(assembler.groups(prepared, fills=True))
         return assembler.assembled([prepared[n] for n in group]).arrays
 
@@ -123,10 +129,8 @@ def from_python(
     stream = forms.as_stream(inputs, ranks, options)
     if stream is None:
         columns = sources.from_arrays(model.inputs, inputs)
-        return _finished(
-            _of_dataset(model, Dataset(model.definition, columns, batch_size, entropy), options),
-            options,
-        )
+        data = Dataset(model.definition, columns, batch_size, entropy)
+        return _finished(_of_dataset(model, data, options), options)
     whole = [x for x in _unbatched(model) if isinstance(stream, Mapping) and x.name in stream]
     columns = sources.from_arrays(whole, {input.name: stream[input.name] for input in whole})
     shared = {column.input.name: column.whole() for column in columns}
@@ -221,53 +225,18 @@ def _of_dataset(model: Model, data: Dataset, options: DataOptions) -> Feed:
 def _of_function(
     function: Callable[..., Any], inputs: Any, options: DataOptions, batch_size: int
 ) -> Feed:
-    """A function declares no types, so its inputs take those of the first sample."""
-    names = composing.parameters(function)
-    stream = (
-        inputs
-        if isinstance(inputs, pathlib.Path)
-        else forms.as_stream(inputs, dict.fromkeys(names), options)
-    )
+    names = functions.parameters(function)
+    stream = forms.as_stream(inputs, dict.fromkeys(names), options)
     if stream is None:
-        given = forms.by_name(inputs, names)
-        arrays = {name: np.asarray(given[name]) for name in _input_names(names, given)}
-        declared = [
-            ValueInfo(name, x.shape and (_BATCH, *x.shape[1:]), x.dtype.newbyteorder("="))
-            for name, x in arrays.items()
-        ]
-        definition = composing.of_function(function, declared, len(arrays) > len(names))
-        columns = sources.from_arrays(declared, given)
+        definition, arrays = functions.for_arrays(function, inputs)
+        columns = sources.from_arrays(definition.inputs, arrays)
         feed = _of_dataset(Model(definition), Dataset(definition, columns, batch_size), options)
     else:
         samples, preparer, _ = opening.opened(stream, opening.Needs(names), options)
-        first = _first_arrays(samples, preparer, names)
-        declared = [ValueInfo(n, (_BATCH, *[None] * x.ndim), x.dtype) for n, x in first.items()]
-        definition = composing.of_function(function, declared, len(first) > len(names))
+        definition = functions.for_samples(function, samples, preparer)
         feed = Feed(Model(definition), samples, Recipe(preparer, {}, batch_size, options.skip_bad))
     feed.model = Model(composing.with_traced_outputs(definition, _example(feed)))
     return feed
-
-
-def _input_names(parameters: Sequence[str], given: Mapping[str, Any]) -> Sequence[str]:
-    """A function of one argument takes a dict whole, unless a key is that argument's name."""
-    if len(parameters) == 1 and parameters[0] not in given:
-        return [*given]
-    if missing := [name for name in parameters if name not in given]:
-        raise ArgumentTypeError(f"There is no data for the function's argument {missing[0]!r}.")
-    return parameters
-
-
-def _first_arrays(samples: Samples, preparer: Preparer, names: Sequence[str]) -> dict[str, NDArray]:
-    if (sample := next(samples.read(), None)) is None:
-        raise _no_samples()
-    (first,) = preparer.prepare_all([sample.content])
-    try:
-        if isinstance(first, BadSample):
-            raise first
-        given = forms.by_name(first.values, names)
-        return {name: values.as_array(given[name], name) for name in _input_names(names, given)}
-    except BadSample as bad:
-        raise bad.error(sample.name) from bad.__cause__
 
 
 def _example(feed: Feed) -> list[NDArray]:
@@ -281,7 +250,7 @@ def _example(feed: Feed) -> list[NDArray]:
             return assembler.assembled([first] * assembler.batch_size).arrays
         if not feed.recipe.skips_bad:
             raise first.error(sample.name)
-    raise _no_samples()
+    raise no_samples()
 
 
 def _numbered(samples: Samples) -> Samples:
@@ -314,7 +283,3 @@ def _config(folder: pathlib.Path | None, options: DataOptions) -> dict[str, Any]
     given = map(pathlib.Path, filter(None, (options.tokenizer, options.preprocessor)))
     places = filter(None, [folder, *(path if path.is_dir() else path.parent for path in given)])
     return next(filter(None, (model_folder.settings(x / "config.json") for x in places)), {})
-
-
-def _no_samples() -> ArgumentError:
-    return ArgumentError("The data has no samples.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pathlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from npujit.data import opening
 from npujit.data.options import DataOptions
-from npujit.runtime.base.errors import ArgumentTypeError
 
 
 def as_stream(given: Any, ranks: Mapping[str, int | None], options: DataOptions) -> Any:
@@ -18,6 +18,8 @@ def as_stream(given: Any, ranks: Mapping[str, int | None], options: DataOptions)
     `ranks` has the rank of each input, where it is known.
     """
     if options.preprocess or options.preprocessor or options.is_for_text or opening.is_table(given):
+        return given
+    if isinstance(given, pathlib.Path):
         return given
     if isinstance(given, Mapping):
         return given if any(map(_is_ragged, given.values())) else None
@@ -60,18 +62,3 @@ def _is_ragged(value: Any) -> bool:
     except ValueError:
         return True
     return array.dtype.hasobject and array.ndim > 0
-
-
-def by_name(given: Any, names: Sequence[str]) -> Mapping[str, Any]:
-    """Names the arrays for a function. A lone array goes to a lone argument, whatever its name."""
-    if isinstance(given, Mapping) and not len(given) == len(names) == 1:
-        return given
-    if isinstance(given, Mapping):
-        given = [*given.values()]
-    arrays = given if isinstance(given, list | tuple) else [given]
-    if len(arrays) != len(names):
-        raise ArgumentTypeError(
-            f"There is data for {len(arrays)} inputs, and the function takes ({', '.join(names)}). "
-            "Let it close over its weights."
-        )
-    return dict(zip(names, arrays, strict=True))
