@@ -21,7 +21,7 @@ __version__ = "0.1.0"
 # Each public name is imported at its first use, so that a process pays only for what it calls.
 _MODULES = (
     *("acl", "device_context", "errors", "lax", "mstx", "nn", "numpy", "onnx", "random"),
-    *("tree", "tree_util"),
+    *("testing", "tree", "tree_util"),
 )
 _NAMES_BY_MODULE = {
     "analysis": ("Benchmark", "PrecisionReport", "benchmark", "find_policy", "precision_report"),
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
         numpy,
         onnx,
         random,
+        testing,
         tree,
         tree_util,
     )
@@ -152,6 +153,7 @@ __all__ = [
     "scope",
     "set_device",
     "synchronize",
+    "testing",
     "tree",
     "tree_util",
     "value_and_grad",
