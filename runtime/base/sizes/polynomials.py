@@ -19,6 +19,9 @@ LARGEST_SYMBOL = 2**40
 _HINT = 64  # Heuristics take every symbol to be this large, whichever size came first.
 _SMALLEST_QUOTIENT_HINT = 16  # Strides divide an axis by hundreds, and real ones are still long.
 _PROOF_DEPTH = 4
+# Most claims that are put to a proof are false, and trying a few sizes shows that far sooner. Each
+# symbol takes these steps above its lowest value, starting at a place of its own.
+_SAMPLES = (0, 1, 5, 30, 203, 4099, 10**6, 0, 10, 94, 10**6)
 _LARGEST_KEPT_BOUND = 2**20
 
 _remembered = functools.lru_cache(maxsize=2**14)
@@ -54,6 +57,7 @@ class Atom(_ByKey):
     """An atom is a factor of a term."""
 
     operands: tuple[Polynomial, ...] = ()
+    samples: Sequence[int]
 
     @property
     def polynomial(self) -> Polynomial:
@@ -70,6 +74,8 @@ class Symbol(Atom):
         self.name, self.position = name, position
         self.key = f"s{position}:{low}{name!r}"
         self.low, self.high, self.hint = low, LARGEST_SYMBOL, max(low, _HINT)
+        turn = 3 * position % len(_SAMPLES)
+        self.samples = [low + step for step in (0, *_SAMPLES[turn:], *_SAMPLES[:turn])]
 
     def __str__(self) -> str:
         return self.name
@@ -86,6 +92,8 @@ class Quotient(Atom):
         self.high = max(dividend.high // each for each in divisors)
         wanted = max(dividend.hint // max(divisor.hint, 1), _SMALLEST_QUOTIENT_HINT)
         self.hint = min(max(wanted, self.low), self.high)
+        pairs = zip(dividend.samples(), divisor.samples(), strict=True)
+        self.samples = [a // max(b, 1) for a, b in pairs]
 
     def __str__(self) -> str:
         return "({} // {})".format(*(operand.bracketed() for operand in self.operands))
@@ -97,6 +105,7 @@ class Minimum(Atom):
         self.key = _short(f"min({first.key},{second.key})")
         self.low, self.high = min(first.low, second.low), min(first.high, second.high)
         self.hint = min(first.hint, second.hint)
+        self.samples = [*map(min, first.samples(), second.samples())]
 
     def __str__(self) -> str:
         return "min({}, {})".format(*self.operands)
@@ -105,23 +114,43 @@ class Minimum(Atom):
 Monomial: TypeAlias = tuple[Atom, ...]  # Its atoms are sorted, and a power repeats one.
 
 
+@_remembered
+def _facts(monomial: Monomial) -> tuple[str, int, int, int]:
+    """Returns its key, its lowest and highest value, and its hint."""
+    corners = [1]
+    for atom in monomial:
+        corners = [corner * end for corner in corners for end in (atom.low, atom.high)]
+    key = "".join(f"*{atom.key}" for atom in monomial)
+    return key, min(corners), max(corners), math.prod(atom.hint for atom in monomial)
+
+
+def _rank(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
+    return -len(term[0]), [atom.key for atom in term[0]]
+
+
 class Polynomial(_ByKey):
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         """The terms are kept in graded order, so the first is the leading one."""
-        ordered = sorted(terms.items(), key=lambda term: (-len(term[0]), term[0]))
+        ordered = sorted(terms.items(), key=_rank) if len(terms) > 1 else terms.items()
         self.terms = {monomial: factor for monomial, factor in ordered if factor}
-        self.key = "+".join(
-            "*".join([str(factor), *(atom.key for atom in monomial)])
-            for monomial, factor in self.terms.items()
-        )
         self.low = self.high = self.hint = 0
+        keys = []
         for monomial, factor in self.terms.items():
-            corners = [factor]
+            key, low, high, hint = _facts(monomial)
+            keys.append(f"{factor}{key}")
+            self.low += factor * (low if factor > 0 else high)
+            self.high += factor * (high if factor > 0 else low)
+            self.hint += factor * hint
+        self.key = "+".join(keys)
+
+    def samples(self) -> list[int]:
+        totals = [0] * (1 + len(_SAMPLES))
+        for monomial, factor in self.terms.items():
+            values: Iterable[int] = [factor] * len(totals)
             for atom in monomial:
-                corners = [corner * end for corner in corners for end in (atom.low, atom.high)]
-            self.low += min(corners)
-            self.high += max(corners)
-            self.hint += factor * math.prod(atom.hint for atom in monomial)
+                values = map(operator.mul, values, atom.samples)
+            totals = [*map(operator.add, totals, values)]
+        return totals
 
     def __reduce__(self) -> tuple[object, ...]:
         return Polynomial, (self.terms,)
@@ -141,8 +170,9 @@ class Polynomial(_ByKey):
     def __neg__(self) -> Polynomial:
         return self * constant(-1)
 
+    @_remembered
     def __sub__(self, other: Polynomial) -> Polynomial:
-        return self + -other
+        return _total([*self.terms.items(), *((m, -k) for m, k in other.terms.items())])
 
     @_remembered
     def __mul__(self, other: Polynomial) -> Polynomial:
@@ -307,6 +337,8 @@ def is_nonnegative(polynomial: Polynomial, depth: int = _PROOF_DEPTH) -> bool:
     """Says whether that can be proved for all sizes. False means only that no proof was found."""
     if polynomial.low >= 0 or polynomial.high < 0:
         return polynomial.low >= 0
+    if min(polynomial.samples()) < 0:
+        return False
     atoms = {atom for monomial in polynomial.terms for atom in monomial}
     # With each atom counted from its lowest value, no term is negative if no factor is.
     shifted = polynomial._rebuilt(lambda atom: atom.polynomial + constant(atom.low))
