@@ -141,7 +141,7 @@ class Polynomial(_ByKey):
             self.low += factor * (low if factor > 0 else high)
             self.high += factor * (high if factor > 0 else low)
             self.hint += factor * hint
-        self.key = "+".join(keys)
+        self.key, self.is_constant = "+".join(keys), not any(self.terms)
 
     def samples(self) -> list[int]:
         totals = [0] * (1 + len(_SAMPLES))
@@ -158,10 +158,6 @@ class Polynomial(_ByKey):
     @property
     def constant(self) -> int:
         return self.terms.get((), 0)
-
-    @property
-    def is_constant(self) -> bool:
-        return not any(self.terms)
 
     @_remembered
     def __add__(self, other: Polynomial) -> Polynomial:

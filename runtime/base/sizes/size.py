@@ -144,13 +144,13 @@ def _is_at_least(first: Polynomial, second: Polynomial) -> bool:
 
 def _is_equal(first: Polynomial, second: Polynomial) -> bool:
     """With no call at hand, as in the key of a cache, only equal polynomials are equal."""
-    if first == second:
-        return True
+    present = guards.active.get()
+    if first.key == second.key or present is None:
+        return first.key == second.key
     difference = first - second
     if is_nonnegative(difference - ONE) or is_nonnegative(-difference - ONE):
         return False
-    present = guards.active.get()
-    return present is not None and present.is_zero(difference)
+    return present.is_zero(difference)
 
 
 def _quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial:
@@ -329,8 +329,9 @@ def same(first: Any, second: Any) -> bool:
 
 def at_most(first: int, second: int) -> bool:
     """Says whether `first <= second` can be proved for every call."""
-    difference = second - first
-    return is_nonnegative(difference.polynomial) if type(difference) is Size else difference >= 0
+    if type(first) is not Size and type(second) is not Size:
+        return first <= second
+    return is_nonnegative(polynomial_of(second) - polynomial_of(first))
 
 
 def minimum(first: int, second: int) -> int:
