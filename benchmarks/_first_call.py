@@ -22,7 +22,7 @@ def _feeds(folder: str) -> Feeds:
     return {name.removesuffix(".npy"): np.load(f"{folder}/{name}") for name in os.listdir(folder)}
 
 
-def _session(path: str) -> Any:
+def session(path: str) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -37,7 +37,7 @@ def npujit_model(path: str, feeds: str) -> None:
 
 
 def onnx_runtime_model(path: str, feeds: str) -> None:
-    _session(path).run(None, _feeds(feeds))
+    session(path).run(None, _feeds(feeds))
 
 
 def npujit_further_shape(path: str, first: str, further: str) -> None:
@@ -61,7 +61,7 @@ def npujit_infer(path: str, feeds: str, output: str) -> None:
 
 def onnx_runtime_infer(path: str, feeds: str, output: str) -> None:
     os.mkdir(output)
-    for number, result in enumerate(_session(path).run(None, _feeds(feeds))):
+    for number, result in enumerate(session(path).run(None, _feeds(feeds))):
         np.save(f"{output}/{number}.npy", result)
 
 

@@ -25,7 +25,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from benchmarks._harness import Row, against
-from benchmarks.loading import Process, _compile_bytecode
+from benchmarks.loading import Process, compile_bytecode
 from tools.onnx_models import model_path
 
 TEXTS, PHOTOS, ROUNDS = 2000, 200, 3
@@ -33,7 +33,7 @@ _PLAIN, _SORTED = "ONNX Runtime", "ONNX Runtime, sorted"
 
 
 def run() -> Iterator[Row]:
-    _compile_bytecode()
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as name:
         yield from _texts(pathlib.Path(name))
         yield from _photos(pathlib.Path(name))

@@ -53,7 +53,7 @@ class Process(NamedTuple):
 
 
 def run() -> Iterator[Row]:
-    _compile_bytecode()
+    compile_bytecode()
     for name, case in CASES.items():
         path = str(model_path(case.model))
         model = npujit.load(path)
@@ -65,7 +65,7 @@ def run() -> Iterator[Row]:
         yield from _other_ways_in(pathlib.Path(folder))
 
 
-def _compile_bytecode() -> None:
+def compile_bytecode() -> None:
     """An installer has done this for the peers. A checkout may have no bytecode, or write none."""
     for package in ("npujit", "npujit.lowering", "npujit.runtime", "benchmarks"):
         compileall.compile_dir(importlib.import_module(package).__path__[0], quiet=1)

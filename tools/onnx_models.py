@@ -21,17 +21,22 @@ class Export(NamedTuple):
     repository: str
     model_class: str  # of transformers
     legacy_opset: int | None = None  # for PyTorch's TorchScript exporter, which spells more out
+    has_cache: bool = (
+        False  # It takes the keys and values of earlier tokens, and returns them longer.
+    )
 
 
 DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 EXPORTS = {
     "resnet-50": Export("microsoft/resnet-50", "ResNetForImageClassification"),
     "distilgpt2": Export("distilbert/distilgpt2", "GPT2LMHeadModel"),
     "distilgpt2-legacy": Export("distilbert/distilgpt2", "GPT2LMHeadModel", legacy_opset=14),
     "t5-small": Export("google-t5/t5-small", "T5EncoderModel"),
+    "smollm2": Export("HuggingFaceTB/SmolLM2-135M-Instruct", "LlamaForCausalLM", 17, True),
 }
 
 
@@ -44,7 +49,8 @@ def model_path(name: str) -> Path:
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             (draft := Path(scratch, name)).mkdir()
-            _export(EXPORTS[name], draft / "model.onnx")
+            export = EXPORTS[name]
+            (_export_decoder if export.has_cache else _export)(export, draft / "model.onnx")
             with contextlib.suppress(OSError):  # another process was quicker
                 draft.rename(folder)
     return folder / "model.onnx"
@@ -90,6 +96,46 @@ def _export(export: Export, path: Path) -> None:
             opset_version=export.legacy_opset,
             verbose=False,
             **options,
+        )
+
+
+def _export_decoder(export: Export, path: Path) -> None:
+    import torch
+    import transformers
+
+    model = getattr(transformers, export.model_class).from_pretrained(
+        export.repository, dtype=torch.float32, attn_implementation="eager"
+    )
+    config, count = model.config, 2 * model.config.num_hidden_layers
+
+    class WithFlatCache(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, ids: Any, positions: Any, mask: Any, *flat: Any) -> Any:
+            cache = transformers.DynamicCache(zip(flat[::2], flat[1::2], strict=True))
+            # transformers' own mask would be traced for the example's sizes.
+            is_seen = (torch.arange(mask.shape[1]) <= positions[..., None]) & (mask[:, None] > 0)
+            bias = (~is_seen[:, None]).float() * torch.finfo(torch.float32).min
+            logits = self.model(ids, bias, positions, cache).logits
+            return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+    past = torch.zeros(2, config.num_key_value_heads, 4, config.head_dim)
+    new = torch.arange(4, 7).expand(2, 3)
+    inputs = {"input_ids": (new, "new"), "position_ids": (new, "new")}
+    inputs["attention_mask"] = torch.ones(2, 7, dtype=torch.int64), "total"
+    inputs |= {f"past_{number}": (past, "past") for number in range(count)}
+    with torch.no_grad():
+        torch.onnx.export(
+            WithFlatCache().eval(),
+            tuple(example for example, _ in inputs.values()),
+            path,
+            input_names=[*inputs],
+            output_names=["logits", *(f"present_{number}" for number in range(count))],
+            dynamic_axes={n: {0: "batch", x.ndim // 2: axis} for n, (x, axis) in inputs.items()},
+            opset_version=export.legacy_opset,
+            dynamo=False,
         )
 
 
