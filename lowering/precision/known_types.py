@@ -9,6 +9,7 @@ from npujit.lowering.precision import op_types
 
 # The named ops of npujit.numpy, nn, lax and random, besides those that `op_types` lists.
 _NAMED = """
+CastFromHiFloat8 CastToHiFloat8
 BiasAdd Cbrt ClipByValue Cummax Cummin Cumprod ExactGelu Fmax Fmin Frexp GLU Gcd Heaviside IsFinite
 IsNan Lcm Ldexp LogAddExp LogAddExp2 LpNorm Muls NanToNum PopulationCount RandomBits
 RandomExponential RandomFoldIn RandomGumbel RandomSplit RandomStandardNormal RandomUniformInt
@@ -35,6 +36,15 @@ SpaceToDepth Split SplitToSequence Squeeze StringConcat StringNormalizer StringS
 TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Trilu Unique Unpack Unsqueeze Upsample Xor
 """
 
+# These are ONNX's ops outside its standard domain, and ONNX Runtime's.
+_OTHER_DOMAINS = """
+BiasGelu DynamicQuantizeMatMul EmbedLayerNormalization FastGelu FusedGemm FusedMatMul
+GatherBlockQuantized MatMulBnb4 MatMulIntegerToFloat MatMulNBits QAttention QEmbedLayerNormalization
+QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearGlobalAveragePool QLinearLeakyRelu
+QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere QuickGelu SimplifiedLayerNormalization
+SkipLayerNormalization SkipSimplifiedLayerNormalization
+"""
+
 
 @functools.cache
 def all_types() -> frozenset[str]:
@@ -42,7 +52,7 @@ def all_types() -> frozenset[str]:
     from npujit.lowering.precision import kernel_table
 
     primitives = {op.op_type for op in vars(ops).values() if isinstance(op, Op)}
-    forward = {*primitives, *op_types.listed(), *_NAMED.split(), *_ONNX.split()}
+    forward = {*primitives, *op_types.listed(), *(_NAMED + _ONNX + _OTHER_DOMAINS).split()}
     folded = {name.casefold() for name in forward}
     forward.update(name for name in kernel_table.op_types() if name.casefold() not in folded)
     return frozenset(forward | {f"{name.removesuffix('V2')}Grad" for name in forward})

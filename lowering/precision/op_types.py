@@ -69,6 +69,8 @@ _ON_THE_CUBE = """
 Conv2D Conv3D Conv2DTranspose Conv2DBackpropInput Conv2DBackpropFilter DeformConv ConvInteger
 QLinearConv MatMulInteger QLinearMatMul GroupedMatMul FlashAttentionScore LinearAttention
 FlexAttention CausalConvWithState LSTM GRU RNN
+MatMulNBits MatMulBnb4 FusedMatMul FusedGemm QAttention QGemm DynamicQuantizeMatMul
+MatMulIntegerToFloat
 """
 # This declares the unit of each named op. One that is not listed is a Vector op, whatever its body
 # holds, unless `kernel_table.tsv` has a kernel for it on the AI CPU alone.

@@ -129,6 +129,6 @@ def test_the_tables_of_types_are_whole():
                     continue
                 traced.update(node.origin.op_type for node in graph.nodes if node.args)
     assert len(traced) > 80
-    imported = {vendor_op_type(name, {}) for name in RULES}
+    imported = {vendor_op_type(name.rpartition(".")[2], {}) for name in RULES}
     checks = {name for name in traced if name.startswith("Check")}  # they compute no floats
     assert (traced | imported) - checks <= known_types.all_types()

@@ -15,6 +15,7 @@ from npujit.importers.onnx.ops import (
     convolution,
     elementwise,
     indexing,
+    microsoft,
     normalisation,
     pooling,
     products,

@@ -44,9 +44,9 @@ def attention(
     """The last result is the stage of the scores that `qk_matmul_output_mode` picks."""
     choice("Attention", "qk_matmul_output_mode", qk_matmul_output_mode, [0, 1, 2, 3])
     has_merged_heads = q.ndim == 3
-    q = _by_head(q, q_num_heads)
-    k = _by_head(k, kv_num_heads)
-    v = _by_head(v, kv_num_heads)
+    q = by_head(q, q_num_heads)
+    k = by_head(k, kv_num_heads)
+    v = by_head(v, kv_num_heads)
     batch, heads, queries, depth = q.shape
 
     first_position: Tensor | int = 0  # that of the first query, among the keys
@@ -96,7 +96,7 @@ def attention(
 op("Attention")(functools.partial(attention, pads_mask=False))
 
 
-def _by_head(x: Tensor, heads: int | None) -> Tensor:
+def by_head(x: Tensor, heads: int | None) -> Tensor:
     """Splits `x` into heads. The result has the axes (batch, heads, length, depth)."""
     if x.ndim == 4:
         return x

@@ -5,6 +5,10 @@ node's inputs by position and its attributes by name, and returns a tensor or a 
 
 An input that is left out is None, and an attribute that is left out has the schema's default. One
 parameter can therefore serve for an attribute that a later opset made an input.
+
+An op outside the standard domain is registered as "domain.OpType". Where the `onnx` package has no
+schema for an op, the function's signature stands in: its keyword-only parameters are the
+attributes, with their types and defaults.
 """
 
 from __future__ import annotations
@@ -18,6 +22,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from npujit.runtime.base import locks, sizes
+
+# A rule asks for these by naming a parameter. They are no attributes.
+FACTS = frozenset({"output_count", "has_optional_outputs", "first_dtype", "key"})
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Flow = Literal["data", "call", "branch", "loop", "scan"]
@@ -41,6 +48,9 @@ class Rule:
     is_direct: bool = False
     # This tells `statics.py` how values get from the inputs to the outputs.
     flow: Flow = "data"
+    # Only an op with no schema sets this. Each output has the dtype of the input at that position,
+    # or for None the one that the function gives it.
+    outputs_like: tuple[int | None, ...] = ()
 
     @locks.cached_property
     def _parameters(self) -> Sequence[str]:

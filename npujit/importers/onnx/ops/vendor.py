@@ -16,13 +16,16 @@ _SPELLINGS = {
     "CumSum": "Cumsum",
     "Div": "RealDiv",
     "Expand": "BroadcastTo",
+    "FusedConv": "Conv2D",
     "Gather": "GatherV2",
     "GreaterOrEqual": "GreaterEqual",
+    "GroupQueryAttention": "FlashAttentionScore",
     "LayerNormalization": "LayerNorm",
     "LessOrEqual": "LessEqual",
     "LogSoftmax": "LogSoftmaxV2",
     "Max": "Maximum",
     "Min": "Minimum",
+    "MultiHeadAttention": "FlashAttentionScore",
     "NegativeLogLikelihoodLoss": "NLLLoss",
     "Pad": "PadV3",
     "RMSNormalization": "RmsNorm",
@@ -32,6 +35,6 @@ _SPELLINGS = {
 
 
 def vendor_op_type(op_type: str, attributes: Mapping[str, Any]) -> str:
-    if op_type == "Conv" and len(attributes.get("kernel_shape", ())) == 3:
+    if op_type in ("Conv", "FusedConv") and len(attributes.get("kernel_shape", ())) == 3:
         return "Conv3D"
     return _SPELLINGS.get(op_type, op_type)
