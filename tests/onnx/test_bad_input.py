@@ -32,12 +32,12 @@ def saved(rng, tmp_path):
 
 def test_all_that_is_unsupported_is_listed_at_once():
     nodes = """
-        [a] p = local.Fancy(x)  [b] q = local.Fancy(p)  [c] r = Cast<to = 17>(q)
+        [a] p = local.Fancy(x)  [b] q = local.Fancy(p)  [c] r = Cast<to = 14>(q)
         y = If(r) <then_branch = t () => (float[N] u) { [d] u = StringNormalizer(x) },
                    else_branch = e () => (float[N] v) { [e] v = Nonsense(x) }>"""
     with pytest.raises(UnsupportedError) as raised:
         OnnxGraph.load(unary(nodes))
-    for line in ("local.Fancy: 'a', 'b'", "float8e4m3fn: 'c'", "Normalizer: 'd'", "Nonsense: 'e'"):
+    for line in ("local.Fancy: 'a', 'b'", "complex64: 'c'", "Normalizer: 'd'", "Nonsense: 'e'"):
         assert line in str(raised.value)
 
 
