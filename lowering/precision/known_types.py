@@ -38,12 +38,12 @@ TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Trilu Unique Unpack Unsq
 
 # These are ONNX's ops outside its standard domain, and ONNX Runtime's.
 _OTHER_DOMAINS = """
-Adagrad Adam ArrayFeatureExtractor Binarizer Momentum TreeEnsemble
-BiasGelu DynamicQuantizeMatMul EmbedLayerNormalization FastGelu FusedGemm FusedMatMul
-GatherBlockQuantized MatMulBnb4 MatMulIntegerToFloat MatMulNBits QAttention QEmbedLayerNormalization
-QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearGlobalAveragePool QLinearLeakyRelu
-QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere QuickGelu SimplifiedLayerNormalization
-SkipLayerNormalization SkipSimplifiedLayerNormalization
+Adagrad Adam ArrayFeatureExtractor BiasGelu Binarizer DynamicQuantizeMatMul EmbedLayerNormalization
+FastGelu FusedGemm FusedMatMul GatherBlockQuantized MatMulBnb4 MatMulIntegerToFloat MatMulNBits
+Momentum QAttention QEmbedLayerNormalization QGemm QLinearAdd QLinearAveragePool QLinearConcat
+QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere
+QuickGelu SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization
+TreeEnsemble
 """
 
 

@@ -132,6 +132,8 @@ def load(path: pathlib.Path) -> NDArray:
 
 def header_of(shape: Shape, dtype: DType) -> bytes:
     """Returns what `np.save` puts before such an array, for a file that is filled bit by bit."""
+    if dtype.name == "float8_e5m2":  # NumPy could not read back the name that it gives this one.
+        dtype = np.dtype("V1")
     content, description = io.BytesIO(), np.lib.format.dtype_to_descr(dtype)
     fields = {"descr": description, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(content, fields)

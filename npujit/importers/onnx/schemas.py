@@ -78,7 +78,8 @@ def find(op_type: str, domain: str, opset: int) -> Operator | None:
         opset = max(opset, _STANDARD_SINCE.get(op_type, 0))
     full_name = f"{domain}.{op_type}".lstrip(".")
     if not defs.has(op_type, opset, domain):
-        rule = ops.rule_for(full_name, opset)
+        # ONNX Runtime's optimiser may leave its own domain out of a model's opsets.
+        rule = ops.rule_for(full_name, max(opset, 1))
         return _from_signature(rule) if rule and rule.outputs_like else None
     schema = defs.get_schema(op_type, opset, domain)
     if not domain and opset < OLDEST_OPSET:  # It is imported if it has not changed since.
