@@ -41,13 +41,13 @@ class Results:
 
 
 class WindowRunner:
-    """This `Runner` takes windows. It prepares one while the devices compute those before it."""
+    """This `Runner` takes windows. It prepares one while the devices compute the one before."""
 
     def __init__(self, recipe: Recipe, entropy: int, streams: Streams) -> None:
         self._streams, self.addresses = streams, streams.addresses
         self._assembler = Assembler(streams.model, recipe)
         self._entropy = entropy if streams.model.definition.source.is_random else None
-        self.capacity = max(2, streams.capacity // recipe.preparer.batches_a_window)
+        self.capacity = 2  # The devices share the cores, so more would only take more memory.
 
     def submit(self, window: Window) -> Callable[[], Results]:
         results, assembler = Results(), self._assembler
