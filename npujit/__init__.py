@@ -33,6 +33,7 @@ _NAMES_BY_MODULE = {
     "inference.loading": ("load",),
     "inference.model": ("Model",),
     "inference.offline.arrays": ("infer",),
+    "inference.pytorch": ("from_torch",),
     "lowering.precision.policy": ("Policy",),
     "runtime.devices": ("Device", "default_device", "devices", "on_device", "set_device"),
     "runtime.profiler.profile": ("profile",),
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from npujit.inference.loading import load
     from npujit.inference.model import Model
     from npujit.inference.offline.arrays import infer
+    from npujit.inference.pytorch import from_torch
     from npujit.lowering.precision.policy import Policy
     from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
     from npujit.runtime.profiler.profile import profile
@@ -132,6 +134,7 @@ __all__ = [
     "eval_shape",
     "export",
     "find_policy",
+    "from_torch",
     "grad",
     "hessian",
     "infer",

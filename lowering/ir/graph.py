@@ -86,6 +86,12 @@ class Origin(NamedTuple):
     has_atc_names: bool = False  # Entries reach this ONNX op only by the names that ATC matches.
     members: tuple[Member, ...] = ()  # A fused op stands for these, in the graph's order.
     fused_by: tuple[str, ...] = ()  # These fusion passes made it, by the vendor's names.
+    aten: str = ""  # An op of a PyTorch program has this name there, such as "layer_norm".
+
+    @property
+    def framework(self) -> str:
+        """Returns "onnx" or "torch", or "" for an op that was traced from Python."""
+        return "onnx" if self.onnx else "torch" if self.aten else ""
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

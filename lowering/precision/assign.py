@@ -30,7 +30,7 @@ from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
-from npujit.runtime.base.dtypes import FLOAT16, FLOAT32, INT32, DType
+from npujit.runtime.base.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, DType
 from npujit.runtime.base.errors import UnsupportedError
 
 _SPARES_CASTS = "ForceFp16CastFusionPass"
@@ -165,6 +165,9 @@ def _casts_through_float16(decider: Decider, node: Node, toolchain: toolchains.T
 
 def as_decided(build: Builder, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
     """Builds the op on `inputs`, which have their producers' dtypes. Nothing is cast back."""
+    if decision.demotes_float64:
+        results = as_decided(build, node, inputs, decision._replace(demotes_float64=False))
+        return [build.cast(x, FLOAT32) if x.dtype == FLOAT64 else x for x in results]
     if node.op is ops.cast:
         x = inputs[0]
         for dtype in (node.dtype,) if decision.dtype is None else (decision.dtype, node.dtype):

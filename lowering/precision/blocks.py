@@ -34,7 +34,7 @@ def settings_within(
 
 def toolchain_of(origins: Iterable[Origin], policy: Policy, chip: Chip) -> toolchains.Toolchain:
     """Returns the toolchain to name for a whole function: "none" only if it builds no op."""
-    kinds = {(origin.precision_blocks, origin.onnx is None): origin for origin in origins}
+    kinds = {(origin.precision_blocks, origin.framework): origin for origin in origins}
     for origin in kinds.values():
         settings = settings_within(origin.precision_blocks, policy, chip, None)
         if (toolchain := toolchains.of_op(*settings, origin)) is not toolchains.NONE:

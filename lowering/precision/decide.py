@@ -10,7 +10,14 @@ from typing import NamedTuple, NoReturn
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Node, Origin, Precision
-from npujit.lowering.precision import custom_dtypes, kernel_table, kernels, toolchains, vendor_files
+from npujit.lowering.precision import (
+    custom_dtypes,
+    kernel_table,
+    kernels,
+    toolchains,
+    torch_npu,
+    vendor_files,
+)
 from npujit.lowering.precision.entries import Entry
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.listings import Listings
@@ -36,6 +43,7 @@ _UNIT_NAMES = {CUBE: "Cube unit", VECTOR: "Vector unit", AI_CPU: "AI CPU"}
 _ON_AI_CPU = "An op that has no kernel on the AI Core runs on the AI CPU, in the model's own dtype."
 _BLACK_AS_ON_910B = "The 310B has the 910B's black list for the op types that were not read."
 _DISPUTED_HF32 = "The 310B has HF32, as its platform file says. ATC's manual says that it has not."
+_WIDE_RESULT = "Under torch_npu, a float32 product with float16 operands gives a float32 result."
 _FLAG_BESIDE_FILE = (
     "op_select_implmode holds for the ops that op_precision_mode does not list. "
     "ATC may ignore the flag altogether once it is given the file."
@@ -50,6 +58,7 @@ class Decision(NamedTuple):
     clipped: tuple[tuple[int, DType], ...] = ()  # Each operand here is clamped to that dtype.
     kernel: kernels.Kernel | None = None  # It computes the op, in place of the op's own body.
     can_keep: bool = True  # The chip could run the op in its traced dtype.
+    demotes_float64: bool = False  # Its float64 results are rounded to float32.
 
     def remarked(self, remark: str, *assumptions: str) -> Decision:
         """Returns it with more to its reason, and with more that it rests on."""
@@ -84,7 +93,7 @@ class Decider:
         if node.op in TRANSPARENT:
             return Decision(Precision(source, source, "passes its operand on"))
         decision = self._for_kernel(node, inputs)  # a cast too may ask for what the chip lacks
-        if node.op in (ops.cast, ops.bitcast):
+        if node.op in (ops.cast, ops.bitcast) and not decision.demotes_float64:
             precision = decision.precision._replace(
                 operand_format=source, result_format=node.dtype.name, reason="as written"
             )
@@ -97,6 +106,15 @@ class Decider:
         core = units.core
         traced = _traced_dtype(node)
         name = dtypes.info(traced).name
+        if traced == FLOAT64 and toolchain.is_eager:
+            if torch_npu.demotes_float64(node, inputs):
+                reason = "torch_npu casts to float32 in place of float64"
+                precision = Precision("float32", "float32", reason, core, toolchain=toolchain.name)
+                return Decision(precision, demotes_float64=True)
+            is_tensor = any(arg.shape and arg.dtype == FLOAT64 for arg in node.args)
+            if is_tensor and torch_npu.lacks_float64(node.origin.op_type, self.chip):
+                way_out = f"{torch_npu.REFUSED_DTYPE} Convert its operands with .float()."
+                self._refuse(node.origin, "float64 for it", units.dtypes, way_out)
         if not is_under_policy(traced):
             # Arithmetic on Python floats is a host's work, done before it launches the kernel.
             is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
@@ -111,6 +129,8 @@ class Decider:
             return self._with_short_float32(decision, node.origin, units.contractions)
         decision = self._by_mode(node, inputs, name, units, toolchain)
         decision = self._with_short_float32(decision, node.origin, units.contractions)
+        if toolchain.is_eager:
+            return self._with_eager_kernel(decision, node.origin)
         if not is_forward(node.origin):
             return decision  # A piece of another op's gradient has no kernel of its own.
         if toolchain.has_own_kernels:
@@ -127,16 +147,22 @@ class Decider:
         if self._mode.low_dtype not in chip.vector_dtypes:
             wanted = f"{self._mode.low_dtype}, which {self.policy.precision_mode} needs"
             self._refuse(origin, wanted, available, "Use allow_fp32_to_fp16 or a float16 mode.")
-        choice = self._choose(node, inputs, traced, units.core)
+        choice = self._choose(node, inputs, traced, units.core, toolchain)
         kept = Signature(traced, traced)
+        if toolchain.is_eager and units.core == CUBE and "float32" not in available:
+            choice = _with_float16_operands(choice, kept)
         wishes = choice.candidates or (kept,)
         hold = choice.hold or (Hold.PREFERRED if self._mode.allows_float16 else Hold.AT_LEAST)
         placement = units.place(wishes, traced, hold)
         if placement is None:
             wanted = f"{wishes[0].operands} on its {_UNIT_NAMES[units.core]} ({choice.reason})"
             way_out = 'Use the mode "allow_fp32_to_fp16" for this op, or convert its operands.'
-            if choice.hold:
+            if toolchain.is_eager:
+                way_out = f"{torch_npu.REFUSED_DTYPE} Convert the module with .half() or .float()."
+            elif choice.hold:
                 way_out = "Let this op take one of those."
+            elif origin.aten:
+                way_out = 'With toolchain="torch_npu", a float32 product takes float16 operands.'
             elif origin.op_type in PLAIN_PRODUCTS and wishes[0].operands == "float32":
                 way_out += ' With keep_dtype or toolchain="atc", it runs on a slower unit.'
             self._refuse(origin, wanted, available, way_out)
@@ -153,7 +179,9 @@ class Decider:
         decision = decision.remarked(remark, *chip.assumptions, *choice.assumptions)
         return decision.remarked("saturating") if self.saturates else decision
 
-    def _choose(self, node: Node, inputs: Sequence[Node], traced: str, core: str) -> _Choice:
+    def _choose(
+        self, node: Node, inputs: Sequence[Node], traced: str, core: str, toolchain: Toolchain
+    ) -> _Choice:
         mode, name = self._mode, self.policy.precision_mode
 
         def by(preferences: Preferences, reason: str) -> _Choice:
@@ -170,6 +198,10 @@ class Decider:
         if core == AI_CPU:
             return _Choice((), "no mode applies on the AI CPU", assumptions=(_ON_AI_CPU,))
         by_unit = mode.cube if core == CUBE else mode.vector
+        if toolchain.is_eager and mode.white:
+            return self._by_autocast(node, inputs, traced, core)
+        if toolchain.is_eager and mode.vector != mode.cube and mode != MODES["force_fp32"]:
+            return _Choice((), name)  # Only the Cube's operands change: `_with_eager_kernel`.
         if mode.white is None:
             return by(by_unit, name)
         colour, source = self._listings.colour(node.origin, is_cube=core == CUBE)
@@ -187,6 +219,35 @@ class Decider:
         is_kept = adopted.result == traced and core == VECTOR and traced in self.chip.vector_dtypes
         reason = f"{name}, grey {source}, follows {producer.origin.name}"
         return _Choice(() if is_kept else candidates, reason)
+
+    def _by_autocast(self, node: Node, inputs: Sequence[Node], traced: str, core: str) -> _Choice:
+        """An op that is on no list promotes its operands, as it does without autocast."""
+        if torch_npu.autocast_list(node.origin.op_type) is torch_npu.Autocast.REFUSED:
+            error = UnsupportedError(torch_npu.UNSAFE_TO_AUTOCAST)
+            error.source = node.origin.source
+            raise error
+        colour, source = self._listings.colour(node.origin, is_cube=core == CUBE)
+        listed = {vendor_files.WHITE: self._mode.low_dtype, vendor_files.BLACK: "float32"}
+        # A dtype that the program asks for, as in sum(dtype=float32), holds.
+        promoted = torch_npu.promoted(inputs) if torch_npu.promoted(node.args) == traced else None
+        dtype = listed.get(colour) or promoted or traced
+        reason = f"autocast, {colour} {source}" if colour in listed else "autocast, on no list"
+        return _Choice(() if dtype == traced else (Signature(dtype, dtype),), reason)
+
+    def _with_eager_kernel(self, decision: Decision, origin: Origin) -> Decision:
+        """Narrows the operands of a float32 product if the mode allows it, and picks the GELU."""
+        mode, precision = self._mode, decision.precision
+        may_narrow = mode.cube and not mode.white and not self._listings.keeping(origin)
+        if may_narrow and precision.core == CUBE and precision.operand_format == "float32":
+            narrow = precision._replace(operand_format=mode.low_dtype)
+            return decision._replace(precision=narrow, cube_format=mode.low_dtype)
+        kernel = kernels.EAGER_KERNELS.get(origin.op_type) if is_forward(origin) else None
+        picked = self._listings.implementation(origin)
+        if kernel is None or picked:
+            return self._with_variant(decision, origin)
+        decision = decision.remarked(f"with {kernel.description}")
+        precision = decision.precision._replace(implementation=FAST)
+        return decision._replace(precision=precision, kernel=kernel)
 
     def _producer(self, inputs: Sequence[Node]) -> Node | None:
         """Returns what a grey op follows: its first float operand that is not a constant."""
@@ -217,6 +278,8 @@ class Decider:
         flag = f"{'matmul' if is_matmul else 'conv'}_allow_{format}"
         is_allowed = getattr(self.policy, flag)
         why = f"{flag}={is_allowed}"
+        if flag == "conv_allow_hf32" and self._is_plain_pytorch(origin, precision):
+            is_allowed, why = False, "as in PyTorch, until a mode or a toolchain is set"
         switches = (vendor_files.HF32_ON, vendor_files.HF32_OFF)
         if format == "hf32" and (entry := self._listings.op_mode(origin, switches)):
             is_allowed, why = entry == vendor_files.HF32_ON, f"{entry} by {entry.where}"
@@ -227,6 +290,10 @@ class Decider:
         is_shorter = self.chip.short_mantissa_bits != FORMATS[format].mantissa_bits
         cube_format = f"{format}_{self.chip.short_mantissa_bits}" if is_shorter else format
         return decision._replace(precision=precision, cube_format=cube_format)
+
+    def _is_plain_pytorch(self, origin: Origin, precision: Precision) -> bool:
+        """With nothing set, a module gives eager PyTorch's results, which HF32 would spoil."""
+        return bool(origin.aten) and self.policy.toolchain is None and precision.toolchain == "none"
 
     def _with_variant(self, decision: Decision, origin: Origin) -> Decision:
         mode, source = self._listings.implementation(origin) or (EXACT, "")
@@ -301,6 +368,14 @@ class Decider:
         )
         error.source = origin.source
         raise error
+
+
+def _with_float16_operands(choice: _Choice, kept: Signature) -> _Choice:
+    """Where the Cube unit lacks float32, torch_npu's default mode is allow_fp32_to_fp16."""
+    if (choice.candidates or (kept,))[0].operands != "float32":
+        return choice
+    reason = f"{choice.reason}, with float16 operands since the Cube has no float32"
+    return _Choice((Signature("float16", "float32"),), reason, assumptions=(_WIDE_RESULT,))
 
 
 def small_formats(node: Node) -> list[str]:

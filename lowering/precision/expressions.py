@@ -90,9 +90,10 @@ def replace_pieces(op: Op, formula: Callable[..., Value], body: Graph) -> Graph:
     return rewrite_pieces(body, rule)
 
 
-def replace_whole(formula: Callable[[Value], Value], body: Graph) -> Graph:
+def replace_whole(formula: Callable[..., Value], body: Graph, operands: int = 1) -> Graph:
     """Puts the formula in place of the whole body of an elementwise op."""
-    if len(body.inputs) != 1 or body.input_types != body.output_types:
+    if len(body.outputs) != 1 or body.input_types != body.output_types * operands:
         return body  # A saved model may give any op this op type.
     build = Builder()
-    return build.finish([formula(Value(build, build.parameter(body.inputs[0].type))).node])
+    values = [Value(build, build.parameter(type)) for type in body.input_types]
+    return build.finish([formula(*values).node])

@@ -23,8 +23,8 @@ Formula: TypeAlias = Callable[[Graph, Rounding], Graph]
 _EXACT_OPS = (*ops.ROUNDINGS, ops.select, ops.absolute, ops.negative, ops.copysign)
 
 
-def elementwise(function: Callable[[Value], Value]) -> Formula:
-    return lambda body, _: replace_whole(function, body)
+def elementwise(function: Callable[..., Value], operands: int = 1) -> Formula:
+    return lambda body, _: replace_whole(function, body, operands)
 
 
 def sigmoid_by_polynomial(x: Value) -> Value:
@@ -36,6 +36,13 @@ def gelu_by_exp(x: Value) -> Value:
     """This is the tanh form, whichever form the model has."""
     cubic = x + x.square() * x * 0.044715
     return x / ((cubic * -1.5957691).exp() + 1)
+
+
+def gelu_gradient_by_exp(gradient: Value, x: Value) -> Value:
+    """This is the gradient of the tanh form."""
+    gate = 1 / (((x + x.square() * x * 0.044715) * -1.5957691).exp() + 1)
+    slope = x.square().polynomial(3 * 0.044715 * 1.5957691, 1.5957691)
+    return gradient * (gate + x * gate * (1 - gate) * slope)
 
 
 def gelu_by_parabola(x: Value) -> Value:

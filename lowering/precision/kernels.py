@@ -134,6 +134,12 @@ _KERNELS = {
     "Mish": _UNREAD_KERNELS,
 }
 
+# torch_npu's GELU ignores `approximate`. Its other kernels are taken to be exact in float32.
+EAGER_KERNELS = {
+    "Gelu": _GELU,
+    "GeluGrad": Kernel("the tanh form", elementwise(formulas.gelu_gradient_by_exp, operands=2)),
+}
+
 
 def kernel_at(site: Site) -> Kernel | None:
     kernel = next((row.kernel for row in _KERNELS.get(site.op_type, ()) if row.fits(site)), None)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from npujit.lowering.ir.graph import Origin
-from npujit.lowering.precision import kernel_table, toolchains, vendor_files
+from npujit.lowering.precision import kernel_table, toolchains, torch_npu, vendor_files
 from npujit.lowering.precision.entries import Entry
 from npujit.lowering.precision.names import (
     custom_dtype_names,
@@ -19,10 +19,12 @@ from npujit.lowering.precision.names import (
 from npujit.lowering.precision.op_types import OP_LISTS, OpLists, spellings
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.toolchains import Toolchain
+from npujit.lowering.precision.torch_npu import Autocast
 from npujit.lowering.precision.vendor_files import ADD, BLACK, EXACT, FAST, GREY, REMOVE, WHITE
 from npujit.runtime.base.chips import Chip
 
 _COLOURS = {"white": WHITE, "black": BLACK, "grey": GREY}
+_AUTOCAST_COLOURS: dict[Autocast | None, str] = {Autocast.LOW: WHITE, Autocast.FLOAT32: BLACK}
 
 
 def node_names(policy: Policy) -> list[Entry]:
@@ -33,6 +35,9 @@ def node_names(policy: Policy) -> list[Entry]:
 
 
 def built_in_colour(op_type: str, chip: Chip, toolchain: Toolchain, *, is_cube: bool) -> str:
+    if toolchain.is_eager:
+        listed = torch_npu.autocast_list(op_type)
+        return _AUTOCAST_COLOURS.get(listed, WHITE if is_cube and not listed else GREY)
     if toolchain.has_own_kernels and (colour := kernel_table.support(op_type, chip).colour):
         return _COLOURS[colour]
     lists = OP_LISTS.get(chip.family, OpLists())

@@ -6,6 +6,7 @@ of the model's file, and op_precision_mode and modify_mixlist go by the fused op
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -82,10 +83,17 @@ def custom_dtype_names(origin: Origin) -> tuple[str, ...]:
 
 
 def keep_dtype_names(origin: Origin) -> tuple[str, ...]:
-    """A fused op is kept if any of its members is."""
+    """A fused op is kept if any of its members is, and a PyTorch op if a module around it is."""
     if not origin.members:
-        return origin.name, *(TYPE_PREFIX + name for name in _types_to_keep(origin))
+        types = (TYPE_PREFIX + name for name in _types_to_keep(origin))
+        return origin.name, *types, *_modules_around(origin)
     return tuple(name for each in origin.members for name in keep_dtype_names(_of(each, origin)))
+
+
+def _modules_around(origin: Origin) -> list[str]:
+    """Returns "layers", "layers.0" and "layers.0.norm" for an op of the last."""
+    path = origin.source.module if origin.aten and origin.source else ""
+    return [*itertools.accumulate(path.split("."), "{}.{}".format)] if path else []
 
 
 def _of(member: Member, fused: Origin) -> Origin:

@@ -36,8 +36,9 @@ class Policy:
     `soc_version` names the chip of the Ascend devices. None leaves the chip as it is.
     `overflow` is "inf_nan", "saturate", or None for the chip's own.
 
-    `toolchain` is "atc", which rewrites the graph as the vendor's compiler does, or "none", which
-    runs each op as written. None means "atc" for an ONNX model under a mode, and else "none".
+    `toolchain` is "atc", which rewrites the graph as the vendor's compiler does, "torch_npu", which
+    has the kernels of PyTorch's eager mode, or "none", which runs each op as written. Under a mode,
+    None means "atc" for an ONNX model and "torch_npu" for a PyTorch one. Else it means "none".
     With `is_weight_clip`, ATC clamps a constant to the range of the dtype that it narrows it to.
     `op_select_implmode` picks the kernels' implementation mode: for the op types in
     `optypelist_for_implmode`, such as "Gelu,Sigmoid", or else for all that have one.
@@ -72,10 +73,10 @@ class Policy:
     def __post_init__(self) -> None:
         for name, value in self.fields().items():
             object.__setattr__(self, name, _checked(name, value))
-        if self.toolchain == "none" and "on" in (self.fusion_switch_file or {}).values():
+        if self.toolchain not in (None, "atc") and "on" in (self.fusion_switch_file or {}).values():
             raise ArgumentError(
-                'fusion_switch_file switches a pass on, but toolchain="none" runs no pass. '
-                'Use toolchain="atc", or leave the file out.'
+                f'fusion_switch_file switches a pass on, but toolchain="{self.toolchain}" runs no '
+                'pass. Use toolchain="atc", or leave the file out.'
             )
 
     def fields(self) -> dict[str, Any]:

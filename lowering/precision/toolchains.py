@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from npujit.lowering.precision.modes import MODES
-from npujit.runtime.base.errors import ArgumentError, UnsupportedError
+from npujit.runtime.base.errors import ArgumentError
 
 if TYPE_CHECKING:
     from npujit.lowering.ir.graph import Origin
@@ -38,6 +38,8 @@ class Toolchain:
     has_own_names: bool = False
     # Its ops have the dtypes and lists of `kernel_table.tsv`, and the formulas of `kernels.py`.
     has_own_kernels: bool = False
+    # It runs each op as PyTorch calls it, by the rules of `torch_npu.py`. A mixed mode is autocast.
+    is_eager: bool = False
 
     def assumptions_of(self, origin: Origin) -> list[str]:
         """Returns what the passes that made a fused op rest on."""
@@ -83,7 +85,9 @@ NONE = Toolchain("none")
 ATC = Toolchain(
     "atc", _ATC_PASSES, prepares_constants=True, has_own_names=True, has_own_kernels=True
 )
-TOOLCHAINS = {toolchain.name: toolchain for toolchain in (ATC, NONE)}
+TORCH_NPU = Toolchain("torch_npu", is_eager=True)
+TOOLCHAINS = {toolchain.name: toolchain for toolchain in (ATC, TORCH_NPU, NONE)}
+_BY_FRAMEWORK = {"onnx": ATC, "torch": TORCH_NPU}
 
 
 def checked_name(name: object) -> str | None:
@@ -91,11 +95,6 @@ def checked_name(name: object) -> str | None:
     if name is None:
         return None
     spelled = name.strip().lower() if isinstance(name, str) else ""
-    if spelled == "torch_npu":
-        raise UnsupportedError(
-            'npujit does not emulate the toolchain "torch_npu", which picks its own kernels for '
-            'PyTorch\'s ops. Export the model to ONNX for "atc", or use "none".'
-        )
     if spelled not in TOOLCHAINS:
         raise ArgumentError(
             f"{name!r} is not a valid toolchain. Use one of: {', '.join(TOOLCHAINS)}."
@@ -103,19 +102,19 @@ def checked_name(name: object) -> str | None:
     return spelled
 
 
-def chosen(policy: Policy, chip: Chip, *, is_onnx: bool) -> Toolchain:
-    """With no toolchain named, ATC builds the ops of an ONNX model that run under a mode."""
+def chosen(policy: Policy, chip: Chip, framework: str) -> Toolchain:
+    """With no toolchain named, an op that runs under a mode has its framework's."""
     if chip.kind != "ascend":
         return NONE
     if policy.toolchain is not None:
         return TOOLCHAINS[policy.toolchain]
     has_mode = MODES[policy.precision_mode] != MODES["must_keep_origin_dtype"]
-    return ATC if is_onnx and has_mode else NONE
+    return _BY_FRAMEWORK.get(framework, NONE) if has_mode else NONE
 
 
 def of_op(policy: Policy, chip: Chip, origin: Origin) -> Toolchain:
     """`policy` and `chip` are the op's own, after its precision blocks have been applied."""
-    return chosen(policy, chip, is_onnx=origin.onnx is not None)
+    return chosen(policy, chip, origin.framework)
 
 
 def runs(pass_name: str, policy: Policy, chip: Chip, origin: Origin) -> bool:

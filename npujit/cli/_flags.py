@@ -85,7 +85,7 @@ def model_argument(*, required: bool) -> _Decorator:
 # Each of these flags sets the policy's field of its name. A row has the flag's value and its help.
 _FIELD_FLAGS = {
     "soc_version": ("CHIP", "As in Ascend310P3. By default the saved one, or NPUJIT_SOC."),
-    "toolchain": ("atc|none", "By default atc for an ONNX model under a mode, and else none."),
+    "toolchain": ("atc|torch_npu|none", "By default the model's own under a mode, and else none."),
     "keep_dtype": ("FILE", "Nodes and OpType:: entries that keep their dtype, one a line."),
     "modify_mixlist": ("FILE", "Changes to the lists of the mixed modes, as JSON."),
     "op_precision_mode": ("FILE", "Implementation modes and HF32 by op, as an .ini file."),

@@ -92,7 +92,7 @@ class DynamicShapes:
             for leaf in _spread(entries.get(place), structure, self._label(place))
         ]
         shapes = [signature.type.shape for signature in call.signatures]
-        names = [_fitted(*leaf, shape) for leaf, shape in zip(leaves, shapes, strict=True)]
+        names = [fitted(*leaf, shape) for leaf, shape in zip(leaves, shapes, strict=True)]
         labels = [label for _, label in leaves]
         if contradiction := find_contradiction(labels, names, shapes):
             raise ShapeError(f"{contradiction} Axes that may differ need names of their own.")
@@ -165,7 +165,8 @@ def _parsed(text: Any) -> list[str]:
     return [_STATIC if word == "None" else word for word in words]
 
 
-def _fitted(text: str | None, label: str, shape: Shape) -> Names:
+def fitted(text: str | None, label: str, shape: Shape) -> Names:
+    """Returns the names that a text such as "b, n, _" gives the axes of one array."""
     words = [_OTHERS] if text is None else _parsed(text)
     if _OTHERS in words:
         at = words.index(_OTHERS)

@@ -128,13 +128,17 @@ def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
 
 def joined(kind: str, graph: bytes, arrays: dict[str, NDArray]) -> Source:
     """Returns the source whose `split` gave this graph and these weights."""
+    if kind == "aten":
+        from npujit.importers.torch.graph import AtenGraph  # It imports all of its rules.
+
+        return AtenGraph.join(graph, arrays)
     return TracedGraphs.join(graph, arrays) if kind == "traced" else OnnxGraph.join(graph, arrays)
 
 
 def _join(manifest: container.Manifest, graph: bytes, arrays: dict[str, NDArray]) -> Source:
-    if manifest.source == "traced":
-        require(not manifest.conversion, "no conversion of a traced function", manifest.conversion)
-        return TracedGraphs.join(graph, arrays)
+    if manifest.source != "onnx":
+        require(not manifest.conversion, "a conversion only of an ONNX graph", manifest.conversion)
+        return joined(manifest.source, graph, arrays)
     source = OnnxGraph.join(graph, arrays)
     require(not source.containers, "only arrays as inputs and outputs", source.containers)
     pairs = [(source.inputs, manifest.inputs), (source.outputs, manifest.outputs)]

@@ -33,11 +33,11 @@ class SizeRange(str):
 
 
 class Source(Protocol):
-    """A source is an ONNX graph or traced graphs. It can be traced as a function, and be stored."""
+    """A source is an imported graph or traced graphs. It can be traced, and be stored."""
 
     @property
     def kind(self) -> str:
-        """It is either "onnx" or "traced"."""
+        """It is "onnx", "aten" or "traced"."""
 
     @property
     def static_inputs(self) -> frozenset[str]:
@@ -129,7 +129,7 @@ class Definition:
     def toolchain(self, policy: Policy, chip: Chip) -> str:
         """Returns the name of the toolchain that builds its ops under these settings."""
         if self.source.kind == "onnx":
-            return toolchains.chosen(policy, chip, is_onnx=True).name
+            return toolchains.chosen(policy, chip, "onnx").name
         return self.remembered(
             ("toolchain", policy, chip),
             lambda: blocks.toolchain_of(self.source.ops(), policy, chip).name,

@@ -38,6 +38,11 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
     A float `mask` is added to the scores. Any other says which keys each query may see. With
     `causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
     """
+    return scaled_attention(q, k, v, mask, causal, None)
+
+
+def scaled_attention(q: Any, k: Any, v: Any, mask: Any, causal: bool, scale: Any) -> Tensor:
+    """Works like `attention`. A `scale` takes the place of `1 / sqrt(depth)`."""
     q, k, v = promoted(*map(as_inexact, (q, k, v)))
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(
@@ -59,7 +64,8 @@ def attention(q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) ->
     normalise = masked_softmax if masks else softmax  # `causal` alone leaves each query a key
 
     def attend(q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
-        scores = (q @ k.mT) * _inverse_root(maximum(q.shape[-1], 1))
+        factor = _inverse_root(maximum(q.shape[-1], 1)) if scale is None else scale
+        scores = (q @ k.mT) * factor
         for mask in masks:
             scores = xp.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
         return normalise(scores) @ v

@@ -27,7 +27,7 @@ FORMAT, VERSION = "npujit-model", 2
 MOST_JSON_BYTES = 128 * 2**20  # of one member
 
 MANIFEST = "manifest.json"
-SOURCE_MEMBERS = {"onnx": "graph.onnx", "traced": "graphs.json"}
+SOURCE_MEMBERS = {"onnx": "graph.onnx", "traced": "graphs.json", "aten": "aten.json"}
 
 
 class Manifest(NamedTuple):

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
-import pathlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +13,7 @@ from npujit.lowering.ir.graph import Graph, Node, OnnxNode, Origin
 from npujit.lowering.ir.verifier import verify
 from npujit.runtime import mstx
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.base.errors import ModelError, NpujitError, Source, UnsupportedError
+from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
 from npujit.saved import domains, migrations, values
 from npujit.saved.domains import Axes, Domain
 from npujit.saved.primitives import ATTRIBUTES, PRIMITIVES, SIZE_VALUE, TYPE
@@ -27,11 +25,6 @@ DEEPEST_NESTING = 64
 _TABLES = ("policies", "ranges", "origins", "graphs")
 _TYPES = values.sequence(TYPE)
 _RANGE = values.record(mstx.annotation, message=TEXT, domain=TEXT)
-# Where the file was is private. With no code to quote, no message opens a file that a model names.
-_FILE_NAME = Codec(lambda path: pathlib.PurePath(path).name, TEXT.decode)
-_SOURCE = values.optional(
-    values.record(functools.partial(Source, code=""), file=_FILE_NAME, line=COUNT, module=TEXT)
-)
 _ONNX_NODE = values.record(OnnxNode, op_type=TEXT, name=TEXT, atc_name=TEXT)
 _ATTRIBUTE_TYPES = {"int": int, "float": float, "str": str}
 
@@ -84,14 +77,15 @@ class _Document:
             Origin,
             name=TEXT,
             op_type=TEXT,
-            source=_SOURCE,
+            source=values.SOURCE,
             precision_blocks=values.sequence(self.policies.reference),
             ranges=values.sequence(self.ranges.reference, lambda all: (*filter(None, all),)),
             derives_from=TEXT,
             onnx=values.optional(_ONNX_NODE),
             attributes=values.sequence(Codec(_encode_attribute, _decode_attribute)),
+            aten=TEXT,
         )
-        self.origins = _Table(values.with_defaults(origin, onnx=None, attributes=[]))
+        self.origins = _Table(values.with_defaults(origin, onnx=None, attributes=[], aten=""))
         self.names: dict[Constant, str] = {}
         self._constants = {name: Constant.of(x, is_immutable=True) for name, x in weights.items()}
         self._nodes, self._depth = itertools.count(1), 0

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
+import pathlib
 import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -12,7 +14,7 @@ from npujit.lowering.precision import policy_file
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import dtypes, number_formats, sizes
 from npujit.runtime.base.dtypes import TensorType
-from npujit.runtime.base.errors import ModelError
+from npujit.runtime.base.errors import ModelError, Source
 
 # Keeps every byte offset that a kernel computes far inside 64 bits.
 MOST_ELEMENTS = 2**48
@@ -140,4 +142,9 @@ DTYPE = Codec(lambda dtype: dtype.name, lambda name: dtypes.canonical(_DTYPE_NAM
 TYPE = record(tensor_type, dtype=DTYPE, shape=SHAPE)
 POLICY = Codec(
     lambda overlay: json.loads(json.dumps(dict(overlay.fields), default=dict)), _policy_fields
+)
+# Where the file was is private. With no code to quote, no message opens a file that a model names.
+_FILE_NAME = Codec(lambda path: pathlib.PurePath(path).name, TEXT.decode)
+SOURCE = optional(
+    record(functools.partial(Source, code=""), file=_FILE_NAME, line=COUNT, module=TEXT)
 )

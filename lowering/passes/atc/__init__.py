@@ -42,7 +42,7 @@ class _Settings:
         pending = [graph]
         while pending:
             for node in pending.pop().nodes:
-                found[node.origin.precision_blocks, node.origin.onnx is None] = node.origin
+                found[node.origin.precision_blocks, node.origin.framework] = node.origin
                 if node.op.name != "named":
                     pending += node.bodies()
         return list(dict.fromkeys(map(self.toolchain, found.values())))

@@ -8,12 +8,10 @@ from typing import Any
 
 from npujit import nn
 from npujit import numpy as xp
+from npujit.importers import arithmetic
 from npujit.importers.onnx.ops.registry import exact_op, op
-from npujit.lowering.ir import ops
 from npujit.runtime.base import dtypes
 from npujit.tracing.arguments import choice
-from npujit.tracing.bind import bind
-from npujit.tracing.promotion import checked
 from npujit.tracing.tensor import Tensor
 
 _LIKE_NUMPY: dict[str, Callable[..., Tensor]] = {
@@ -82,7 +80,7 @@ def mean(*operands: Tensor) -> Tensor:
 @exact_op("Div")
 def divide(a: Tensor, b: Tensor) -> Tensor:
     """Integers round towards zero."""
-    return a / b if dtypes.is_float(a.dtype) else (a - xp.fmod(a, b)) // b
+    return a / b if dtypes.is_float(a.dtype) else arithmetic.truncated_quotient(a, b)
 
 
 @exact_op("Mod")
@@ -96,21 +94,12 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     if dtypes.is_float(y.dtype):
         return x ** (y.astype(x.dtype) if dtypes.is_float(x.dtype) else y)
     if not dtypes.is_float(x.dtype):
-        return _integer_power(x, y)
+        return arithmetic.integer_power(x, y)
     # A large odd exponent becomes even as a float, and a negative base would lose its sign.
     exponent = y.astype(x.dtype)
     has_lost_sign = (y % 2 == 1) & (exponent % 2 == 0) & xp.signbit(x)
     powers = x**exponent
     return xp.where(has_lost_sign, -powers, powers)
-
-
-def _integer_power(x: Tensor, y: Tensor) -> Tensor:
-    """A negative power is rounded towards zero, so only those of 1 and -1 are not 0."""
-    is_negative = y < 0
-    exponent = xp.where(is_negative, y & 1, y).astype(dtypes.INT64)
-    exponent = checked(exponent, ~xp.any(is_negative & (x == 0)), "CheckPowerOfZero")
-    powers = bind(ops.power, *xp.broadcast_arrays(x.astype(dtypes.INT64), exponent))
-    return xp.where(is_negative & (abs(x) != 1), 0, powers)
 
 
 @op("BitShift")

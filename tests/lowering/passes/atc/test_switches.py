@@ -3,7 +3,7 @@
 import pytest
 
 from npujit import Policy
-from npujit.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from npujit.errors import ArgumentError, ArgumentTypeError
 from npujit.lowering.passes.atc.fusions import FUSIONS
 from npujit.lowering.precision.toolchains import ATC
 from tests.lowering.passes.atc.support import layer_norm, model, op_types
@@ -63,10 +63,8 @@ def test_a_file_for_the_chip_may_name_passes_that_are_not_emulated(tmp_path):
 def test_bad_settings_are_refused():
     with pytest.raises(ArgumentTypeError, match="path or a dict"):
         Policy(fusion_switch_file=3)
-    with pytest.raises(ArgumentError, match="atc, none"):
+    with pytest.raises(ArgumentError, match="atc, torch_npu, none"):
         Policy(toolchain="act")
-    with pytest.raises(UnsupportedError, match="torch_npu"):
-        Policy(toolchain="torch_npu")
 
 
 def test_a_pass_that_is_off_leaves_its_ops_to_the_later_ones():

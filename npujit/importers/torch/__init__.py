@@ -1,0 +1,15 @@
+"""The ATen importer. A PyTorch program goes in, and a function that can be traced comes out.
+
+These modules import torch, which captures the program and computes nothing:
+
+- `exporting` turns a module into an `AtenGraph`, through `torch.export`.
+- `compiling` serves `torch.compile`, through AOTAutograd.
+- `reading` turns the FX graph of either into a `Program`.
+- `decompositions`, `autocast` and `tensors` help those three.
+
+The others never do, so that a saved model opens without torch:
+
+- `program` defines that plain data, and `stored` writes it as JSON.
+- `importer` applies it to values, with the rules in `ops`.
+- `graph` is the source of a `Model`.
+"""

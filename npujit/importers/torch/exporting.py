@@ -1,0 +1,228 @@
+"""Captures a module with `torch.export`.
+
+A module with example arguments goes in, or an `ExportedProgram`. An `AtenGraph` comes out, with the
+names and types of its inputs and outputs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from npujit.importers.torch import decompositions, tensors
+from npujit.importers.torch.autocast import NpuAutocast
+from npujit.importers.torch.calling import FlatModule, leaf_name
+from npujit.importers.torch.expressions import Expressions, expression_of
+from npujit.importers.torch.graph import AtenGraph
+from npujit.importers.torch.program import Program, names_in
+from npujit.importers.torch.reading import WRAPPED, Reader, placeholders
+from npujit.lowering.ir.value_info import ValueInfo
+from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
+
+_MOST_REASON_LINES = 12
+# By a word in the name or the text of torch's error, what to try.
+_ADVICE = {
+    "data-dependent": "Python branches on a tensor's values there. Write torch.where or "
+    'torch.cond, or run it with torch.compile(module, backend="npujit"), which splits the graph.',
+    "ConstraintViolation": "The module fixes or limits a size that dynamic_shapes lets vary. Leave "
+    "that axis static, or give it the range that torch suggests.",
+    "": "Check that the module runs on these arguments in plain PyTorch. If it does, "
+    'torch.compile(module, backend="npujit") takes code that torch.export does not.',
+}
+_TRAINING = (
+    "Call module.eval() first. To train it, or to keep its state, use "
+    'torch.compile(module, backend="npujit").'
+)
+
+
+class Captured(NamedTuple):
+    graph: AtenGraph
+    inputs: tuple[ValueInfo, ...]
+    outputs: tuple[ValueInfo, ...]
+
+
+def from_module(flat: FlatModule) -> Captured:
+    with explained("torch.export"), torch.no_grad():
+        exported = torch.export.export(flat, flat.examples, dynamic_shapes=flat.dynamic_shapes)
+    captured = _captured(exported, flat.input_names, flat.last_call.output_names, flat.axis_names)
+    if captured.graph.is_random:
+        _refuse_if_training(flat.module, captured.graph.program)
+    return captured
+
+
+def from_exported(exported: ExportedProgram) -> Captured:
+    spec = exported.call_spec.out_spec
+    result = pytree.tree_unflatten(range(spec.num_leaves), spec)
+    names = [leaf_name(path) for path, _ in pytree.tree_leaves_with_path(result)]
+    return _captured(exported, None, names, None)
+
+
+@contextlib.contextmanager
+def explained(tool: str) -> Iterator[None]:
+    """Turns a failure to capture a module into an error that has torch's reason and a way out."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch warns itself.
+            yield
+    except NpujitError:
+        raise
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}".strip()
+        advice = next(text for word, text in _ADVICE.items() if word in reason)
+        lines = [line for line in reason.splitlines() if line.strip()][:_MOST_REASON_LINES]
+        quoted = "".join(f"  {line:.300}\n" for line in lines)
+        raise ModelError(f"{tool} could not capture the module:\n{quoted}{advice}") from error
+
+
+def _captured(
+    exported: ExportedProgram,
+    input_names: Sequence[str] | None,
+    output_names: Sequence[str],
+    axis_names: Sequence[Sequence[str | None]] | None,
+) -> Captured:
+    has_autocast = any("autocast" in str(node.target) for node in exported.graph.nodes)
+    with explained("torch.export"), NpuAutocast() if has_autocast else contextlib.nullcontext():
+        exported = exported.run_decompositions(dict(decompositions.for_export()))
+    signature = exported.graph_signature
+    _refuse_mutated_state(exported)
+    specs = [*zip(signature.input_specs, placeholders(exported.graph_module), strict=True)]
+    inputs = [
+        node
+        for spec, node in specs
+        if spec.kind is InputKind.USER_INPUT and isinstance(node.meta.get("val"), torch.Tensor)
+    ]
+    returned: Any = exported.graph.output_node().args[0]
+    kinds = (spec.kind for spec in signature.output_specs)
+    results = [x for x, kind in zip(returned, kinds, strict=True) if kind is OutputKind.USER_OUTPUT]
+    outputs = [(name, x) for name, x in zip(output_names, results, strict=True) if _is_tensor(x)]
+    if not outputs:
+        raise ModelError("The module returns no tensor, so there is nothing to compute.")
+
+    names = input_names or [node.name for node in inputs]
+    expressions = Expressions(inputs)
+    dimensions = _Dimensions(inputs, names, axis_names)
+    _require_exported_sizes(exported, expressions, dimensions)
+    reader = Reader()
+    program = reader.read(exported.graph_module, inputs, [x for _, x in outputs], expressions)
+
+    read = _names_read(program)
+    state = {**exported.state_dict, **exported.constants}
+    snapshots: dict[int, Any] = {}
+    for spec, node in specs:
+        if node.name in read and node not in inputs:
+            if spec.target not in state:
+                raise UnsupportedError(
+                    f"The program's input {node.name!r} is no tensor. Export it as a constant, or "
+                    "pass it as a tensor."
+                )
+            weight = state[spec.target]
+            snapshots.setdefault(id(weight), tensors.snapshot(weight))
+            reader.weights[node.name] = snapshots[id(weight)]
+    return Captured(
+        AtenGraph(program, reader.weights),
+        tuple(map(dimensions.value_info, names, inputs)),
+        tuple(dimensions.value_info(name, node) for name, node in outputs),
+    )
+
+
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, fx.Node) and isinstance(x.meta.get("val"), torch.Tensor)
+
+
+def _names_read(program: Program) -> set[str]:
+    arguments = tuple(call.args for step in program.steps for call in step.calls)
+    return {*names_in(arguments), *names_in(program.outputs)}
+
+
+def _refuse_mutated_state(exported: ExportedProgram) -> None:
+    signature = exported.graph_signature
+    if changed := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
+        raise UnsupportedError(
+            f"Each call changes {changed[0].removeprefix(WRAPPED + '.')}, as a module in training "
+            f"mode does, and a Model keeps no state. {_TRAINING}"
+        )
+
+
+def _refuse_if_training(module: torch.nn.Module, program: Program) -> None:
+    """A module that draws random numbers in eval mode too is taken as it is."""
+    training = {name for name, each in module.named_modules() if each.training}
+    for step in program.walk():
+        path = step.source.module if step.source else ""
+        if path in training and any(call.is_random for call in step.calls):
+            error = UnsupportedError(
+                f"The module is in training mode, where {step.name} draws random numbers. "
+                f"{_TRAINING}"
+            )
+            error.source = step.source
+            raise error
+
+
+class _Dimensions:
+    """Names torch's symbols: as the user did, or else after the first input that has each."""
+
+    def __init__(
+        self,
+        inputs: Sequence[fx.Node],
+        names: Sequence[str],
+        axis_names: Sequence[Sequence[str | None]] | None,
+    ) -> None:
+        self.input_names = {node.name: name for node, name in zip(inputs, names, strict=True)}
+        self._names: dict[Any, str] = {}
+        for number, node in enumerate(inputs):
+            for axis, extent in enumerate(node.meta["val"].shape):
+                given = axis_names[number][axis] if axis_names else None
+                if not (size := expression_of(extent)).is_number:
+                    self._names.setdefault(size, given or f"{names[number]}.shape[{axis}]")
+
+    def value_info(self, name: str, node: fx.Node) -> ValueInfo:
+        value = node.meta["val"]
+        sizes = map(expression_of, value.shape)
+        shape = tuple(int(size) if size.is_number else self._names.get(size) for size in sizes)
+        return ValueInfo(name, shape, tensors.dtype_of(value.dtype))
+
+    def text(self, expression: Any) -> str:
+        named = {size: sympy.Symbol(name) for size, name in self._names.items() if size.is_Symbol}
+        return str(expression.xreplace(named))
+
+
+def _require_exported_sizes(
+    exported: ExportedProgram, expressions: Expressions, dimensions: _Dimensions
+) -> None:
+    """The program is only right for sizes that take the branches which the examples took."""
+
+    def message(condition: str) -> str:
+        return (
+            f"The module was exported for sizes where {condition}, and these inputs have others. "
+            "Export it again with examples like them."
+        )
+
+    for size, name, axis in expressions.sizes:
+        condition = f"{dimensions.input_names[name]}.shape[{axis}] is {dimensions.text(size)}"
+        expressions.require_size(size, name, axis, message(condition))
+    symbols = {symbol for size, _, _ in expressions.sizes for symbol in size.free_symbols}
+    conditions = []
+    for size, bounds in exported.range_constraints.items():
+        if size in symbols:
+            # torch takes every size for 2 or more, and itself lets 0 and 1 pass.
+            conditions += [sympy.Ge(size, bounds.lower)] if bounds.lower > 2 else []
+            conditions += [sympy.Le(size, bounds.upper)] if bounds.upper.is_Integer else []
+    if shape_env := _shape_env(exported):
+        conditions += [shape_env.replace(guard.expr) for guard in shape_env.guards]
+    for condition in dict.fromkeys(conditions):
+        if condition.free_symbols and condition.free_symbols <= symbols:
+            expressions.require(condition, message(dimensions.text(condition)))
+
+
+def _shape_env(exported: ExportedProgram) -> Any:
+    values = (node.meta.get("val") for node in placeholders(exported.graph_module))
+    modes = (value.fake_mode for value in values if hasattr(value, "fake_mode"))
+    return next((mode.shape_env for mode in modes), None)

@@ -1,0 +1,165 @@
+"""The rules for ops that pick or place elements by index or by mask."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from npujit import numpy as xp
+from npujit.importers.torch.ops.registry import axis_of, converted, exact_op, op
+from npujit.numpy.taking import open_grid
+from npujit.runtime.base import dtypes, sizes
+from npujit.runtime.base.dtypes import BOOL, INT64
+from npujit.tracing.tensor import Tensor
+
+_Indices = Sequence[Tensor | None]
+# By the name of a reduction, the method of `x.at[...]` that applies it.
+_UPDATES = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}
+_OLDER_NAMES = {"add": "sum", "multiply": "prod"}
+_BAG_MEAN, _BAG_MAX = 1, 2
+
+
+@exact_op("embedding")
+def embedding(weight: Tensor, indices: Tensor, *for_training: Any) -> Tensor:
+    return weight[indices]
+
+
+@exact_op("index_select")
+def index_select(x: Tensor, dim: int, indices: Tensor) -> Tensor:
+    return xp.take(x, indices.reshape(-1), dim) if x.ndim else x
+
+
+def _as_index(indices: _Indices) -> tuple[Any, ...]:
+    """A uint8 tensor is a mask too."""
+    return tuple(
+        slice(None) if x is None else x.astype(BOOL) if x.dtype.name == "uint8" else x
+        for x in indices
+    )
+
+
+@exact_op("index.Tensor _unsafe_index.Tensor")
+def index(x: Tensor, indices: _Indices) -> Tensor:
+    return x[_as_index(indices)]
+
+
+@exact_op("nonzero")
+def nonzero(x: Tensor) -> Tensor:
+    found: Tensor = xp.argwhere(x)
+    return found
+
+
+@op("index_put _unsafe_index_put")
+def index_put(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool) -> Tensor:
+    *leading, last = index = _as_index(indices)
+    values = converted(values, x.dtype)
+    if all(isinstance(each, slice) for each in leading) and last.dtype == BOOL:
+        spread = _spread(x, last, values, len(leading))
+        mask = last.reshape(last.shape + (1,) * (x.ndim - len(leading) - last.ndim))
+        return xp.where(mask, x + spread if accumulate else spread, x)
+    updated: Tensor = x.at[index].add(values) if accumulate else x.at[index].set(values)
+    return updated
+
+
+def _spread(x: Tensor, mask: Tensor, values: Tensor, first_axis: int) -> Tensor:
+    """Moves each value to where the mask puts it, so that no size depends on the mask."""
+    rank = x.ndim - mask.ndim + 1
+    values = values.reshape(((1,) * rank + values.shape)[-rank:])
+    if sizes.same(values.shape[first_axis], 1):
+        return xp.expand_dims(xp.squeeze(values, first_axis), _axes(first_axis, mask.ndim))
+    return _in_turn(values, mask, first_axis)
+
+
+def _axes(first: int, count: int) -> tuple[int, ...]:
+    return tuple(range(first, first + count))
+
+
+def _in_turn(values: Tensor, mask: Tensor, axis: int) -> Tensor:
+    """Gives each true element of the mask the next of the values along `axis`."""
+    turns = xp.cumsum(mask.ravel()).reshape(mask.shape)
+    spare = [(int(number == axis), 0) for number in range(values.ndim)]  # The false ones read it.
+    return xp.take(xp.pad(values, spare), turns, axis)
+
+
+@exact_op("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = xp.broadcast_arrays(x, mask)
+    return xp.where(mask, _in_turn(source.ravel(), mask, 0), x)
+
+
+def _along_axis(indices: Tensor, dim: int) -> tuple[Tensor, ...]:
+    indices = xp.atleast_1d(indices)
+    grid = open_grid(indices.shape)
+    grid[axis_of(indices, dim)] = indices
+    return tuple(grid)
+
+
+@exact_op("gather")
+def gather(x: Tensor, dim: int, indices: Tensor, sparse_grad: bool) -> Tensor:
+    return xp.atleast_1d(x)[_along_axis(indices, dim)].reshape(indices.shape)
+
+
+@op("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+def scatter(
+    x: Tensor,
+    dim: int,
+    indices: Tensor,
+    source: Any,
+    reduction: str | None = None,
+    include_self: bool = True,
+) -> Tensor:
+    index = _along_axis(indices, dim)
+    target, updates = xp.atleast_1d(x), converted(source, x.dtype)
+    if updates.ndim:  # Only the part that the indices cover is used.
+        updates = updates[*map(slice, xp.atleast_1d(indices).shape)]
+    if reduction is None:
+        result: Tensor = target.at[index].set(updates)
+        return result.reshape(x.shape)
+
+    reduction = _OLDER_NAMES.get(reduction, reduction)
+    if not include_self:
+        lowest, highest = dtypes.extremes(x.dtype)
+        neutral = {"prod": 1, "amax": lowest, "amin": highest}.get(reduction, 0)
+        target = target.at[index].set(converted(neutral, x.dtype))
+    result = getattr(target.at[index], _UPDATES[reduction])(updates)
+    if reduction == "mean":
+        counts = xp.full(target.shape, int(include_self), INT64).at[index].add(1)
+        counts = xp.maximum(counts, 1).astype(x.dtype)
+        result = result / counts if dtypes.is_float(x.dtype) else result // counts
+    return result.reshape(x.shape)
+
+
+@op("scatter_add")
+def scatter_add(x: Tensor, dim: int, indices: Tensor, source: Tensor) -> Tensor:
+    return scatter(x, dim, indices, source, "sum")
+
+
+@op("_embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    sample_weights: Tensor | None,
+    include_last_offset: bool,
+    padding_index: int,
+) -> Tensor:
+    """Its other results only serve PyTorch's own backward kernel."""
+    count = offsets.shape[0] - include_last_offset
+    bags = xp.searchsorted(offsets, xp.arange(indices.shape[0]), side="right") - 1
+    bags = xp.where(indices == padding_index, count, bags)  # One more bag takes what is left out.
+    rows = weight[indices] if sample_weights is None else weight[indices] * sample_weights[:, None]
+    lengths = xp.zeros((count + 1, 1), weight.dtype).at[bags].add(1)
+    shape = count + 1, weight.shape[1]
+    if mode == _BAG_MAX:
+        largest = xp.full(shape, -math.inf, weight.dtype).at[bags].max(rows)
+        return xp.where(lengths == 0, 0, largest)[:count]
+    totals: Tensor = xp.zeros(shape, weight.dtype).at[bags].add(rows)
+    return (totals / xp.maximum(lengths, 1) if mode == _BAG_MEAN else totals)[:count]
+
+
+@exact_op("bucketize.Tensor")
+def bucketize(x: Tensor, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
+    return xp.searchsorted(boundaries, x, side="right" if right else "left")

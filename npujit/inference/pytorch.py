@@ -1,0 +1,92 @@
+"""PyTorch's ways in: `from_torch`, and the back end that `torch.compile` finds by its entry point.
+
+A module goes in, and a `Model` or a compiled callable comes out. Importing this imports no torch.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from npujit.dispatch.dynamic_shapes import DynamicShapes, fitted
+from npujit.dispatch.function import Function
+from npujit.dispatch.jit import Jitted
+from npujit.inference.definition import Definition, merged
+from npujit.inference.model import Model
+from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
+from npujit.tracing.trace_context import precision_blocks
+
+if TYPE_CHECKING:
+    from npujit.importers.torch.calling import FlatModule
+
+
+def from_torch(
+    module: Any,
+    /,
+    *example_args: Any,
+    dynamic_shapes: Any = None,
+    policy: Policy | str | None = None,
+    **example_kwargs: Any,
+) -> Model:
+    """Makes a model of an `nn.Module` and the arguments of one call, or of an `ExportedProgram`.
+
+    Its inputs are the tensors among the arguments, and its outputs those of the result, in order.
+    `dynamic_shapes=("b, n", None)` names the axes that may vary. torch's own form works too.
+    """
+    overlay = merged(*precision_blocks.get(), Overlay.of(policy))
+    definition = definition_of(module, example_args, example_kwargs, dynamic_shapes)
+    return Model(definition.overlaid(overlay))
+
+
+def is_module(value: object) -> bool:
+    """Says whether it is an `nn.Module` or an `ExportedProgram`. Only torch can have made one."""
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.nn.Module | torch.export.ExportedProgram))
+
+
+def definition_of(
+    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
+) -> Definition:
+    if not is_module(module):
+        raise ArgumentTypeError(
+            f"from_torch takes an nn.Module or an ExportedProgram, not {type(module).__name__}. "
+            "Wrap a function in a module, and open a .pt2 file that you trust with "
+            "torch.export.load."
+        )
+    from npujit.importers.torch import exporting
+
+    if not isinstance(module, exporting.ExportedProgram):
+        return Definition(*exporting.from_module(flattened(module, args, kwargs, dynamic_shapes)))
+    if dynamic_shapes is not None:
+        raise ArgumentError(
+            "An ExportedProgram has its shapes already. Pass dynamic_shapes to torch.export.export."
+        )
+    return Definition(*exporting.from_exported(module))
+
+
+def flattened(
+    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
+) -> FlatModule:
+    from npujit.importers.torch.calling import FlatModule
+
+    return FlatModule(module, args, kwargs, dynamic_shapes, fitted)
+
+
+def backend(graph_module: Any, example_inputs: Sequence[Any], **settings: Any) -> Any:
+    """`torch.compile(module, backend="npujit")` calls this for each graph that it captures."""
+    from npujit.importers.torch import compiling
+
+    if settings:
+        raise ArgumentError(
+            f'The back end "npujit" takes no {" or ".join(settings)}. Set a policy around the '
+            "call, with npujit.precision."
+        )
+    return compiling.compile_graph(graph_module, example_inputs, _jit)
+
+
+def _jit(function: Callable[..., Any], dynamic_shapes: Sequence[str | None]) -> Jitted:
+    """Unlike `npujit.jit`, it does not watch what the function captures, which never changes."""
+    shapes = DynamicShapes(dynamic_shapes, function)
+    return Jitted(Function(function, None, shapes), Overlay(), None)
