@@ -44,7 +44,7 @@ class _Region(NamedTuple):
 
 class _Blocks(NamedTuple):
     rows: int  # It is 0 where the attention is not tiled.
-    count: int  # Of each batch entry.
+    per_batch: int
 
 
 def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]) -> Graph:
