@@ -35,6 +35,7 @@ _NAMES_BY_MODULE = {
     "inference.offline.arrays": ("infer",),
     "inference.pytorch": ("from_torch",),
     "lowering.precision.policy": ("Policy",),
+    "quantisation.api": ("quantize",),
     "runtime.devices": ("Device", "default_device", "devices", "on_device", "set_device"),
     "runtime.profiler.profile": ("profile",),
     "runtime.stream": ("Event", "Stream", "synchronize"),
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from npujit.inference.offline.arrays import infer
     from npujit.inference.pytorch import from_torch
     from npujit.lowering.precision.policy import Policy
+    from npujit.quantisation.api import quantize
     from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
     from npujit.runtime.profiler.profile import profile
     from npujit.runtime.stream import Event, Stream, synchronize
@@ -152,6 +154,7 @@ __all__ = [
     "precision",
     "precision_report",
     "profile",
+    "quantize",
     "random",
     "scope",
     "set_device",

@@ -14,6 +14,7 @@ from npujit.lowering.precision import (
     custom_dtypes,
     kernel_table,
     kernels,
+    quantised,
     toolchains,
     torch_npu,
     vendor_files,
@@ -87,6 +88,8 @@ class Decider:
 
     def decide(self, node: Node, inputs: Sequence[Node]) -> Decision:
         """`inputs` are the operands in the dtypes that their producers left them in."""
+        if node.op is ops.named and node.origin.op_type in quantised.OP_TYPES:
+            return self._for_quantised(node)
         if self.chip.kind == "ascend":
             self._refuse_missing_formats(node)
         source = dtypes.info((node.args if node.op is ops.bitcast else inputs)[0].dtype).name
@@ -99,6 +102,19 @@ class Decider:
             )
             return Decision(precision, saturates=self.saturates, can_keep=decision.can_keep)
         return decision
+
+    def _for_quantised(self, node: Node) -> Decision:
+        """The vendor's quantisation ops have formats of their own, whatever the mode."""
+        chip, origin = self.chip, node.origin
+        core = CUBE if origin.op_type == quantised.LAYER else VECTOR
+        toolchain = toolchains.of_op(self.policy, chip, origin).name
+        precision = Precision(*quantised.formats(node, chip), "quantised", core, EXACT, toolchain)
+        if chip.kind != "ascend":
+            return Decision(precision)
+        quantised.check_op(origin, chip)
+        kernel = quantised.kernel(origin, chip)
+        decision = Decision(precision, saturates=self.saturates, kernel=kernel, can_keep=False)
+        return decision.remarked("", *quantised.assumptions(origin, chip))
 
     def _for_kernel(self, node: Node, inputs: Sequence[Node]) -> Decision:
         toolchain = toolchains.of_op(self.policy, self.chip, node.origin)

@@ -14,6 +14,7 @@ BiasAdd Cbrt ClipByValue Cummax Cummin Cumprod ExactGelu Fmax Fmin Frexp GLU Gcd
 IsNan Lcm Ldexp LogAddExp LogAddExp2 LpNorm Muls NanToNum PopulationCount RandomBits
 RandomExponential RandomFoldIn RandomGumbel RandomSplit RandomStandardNormal RandomUniformInt
 Randperm ReduceAll ReduceAny Relu6 SearchSorted Signbit Sinc TopKV2 TruncatedNormal
+QuantisedLayer AscendAntiQuant AscendRequant
 """
 
 # ONNX's ops, besides those above. They are listed so that reading a policy needs no `onnx`.

@@ -50,7 +50,7 @@ class DynamicShapes:
     """
 
     def __init__(self, entries: Any, function: Callable[..., Any]) -> None:
-        entries = (entries,) if isinstance(entries, str) else entries
+        self.entries = entries = (entries,) if isinstance(entries, str) else entries
         self._parameters = positional_names(function)
         if not isinstance(entries, tuple | list | dict):
             raise ArgumentTypeError(

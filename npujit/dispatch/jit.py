@@ -144,6 +144,11 @@ class Jitted(Staged):
     def device(self) -> DeviceLike | None:
         return self._device
 
+    @property
+    def dynamic_shapes(self) -> Any:
+        shapes = self._function.dynamic_shapes
+        return shapes and shapes.entries
+
     def with_overlay(self, overlay: Overlay) -> Jitted:
         """Returns the same function with this policy in place of its own."""
         return Jitted(self._function, overlay, self._device)

@@ -62,6 +62,7 @@ def write(definition: Definition, file: IO[bytes]) -> None:
         definition.inputs,
         definition.outputs,
         definition.conversion,
+        skipped=definition.skipped,
     )
     container.write(file, manifest, *definition.source.split())
 
@@ -121,6 +122,7 @@ def _read_members(members: zipfile.ZipFile, file_size: int) -> Definition:
         manifest.chip,
         manifest.irregular_sizes,
         conversion=manifest.conversion,
+        skipped=manifest.skipped,
     )
     _check_interface(definition)
     return definition

@@ -82,6 +82,7 @@ class Definition:
     conversion: Conversion | None = None  # Only a model from `npujit atc` has one.
     folder: pathlib.Path | None = None  # Its tokenizer and its settings may be there.
     onnx_file: pathlib.Path | None = None  # It is set only if it was loaded from one.
+    skipped: tuple[str, ...] = ()  # `quantize` has left these layers in floats.
 
     def __post_init__(self) -> None:
         # Every model passes here, whether it comes from a file or from `input_shapes`.

@@ -70,6 +70,11 @@ class Model(Staged):
         return {each.input: each for each in conversion.aipp} if conversion else {}
 
     @property
+    def skipped(self) -> tuple[str, ...]:
+        """Returns the names of the layers that `npujit.quantize` has left in floats."""
+        return self.definition.skipped
+
+    @property
     def policy(self) -> Policy:
         """Returns the policy that a call made here and now would run under."""
         around = merged(*precision_blocks.get()).applied_to(settings.current.policy)
@@ -157,6 +162,15 @@ class Model(Staged):
 
         idle_entries.check_mode(self.policy)
         archive.save(self.resolved(), path)
+
+    def save_skip_layers(self, path: str | os.PathLike[str]) -> None:
+        """Writes `skipped` as AMCT's short configuration file, which is protobuf text."""
+        from google.protobuf.text_encoding import CEscape
+
+        from npujit.lowering.precision import entries
+
+        lines = (f'skip_layers: "{CEscape(name, as_utf8=True)}"\n' for name in self.skipped)
+        entries.write_text(path, "".join(lines))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from npujit.inference import archive

@@ -39,6 +39,7 @@ class Manifest(NamedTuple):
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
     conversion: Conversion | None = None
+    skipped: tuple[str, ...] = ()  # A quantised model has left these layers in floats.
     weights: tuple[str, ...] = ()  # the members that hold them, which `write` fills in
     format: str = FORMAT
     format_version: int = VERSION
@@ -92,9 +93,10 @@ _ALL_FIELDS = values.record(
     inputs=VALUE_INFOS,
     outputs=VALUE_INFOS,
     conversion=values.optional(_CONVERSION),
+    skipped=values.sequence(TEXT),
     weights=values.sequence(TEXT),
 )
-_MANIFEST_FIELDS = values.with_defaults(_ALL_FIELDS, conversion=None)
+_MANIFEST_FIELDS = values.with_defaults(_ALL_FIELDS, conversion=None, skipped=[])
 
 
 def write(file: IO[bytes], manifest: Manifest, source: bytes, arrays: dict[str, NDArray]) -> None:

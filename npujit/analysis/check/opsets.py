@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from npujit.analysis.check.problems import Problem
-from npujit.lowering.precision import kernel_table
+from npujit.lowering.precision import kernel_table, quantised
 
 if TYPE_CHECKING:
     import onnx
@@ -32,6 +32,21 @@ _STANDARD_OPS = (
     "Export the model with standard ops, before any optimiser of another runtime rewrites it, or "
     "write an ATC plugin for the op."
 )
+_CONVERT_QDQ = (
+    "Rewrite the file with amct_onnx.convert_qat_model, which needs float32 inputs, one scale for "
+    "each activation, and one for each weight of a MatMul or a Gemm. Or quantise the float model "
+    "with AMCT, and try that first with npujit.quantize."
+)
+_QUANTISE_AGAIN = "Quantise the float model with AMCT, and try that first with npujit.quantize."
+_QDQ = "makes this a QDQ file, and ATC takes only AMCT's own AscendQuant and AscendDequant"
+_OTHER_RUNTIME = "has no parser in ATC, which takes only the quantised ops that AMCT writes"
+# AMCT's manual says so of QDQ files, and a user's log of MatMulInteger. A row has the finding and
+# the cure.
+_QUANTISED_ELSEWHERE = {
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), (_QDQ, _CONVERT_QDQ)),
+    "MatMulInteger": (f"{_OTHER_RUNTIME} (E19010)", _QUANTISE_AGAIN),
+}
+_AMCT_OPSETS = range(8, 23)
 _ONE_DOMAIN = "Delete every entry of model.opset_import but the one whose domain is empty."
 
 
@@ -42,6 +57,10 @@ def has_parser(op_type: str, domain: str, opset: int) -> bool | None:
         return None if is_vendors else False
     if op_type == "Constant":
         return True
+    if op_type in _QUANTISED_ELSEWHERE:
+        return False
+    if op_type in quantised.OP_TYPES:
+        return opset in _AMCT_OPSETS
     if opsets := _opsets().get(op_type):
         return opset in opsets
     is_possible = op_type in _opsets() or is_vendors or _is_ascend_type(op_type)
@@ -82,15 +101,18 @@ def problems(model: onnx.ModelProto) -> list[Problem]:
 
 
 def doubts(model: onnx.ModelProto) -> list[str]:
-    """Returns a sentence if the model has ops that ATC may or may not parse."""
+    """Returns sentences on the ops that ATC may or may not parse."""
     op_types = {
         node.op_type: None
         for _, node in named_nodes(model.graph)
         if has_parser(node.op_type, node.domain, opset_of(model, node.domain)) is None
     }
-    if not op_types:
-        return []
-    return [f"ATC parses {', '.join(op_types)}. No public parser was found, so try `atc --mode=3`."]
+    sentences = []
+    if names := ", ".join(op_types):
+        sentences.append(f"ATC parses {names}. No public parser was found, so try `atc --mode=3`.")
+    if any(node.op_type == quantised.LAYER for _, node in named_nodes(model.graph)):
+        sentences.append("The vendor's tools quantise the same layers as npujit.quantize has.")
+    return sentences
 
 
 def _explained(node: onnx.NodeProto, opset: int) -> tuple[str, str]:
@@ -99,6 +121,10 @@ def _explained(node: onnx.NodeProto, opset: int) -> tuple[str, str]:
 
     if node.domain not in _STANDARD:
         return f"has no parser in ATC, being of the domain {node.domain!r} (E19010)", _STANDARD_OPS
+    if node.op_type in _QUANTISED_ELSEWHERE:
+        return _QUANTISED_ELSEWHERE[node.op_type]
+    if node.op_type in quantised.OP_TYPES:
+        return f"has no parser in ATC at opset {opset} (E19010)", _EXPORT_AGAIN
     if not onnx.defs.has(node.op_type):
         return "has no parser in ATC, and is no standard op (E19010)", _STANDARD_OPS
     if node.op_type not in _opsets():

@@ -18,6 +18,7 @@ from npujit.lowering.precision.decide import TRANSPARENT, Decision, small_format
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.kernel_table import Kernels
 from npujit.lowering.precision.op_types import AI_CPU, CUBE, UNITS, VECTOR
+from npujit.lowering.precision.quantised import SCHEMES, scheme_of
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
 from npujit.runtime.base.dtypes import FLOAT64, DType
@@ -107,6 +108,9 @@ def _placed(node: Node, decision: Decision, chip: Chip) -> Placed:
     dtype = _kernel_dtype(node, decision)
     unit = precision.core
     operand_format = precision.operand_format
+    if scheme := scheme_of(node.origin):
+        format = "int8" if SCHEMES[scheme].quantises_inputs else "float16"
+        return Placed(CUBE, format, precision.result_format)
     if _is_quantised_product(node):
         return Placed(CUBE, "int8", node.dtype.name)
     if not is_under_policy(dtype):

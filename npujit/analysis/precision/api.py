@@ -32,7 +32,7 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 
 _CRITERIA = ("metric", "padding_from", "outputs")
-_DATA_OPTIONS = (
+DATA_OPTIONS = (
     *("preprocess", "postprocess", "text", "tokenizer", "max_length", "preprocessor"),
     *("pooling", "normalize", "top_k"),
 )
@@ -112,7 +112,7 @@ def find_policy(
 def _study(function: Any, args: Sequence[Any], kwargs: dict[str, Any], tolerance: float) -> Study:
     take = functools.partial(keywords.take, function, args, kwargs)
     criteria = Criteria(tolerance, **take(_CRITERIA))
-    options = DataOptions(**take(_DATA_OPTIONS))
+    options = DataOptions(**take(DATA_OPTIONS))
     reference = take(["reference"]).get("reference")
     batch_size = take(["batch_size"]).get("batch_size")
     for each in [function] if reference is None else [function, reference]:

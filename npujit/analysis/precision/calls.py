@@ -107,9 +107,8 @@ def case_of(call: Call, criteria: Criteria, reference: Any = None) -> Case:
     results = exact_program(exact_call, exact)(exact.inputs)
     positions = [output.reference_position for output in outputs]
     arranged = [exact_layouts[position].arranged(results[position]) for position in positions]
-    expectation = Expectation(
-        criteria, outputs, layouts, arranged, named, is_of_another_model=reference is not None
-    )
+    other = None if reference is None else lambda: exact.graph
+    expectation = Expectation(criteria, outputs, layouts, arranged, named, reference_graph=other)
     shapes = {name: x.shape for name, x in given.items()}
     return Case(traced, expectation, import_obstacle(evaluated_at_import), shapes)
 

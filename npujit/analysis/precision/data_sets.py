@@ -32,6 +32,7 @@ from npujit.inference.batching import split
 from npujit.inference.model import Model
 from npujit.inference.offline import dataset
 from npujit.inference.offline.feed import Feed, NamedBatch
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import progress
 from npujit.runtime.base.dtypes import NDArray
@@ -73,7 +74,7 @@ class DataSet:
         self.model = model = feed.model
         padding_from = criteria.padding_from or feed.padding_from
         self.criteria = criteria = dataclasses.replace(criteria, padding_from=padding_from)
-        self._read = feed.batches if can_be_read_again else _spooled(feed.batches())
+        self._read = feed.batches if can_be_read_again else spooled(feed.batches())
         self._count, self._digest = feed.samples.count, ""
         first = next(self._batches(), None)
         if first is None or not first.labels:
@@ -196,11 +197,14 @@ class DataSet:
             stack = np.stack(steps) if len(steps) > 1 else steps[0]
             reference.append(layouts[output.position].arranged(stack))
         arrays = self._joined_inputs(parts)
-        is_of_another_model = self._reference is not self._subject
+
+        def reference_graph() -> Graph:
+            given = self._for_reference(self._reference.model, parts[0].arrays)
+            return self._reference.trace(given).graph
+
+        other = None if self._reference is self._subject else reference_graph
         named = self._named(arrays, len(labels))
-        return Expectation(
-            self.criteria, self._outputs, layouts, reference, named, labels, is_of_another_model
-        )
+        return Expectation(self.criteria, self._outputs, layouts, reference, named, labels, other)
 
     def _joined_inputs(self, parts: Sequence[_Batch]) -> list[NDArray]:
         if len(parts) == 1:
@@ -234,7 +238,7 @@ def _changed() -> ArgumentError:
     )
 
 
-def _spooled(once: Iterator[NamedBatch]) -> Callable[[], Iterator[NamedBatch]]:
+def spooled(once: Iterator[NamedBatch]) -> Callable[[], Iterator[NamedBatch]]:
     """Keeps the batches of an iterator in a temporary file, since a fix needs them again."""
     file = tempfile.TemporaryFile()  # noqa: SIM115, as it lives as long as `read`
     count = 0

@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from npujit.analysis.precision import culprits, search
+from npujit.analysis.precision import culprits, search, skipping
 from npujit.analysis.precision.constants import NamedConstants
 from npujit.analysis.precision.data_sets import DataSet, Outcome
 from npujit.analysis.precision.expectation import CannotJudgeError
@@ -66,7 +66,8 @@ class Diagnosis:
         decisions, remark = trials.decisions(trials.policy), ""
         blames = culprits.alone(trials, decisions, _own_errors(rows))
         if not blames:
-            blames = culprits.together(trials, decisions, self.fix.kept, _own_errors(rows))
+            kept = self.layers_to_skip(1) if trials.originals else self.fix.kept
+            blames = culprits.together(trials, decisions, kept, _own_errors(rows))
             remark = "as the errors of several ops add up" if blames else ""
         for node, effect, followers, alike in blames:
             rows[node] = dataclasses.replace(
@@ -76,6 +77,10 @@ class Diagnosis:
                 alike=tuple(written_name(each.origin) for each in alike),
             )
         return Blamed(tuple(rows[blame.node] for blame in blames), remark)
+
+    def layers_to_skip(self, share: float) -> list[str]:
+        """Returns the quantised layers that take the error above this share of the tolerance."""
+        return skipping.fewest(self.trials, _own_errors(self.rows), share * self.trials.tolerance)
 
     @locks.cached_property
     def fix(self) -> Fix:

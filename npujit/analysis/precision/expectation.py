@@ -7,7 +7,7 @@ The reference's outputs come in, with where their samples and their padding lie.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from npujit.analysis.precision.comparison import Label, Pair
 from npujit.analysis.precision.criteria import Criteria
 from npujit.analysis.precision.samples import Samples
 from npujit.data.samples import listed
+from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray, Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
@@ -60,7 +61,11 @@ class Expectation:
     reference: Sequence[NDArray]  # There is one for each judged output, as `arranged`.
     inputs: Mapping[str, NDArray]  # They have no rows that only fill a batch.
     labels: Sequence[Label] | None = None  # Without them, the samples are numbered.
-    is_of_another_model: bool = False
+    reference_graph: Callable[[], Graph] | None = None  # It is set if that is another model.
+
+    @property
+    def is_of_another_model(self) -> bool:
+        return self.reference_graph is not None
 
     def of_run(self, results: Sequence[NDArray]) -> Expectation:
         """Returns the expectation that has this run of the same call as its reference."""

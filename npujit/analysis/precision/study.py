@@ -56,6 +56,17 @@ class Study:
         trials = self.trials(policy)
         return self._diagnosis(trials, self._outcome(trials)).fix
 
+    def layers_to_skip(self, share: float | None) -> tuple[float, list[str]]:
+        """Returns a quantised model's error, and the layers that break its tolerance.
+
+        The search aims at a `share` of the tolerance. With None, there is no search.
+        """
+        trials = self.trials(self.policy(None))
+        outcome = self._outcome(trials)
+        if share is None or outcome.error <= trials.tolerance:
+            return outcome.error, []
+        return outcome.error, self._diagnosis(trials, outcome).layers_to_skip(share)
+
     def reports(self, policies: Iterable[Policy]) -> Reports:
         """A chip that refuses a policy is one of the answers, and does not end the study."""
         reports = Reports()

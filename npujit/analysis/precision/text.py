@@ -11,6 +11,7 @@ from npujit.analysis.precision import columns
 from npujit.analysis.precision.columns import Column, printable
 from npujit.analysis.precision.records import OpRow, OutputRow, counted, number
 from npujit.analysis.precision.report import PrecisionReport
+from npujit.lowering.precision.quantised import LAYER
 from npujit.runtime.base import tables
 
 _WIDTH, _LONGEST_SOURCE = 100, 30
@@ -47,6 +48,8 @@ def _paragraphs(report: PrecisionReport, every_op: bool) -> Iterator[str]:
         yield _ops(ops, every_op)
     if report.fix and not report.ok:
         yield _wrapped(str(report.fix))
+    elif report.culprits and report.culprits[0].op_type == LAYER:
+        yield "To leave such layers in floats, give npujit.quantize a tolerance, or them as skip."
     elif report.culprits:
         yield "To search for a policy that passes, use npujit.find_policy, or --fix FILE."
 

@@ -11,6 +11,7 @@ import copy
 import dataclasses
 import math
 
+from npujit.analysis.precision import originals
 from npujit.analysis.precision.criteria import Criteria
 from npujit.analysis.precision.expectation import CannotJudgeError, Expectation
 from npujit.analysis.precision.runs import Checkpoint, Decisions, RunFailedError, Runs, with_policy
@@ -28,6 +29,8 @@ class Trials(Runs):
         super().__init__(call, stepper)
         self.expectation = expectation
         self.tolerance = expectation.criteria.tolerance
+        self.originals = originals.decisions(self.graph, expectation.reference_graph)
+        self.exact |= self.originals
         self._verified: dict[Policy, float] = {}
 
     def under(self, policy: Policy) -> Trials:

@@ -90,7 +90,7 @@ def take_weights(
 
     Another thread starts to copy the weights to disk while this one runs `meanwhile`.
     """
-    tensors = [*_tensors(model)]
+    tensors = [*tensors_of(model)]
     sizes = [unpacked_bytes(tensor.dims, tensor.data_type) for tensor in tensors]
     limits.UNPACKED_BYTES.check(sum(sizes))
     for location, tensor in {weight_key(tensor): tensor for tensor in tensors}.items():
@@ -120,11 +120,11 @@ def take_weights(
     for number, (tensor, array) in enumerate(zip(large, arrays, strict=True)):
         key = f"{number}:{tensor.name}"
         taken[key] = array
-        tensor.CopyFrom(_placeholder(tensor, key))
+        tensor.CopyFrom(placeholder(tensor, key))
     return taken
 
 
-def _placeholder(tensor: onnx.TensorProto, key: str) -> onnx.TensorProto:
+def placeholder(tensor: onnx.TensorProto, key: str) -> onnx.TensorProto:
     return onnx.TensorProto(
         name=tensor.name,
         dims=tensor.dims,
@@ -205,7 +205,7 @@ def unpacked_bytes(shape: Iterable[int], element_type: int) -> int:
     return abs(math.prod(shape)) * element_types.item_size(element_type)
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from model.graph.initializer
     pending: list[Iterable[onnx.NodeProto]] = [model.graph.node]
     pending += [function.node for function in model.functions]

@@ -19,7 +19,7 @@ import onnx
 from onnx import AttributeProto, helper
 
 from npujit.importers import limits
-from npujit.importers.onnx import element_types, files, ops, schemas
+from npujit.importers.onnx import amct, element_types, files, ops, schemas
 from npujit.importers.onnx.sources import source_of
 from npujit.importers.onnx.structure import Body, Declared, Expansion, Node
 from npujit.lowering.ir.constants import Constant
@@ -174,7 +174,7 @@ class _Parser:
             except (ValueError, TypeError, IndexError) as error:
                 message = f"The node {proto.name!r} ({proto.op_type}) is invalid: {error}."
                 raise ModelError(message) from None
-        return _sorted_topologically(nodes)
+        return amct.with_layers(_sorted_topologically(nodes))
 
     def _atc_name(self, proto: onnx.NodeProto, context: _Context) -> str | None:
         """Returns the name that ATC gives an unnamed node. ATC reads no functions."""

@@ -50,10 +50,10 @@ def test_nodes_that_fold_and_nodes_in_branches_need_parsers_but_constants_do_not
 
 @pytest.mark.parametrize(("opset", "is_ok"), [(17, True), (20, False)])
 def test_a_parser_that_may_be_closed_is_a_doubt_and_no_refusal(opset, is_ok):
-    text = "(int8[4] x, float scale) => (float[4] y) { y = DequantizeLinear(x, scale) }"
+    text = "(int8[1, 1, 4] x) => (int32[1, 1, 1] y) { y = ConvInteger(x, x) }"
     result = check(model(text, opset))
     assert result.ok == is_ok
-    assert any("DequantizeLinear" in each for each in result.assumptions) == is_ok
+    assert any("ConvInteger" in each for each in result.assumptions) == is_ok
 
 
 def test_another_domain_is_refused_and_the_rest_is_still_checked():

@@ -49,7 +49,7 @@ def test_an_op_needs_a_kernel_for_its_dtype_on_the_chip(function, dtype, chip, e
         ("(float[3, 3] x) => (float y)", "Det(x)", "910B3", SLOW),
         ("(float[4] x) => (float[4] y)", "RandomNormalLike(x)", "910B3", SLOW),
         ("(bool[4] x) => (bool[4] y)", "Xor(x, x)", "310P3", None),
-        ("(uint8[4, 4] x) => (int32[4, 4] y)", "MatMulInteger(x, x)", "310P3", None),
+        ("(uint8[1, 1, 4] x) => (int32[1, 1, 1] y)", "ConvInteger(x, x)", "310P3", None),
         ("(double[1, 1, 3] x) => (double[1, 1, 1] y)", "Conv(x, x)", "910B3", REFUSED),
         # The sizes of these depend on data, so they cannot be traced without running them.
         ("(float[N] x) => (float[K] y)", "Unique(x)", "910B3", SLOW),

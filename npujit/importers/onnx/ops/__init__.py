@@ -9,6 +9,7 @@ Rules import `npujit.lax` where they use it, since it is slow to load and most m
 # ruff: noqa: F401
 from npujit.importers.onnx.ops import (
     activations,
+    ascend,
     attention,
     casts,
     control,
