@@ -116,6 +116,10 @@ class Cpu(NamedTuple):
     def has(self, feature: str) -> bool:
         return feature in self.family.features
 
+    def offers(self, feature: str) -> bool:
+        """Works like `has`, but also knows the host's extensions of its family, such as VNNI."""
+        return self.has(feature) or f"+{feature}" in self.target.features.split(",")
+
     def lanes(self, itemsize: int) -> int:
         return self.family.vector_bytes // itemsize
 

@@ -18,6 +18,7 @@ from npujit.lowering.cpus import Cpu
 from npujit.lowering.ir import printer, specialising
 from npujit.lowering.ir.constants import make_resident
 from npujit.lowering.ir.graph import Graph
+from npujit.lowering.ir.ops.narrow import Dot
 from npujit.lowering.kernels import templates, tiles
 from npujit.lowering.kernels.formula import Tiles, Work
 from npujit.lowering.knobs import Knobs
@@ -37,6 +38,7 @@ from npujit.lowering.passes.legalise import legalise
 from npujit.lowering.passes.loops import lower_loops
 from npujit.lowering.passes.packing import pack_weights
 from npujit.lowering.passes.partial_sorts import shorten_sorts
+from npujit.lowering.passes.quantised import dots, narrow_products
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.passes.symbols import bound_symbols
@@ -50,6 +52,7 @@ from npujit.lowering.tuning_cache import Choices, Entry, TuningCache, program_ke
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import collector, errors, locks, sizes
 from npujit.runtime.base.chips import HOST
+from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError, UnsupportedError
 from npujit.runtime.cache.weights import Weight
 from npujit.runtime.executable import Executable
@@ -111,6 +114,7 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "lower_loops": lambda graph, _: lower_loops(graph),
     "drop_dead_results": lambda graph, _: drop_dead_results(graph),
     "legalise": lambda graph, _: legalise(graph),
+    "narrow_products": lambda graph, c: narrow_products(graph, lambda: _fastest_dot(c.cpu)),
     "simplify": lambda graph, _: simplify(graph),
     "move_invariants": lambda graph, context: move_invariants(graph, context.cpu),
     "expand_convolutions": _expand_convolutions,
@@ -324,12 +328,34 @@ def _fits_its_room(work: Work) -> bool:
     return not isinstance(work, Tiles) or work.arena_bytes <= tiles.reserved_bytes(work)
 
 
-def _seconds(graph: Graph, cpu: Cpu) -> float:
-    """Compiles a graph for the host, and returns the time of its quickest run."""
+def _prepared(
+    graph: Graph, inputs: list[NDArray], cpu: Cpu
+) -> tuple[Callable[[], object], list[NDArray]]:
+    """Compiles a graph for the host. Returns a function that runs it, and where its results go."""
     executable = Executable(Lowering(graph, Options(Policy(), HOST, cpu)).artifact())
     memory = Memory(HOST.name, HOST.memory_bytes)
-    inputs = [np.ones(*type) for type in graph.input_types]
-    run = functools.partial(executable.run, inputs, executable.allocate_outputs(memory), memory)
+    outputs = executable.allocate_outputs(memory)
+    return functools.partial(executable.run, inputs, outputs, memory), outputs
+
+
+@functools.cache
+def _fastest_dot(cpu: Cpu) -> Dot:
+    """Hosts and their emulators differ, so an instruction must first give a known answer."""
+
+    def is_right(dot: Dot) -> bool:
+        graph, inputs, answer = dots.known_answer(dot)
+        with sizes.recording(None):
+            run, (result,) = _prepared(graph, inputs, cpu)
+        run()
+        return np.array_equal(result, answer)
+
+    *faster, plain = dots.available(cpu)
+    return next((dot for dot in faster if not cpu.runs_here() or is_right(dot)), plain)
+
+
+def _seconds(graph: Graph, cpu: Cpu) -> float:
+    """Returns the time of a graph's quickest run on the host."""
+    run, _ = _prepared(graph, [np.ones(*type) for type in graph.input_types], cpu)
     times: list[float] = []
     while len(times) < 2 or sum(times) < _TIMING_SECONDS:  # the first run pays for fresh pages
         times.append(timeit.timeit(run, number=1))

@@ -65,7 +65,8 @@ class _Describer:
         work: formula.Work = formula.Nest(slots, piece.variables, tuple(writes), piece.serial)
         if group.product:
             assert isinstance(work, formula.Nest)
-            work = formula.Gemm(work, self._product(), left, right, *axes)
+            dot = group.product.attrs.get("dot")
+            work = formula.Gemm(work, self._product(), left, right, *axes, dot)
         return Fused(work, tuple(self._slots), (*self._nodes, group.target), tuple(self._checks))
 
     def _product(self) -> formula.Product:

@@ -17,6 +17,7 @@ from npujit.lowering.fusion.pieces import Piece, is_assembled, pieces
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.lowering.ir.ops import narrow
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
 from npujit.lowering.passes.simplify import is_widening
@@ -59,6 +60,7 @@ class _Demand(NamedTuple):
     loops: tuple[Var, ...]  # those that it depends on, and all outside them
     point: Coordinates
     is_operand: bool  # of a gemm, which reads it many times
+    is_decoded: bool = False  # The gemm computes this part of its operand as it reads it.
 
     @property
     def evaluations(self) -> int:
@@ -133,6 +135,8 @@ class _Planner:
     def _should_inline(self, node: Node, demands: list[_Demand]) -> bool:
         # Nothing demands the start of a slice that spans its axis.
         if node.op in _COMPUTED_SOURCES or not demands:
+            return True
+        if node.op is narrow.decoded or all(demand.is_decoded for demand in demands):
             return True
         if any(self._is_full(demand, slack=2 if _is_free(node) else 1) for demand in demands):
             return False
@@ -224,6 +228,8 @@ class _Planner:
             axes, *points = access.product_operands(node)
             for operand, point in zip(node.args, points, strict=True):
                 self._demand(operand, _Demand(group, tuple(axes), point, is_operand=True))
+        elif node.op is narrow.decoded:
+            self._demands[node.args[0]][demand._replace(is_decoded=True)] = None
         else:
             for operand in node.args:
                 self._demands[operand][demand] = None

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import xxhash
 
+from npujit.lowering.ir.ops.narrow import Dot
 from npujit.lowering.loops.index import Atom, Index, Var
 from npujit.runtime.base.dtypes import INT64, DType, info
 
@@ -168,6 +169,7 @@ class Gemm:
     row: Var
     depth: Var
     column: Var
+    dot: Dot | None = None  # With one, the operands are words of codes, which it multiplies.
 
     @property
     def extents(self) -> tuple[int, ...]:

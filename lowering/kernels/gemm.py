@@ -14,7 +14,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.kernels import transposing
@@ -197,7 +197,7 @@ class _Writer:
         extent, run, unroll = self.gemm.depth.extent, schedule.depth_run, schedule.unroll
         if (
             schedule.finishes_tiles
-            or self.dtype not in (FLOAT32, FLOAT64)
+            or not (self.gemm.dot or self.dtype in (FLOAT32, FLOAT64))
             or tile.width != schedule.panel_columns
             or sizes.is_symbolic(extent)
             or min(extent, depths.size) < _SHALLOWEST_CALL
@@ -230,9 +230,10 @@ class _Writer:
             runs, steps = stop - start, ZERO + run // unroll
         prefetches = schedule.prefetches_right and unroll > 1
         aheads = self._next_block(scope, tile, depths.start, unroll) if prefetches else []
+        shape = tile.height, tile.width, unroll
         return ir.MultiplyTile(
             ir.Microkernel(
-                self.dtype, tile.height, tile.width, unroll, left_stride, right_stride, len(aheads)
+                self.dtype, *shape, left_stride, right_stride, len(aheads), self.gemm.dot
             ),
             lefts=tuple(
                 self._left_address(scope, tile, row, depths.start) for row in self._rows_read(tile)
@@ -272,6 +273,9 @@ class _Writer:
         widths = {start: stop - start for start, stop in itertools.pairwise([*starts, width])}
         vectors = [column + start + lane(count).index for start, count in widths.items()]
 
+        attrs: dict[str, Any] = {"dot": gemm.dot} if gemm.dot else {}
+        multiply_add = functools.partial(code.apply, "multiply_add", **attrs)
+
         def left(row: Index, depth: Index) -> ir.Value:
             if schedule.left is Packing.NONE:
                 return scope.bind({gemm.row: row, gemm.depth: depth}).value(gemm.left)
@@ -289,9 +293,7 @@ class _Writer:
             for depth in (first + step for step in range(count)):
                 rights, before = [right(depth, columns) for columns in vectors], iter(sums)
                 lefts = (left(row, depth) for row in rows_read)
-                sums = [
-                    code.apply("multiply_add", a, b, next(before)) for a in lefts for b in rights
-                ]
+                sums = [multiply_add(a, b, next(before)) for a in lefts for b in rights]
             return sums
 
         zeros = [code.literal(0, self.dtype, count) for count in widths.values()] * height

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from npujit.lowering.cpus import Cpu
+from npujit.lowering.ir.ops import narrow
 from npujit.lowering.kernels.formula import Apply, Expr, Gemm, Lookup, Read, walk
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.code import power_of_two_within
@@ -101,6 +102,8 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
 
     # A tile of few rows leaves registers free, and spends them on more panels.
     tile_panels = power_of_two_within(cpu.family.tile_rows // tile_rows)
+    if _is_decoded(gemm.right):  # Decoding needs the registers, and hides the sums' latency too.
+        tile_panels = 1
     strips_per_group = _STRIPS_PACKED_ACROSS if left is Packing.ACROSS_DEPTH else 1
     tile = _Tile(tile_rows, panel * tile_panels, tile_rows * strips_per_group)
 
@@ -128,7 +131,8 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
     has_large_weights = operands.reads_packed_weights and weights > room // 4
     has_many_strips = sizes.at_most(_MOST_ROWS_PREFETCHING + 1, rows)
     is_worth_asking = is_shared and rows != tile_rows and not has_many_strips
-    prefetches = has_large_weights and bool(knobs.get("prefetch", is_worth_asking))
+    can_prefetch = has_large_weights and not _is_decoded(gemm.right)
+    prefetches = can_prefetch and bool(knobs.get("prefetch", is_worth_asking))
 
     is_light = sum(expr.cost for expr in walk(gemm.epilogue.expressions)) <= _LIGHT_EPILOGUE
     is_shallow = sizes.at_most(depth, min(block_depth, _SHALLOW))
@@ -246,6 +250,8 @@ def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:
 
 def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packing, bool]:
     """Also returns whether the operand already lies in panels, as packed weights do."""
+    if _is_decoded(gemm.right):
+        return Packing.NONE if has_few_rows else Packing.ALONG_DEPTH, True
     width = min(panel, sizes.highest(gemm.column.extent))
     if _stride(gemm.right, gemm.column, width) != 1:
         run = min(panel, sizes.highest(gemm.depth.extent))
@@ -257,6 +263,10 @@ def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packi
     if has_few_rows or (is_panels and isinstance(gemm.right, Read)):
         return Packing.NONE, is_panels
     return Packing.ALONG_DEPTH if is_panels else Packing.ACROSS_DEPTH, is_panels
+
+
+def _is_decoded(operand: Expr) -> bool:
+    return isinstance(operand, Apply) and operand.op == narrow.decoded.name
 
 
 def underlying_read(operand: Expr) -> Read | None:

@@ -40,7 +40,7 @@ def operations(work: Work) -> int:
         case Nest():
             return nest.work(work)
         case Gemm():
-            return 2 * math.prod(work.extents)
+            return 2 * math.prod(work.extents) * (work.dot.depths if work.dot else 1)
         case Sort():
             return sort.work(work)
         case Tiles():

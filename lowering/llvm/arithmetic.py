@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from npujit.lowering.llvm import conversions, math
+from npujit.lowering.ir.ops.narrow import Dot
+from npujit.lowering.llvm import conversions, dots, math
 from npujit.lowering.llvm.writer import Vec
 
 
@@ -13,7 +14,9 @@ def _add(a: Vec, b: Vec) -> Vec:
     return a | b if a.kind == "b" else a + b
 
 
-def _multiply_add(a: Vec, b: Vec, c: Vec) -> Vec:
+def multiply_add(a: Vec, b: Vec, c: Vec, dot: Dot | None = None) -> Vec:
+    if dot:
+        return dots.add_dot(a, b, c, dot)
     return a.mul_add(b, c) if a.kind == "f" else _add(a * b, c)
 
 
@@ -23,6 +26,11 @@ def _extreme(beats: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
         return a.is_nan().select(a, better) if a.kind == "f" else better
 
     return choose
+
+
+def _clamp(x: Vec, lowest: float, highest: float) -> Vec:
+    raised = (x < lowest).select(lowest, x)
+    return (raised > highest).select(highest, raised)
 
 
 def _absolute(x: Vec) -> Vec:
@@ -100,7 +108,7 @@ FUNCTIONS: dict[str, Callable[..., Vec]] = {
     "add": _add,
     "subtract": operator.sub,
     "multiply": operator.mul,
-    "multiply_add": _multiply_add,
+    "multiply_add": multiply_add,
     "divide": operator.truediv,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
@@ -127,5 +135,7 @@ FUNCTIONS: dict[str, Callable[..., Vec]] = {
     "right_shift": _shift(operator.rshift),
     "select": Vec.select,
     "round_mantissa": conversions.round_mantissa,
+    "clamp": _clamp,
+    "decoded": lambda x: x,
     "saturate": conversions.saturate,
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 
 from npujit.lowering.cpus import Cpu
+from npujit.lowering.llvm.arithmetic import multiply_add
 from npujit.lowering.llvm.writer import Vec, Writer, element_type, vector_type
 from npujit.lowering.loops.ir import Microkernel
 from npujit.runtime.base.dtypes import INT64
@@ -19,7 +20,8 @@ _NUMBERS = ("runs", "steps", "left_run_stride", "sum_stride", "depth_block")
 
 
 def symbol(tile: Microkernel) -> str:
-    return "_".join(["tile", element_type(tile.dtype), *map(str, tile[1:])]).replace("-", "minus")
+    kind = tile.dot.name if tile.dot else element_type(tile.dtype)
+    return "_".join(["tile", kind, *map(str, tile[1:-1])]).replace("-", "minus")
 
 
 def declaration(tile: Microkernel) -> str:
@@ -90,7 +92,7 @@ class _Emitter:
             b = self._load(self._address(right, depth * tile.right_stride), tile.columns)
             for row, left in enumerate(lefts):
                 a = self._load(self._address(left, depth * tile.left_stride), 1)
-                sums[row] = a.splat(tile.columns).mul_add(b, sums[row])
+                sums[row] = multiply_add(a.splat(tile.columns), b, sums[row], tile.dot)
 
         left_offset += tile.unroll * tile.left_stride
         right_offset += tile.unroll * tile.right_stride

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from npujit.lowering.ir.ops.narrow import Dot
 from npujit.lowering.loops.index import Index, Var
 from npujit.runtime.base.dtypes import DType
 
@@ -36,7 +37,7 @@ class Address(NamedTuple):
 class Let:
     """`op` is an elementwise primitive's name, or one of these:
 
-    literal(bits), index(index), multiply_add, splat, lanes(positions), if_active,
+    literal(bits), index(index), multiply_add(dot), splat, lanes(positions), if_active,
     checked_index(check) and checked_condition(failure, check).
     """
 
@@ -121,6 +122,7 @@ class Microkernel(NamedTuple):
     left_stride: int  # From one depth to the next.
     right_stride: int
     prefetches: int  # The number of rows of the right operand that each step asks for.
+    dot: Dot | None = None  # With one, an element is a word of codes.
 
 
 @dataclass(frozen=True)

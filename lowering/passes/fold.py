@@ -13,22 +13,41 @@ from __future__ import annotations
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.constants import Constant
+from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.folding import has_symbols, may_fold
 from npujit.lowering.ir.graph import Graph, Kind, Node, Precision
 from npujit.lowering.precision import constants
 from npujit.lowering.precision.decide import FOLDED, TRANSPARENT
+from npujit.runtime.base import sizes
+from npujit.runtime.base.dtypes import BOOL
 
 _MOST_GROWTH = 2**16  # elements that a folded result may have where its operands have fewer
 _MOST_ARITHMETIC = 2**22  # elements; past this, only views and roundings fold
 _REPEATING = (ops.broadcast, ops.windows, ops.iota)  # larger as data than as a node
 
 
-class Converted(Constant):
-    """A view or a rounding of another constant. Code that seldom runs can convert that instead."""
+class Folded(Constant):
+    """A constant that remembers its op, for a pass that would rather read the op's operands.
 
-    def __init__(self, constant: Constant, conversion: Node) -> None:
+    It is a view or a rounding of another constant, or is computed from a quantised weight.
+    """
+
+    def __init__(self, constant: Constant, node: Node) -> None:
         vars(self).update(vars(constant))
-        self.conversion = conversion
+        self.node = node
+        self.is_converted = _is_conversion(node) and node.args[0].op is ops.constant
+        self.is_of_codes = _is_of_codes(node)
+
+
+def _is_of_codes(node: Node) -> bool:
+    """Says whether an operand is an array of 8 bits or fewer, or was folded from one."""
+    for arg in node.args:
+        if arg.op is ops.constant and sizes.same(arg.type.size, node.type.size):
+            value = arg.attrs["value"]
+            is_codes = arg.dtype.itemsize == 1 and arg.dtype != BOOL and len(arg.shape) > 1
+            if is_codes or (isinstance(value, Folded) and value.is_of_codes):
+                return True
+    return False
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -104,11 +123,11 @@ def constant_value(node: Node) -> Constant:
         constant: Constant = node.attrs["value"]
         return constant
     op, attrs, parents = node.op, node.attrs, [constant_value(arg) for arg in node.args]
-    if op is ops.named:  # a body has no name that lasts, so the result is named by its content
+    if op is ops.named and not _is_of_codes(node):
         return Constant.of(interpreter.apply(op, [parent.value() for parent in parents], attrs))
+    how = fingerprint(attrs["body"], covers_origins=False) if op is ops.named else f"{op}{attrs}"
     constant = Constant.derived(
-        f"{op}{attrs}", parents, node.type, lambda *values: interpreter.apply(op, values, attrs)
+        how, parents, node.type, lambda *values: interpreter.apply(op, values, attrs)
     )
-    if _is_conversion(node) and node.args[0].op is ops.constant:
-        return Converted(constant, node)
-    return constant
+    folded = Folded(constant, node)
+    return folded if folded.is_converted or folded.is_of_codes else constant

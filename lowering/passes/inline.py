@@ -11,12 +11,10 @@ from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 
 
 def inline_named_ops(graph: Graph) -> Graph:
-    return rewrite(graph, _inline)
+    return rewrite(graph, inlined, ops.named)
 
 
-def _inline(node: Node, build: Builder) -> list[Node] | None:
-    if node.op is not ops.named:
-        return None
+def inlined(node: Node, build: Builder) -> list[Node]:
     body = _attributed(inline_named_ops(node.attrs["body"]), node.origin)
     args = [build.cast(arg, want.dtype) for arg, want in zip(node.args, body.inputs, strict=True)]
     results = build.inline(body, args, node.origin)

@@ -15,6 +15,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.lowering.ir.ops import narrow
 from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.packing import packed
 from npujit.lowering.passes.simplify import is_widening, simplify
@@ -22,6 +23,7 @@ from npujit.runtime.base import sizes
 
 # None of these can fail, so running them for a loop of no steps changes nothing.
 _MOVABLE = (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION, Kind.CONTRACTION)
+_MOVABLE_OPS = (ops.constant, ops.iota, ops.size, ops.pad, narrow.words)
 _FEWEST_ROWS = 4  # a thinner product reads any layout at the speed of memory
 _SMALLEST_PACKED = 2**10  # elements
 
@@ -82,13 +84,13 @@ def _invariants(body: Graph, fixed_inputs: Sequence[Node], analysis: Analysis) -
 
 
 def _is_movable(node: Node) -> bool:
-    return node.op.kind in _MOVABLE or node.op in (ops.constant, ops.iota, ops.size, ops.pad)
+    return node.op.kind in _MOVABLE or node.op in _MOVABLE_OPS
 
 
 def _is_read_in_place(node: Node) -> bool:
     if node.op is ops.cast:
         return is_widening(node.args[0].dtype, node.dtype)
-    return node.op.kind in (Kind.SOURCE, Kind.VIEW)
+    return node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op is narrow.words
 
 
 def _worth_hoisting(body: Graph, fixed_inputs: Sequence[Node]) -> list[Node]:

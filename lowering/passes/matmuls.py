@@ -31,8 +31,8 @@ def reroute_thin_products(graph: Graph) -> Graph:
         has_few_rows, has_few_columns = (sizes.at_most(n, _FEW_ROWS) for n in (rows, columns))
         is_tall = has_few_columns and not has_few_rows
         if is_tall and is_transposed(a) and len(a.shape) == len(b.shape):
-            swapped = build(ops.matmul, _transposed(b, build), _transposed(a, build))
-            return _transposed(swapped, build)
+            swapped = build(ops.matmul, transposed(b, build), transposed(a, build))
+            return transposed(swapped, build)
         # With so few rows, packing a transposed operand would be most of the work.
         if sizes.same(columns, 1) or (has_few_rows and is_transposed(b)):
             return build.reshape(_dot_products(a, b, rows, build), node.shape)
@@ -45,12 +45,12 @@ def _dot_products(a: Node, b: Node, rows: int, build: Builder) -> Node:
     *batch, depth, columns = b.shape
     shape = (*batch, columns, rows, depth)
     left = build.reshape(a, (*batch, 1, rows, depth))
-    right = build.reshape(_transposed(b, build), (*batch, columns, 1, depth))
+    right = build.reshape(transposed(b, build), (*batch, columns, 1, depth))
     products = build(ops.multiply, build.broadcast(left, shape), build.broadcast(right, shape))
-    return _transposed(build(ops.reduce_sum, products, axes=(len(batch) + 2,)), build)
+    return transposed(build(ops.reduce_sum, products, axes=(len(batch) + 2,)), build)
 
 
-def _transposed(x: Node, build: Builder) -> Node:
+def transposed(x: Node, build: Builder) -> Node:
     rank = len(x.shape) - 2
     return build.transpose(x, (*range(rank), rank + 1, rank))
 

@@ -13,6 +13,7 @@ from npujit.lowering.fusion.plan import Plan, plan
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.ops import narrow
 from npujit.lowering.ir.ops.control import INDEX
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
 from npujit.lowering.knobs import Knobs
@@ -56,6 +57,8 @@ class _Scheduler:
                 self._launch(node, fusion)
             elif node.op is ops.result:
                 self._buffers[node] = [self._buffers[node.args[0]][node.attrs["position"]]]
+            elif node.op is narrow.words:
+                self._buffers[node] = [self._buffer(node.args[0])]
             elif node.op is ops.argsort:
                 self._sort(node)
             elif node.op is ops.loop:

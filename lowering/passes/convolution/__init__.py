@@ -5,15 +5,20 @@ A graph comes in, and one with no convolution op goes out. `choice` picks each o
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.ops import narrow
 from npujit.lowering.options import Options
-from npujit.lowering.passes.convolution import choice
+from npujit.lowering.passes.convolution import choice, forward
+from npujit.lowering.passes.convolution.algorithms import Algorithm
 from npujit.lowering.passes.convolution.layout import Layout
 from npujit.lowering.passes.convolution.problem import Problem
+
+_ROLES = {**ops.CONVOLUTIONS, narrow.dot_conv: ops.CONVOLUTIONS[ops.conv]}
 
 
 def expand_convolutions(
@@ -26,9 +31,9 @@ def expand_convolutions(
     layout = Layout()
 
     def rule(node: Node, build: Builder) -> Node | None:
-        if node.op not in ops.CONVOLUTIONS:
+        if node.op not in _ROLES:
             return layout.sink(node, build)
-        roles, groups = ops.CONVOLUTIONS[node.op], node.attrs["groups"]
+        roles, groups = _ROLES[node.op], node.attrs["groups"]
 
         def grouped(role: str, x: Node) -> Node:
             if role == "w":
@@ -37,8 +42,12 @@ def expand_convolutions(
             return build.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
 
         problem = Problem(build, node.attrs["geometry"], *map(grouped, roles, node.args))
-        method = choice.choose(node.op, problem, options, tuned.get(node.origin.name), fastest)
-        algorithm = choice.algorithm_of(node.op, method)
+        if node.op is narrow.dot_conv:
+            method = "implicit_gemm"
+            algorithm = Algorithm(functools.partial(forward.on_words, node.attrs["dot"]))
+        else:
+            method = choice.choose(node.op, problem, options, tuned.get(node.origin.name), fastest)
+            algorithm = choice.algorithm_of(node.op, method)
         build.origin = node.origin._replace(note=f"algorithm={method}")
         result = algorithm.expand(problem)
         if roles[-1] == "w":
@@ -51,5 +60,5 @@ def expand_convolutions(
             return build.transpose(result, axes)
         return layout.view(build, result, axes)
 
-    has_any = any(node.op in ops.CONVOLUTIONS for node in graph.walk())
+    has_any = any(node.op in _ROLES for node in graph.walk())
     return rewrite(graph, rule) if has_any else graph

@@ -14,6 +14,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Node
 from npujit.lowering.ir.ops.geometry import Geometry
+from npujit.lowering.ir.ops.narrow import Dot
 from npujit.lowering.passes.convolution.problem import (
     Problem,
     arrange,
@@ -23,6 +24,7 @@ from npujit.lowering.passes.convolution.problem import (
     pixels,
     stored,
 )
+from npujit.lowering.passes.quantised import dots
 from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.memory import ALIGNMENT
 
@@ -42,6 +44,15 @@ def gemm(problem: Problem) -> Node:
     """Stores the im2col matrix."""
     build, geometry, x, _ = problem
     return _times_filters(problem, build(ops.materialise, patch_matrix(build, x, geometry)))
+
+
+def on_words(dot: Dot, problem: Problem) -> Node:
+    """Works like `implicit_gemm` on codes, whose channels are joined into words."""
+    build, geometry, x, w = problem
+    matrix = patch_matrix(build, dots.words(x, dot, build), geometry)
+    return _as_output(
+        problem, dots.times(matrix, arrange(build, w, "g o c K -> g (K c) o"), dot, build)
+    )
 
 
 def direct(problem: Problem) -> Node:
@@ -113,9 +124,14 @@ def pixel_table(build: Builder, geometry: Geometry) -> Node:
 
 
 def _times_filters(problem: Problem, matrix: Node) -> Node:
-    build, geometry, x, w = problem
+    build, _, _, w = problem
     # Filters that are not constant are transposed once, in the order that reads them best.
     weights = stored(build, arrange(build, w, "g o c K -> g c (K) o"))
     y = build(ops.matmul, matrix, arrange(build, weights, "g c k o -> g (k c) o"))
-    y = build.reshape(y, (w.shape[0], x.shape[0], *geometry.outputs, w.shape[1]))
+    return _as_output(problem, y)
+
+
+def _as_output(problem: Problem, product: Node) -> Node:
+    build, geometry, x, w = problem
+    y = build.reshape(product, (w.shape[0], x.shape[0], *geometry.outputs, w.shape[1]))
     return arrange(build, y, "g n S o -> n S g o")

@@ -17,7 +17,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.passes.convolution.problem import Method, Problem, is_constant
-from npujit.lowering.passes.fold import Converted, constant_value
+from npujit.lowering.passes.fold import Folded, constant_value
 from npujit.lowering.passes.simplify import is_widening
 from npujit.runtime.base import dtypes
 
@@ -106,10 +106,9 @@ def _passed_in(body: Builder, x: Node, operands: list[Node]) -> Node:
 
     So a model's weight is rounded and transposed in the branch, and needs no second copy.
     """
-    if x.op is ops.constant and isinstance(value := x.attrs["value"], Converted):
-        conversion = value.conversion
-        (source,) = conversion.args
-        return body.like(conversion, [_passed_in(body, source, operands)])
+    if isinstance(value := x.attrs.get("value"), Folded) and value.is_converted:
+        (source,) = value.node.args
+        return body.like(value.node, [_passed_in(body, source, operands)])
     is_widened = x.op is ops.cast and is_widening(x.args[0].dtype, x.dtype)
     if x.op.kind is Kind.VIEW or is_widened:
         return body.like(x, [_passed_in(body, x.args[0], operands)])
