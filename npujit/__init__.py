@@ -34,12 +34,14 @@ _NAMES_BY_MODULE = {
     "inference.model": ("Model",),
     "inference.offline.arrays": ("infer",),
     "inference.pytorch": ("from_torch",),
+    "jax.installing": ("install_as_jax",),
     "lowering.precision.policy": ("Policy",),
     "quantisation.api": ("quantize",),
     "runtime.devices": ("Device", "default_device", "devices", "on_device", "set_device"),
     "runtime.profiler.profile": ("profile",),
     "runtime.stream": ("Event", "Stream", "synchronize"),
     "tracing.array": ("Array",),
+    "tracing.semantics": ("semantics",),
     "tracing.trace_context": ("precision", "scope"),
     "transforms": (
         *("ShapeDtypeStruct", "eval_shape", "custom_jvp", "custom_vjp", "vmap"),
@@ -72,12 +74,14 @@ if TYPE_CHECKING:
     from npujit.inference.model import Model
     from npujit.inference.offline.arrays import infer
     from npujit.inference.pytorch import from_torch
+    from npujit.jax.installing import install_as_jax
     from npujit.lowering.precision.policy import Policy
     from npujit.quantisation.api import quantize
     from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
     from npujit.runtime.profiler.profile import profile
     from npujit.runtime.stream import Event, Stream, synchronize
     from npujit.tracing.array import Array
+    from npujit.tracing.semantics import semantics
     from npujit.tracing.trace_context import precision, scope
     from npujit.transforms import (
         ShapeDtypeStruct,
@@ -140,6 +144,7 @@ __all__ = [
     "grad",
     "hessian",
     "infer",
+    "install_as_jax",
     "jacfwd",
     "jacrev",
     "jit",
@@ -157,6 +162,7 @@ __all__ = [
     "quantize",
     "random",
     "scope",
+    "semantics",
     "set_device",
     "synchronize",
     "testing",

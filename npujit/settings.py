@@ -30,6 +30,7 @@ class Settings:
     compiles_online: bool | None = None  # op_compile: None is unset
     aoe_mode: str | None = None
     aoe_job: str = "2"
+    semantics: str = "numpy"  # outside of any `npujit.semantics` block
 
 
 current = Settings()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import click
 
+import npujit
 from npujit.cli import _programs
 from npujit.vendor import environment
 
@@ -17,6 +18,7 @@ from npujit.vendor import environment
 @click.option("--profile", "directory", metavar="DIR", help="Write a profile to this folder.")
 @click.option("--mstx-domain-include", metavar="A,B", help="Profile only these mstx domains.")
 @click.option("--mstx-domain-exclude", metavar="A,B", help="Profile all but these mstx domains.")
+@click.option("--jax", "as_jax", is_flag=True, help="Make `import jax` give npujit.")
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a Python module, as in python -m.")
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
@@ -24,6 +26,7 @@ def command(
     directory: str | None,
     mstx_domain_include: str | None,
     mstx_domain_exclude: str | None,
+    as_jax: bool,
     is_module: bool,
     program: str,
     arguments: Sequence[str],
@@ -40,10 +43,14 @@ def command(
         raise click.UsageError("Give at most one mstx domain filter, together with --profile.")
     is_python = is_module or _programs.is_python(program)
     _programs.enter_environment(is_python=is_python)
+    if as_jax:
+        os.environ.update(environment.jax_changes(os.environ))
     if is_python and directory is None:
+        if as_jax:
+            npujit.install_as_jax()
         sys.exit(_run_as_main(program, arguments, is_module))
     if is_python:
-        flags = ["-m"] if is_module else []
+        flags = [flag for flag, is_set in [("--jax", as_jax), ("-m", is_module)] if is_set]
         line = [*_programs.RUN_COMMAND, *flags, "--", program, *arguments]
     else:
         line = _programs.command_line(program, arguments)

@@ -13,7 +13,8 @@ from npujit.dispatch.statics import static_key
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, IntegerOverflowError
-from npujit.tracing.array import Array, is_tracer
+from npujit.tracing.array import Array, WeakArray, is_tracer
+from npujit.tracing.semantics import NUMPY, Semantics
 from npujit.tracing.tensor import Signature
 
 PYTHON_SCALARS = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64}
@@ -31,6 +32,7 @@ class Call(NamedTuple):
     static_keys: dict[Any, Hashable]  # of the values that those had when the call was made
     key: Any  # equal for calls that trace alike
     sizes: tuple[int, ...] = ()  # The value of each symbol in the signatures.
+    semantics: Semantics = NUMPY
 
     def with_signatures(self, signatures: tuple[Signature, ...], sizes: tuple[int, ...]) -> Call:
         key = self.key and (self.key[0], signatures, *self.key[2:])
@@ -52,11 +54,13 @@ class Call(NamedTuple):
         return described | {place: repr(value) for place, value in self.static.items()}
 
 
-def inspect(dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any]) -> tuple[Call, Inputs]:
+def inspect(
+    dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any], semantics: Semantics = NUMPY
+) -> tuple[Call, Inputs]:
     leaves, structure = tree.flatten(dynamic)
-    buffers = tuple(as_buffer(leaf.buffer if type(leaf) is Array else leaf) for leaf in leaves)
+    buffers = tuple(as_buffer(leaf, semantics) for leaf in leaves)
     signatures = tuple(
-        Signature(TensorType(buffer.shape, buffer.dtype), type(leaf) in PYTHON_SCALARS)
+        Signature(TensorType(buffer.shape, buffer.dtype), is_weak(leaf, semantics))
         for leaf, buffer in zip(leaves, buffers, strict=True)
     )
     nodes = [structure]
@@ -64,9 +68,14 @@ def inspect(dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any]) -> tupl
         nodes += node.children
     nesting = tuple(node.container and root_key(node) for node in nodes)
     static_keys: dict[Any, Hashable] = {place: static_key(v) for place, v in static.items()}
-    key = nesting, signatures, *static_keys.items()
-    arrays = [leaf for leaf in leaves if type(leaf) is Array]
-    return Call(structure, signatures, static, static_keys, key), (buffers, arrays)
+    key = nesting, signatures, semantics, *static_keys.items()
+    arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
+    call = Call(structure, signatures, static, static_keys, key, semantics=semantics)
+    return call, (buffers, arrays)
+
+
+def is_weak(leaf: Any, semantics: Semantics) -> bool:
+    return type(leaf) in PYTHON_SCALARS or (type(leaf) is WeakArray and semantics.is_jax)
 
 
 def positional_names(function: Callable[..., Any]) -> list[str]:
@@ -81,20 +90,24 @@ def root_key(structure: tree.TreeDef) -> tuple[Any, ...]:
     return structure.container, len(structure.children), static_key(structure.data)
 
 
-def as_buffer(leaf: Any) -> NDArray:
+def as_buffer(leaf: Any, semantics: Semantics = NUMPY) -> NDArray:
     """Returns a C-contiguous array of a supported dtype, which may share memory with `leaf`."""
     if type(leaf) in PYTHON_SCALARS:
+        dtype = semantics.narrowed(PYTHON_SCALARS[type(leaf)])
         try:
-            return np.array(leaf, PYTHON_SCALARS[type(leaf)])
+            return np.array(leaf, dtype)
         except OverflowError:
             raise IntegerOverflowError(
-                f"An argument of {leaf.bit_length()} bits does not fit in int64. "
+                f"An argument of {leaf.bit_length()} bits does not fit in {dtype}. "
                 "Pass a float or a NumPy scalar."
             ) from None
-    if type(leaf) is not np.ndarray:
+    if isinstance(leaf, Array):
+        if semantics.narrowed(leaf.dtype) == leaf.dtype:
+            return np.asarray(leaf.buffer, order="C")
+    elif type(leaf) is not np.ndarray:
         _check_is_array_like(leaf)
     array = np.asarray(leaf)
-    return np.asarray(array, dtypes.canonical(array.dtype), order="C")
+    return np.asarray(array, semantics.narrowed(dtypes.canonical(array.dtype)), order="C")
 
 
 def stand_in(leaf: Any) -> Any:

@@ -22,6 +22,7 @@ from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.sizes.guards import Cause, Guard
 from npujit.tracing.array import Array
+from npujit.tracing.semantics import NUMPY, Semantics, in_force, semantics
 from npujit.tracing.tensor import Operand, Signature
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Conditions(NamedTuple):
     # It refuses a NumPy array as an input that the function updates, since Python would change it.
     check_inputs: Callable[[Sequence[NDArray], Sequence[Array]], None] | None
     guards: Mapping[Guard, Cause] = {}  # The call's sizes pass these.
+    weak_results: tuple[int, ...] = ()  # The outputs at these positions become weak arrays.
 
 
 class Traced(NamedTuple):
@@ -92,12 +94,17 @@ class Function:
 
     def inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
         args, kwargs, static = self._split(args, kwargs)
-        return arguments.inspect((tuple(args), kwargs), static)
+        return arguments.inspect((tuple(args), kwargs), static, self.semantics())
 
     def inspect_types(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
         """Inspects a call that will not run, where a shape and a dtype may stand for an array."""
         args, kwargs, static = self._split(args, kwargs)
-        return arguments.inspect(tree.map(arguments.stand_in, (tuple(args), kwargs)), static)
+        stand_ins = tree.map(arguments.stand_in, (tuple(args), kwargs))
+        return arguments.inspect(stand_ins, static, self.semantics())
+
+    def semantics(self) -> Semantics:
+        """A model means the same whichever semantics its caller has chosen."""
+        return in_force() if self._is_users else NUMPY
 
     def axis_names(self, call: Call) -> list[Names] | None:
         """Returns the names of each leaf's axes, or None if no axis may vary."""
@@ -129,18 +136,24 @@ class Function:
         from npujit.dispatch.tracing import Tracing  # A warm start of a model traces nothing.
 
         graph, structure, *conditions = Tracing(self.name, self.python, self._is_users).trace(call)
-        return Traced(graph, structure, Conditions(*conditions))  # type: ignore[arg-type]
+        return Traced(graph, structure, Conditions(*conditions))
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs it inside another trace, which takes in its ops, or eagerly under `disable_jit`."""
         from npujit.tracing.bind import tensor
+        from npujit.tracing.promotion import is_weak, operand, weakened
 
         def as_tensor(leaf: Any) -> Any:
-            return tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+            if not self.semantics().is_jax:
+                return tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+            if not isinstance(leaf, np.ndarray | np.generic | int | float | complex):
+                return leaf
+            return weakened(tensor(operand(leaf))) if is_weak(leaf) else tensor(operand(leaf))
 
         args, kwargs, static = self._split(args, kwargs)
         args, kwargs = tree.map(as_tensor, (args, kwargs))
-        return with_statics(self.python, args, kwargs, static)
+        with semantics(self.semantics().name):
+            return with_statics(self.python, args, kwargs, static)
 
     def _split(
         self, args: Sequence[Any], kwargs: dict[str, Any]

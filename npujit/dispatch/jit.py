@@ -26,13 +26,13 @@ from npujit.runtime import devices
 from npujit.runtime.base.environment import numerics
 from npujit.runtime.base.errors import ArgumentTypeError, NpujitError, warn
 from npujit.runtime.devices import Device, DeviceLike
-from npujit.tracing import trace_context
+from npujit.tracing import semantics, trace_context
 from npujit.tracing.array import stands_for_tracer
 from npujit.tracing.trace_context import active_trace, is_jit_disabled, precision_blocks
 
 # Bound once, since Python makes a new bound method for each `imported_name.get()`.
 _active_trace, _precision_blocks = active_trace.get, precision_blocks.get
-_is_jit_disabled = is_jit_disabled.get
+_is_jit_disabled, _semantics = is_jit_disabled.get, semantics.block.get
 
 
 class Jitted(Staged):
@@ -61,7 +61,13 @@ class Jitted(Staged):
                 if inputs := variant.recognise(args, kwargs):
                     buffers, arrays, home = inputs
                     device = self._pinned or unpinned_device(home)
-                    shortcut = settings.current, _precision_blocks(), device, numerics()
+                    shortcut = (
+                        settings.current,
+                        _precision_blocks(),
+                        _semantics(),
+                        device,
+                        numerics(),
+                    )
                     if program := variant.shortcuts.get(shortcut):
                         if program.watch and program.watch.first_change() is not None:
                             break
@@ -83,7 +89,7 @@ class Jitted(Staged):
         self._loaded(call, buffers, arrays, choose_device(self._pin(), arrays))
 
     def _loaded(self, call: Call, buffers: Any, arrays: Any, device: Device) -> Program:
-        shortcut = settings.current, _precision_blocks(), device, numerics()
+        shortcut = settings.current, _precision_blocks(), _semantics(), device, numerics()
         variant = self._cache.find(call)
         program = variant.shortcuts.get(shortcut) if variant else None
         if program and program.is_current():

@@ -26,7 +26,7 @@ from npujit.runtime.profiler import recording
 from npujit.runtime.profiler.recording import HostSpan, Lane, Recording
 from npujit.runtime.stream import Stream, entered_streams
 from npujit.tracing import trace_context
-from npujit.tracing.array import Array
+from npujit.tracing.array import Array, WeakArray
 
 _UNSEEN = contextlib.nullcontext()
 # How a call runs in the calling thread, and what makes each of its outputs.
@@ -40,10 +40,12 @@ class Program:
             artifact, result_structure, conditions = stages.function.compile(stages)
             self.executable = Executable(artifact)
         self.was_compiled = artifact.was_compiled
-        self.watch, self._check_inputs, self.causes = conditions
+        self.watch, self._check_inputs, self.causes, weak_results = conditions
         self._guards = tuple(dict.fromkeys([*self.causes, *artifact.guards]))
         self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
         self._nest = _nesting(result_structure)
+        if weak_results:
+            self._nest = functools.partial(_with_weak, frozenset(weak_results), self._nest)
         self._launch = leaves.load().launch
         self._inline: dict[Device, _Inline] = {}
 
@@ -142,6 +144,14 @@ class Program:
         cancelled = stream.cancelled if stream else None
         with profile.stamping(executable, span, lane) if profile and span else _UNSEEN as stamps:
             executable.run(inputs, outputs, device.memory, timeout_seconds, cancelled, stamps)
+
+
+def _with_weak(places: frozenset[int], nest: Callable[..., Any], results: Sequence[Array]) -> Any:
+    arrays = [*results]
+    for place in places:
+        array = arrays[place]
+        arrays[place] = WeakArray(array.buffer, array.device, array.producer)
+    return nest(arrays)
 
 
 def _nesting(structure: tree.TreeDef) -> Callable[[Sequence[Array]], Any]:

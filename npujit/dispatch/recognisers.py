@@ -20,8 +20,10 @@ import numpy as np
 
 from npujit import tree
 from npujit.dispatch import leaves
-from npujit.dispatch.arguments import PYTHON_SCALARS, Call, as_buffer, root_key
+from npujit.dispatch.arguments import PYTHON_SCALARS, Call, as_buffer, is_weak, root_key
 from npujit.dispatch.statics import static_key
+from npujit.tracing.array import Array, WeakArray
+from npujit.tracing.semantics import Semantics, in_force
 from npujit.tracing.tensor import Signature
 
 Recogniser = Callable[[tuple[Any, ...], dict[str, Any]], leaves.Matched | None]
@@ -37,7 +39,19 @@ def _children(value: Any, expected: tuple[Any, ...]) -> list[Any] | None:
     return children if root_key(root) == expected else None
 
 
+def _as_jax_leaf(leaf: Any, wants_weak: bool, semantics: Semantics) -> Any:
+    """Returns what `match` is to see of a leaf: a plain `Array`, a narrowed ndarray, or None."""
+    if semantics is not in_force() or is_weak(leaf, semantics) != wants_weak:
+        return None
+    if type(leaf) is WeakArray:
+        return Array(leaf.buffer, leaf.device, leaf.producer)
+    is_on_host = wants_weak or type(leaf) is np.ndarray or isinstance(leaf, np.generic)
+    return as_buffer(leaf, semantics) if is_on_host else None
+
+
 _NAMES = {
+    "Array": Array,
+    "as_jax_leaf": _as_jax_leaf,
     "generic": np.generic,
     "as_buffer": as_buffer,
     "static_key": static_key,
@@ -92,7 +106,11 @@ class _Writer:
 
     def _as_array(self, name: str, signature: Signature) -> Iterator[str]:
         (shape, dtype), is_weak = signature
-        if is_weak:
+        if self._call.semantics.is_jax:
+            semantics = self._constant(self._call.semantics)
+            converted = f"as_jax_leaf({name}, {is_weak}, {semantics})"
+            yield f"if {is_weak} or type({name}) is not Array: {name} = {converted}"
+        elif is_weak:
             yield f"if type({name}) is not {_SCALAR_TYPES[dtype].__name__}: return None"
             yield f"{name} = as_buffer({name})"
         elif not shape:

@@ -21,8 +21,7 @@ from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import sizes
 from npujit.runtime.base.errors import ArgumentTypeError, LeakedTracerError
-from npujit.runtime.base.sizes.guards import Cause, Guard
-from npujit.tracing import promotion, trace_context
+from npujit.tracing import promotion, semantics, trace_context
 from npujit.tracing.bind import trace_function
 from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace import Tracer
@@ -39,6 +38,7 @@ class _Run(NamedTuple):
     result_structure: tree.TreeDef
     parameters: list[Tracer]
     stored: dict[str, Any]  # what it put into its caller's objects, by where it put it
+    weak_results: tuple[int, ...]
 
 
 def _with_fixed_sizes(structure: tree.TreeDef) -> tree.TreeDef:
@@ -53,9 +53,7 @@ class Tracing:
     def __init__(self, name: str, python: Callable[..., Any], is_users: bool) -> None:
         self.name, self.python, self._is_users = name, python, is_users
 
-    def trace(
-        self, call: Call
-    ) -> tuple[Graph, tree.TreeDef, Watch | None, Callable[..., None] | None, dict[Guard, Cause]]:
+    def trace(self, call: Call) -> tuple[Any, ...]:
         """Returns the graph, the structure of the results, and the parts of `Conditions`."""
         guards = sizes.Guards(call.sizes, trace_context.calling_line, promotion.traced_on_sizes)
         self.guards = guards  # They are of use even if the function fails.
@@ -66,7 +64,8 @@ class Tracing:
         updated = lost_updates.unreturned(run.parameters, run.graph)
         check = functools.partial(lost_updates.refuse_on_host, self.name, updated)
         graph = specialising.substituted(run.graph, guards.equalities())
-        return graph, run.result_structure, watch, check if updated else None, guards.recorded
+        conditions = watch, check if updated else None, guards.recorded, run.weak_results
+        return graph, run.result_structure, *conditions
 
     def _run_surveyed(self, call: Call) -> tuple[_Run, Watch | None]:
         """Runs the function, and compares what it captures before and after."""
@@ -99,6 +98,7 @@ class Tracing:
         result_structure = tree.LEAF
         parameters: list[Tracer] = []
         stored: dict[str, Any] = {}
+        weak_results: list[int] = []
 
         def flat(*tracers: Tracer) -> list[Operand]:
             nonlocal result_structure
@@ -112,6 +112,8 @@ class Tracing:
             for position, leaf in enumerate(tree.leaves((args, kwargs))):
                 if isinstance(leaf, Tracer) and leaf.node.args:  # it is no longer a parameter
                     stored[f"an argument (leaf {position})"] = leaf
+            if call.semantics.is_jax:
+                weak_results.extend(n for n, x in enumerate(results) if promotion.is_weak(x))
             return [self._as_result(result) for result in results]
 
         # What surrounds the call is no part of the graph. A copy needs no restoring, which Ctrl-C
@@ -120,9 +122,10 @@ class Tracing:
         for stack in trace_context.STACKS:
             context.run(stack.set, ())
         context.run(active_trace.set, None)
+        context.run(semantics.block.set, call.semantics)
         context.run(trace_context.records_lines.set, self._is_users)
         graph, _ = context.run(trace_function, flat, call.signatures, self.name)
-        return _Run(graph, result_structure, parameters, stored)
+        return _Run(graph, result_structure, parameters, stored, tuple(weak_results))
 
     def _roots(self, call: Call) -> dict[str, object]:
         """Returns the objects that tracing is given, through which it can reach captured values."""
@@ -142,4 +145,5 @@ class Tracing:
                 f"{self.name}() returned a {type(result).__name__}. A jitted function returns "
                 "arrays, numbers, and tuples, lists, dicts or registered pytrees of them."
             )
-        return promotion.operand(result)
+        x = promotion.operand(result)
+        return promotion.cast(x, semantics.in_force().narrowed(x.dtype))

@@ -17,6 +17,7 @@ from npujit.runtime.devices import Device, DeviceLike
 from npujit.runtime.profiler import recording
 from npujit.tracing import trace_context
 from npujit.tracing.array import Array
+from npujit.tracing.semantics import in_force
 from npujit.tracing.trace_context import active_trace
 
 _Tree = TypeVar("_Tree")
@@ -45,7 +46,7 @@ def _put(leaf: Any, target: Device | None) -> Array:
     if isinstance(leaf, Array):
         return leaf if target in (None, leaf.device) else _move(leaf, target or leaf.device)
     target = choose_device(target, ())
-    return Array(copy_to(target, as_buffer(leaf)), target)
+    return Array(copy_to(target, as_buffer(leaf, in_force())), target)
 
 
 def _move(array: Array, target: Device) -> Array:

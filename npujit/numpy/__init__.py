@@ -3,7 +3,7 @@
 # ruff: noqa: F401, F403
 from typing import Any as _Any
 
-from npujit.numpy import indexing, operators, ufunc_methods, updates
+from npujit.numpy import indexing, operators, out_of_range, ufunc_methods, updates
 from npujit.numpy import linalg as linalg
 from npujit.numpy.calculus import *
 from npujit.numpy.comparisons import *
@@ -39,6 +39,10 @@ from npujit.tracing.tensor import Tensor as _Tensor
 
 __array_api_version__ = _API_VERSIONS[-1]
 ndarray = _Tensor
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_EXTENSIONS})
 
 
 def __getattr__(name: str) -> _Any:

@@ -16,6 +16,7 @@ from npujit.tracing.arguments import choice
 from npujit.tracing.array import Array
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import cast, is_weak, operand, result_dtype
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 
@@ -124,6 +125,8 @@ def issubdtype(arg1: Any, arg2: Any) -> bool:
 
 
 def isscalar(element: Any) -> bool:
+    if isinstance(element, Tensor | np.ndarray) and in_force().is_jax:
+        return element.ndim == 0
     return is_weak(element) or np.isscalar(element)
 
 

@@ -13,7 +13,8 @@ from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import Source
 from npujit.tracing import in_place
 from npujit.tracing.numpy_table import FUNCTIONS
-from npujit.tracing.promotion import cast, is_weak, kind_of
+from npujit.tracing.promotion import cast, is_weak, kind_of, weakened
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 from npujit.tracing.trace_context import active_trace
@@ -33,7 +34,7 @@ def _users_frame() -> types.FrameType | None:
 @implements("operator")
 def _apply(name: str, *operands: Any) -> Tensor:
     """Between Python scalars an operator is Python's own, so its result is weak again."""
-    if not all(map(is_weak, operands)):
+    if in_force().is_jax or not all(map(is_weak, operands)):
         result: Tensor = FUNCTIONS[name](*operands)
         return result
     if name not in _KEEP_BOOLEANS:
@@ -43,18 +44,13 @@ def _apply(name: str, *operands: Any) -> Tensor:
     result = FUNCTIONS[name](*operands)
     if result.dtype == INT64 and _users_frame():
         result = python_ints.exact(name, result, operands)
-    return _weakened(result)
-
-
-def _weakened(x: Tensor) -> Tensor:
-    assert isinstance(x, Tracer)
-    return Tracer(x.owner, x.node, is_weak=True)
+    return weakened(result)
 
 
 @implements("operator.reflected")
 def _reflected(name: str, x: Tensor, other: Any) -> Any:
     """NumPy also sends `ndarray += x` here, which must write into the ndarray."""
-    is_writeable = isinstance(other, np.ndarray) and other.flags.writeable
+    is_writeable = isinstance(other, np.ndarray) and other.flags.writeable and not in_force().is_jax
     frame = _users_frame() if is_writeable and active_trace.get() is None else None
     if frame and in_place.statement_at(frame.f_code, frame.f_lasti):
         return getattr(np, name)(other, np.asarray(x), out=other)
@@ -65,6 +61,8 @@ def _reflected(name: str, x: Tensor, other: Any) -> Any:
 def _augmented(name: str, x: Tensor, other: Any) -> Tensor:
     """`x += y` binds `x` to a new array. That keeps the dtype wherever NumPy's `+=` would."""
     result = _apply(name, x, other)
+    if in_force().is_jax:
+        return result
     fits = x.ndim > 0 and result.shape == x.shape and kind_of(result) == kind_of(x)
     result = result.astype(x.dtype) if fits else result
     if x.ndim > 0 and (frame := _users_frame()):  # NumPy rebinds a scalar too
@@ -91,6 +89,8 @@ def _note_update(x: Tensor, result: Tensor, frame: types.FrameType) -> None:
 @implements("operator.round")
 def _round(x: Tensor, ndigits: int | None = None) -> Tensor:
     result = x.round(ndigits or 0)
+    if in_force().is_jax:
+        return result.astype(int) if ndigits is None else result
     if ndigits is None and x.ndim == 0:
         result = python_ints.from_float(result) if is_weak(x) else result.astype(INT64)
-    return _weakened(result) if is_weak(x) else result
+    return weakened(result) if is_weak(x) else result

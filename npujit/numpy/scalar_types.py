@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from npujit.runtime.base import dtypes
+from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import holds_tracer, operand
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 
 __all__ = [
@@ -25,8 +27,10 @@ class ScalarType:
         self.__name__ = name
 
     def __call__(self, x: Any = 0, /) -> Any:
-        if isinstance(x, Tensor) or holds_tracer(x):
-            return operand(x).astype(self.dtype)
+        if isinstance(x, Tensor) or holds_tracer(x) or in_force().is_jax:
+            return (
+                FUNCTIONS["array"](x, self.dtype) if in_force().is_jax else operand(x).astype(self)
+            )
         return self.dtype.type(x)
 
     def __eq__(self, other: object) -> builtins.bool:

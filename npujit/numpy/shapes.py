@@ -32,7 +32,7 @@ __all__ = [
 
 @implements()
 def shape(a: Any) -> Shape:
-    return () if is_weak(a) else operand(a).shape
+    return () if is_weak(a) and not isinstance(a, Tensor) else operand(a).shape
 
 
 @implements()

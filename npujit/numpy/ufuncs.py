@@ -15,7 +15,7 @@ from npujit.tracing import promotion
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import cast, operand
-from npujit.tracing.tensor import Tensor, refuse_in_place
+from npujit.tracing.tensor import Tensor, refuse_in_place, translating
 
 _Compute: TypeAlias = Callable[..., Any]
 
@@ -31,11 +31,16 @@ class Ufunc:
         self._compute, self._prepare = compute, prepare
         self.__name__, self.__module__ = name, "npujit.numpy"
         self.nin, self.nout, self.identity = self._numpy.nin, self._numpy.nout, self._numpy.identity
+        self._translated = translating(name, self._apply)
         FUNCTIONS[name] = self
         for method in (self.reduce, self.accumulate, self.outer, self.at):
             FUNCTIONS[f"{name}.{method.__name__}"] = method
 
-    def __call__(
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = self._translated(*args, **kwargs)
+        return result
+
+    def _apply(
         self,
         *args: Any,
         out: None = None,

@@ -146,6 +146,12 @@ class Array(Tensor):
         return f"Array({values}, dtype={self.dtype}, device={self.device})"
 
 
+class WeakArray(Array):
+    """Under JAX's semantics it takes the dtype of the array that it meets, as Python numbers do."""
+
+    __slots__ = ()
+
+
 def _on_host(x: Any) -> Any:
     return np.asarray(x) if isinstance(x, Array) else x
 

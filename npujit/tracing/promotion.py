@@ -1,4 +1,4 @@
-"""Promotes and broadcasts by NumPy 2's rules.
+"""Promotes and broadcasts by NumPy 2's rules, or by JAX's where those are in force.
 
 What users pass comes in, and what ops take goes out: operands of one dtype and one shape.
 """
@@ -23,8 +23,11 @@ from npujit.runtime.base.errors import (
     ShapeError,
 )
 from npujit.runtime.base.sizes import Size, is_symbolic, same
+from npujit.tracing import lattice
+from npujit.tracing.array import Array, WeakArray
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace import Tracer
 from npujit.tracing.trace_context import active_trace
@@ -34,6 +37,8 @@ _PYTHON_SCALARS = (bool, int, float)
 
 def operand(x: Any) -> Operand:
     """Returns `x` as an array of a supported dtype. The result is never weak."""
+    if type(x) is WeakArray:
+        return Array(x.buffer, x.device, x.producer)
     if isinstance(x, Tensor):
         return Tracer(x.owner, x.node) if isinstance(x, Tracer) and x.is_weak else x
     if type(x) is Size:
@@ -41,12 +46,32 @@ def operand(x: Any) -> Operand:
     if holds_tracer(x):
         stacked: Tensor = FUNCTIONS["stack"](x)
         return stacked
+    if hasattr(type(x), "__jax_array__"):
+        return operand(x.__jax_array__())
     if type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.isMaskedArray(x):
         raise ArgumentTypeError("A masked array would lose its mask. Use x.filled() and x.mask.")
     array = np.asarray(x)
     if array.dtype.kind in "OU" and not isinstance(x, np.ndarray):
         raise ArgumentTypeError(f"Expected an array or a number, and got {x!r:.60}.")
-    return array.astype(dtypes.canonical(array.dtype), copy=False)
+    return _narrowed(array.astype(dtypes.canonical(array.dtype), copy=False))
+
+
+def _narrowed(array: NDArray) -> NDArray:
+    """Integers that need 64 bits keep them, for the sake of seeds and masks."""
+    dtype = in_force().narrowed(array.dtype)
+    if dtype == array.dtype:
+        return array
+    with np.errstate(over="ignore"):
+        narrow = array.astype(dtype)
+    return array if dtypes.is_integer(dtype) and (narrow != array).any() else narrow
+
+
+def weakened(x: Tensor) -> Tensor:
+    """Returns the same values, which take the dtype of the array that they meet."""
+    if isinstance(x, Tracer):
+        return Tracer(x.owner, x.node, is_weak=True)
+    is_weakened = isinstance(x, Array) and in_force().is_jax
+    return WeakArray(x.buffer, x.device, x.producer) if is_weakened else x  # type: ignore[attr-defined]
 
 
 def holds_tracer(x: Any) -> bool:
@@ -70,6 +95,8 @@ def concrete(x: Any, use: str, way_out: str) -> NDArray:
 
 
 def is_weak(x: Any) -> bool:
+    if type(x) is WeakArray:
+        return in_force().is_jax
     return type(x) in _PYTHON_SCALARS or (isinstance(x, Tracer | Size) and x.is_weak)
 
 
@@ -80,7 +107,7 @@ def kind_of(x: Any) -> str:
     return dtypes.info(np.dtype(type(x)) if type(x) in _PYTHON_SCALARS else x.dtype).kind
 
 
-def _promotion_key(x: Any) -> Any:
+def promotion_key(x: Any) -> Any:
     """Returns a dtype or, for a weak value, the Python type that stands for it."""
     if isinstance(x, np.dtype):
         return x
@@ -106,7 +133,7 @@ def _common_to_small(keys: Iterable[Any]) -> DType:
 
 def _resolve(values: Sequence[Any], resolve: Callable[[list[Any]], Sequence[DType]]) -> list[DType]:
     """NumPy does not know bfloat16. It promotes as float16 does, and the two meet in float32."""
-    keys = [_promotion_key(x) for x in values]
+    keys = [promotion_key(x) for x in values]
     brain = next((key for key in keys if _is_bfloat16(key)), None)
     if brain is None or any(map(_is_small, keys)):  # ml_dtypes has rules for its small types.
         return [*resolve(keys)]
@@ -130,6 +157,8 @@ def result_dtype(*values: Any) -> DType:
         return [np.result_type(*(key() if isinstance(key, type) else key for key in distinct))]
 
     listed = [x if is_weak(x) or isinstance(x, np.dtype) else operand(x) for x in values]
+    if in_force().is_jax:
+        return lattice.common_dtype([*map(promotion_key, listed)], in_force())
     return _resolve(listed, resolve)[0]
 
 
@@ -145,9 +174,11 @@ def ufunc_dtypes(
         )
 
     try:
+        if in_force().is_jax and dtype is None and ufunc is not np.ldexp:
+            return lattice.ufunc_dtypes(ufunc, [*map(promotion_key, values)], in_force())
         return _resolve(values, resolve)
     except TypeError:
-        found = " and ".join(str(np.dtype(_promotion_key(x))) for x in values)
+        found = " and ".join(str(np.dtype(promotion_key(x))) for x in values)
         wanted = "" if dtype is None else f" with dtype={dtype}"
         raise DTypeError(
             f"{ufunc.__name__} does not take {found}{wanted}. Convert the operands with astype."
@@ -155,8 +186,10 @@ def ufunc_dtypes(
 
 
 def as_float(x: Any) -> Operand:
-    """Integers and booleans become float64, as in a true division."""
+    """Integers and booleans become floats, as in a true division."""
     x = operand(x)
+    if in_force().is_jax:
+        return cast(x, lattice.inexact(x.dtype, in_force()))
     return x if dtypes.is_float(x.dtype) else cast(x, dtypes.FLOAT64)
 
 
@@ -167,6 +200,8 @@ def as_inexact(x: Any) -> Operand:
 
 
 def cast(x: Any, dtype: DType) -> Operand:
+    if in_force().is_jax and type(x) is not Size:
+        return _cast_as_jax(x, dtype)
     if type(x) in _PYTHON_SCALARS:
         try:
             with np.errstate(over="ignore"):
@@ -181,6 +216,33 @@ def cast(x: Any, dtype: DType) -> Operand:
             raise _out_of_bounds(int(x), dtype)
     x = operand(x)
     return x if x.dtype == dtype else bind(ops.cast, x, dtype=dtype)
+
+
+def _cast_as_jax(x: Any, dtype: DType) -> Operand:
+    """Integers wrap. Floats saturate at the ends of an integer's range, and NaN becomes 0."""
+    if type(x) is int and not (dtypes.is_integer(dtype) and x.bit_length() <= 64):
+        x = float(x)
+    if type(x) in _PYTHON_SCALARS or (type(x) is np.ndarray and x.dtype.kind in "biuf"):
+        x = np.asarray(x)  # The value is rounded once, and not to 32 bits first.
+    else:
+        x = operand(x)
+    if x.dtype == dtype:
+        return x
+    if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
+        with np.errstate(over="ignore"):
+            return x.astype(dtype) if isinstance(x, np.ndarray) else bind(ops.cast, x, dtype=dtype)
+
+    def saturated(x: Tensor) -> Tensor:
+        lowest, highest = dtypes.extremes(dtype)
+        where = FUNCTIONS["where"]
+        is_inside = (x > float(lowest)) & (x < float(highest))
+        inside = bind(ops.cast, where(is_inside, x, 0), dtype=dtype)
+        result: Tensor = where(
+            x >= float(highest), highest, where(x <= float(lowest), lowest, inside)
+        )
+        return result
+
+    return named_op(ops.cast.op_type, saturated, x)
 
 
 def _out_of_bounds(number: int, dtype: DType) -> IntegerOverflowError:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar,
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from npujit.tracing.numpy_table import FUNCTIONS, namespace
+from npujit.tracing.semantics import in_force
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,12 +41,25 @@ def implements(*names: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         if "<locals>" in function.__qualname__:  # from a factory: errors and pickle need its name
             function.__name__ = function.__qualname__ = names[0]
-        is_sharing = (names[0] if names else function.__name__) in _SHARING
-        checked = _copying(_refusing_out(function), by_default=not is_sharing)
+        name = names[0] if names else function.__name__
+        checked = _copying(_refusing_out(function), by_default=name not in _SHARING)
+        checked = checked if name.startswith("operator") else translating(name, checked)
         FUNCTIONS.update(dict.fromkeys(names or [function.__name__], checked))
         return cast(_Function, checked)
 
     return register
+
+
+def translating(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under JAX's semantics, calls of the function go through `numpy/translation.py`."""
+
+    @functools.wraps(function)
+    def translated(*args: Any, **kwargs: Any) -> Any:
+        if in_force().is_jax:
+            return FUNCTIONS["translated"](name, function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return translated
 
 
 def _copying(function: Callable[..., Any], *, by_default: bool) -> Callable[..., Any]:
@@ -267,7 +281,9 @@ class Tensor:
     def fill(self, value: Any) -> NoReturn:
         refuse_in_place("x.fill(value)", "x = np.full_like(x, value)")
 
-    def sort(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def sort(self, *args: Any, **kwargs: Any) -> Any:
+        if in_force().is_jax:
+            return FUNCTIONS["sort"](self, *args, **kwargs)
         refuse_in_place("x.sort()", "x = np.sort(x)")
 
 

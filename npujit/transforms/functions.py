@@ -74,7 +74,7 @@ def flatten(values: Any, what: str) -> Flat:
 
 def with_weakness(values: Sequence[Tensor], signatures: Sequence[Signature]) -> list[Tensor]:
     return [
-        Tracer(x.owner, x.node, is_weak=signature.is_weak) if isinstance(x, Tracer) else x
+        promotion.weakened(x) if signature.is_weak else tensor(promotion.operand(x))
         for x, signature in zip(values, signatures, strict=True)
     ]
 

@@ -23,9 +23,16 @@ from npujit.runtime.base import chips, locks
 from npujit.tracing import eager_precision, trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.bind import trace_function
+from npujit.tracing.semantics import NUMPY, semantics
 from npujit.tracing.tensor import Operand, Signature, Tensor
 from npujit.tracing.trace_context import active_trace
-from npujit.transforms.functions import as_operand, at_users_line, signature_of, trace_tree
+from npujit.transforms.functions import (
+    as_operand,
+    at_users_line,
+    signature_of,
+    trace_tree,
+    with_weakness,
+)
 from npujit.transforms.graphs import contains, replay, with_origins
 
 # Ops in this block have the numerics of the "cpu" device, wherever they run.
@@ -44,7 +51,9 @@ def staged(name: str, function: Callable[..., Any], *args: Any) -> Any:
         signatures = [signature_of(leaf, what) for leaf in leaves]
         with trace_context.replaced(trace_context.precision_blocks, ()):
             traced = trace_tree(function, signatures, structure, name, values)
-        return traced.structure.unflatten(_run(name, traced.graph, values))
+        with semantics(NUMPY.name):  # The graph is explicit, and its 64-bit inputs must stay so.
+            results = _run(name, traced.graph, values)
+        return traced.structure.unflatten(with_weakness(results, traced.signatures))
 
 
 def _run(name: str, graph: Graph, values: Sequence[Operand]) -> list[Tensor]:

@@ -30,7 +30,7 @@ def author_of(module: str | None) -> Author:
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     # A file of the user's may have the name of a standard module.
     is_standard = package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD))
-    if is_standard or package in ("npujit", "numpy"):
+    if is_standard or package in ("jax", "npujit", "numpy"):
         return Author.PLATFORM
     is_installed = file.startswith((*site.getsitepackages(), site.getusersitepackages()))
     return Author.LIBRARY if is_installed else Author.USER

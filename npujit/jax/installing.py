@@ -1,0 +1,130 @@
+"""Implements `install_as_jax`. An import of `jax` comes in, and npujit's names go out.
+
+The modules are empty at first, and fetch each name at its first use. JAX itself is never imported.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+import importlib
+import importlib.abc
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from npujit import settings
+from npujit.jax.modules import MODULES
+from npujit.runtime.base.errors import NpujitError, UnsupportedError
+from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.semantics import JAX, in_force
+
+VERSION = "0.10.2"  # the release of JAX whose interface is followed
+_PACKAGES = ("jax", "jaxlib")
+
+
+class _MissingName(NpujitError, AttributeError):
+    """It is an `AttributeError`, so that a library can still probe with `hasattr`."""
+
+
+class _MissingModule(NpujitError, ModuleNotFoundError):
+    """It has no `name`. With one, `from jax.lax import x` would replace the message."""
+
+
+def install_as_jax() -> None:
+    """Makes `import jax` give npujit, and puts JAX's semantics in force for the whole process."""
+    if isinstance(sys.modules.get("jax"), _Module):
+        return
+    if sys.modules.get("jax") is not None:
+        raise UnsupportedError(
+            "JAX is already imported, so npujit cannot take its place. Call install_as_jax() "
+            "before the first `import jax`, or start the program with `npujit run --jax`."
+        )
+    settings.update(lambda current: dataclasses.replace(current, semantics=JAX.name))
+    sys.modules.pop("jax", None)
+    sys.meta_path.insert(0, _Importer())
+    importlib.import_module("jax").__dict__["__version__"] = VERSION
+    importlib.import_module("npujit.jax.config").read_environment()
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in _PACKAGES:
+            return None
+        if name not in MODULES:
+            raise _MissingModule(_lacks(name))
+        return ModuleSpec(name, self, is_package=True)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Module(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """There is nothing to run."""
+
+
+class _Module(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        path = f"{self.__name__}.{name}"
+        if path in MODULES:
+            return importlib.import_module(path)
+        if name == "__all__":
+            return [each for each in _names(self.__name__) if not each.startswith("_")]
+        if name.startswith("__") and name not in _names(self.__name__):
+            raise AttributeError(name)
+        row = MODULES[self.__name__]
+        for source in map(importlib.import_module, row.sources):
+            if name in _offered(source):
+                value = getattr(source, name)
+                is_plain = inspect.isfunction(value) and value not in FUNCTIONS.values()
+                if row.has_array_functions and is_plain:
+                    value = _array_function(self.__name__, name, value)
+                return self.__dict__.setdefault(name, value)
+        raise _MissingName(_lacks(path))
+
+    def __dir__(self) -> Iterable[str]:
+        return _names(self.__name__)
+
+
+def _offered(source: ModuleType) -> Sequence[str]:
+    if hasattr(source, "__all__"):
+        listed: Sequence[str] = source.__all__
+        return listed
+    defined = (name for name in dir(source) if not name.startswith("_"))
+    return [name for name in defined if not inspect.ismodule(getattr(source, name))]
+
+
+def _names(module: str) -> list[str]:
+    sources = map(importlib.import_module, MODULES[module].sources)
+    children = [path.rpartition(".")[2] for path in MODULES if path.rpartition(".")[0] == module]
+    return sorted({*children, *(name for source in sources for name in _offered(source))})
+
+
+def _array_function(module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    from npujit.numpy.translation import as_jax_would
+
+    @functools.wraps(function)
+    def translated(*args: Any, **kwargs: Any) -> Any:
+        if not in_force().is_jax:
+            return function(*args, **kwargs)
+        return as_jax_would(name, function, args, kwargs)
+
+    translated.__module__, translated.__qualname__ = module, name  # Pickle finds it by these.
+    return translated
+
+
+def _lacks(path: str) -> str:
+    """Returns the message for a missing name. The same name in another module is the nearest."""
+    module, _, name = path.rpartition(".")
+    loaded = [each for each in MODULES if each in sys.modules and "._" not in each]
+    elsewhere = [f"{each}.{name}" for each in loaded if name in _names(each)]
+    known = _names(module) if module in MODULES else []
+    similar = [f"{module}.{each}" for each in difflib.get_close_matches(name, known, 1, 0.0)]
+    nearest = next(iter([*elsewhere, *similar]), "jax")
+    return (
+        f"npujit stands in for JAX here, and has no {path}. The nearest name is {nearest}. "
+        "docs/from-jax.md says what else differs."
+    )

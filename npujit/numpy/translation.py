@@ -1,0 +1,116 @@
+"""Gives a user's call of an array function JAX's meaning, while JAX's semantics are in force.
+
+The call comes in, and its result goes out narrowed to 32 bits, and weak where JAX's would be. The
+calls that npujit's own code makes pass through unchanged, since its indices and random bits need 64
+bits. Promotion is JAX's for both: see `tracing/lattice.py`.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npujit.numpy.scalar_types import ScalarType
+from npujit.tracing import lattice, promotion
+from npujit.tracing.bind import tensor
+from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.semantics import in_force
+from npujit.tracing.tensor import Tensor
+
+# By NumPy's name, the functions for which JAX has other parameters, defaults or results.
+JAX_FORMS: dict[str, Callable[..., Any]] = {}
+
+# These modules only pass the call of an operator or a method on.
+_FORWARDING = frozenset([
+    "npujit.numpy.operators", "npujit.numpy.scalar_types", "npujit.numpy.ufuncs",
+    "npujit.tracing.array", "npujit.tracing.tensor", "npujit.tracing.trace", __name__,
+])  # fmt: skip
+# These call an array function only if a user gave it to them, as in `vmap(argmax)`.
+_HIGHER_ORDER = ("npujit.dispatch", "npujit.transforms", "npujit.tree")
+
+_ALL, _FIRST = slice(None), slice(1)
+# The result is weak if these positional arguments promote to a weak type. So is that of a ufunc.
+_DECIDE_WEAKNESS = {
+    **dict.fromkeys(["clip", "dot", "matmul", "outer"], _ALL),
+    **dict.fromkeys(["full", "where"], slice(1, 3)),
+    **dict.fromkeys(
+        [
+            "array", "asarray", "atleast_1d", "broadcast_to", "copy", "expand_dims", "flip",
+            "full_like", "getitem", "max", "min", "moveaxis", "ones_like", "ravel", "real",
+            "repeat", "reshape", "roll", "round", "squeeze", "swapaxes", "tile", "transpose",
+            "zeros_like",
+        ],
+        _FIRST,
+    ),
+}  # fmt: skip
+
+
+def _is_called_by_user() -> bool:
+    frame: Any = sys._getframe(1)
+    is_method = False
+    while (module := frame.f_globals.get("__name__", "")) in _FORWARDING:
+        is_method = is_method or frame.f_code.co_name == "method"
+        frame = frame.f_back
+    return not module.startswith("npujit.") or (not is_method and module.startswith(_HIGHER_ORDER))
+
+
+def _translated(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if not _is_called_by_user():
+        return function(*args, **kwargs)
+    return as_jax_would(name, JAX_FORMS.get(name, function), args, kwargs)
+
+
+FUNCTIONS["translated"] = _translated
+
+
+def as_jax_would(
+    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Calls `function` with narrowed dtypes, and narrows what it returns."""
+    args = [*map(_narrowed_dtype, args)]
+    kwargs = {key: _narrowed_dtype(value) for key, value in kwargs.items()}
+    result = narrowed(function(*args, **kwargs))
+    is_weak = isinstance(result, Tensor) and _is_result_weak(name, result, args, kwargs)
+    return promotion.weakened(result) if is_weak else result
+
+
+def _is_dtype(value: Any) -> bool:
+    if isinstance(value, type):
+        return issubclass(value, np.number | float | complex) or value in (int, bool, np.bool_)
+    if isinstance(value, str):
+        return value in np.sctypeDict or value == "bfloat16"
+    return isinstance(value, np.dtype | ScalarType)
+
+
+def _narrowed_dtype(argument: Any) -> Any:
+    """Strings are left to the narrowing of the result, since not all of them mean dtypes."""
+    if isinstance(argument, str) or not _is_dtype(argument):
+        return argument
+    dtype = np.dtype(argument)
+    return argument if in_force().narrowed(dtype) == dtype else in_force().narrowed(dtype)
+
+
+def narrowed(result: Any) -> Any:
+    """Returns the arrays and dtypes in `result` as users see them under the semantics in force."""
+    if isinstance(result, Tensor):
+        dtype = in_force().narrowed(result.dtype)
+        return result if dtype == result.dtype else tensor(promotion.cast(result, dtype))
+    if isinstance(result, np.dtype):
+        return in_force().narrowed(result)
+    if isinstance(result, tuple) and hasattr(result, "_fields"):
+        return type(result)(*map(narrowed, result))
+    return type(result)(map(narrowed, result)) if type(result) in (tuple, list) else result
+
+
+def _is_result_weak(name: str, result: Tensor, args: Sequence[Any], kwargs: Any) -> bool:
+    is_ufunc = isinstance(getattr(np, name, None), np.ufunc)
+    deciding = args[_DECIDE_WEAKNESS.get(name, _ALL if is_ufunc else slice(0))]
+    if not any(map(promotion.is_weak, deciding)) or promotion.kind_of(result) == "b":
+        return False
+    if any(map(_is_dtype, [*args, kwargs.get("dtype")])):
+        return False
+    values = promotion.scalars_and_operands(x for x in deciding if x is not None)
+    return not isinstance(lattice.join(map(promotion.promotion_key, values)), np.dtype)
