@@ -142,7 +142,7 @@ def command(
 
     # The files come first, so that a reader who closes the pipe cannot lose them.
     remark = _write(reports, targets, with_check)
-    click.echo(_as_json(reports, targets.fix) if as_json else _as_text(reports, all_ops))
+    click.echo(_as_json(reports) if as_json else _as_text(reports, all_ops))
     if remark:
         click.echo(remark, err=True)
     if with_check and any(report.check and not report.check.ok for report in reports):
@@ -218,6 +218,8 @@ def _failure_written(targets: _Targets, name: str) -> Iterator[None]:
 
 def _write(reports: Reports, targets: _Targets, with_check: bool) -> str | None:
     """Returns what to tell the user of the fix."""
+    if targets.fix:
+        reports[0].name_files_after(targets.fix)
     if targets.html:
         reports.to_html(targets.html)
     if targets.junit:
@@ -231,11 +233,11 @@ def _save_fix(report: PrecisionReport, path: str) -> str:
     """Saves only a policy that passes."""
     if not (report.fix and report.fix.ok):
         return f"No policy was found that passes, so {path} was not written."
-    listed = _stem(path) + _LIST_SUFFIX
+    listed = pathlib.Path(path).with_suffix(_LIST_SUFFIX)
     report.fix.policy.save(path)
     report.fix.policy.save_keep_dtype(listed)
     lines = [f"Saved the policy as {path}, and its keep_dtype list as {listed}."]
-    if chip_command := report.atc(_stem(path)):
+    if chip_command := report.atc():
         for name, text in chip_command.files.items():
             entries.write_text(name, text)
         lines += ["To build the model for the chip:", f"  {chip_command.line}"]
@@ -243,14 +245,8 @@ def _save_fix(report: PrecisionReport, path: str) -> str:
     return "\n".join(lines)
 
 
-def _stem(path: str) -> str:
-    return str(pathlib.Path(path).with_suffix(""))
-
-
-def _as_json(reports: Reports, fix: str | None) -> str:
+def _as_json(reports: Reports) -> str:
     fields = [report.to_dict() for report in reports]
-    if fix and (saved := reports[0].atc(_stem(fix))):
-        fields[0] |= {"atc_command": saved.line, "atc_files": saved.files}
     return json.dumps(fields if len(fields) > 1 else fields[0])
 
 

@@ -79,6 +79,7 @@ class PrecisionReport(_Forms):
     fix: Fix | None = field(default=None, init=False)  # once `find_fix` has run
     measured_ops: tuple[OpRow, ...] = field(default=(), init=False)  # once `measure_ops` has run
     _recipe: Recipe | None = None
+    _stem: str = _POLICY_STEM  # The paths of ATC's files start with this.
     # These two hold the compiled ops, and so the weights.
     _measure: Callable[[], tuple[tuple[OpRow, ...], tuple[str, ...]]] | None = None
     _search: Callable[[], Fix] | None = None
@@ -121,8 +122,13 @@ class PrecisionReport(_Forms):
         command = self.atc() if self.atc_command else None
         return command.files if command else {}
 
-    def atc(self, stem: str = _POLICY_STEM) -> Command | None:
+    def name_files_after(self, policy_file: entries.Path) -> None:
+        """Makes ATC's command name files that lie beside this one."""
+        self._stem = str(pathlib.Path(policy_file).with_suffix(""))
+
+    def atc(self, stem: str | None = None) -> Command | None:
         """Returns the command as far as it is known, without a search."""
+        stem = stem or self._stem
         if self._recipe and self.ok:
             return self._recipe.command(self._recipe.policy, self.toolchain, stem)
         if self._recipe and self.fix and self.fix.ok:
@@ -136,7 +142,7 @@ class PrecisionReport(_Forms):
         folder = pathlib.Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         fix.policy.save(folder / f"{_POLICY_STEM}.json")
-        if command := self.atc():
+        if command := self.atc(_POLICY_STEM):
             script = f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{command.line}\n'
             for name, text in (command.files | {"atc.sh": script}).items():
                 entries.write_text(folder / name, text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
@@ -86,6 +87,9 @@ def _section(report: PrecisionReport) -> Iterator[str]:
         yield _escaped(str(report.fix))
     if report.fix and report.fix.ok and (command := report.atc()):
         yield f"    {printable(command.line)}"  # No text can end a block that is indented.
+        for name, text in command.files.items():
+            lines = "\n".join(f"    {printable(line)}" for line in text.splitlines())
+            yield f"<details><summary>{html.escape(printable(name))}</summary>\n\n{lines}\n\n</details>"
 
 
 def _table(shown: Sequence[Column], rows: Sequence[object]) -> str:
