@@ -89,7 +89,8 @@ def _section(report: PrecisionReport) -> Iterator[str]:
         yield f"    {printable(command.line)}"  # No text can end a block that is indented.
         for name, text in command.files.items():
             lines = "\n".join(f"    {printable(line)}" for line in text.splitlines())
-            yield f"<details><summary>{html.escape(printable(name))}</summary>\n\n{lines}\n\n</details>"
+            title = html.escape(printable(name))
+            yield f"<details><summary>{title}</summary>\n\n{lines}\n\n</details>"
 
 
 def _table(shown: Sequence[Column], rows: Sequence[object]) -> str:
