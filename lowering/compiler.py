@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.stops import Stop
 from npujit.lowering.options import Options
+from npujit.lowering.plans import Plan
 from npujit.lowering.tuning_cache import Entry, TuningCache
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import errors
-from npujit.runtime.base.sizes import Guard, all_hold
+from npujit.runtime.base.sizes import Guard, Guards, all_hold, recording
 from npujit.runtime.cache import records, weights
 from npujit.runtime.native import support
 
@@ -71,6 +73,45 @@ def compile_by_name(
     support.compile_ahead()
     lowering, guards = lower()
     return _build(name, lowering, (), guards)
+
+
+def plan(
+    traced: Graph,
+    options: Options,
+    stops: Sequence[Stop],
+    traced_guards: Iterable[Guard],
+    sizes: Sequence[int],
+    known: int,
+) -> tuple[Plan, dict[str, Graph]]:
+    """Applies the policy to a graph with stops, and cuts it. Returns the segments' graphs too."""
+    from npujit.lowering import pipeline, segments
+
+    guards = Guards(sizes)
+    with errors.collecting_warnings() as warnings, recording(guards):
+        assigned = pipeline.Lowering.assign(traced, options)
+    parts, graphs = segments.cut(assigned, stops, [*traced_guards, *guards.recorded])
+    return Plan(parts, tuple(sizes), known, tuple(warnings)), graphs
+
+
+def compile_segment(
+    name: str, options: Options, sizes: Sequence[int], graph: Callable[[], Graph]
+) -> Artifact:
+    def lower() -> tuple[Lowering, Iterable[Guard]]:
+        from npujit.lowering.pipeline import Lowering
+
+        return Lowering(graph(), options, values=sizes, is_assigned=True), ()
+
+    return compile_by_name(("segment", name), options, sizes, lower)
+
+
+def find_plans(name: object, options: Options) -> list[Plan]:
+    """`name` must cover all that the traced graphs depend on."""
+    return records.read("plans", _key(name, options)) or []
+
+
+def keep_plan(name: object, options: Options, plan: Plan) -> None:
+    others = find_plans(name, options)[:_MOST_PROGRAMS_OF_A_NAME]
+    records.write("plans", _key(name, options), [plan, *others])
 
 
 def find(name: object, options: Options, sizes: Sequence[int] = ()) -> Artifact | None:

@@ -161,17 +161,20 @@ class Lowering:
         options: Options,
         choices: Choices | None = None,
         values: Sequence[int] = (),
+        *,
+        is_assigned: bool = False,
     ) -> None:
         """Lowers the graph up to LLVM text. Without `choices`, it takes the tuning cache's.
 
-        `values` has the value of each of the graph's symbols at the present call.
+        `values` has the value of each of the graph's symbols at the present call. A segment of a
+        larger graph `is_assigned` already.
         """
         self.traced, self.options = traced, options
         self.guards = sizes.Guards(values)
         self._tuning_cache = TuningCache(None if choices else options.tuning_folder, options.cpu)
         self.tuning: dict[str, Entry] = {}  # What the tuning cache answered, by key.
         with errors.collecting_warnings() as self._warnings, sizes.recording(self.guards):
-            self.assigned = self.assign(traced, options)
+            self.assigned = traced if is_assigned else self.assign(traced, options)
             known = self._look_up(program_key(self.assigned))
             self._context = Context(options, choices or Choices(known.knobs, known.algorithms))
             try:

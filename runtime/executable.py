@@ -137,7 +137,7 @@ class Executable:
         error: NpujitError
         if status == abi.Status.BAD_VALUE:
             op = step.index_checks[context["failed_check"]]
-            error = value_checks.error(value_checks.NAMES[context["bad_index"]])
+            error = value_checks.error(value_checks.NAMES[context["bad_index"]], op.name)
         elif status == abi.Status.BAD_INDEX:
             op = step.index_checks[context["failed_check"]]
             error = IndexingError(

@@ -70,11 +70,15 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
         "random.choice needs weights p that are finite and not negative. One must be above 0, or "
         "without replacement one for each draw. Mend p, or draw fewer.",
     ),
+    "CheckSize": (
+        ArgumentError,
+        "The size that {op} gives is not the one at full precision.",
+    ),
 }
 
 NAMES = tuple(_FAILURES)  # A kernel reports a failure by its position here.
 
 
-def error(failure: str) -> NpujitError:
+def error(failure: str, op_name: str = "an op") -> NpujitError:
     kind, message = _FAILURES[failure]
-    return kind(message)
+    return kind(message.replace("{op}", op_name))

@@ -22,6 +22,11 @@ def at_sizes(graph: Graph, values: Sequence[int]) -> Graph:
     return _mapped(graph, functools.partial(sizes.evaluate, values=values)) if values else graph
 
 
+def last_position(polynomial: Polynomial) -> int:
+    """Returns the position of the symbol that is the last of its own to get a value."""
+    return max((symbol.position for symbol in polynomial.symbols()), default=-1)
+
+
 def substituted(graph: Graph, replacements: Mapping[Atom, Polynomial]) -> Graph:
     if not replacements:
         return graph

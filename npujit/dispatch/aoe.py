@@ -51,7 +51,7 @@ def before_compiling(call: TracedCall) -> None:
 
 def _save_for_later(call: TracedCall, job: str) -> None:
     """Writes the call's graph as a saved model. The call's own data is not kept."""
-    name, graph, _, options, _ = call
+    name, graph, options = call.name, call.graph, call.options
     manifest = container.Manifest(
         source="traced",
         chip=options.chip,

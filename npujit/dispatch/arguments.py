@@ -113,7 +113,7 @@ def as_buffer(leaf: Any, semantics: Semantics = NUMPY) -> NDArray:
 def stand_in(leaf: Any) -> Any:
     """Returns an array for a `ShapeDtypeStruct`. Its pages are untouched, so it takes no memory."""
     is_type = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__")
-    return np.empty(leaf.shape, leaf.dtype) if is_type else leaf
+    return np.zeros(leaf.shape, leaf.dtype) if is_type else leaf
 
 
 def _check_is_array_like(leaf: Any) -> None:

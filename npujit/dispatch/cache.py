@@ -10,8 +10,8 @@ from typing import NamedTuple
 from npujit.dispatch import recognisers
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.function import Function, Stages
-from npujit.dispatch.program import Program
 from npujit.dispatch.recompiles import RecompileWatch
+from npujit.dispatch.segmented import AnyProgram
 from npujit.lowering.options import Options
 from npujit.runtime import memory
 from npujit.runtime.base import locks
@@ -36,15 +36,15 @@ class Variant:
     def __init__(self, call: Call) -> None:
         self._call = call
         self.recognise: recognisers.Recogniser  # It is written once the call has come again.
-        self.programs: dict[Options, Program] = {}
+        self.programs: dict[Options, AnyProgram] = {}
         # In front of `programs`, keyed on what is quick to hash and needs no resolving.
-        self.shortcuts: dict[Hashable, Program] = {}
+        self.shortcuts: dict[Hashable, AnyProgram] = {}
 
     def write_recogniser(self) -> None:
         if not hasattr(self, "recognise"):
             self.recognise = recognisers.write(self._call)
 
-    def add_shortcut(self, shortcut: Hashable, program: Program) -> None:
+    def add_shortcut(self, shortcut: Hashable, program: AnyProgram) -> None:
         if len(self.shortcuts) >= _MOST_SHORTCUTS:
             self.shortcuts.clear()
         self.shortcuts[shortcut] = program
@@ -65,7 +65,7 @@ class ProgramCache:
     def clear(self) -> None:
         self._variants: dict[Hashable, Variant] = {}
         # The programs that have symbols, newest first, by their call's key and their options.
-        self._dynamic: list[tuple[Hashable, Program]] = []
+        self._dynamic: list[tuple[Hashable, AnyProgram]] = []
         self._unbuilt: set[Hashable] = set()
         self.recent: tuple[Variant, ...] = ()  # whose recognisers a call tries first
         self.recompiles = RecompileWatch(self._function)
@@ -73,7 +73,7 @@ class ProgramCache:
 
     def info(self) -> CacheInfo:
         programs = [each for v in [*self._variants.values()] for each in [*v.programs.values()]]
-        size = len(self._dynamic) + sum(not each.executable.is_sized for each in programs)
+        size = len(self._dynamic) + sum(not each.is_sized for each in programs)
         return CacheInfo(self.hits, self._misses, self._compiles, size)
 
     def find(self, call: Call) -> Variant | None:
@@ -84,9 +84,9 @@ class ProgramCache:
             self.recent = (variant, *self.recent[: _MOST_RECENT - 1])
         return variant
 
-    def add_shortcut(self, call: Call, shortcut: Hashable, program: Program) -> None:
+    def add_shortcut(self, call: Call, shortcut: Hashable, program: AnyProgram) -> None:
         # Most sizes of a dynamic program never come again, and so repay no recogniser.
-        variant = self._variants.get(call.key) if program.executable.is_sized else self.find(call)
+        variant = self._variants.get(call.key) if program.is_sized else self.find(call)
         if variant:
             variant.add_shortcut(shortcut, program)
 
@@ -101,13 +101,13 @@ class ProgramCache:
         self._unbuilt.add((call.key, options))
         return False
 
-    def _serving(self, stages: Stages) -> Program | None:
+    def _serving(self, stages: Stages) -> AnyProgram | None:
         """Returns the program with symbols that is right for the call's sizes, if there is one."""
         key, values = (stages.call.key, stages.options), stages.call.sizes
         found = (each for its_key, each in self._dynamic if its_key == key and each.serves(values))
         return next(found, None) if values else None
 
-    def program(self, stages: Stages, compile: Callable[[], Program]) -> tuple[Program, bool]:
+    def program(self, stages: Stages, compile: Callable[[], AnyProgram]) -> tuple[AnyProgram, bool]:
         """Returns the program, and whether it is new. Other threads that want a new one wait."""
         call, options, values = stages.concrete_call, stages.options, stages.call.sizes
         with self._lock:
@@ -141,6 +141,13 @@ class ProgramCache:
                     next(k for k, v in self._variants.items() if v not in self.recent)
                 ]
             return program, is_new
+
+    def note_late_build(self, is_first_call: bool, was_compiled: bool) -> None:
+        """Counts a call that had to build segments, which it only found out while it ran."""
+        if not is_first_call:
+            self.hits -= 1
+            self._misses += 1
+        self._compiles += was_compiled
 
     def _drop_stale(self) -> None:
         self._dynamic = [(key, each) for key, each in self._dynamic if each.is_current()]

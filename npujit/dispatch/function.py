@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from npujit.dispatch import arguments
 from npujit.dispatch.arguments import Call, Inputs
 from npujit.dispatch.dynamic_shapes import DynamicShapes, Names, with_symbols
 from npujit.dispatch.statics import Statics, with_statics
+from npujit.dispatch.traces import Conditions, Reading, Traced
 from npujit.lowering import compiler
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
@@ -20,30 +21,11 @@ from npujit.lowering.tuning_cache import TuningCache, inputs_key
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.runtime.base.sizes.guards import Cause, Guard
-from npujit.tracing.array import Array
 from npujit.tracing.semantics import NUMPY, Semantics, in_force, semantics
 from npujit.tracing.tensor import Operand, Signature
 
 if TYPE_CHECKING:
-    from npujit.dispatch.captures.watch import Watch
     from npujit.lowering.pipeline import Lowering
-
-
-class Conditions(NamedTuple):
-    """What must hold at a call for a trace to give what the Python function would."""
-
-    watch: Watch | None  # the captured values are as they were
-    # It refuses a NumPy array as an input that the function updates, since Python would change it.
-    check_inputs: Callable[[Sequence[NDArray], Sequence[Array]], None] | None
-    guards: Mapping[Guard, Cause] = {}  # The call's sizes pass these.
-    weak_results: tuple[int, ...] = ()  # The outputs at these positions become weak arrays.
-
-
-class Traced(NamedTuple):
-    graph: Graph
-    result_structure: tree.TreeDef
-    conditions: Conditions
 
 
 class Compilation(NamedTuple):
@@ -55,26 +37,31 @@ class Compilation(NamedTuple):
 class Stages:
     """One call on its way to code. Each stage runs once, and only if it is asked for."""
 
-    def __init__(self, function: Function, call: Call, options: Options) -> None:
+    def __init__(
+        self, function: Function, call: Call, options: Options, inputs: Sequence[NDArray] = ()
+    ) -> None:
         self.function, self.options = function, options
         self.concrete_call, self.call = call, function.with_symbols(call, options)
+        self.reading = Reading(self.call.sizes, len(self.call.sizes), inputs)
         self.lowered: Lowering | None = None
 
     @locks.cached_property
     def traced(self) -> Traced:
-        return self.function.trace(self.call)
+        return self.function.trace(self.call, self.reading)
 
     def lowering(self) -> Lowering:
         if not self.lowered:
-            self.lowered = compiler.lower(self.traced.graph, self.options, self.call.sizes)
+            self.lowered = compiler.lower(
+                self.traced.graph, self.options, self.traced.reading.values
+            )
         return self.lowered
 
 
 class Function:
     """A Python function and its static arguments.
 
-    A model's subclass overrides `recompile_advice`, `axis_names`, `compile`, `is_on_disk` and
-    `as_reported`.
+    A model's subclass overrides `recompile_advice`, `axis_names`, `lasting_name`, `compile`,
+    `is_on_disk` and `as_reported`.
     """
 
     recompile_advice = "To compile once for all sizes, pass {argument} to jit."
@@ -119,8 +106,15 @@ class Function:
             return call
         return with_symbols(call, names)
 
-    def compile(self, stages: Stages) -> Compilation:
-        graph, result_structure, conditions = stages.traced
+    def lasting_name(self, call: Call) -> object:
+        """Returns all that the call's traces depend on, or None if only tracing can tell."""
+        return None
+
+    def compile(self, stages: Stages) -> Compilation | None:
+        """Returns None if a size depends on data, so that no one program can serve the call."""
+        graph, result_structure, conditions, stops, _ = stages.traced
+        if stops:
+            return None
         artifact = compiler.compile(graph, stages.options, stages.lowered, stages.call.sizes)
         return Compilation(artifact, result_structure, conditions)
 
@@ -132,11 +126,11 @@ class Function:
         """Returns the call as warnings about compiling show it, or None if it needs none."""
         return call
 
-    def trace(self, call: Call) -> Traced:
+    def trace(self, call: Call, reading: Reading | None = None) -> Traced:
+        """Without `reading`, a size that depends on data raises a `ConcretizationError`."""
         from npujit.dispatch.tracing import Tracing  # A warm start of a model traces nothing.
 
-        graph, structure, *conditions = Tracing(self.name, self.python, self._is_users).trace(call)
-        return Traced(graph, structure, Conditions(*conditions))
+        return Tracing(self.name, self.python, self._is_users, reading).trace(call)
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs it inside another trace, which takes in its ops, or eagerly under `disable_jit`."""

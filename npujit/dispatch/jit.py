@@ -19,6 +19,7 @@ from npujit.dispatch.function import Function, Stages
 from npujit.dispatch.lowered import Compiled, Lowered, Staged, TracedCall
 from npujit.dispatch.placement import choose_device, unpinned_device
 from npujit.dispatch.program import Program
+from npujit.dispatch.segmented import AnyProgram, SegmentedProgram, static_graph
 from npujit.dispatch.statics import Statics
 from npujit.lowering.options import Options
 from npujit.lowering.precision.policy import Overlay, Policy
@@ -88,17 +89,19 @@ class Jitted(Staged):
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         self._loaded(call, buffers, arrays, choose_device(self._pin(), arrays))
 
-    def _loaded(self, call: Call, buffers: Any, arrays: Any, device: Device) -> Program:
+    def _loaded(self, call: Call, buffers: Any, arrays: Any, device: Device) -> AnyProgram:
         shortcut = settings.current, _precision_blocks(), _semantics(), device, numerics()
         variant = self._cache.find(call)
         program = variant.shortcuts.get(shortcut) if variant else None
         if program and program.is_current():
             self._cache.hits += 1
         else:
-            stages = Stages(self._function, call, self._options(device))
+            stages = Stages(self._function, call, self._options(device), buffers)
 
             def offer_to_tuner() -> None:
-                if stages.options.aoe:
+                if stages.options.aoe and stages.traced.stops:
+                    warn(f"{self._function.name} is not tuned, since its sizes depend on its data.")
+                elif stages.options.aoe:
                     from npujit.dispatch import aoe  # It imports the whole pipeline.
 
                     transfer.block_until_ready(arrays)
@@ -112,14 +115,14 @@ class Jitted(Staged):
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Traces and lowers for these arguments, or `ShapeDtypeStruct`s, and runs nothing."""
-        call, (_, arrays) = self._function.inspect_types(args, kwargs)
+        call, (buffers, arrays) = self._function.inspect_types(args, kwargs)
         device = choose_device(self._pin(), arrays)
-        stages, chip = Stages(self._function, call, self._options(device)), device.chip
+        stages, chip = Stages(self._function, call, self._options(device), buffers), device.chip
 
         def compile() -> Compiled:
             watch = stages.traced.conditions.watch
             is_stale = watch and watch.first_change() is not None  # The cache has today's values.
-            program = Program(stages) if is_stale else self._compile(stages)
+            program = self._build(stages) if is_stale else self._compile(stages)
             return Compiled(stages, program, chip, self._pinned)
 
         return Lowered(stages.lowering(), compile, stages.traced.conditions.guards)
@@ -133,8 +136,11 @@ class Jitted(Staged):
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         transfer.block_until_ready(arrays)
-        graph, device = self._function.trace(call).graph, choose_device(self._pin(), arrays)
-        return TracedCall(self._function.name, graph, buffers, self._options(device), device)
+        device = choose_device(self._pin(), arrays)
+        graph, checks = static_graph(self._function, call, buffers)
+        return TracedCall(
+            self._function.name, graph, buffers, self._options(device), device, checks
+        )
 
     def cache_info(self) -> CacheInfo:
         return self._cache.info()
@@ -172,18 +178,23 @@ class Jitted(Staged):
     def _options(self, device: Device) -> Options:
         return settings.resolve(settings.current, (*_precision_blocks(), self._overlay), device)
 
-    def _compile(self, stages: Stages, before: Callable[[], None] = lambda: None) -> Program:
-        def build() -> Program:
+    def _build(self, stages: Stages) -> AnyProgram:
+        compile = functools.partial(self._function.compile, stages)
+        program = Program.compiled(self._function.name, compile)
+        return program or SegmentedProgram(stages, self._cache.note_late_build)
+
+    def _compile(self, stages: Stages, before: Callable[[], None] = lambda: None) -> AnyProgram:
+        def build() -> AnyProgram:
             before()
-            return Program(stages)
+            return self._build(stages)
 
         program, is_new = self._cache.program(stages, build)
         if is_new and (reported := self._function.as_reported(stages.concrete_call)):
             self._note_miss(reported, program)
         return program
 
-    def _note_miss(self, call: Call, program: Program) -> None:
-        self._cache.recompiles.note(call, program.causes if program.executable.is_sized else None)
+    def _note_miss(self, call: Call, program: AnyProgram) -> None:
+        self._cache.recompiles.note(call, program.causes if program.is_sized else None)
         if program.was_compiled and settings.current.compiles_online is False:
             types = ", ".join(str(each.type) for each in call.signatures)
             warn(

@@ -15,7 +15,7 @@ from npujit.dispatch.arguments import Call
 from npujit.dispatch.dynamic_shapes import with_symbols
 from npujit.dispatch.function import Stages
 from npujit.dispatch.placement import choose_device, unpinned_device
-from npujit.dispatch.program import Program
+from npujit.dispatch.segmented import AnyProgram
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.options import Options
 from npujit.runtime.artifact import KernelRecord
@@ -40,6 +40,9 @@ class TracedCall(NamedTuple):
     inputs: Sequence[NDArray]
     options: Options
     device: Device
+    # If sizes depend on data, the graph is for these inputs and for their sizes at full precision.
+    # So many outputs then follow the results, each of which fails if its size is another.
+    size_checks: int = 0
 
 
 class SizeGuard(NamedTuple):
@@ -64,7 +67,9 @@ class Staged:
 class Compiled(Staged):
     """This runs one program, on arguments of the types that it was lowered for."""
 
-    def __init__(self, stages: Stages, program: Program, chip: Chip, pinned: Device | None) -> None:
+    def __init__(
+        self, stages: Stages, program: AnyProgram, chip: Chip, pinned: Device | None
+    ) -> None:
         self._function, self._stages, self._call = stages.function, stages, stages.call
         self._program = program.at(stages.call.sizes)
         self._chip, self._pinned = chip, pinned
@@ -84,7 +89,7 @@ class Compiled(Staged):
             program = self._admit(call, device)
         return program.launch(buffers, arrays, device)
 
-    def _admit(self, call: Call, device: Device) -> Program:
+    def _admit(self, call: Call, device: Device) -> AnyProgram:
         """Returns the program at the call's sizes, ready to launch on the device."""
         names = self._function.axis_names(call) if self._call.sizes else None
         given = with_symbols(call, names) if names else call

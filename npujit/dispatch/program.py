@@ -14,7 +14,7 @@ from typing import Any
 
 from npujit import tree
 from npujit.dispatch import leaves, transfer
-from npujit.dispatch.function import Stages
+from npujit.dispatch.function import Compilation
 from npujit.runtime import stream as streams
 from npujit.runtime import timeout
 from npujit.runtime.base import clock, sizes
@@ -34,20 +34,31 @@ _Inline = tuple[Callable[..., int | None], tuple[Callable[[], NDArray], ...]]
 
 
 class Program:
-    def __init__(self, stages: Stages) -> None:
-        self.name, started = stages.function.name, clock.now()
-        with recording.span(f"compile {self.name}", "compile", {}):
-            artifact, result_structure, conditions = stages.function.compile(stages)
-            self.executable = Executable(artifact)
+    def __init__(self, name: str, compilation: Compilation) -> None:
+        artifact, result_structure, conditions = compilation
+        self.name, self.executable = name, Executable(artifact)
         self.was_compiled = artifact.was_compiled
         self.watch, self._check_inputs, self.causes, weak_results = conditions
         self._guards = tuple(dict.fromkeys([*self.causes, *artifact.guards]))
-        self._details = {recording.COMPILE_TIME: (clock.now() - started) / 1000}
-        self._nest = _nesting(result_structure)
-        if weak_results:
-            self._nest = functools.partial(_with_weak, frozenset(weak_results), self._nest)
+        self._details: dict[str, float] = {}
+        self._nest = nesting(result_structure, weak_results)
         self._launch = leaves.load().launch
         self._inline: dict[Device, _Inline] = {}
+
+    @classmethod
+    def compiled(cls, name: str, compile: Callable[[], Compilation | None]) -> Program | None:
+        """Compiles and links a program, which a profile shows."""
+        started = clock.now()
+        with recording.span(f"compile {name}", "compile", {}):
+            compilation = compile()
+            program = compilation and cls(name, compilation)
+        if program:
+            program._details[recording.COMPILE_TIME] = (clock.now() - started) / 1000
+        return program
+
+    @property
+    def is_sized(self) -> bool:
+        return self.executable.is_sized
 
     def serves(self, values: Sequence[int]) -> bool:
         """Returns whether it is right for a call whose symbols have these values."""
@@ -154,7 +165,9 @@ def _with_weak(places: frozenset[int], nest: Callable[..., Any], results: Sequen
     return nest(arrays)
 
 
-def _nesting(structure: tree.TreeDef) -> Callable[[Sequence[Array]], Any]:
+def nesting(structure: tree.TreeDef, weak: Sequence[int] = ()) -> Callable[[Sequence[Array]], Any]:
+    if weak:
+        return functools.partial(_with_weak, frozenset(weak), nesting(structure))
     if structure.container is None:
         return operator.itemgetter(0)
     is_flat = structure.container is tuple and not any(c.container for c in structure.children)

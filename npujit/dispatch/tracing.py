@@ -9,20 +9,25 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit import tree
 from npujit.dispatch import lost_updates
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.statics import with_statics
+from npujit.dispatch.traces import Conditions, Reading, Traced
 from npujit.lowering.ir import specialising
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
+from npujit.lowering.ir.stops import Action, Stop
 from npujit.runtime.base import sizes
 from npujit.runtime.base.errors import ArgumentTypeError, LeakedTracerError
-from npujit.tracing import promotion, semantics, trace_context
+from npujit.runtime.base.sizes.polynomials import Atom, Polynomial
+from npujit.tracing import promotion, semantics, size_reads, trace_context
 from npujit.tracing.bind import trace_function
+from npujit.tracing.size_reads import Reads
 from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace import Tracer
 from npujit.tracing.trace_context import active_trace
@@ -39,6 +44,11 @@ class _Run(NamedTuple):
     parameters: list[Tracer]
     stored: dict[str, Any]  # what it put into its caller's objects, by where it put it
     weak_results: tuple[int, ...]
+    stops: tuple[Stop, ...]
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.stops) and self.stops[-1].action is not Action.RETURN
 
 
 def _with_fixed_sizes(structure: tree.TreeDef) -> tree.TreeDef:
@@ -50,22 +60,25 @@ def _with_fixed_sizes(structure: tree.TreeDef) -> tree.TreeDef:
 class Tracing:
     """One function, as `jit` traces it. Only one of the user's has captured values to watch."""
 
-    def __init__(self, name: str, python: Callable[..., Any], is_users: bool) -> None:
-        self.name, self.python, self._is_users = name, python, is_users
+    def __init__(
+        self, name: str, python: Callable[..., Any], is_users: bool, reading: Reading | None = None
+    ) -> None:
+        self.name, self.python, self._is_users, self._reading = name, python, is_users, reading
 
-    def trace(self, call: Call) -> tuple[Any, ...]:
-        """Returns the graph, the structure of the results, and the parts of `Conditions`."""
-        guards = sizes.Guards(call.sizes, trace_context.calling_line, promotion.traced_on_sizes)
+    def trace(self, call: Call) -> Traced:
+        reading = self._reading or Reading(call.sizes, len(call.sizes))
+        guards = sizes.Guards(reading.values, trace_context.calling_line, promotion.traced_on_sizes)
         self.guards = guards  # They are of use even if the function fails.
         # A call without symbols may be part of an outer trace's work, and have that one's sizes.
-        with sizes.recording(guards) if call.sizes else contextlib.nullcontext():
+        with sizes.recording(guards) if call.sizes or self._reading else contextlib.nullcontext():
             run, watch = self._run_surveyed(call) if self._is_users else (self._run(call), None)
         lost_updates.refuse_unused(self.name, run.stored, run.graph)
         updated = lost_updates.unreturned(run.parameters, run.graph)
         check = functools.partial(lost_updates.refuse_on_host, self.name, updated)
-        graph = specialising.substituted(run.graph, guards.equalities())
-        conditions = watch, check if updated else None, guards.recorded, run.weak_results
-        return graph, run.result_structure, *conditions
+        graph = specialising.substituted(run.graph, _equalities(guards, run.stops))
+        conditions = Conditions(watch, check if updated else None, guards.recorded, run.weak_results)
+        reading = reading._replace(values=tuple(guards.values), inputs=())
+        return Traced(graph, run.result_structure, conditions, run.stops, reading)
 
     def _run_surveyed(self, call: Call) -> tuple[_Run, Watch | None]:
         """Runs the function, and compares what it captures before and after."""
@@ -77,7 +90,8 @@ class Tracing:
         if survey.entropy.was_taken:
             survey.entropy.refuse_if_drawn(run.graph, self._run(call).graph)
         watch = survey.finish()
-        run.stored.update(survey.stored)
+        if not run.is_partial:
+            run.stored.update(survey.stored)
         if survey.carried:
             self._refuse_if_carried(call, run, survey.carried)
             watch = survey.finish()
@@ -100,15 +114,19 @@ class Tracing:
         stored: dict[str, Any] = {}
         weak_results: list[int] = []
 
+        reads = None
+        if self._reading:
+            _, known, inputs, unrolls = self._reading
+            reads = Reads(self.guards, len(call.sizes), known, inputs, unrolls)
+
         def flat(*tracers: Tracer) -> list[Operand]:
             nonlocal result_structure
-            parameters.extend(tracers)
             args, kwargs = call.structure.unflatten(tracers)
             returned = with_statics(self.python, args, kwargs, call.static)
             results, result_structure = tree.flatten(returned)
-            result_structure = (
-                _with_fixed_sizes(result_structure) if call.sizes else result_structure
-            )
+            if self.guards.values:
+                result_structure = _with_fixed_sizes(result_structure)
+            parameters.extend(tracers)
             for position, leaf in enumerate(tree.leaves((args, kwargs))):
                 if isinstance(leaf, Tracer) and leaf.node.args:  # it is no longer a parameter
                     stored[f"an argument (leaf {position})"] = leaf
@@ -124,8 +142,13 @@ class Tracing:
         context.run(active_trace.set, None)
         context.run(semantics.block.set, call.semantics)
         context.run(trace_context.records_lines.set, self._is_users)
-        graph, _ = context.run(trace_function, flat, call.signatures, self.name)
-        return _Run(graph, result_structure, parameters, stored, tuple(weak_results))
+        context.run(size_reads.active.set, reads)
+        function = functools.partial(reads.run, flat) if reads else flat
+        graph, _ = context.run(trace_function, function, call.signatures, self.name)
+        stops = tuple(reads.stops) if reads else ()
+        if reads and reads.states:
+            graph = Graph.pruned(graph.nodes, [*graph.inputs, *reads.states], graph.outputs)
+        return _Run(graph, result_structure, parameters, stored, tuple(weak_results), stops)
 
     def _roots(self, call: Call) -> dict[str, object]:
         """Returns the objects that tracing is given, through which it can reach captured values."""
@@ -147,3 +170,17 @@ class Tracing:
             )
         x = promotion.operand(result)
         return promotion.cast(x, semantics.in_force().narrowed(x.dtype))
+
+
+def _equalities(guards: sizes.Guards, stops: Sequence[Stop]) -> dict[Atom, Polynomial]:
+    """A size is only replaced through guards that are tested before any op can have that size."""
+    if not stops:
+        return guards.equalities()
+    found: dict[Atom, Polynomial] = {}
+    last = specialising.last_position
+    for start, known in itertools.pairwise([0, *(stop.known for stop in stops)]):
+        tested = sizes.Guards(())
+        tested.recorded = {g: c for g, c in guards.recorded.items() if last(g.polynomial) < known}
+        solved = tested.equalities().items()
+        found |= {atom: each for atom, each in solved if last(atom.polynomial) >= start}
+    return found

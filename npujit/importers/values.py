@@ -15,20 +15,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from npujit.importers import full_precision, limits, shape_arithmetic
-from npujit.lowering import compiler, cpus
-from npujit.lowering.ir import ops, specialising
-from npujit.lowering.ir.builder import Builder
+from npujit.importers import limits, shape_arithmetic
+from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
-from npujit.lowering.ir.graph import Graph, Origin
-from npujit.lowering.options import Options
-from npujit.lowering.precision.policy import Policy
-from npujit.runtime import devices, timeout
-from npujit.runtime.base import sizes
+from npujit.lowering.ir.graph import Graph
+from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import INT64, DType, NDArray, TensorType
-from npujit.runtime.base.errors import ConcretizationError
-from npujit.runtime.executable import Executable
-from npujit.tracing import promotion
+from npujit.tracing import promotion, size_reads
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace import Tracer
@@ -78,75 +71,56 @@ def as_tensor(x: Leaf) -> Tensor:
     return x
 
 
-def static(x: Any) -> NDArray:
-    """Returns the value of an operand that decides a shape or an axis.
+def at_import(x: Leaf) -> NDArray | None:
+    """Returns the values of `x`, or None if they are only known when the program runs.
 
     If a `Size` is among the elements, the array's dtype is `object`.
     """
     if isinstance(x, Sizes):
         return x.items
-    if not isinstance(x, np.ndarray):
-        limits.STATIC_ELEMENTS.check(int(x.type.size))
+    if isinstance(x, Tracer):
+        try:
+            return _from_shapes(x)
+        except shape_arithmetic.NotShapeArithmetic:
+            return None
     if isinstance(x, Constant):
+        limits.STATIC_ELEMENTS.check(x.type.size)
         return x.value()
-    if not isinstance(x, Tracer):
-        return np.asarray(x)
-    try:
-        return _from_shapes(x)
-    except shape_arithmetic.NotShapeArithmetic:
-        return _computed(x)
+    return np.asarray(x)
 
 
 def _from_shapes(x: Tracer) -> NDArray:
-    """Evaluates a tracer that was not folded, since that would have taken a guard."""
-    trace = x.owner
-    needed = Graph.pruned([*trace.builder.inputs, *trace.builder.nodes], [], [x.node]).nodes
-    if any(node.op is ops.parameter and node not in trace.captured for node in needed):
-        raise shape_arithmetic.NotShapeArithmetic
+    """Evaluates a tracer that was not folded, as one is that takes a guard."""
+    trace, needed = x.owner, x.ancestors()
     inputs = [node for node in needed if node.op is ops.parameter]
+    if not trace.captured.keys() >= set(inputs):
+        raise shape_arithmetic.NotShapeArithmetic
     arguments = [_from_shapes(trace.captured[node]) for node in inputs]
     graph = Graph.pruned(needed, inputs, [x.node])
     return shape_arithmetic.evaluate(graph, arguments, limits.STATIC_ELEMENTS.most)[0]
 
 
-def _computed(x: Tracer) -> NDArray:
-    """Returns the value of a tracer that depends on constants alone, but was too costly to fold."""
-    builder = x.owner.builder
-    captured = x.owner.captured
-    needed = Graph.pruned([*builder.inputs, *builder.nodes], [], [x.node]).nodes
-    inputs = [node for node in needed if node.op is ops.parameter]
-    if not captured.keys() >= set(inputs):
-        raise ConcretizationError(
-            f"A {x.type} value decides a shape or an axis, and is only known when the program "
-            "runs. Pass the inputs that it depends on as NumPy arrays."
-        )
-    graph = Graph.pruned(needed, inputs, [x.node])
-    if present := sizes.guards.active.get():
-        for node in graph.walk():
-            sizes.map_sizes((*node.types, *node.attrs.values()), int)
-        graph = specialising.at_sizes(graph, present.values)
-    limits.STATIC_WORK.check(max(type.size for node in graph.nodes for type in node.types))
-    arguments = [_computed(captured[node]) for node in inputs]
-    full_precision.note_computed(needed)
-    return _run_on_host(graph, arguments)
+def static(x: Any, guess: int = size_reads.USUAL_GUESS) -> NDArray:
+    """Works like `at_import` for an operand that decides a shape, and reads what is not known.
 
-
-def _run_on_host(body: Graph, arguments: list[NDArray]) -> NDArray:
-    """Compiles and runs a graph with one output, at full precision.
-
-    The interpreter will not do: all of a detector up to its NonMaxSuppression may come through
-    here, and only native code can be stopped by the timeout.
+    An integer that is read becomes a new symbol. A float gets a program for each of its values.
     """
-    # As one named op, the body is out of reach of the precision blocks that it was traced in.
-    build = Builder()
-    build.origin = Origin("Const_1", "Const")
-    parameters = [build.parameter(type) for type in body.input_types]
-    graph = build.finish([build(ops.named, *parameters, body=body, op_type="Const")])
+    if (values := at_import(x)) is not None:
+        return values
+    if x.owner.derivatives and not size_reads.active.get():  # Outside jit, grad has the values.
+        return x.concrete("A shape in the model", "Call the model in a jitted function.")  # type: ignore[no-any-return]
+    limits.READ_SIZES.check(int(x.size))
+    shape = tuple(map(int, x.shape))
+    if dtypes.is_float(x.dtype):
+        bits: Any = bind(ops.bitcast, x, dtype=np.dtype(f"i{x.dtype.itemsize}"))
+        return np.array([*map(int, size_reads.read(bits))], bits.dtype).view(x.dtype).reshape(shape)
+    read = known(np.array(size_reads.read(x, guess), object).reshape(shape), x.dtype)
+    return read.items if isinstance(read, Sizes) else read
 
-    host = devices.resolve("cpu")
-    options = Options(Policy(), host.chip, cpus.selected())
-    # Its constants come from one call's inputs, which have no place in the disk cache.
-    executable = Executable(compiler.compile_uncached(graph, options))
-    outputs = executable.allocate_outputs(host.memory)
-    executable.run(arguments, outputs, host.memory, timeout.seconds)
-    return outputs[0]
+
+def exact(x: Any) -> NDArray:
+    """Works like `static` for an axis, a step or the like, which no symbol can stand for."""
+    values = static(x)
+    if values.dtype != object:
+        return values
+    return np.array([*map(int, values.flat)], type_of(x).dtype).reshape(values.shape)

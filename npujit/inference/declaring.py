@@ -16,7 +16,12 @@ from npujit.inference.inputs import allows, traced
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import chips
-from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.runtime.base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ConcretizationError,
+    ShapeError,
+)
 from npujit.saved.conversion import Conversion
 
 LARGEST_EXTENT = 2**40
@@ -104,7 +109,10 @@ def with_traced_outputs(declared: Definition) -> Definition:
         return declared
 
     def outputs() -> tuple[ValueInfo, ...]:
-        graphs = [traced(declared, types) for types in signatures]
+        try:
+            graphs = [traced(declared, types) for types in signatures]
+        except ConcretizationError:  # Their shapes depend on the data.
+            return declared.outputs
         return with_outputs_of(declared, graphs).outputs
 
     return dataclasses.replace(declared, outputs=declared.remembered("outputs", outputs))

@@ -41,7 +41,7 @@ class Source(Protocol):
 
     @property
     def static_inputs(self) -> frozenset[str]:
-        """These inputs' values decide a shape or an axis."""
+        """These inputs are shapes or axes, and so hold no samples."""
 
     @property
     def defaults(self) -> frozenset[str]:

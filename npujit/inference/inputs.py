@@ -28,7 +28,7 @@ _KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}  # of Python's nu
 
 
 class Static(NamedTuple):
-    """This holds the value of a static input, in a form that can be part of a cache key."""
+    """This gives a trace without data the value of a static input. It can be part of a key."""
 
     content: bytes
     shape: Shape

@@ -136,7 +136,7 @@ class Model(Staged):
         if (model := self.feeding(kwargs)) is not self:
             return model.lower(**self.by_name(args, kwargs))
         lowered = self._programs.lower(args, kwargs)
-        lowered.input_names = [x.name for x in self.inputs if not self.definition.is_static(x)]
+        lowered.input_names = [x.name for x in self.inputs]
         return lowered
 
     def trace(self, /, *args: Any, **kwargs: Any) -> TracedCall:

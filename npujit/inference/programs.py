@@ -1,55 +1,47 @@
 """A model's compiled programs. Checked inputs go in, and `jit`'s machinery runs them.
 
-A model differs from a jitted function in three ways: some inputs are static, a random model takes
-a draw, and a model from a file finds its programs on disk without being traced.
+A model differs from a jitted function in two ways: a random model takes a draw, and a model from a
+file finds its programs on disk without being traced.
 """
 
 from __future__ import annotations
 
 import functools
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from npujit import tree
 from npujit.dispatch.arguments import Call, stand_in
 from npujit.dispatch.cache import CacheInfo
 from npujit.dispatch.dynamic_shapes import Names
-from npujit.dispatch.function import Compilation, Conditions, Function, Stages
+from npujit.dispatch.function import Compilation, Function, Stages
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.lowered import Lowered, Staged, TracedCall
-from npujit.dispatch.statics import Statics
+from npujit.dispatch.traces import Conditions
 from npujit.importers.onnx.draws import Draws, draw
-from npujit.inference import inputs, sizes_from_data
+from npujit.inference import inputs
 from npujit.inference.definition import Definition
-from npujit.inference.inputs import Static
 from npujit.lowering import compiler
-from npujit.lowering.options import Options
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.base.sizes.guards import Cause, Guard
 from npujit.runtime.devices import DeviceLike
+from npujit.runtime.native import support
 from npujit.tracing.tensor import Operand, Signature
 from npujit.tracing.trace_context import active_trace
 
 if TYPE_CHECKING:
-    from npujit.lowering.pipeline import Lowering
+    pass
 
 _FIXED_DRAW = draw(0, 0)
 
 
 class Programs:
-    """`function` takes one array for each of the model's inputs: NumPy's for the static ones.
-
-    A random model's function takes a draw after them.
-    """
+    """`function` takes one array for each of the model's inputs, and then any draw."""
 
     def __init__(
         self, function: Callable[..., Any], definition: Definition, device: DeviceLike | None
     ) -> None:
         self._definition, self._draws = definition, Draws()
-        self._static = {n for n, i in enumerate(definition.inputs) if definition.is_static(i)}
-        model_function = _ModelFunction(function, definition, self._static)
-        self._jitted = Jitted(model_function, definition.overlay, device)
+        self._jitted = Jitted(_ModelFunction(function, definition), definition.overlay, device)
 
     def run(self, *arrays: Operand, draw: NDArray | None = None) -> Any:
         if not self._definition.source.is_random:
@@ -87,67 +79,61 @@ class Programs:
         return self._arguments(arrays, self._draws.next() if is_random else _FIXED_DRAW)
 
     def _arguments(self, arrays: Sequence[Operand], draw: NDArray = _FIXED_DRAW) -> Sequence[Any]:
-        if self._definition.source.is_random:
-            arrays = [*arrays, draw]
-        if not self._static:
-            return arrays
-        return [Static.of(x) if n in self._static else x for n, x in enumerate(arrays)]
+        return [*arrays, draw] if self._definition.source.is_random else arrays
 
 
 class _ModelFunction(Function):
     recompile_advice = "Pad it to a few fixed shapes."
 
-    def __init__(
-        self, function: Callable[..., Any], definition: Definition, static: set[int]
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], definition: Definition) -> None:
         def model(*arguments: Any) -> Any:
-            return function(*(x.array() if isinstance(x, Static) else x for x in arguments))
+            return function(*arguments)
 
-        super().__init__(model, Statics(model, static, ()) if static else None)
+        super().__init__(model, None)
         self._definition = definition
 
-    def compile(self, stages: Stages) -> Compilation:
-        if stages.call.static:
-            self._check_policy(stages.concrete_call, stages.options)
-        if self._definition.identity is None:
+    def lasting_name(self, call: Call) -> object:
+        identity = self._definition.identity
+        return identity and (identity, call.signatures)
+
+    def compile(self, stages: Stages) -> Compilation | None:
+        name, options, values = self.lasting_name(stages.call), stages.options, stages.call.sizes
+        if name is None:
             return super().compile(stages)
-        name = self._name(stages.call)
-        traced_guards: dict[Guard, Cause] = {}
-
-        def lower() -> tuple[Lowering, Iterable[Guard]]:
-            traced_guards.update(stages.traced.conditions.guards)
-            return stages.lowering(), traced_guards
-
-        artifact = compiler.compile_by_name(name, stages.options, stages.call.sizes, lower)
+        artifact, guards = compiler.find(name, options, values), {}
+        if artifact is None:
+            if self._has_plan(stages):
+                return None
+            support.compile_ahead()
+            if stages.traced.stops:
+                return None
+            guards = dict(stages.traced.conditions.guards)
+            artifact = compiler.compile_by_name(
+                name, options, values, lambda: (stages.lowering(), guards)
+            )
         results = tree.structure((0,) * len(artifact.outputs))
-        return Compilation(artifact, results, Conditions(None, None, traced_guards))
+        return Compilation(artifact, results, Conditions(None, None, guards))
 
     def is_on_disk(self, stages: Stages) -> bool:
-        if self._definition.identity is None:
+        if (name := self.lasting_name(stages.call)) is None:
             return super().is_on_disk(stages)
-        return compiler.find(self._name(stages.call), stages.options, stages.call.sizes) is not None
+        return bool(compiler.find(name, stages.options, stages.call.sizes)) or self._has_plan(
+            stages
+        )
+
+    def _has_plan(self, stages: Stages) -> bool:
+        plans = compiler.find_plans(self.lasting_name(stages.call), stages.options)
+        return any(plan.reaches(0, stages.call.sizes) for plan in plans)
 
     def axis_names(self, call: Call) -> list[Names] | None:
         """Declared gears are the only sizes that a chip would take, so each has its own program."""
         definition = self._definition
-        if definition.gears or not os.environ.get("NPUJIT_DYNAMIC_MODELS"):
+        if definition.gears:
             return None
-        given = [input for input in definition.inputs if not definition.is_static(input)]
-        names = [*map(inputs.axis_names, given, call.types)]
+        names = [*map(inputs.axis_names, definition.inputs, call.types)]
         if not any(map(any, names)):
             return None
         return names + [[None] * len(draw.shape) for draw in call.types[len(names) :]]
-
-    def _check_policy(self, call: Call, options: Options) -> None:
-        signatures, _ = call.structure.unflatten(call.signatures)
-        arguments = [
-            call.static[number] if number in call.static else signatures[number].type
-            for number in range(len(self._definition.inputs))
-        ]
-        sizes_from_data.check_policy(self._definition, arguments, options)
-
-    def _name(self, call: Call) -> object:
-        return self._definition.identity, call.signatures, call.static
 
     def as_reported(self, call: Call) -> Call | None:
         """Warnings name the model's inputs, and take the declared batch sizes for granted."""
@@ -164,11 +150,10 @@ class _ModelFunction(Function):
         key = call.key
         if any(is_declared):
             rows = [x.type.shape[1:] if b else x for x, b in zip(given, is_declared, strict=True)]
-            key = (*rows, *call.static.values())
+            key = tuple(rows)
         named = (), dict(zip(names, given, strict=True))
         signatures, structure = tree.flatten(named, lambda node: isinstance(node, Signature))
-        static = {names[number]: value for number, value in call.static.items()}
-        return Call(structure, tuple(signatures), static, {}, key)
+        return Call(structure, tuple(signatures), {}, {}, key)
 
 
 class _CompiledModel(Staged):

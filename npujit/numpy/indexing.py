@@ -11,7 +11,7 @@ import numpy as np
 from npujit.lowering.ir import ops
 from npujit.numpy.shapes import broadcast_to, moveaxis, reshape, transpose
 from npujit.runtime.base import sizes
-from npujit.runtime.base.dtypes import BOOL, INT64, NDArray, Shape
+from npujit.runtime.base.dtypes import BOOL, INT64, Shape
 from npujit.runtime.base.errors import ArgumentError, IndexingError, ShapeError
 from npujit.runtime.base.sizes import Size
 from npujit.tracing.arguments import integer
@@ -25,12 +25,14 @@ from npujit.tracing.promotion import (
     kind_of,
     operand,
 )
+from npujit.tracing.size_reads import must_be_read
 from npujit.tracing.tensor import Operand, Tensor, implements, is_numeric
 from npujit.tracing.trace import Tracer
 
 _MASK_WAY_OUT = (
-    "How many elements a mask picks decides a shape. Write np.where(mask, x, 0) to keep the shape, "
-    "x.sum(where=mask) to reduce, or x.at[mask].set(scalar) to assign."
+    "How many elements a mask picks decides a shape, which works under jit, and not in an export. "
+    "Write np.where(mask, x, 0) to keep the shape, x.sum(where=mask) to reduce, or "
+    "x.at[mask].set(scalar) to assign."
 )
 _SLICE_WAY_OUT = (
     "Write npujit.lax.dynamic_slice or x[start + np.arange(n)] for a fixed length at a traced "
@@ -63,7 +65,7 @@ class Selection:
 
 
 def _item(item: Any) -> Any:
-    """None, an ellipsis, a slice, an int, an array of integers, or a NumPy array of booleans."""
+    """None, an ellipsis, a slice, an int, an array of integers, or an array of booleans."""
     if item is None or item is Ellipsis or type(item) in (int, Size, slice):
         return item
     if isinstance(item, list | tuple | range) and not holds_tracer(item) and np.size(item) == 0:
@@ -75,7 +77,7 @@ def _item(item: Any) -> Any:
             "An index is made of integers, slices, ..., None, and arrays of integers or booleans, "
             f"not {found}."
         )
-    if array.dtype == BOOL:
+    if array.dtype == BOOL and not must_be_read(array):
         return concrete(array, "Indexing with a boolean mask", _MASK_WAY_OUT)
     return int(array) if isinstance(array, np.ndarray) and array.ndim == 0 else array
 
@@ -83,7 +85,7 @@ def _item(item: Any) -> Any:
 def _axes_used(item: Any) -> int:
     if item is None or item is Ellipsis:
         return 0
-    return item.ndim if isinstance(item, np.ndarray) and item.dtype == BOOL else 1
+    return item.ndim if isinstance(item, np.ndarray | Tensor) and item.dtype == BOOL else 1
 
 
 def _taken(item: slice, length: int) -> range:
@@ -108,13 +110,14 @@ def _check_bounds(indices: Iterable[int], axis: int, length: int) -> None:
             )
 
 
-def _points_of_mask(mask: NDArray, axis: int, shape: Shape) -> dict[int, Operand]:
+def _points_of_mask(mask: Any, axis: int, shape: Shape) -> tuple[Operand, ...]:
+    """A mask with no axis counts as one of length 1."""
     if mask.shape != (covered := shape[axis : axis + mask.ndim]):
         raise IndexingError(
             f"A boolean index of shape {mask.shape} does not match the lengths {covered} that it "
             f"covers from axis {axis}."
         )
-    return dict(enumerate(mask.nonzero(), axis)) if mask.ndim else {}
+    return tuple(np.nonzero(mask if mask.ndim else mask.reshape(1)))
 
 
 def parse(index: Any, shape: Shape) -> Selection:
@@ -146,8 +149,9 @@ def parse(index: Any, shape: Shape) -> Selection:
                 _check_bounds([item], axis, shape[axis])
                 ranges[axis] = sizes.counted(item + shape[axis] if item < 0 else item, 1)
             elif item.dtype == BOOL:
-                arrays |= _points_of_mask(item, axis, shape)
-                shapes.append((int(item.sum()),))
+                points = _points_of_mask(item, axis, shape)
+                arrays |= dict(enumerate(points[: item.ndim], axis))
+                shapes.append(points[0].shape)
             else:
                 arrays[axis] = item
                 shapes.append(item.shape)

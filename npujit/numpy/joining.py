@@ -27,11 +27,12 @@ from npujit.numpy.shapes import (
     with_axes,
 )
 from npujit.runtime.base.dtypes import INT64
-from npujit.runtime.base.errors import ArgumentError, ShapeError
+from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError
 from npujit.runtime.base.sizes import is_symbolic, minimum, span
+from npujit.tracing import size_reads
 from npujit.tracing.arguments import integer, integers, normalise_axis, normalise_shape
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.promotion import broadcast_shapes, concrete, operand, promoted
+from npujit.tracing.promotion import broadcast_shapes, concrete, kind_of, operand, promoted
 from npujit.tracing.tensor import Operand, Tensor, implements
 from npujit.tracing.trace import Tracer
 
@@ -213,6 +214,8 @@ def tile(A: Any, reps: Any) -> Tensor:
 @implements()
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
     x, axis = flattened_unless_given("repeat", a, axis)
+    if size_reads.must_be_read(repeats):
+        return _repeated_by_data(x, repeats.ravel(), axis)
     way_out = "The counts decide the shape: pass a NumPy array, or list them in static_argnums."
     counts = (
         np.array([repeats], object)
@@ -227,6 +230,21 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
     count = repeats if is_symbolic(repeats) else int(counts[0])
     copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, count, *after))
     return copies.reshape(*before, length * count, *after)
+
+
+def _repeated_by_data(x: Tensor, counts: Any, axis: int) -> Tensor:
+    length = x.shape[axis]
+    if counts.size != length and counts.size != 1:
+        raise ShapeError(f"repeat needs one count, or {length}, and got {counts.size}.")
+    if kind_of(counts) == "f":
+        raise DTypeError(f"repeat needs integer counts, not {counts.dtype}. Use astype(int).")
+    counts = size_reads.outermost(counts.astype(INT64))
+    (total,) = size_reads.read(np.where((counts < 0).any(), -1, counts.sum()))  # type: ignore[arg-type]
+    if total < 0:
+        raise ShapeError("repeat needs counts that are not negative.")
+    if counts.size == 1:
+        return repeat(x, total, axis)
+    return x.take(np.searchsorted(counts.cumsum(), counting(span(total)), "right"), axis)
 
 
 @implements()

@@ -87,8 +87,7 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Tenso
 
 @implements()
 def compress(condition: Any, a: Any, axis: int | None = None, out: None = None) -> Tensor:
-    way_out = "It decides the shape. Write np.where(condition, a, 0) to keep the shape."
-    return take(a, np.flatnonzero(concrete(condition, "compress's condition", way_out)), axis)
+    return take(a, np.flatnonzero(operand(condition)), axis)
 
 
 def _fixed_positions(op: str, obj: Any) -> Any:

@@ -5,11 +5,9 @@ It runs on the "cpu" device, where no precision policy applies.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
-import cachetools
 import numpy as np
 import onnx
 from onnx.backend import base
@@ -21,17 +19,15 @@ from npujit.importers.onnx.graph import OnnxGraph
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, DTypeError
 
-_MOST_STATIC_VALUES = 64
-
 
 class PreparedModel(base.BackendRep):
-    """Runs one model, and keeps a jitted function for each set of values of its static inputs."""
+    """Runs one model as a jitted function."""
 
     def __init__(self, graph: OnnxGraph, draws: Draws | None = None) -> None:
         self._graph, self._draws = graph, draws or Draws()
         self._fed: dict[frozenset[str], PreparedModel] = {}  # by the defaults that are given
         self._outputs = base.namedtupledict("Outputs", [info.name for info in graph.outputs])
-        self._functions: cachetools.LRUCache[Any, Any] = cachetools.LRUCache(_MOST_STATIC_VALUES)
+        self._function = jit(lambda *inputs, draw: graph(*inputs, draw=draw), device="cpu")
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or one array."""
@@ -42,20 +38,8 @@ class PreparedModel(base.BackendRep):
             return self._fed[fed].run(inputs)
         named = self._by_name(inputs)
         given = {info.name: self._converted(info, named[info.name]) for info in self._graph.inputs}
-        statics = {
-            name: tree.map(np.array, given.pop(name)) for name in sorted(self._graph.static_inputs)
-        }
-        leaves, structure = tree.flatten(statics)
-        key = structure, *((x.shape, x.dtype, x.tobytes()) for x in leaves)
-        if key not in self._functions:
-            call = functools.partial(self._call, statics)
-            self._functions[key] = jit(call, device="cpu")
-        results = self._functions[key](given, self._draws.next() if self._graph.is_random else None)
-        return self._outputs(*tree.map(np.array, results))
-
-    def _call(self, statics: dict[str, Any], others: dict[str, Any], draw: Any) -> tuple[Any, ...]:
-        given = statics | others
-        return self._graph(*(given[info.name] for info in self._graph.inputs), draw=draw)
+        draw = self._draws.next() if self._graph.is_random else None
+        return self._outputs(*tree.map(np.array, self._function(*given.values(), draw=draw)))
 
     def _converted(self, info: ValueInfo, x: Any) -> Any:
         x = tree.map(np.asarray, x) if info.name in self._graph.containers else np.asarray(x)

@@ -16,7 +16,7 @@ import numpy as np
 
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.builder import Builder
-from npujit.lowering.ir.graph import Kind, Node, Op, Origin
+from npujit.lowering.ir.graph import Graph, Kind, Node, Op, Origin
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import (
@@ -128,7 +128,8 @@ class Trace:
         self.captured[self.builder.parameter(node.type)] = tracer.__copy__()
         return self.builder.inputs[-1]
 
-    def _stands_for(self, parameter: Node) -> Any:
+    def stands_for(self, parameter: Node) -> Any:
+        """Returns the value that an input has outside, or None if it may have several."""
         return self.captured.get(parameter, self.known_inputs.get(parameter))
 
     def value_of(self, target: Node) -> NDArray | None:
@@ -139,7 +140,7 @@ class Trace:
             if node in values:
                 continue
             if node.op is ops.parameter:
-                given = self._stands_for(node)
+                given = self.stands_for(node)
                 value = given.owner.value_of(given.node) if isinstance(given, Tracer) else given
                 if value is None:
                     return None
@@ -164,7 +165,7 @@ class Trace:
             pending += node.args
             if self.is_differentiated and node in self.known_inputs:
                 return True
-            outer = self._stands_for(node)
+            outer = self.stands_for(node)
             if isinstance(outer, Tracer) and outer.owner.has_derivative(outer.node):
                 return True
         return False
@@ -187,6 +188,11 @@ class Tracer(Tensor):
         """Refuses if NumPy would have overwritten these values by now."""
         if self.storage:
             self.storage.check_read(self.node)
+
+    def ancestors(self) -> tuple[Node, ...]:
+        """Returns its node and all that it is computed from in its own trace, in order."""
+        builder = self.owner.builder
+        return Graph.pruned([*builder.inputs, *builder.nodes], [], [self.node]).nodes
 
     def __copy__(self) -> Tracer:
         self.check_read()

@@ -63,11 +63,6 @@ def guards_of(model, *args):
     return [str(guard) for guard in traced.conditions.guards]
 
 
-@pytest.fixture(autouse=True)
-def _symbols(monkeypatch):
-    monkeypatch.setenv("NPUJIT_DYNAMIC_MODELS", "1")
-
-
 @pytest.mark.parametrize("nodes", MODELS.values(), ids=MODELS)
 def test_shape_arithmetic_takes_no_guard(rng, nodes):
     proto = model_of(nodes)

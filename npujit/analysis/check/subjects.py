@@ -41,6 +41,7 @@ from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 from npujit.runtime.base.errors import (
     ArgumentError,
     ArgumentTypeError,
+    ConcretizationError,
     NpujitError,
     ShapeError,
     UnsupportedError,
@@ -56,6 +57,8 @@ _LENGTH = re.compile("seq|past|len", re.IGNORECASE)
 _SMALL_FILE_BYTES = 2**25  # Its graph is quick to read, wherever its weights are.
 _MOST_READ_BYTES = 2**31  # Reading more weights than this would take too long.
 _MOST_MAPPED_BYTES = 2**45
+
+_SIZES_FROM_DATA = "Its sizes depend on the values of its inputs"
 
 
 class Subject(NamedTuple):
@@ -91,9 +94,9 @@ def of_traced(
     """Serves a caller that has traced already. A `model` comes with the `shapes` of its inputs."""
     numbered = {f"input {number}": node.shape for number, node in enumerate(call.graph.inputs)}
     proto = _proto_of(model.definition) if model else None
-    if model and proto and shapes and (reason := _sizes_from_data(model.definition)):
+    if model and proto and shapes and call.size_checks:
         types = {x.name: TensorType(shapes[x.name], x.dtype) for x in model.inputs}
-        return _outlined(call.name, proto, types, call.options, (), reason)
+        return _outlined(call.name, proto, types, call.options, (), _SIZES_FROM_DATA)
     return Subject(call.name, call.graph, call.options, shapes or numbered, proto)
 
 
@@ -148,10 +151,15 @@ def _of_model(
         assumed = ("The inputs have the largest of their declared sizes.",)
     inputs.checked(definition, [*map(_as_array, types.values())], {})
     proto = _proto_of(definition)
-    if proto and (reason := _sizes_from_data(definition)):
-        return _outlined("model", proto, types, options, assumed, reason)
     try:
-        graph = Model(definition).trace(*map(_as_array, types.values())).graph
+        if proto:  # This runs nothing, even where a size depends on data.
+            graph = inputs.traced(definition, [*types.values()])
+        else:
+            graph = Model(definition).trace(*map(_as_array, types.values())).graph
+    except ConcretizationError:
+        if proto is None:
+            raise
+        return _outlined("model", proto, types, options, assumed, _SIZES_FROM_DATA)
     except NpujitError as error:
         if proto is None or not (assumed or isinstance(error, UnsupportedError)):
             raise
@@ -168,12 +176,6 @@ def _proto_of(definition: Definition) -> onnx.ModelProto | None:
 
     graph, _ = definition.source.split()
     return files.parse(graph, "The model's graph")
-
-
-def _sizes_from_data(definition: Definition) -> str:
-    """Returns why tracing the model would run it, or "" if it would not."""
-    names = ", ".join(sorted(definition.source.static_inputs))
-    return names and f"Its sizes depend on the values of {names}"
 
 
 def _outlined(

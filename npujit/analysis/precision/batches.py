@@ -62,8 +62,7 @@ def traced(
 def program_inputs(model: Model, arrays: Sequence[NDArray], number: int) -> list[NDArray]:
     """Returns what the traced graph takes for a batch. All runs of that batch share its draw."""
     definition = model.definition
-    pairs = zip(definition.inputs, arrays, strict=True)
-    given = [np.asarray(x, order="C") for input, x in pairs if not definition.is_static(input)]
+    given = [np.asarray(x, order="C") for x in arrays]
     return [*given, draws.draw(0, number)] if definition.source.is_random else given
 
 

@@ -19,10 +19,8 @@ from npujit.analysis.precision.expectation import Expectation, Output, mask_of, 
 from npujit.analysis.precision.samples import OneBatch, Samples
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
-from npujit.importers import full_precision
-from npujit.inference import inputs, sizes_from_data
+from npujit.inference import inputs
 from npujit.inference.model import Model
-from npujit.lowering.ir.graph import Node
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape
 from npujit.runtime.base.errors import NpujitError, ShapeError
@@ -75,7 +73,6 @@ class Call(NamedTuple):
 class Case(NamedTuple):
     traced: TracedCall
     expectation: Expectation
-    obstacle: str | None = None  # Tracing has shown that no policy can be judged.
     shapes: Mapping[str, Shape] = {}  # A model's inputs have these.
 
 
@@ -87,8 +84,7 @@ def staged(function: Any) -> Any:
 
 def case_of(call: Call, criteria: Criteria, reference: Any = None) -> Case:
     """`reference` is another function or model, which takes the same arguments."""
-    with full_precision.recording() as evaluated_at_import:
-        traced, layouts = call.traced()
+    traced, layouts = call.traced()
     # The search may run long after the caller has reused its arrays.
     traced = traced._replace(inputs=[x.copy() for x in traced.inputs])
     given = call.named_inputs()
@@ -110,14 +106,7 @@ def case_of(call: Call, criteria: Criteria, reference: Any = None) -> Case:
     other = None if reference is None else lambda: exact.graph
     expectation = Expectation(criteria, outputs, layouts, arranged, named, reference_graph=other)
     shapes = {name: x.shape for name, x in given.items()}
-    return Case(traced, expectation, import_obstacle(evaluated_at_import), shapes)
-
-
-def import_obstacle(evaluated_at_import: Sequence[Node]) -> str | None:
-    if not evaluated_at_import:
-        return None
-    cause = sizes_from_data.cause(evaluated_at_import[0])
-    return f"{cause}, and no policy applies to it. {sizes_from_data.CUT_THE_MODEL}"
+    return Case(traced, expectation, shapes)
 
 
 def in_order_of(reference: Any, named: Mapping[str, NDArray]) -> list[NDArray]:
@@ -143,7 +132,7 @@ def check_shapes(outputs: Sequence[Output], *sides: tuple[TracedCall, Sequence[S
 def output_names(function: Any, traced: TracedCall) -> list[str]:
     if isinstance(function, Model):
         return [output.name for output in function.outputs]
-    return [f"output {number}" for number in range(len(traced.graph.outputs))]
+    return [f"output {number}" for number in range(len(traced.graph.outputs) - traced.size_checks)]
 
 
 def judged_outputs(

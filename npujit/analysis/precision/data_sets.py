@@ -105,7 +105,7 @@ class DataSet:
         expectation = self._expectation([first], first.size)
         given = batches.program_inputs(model, first.arrays, 0)
         traced = self._subject.first._replace(inputs=[x.copy() for x in given])
-        self.first = Case(traced, expectation, self._subject.obstacle)
+        self.first = Case(traced, expectation)
 
     def judge(self, policy: Policy, stepper: Stepper, *, is_a_fix: bool = False) -> Outcome:
         run = self._subject.under(policy, stepper, checks_entries=not is_a_fix)

@@ -20,13 +20,13 @@ from npujit.analysis.precision.stepping import Stepper
 from npujit.dispatch.function import Function
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.lowered import TracedCall
-from npujit.importers import full_precision
 from npujit.importers.onnx import draws
 from npujit.inference import inputs
 from npujit.inference.model import Model
 from npujit.lowering.ir import ops
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.cache import weights
 
 Run = Callable[[Sequence[NDArray], int], list[NDArray]]  # It takes a batch and its number.
 
@@ -37,19 +37,22 @@ class Runner:
     """A model that cannot be called is traced for each shape, as a single call of it would be.
 
     That is so for a function, for a model in 16 bits, whose reference has to be widened, and for a
-    model with a `while_loop`, which may never end under a policy.
+    model with a `while_loop`, which may never end under a policy. A model whose sizes depend on
+    its data is traced for each batch.
     """
 
     def __init__(self, model: Model, first_batch: Sequence[NDArray]) -> None:
         self.model = model
         is_function = model.definition.source.kind == "function"
         self.function: Any = _as_function(model) if is_function else model
-        with full_precision.recording() as evaluated_at_import:
-            self.first = self.trace(first_batch)
-        self.obstacle = calls.import_obstacle(evaluated_at_import)
-        self._is_traced = is_function or any(
-            node.op is ops.while_loop or widening.has_16_bits(node)
-            for node in self.first.graph.walk()
+        self.first = self.trace(first_batch)
+        self._is_traced = (
+            is_function
+            or bool(self.first.size_checks)
+            or any(
+                node.op is ops.while_loop or widening.has_16_bits(node)
+                for node in self.first.graph.walk()
+            )
         )
         self._exact_programs = cachetools.LRUCache[Hashable, native.Compiled](_MOST_SHAPES)
         self._on_host = Model(model.definition.overlaid(Overlay.of(Policy())), "cpu")
@@ -84,9 +87,9 @@ class Runner:
         return run
 
     def _key(self, arrays: Sequence[NDArray]) -> Hashable:
-        definition = self.model.definition
-        pairs = zip(definition.inputs, arrays, strict=True)
-        return tuple(inputs.Static.of(x) if definition.is_static(i) else x.shape for i, x in pairs)
+        if self.first.size_checks:
+            return tuple((x.shape, weights.content_key(np.asarray(x, order="C"))) for x in arrays)
+        return tuple(x.shape for x in arrays)
 
 
 def _as_function(model: Model) -> Jitted:

@@ -118,7 +118,7 @@ class Study:
 
     def _outcome(self, trials: Trials) -> Outcome:
         is_onnx = self._model is not None and self._model.definition.source.kind == "onnx"
-        obstacle = self._case.obstacle or obstacles.obstacle(trials, promotes=not is_onnx)
+        obstacle = obstacles.obstacle(trials, promotes=not is_onnx)
         if obstacle:
             raise CannotJudgeError(obstacle)
         trials.decisions(trials.policy)  # A chip's refusal comes before any long run.

@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from npujit import tree
 from npujit.lowering.ir.graph import Origin
 from npujit.lowering.ir.value_info import ValueInfo
@@ -39,7 +37,7 @@ class OnnxGraph:
             return ValueInfo(name, shape, element_types.dtype(element_type))
 
         self.inputs, self.outputs = [*map(info, body.inputs)], [*map(info, body.outputs)]
-        self.static_inputs = statics.static_inputs(body)  # their values decide a shape or an axis
+        self.static_inputs = statics.static_inputs(body)  # They are shapes or axes.
         self.containers = frozenset(n for n, type in body.declared.items() if type.is_container)
         # Inputs that have an initializer. They are weights, until `feeding` says otherwise.
         self.defaults = frozenset(x.name for x in model.graph.input).difference(body.inputs)
@@ -121,19 +119,14 @@ class OnnxGraph:
         return OnnxGraph, self.split()
 
     def __call__(self, *inputs: Any, draw: Any = None) -> tuple[Any, ...]:
-        """Static inputs must be NumPy arrays. A sequence is a list, and an empty optional None."""
-        from npujit.importers import full_precision
+        """A sequence is a list, and an empty optional is None."""
         from npujit.importers.onnx.importer import Importer
         from npujit.importers.values import as_tensor
 
         if len(inputs) != len(self.inputs):
             names = ", ".join(info.name for info in self.inputs)
             raise ArgumentTypeError(f"The model takes ({names}), and got {len(inputs)} inputs.")
-        values = [
-            tree.map(np.asarray if info.name in self.static_inputs else _run_time_value, x)
-            for info, x in zip(self.inputs, inputs, strict=True)
-        ]
-        full_precision.note_static_inputs(x for x in values if isinstance(x, np.ndarray))
+        values = tree.map(_run_time_value, inputs)
         importer = Importer(None if draw is None else _run_time_value(draw))
         return tuple(tree.map(as_tensor, importer.run(self._body, {}, None, *values)))
 

@@ -11,16 +11,16 @@ from __future__ import annotations
 import collections
 import functools
 import zlib
-from collections.abc import Hashable, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npujit import random, tree
-from npujit.importers import full_precision, limits, nodes
+from npujit.importers import limits, nodes
 from npujit.importers.onnx.ops import vendor_op_type
 from npujit.importers.onnx.structure import Body, Expansion, Node
-from npujit.importers.values import Leaf, Value, as_tensor, static, type_of
+from npujit.importers.values import Leaf, Value, as_tensor, exact, known, static, type_of
 from npujit.lowering.ir.graph import Graph, OnnxNode, Origin
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray
@@ -104,8 +104,10 @@ class Importer:
         rule = node.rule
         operands = [scope[name] for name in node.inputs]
         attributes = {**node.attributes, **rule.facts_about(node.outputs)}
-        if rule.asks_for("first_dtype"):
-            attributes["first_dtype"] = type_of(scope[node.inputs[0]]).dtype  # type: ignore[arg-type]
+        if rule.asks_for("as_op"):
+            attributes["as_op"] = functools.partial(self._as_op, origin, owner is not None)
+        if rule.asks_for("op_name"):
+            attributes["op_name"] = origin.name
         for name, value in node.attributes.items():
             if isinstance(value, Body):
                 attributes[name] = _Subgraph(self, value, scope, owner)
@@ -120,14 +122,15 @@ class Importer:
         for position, x in enumerate(operands):
             if x is None:
                 continue
-            if position in rule.static or (rule.sees_indices and _is_indices(x)):
+            if position in rule.sized:
                 statics[position] = static(x)
+            elif position in rule.static or (rule.sees_indices and _is_indices(x)):
+                statics[position] = exact(x)
             else:
                 traced[position] = x
         if rule.asks_for("key"):
             seed = attributes.pop("seed", None)
-            known = {node.inputs[position]: x for position, x in statics.items()}
-            if node.is_random(known):
+            if node.is_random({node.inputs[position]: x for position, x in statics.items()}):
                 traced[_KEY_POSITION] = self._random_key(seed)
 
         leaves, nesting = tree.flatten([*traced.values()])
@@ -140,9 +143,19 @@ class Importer:
             if key and nodes.is_reusable(traced_rule.body):
                 self._traced_rules[key] = traced_rule
         results = self._recorder.apply(traced_rule.body, leaves, origin, is_part=owner is not None)
-        full_precision.note_op(origin, traced_rule.body, leaves, statics.values(), results)
         values: Sequence[Value] = traced_rule.results.unflatten(results)
         return values
+
+    def _as_op(
+        self, origin: Origin, is_part: bool, function: Callable[..., Any], *operands: Leaf | None
+    ) -> Sequence[Leaf]:
+        """Applies a function of tensors as one op. It returns a sequence of tensors."""
+        leaves, nesting = tree.flatten(operands)
+        signatures = [Signature(type_of(x)) for x in leaves]
+        body, _ = trace_function(
+            lambda *tracers: function(*nesting.unflatten(tracers)), signatures, origin.op_type
+        )
+        return self._recorder.apply(body, leaves, origin, is_part=is_part)
 
     def _random_key(self, seed: float | None) -> Tensor:
         """Nodes with the same seed draw alike. Each node with no seed has a key of its own."""
@@ -164,6 +177,7 @@ class Importer:
 
     def _expand(self, expansion: Expansion, origin: Origin, *operands: Any) -> list[Value]:
         """Runs the function body that ONNX defines an op by, as parts of that op."""
+        operands = tuple(known(x) if isinstance(x, np.ndarray) else x for x in operands)
         body = expansion.body_for([None if x is None else type_of(x) for x in operands])
         return self.run(body, {}, origin, *operands)
 
@@ -179,6 +193,11 @@ class _Subgraph(NamedTuple):
     @property
     def is_random(self) -> bool:
         return self.body.is_random
+
+    @property
+    def captured(self) -> list[Any]:
+        """Returns the arrays that it takes from the graphs around it."""
+        return tree.leaves([self.outer[name] for name in sorted(self.body.captures)])
 
     def __call__(self, *values: Value, position: Leaf | None = None) -> list[Any]:
         """A loop gives the `position` of its step, so that each step draws its own numbers."""
@@ -198,9 +217,7 @@ def _computation_key(
 
     It returns None for a node with a tensor or a graph as an attribute, or a long static operand.
     """
-    if not all(
-        isinstance(value, int | float | str | list | np.dtype) for value in attributes.values()
-    ):
+    if not all(isinstance(value, int | float | str | list) for value in attributes.values()):
         return None
     if any(x.size > _MOST_COMPARED_ELEMENTS for x in statics.values()):
         return None

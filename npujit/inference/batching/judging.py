@@ -14,7 +14,7 @@ from npujit.inference.batching.layout import Arguments, BatchLayout, OutputRows
 from npujit.inference.batching.row_tracking import RowFlow
 from npujit.inference.definition import Definition
 from npujit.runtime.base.dtypes import TensorType
-from npujit.runtime.base.errors import NpujitError
+from npujit.runtime.base.errors import ConcretizationError, NpujitError
 
 _MOST_GRAPHS = 4
 
@@ -56,6 +56,8 @@ class Judge:
     def obstacle(self, arguments: Arguments, count: int, sizes: frozenset[int]) -> str | None:
         try:
             flows = [self.track(arguments, size) for size in sorted(sizes)]
+        except ConcretizationError:
+            return "a size in the model depends on its data"
         except NpujitError:
             if self._if_it_runs(arguments, count) is None:
                 raise

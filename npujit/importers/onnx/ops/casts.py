@@ -22,7 +22,7 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
     return converted(x, element_types.dtype(to), saturate=saturate, round_mode=round_mode)
 
 
-@exact_op("CastLike", type_only=["like"])
+@exact_op("CastLike")
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return converted(x, like.dtype, saturate=saturate, round_mode=round_mode)
 

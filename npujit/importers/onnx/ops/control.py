@@ -1,12 +1,14 @@
 """The rules for If, Loop and Scan. Their subgraphs come in as functions, and `lax` ops come out.
 
-Each becomes native control flow if it can. Where a shape depends on the path taken, the branch is
-chosen or the loop unrolled at import instead.
+Each becomes native control flow if it can. Where a shape depends on the path taken, the host reads
+the condition instead: only the branch that is taken is imported, and a loop is driven by the host.
 """
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,23 +18,30 @@ from npujit import numpy as xp
 from npujit import tree
 from npujit.importers import limits
 from npujit.importers.onnx.ops.registry import number, op
-from npujit.importers.values import Leaf, Value, as_tensor, static, type_of
+from npujit.importers.values import Leaf, Value, as_tensor, at_import, static, type_of
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import INT64
-from npujit.runtime.base.errors import ConcretizationError
+from npujit.runtime.base.errors import ConcretizationError, NpujitError, UnsupportedError
+from npujit.tracing import size_reads
 from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import Tracer
 
 _Body = Callable[..., list[Any]]
 _TRUE = np.array(True)
+_FIRST_STEP = np.array(0, INT64)
+_MOST_STEPS_WORTH_UNROLLING = 32
 
 
 def _tensors(values: Any) -> Any:
     return tree.map(as_tensor, values)
 
 
-def _require_same_types(found: Sequence[Value], expected: Sequence[Value], why: str) -> None:
-    """Raises a `ConcretizationError`, on which the caller tries to decide the path at import."""
+def _require_same_types(
+    found: Sequence[Value], expected: Sequence[Value], why: str, agree: Any = operator.eq
+) -> None:
+    """Raises a `ConcretizationError`, on which the caller lets the host decide the path."""
     (leaves, nesting), (wanted, wanted_nesting) = tree.flatten([*found]), tree.flatten([*expected])
-    if nesting != wanted_nesting or [*map(type_of, leaves)] != [*map(type_of, wanted)]:
+    if nesting != wanted_nesting or not agree([*map(type_of, leaves)], [*map(type_of, wanted)]):
         first, second = (tree.map(lambda x: str(type_of(x)), [*v]) for v in (found, expected))
         raise ConcretizationError(
             f"{why}, {first} and {second}, so a shape depends on a value that is only known when "
@@ -40,54 +49,69 @@ def _require_same_types(found: Sequence[Value], expected: Sequence[Value], why: 
         )
 
 
-@op("If", is_direct=True, flow="branch")
+@op("If", is_direct=True)
 def branch(condition: Leaf, *, then_branch: _Body, else_branch: _Body) -> tuple[Value, ...]:
     from npujit import lax
 
     def taken(value: Any) -> tuple[Value, ...]:
         return tuple((then_branch if number(value) else else_branch)())
 
-    if isinstance(condition, np.ndarray):
-        return taken(condition)
+    if (known := at_import(condition)) is not None:
+        return taken(known)
+    if size_reads.is_free_to_read(condition):  # A merged decoder would else be imported twice over.
+        return taken(static(condition))
     seen: list[list[Value]] = []
 
     def traced(body: _Body) -> Any:
         seen.append(body())
-        _require_same_types(seen[0], seen[-1], "The branches of If give different types")
+        why = "The branches of If give different types"
+        _require_same_types(seen[0], seen[-1], why, sizes.same)
         return _tensors(seen[-1])
 
     try:
-        predicate = as_tensor(condition).reshape(())
-        return tuple(lax.cond(predicate, lambda: traced(then_branch), lambda: traced(else_branch)))
-    except ConcretizationError as error:
-        return _decided_at_import(error, lambda: taken(static(condition)))
+        with size_reads.refused():  # A branch must not run before it is known to be taken.
+            yes, no = (lambda: traced(then_branch)), (lambda: traced(else_branch))
+            return tuple(lax.cond(_scalar(condition), yes, no))
+    except NpujitError as error:
+        failure = error
+    return taken(_or_raise(failure, lambda: static(condition)))
 
 
-def _decided_at_import(
-    error: ConcretizationError, at_import: Callable[[], Any]
-) -> tuple[Value, ...]:
-    """Returns what `at_import` gives. If the path is unknown then too, `error` says best why."""
+def _or_raise(error: NpujitError, by_host: Callable[[], Any]) -> Any:
+    """Returns what `by_host` gives. If the host cannot decide either, `error` says best why."""
     try:
-        return tuple(at_import())
+        return by_host()
     except ConcretizationError:
         raise error from None
 
 
-@op("Loop", is_direct=True, flow="loop")
+@op("Loop", is_direct=True)
 def loop(
-    count: Leaf | None, condition: Leaf | None, *carry: Value, body: _Body, output_count: int
+    count: Leaf | None,
+    condition: Leaf | None,
+    *carry: Value,
+    body: Any,
+    output_count: int,
+    op_name: str,
 ) -> tuple[Value, ...]:
     def step(position: Any, is_running: Any, *carry: Value) -> list[Any]:
         """With no condition given, the one that the body computes is ignored."""
         goes_on, *results = body(position, is_running, *carry, position=position)
         return [_TRUE if condition is None else goes_on, *results]
 
-    start = _TRUE if condition is None else condition
-    native = _counted_loop if output_count > len(carry) else _while_loop
+    stacks_rows = output_count > len(carry)
+    arguments = step, count, _TRUE if condition is None else condition, [*carry]
     try:
-        return tuple(native(step, count, start, [*carry]))
+        return tuple((_counted_loop if stacks_rows else _while_loop)(*arguments))
     except ConcretizationError as error:
-        return _decided_at_import(error, lambda: _unrolled_loop(step, count, start, [*carry]))
+        failure = error
+    holds_arrays = not any(x is None or isinstance(x, list) for x in carry)
+    if not (holds_arrays and size_reads.can_drive_loop()):
+        return tuple(_or_raise(failure, lambda: _unrolled_loop(*arguments)))
+    if isinstance(count, np.ndarray) and number(count) <= _MOST_STEPS_WORTH_UNROLLING:
+        with contextlib.suppress(ConcretizationError), size_reads.refused():
+            return tuple(_unrolled_loop(*arguments))
+    return tuple(_host_loop(*arguments, body, op_name, stacks_rows=stacks_rows))
 
 
 def _next_carry(results: list[Value], carry: list[Value]) -> Any:
@@ -139,22 +163,78 @@ def _counted_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Valu
 
 
 def _unrolled_loop(step: _Body, count: Leaf | None, start: Leaf, carry: list[Value]) -> list[Value]:
-    is_running, rows = static(start), []
-    for position in itertools.count() if count is None else range(number(static(count))):
-        if not number(is_running):
+    most = None if count is None else number(static(count))
+    is_running, rows = start, []
+    for position in itertools.count():
+        if (most is not None and position >= most) or not number(static(is_running)):
             break
         limits.UNROLLED_STEPS.check(position + 1)
-        following, *results = step(np.array(position, INT64), _TRUE, *carry)
-        is_running = static(following)
+        is_running, *results = step(np.array(position, INT64), _TRUE, *carry)
         carry = results[: len(carry)]
         rows.append(results[len(carry) :])
-    if not rows:  # a step that is never run gives the types of the empty stacks
-        examples = step(np.array(0, INT64), _TRUE, *carry)[1 + len(carry) :]
-        return [*carry, *(xp.zeros((0, *t.shape), t.dtype) for t in map(type_of, examples))]
+    if not rows:
+        return _without_steps(step, carry)
     return [*carry, *map(xp.stack, zip(*_tensors(rows), strict=True))]
 
 
-@op("Scan", since=9, is_direct=True, flow="scan")
+def _without_steps(step: _Body, carry: list[Value]) -> list[Value]:
+    """A step that is never run gives the types of the empty stacks."""
+    examples = step(_FIRST_STEP, _TRUE, *carry)[1 + len(carry) :]
+    return [*carry, *(xp.zeros((0, *t.shape), t.dtype) for t in map(type_of, examples))]
+
+
+def _host_loop(
+    step: _Body,
+    count: Leaf | None,
+    start: Leaf,
+    carry: list[Any],
+    body: Any,
+    op_name: str,
+    *,
+    stacks_rows: bool,
+) -> list[Value]:
+    """Traces one step for a state of any shape, which the host then runs as often as it must.
+
+    The state says whether a step follows, and has that step's number, the carry and the stacks.
+    """
+
+    def state_at(position: Tensor, is_running: Leaf, values: list[Any]) -> list[Tensor]:
+        goes_on = _scalar(is_running)
+        goes_on = goes_on if count is None else goes_on & (position < _scalar(count))
+        return [goes_on, position, *_tensors(values)]
+
+    def after_step(state: Sequence[Tensor]) -> list[Tensor]:
+        _, position, *values = state
+        is_running, *results = step(position, _TRUE, *values[: len(carry)])
+        stacks = [as_tensor(row)[None] for row in results[len(carry) :]]
+        if earlier := values[len(carry) :]:
+            stacks = [*map(xp.concatenate, zip(earlier, stacks, strict=True))]
+        return state_at(position + 1, is_running, [*results[: len(carry)], *stacks])
+
+    first = state_at(as_tensor(_FIRST_STEP), start, carry)
+    if stacks_rows:  # Only a step can tell the types of the rows.
+        if not number(static(first[0])):
+            return _without_steps(step, carry)
+        first = after_step(first)
+    invariants = [x for x in (count, *body.captured) if isinstance(x, Tracer)]
+    loop, state = size_reads.enter_loop(first, invariants, op_name)
+    for name, x in zip(body.body.inputs[2:], state[2:], strict=False):
+        for declared, extent in zip(body.body.declared[name].shape or (), x.shape, strict=False):
+            if isinstance(declared, int):
+                int(extent)  # Kernels are faster where they know a length.
+    if not number(static(state[0])):
+        return [*state[2:]]
+
+    following = after_step(state)
+    if [(x.ndim, x.dtype) for x in following] != [(x.ndim, x.dtype) for x in state]:
+        raise UnsupportedError(
+            "The loop's carry changes its rank or its dtype from step to step. Export the model "
+            "with a first value that has those of the later ones."
+        )
+    size_reads.repeat_loop(loop, following)
+
+
+@op("Scan", since=9, is_direct=True)
 def scan(
     *operands: Leaf,
     body: Any,

@@ -32,12 +32,12 @@ def _call(*operands: Any, body: Callable[..., list[Any]]) -> tuple[Any, ...]:
 
 
 # The nodes of a model's function stay ops of their own.
-CALL = Rule(_call, is_direct=True, flow="call")
+CALL = Rule(_call, is_direct=True)
 
 
 def expansion_rule(op_type: str) -> Rule:
     static = frozenset(_STATIC_INPUTS.get(op_type, ()))
-    return Rule(_call, static, widens=op_type not in _MOVING, sees_indices=True)
+    return Rule(_call, static, static, widens=op_type not in _MOVING, sees_indices=True)
 
 
 def stabilised(op_type: str, body: Body) -> Body:

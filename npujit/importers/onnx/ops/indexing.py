@@ -87,7 +87,7 @@ def tensor_scatter(
     return _updated(cache, (*leading, positions), update, "none")
 
 
-@exact_op("OneHot", static=["depth"])
+@exact_op("OneHot", sized=["depth"])
 def one_hot(indices: Tensor, depth: NDArray, values: Tensor, *, axis: int) -> Tensor:
     (count,) = ints(depth)
     axis = normalise_axis("OneHot", axis, indices.ndim + 1)
@@ -104,7 +104,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
     return x[*grid]
 
 
-@op("TopK", static=["k"])
+@op("TopK", sized=["k"])
 def top_k(
     x: Tensor, k: Any, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:

@@ -75,7 +75,7 @@ def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
     return norm_root(xp.sum(abs(x) ** p, _spatial_axes(x), keepdims=True), p)
 
 
-@exact_op("MaxUnpool", static=["output_shape"])
+@exact_op("MaxUnpool", sized=["output_shape"])
 def max_unpool(
     x: Tensor,
     indices: Tensor,
@@ -93,7 +93,7 @@ def max_unpool(
     return flat.reshape(shape)
 
 
-@op("Col2Im", static=["image_shape", "block_shape"])
+@op("Col2Im", sized=["image_shape"], static=["block_shape"])
 def col2im(x: Tensor, image_shape: NDArray, block_shape: NDArray, **window: Any) -> Tensor:
     size = tuple(ints(image_shape))
     taps = tuple(ints(block_shape))

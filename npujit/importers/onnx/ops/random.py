@@ -27,13 +27,13 @@ def uniform(*, shape: Sequence[int], dtype: int, low: float, high: float, key: T
     return random.uniform(key, tuple(shape), element_types.dtype(dtype), low, high)
 
 
-@exact_op("RandomNormalLike", type_only=["x"])
+@exact_op("RandomNormalLike")
 def normal_like(x: Tensor, *, dtype: int = 0, key: Tensor, **attributes: Any) -> Tensor:
     dtype = dtype or element_types.code(x.dtype)
     return normal(shape=x.shape, dtype=dtype, key=key, **attributes)
 
 
-@exact_op("RandomUniformLike", type_only=["x"])
+@exact_op("RandomUniformLike")
 def uniform_like(x: Tensor, *, dtype: int = 0, key: Tensor, **attributes: Any) -> Tensor:
     dtype = dtype or element_types.code(x.dtype)
     return uniform(shape=x.shape, dtype=dtype, key=key, **attributes)

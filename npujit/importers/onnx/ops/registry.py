@@ -17,17 +17,19 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from npujit.runtime.base import locks, sizes
 
 # A rule asks for these by naming a parameter. They are no attributes.
-FACTS = frozenset({"output_count", "has_optional_outputs", "first_dtype", "key"})
+FACTS = frozenset({"output_count", "has_optional_outputs", "as_op", "op_name", "key"})
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-Flow = Literal["data", "call", "branch", "loop", "scan"]
+# A direct rule may ask for `as_op`. That applies a function of tensors to the importer's values as
+# one op with the node's name, and returns the results.
+AsOp = Callable[..., Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,16 @@ class Rule:
     """Says how to import one op: the function that computes it, and how it wants its inputs."""
 
     function: Callable[..., Any]
-    # The inputs at these positions decide a shape or an axis, and arrive as NumPy arrays. One that
-    # holds a `Size` has the dtype `object`.
+    # The inputs at these positions decide a shape or an axis, and arrive as NumPy arrays.
     static: frozenset[int] = frozenset()
-    # The function reads only the shapes and dtypes of these inputs.
-    type_only: frozenset[int] = frozenset()
+    # Those of them that may hold a `Size`, and then have the dtype `object`.
+    sized: frozenset[int] = frozenset()
     # 16-bit floats arrive as float32, and the results are rounded once.
     widens: bool = True
     # Integer inputs that are static anyway arrive as NumPy arrays.
     sees_indices: bool = False
     # The function is not traced into an op. It gets the importer's values as they are.
     is_direct: bool = False
-    # This tells `statics.py` how values get from the inputs to the outputs.
-    flow: Flow = "data"
     # Only an op with no schema sets this. Each output has the dtype of the input at that position,
     # or for None the one that the function gives it.
     outputs_like: tuple[int | None, ...] = ()
@@ -77,19 +76,18 @@ def op(
     *op_types: str,
     since: int = 1,
     static: Iterable[str] = (),
-    type_only: Iterable[str] = (),
+    sized: Iterable[str] = (),
     **traits: Any,
 ) -> Callable[[_Function], _Function]:
     """Registers a function as the rule for `op_types`, from the opset `since` on.
 
-    `static` and `type_only` name parameters of the function. `traits` are the other fields of
+    `static` and `sized` name parameters of the function. `traits` are the other fields of
     `Rule`.
     """
 
     def register(function: _Function) -> _Function:
-        rule = Rule(
-            function, _positions(function, static), _positions(function, type_only), **traits
-        )
+        positions = _positions(function, [*static, *sized]), _positions(function, sized)
+        rule = Rule(function, *positions, **traits)
         for op_type in op_types:
             RULES.setdefault(op_type, {})[since] = rule
         return function

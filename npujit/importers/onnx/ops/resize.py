@@ -128,7 +128,7 @@ def _repeats(axis: _Axis, places_of: Callable[[_Axis], Any]) -> int | None:
     return times if np.array_equal(places_of(axis), np.arange(axis.old).repeat(times)) else None
 
 
-@op("Resize", since=11, static=["roi", "scales", "sizes"])
+@op("Resize", since=11, static=["roi", "scales"], sized=["sizes"])
 def resize(
     x: Tensor,
     roi: NDArray | None = None,

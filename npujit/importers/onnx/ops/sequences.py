@@ -10,7 +10,7 @@ import numpy as np
 from npujit import numpy as xp
 from npujit.importers.onnx.ops.registry import exact_op, ints, number, op
 from npujit.importers.onnx.ops.shapes import chunk_lengths, cut
-from npujit.importers.values import Leaf, Value, static
+from npujit.importers.values import Leaf, Value, exact
 from npujit.runtime.base.dtypes import INT64, NDArray
 from npujit.runtime.base.errors import ArgumentError, IndexingError
 from npujit.tracing.arguments import normalise_axis
@@ -18,7 +18,7 @@ from npujit.tracing.tensor import Tensor
 
 
 def _place(position: Leaf, length: int, places: int) -> int:
-    index: int = number(static(position))
+    index: int = number(exact(position))
     if not -length <= index < places:
         raise IndexingError(f"Position {index} is out of bounds for a sequence of {length}.")
     return index + length if index < 0 else index
@@ -34,7 +34,7 @@ def construct(*items: Leaf) -> list[Leaf]:
     return [*items]
 
 
-@op("SequenceLength", type_only=["items"], is_direct=True)
+@op("SequenceLength", is_direct=True)
 def length(items: list[Leaf]) -> NDArray:
     return np.array(len(items), INT64)
 
@@ -56,7 +56,7 @@ def erase(items: list[Leaf], position: Leaf | None = None) -> list[Leaf]:
     return [*items[:place], *items[place + 1 :]]
 
 
-@op("SequenceMap", is_direct=True, flow="call")
+@op("SequenceMap", is_direct=True)
 def map_over(
     items: list[Leaf], *others: Value, body: Callable[..., list[Value]], output_count: int
 ) -> tuple[list[Value], ...]:
@@ -86,7 +86,7 @@ def optional(x: Value = None, *, type: Any = None) -> Value:
     return x
 
 
-@op("OptionalHasElement", type_only=["x"], is_direct=True)
+@op("OptionalHasElement", is_direct=True)
 def has_element(x: Value = None) -> NDArray:
     return np.array(x is not None)
 

@@ -12,11 +12,11 @@ from npujit import numpy as xp
 from npujit.importers import limits
 from npujit.importers.onnx import element_types
 from npujit.importers.onnx.ops import windows
-from npujit.importers.onnx.ops.registry import exact_op, ints, number, op
-from npujit.importers.values import Leaf, Value, known, type_of
+from npujit.importers.onnx.ops.registry import AsOp, exact_op, ints, number, op
+from npujit.importers.values import Leaf, Value, at_import, known, static, type_of
 from npujit.numpy.shapes import sliced
 from npujit.runtime.base import dtypes, sizes
-from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray
+from npujit.runtime.base.dtypes import FLOAT32, FLOAT64, INT64, NDArray
 from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import choice, normalise_axes, normalise_axis
 from npujit.tracing.promotion import broadcast_shapes
@@ -28,42 +28,58 @@ def identity(x: Value) -> Value:
     return x
 
 
-@op("Shape", type_only=["x"], is_direct=True)
+@op("Shape", is_direct=True)
 def shape(x: Leaf, *, start: int = 0, end: int | None = None) -> Leaf:
     return known(type_of(x).shape[start:end])
 
 
-@op("Size", type_only=["x"], is_direct=True)
+@op("Size", is_direct=True)
 def size(x: Leaf) -> Leaf:
     return known(type_of(x).size)
 
 
-@exact_op("ConstantOfShape", static=["shape"])
+@exact_op("ConstantOfShape", sized=["shape"])
 def constant_of_shape(shape: NDArray, *, value: NDArray | None = None) -> Tensor:
     return xp.broadcast_to(
         np.zeros((), FLOAT32) if value is None else value.reshape(()), ints(shape)
     )
 
 
-@exact_op("Range", static=["start", "limit", "delta"])
-def arange(
-    start: NDArray, limit: NDArray, delta: NDArray, *, first_dtype: DType, stash_type: int = 1
-) -> Tensor:
-    first, last, step = map(number, (start, limit, delta))
-    if not dtypes.is_float(first_dtype):
-        return xp.arange(first, last, step, dtype=first_dtype)
-    wide = element_types.dtype(stash_type) if dtypes.is_narrow_float(start.dtype) else start.dtype
-    count = max(math.ceil((last - first) / step), 0)
-    return xp.astype(xp.arange(count, dtype=wide) * step + first, start.dtype)
+@op("Range", static=["start", "limit", "delta"], is_direct=True)
+def arange(start: Leaf, limit: Leaf, delta: Leaf, *, stash_type: int = 1, as_op: AsOp) -> Leaf:
+    """Of bounds that are only known at run time, just the count becomes a size."""
+    dtype = type_of(start).dtype
+    bounds = [at_import(x) for x in (start, limit, delta)]
+    if not dtypes.is_float(dtype) and all(x is not None for x in bounds):
+        return as_op(lambda: [xp.arange(*map(number, bounds), dtype=dtype)])[0]
+    count = number(static(*as_op(_range_count, start, limit, delta)))
+    if count < 0:
+        raise ShapeError("Range needs finite bounds, and a delta that is not 0.")
+    wide = element_types.dtype(stash_type) if dtypes.is_narrow_float(dtype) else dtype
+
+    def values(first: Tensor, step: Tensor) -> list[Tensor]:
+        steps = xp.arange(count, dtype=wide) * step.reshape(()).astype(wide)
+        return [(steps + first.reshape(()).astype(wide)).astype(dtype)]
+
+    return as_op(values, start, delta)[0]
 
 
-@exact_op("EyeLike", type_only=["x"])
+def _range_count(start: Tensor, limit: Tensor, delta: Tensor) -> list[Tensor]:
+    """Returns -1 for a range that has no end."""
+    wide = FLOAT64 if dtypes.is_float(start.dtype) else INT64
+    first, last, step = (x.reshape(()).astype(wide) for x in (start, limit, delta))
+    count = xp.ceil((last - first) / step) if wide == FLOAT64 else -((first - last) // step)
+    has_end = (step != 0) & (count < 2**62)
+    return [xp.where(has_end, xp.maximum(count, 0), -1).astype(INT64)]
+
+
+@exact_op("EyeLike")
 def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
     rows, columns = x.shape
     return xp.eye(rows, columns, k, element_types.dtype(dtype) if dtype else x.dtype)
 
 
-@exact_op("Reshape", static=["shape"])
+@exact_op("Reshape", sized=["shape"])
 def reshape(x: Tensor, shape: NDArray, *, allowzero: int = 0) -> Tensor:
     lengths = enumerate(ints(shape))
     return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in lengths])
@@ -114,12 +130,12 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     return xp.transpose(interleaved, order).reshape(batch, channels * blocksize**2, rows, columns)
 
 
-@exact_op("Expand", static=["shape"])
+@exact_op("Expand", sized=["shape"])
 def expand(x: Tensor, shape: NDArray) -> Tensor:
     return xp.broadcast_to(x, broadcast_shapes("Expand", x.shape, tuple(ints(shape))))
 
 
-@exact_op("Tile", static=["repeats"])
+@exact_op("Tile", sized=["repeats"])
 def tile(x: Tensor, repeats: NDArray) -> Tensor:
     return xp.tile(x, ints(repeats))
 
@@ -143,7 +159,7 @@ def chunk_lengths(total: int, length: int, count: int) -> list[int]:
     return [end - start for start, end in itertools.pairwise([*ends, total])]
 
 
-@exact_op("Split", static=["split"])
+@exact_op("Split", sized=["split"])
 def split(
     x: Tensor, split: Any = None, *, axis: int, num_outputs: int = 0, output_count: int
 ) -> tuple[Tensor, ...]:
@@ -155,7 +171,7 @@ def split(
     )
 
 
-@exact_op("Slice", static=["starts", "ends", "axes", "steps"])
+@exact_op("Slice", sized=["starts", "ends"], static=["axes", "steps"])
 def strided_slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
     starts = ints(starts)
     axes = normalise_axes("Slice", ints(axes) or range(len(starts)), x.ndim)
@@ -168,7 +184,7 @@ def strided_slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: An
     return x[*index]
 
 
-@exact_op("Pad", static=["pads", "axes"])
+@exact_op("Pad", sized=["pads"], static=["axes"])
 def pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Tensor:
     """Negative pads crop. The modes that copy elements see only what is left."""
     choice("Pad", "mode", mode, ["constant", "reflect", "edge", "wrap"])
