@@ -86,10 +86,11 @@ def _trace(function: Function, call: Call, axes: Axes, example: tuple[int, ...])
     )
     tracing = Tracing(function.name, function.python, is_users=True)
     try:
-        graph, results, *_, causes = tracing.trace(call.with_signatures(signatures, example))
+        traced = tracing.trace(call.with_signatures(signatures, example))
     except Exception as error:  # The function has no result there, as for the maximum of nothing.
         return _Failure(Domain(example, tuple(tracing.guards.recorded)), error)
-    return Leaf(Domain(example, tuple(causes)), causes, graph, results)
+    causes = traced.conditions.guards
+    return Leaf(Domain(example, tuple(causes)), causes, traced.graph, traced.result_structure)
 
 
 def _neighbours(domain: Domain) -> Iterator[tuple[int, ...]]:
