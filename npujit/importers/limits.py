@@ -30,6 +30,7 @@ NESTING = Limit(24, "levels of subgraphs and function calls")
 UNROLLED_STEPS = Limit(2048, "steps of a loop that has to be unrolled")
 PIECES = Limit(8192, "pieces that one node cuts its input into")
 STATIC_ELEMENTS = Limit(2**22, "elements in a constant that is computed at import")
+STATIC_WORK = Limit(2**36, "elements in a value that a shape is computed from")
 READ_SIZES = Limit(8192, "elements in a shape that is only known at run time")
 UNPACKED_BYTES = Limit(_MEMORY * 3 // 4, "bytes of weights, which is 3/4 of this machine's memory")
 

@@ -110,6 +110,8 @@ def static(x: Any, guess: int = size_reads.USUAL_GUESS) -> NDArray:
     if x.owner.derivatives and not size_reads.active.get():  # Outside jit, grad has the values.
         return x.concrete("A shape in the model", "Call the model in a jitted function.")  # type: ignore[no-any-return]
     limits.READ_SIZES.check(int(x.size))
+    sources = (type.size for node in x.ancestors() for type in node.types)
+    limits.STATIC_WORK.check(max(size for size in (0, *sources) if not sizes.is_symbolic(size)))
     shape = tuple(map(int, x.shape))
     if dtypes.is_float(x.dtype):
         bits: Any = bind(ops.bitcast, x, dtype=np.dtype(f"i{x.dtype.itemsize}"))

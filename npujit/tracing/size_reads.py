@@ -11,16 +11,17 @@ becomes further inputs of the graph, and the trace ends where the body does.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from npujit.lowering.ir import interpreter, ops, specialising
+from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.folding import has_symbols, may_fold
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.ir.stops import Action, Stop
 from npujit.runtime.base import sizes
-from npujit.runtime.base.dtypes import BOOL, NDArray, TensorType
+from npujit.runtime.base.dtypes import BOOL, NDArray, TensorType, is_float
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
 from npujit.runtime.base.sizes.polynomials import LARGEST_SYMBOL, Symbol, constant
 from npujit.tracing import trace_context
@@ -32,6 +33,7 @@ USUAL_GUESS = 64
 _FEWEST_GUESSES = 32  # A Python loop that goes on for as long as its guesses say so has to end.
 _MOST_GUESSING_ELEMENTS = 1024
 _MOST_GUESSING_NODES = 64
+_MOST_COMPARED_DEPTH = 6
 
 
 class TraceEnded(BaseException):
@@ -51,6 +53,7 @@ class Reads:
         self.stops: list[Stop] = []
         self.outputs: list[Operand] = []
         self.states: list[Node] = []
+        self.earlier: dict[Hashable, list[int]] = {}  # Exporters count one mask many times over.
         self.root: Trace
         self.unrolls = unrolls
         self.count = given  # So many symbols there are by now.
@@ -190,9 +193,23 @@ def read(x: Tracer, guess: int = USUAL_GUESS) -> list[int]:
     assert reads is not None
     if not count:
         return []
-    guesses = reads.foreseen(x) or [1 if x.dtype == BOOL else reads.present(guess)] * count
-    reads.add_stop(Action.READ, [x], op_name=x.node.origin.name)
-    return [*map(reads.next_size, guesses)]
+    if (key := _computation(x.node, _MOST_COMPARED_DEPTH)) not in reads.earlier:
+        guesses = reads.foreseen(x) or [1 if x.dtype == BOOL else reads.present(guess)] * count
+        reads.add_stop(Action.READ, [x], op_name=x.node.origin.name)
+        reads.earlier[key] = [*map(reads.next_size, guesses)]
+    return reads.earlier[key]
+
+
+def _computation(node: Node, depth: int) -> Hashable:
+    """Returns a key that two nodes share only if they have the same value under every policy."""
+    has_floats = any(is_float(type.dtype) for each in (node, *node.args) for type in each.types)
+    if has_floats or not depth or node.op is ops.parameter:
+        return node
+    attributes = [
+        fingerprint(value, covers_origins=False) if isinstance(value, Graph) else value
+        for value in node.attrs.values()
+    ]
+    return node.op, *attributes, *(_computation(arg, depth - 1) for arg in node.args)
 
 
 def can_drive_loop() -> bool:

@@ -196,5 +196,12 @@ def test_a_shape_that_needs_a_huge_constant_is_refused(nodes):
 
 
 def test_endless_unrolling_is_refused():
+    graph = OnnxGraph.load(parsed(GROWING))
     with pytest.raises(ModelError, match="steps of a loop"):
+        npujit.eval_shape(lambda x: graph(x, np.array(2**62)), np.float32([1, 2]))
+
+
+def test_an_endless_loop_that_the_host_drives_is_stopped():
+    npujit.device_context.ascend.op_debug.execute_timeout(1)
+    with pytest.raises(npujit.errors.ExecutionTimeoutError, match="Loop_1"):
         backend.run_model(parsed(GROWING), [np.float32([1, 2]), np.array(2**62)])

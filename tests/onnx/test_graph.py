@@ -8,7 +8,6 @@ import pytest
 import npujit
 from npujit.errors import (
     ArgumentTypeError,
-    ConcretizationError,
     DTypeError,
     IndexingError,
     ShapeError,
@@ -133,9 +132,9 @@ def test_only_inputs_whose_values_decide_a_shape_are_static(rng):
         assert z == 7
 
 
-def test_a_static_input_cannot_be_traced(rng):
-    with pytest.raises(ConcretizationError):
-        npujit.jit(OnnxGraph.load(parsed(RESHAPE)))(normal(rng, 24), np.array([1, 6]), np.arange(1))
+def test_a_static_input_may_be_traced(rng):
+    function = npujit.jit(OnnxGraph.load(parsed(RESHAPE)))
+    assert function(normal(rng, 24), np.array([1, 6]), np.arange(1))[0].shape == (2, 12)
 
 
 def test_a_shape_may_come_from_a_product_of_weights():

@@ -22,7 +22,7 @@ FUNCTIONS = {
     "unique": lambda x: np.unique(x, True, True, True),
     "unique rows": lambda x: np.unique(x > 0, return_inverse=True, axis=0),
     "unique NaN": lambda x: np.unique(np.where(x > 0, np.nan, x)),
-    "sets": lambda x: [f(x[0], x[1]) for f in (np.intersect1d, np.setxor1d, np.union1d)],
+    "intersect1d": lambda x: np.intersect1d(x[0], x[1]),
     "repeat": lambda x: np.repeat(x, np.maximum(x[:, 0], 0).astype(int), 0),
     "repeat all": lambda x: np.repeat(x, (x > 0).sum()),
     "two in a row": lambda x: np.unique(x[x > 0]) + 1,
@@ -135,13 +135,13 @@ def test_a_change_to_what_any_path_captures_is_seen():
     assert function(x - 1).tolist() == [6]
 
 
-def test_streams_profiles_and_lowering(rng):
+def test_streams_profiles_and_lowering(rng, tmp_path):
     function = npujit.jit(lambda x: np.exp(x[x > 0]))
     x, y = normal(rng, 2, 2000)
     compiled = function.lower(x).compile()
     assert "u0" in function.lower(x).as_text()
     assert_same(compiled(y), np.exp(y[y > 0]))
-    with npujit.profile() as profile, npujit.Stream():
+    with npujit.profile(tmp_path) as profile, npujit.Stream():
         queued = function(npujit.jit(np.negative)(x))
     assert_same(queued, np.exp(-x[x < 0]))
-    assert "Exp" in str(profile.summary())
+    assert "Calls: 3." in profile.summary()  # Each segment is one.

@@ -76,36 +76,31 @@ def arrays(**values):
 def test_a_branch_on_data_is_one_program(rng):
     model = parsed(BRANCH, w=normal(rng, 40, 40))
     graph = OnnxGraph.load(model)
-    assert not graph.static_inputs
     for sign in (1, -1):
         assert_like_onnxruntime(model, {"x": sign * abs(normal(rng, 2, 40))})
     assert "MatMul" in npujit.jit(graph).lower(normal(rng, 2, 40)).as_text("traced")
 
 
-def test_a_condition_that_decides_the_shape_is_static(rng):
-    model = parsed(RANK_BRANCH)
-    assert OnnxGraph.load(model).static_inputs == {"c"}
+def test_a_condition_may_decide_the_shape(rng):
     for c in (True, False):
-        assert_like_onnxruntime(model, arrays(x=normal(rng, 1, 3), c=c))
+        assert_like_onnxruntime(parsed(RANK_BRANCH), arrays(x=normal(rng, 1, 3), c=c))
 
 
-def test_undeclared_branch_shapes_that_differ_are_explained(rng):
-    graph = OnnxGraph.load(parsed(RANK_BRANCH.replace("float[3] a", "float[] a")))
+def test_branch_shapes_that_differ_are_explained_where_no_host_can_choose(rng):
+    graph = OnnxGraph.load(parsed(RANK_BRANCH))
     with pytest.raises(ConcretizationError, match=r"'If_1' \(If\).*different types.*f32\[1,3\]"):
-        npujit.jit(graph)(normal(rng, 1, 3), np.array(True))
+        npujit.vmap(graph)(normal(rng, 2, 1, 3), np.array([True, False]))
 
 
 @pytest.mark.parametrize(("most", "go"), [(3, True), (2**63 - 1, True), (5, False), (0, True)])
 def test_a_loop_stops_on_its_count_or_its_condition(most, go):
     model = parsed(DOUBLING)
-    assert not OnnxGraph.load(model).static_inputs
     assert_like_onnxruntime(model, arrays(x=np.float32([1, 2, 3]), most=most, go=go))
 
 
 @pytest.mark.parametrize(("n", "go"), [(4, True), (0, True), (4, False)])
 def test_a_loop_stacks_rows(rng, n, go):
     model = parsed(STACKING)
-    assert OnnxGraph.load(model).static_inputs == {"n", "go"}
     assert_like_onnxruntime(model, arrays(x=normal(rng, 5, 3), start=normal(rng, 3), n=n, go=go))
 
 
@@ -115,7 +110,6 @@ def test_a_carry_may_grow(rng):
 
 def test_a_loop_that_stacks_rows_may_stop_early(rng):
     model = parsed(STOPPING)
-    assert OnnxGraph.load(model).static_inputs == {"n", "go"}
     assert_like_onnxruntime(model, arrays(x=normal(rng, 2), n=9, go=True))
 
 
