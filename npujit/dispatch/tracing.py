@@ -76,7 +76,9 @@ class Tracing:
         updated = lost_updates.unreturned(run.parameters, run.graph)
         check = functools.partial(lost_updates.refuse_on_host, self.name, updated)
         graph = specialising.substituted(run.graph, _equalities(guards, run.stops))
-        conditions = Conditions(watch, check if updated else None, guards.recorded, run.weak_results)
+        conditions = Conditions(
+            watch, check if updated else None, guards.recorded, run.weak_results
+        )
         reading = reading._replace(values=tuple(guards.values), inputs=())
         return Traced(graph, run.result_structure, conditions, run.stops, reading)
 
