@@ -323,7 +323,8 @@ def test_op_compile_takes_only_a_bool(value):
 
 def test_a_function_that_keeps_recompiling_warns_once_and_names_the_argument():
     function = npujit.jit(lambda bias, tokens: bias + len(tokens))
-    model = npujit.load(onnx_model("f (float[n] tokens) => (float[n] y) { y = Neg(tokens) }"))
+    nodes = "parts = SplitToSequence(tokens) y = ConcatFromSequence<axis = 0>(parts)"
+    model = npujit.load(onnx_model(f"f (float[n] tokens) => (float[n] y) {{ {nodes} }}"))
     for call in (lambda x: function(W, x), model):
         with pytest.warns(errors.NpujitWarning, match="'tokens' keeps changing") as caught:
             for length in range(1, 14):

@@ -130,12 +130,12 @@ def test_export_refuses_what_it_cannot_keep(function, args, sizes, message):
         npujit.export(function, *args, batch_sizes=sizes)
 
 
-def test_the_value_of_a_static_input_joins_the_key():
+def test_an_input_may_be_a_shape():
     text = "f (float[n] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }"
     model, x = npujit.load(onnx_model(text)), wave(6)
     for shape in ([2, 3], [3, 2], [2, 3]):
         np.testing.assert_array_equal(model(x, np.array(shape))[0], x.reshape(shape))
-    assert model.cache_info()[:2] == (1, 2)
+    assert model.cache_info()[:2] == (2, 1)
     assert npujit.jit(lambda x: model(x, np.array([1, 6])))(x)[0].shape == (1, 6)
     assert model.lower(x, shape=[6, 1]).compile()(x, shape=[6, 1])[0].shape == (6, 1)
 

@@ -202,7 +202,7 @@ def _unstacked(x: Tensor) -> list[Tensor]:
     return [x[:, :, :, n].reshape(batch, length, heads * depth) for n in range(count)]
 
 
-@microsoft_op("GroupQueryAttention", 0, 0, 0, 0, static=["total_length"])
+@microsoft_op("GroupQueryAttention", 0, 0, 0, 0, sized=["total_length"])
 def group_query_attention(
     q: Tensor,
     k: Tensor | None,
