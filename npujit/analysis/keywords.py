@@ -26,8 +26,8 @@ def take(
 def input_names(function: Any, *, by_position: bool = False) -> list[str]:
     if isinstance(function, Model):
         return [*(input.name for input in function.inputs), *function.definition.source.defaults]
-    kinds = [inspect.Parameter.POSITIONAL_OR_KEYWORD]
-    kinds += [inspect.Parameter.POSITIONAL_ONLY if by_position else inspect.Parameter.KEYWORD_ONLY]
+    only = inspect.Parameter.POSITIONAL_ONLY if by_position else inspect.Parameter.KEYWORD_ONLY
+    kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, only)
     if hasattr(function, "__self__") and isinstance(function, Staged):  # It is a jitted method.
         method: Any = function
         jitted = inspect.getattr_static(method.__self__, method.__name__, None)

@@ -152,8 +152,9 @@ def of_feed(
     def as_model(arrays: Sequence[NDArray]) -> Model:
         """The reference is followed by all that follows the model."""
         named = dict(zip((input.name for input in fed.model.inputs), arrays, strict=True))
-        readers = dict.fromkeys(("text", "tokenizer", "max_length", "preprocessor", "preprocess"))
-        after = dataclasses.replace(options, **readers)
+        after = dataclasses.replace(
+            options, text=None, tokenizer=None, max_length=None, preprocessor=None, preprocess=None
+        )
         if isinstance(reference, Model) and after == DataOptions():
             return reference
         given = calls.in_order_of(reference, named)

@@ -52,7 +52,7 @@ class Call(NamedTuple):
             names = [*keywords.input_names(self.function, by_position=True)]
             names += [f"argument {number}" for number in range(len(names), len(self.args))]
             named = dict(zip(names, self.args, strict=False)) | dict(self.kwargs)
-        found = {}
+        found: dict[str, NDArray] = {}
         for name, value in named.items():
             entries = value.items() if isinstance(value, Mapping) else [(name, value)]
             found |= {str(key): np.asarray(x) for key, x in entries if hasattr(x, "__array__")}

@@ -77,9 +77,9 @@ class Pair:
 
     def judged_counts(self, *, of_vectors: bool) -> NDArray:
         """Counts for each sample the elements, or the vectors, that are not padding."""
-        is_judged = np.ones((), bool) if self.is_judged is None else self.is_judged
+        is_judged: NDArray = np.ones((), bool) if self.is_judged is None else self.is_judged
         if of_vectors:
-            is_judged = np.atleast_1d(is_judged).any(axis=-1)
+            is_judged = np.asarray(np.atleast_1d(is_judged).any(axis=-1))
         shape = self.reference.shape[:-1] if of_vectors else self.reference.shape
         counts: NDArray = self.by_sample(np.broadcast_to(is_judged, shape)).sum(axis=1)
         return counts

@@ -199,7 +199,7 @@ class Rank(Metric):
         for side in ("left", "right"):
             before, after = (np.searchsorted(np.sort(x), x, side) for x in scores)
             moves.append(abs(after - before))
-        errors: NDArray = np.maximum(*moves) / max(pair.count - 1, 1)
+        errors: NDArray = np.max(moves, axis=0) / max(pair.count - 1, 1)
         return errors
 
     def _count_pairs(self) -> None:

@@ -88,7 +88,7 @@ def _section(report: PrecisionReport) -> Iterator[Element]:
         yield _table(columns.FUSIONS, fused, "short")
     if report.outputs:
         yield tag("h2", "Outputs")
-        yield _table(columns.of_outputs(report.outputs), report.outputs, "long")
+        yield _table(columns.of_outputs(report.outputs), report.outputs, "short")
     if ops:
         yield tag("h2", "Every op")
         yield _table(columns.OPS, ops, "long")

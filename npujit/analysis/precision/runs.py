@@ -203,7 +203,7 @@ class Runs:
 
         def most_steps(loop: Node) -> float:
             """It is a power of two, so that the batches of a data set share their programs."""
-            return 2 ** (_PATIENCE * self.counts[loop] + _SPARE_STEPS).bit_length()
+            return 2.0 ** (_PATIENCE * self.counts[loop] + _SPARE_STEPS).bit_length()
 
         def visit(node: Node, operands: list[Versions]) -> list[Versions] | None:
             nonlocal remaining

@@ -51,7 +51,8 @@ class Batches(NamedTuple):
         entries_per_sample = len(rows) // (len(stack) * self.size)
         if entries_per_sample > 1:  # All the samples' tokens, say, lie along one axis.
             rows = np.moveaxis(split.stacked(rows, entries_per_sample), 1, self.axis + 1)
-        return np.moveaxis(rows[: self.total], 0, self.axis)
+        arranged: NDArray = np.moveaxis(rows[: self.total], 0, self.axis)
+        return arranged
 
     def axis_in(self, shape: Shape) -> int:
         return self.axis or 0
