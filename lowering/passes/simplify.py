@@ -96,6 +96,14 @@ def _drop_trivial_reduction(node: Node, build: Builder) -> Node | None:
     return build(ops.add, same, build.full(node.type, 0)) if node.op is ops.reduce_sum else same
 
 
+def _skip_reordering(node: Node, build: Builder) -> Node | None:
+    """The extreme of all elements is found fastest in the order in which they lie."""
+    (x,) = node.args
+    if node.shape or x.op not in (ops.reshape, ops.transpose):
+        return None
+    return build.like(node, x.args, axes=tuple(range(len(x.args[0].shape))))
+
+
 def _merge_with_same_op(node: Node, build: Builder) -> Node | None:
     (x,) = node.args
     return build.like(node, x.args) if x.op is node.op else None
@@ -216,6 +224,8 @@ _BY_OP: dict[Op, _Rule] = {
     ops.strided_slice: _drop_whole_slice,
     ops.concatenate: lambda node, build: node.args[0] if len(node.args) == 1 else None,
     ops.pad: _drop_empty_padding,
+    ops.reduce_max: _skip_reordering,
+    ops.reduce_min: _skip_reordering,
     ops.cast: _merge_casts,
     ops.power: _expand_small_power,
     ops.divide: _multiply_by_exact_reciprocal,

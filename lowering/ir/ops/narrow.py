@@ -68,6 +68,11 @@ def _clamp(x: NDArray, lowest: float, highest: float) -> NDArray:
     return np.where(x < lowest, lowest, np.where(x > highest, highest, x)).astype(x.dtype)
 
 
+def _whole_steps(x: NDArray, step: NDArray, _: NDArray, lowest: NDArray, highest: NDArray) -> Any:
+    """The third operand is one over the step. A NaN counts as the lowest value."""
+    return np.rint(np.minimum(np.fmax(x, lowest), highest) / step).astype(INT32)
+
+
 # Its operand is stored, and it is another name for that buffer.
 words = Op("words", Kind.CONTROL, "Bitcast", _words_type, _words, cost=0)
 dot_matmul = Op(
@@ -76,5 +81,13 @@ dot_matmul = Op(
 dot_conv = Op("dot_conv", Kind.CONTRACTION, "Conv2D", _dot_conv_type, _dot_conv)
 # A NaN passes through it. Its limits are part of the code, so it takes two instructions.
 clamp = Op("clamp", Kind.ELEMENTWISE, "ClipByValue", lambda x, **limits: x, _clamp, cost=2)
+whole_steps = Op(
+    "whole_steps",
+    Kind.ELEMENTWISE,
+    "AscendQuant",
+    lambda x, *_: x._replace(dtype=INT32),
+    _whole_steps,
+    cost=7,
+)
 # This tells fusion that a product computes its operand from panels of codes, as it reads them.
 decoded = Op("decoded", Kind.ELEMENTWISE, "Cast", lambda x: x, lambda x: x, cost=0)

@@ -14,9 +14,9 @@ from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.ir.ops import narrow
 from npujit.lowering.passes.fold import Folded
-from npujit.lowering.passes.quantised import integers, weights
-from npujit.lowering.passes.quantised.operands import is_code, known_values
-from npujit.runtime.base.dtypes import BOOL, FLOAT32
+from npujit.lowering.passes.quantised import integers, rounding, weights
+from npujit.lowering.passes.quantised.operands import is_code
+from npujit.runtime.base.dtypes import BOOL
 
 
 def narrow_products(graph: Graph, choose_dot: Callable[[], narrow.Dot]) -> Graph:
@@ -24,7 +24,7 @@ def narrow_products(graph: Graph, choose_dot: Callable[[], narrow.Dot]) -> Graph
 
     def rule(node: Node, build: Builder) -> Node | None:
         if node.op is ops.cast and is_code(node.dtype):
-            return _clamped(node, build)
+            return rounding.shortened(node, build)
         if node.op not in (ops.matmul, ops.conv):
             return None
         if product := integers.on_codes(node, choose_dot, build):
@@ -40,20 +40,3 @@ def _has_codes(node: Node) -> bool:
     if isinstance(value := node.attrs.get("value"), Folded) and value.is_of_codes:
         return True
     return any(type.dtype.itemsize == 1 and type.dtype != BOOL for type in node.types)
-
-
-def _clamped(cast: Node, build: Builder) -> Node | None:
-    """Before a cast to an integer, a clip need not mind the sign of a zero."""
-    (upper,) = cast.args
-    if upper.dtype != FLOAT32 or upper.op is not ops.minimum or upper.args[0].op is not ops.maximum:
-        return None
-    x, lowest, highest = *upper.args[0].args, upper.args[1]
-    limits = {}
-    for name, limit in [("lowest", lowest), ("highest", highest)]:
-        values = known_values(limit, build)
-        if values is None or values.size != 1 or not values.item().is_integer():
-            return None
-        limits[name] = values.item()
-    if limits["lowest"] > limits["highest"]:
-        return None
-    return build.cast(build(narrow.clamp, x, **limits), cast.dtype)

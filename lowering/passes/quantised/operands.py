@@ -116,8 +116,11 @@ def _scaled(x: Node, scale: Node, build: Builder, depth: int) -> Quantised | Non
         return None
     values = known_values(scale, build)
     assert values is not None
-    is_moderate = np.all((values >= _SMALLEST_SCALE) & (values <= _LARGEST_SCALE))
-    return inner._replace(scale=scale) if is_moderate else None
+    return inner._replace(scale=scale) if is_moderate(values) else None
+
+
+def is_moderate(scales: NDArray) -> bool:
+    return bool(np.all((scales >= _SMALLEST_SCALE) & (scales <= _LARGEST_SCALE)))
 
 
 def _lies_within(x: Node, dtype: DType, build: Builder) -> bool:
