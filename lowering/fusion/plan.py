@@ -20,6 +20,7 @@ from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.ir.ops import narrow
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.loops.index import Atom, Coordinates, Index, Var, flatten
+from npujit.lowering.passes.quantised.operands import is_code
 from npujit.lowering.passes.simplify import is_widening
 from npujit.lowering.passes.split_reductions import LONGEST_ROW
 from npujit.runtime.base import sizes
@@ -120,7 +121,7 @@ class _Planner:
             self.plan.stored.add(node)
         elif node.op.kind is Kind.SOURCE and node.op not in _COMPUTED_SOURCES:
             self.plan.stored.add(node)
-        elif node in self._whole_operands or is_assembled(node) or node.op is ops.materialise:
+        elif self._needs_own_kernel(node, demands):
             self._start_groups(node, position)
         elif node not in self._outputs and self._should_inline(node, demands):
             for demand in demands:
@@ -131,6 +132,14 @@ class _Planner:
             self._inline(node, host)
         else:
             self._start_groups(node, position)
+
+    def _needs_own_kernel(self, node: Node, demands: list[_Demand]) -> bool:
+        if node in self._whole_operands or is_assembled(node) or node.op is ops.materialise:
+            return True
+        # Of two products that meet, one is stored. Its codes take less room than its sums.
+        gives_codes = node.op is ops.cast and is_code(node.dtype)
+        follows_product = self._expression_cost[node] >= _MOST_COST
+        return gives_codes and follows_product and any(d.group.product for d in demands)
 
     def _should_inline(self, node: Node, demands: list[_Demand]) -> bool:
         # Nothing demands the start of a slice that spans its axis.

@@ -148,11 +148,6 @@ def _widens_narrow_float(node: Node) -> bool:
     return is_cast and dtypes.computed_in(node.args[0].dtype) == dtypes.FLOAT32
 
 
-def _widens_bytes(node: Node) -> bool:
-    is_cast = node.op is ops.cast and node.dtype == dtypes.FLOAT32
-    return is_cast and dtypes.is_integer(node.args[0].dtype) and node.args[0].dtype.itemsize == 1
-
-
 def _widen_after_view(node: Node, build: Builder) -> Node | None:
     """Brings the cast next to its user, where it may cancel, and lets a narrow weight fold."""
     is_view = node.op.kind is Kind.VIEW and node.op is not ops.broadcast
@@ -162,10 +157,9 @@ def _widen_after_view(node: Node, build: Builder) -> Node | None:
 
 
 def _fold_unless_weight(node: Node, build: Builder) -> Node | None:
-    """A matrix of bytes or narrow floats stays narrow in memory, and is widened as it is read."""
+    """A matrix of narrow floats stays narrow in memory, and is widened as it is read."""
     is_matrix = sum(sizes.hint(extent) > 1 for extent in node.shape) > 1
-    is_widening = _widens_narrow_float(node) or _widens_bytes(node)
-    return None if is_matrix and is_widening else fold(node, build)
+    return None if is_matrix and _widens_narrow_float(node) else fold(node, build)
 
 
 def _expand_small_power(node: Node, build: Builder) -> Node | None:

@@ -18,7 +18,7 @@ from npujit.lowering.passes.simplify import repeated_value
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, FLOAT32
 
-_MOST_WIDENED = 2**16  # elements; so small a weight stays in cache as floats
+_MOST_WIDENED = 2**12  # elements; so small a weight stays in cache as floats
 _MOST_COST = 16  # A longer formula would take longer than reading floats from memory.
 
 

@@ -100,7 +100,10 @@ def take_weights(
 
     large = []
     for tensor, size in zip(tensors, sizes, strict=True):
-        if size > _LARGEST_INLINE_BYTES and element_types.is_supported(tensor.data_type):
+        # A quantised weight that was inline would be folded to floats, which no pass can undo.
+        is_quantised = len(tensor.dims) > 1 and size == math.prod(tensor.dims)
+        is_large = size * (4 if is_quantised else 1) > _LARGEST_INLINE_BYTES
+        if is_large and element_types.is_supported(tensor.data_type):
             large.append(tensor)
         elif weight_key(tensor) is not None:
             tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, folder), tensor.name))

@@ -177,6 +177,34 @@ def test_a_clip_before_a_cast_saturates():
     np.testing.assert_array_equal(on_host(quantise)(x), quantise(x))
 
 
+def quantiser(scale, zero_point):
+    return lambda x: np.clip(np.rint(x / scale) + F32(zero_point), 0, 255).astype(np.uint8)
+
+
+def test_quantising_rounds_as_a_division_does(each_cpu, rng):
+    """The inputs are the ties between codes, their nearest neighbours, and the infinities."""
+    scales = np.exp2(rng.uniform(-20, 10, 48)).astype(F32)
+    ties = ((np.arange(-80, 182) + 0.5)[:, None] * scales).astype(F32)
+    ties[0], ties[-1] = -3e38, 3e38
+    x = np.concatenate([(ties.view(I32) + ulps).view(F32) for ulps in range(-2, 3)])
+    x[0], x[1] = np.inf, -np.inf
+    quantise = quantiser(scales, 77)
+    assert "divide" not in passed(quantise, x)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(on_host(quantise)(x), quantise(x))
+
+
+@pytest.mark.parametrize(("scale", "zero_point"), [(0.3, 9), (0.7, 9), (0.3, 10)])
+def test_a_max_pool_works_on_codes_only_between_inverse_quantisations(rng, scale, zero_point):
+    def pooled(q):
+        x = np.pad((q.astype(F32) - 9) * F32(0.3), ((3, 1), (0, 0)), constant_values=-np.inf)
+        return quantiser(F32(scale), zero_point)(x.reshape(6, 2, 40).max(1))
+
+    q = codes(rng, np.uint8, 8, 40)
+    assert ("f32[" not in passed(pooled, q)) == ((scale, zero_point) == (0.3, 9))
+    np.testing.assert_array_equal(on_host(pooled)(q), pooled(q))
+
+
 def weight_only(rng, dtype, depth=201, columns=330, group=64):
     """Whole inputs and scales that are powers of two make every sum exact."""
     w = codes(rng, dtype, depth, columns)
