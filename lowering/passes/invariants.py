@@ -19,6 +19,7 @@ from npujit.lowering.ir.ops import narrow
 from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.packing import packed
 from npujit.lowering.passes.simplify import is_widening, simplify
+from npujit.lowering.passes.sinking import sink_constants
 from npujit.runtime.base import sizes
 
 # None of these can fail, so running them for a loop of no steps changes nothing.
@@ -31,28 +32,8 @@ _SMALLEST_PACKED = 2**10  # elements
 def move_invariants(graph: Graph, cpu: Cpu) -> Graph:
     if all(node.op is not ops.loop for node in graph.walk()):
         return graph
-    return drop_dead_results(
-        rewrite(_sink(graph), lambda node, build: _hoist(node, cpu, build), ops.loop)
-    )
-
-
-def _sink(graph: Graph) -> Graph:
-    """Moves each loop's constant operands into its body."""
-
-    def rule(node: Node, build: Builder) -> list[Node] | None:
-        body, fixed = node.attrs["body"], ops.split_operands(node, node.args).fixed
-        if all(arg.op is not ops.constant for arg in fixed):
-            return None
-        inner = Builder()
-        inner.inputs, inner.origin = [*body.inputs], node.origin
-        args = [*body.inputs]
-        for place, arg in enumerate(fixed, 1):  # input 0 is the step's number
-            if arg.op is ops.constant:
-                args[place] = inner.like(arg, [])
-        body = _sink(simplify(inner.finish(inner.inline(body, args))))
-        return build.results(build.like(node, node.args, body=body))
-
-    return rewrite(graph, rule, ops.loop)
+    graph = sink_constants(graph, simplify)
+    return drop_dead_results(rewrite(graph, lambda node, build: _hoist(node, cpu, build), ops.loop))
 
 
 def _hoist(node: Node, cpu: Cpu, build: Builder) -> list[Node] | None:

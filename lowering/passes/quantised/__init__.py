@@ -2,7 +2,8 @@
 
 A graph of primitives comes in. In the one that goes out, products of two quantised operands run on
 integers (`integers.py`), and float products decode their weights as they read them (`weights.py`).
-A policy's rounding is never crossed, so a product whose operands it rounds stays one of floats.
+Quantising itself gets shorter code (`rounding.py`). A policy's rounding is never crossed, so a
+product whose operands it rounds stays one of floats.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from npujit.lowering.ir.ops import narrow
 from npujit.lowering.passes.fold import Folded
 from npujit.lowering.passes.quantised import integers, rounding, weights
 from npujit.lowering.passes.quantised.operands import is_code
+from npujit.lowering.passes.sinking import sink_constants
 from npujit.runtime.base.dtypes import BOOL
 
 
@@ -33,7 +35,9 @@ def narrow_products(graph: Graph, choose_dot: Callable[[], narrow.Dot]) -> Graph
         weight = weights.kept_narrow(b, build) if node.op is ops.matmul else None
         return weight and build(ops.matmul, a, weight)
 
-    return rewrite(graph, rule) if any(map(_has_codes, graph.walk())) else graph
+    if not any(map(_has_codes, graph.walk())):
+        return graph
+    return rewrite(sink_constants(graph, lambda body: body), rule)
 
 
 def _has_codes(node: Node) -> bool:

@@ -46,13 +46,9 @@ def test_a_neon_product_is_exact(tmp_path, rng, features):
     cpu = generic._replace(target=generic.target._replace(features=features))
     dot = dots.available(cpu)[0]
     lowest, highest = (-128, 127) if features else (-128, 255)
-    left, right = (
-        rng.choice([lowest, highest, 77, -3], (count, 132 * dot.depths))
-        .astype(dot.left)
-        .view(INT32)
-        for count in (13, 39)
-    )
-    right = right.T.copy()
+    codes = rng.choice([lowest, highest, 77, -3], (13 + 39, 132 * dot.depths))
+    words = codes.astype(dot.left).view(INT32)
+    left, right = words[:13], words[13:].T.copy()
 
     build = Builder()
     operands = [build.parameter(TensorType(x.shape, INT32)) for x in (left, right)]
@@ -63,9 +59,8 @@ def test_a_neon_product_is_exact(tmp_path, rng, features):
     assert ("sdot" if features else "smull") in assembly
 
     expected = narrow.dot_matmul.reference(left, right, dot)
-    labels = dict(
-        zip([*program.inputs, *program.outputs], ["left", "right", "result"], strict=True)
-    )
+    buffers = [*program.inputs, *program.outputs]
+    labels = dict(zip(buffers, ["left", "right", "result"], strict=True))
     start = PROGRAM.format(
         kernel=module.callee.symbol,
         chunks=module.callee.chunks,
@@ -74,19 +69,13 @@ def test_a_neon_product_is_exact(tmp_path, rng, features):
         scratch_bytes=SCRATCH_BYTES,
     )
     objects = {f"{n}.o": toolchain.object_code(*unit).code for n, unit in enumerate(module.units)}
-    for name, content in {
-        "left": left,
-        "right": right,
-        "start.s": start.encode(),
-        **objects,
-    }.items():
+    files = {"left": left, "right": right, "start.s": start.encode(), **objects}
+    for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     for command in [
         ["aarch64-linux-gnu-as", "start.s", "-o", "start.o"],
         ["aarch64-linux-gnu-ld", "start.o", *objects],
         ["qemu-aarch64", "a.out"],
     ]:
-        done = subprocess.run(
-            command, cwd=tmp_path, stdout=subprocess.PIPE, check=True, timeout=120
-        )
-    np.testing.assert_array_equal(np.frombuffer(done.stdout, INT32), expected.ravel())
+        output = subprocess.check_output(command, cwd=tmp_path, timeout=120)
+    np.testing.assert_array_equal(np.frombuffer(output, INT32), expected.ravel())

@@ -8,7 +8,7 @@ import pytest
 
 import npujit
 import npujit.numpy as xp
-from npujit import nn
+from npujit import lax, nn
 from npujit.lowering import cpus, pipeline
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.ops.geometry import Axis, Geometry
@@ -233,6 +233,17 @@ def test_every_cpu_family_decodes_nibbles(each_cpu, rng):
     product, weight = weight_only(rng, ml_dtypes.int4, depth=256, columns=320)
     x = rng.integers(-4, 5, (2, len(weight))).astype(F32)
     np.testing.assert_array_equal(on_host(product)(x), x @ weight)
+
+
+def test_a_weight_stays_narrow_in_a_loop(rng):
+    product, weight = weight_only(rng, ml_dtypes.int4)
+    xs = rng.integers(-4, 5, (3, 1, len(weight))).astype(F32)
+
+    def steps(xs):
+        return lax.scan(lambda carry, x: (carry, product(x)), 0, xs)[1]
+
+    assert "decoded" in passed(steps, xs)
+    np.testing.assert_array_equal(on_host(steps)(xs), xs @ weight)
 
 
 def as_codes(x):

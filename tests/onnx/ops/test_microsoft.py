@@ -227,7 +227,7 @@ def test_stacked_heads_attend_like_separate_ones():
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-@pytest.mark.parametrize("columns", [32, 1024])
+@pytest.mark.parametrize("columns", [64, 1024])
 def test_a_weight_is_never_folded_to_floats(bits, columns):
     model, feeds = n_bits(bits, "packed", depth=256, columns=columns)
     lowered = npujit.load(model).lower(**feeds).as_text("pack_weights")

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+import npujit
 from npujit.onnx import backend
-from tests.onnx.models import assert_like_onnxruntime, one_node
+from tests.onnx.models import assert_like_onnxruntime, one_node, parsed
 
 PAIRS = [*itertools.product([np.uint8, np.int8], repeat=2)]
 
@@ -91,3 +92,23 @@ def test_quantize_and_dequantize_in_blocks(rng, dtype):
 def test_dynamic_quantisation(rng, size, shift):
     x = (rng.standard_normal((40, 50)) * size + shift).astype(np.float32)
     assert_like_onnxruntime(*one_node("DynamicQuantizeLinear", 11, x, outputs=3), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_dequantised_convolution_runs_on_integers(rng, dtype):
+    """The scales are powers of two, so that ONNX's float arithmetic is exact too."""
+    x, zero = integers(rng, dtype, 2, 16, 9, 9), integers(rng, dtype)
+    w, w_scale = integers(rng, np.int8, 24, 16, 3, 3), np.exp2(rng.integers(-9, -6, 24), dtype="f4")
+    kind = np.dtype(dtype).name
+    text = f"""layer ({kind}[2, 16, 9, 9] x) => ({kind}[2, 24, 5, 5] y) {{
+        pixels = DequantizeLinear(x, scale, zero)
+        filters = DequantizeLinear<axis = 0>(w, w_scale)
+        sums = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(pixels, filters)
+        y = QuantizeLinear(sums, y_scale, zero)
+    }}"""
+    scale, y_scale = np.array(0.25, "f4"), np.array(1.7, "f4")
+    weights = {"w": w, "w_scale": w_scale, "scale": scale, "y_scale": y_scale, "zero": zero}
+    model = npujit.load(parsed(text, **weights), device="cpu")
+    assert "dot_matmul" in model.lower(x).as_text("pack_weights")
+    sums = convolved(x.astype(int) - zero, w).astype("f4") * scale * w_scale[:, None, None]
+    np.testing.assert_array_equal(model(x), requantised(sums / y_scale, zero), strict=True)
