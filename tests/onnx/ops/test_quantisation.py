@@ -111,4 +111,4 @@ def test_a_dequantised_convolution_runs_on_integers(rng, dtype):
     model = npujit.load(parsed(text, **weights), device="cpu")
     assert "dot_matmul" in model.lower(x).as_text("pack_weights")
     sums = convolved(x.astype(int) - zero, w).astype("f4") * scale * w_scale[:, None, None]
-    np.testing.assert_array_equal(model(x), requantised(sums / y_scale, zero), strict=True)
+    np.testing.assert_array_equal(model(x)[0], requantised(sums / y_scale, zero), strict=True)
