@@ -13,12 +13,12 @@ from npujit.analysis import keywords
 from npujit.analysis.precision.api import DATA_OPTIONS
 from npujit.analysis.precision.criteria import Criteria
 from npujit.data.options import DataOptions
-from npujit.inference import loading
+from npujit.inference import loading, pytorch
 from npujit.inference.definition import merged
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.lowering.precision.quantised import SCHEMES
-from npujit.quantisation import functions, samples
+from npujit.quantisation import functions, modules, samples
 from npujit.quantisation.quantiser import Quantiser
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, warn
 from npujit.tracing import trace_context
@@ -49,7 +49,8 @@ def quantize(
         batch_size=None      with `text`, `preprocess` and the other keywords of `infer`
     """
     scheme, skip = checked_scheme(scheme), _checked_names(skip)
-    subject = fn_or_model if callable(fn_or_model) else _loaded(fn_or_model)
+    is_open = callable(fn_or_model) or pytorch.is_module(fn_or_model)
+    subject = fn_or_model if is_open else _loaded(fn_or_model)
     take = functools.partial(keywords.take, subject, calibration_inputs, kwargs)
     criteria = _checked_criteria(tolerance, metric=metric, **take(("outputs", "padding_from")))
     options = DataOptions(**take(DATA_OPTIONS))
@@ -96,7 +97,7 @@ def _checked_names(skip: Any) -> list[str]:
 def _loaded(source: Any) -> Model:
     if not (isinstance(source, str | os.PathLike) or hasattr(source, "opset_import")):
         raise ArgumentTypeError(
-            f"quantize takes a function, a model or a model's file, not {type(source).__name__}."
+            f"quantize takes a function, a module, a model or a file, not {type(source).__name__}."
         )
     return loading.load(source)
 
@@ -113,9 +114,13 @@ def _as_model(
         if dynamic_shapes is not None:
             raise ArgumentError("A model keeps the shapes that it has. Leave out dynamic_shapes.")
         return subject, args, kwargs
-    is_dict = len(args) == 1 and isinstance(args[0], Mapping)
-    if is_dict and args[0].keys() == set(keywords.input_names(subject)):
+    is_module = pytorch.is_module(subject)
+    parameters = keywords.input_names(getattr(subject, "forward", subject))
+    if len(args) == 1 and isinstance(args[0], Mapping) and args[0].keys() <= set(parameters):
         args, kwargs = (), {**args[0], **kwargs}
+    if is_module and not samples.is_data_set(args, kwargs):
+        model, arrays = modules.for_arguments(subject, args, kwargs, dynamic_shapes)
+        return model, arrays, {}
     if not samples.is_data_set(args, kwargs):
         args = functions.by_position(subject, args, kwargs)
         if not args:
@@ -126,4 +131,5 @@ def _as_model(
     if isinstance(data, Iterator):  # Tracing needs its first sample, and so does calibration.
         head = [*itertools.islice(data, 1)]
         first, data = iter(head), itertools.chain(head, data)
-    return functions.for_data_set(subject, first, options, dynamic_shapes), [data], {}
+    for_data_set = modules.for_data_set if is_module else functions.for_data_set
+    return for_data_set(subject, first, options, dynamic_shapes), [data], {}

@@ -20,10 +20,11 @@ from npujit.dispatch.jit import Jitted
 from npujit.inference.exporting import export
 from npujit.inference.model import Model
 from npujit.inference.offline import feed
+from npujit.inference.offline.feed import Feed
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base.errors import ArgumentTypeError, ShapeError
 
-_NAMES = ("batch", "length")
+AXIS_NAMES = ("batch", "length")
 
 
 def by_position(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -50,12 +51,9 @@ def for_arguments(function: Any, args: Sequence[Any], dynamic_shapes: Any) -> Mo
 
 def for_data_set(function: Any, data: Any, options: DataOptions, dynamic_shapes: Any) -> Model:
     """Samples may differ in length, so axis 1 varies too if it can."""
-    readers = dataclasses.replace(
-        options, postprocess=None, pooling=None, normalize=False, top_k=None
-    )
 
     def exported(plain: Any) -> Model:
-        fed = feed.from_python(plain, data, readers)
+        fed = fed_to(plain, data, options)
         source, declared = fed.model.definition.source, fed.model.inputs
 
         def function(*arrays: Any) -> Any:
@@ -68,6 +66,14 @@ def for_data_set(function: Any, data: Any, options: DataOptions, dynamic_shapes:
         return Model(dataclasses.replace(definition, inputs=inputs))
 
     return _with_its_settings(function, exported)
+
+
+def fed_to(function: Any, data: Any, options: DataOptions) -> Feed:
+    """Returns the feed of the function alone, without what the options put after it."""
+    alone = dataclasses.replace(
+        options, postprocess=None, pooling=None, normalize=False, top_k=None
+    )
+    return feed.from_python(function, data, alone)
 
 
 def _with_its_settings(function: Any, exported: Callable[[Any], Model]) -> Model:
@@ -92,7 +98,7 @@ def _leading_axes(args: Sequence[Any], count: int) -> Any:
     first = next((shape for x in tree.leaves(args) if (shape := np.shape(x))), ())
 
     def names(leaf: Any) -> str | None:
-        triples = zip(_NAMES[:count], np.shape(leaf), first, strict=False)
+        triples = zip(AXIS_NAMES[:count], np.shape(leaf), first, strict=False)
         words = [name if size == wanted else "_" for name, size, wanted in triples]
         return ", ".join([*words, "..."])
 

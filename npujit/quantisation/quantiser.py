@@ -18,10 +18,11 @@ from npujit.analysis.precision.criteria import Criteria
 from npujit.analysis.precision.expectation import CannotJudgeError
 from npujit.analysis.precision.records import first_few, number
 from npujit.inference.model import Model
+from npujit.lowering.ir.graph import Graph
 from npujit.lowering.precision import blocks
 from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.precision.quantised import SCHEMES, check_scheme
-from npujit.quantisation import calibration, weights
+from npujit.quantisation import calibration, modules, weights
 from npujit.quantisation.ranges import Histogram
 from npujit.quantisation.samples import Samples
 from npujit.quantisation.traced_graphs import TracedWriter
@@ -63,11 +64,17 @@ class Quantiser:
             self._calibrate()
 
     def quantised(self) -> Model:
-        source = self._writer.written(self._scheme, self._operands_of)
-        before = self._model.definition
-        skipped = [name for name in self.names if name in self.skipped]
-        changes = {"source": source, "skipped": tuple(skipped), "digest": None, "onnx_file": None}
-        return Model(dataclasses.replace(before, **changes), self._model.device)  # type: ignore[arg-type]
+        original = self._model.definition
+        definition = dataclasses.replace(
+            original,
+            source=self._writer.written(self._scheme, self._operands_of),
+            # A model from PyTorch was traced for every batch size.
+            batch_sizes=() if original.source.kind == "aten" else original.batch_sizes,
+            skipped=tuple(name for name in self.names if name in self.skipped),
+            digest=None,
+            onnx_file=None,
+        )
+        return Model(definition, self._model.device)
 
     def within(self, criteria: Criteria) -> Model:
         """Skips more layers until the error on all the samples meets the tolerance."""
@@ -116,16 +123,24 @@ class Quantiser:
 
     def _writer_for_model(self) -> TracedWriter | OnnxWriter:
         definition = self._model.definition
-        if definition.source.kind != "onnx":
+        if definition.source.kind == "traced":
             return TracedWriter(definition)
+        graph = self._graph_at_any_sizes()
+        if definition.source.kind == "aten":
+            shapes = [node.shape for node in graph.inputs[: len(definition.inputs)]]
+            return TracedWriter(modules.as_traced(definition, shapes))
         from npujit.quantisation.onnx_graphs import OnnxWriter  # It imports onnx.
 
+        return OnnxWriter(definition, graph)
+
+    def _graph_at_any_sizes(self) -> Graph:
+        """With no data, the sizes are those that `check` assumes."""
         if self._samples and (batch := self._samples.first()):
-            return OnnxWriter(definition, self._model.trace(*batch.arrays).graph)
+            return self._model.trace(*batch.arrays).graph
         subject = subjects.subject_of(self._model, (), {}, Overlay())
         if subject.is_outline:
             raise ArgumentError("Finding this model's layers takes data. Pass some inputs.")
-        return OnnxWriter(definition, subject.graph)
+        return subject.graph
 
     def _check_names(self, skip: Iterable[str]) -> None:
         for name in skip:
@@ -158,7 +173,7 @@ class Quantiser:
         if not any(histogram.count for histogram in self._inputs.values()):
             raise ArgumentError(
                 f"The calibration data is empty, so the layer {layers[0].name!r} has no range for "
-                f"its input. Pass typical inputs, or use w8a8_dynamic, w8a16 or w4a16, which need "
+                "its input. Pass typical inputs, or use w8a8_dynamic, w8a16 or w4a16, which need "
                 "none."
             )
         calibrated = {layer.name for layer in layers if self._has_range(layer)}
