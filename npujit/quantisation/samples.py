@@ -97,7 +97,14 @@ class Stream:
     def _from_the_start(self) -> Iterator[Batch]:
         for batch in self._read():
             where = f" in the batch that starts with {batch.names[0]}"
-            yield Batch(batch.arrays, len(batch.names), where)
+            yield Batch(self._without_filling(batch), len(batch.names), where)
+
+    def _without_filling(self, batch: NamedBatch) -> Sequence[NDArray]:
+        """The copies of its last sample that fill a batch would count in the histograms."""
+        shared, count = self._fed.recipe.shared, len(batch.names)
+        pairs = zip(self.model.inputs, batch.arrays, strict=True)
+        arrays = [x if input.name in shared else x[:count] for input, x in pairs]
+        return arrays if _takes(self.model, arrays) else batch.arrays
 
     def study(self, quantised: Model, criteria: Criteria) -> Study:
         definition = dataclasses.replace(self._followed(quantised.definition), digest=None)
@@ -140,8 +147,12 @@ def of_model(
     return Stream(stream, options, spools=is_read_again and isinstance(data, Iterator))
 
 
+def _takes(model: Model, arrays: Sequence[NDArray]) -> bool:
+    return not model.batch_sizes and all(map(inputs.fits, model.inputs, arrays))
+
+
 def _is_one_batch(model: Model, arrays: Sequence[NDArray]) -> bool:
-    if model.batch_sizes or not all(map(inputs.fits, model.inputs, arrays)):
+    if not _takes(model, arrays):
         return False
     computed = (node for node in model.trace(*arrays).graph.nodes if node.args)
     return sum(node.type.nbytes for node in computed if node.types) <= _MOST_BYTES_IN_ONE_CALL
