@@ -165,12 +165,12 @@ class Model(Staged):
 
     def save_skip_layers(self, path: str | os.PathLike[str]) -> None:
         """Writes `skipped` as AMCT's short configuration file, which is protobuf text."""
-        from google.protobuf.text_encoding import CEscape
+        import json  # Its strings are protobuf's too.
 
         from npujit.lowering.precision import entries
 
-        lines = (f'skip_layers: "{CEscape(name, as_utf8=True)}"\n' for name in self.skipped)
-        entries.write_text(path, "".join(lines))
+        names = (json.dumps(name, ensure_ascii=False) for name in self.skipped)
+        entries.write_text(path, "".join(f"skip_layers: {name}\n" for name in names))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from npujit.inference import archive

@@ -117,7 +117,7 @@ def _as_model(
     is_module = pytorch.is_module(subject)
     parameters = keywords.input_names(getattr(subject, "forward", subject))
     if len(args) == 1 and isinstance(args[0], Mapping) and args[0].keys() <= set(parameters):
-        args, kwargs = (), {**args[0], **kwargs}
+        args, kwargs = [], {**args[0], **kwargs}
     if is_module and not samples.is_data_set(args, kwargs):
         model, arrays = modules.for_arguments(subject, args, kwargs, dynamic_shapes)
         return model, arrays, {}

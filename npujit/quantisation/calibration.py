@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from npujit.analysis.layers import Key
 from npujit.analysis.precision import batches, loops, stepping
 from npujit.analysis.precision.stepping import Stepper, Versions
 from npujit.inference import inputs
-from npujit.inference.definition import Definition
+from npujit.inference.definition import Definition, Source
 from npujit.inference.model import Model
 from npujit.lowering.ir.graph import Node, Precision
 from npujit.lowering.precision.decide import Decision
@@ -52,7 +52,7 @@ def histograms(samples: Samples, wanted: Collection[Key]) -> dict[Key, Histogram
                         )
 
             watcher.run(batch.arrays, number, note)
-            advance(batch.count)
+            advance(batch.samples)
     return found
 
 
@@ -60,9 +60,8 @@ class _Watcher:
     def __init__(self, definition: Definition) -> None:
         exact = Overlay.of(Policy())
         self._model = Model(dataclasses.replace(definition, policy=exact), "cpu")
-        self._source: Any = _LayerInputs(definition)
-        changes: dict[str, Any] = {"batch_sizes": (), "digest": None, "conversion": None}
-        watched = dataclasses.replace(definition, source=self._source, policy=exact, **changes)
+        self._source = _LayerInputs(definition)
+        watched = Definition(cast(Source, self._source), definition.inputs, (), policy=exact)
         self._watched = Model(watched, "cpu")
         self._stepper = Stepper()
 

@@ -31,7 +31,7 @@ _MOST_BYTES_IN_ONE_CALL = 2**30  # Arrays whose ops give more than this in all a
 
 class Batch(NamedTuple):
     arrays: Sequence[NDArray]
-    count: int
+    samples: int
     where: str = ""  # It ends a clause, and names the batch.
 
 

@@ -36,8 +36,9 @@ def decisions(graph: Graph, reference: Callable[[], Graph] | None) -> dict[Node,
         by_name[forms[0].name].append(forms)
     found = {}
     for node in quantised:
-        forms = by_name[node.origin.name].pop(0) if by_name[node.origin.name] else ()
-        if layer := next((each for each in forms if _fits(each, node)), None):
+        namesakes = by_name[node.origin.name]
+        fitting = (each for each in (namesakes.pop(0) if namesakes else ()) if _fits(each, node))
+        if layer := next(fitting, None):
             found[node] = Decision(_AS_IN_THE_REFERENCE, kernel=_as_kernel(layer))
     return found
 

@@ -131,8 +131,9 @@ def layer(
         if product == "Conv":
             return convolution.conv(x, w, **window)
         if product == "ConvTranspose":
-            sizes = {"output_padding": output_padding, "output_shape": output_shape}
-            return convolution.conv_transpose(x, w, **window, **sizes)
+            return convolution.conv_transpose(
+                x, w, output_padding=output_padding, output_shape=output_shape, **window
+            )
         return x @ (w.T if transB else w)
 
     quant = Quant(input_scale, input_offset, input_sqrt_mode, round_mode, dst_type)
