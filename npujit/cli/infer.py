@@ -18,12 +18,11 @@ from npujit.data.options import DataOptions
 from npujit.inference import declaring
 from npujit.inference.model import Model
 from npujit.inference.offline import feed, job, publishing, resuming, streaming, summary
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE
-from npujit.inference.offline.layout import layouts
 from npujit.inference.offline.outputs import file_names
+from npujit.inference.offline.plan import USUAL_BATCH_SIZE
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import chips, progress
-from npujit.runtime.base.errors import NpujitError
+from npujit.runtime.base.errors import NpujitError, warn
 
 Store: TypeAlias = resuming.OutputFolder | publishing.Publication
 
@@ -43,7 +42,7 @@ Store: TypeAlias = resuming.OutputFolder | publishing.Publication
 @click.option("--overwrite", is_flag=True, help="Write to a folder that holds other results.")
 @click.option("--device", metavar="0,1,2", help="Visible indices, or cpu or gpu. By default all.")
 @_flags.batch_size_option(
-    f"By default {USUAL_BATCH_SIZE}, or the nearest that the model takes.", default=USUAL_BATCH_SIZE
+    f"By default {USUAL_BATCH_SIZE} or the nearest that the model takes, and 1 if its rows mix."
 )
 @_flags.input_shape_option
 @_flags.policy_options
@@ -57,7 +56,7 @@ def command(
     data: DataOptions,
     overwrite: bool,
     device: str | None,
-    batch_size: int,
+    batch_size: int | None,
     input_shapes: declaring.InputShapes | None,
     overlay: Overlay,
     scheduler: str | None,
@@ -84,7 +83,10 @@ def command(
 
     store: Store
     if dataset and not (publishing.is_table(destination) or data.skip_bad or opened.labels):
-        found = layouts(model, dataset)
+        plan = dataset.plan_for(model)
+        if plan.warning:
+            warn(plan.warning)
+        found = plan.layouts
         store = resuming.OutputFolder(destination, dataset, found, fingerprint, sources, overwrite)
         running = job.open_runner(model, devices, scheduler)
         run: Callable[..., summary.Tally] = functools.partial(job.run, dataset)
@@ -97,7 +99,7 @@ def command(
         tally = run(runner, store, advance)
 
     facts = tally.summary() | {
-        "batch_size": opened.batch_size,
+        "batch_size": tally.batch_size or opened.batch_size,
         "outputs": {name: str(path) for name, path in store.paths.items()},
         "chip": chip.name,
         "toolchain": model.definition.toolchain(model.policy, chip),

@@ -27,7 +27,6 @@ from npujit.inference.definition import merged
 from npujit.inference.model import Model
 from npujit.inference.offline import feed, sources
 from npujit.inference.offline.columns import Files
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE
 from npujit.lowering.precision import entries
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.errors import NpujitError
@@ -169,7 +168,7 @@ def _study(
         columns = sources.from_paths(model.inputs, inputs)
         if not any(isinstance(x, Files) and x.has_several_shapes() for x in columns):
             return api.of_call(Call(model, [x.whole() for x in columns], {}), criteria, reference)
-    fed = feed.from_flags(model, inputs, data, batch_size or USUAL_BATCH_SIZE)
+    fed = feed.from_flags(model, inputs, data, batch_size)
     return api.of_feed(fed, data, criteria, reference)
 
 

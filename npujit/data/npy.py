@@ -141,7 +141,7 @@ def header_of(shape: Shape, dtype: DType) -> bytes:
 
 
 class NpyFile:
-    """It slices like an array, for as long as the file stays as it was when this was made."""
+    """It reads parts of an array, for as long as the file stays as it was when this was made."""
 
     def __init__(self, path: pathlib.Path) -> None:
         self.path, self._stamp = path, stamp(path)
@@ -156,8 +156,19 @@ class NpyFile:
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
         return np.asarray(load(self.path), dtype)
 
-    def __getitem__(self, wanted: slice) -> NDArray:
-        rows = range(self.shape[0])[wanted]
+    def along(self, axis: int, rows: range) -> NDArray:
+        """Returns these positions of an axis, which comes first in the result."""
+        if axis == 0:
+            return self._rows(rows)
+        shape = self.shape[::-1] if self._is_fortran else self.shape
+        stored = len(shape) - 1 - axis if self._is_fortran else axis
+        outer, inner = shape[:stored], shape[stored + 1 :]
+        starts = (n * shape[stored] + rows.start for n in range(math.prod(outer)))
+        flat = self._read([n * math.prod(inner) for n in starts], len(rows) * math.prod(inner))
+        part = flat.reshape(*outer, len(rows), *inner)
+        return np.moveaxis(part.T if self._is_fortran else part, axis, 0)
+
+    def _rows(self, rows: range) -> NDArray:
         if self._is_fortran and rows:
             return self._rows_from_window(rows)
         flat = self._read([rows.start * self._row_size], len(rows) * self._row_size)

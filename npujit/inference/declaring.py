@@ -182,7 +182,7 @@ def with_outputs_of(definition: Definition, graphs: Sequence[Graph]) -> Definiti
     batch = None
     if sizes:
         is_batched = [*map(definition.is_batched, definition.inputs)]
-        flow = row_tracking.track(graphs[-1], is_batched, sizes[-1])
+        flow = row_tracking.track(graphs[-1], [0 if x else None for x in is_batched], sizes[-1])
         row_axes, first = flow.axes, definition.inputs[is_batched.index(True)]
         batch = first.shape[0] if first.shape else None
 

@@ -166,8 +166,8 @@ def _irregular_sizes(
     The model will have no function to ask, so the small sizes and two large ones are tried now.
     So are the sizes at which a Python branch may turn: the integers that the code compares with.
     """
-    is_batched = [bool(signature.type.shape) for signature in call.signatures]
-    expected = row_tracking.track(largest, is_batched, sizes[-1])
+    axes = [0 if signature.type.shape else None for signature in call.signatures]
+    expected = row_tracking.track(largest, axes, sizes[-1])
     tried = {*range(1, _SMALL_SIZES), sizes[-1] + 1, split.large_batch(sizes)}
     integers = walk.find({function.name: function.python}).compared_integers()
     thresholds = sorted(n for n in integers if _SMALL_SIZES - 1 <= n <= _LARGEST_THRESHOLD)
@@ -178,7 +178,7 @@ def _irregular_sizes(
             graph = function.trace(_at_size(call, size)).graph
         except Exception:  # the function has no result at that size for padding to differ from
             continue
-        found = row_tracking.track(graph, is_batched, size)
+        found = row_tracking.track(graph, axes, size)
         # With one graph, the model has only that to tell it which axes to trim and to join.
         is_misread = len(sizes) == 1 and any(
             row_tracking.growing_axes(expected, found, number) != (() if axis is None else (axis,))

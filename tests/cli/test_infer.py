@@ -143,11 +143,10 @@ def test_folders_pair_up_with_each_other_and_with_rows():
     assert "paired wrongly" in infer(f"{MASKED} --input ids,mask", 1)
 
 
-def test_samples_of_several_lengths_need_a_batch_size_of_one():
+def test_samples_of_several_lengths_each_get_their_own_result():
     folder("ids", [np.arange(3), np.arange(5)])
     folder("mask", [wave(3), wave(5)])
-    assert "s1.npy has a sample of shape [5]" in infer(f"{MASKED} --input ids,mask", 1)
-    infer(f"{MASKED} --input ids,mask --batch-size 1")
+    infer(f"{MASKED} --input ids,mask")
     assert np.load("out/hidden/s1.npy").shape == (5, 16)
     np.save("mask/s1.npy", wave(4))
     text = infer(f"{MASKED} --input ids,mask --batch-size 1", 1)

@@ -313,8 +313,7 @@ def test_an_output_that_follows_the_length_is_given_for_each_sample():
     onnx.save(onnx_model(text), "m.onnx")
     lengths = [3, 3, 5, 5]
     save("in", "0.npy 1.npy 2.npy 3.npy", map(wave, lengths))
-    assert "batch size of 1" in infer("m.onnx --input in --output out --batch-size 2", 1)
-    infer("m.onnx --input in --output out --batch-size 1")
+    infer("m.onnx --input in --output out --batch-size 2")
     assert [np.load(f"out/length/{n}.npy").item() for n in range(4)] == lengths
     assert [np.load(f"out/zeros/{n}.npy").size for n in range(4)] == lengths
 

@@ -25,7 +25,6 @@ from npujit.data import opening
 from npujit.data.options import DataOptions
 from npujit.inference.model import Model
 from npujit.inference.offline import feed
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE
 from npujit.inference.offline.feed import Feed
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.dtypes import NDArray
@@ -126,8 +125,7 @@ def _study(function: Any, args: Sequence[Any], kwargs: dict[str, Any], tolerance
         return of_call(call, criteria, reference)
 
     inputs = _as_one_value(call)
-    size = USUAL_BATCH_SIZE if batch_size is None else batch_size
-    fed = _feed(function, inputs, options, size)
+    fed = _feed(function, inputs, options, batch_size)
     study = of_feed(fed, options, criteria, reference, not isinstance(inputs, Iterator), function)
     study.name = "model" if isinstance(function, Model) else calls.staged(function).__name__
     return study
@@ -178,7 +176,7 @@ def _output_keys(function: Any, fed: Feed, arrays: Sequence[NDArray]) -> Mapping
     return Call(function, args, {}).output_keys()
 
 
-def _feed(function: Any, inputs: Any, options: DataOptions, batch_size: int) -> Feed:
+def _feed(function: Any, inputs: Any, options: DataOptions, batch_size: int | None) -> Feed:
     """A jitted function's own policy moves to its model, where the report's can win over it."""
     if not hasattr(function, "with_overlay"):
         return feed.from_python(function, inputs, options, batch_size)

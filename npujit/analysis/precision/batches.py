@@ -40,11 +40,11 @@ def traced(
         return call, [OneBatch(call.inputs)] * len(call.graph.outputs)
 
     columns = sources.from_arrays(definition.inputs, arrays)
-    dataset = Dataset(definition, columns, split.LARGEST_SIZE)
+    dataset = Dataset(model, columns, split.LARGEST_SIZE)
     first = dataset.batch(0)
     call = model.trace(*first.arrays)
     _check_padding(model, dataset, first)
-    layout = model.row_analysis.layout(first.arrays, dataset.is_batched, first.size)
+    layout = model.row_analysis.layout(first.arrays, dataset.axes, first.size)
     samples: list[Samples] = [
         Batches(dataset.count, first.size, output.axes[0] if output.axes else None)
         for output in layout.outputs
@@ -54,7 +54,7 @@ def traced(
 
     steps = []
     for number in range(len(dataset)):
-        batch = dataset.batch_of(number, dataset.part(number).rows, first.size)
+        batch = dataset.batch_of(number, dataset.rows(number), first.size)
         steps.append(program_inputs(model, batch.arrays, number))
     return looped(call, steps), samples
 
@@ -81,10 +81,10 @@ def looped(call: TracedCall, steps: Sequence[Sequence[NDArray]]) -> TracedCall:
 
 def _check_padding(model: Model, dataset: Dataset, first: Batch) -> None:
     """Refuses to pad the last batch to the size of the first, if that would change a real row."""
-    count = len(dataset.part(-1).rows)
+    count = len(dataset.rows(-1))
     if count == first.size:
         return
-    if cause := model.row_analysis.obstacle(first.arrays, dataset.is_batched, count, {first.size}):
+    if cause := model.row_analysis.obstacle(first.arrays, dataset.axes, count, {first.size}):
         raise ShapeError(
             f"The last batch has {count} of {first.size} samples, and padding would change the "
             f"results: {cause}. Give a multiple of {first.size} samples."

@@ -7,7 +7,6 @@ samples, which are read again for that.
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 import pickle
 import tempfile
@@ -30,7 +29,7 @@ from npujit.analysis.precision.stepping import Stepper
 from npujit.analysis.precision.tally import Tally
 from npujit.inference.batching import split
 from npujit.inference.model import Model
-from npujit.inference.offline import dataset
+from npujit.inference.offline import plan
 from npujit.inference.offline.feed import Feed, NamedBatch
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.precision.policy import Policy
@@ -79,14 +78,14 @@ class DataSet:
         first = next(self._batches(), None)
         if first is None or not first.labels:
             raise ArgumentError("The data has no samples.")
-        self._is_batched = [input.name not in feed.recipe.shared for input in model.inputs]
+        self._input_axes = feed.axes
         self.shapes = [{x.shape} for x in first.arrays]  # It has those that each input has had.
         self._subject = self._reference = Runner(model, first.arrays)
         if reference:
             other = reference(first.arrays)
             self._reference = Runner(other, self._for_reference(other, first.arrays))
 
-        layout = model.row_analysis.layout(first.arrays, self._is_batched, first.size)
+        layout = model.row_analysis.layout(first.arrays, self._input_axes, first.size)
         self._axes = [output.axes[0] if output.axes else None for output in layout.outputs]
         self._rows_mix = layout.mixing is not None or (first.size > 1 and None in self._axes)
         self._outputs = calls.judged_outputs(
@@ -150,9 +149,9 @@ class DataSet:
         samples = self._single_samples(rows)
         worst = samples[rows[0]]
         alike = [samples[row] for row in rows if _shapes(samples[row]) == _shapes(worst)][:count]
-        leading = next(itertools.compress(self.model.inputs, self._is_batched))
+        shapes = plan.row_shapes(_shapes(worst), self._input_axes)
         wanted = min(len(alike), worst.size)
-        size = dataset.usable_sizes(self.model.definition, leading, wanted)[-1]
+        size = plan.usable_sizes(self.model.definition, self._input_axes, wanted, shapes)[-1]
         parts = [alike[start : start + size] for start in range(0, len(alike), size)]
         return self._case([self._joined(part, size) for part in parts], size)
 
@@ -166,8 +165,8 @@ class DataSet:
         for batch in self._batches():
             for index, label in enumerate(batch.labels):
                 if label.number in rows:
-                    pairs = zip(batch.arrays, self._is_batched, strict=True)
-                    arrays = [x[index : index + 1].copy() if is_one else x for x, is_one in pairs]
+                    pairs = zip(batch.arrays, self._input_axes, strict=True)
+                    arrays = [x if axis is None else x.take([index], axis) for x, axis in pairs]
                     found[label.number] = batch._replace(arrays=arrays, labels=[label])
             if len(found) == len(rows):
                 return found
@@ -176,8 +175,10 @@ class DataSet:
     def _joined(self, samples: Sequence[_Batch], size: int) -> _Batch:
         columns = zip(*(sample.arrays for sample in samples), strict=True)
         arrays = [
-            split.padded(np.concatenate(column), size) if is_batched else column[0]
-            for column, is_batched in zip(columns, self._is_batched, strict=True)
+            column[0]
+            if axis is None
+            else split.as_input(np.moveaxis(np.concatenate(column, axis), axis, 0), size, axis)
+            for column, axis in zip(columns, self._input_axes, strict=True)
         ]
         return _Batch(samples[0].number, arrays, [x.labels[0] for x in samples], size)
 
@@ -223,8 +224,11 @@ class DataSet:
         return calls.in_order_of(reference, self._named(arrays, None))
 
     def _named(self, arrays: Sequence[NDArray], count: int | None) -> dict[str, NDArray]:
-        triples = zip(self.model.inputs, arrays, self._is_batched, strict=True)
-        return {input.name: x[:count] if is_batched else x for input, x, is_batched in triples}
+        triples = zip(self.model.inputs, arrays, self._input_axes, strict=True)
+        return {
+            input.name: x if axis is None else x[*[slice(None)] * axis, :count]
+            for input, x, axis in triples
+        }
 
 
 def _shapes(batch: _Batch) -> list[tuple[int, ...]]:

@@ -36,6 +36,7 @@ class Batcher:
         self._analysis = analysis
         self._sizes = definition.batch_sizes
         self._is_batched = [definition.is_batched(input) for input in definition.inputs]
+        self._axes = tuple(0 if is_batched else None for is_batched in self._is_batched)
 
     def row_count(self, arrays: Sequence[Operand]) -> int:
         inputs = zip(self._definition.inputs, arrays, self._is_batched, strict=True)
@@ -52,7 +53,7 @@ class Batcher:
             return None
         parts = Split(count, self._sizes)
         sizes = {parts[0].size, parts[-1].size}
-        if cause := self._analysis.obstacle(arrays, self._is_batched, count, sizes):
+        if cause := self._analysis.obstacle(arrays, self._axes, count, sizes):
             return cause
         for output in self._outputs(arrays):
             is_shared = not output.axes and not output.depends_on_batch
@@ -90,7 +91,7 @@ class Batcher:
         )
 
     def _outputs(self, arrays: Sequence[Operand]) -> Sequence[OutputRows]:
-        return self._analysis.layout(arrays, self._is_batched, self._sizes[-1]).outputs
+        return self._analysis.layout(arrays, self._axes, self._sizes[-1]).outputs
 
     def _take(self, arrays: Sequence[Operand], part: Part) -> list[Operand]:
         """Returns the inputs of one part."""

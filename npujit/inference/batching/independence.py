@@ -1,17 +1,19 @@
 """Says what a model does with the rows of a batch. The inputs' types come in, and no data.
 
-`RowAnalysis.layout` gives the axes of the outputs that hold the rows. `RowAnalysis.obstacle` says
-why a batch may not run at another size than its own, if there is a reason.
+`RowAnalysis.sample_axes` and `RowAnalysis.layout` give the axes of the inputs and of the outputs
+that hold the rows. `RowAnalysis.obstacle` says why a batch may not run at another size than its
+own, if there is a reason.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from npujit.inference.batching import split
-from npujit.inference.batching.layout import Argument, Arguments, BatchLayout
+from npujit.inference.batching import sample_axes, split
+from npujit.inference.batching.layout import Argument, Arguments, Axes, BatchLayout
+from npujit.inference.batching.sample_axes import SampleAxes
 from npujit.inference.definition import Definition
 from npujit.inference.inputs import Static
 from npujit.runtime.base.dtypes import TensorType
@@ -32,28 +34,45 @@ class RowAnalysis:
         judge = functools.cache(functools.partial(_judge, definition))
         self._layout = _kept(definition, "layout", lambda *args: judge().layout(*args))
         self._obstacle = _kept(definition, "obstacle", lambda *args: judge().obstacle(*args))
+        self._untied = _kept(definition, "untied", lambda *args: judge().untied(*args))
+
+    def sample_axes(self, numbers: Collection[str] = ()) -> SampleAxes:
+        """`numbers` names the inputs for which the data is one number."""
+        return sample_axes.find(self._definition, numbers, self._layout)
+
+    def untied(self, arrays: Sequence[Operand], axes: Axes, leader: int) -> dict[int, str | None]:
+        """Finds the inputs that need not have as many rows as the leader.
+
+        For each it gives an output that is made from both, if there is one.
+        """
+        return self._untied(self._arguments(arrays, axes), leader)
 
     def layout(
-        self, arrays: Sequence[Operand], is_batched: Sequence[bool], size: int
+        self, arrays: Sequence[Operand], axes: Axes, size: int, tokens: Collection[str] = ()
     ) -> BatchLayout:
-        """Says where the outputs hold the rows, if the batched inputs have `size` of them."""
-        return self._layout(self._arguments(arrays, is_batched), size)
+        """Says where the outputs hold `size` rows, and the tokens of the inputs so named."""
+        return self._layout(self._arguments(arrays, axes, tokens), size)
 
     def obstacle(
-        self, arrays: Sequence[Operand], is_batched: Sequence[bool], count: int, sizes: set[int]
+        self, arrays: Sequence[Operand], axes: Axes, count: int, sizes: set[int]
     ) -> str | None:
         """Returns a clause that says why `count` rows must not be padded or split onto `sizes`."""
         count = min(count, split.large_batch(sizes)) or 1
-        return self._obstacle(self._arguments(arrays, is_batched), count, frozenset(sizes))
+        return self._obstacle(self._arguments(arrays, axes), count, frozenset(sizes))
 
-    def _arguments(self, arrays: Sequence[Operand], is_batched: Sequence[bool]) -> Arguments:
-        definition = self._definition
-        return tuple(
-            Argument(Static.of(x), False)
-            if definition.is_static(input)
-            else Argument(TensorType(x.shape[1:] if batched else x.shape, x.dtype), batched)
-            for input, x, batched in zip(definition.inputs, arrays, is_batched, strict=True)
-        )
+    def _arguments(
+        self, arrays: Sequence[Operand], axes: Axes, tokens: Collection[str] = ()
+    ) -> Arguments:
+        arguments = []
+        for input, x, axis in zip(self._definition.inputs, arrays, axes, strict=True):
+            if axis is not None:
+                row = TensorType(split.without_axis(x.shape, axis), x.dtype)
+                arguments.append(Argument(row, axis, input.name in tokens))
+            elif self._definition.is_static(input):
+                arguments.append(Argument(Static.of(x)))
+            else:
+                arguments.append(Argument(TensorType(x.shape, x.dtype)))
+        return tuple(arguments)
 
 
 def _judge(definition: Definition) -> Judge:

@@ -1,4 +1,4 @@
-"""Traces a model at several batch sizes, to answer what `RowAnalysis` has not found in a cache.
+"""Traces a model, to answer what `RowAnalysis` has not found in a cache.
 
 A definition and the types of one row come in. A `BatchLayout`, or an obstacle to padding, goes out.
 """
@@ -9,55 +9,108 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from npujit.inference import inputs
-from npujit.inference.batching import row_tracking, split
+from npujit.inference.batching import row_tracking, split, symbolic
 from npujit.inference.batching.layout import Arguments, BatchLayout, OutputRows
 from npujit.inference.batching.row_tracking import RowFlow
+from npujit.inference.batching.symbolic import Symbolic
 from npujit.inference.definition import Definition
-from npujit.runtime.base.dtypes import TensorType
+from npujit.runtime.base import sizes
+from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
 
 _MOST_GRAPHS = 4
+_FROM_DATA = "a size in the model depends on its data"
 
 
 def _track(definition: Definition, arguments: Arguments, size: int) -> RowFlow:
-    sized = [
-        TensorType((size, *value.shape), value.dtype) if is_batched else value
-        for value, is_batched in arguments
-    ]
-    is_batched = [argument.is_batched for argument in arguments]
-    return row_tracking.track(inputs.traced(definition, sized), is_batched, size)
+    graph = inputs.traced(definition, [argument.at_size(size) for argument in arguments])
+    return row_tracking.track(graph, [argument.axis for argument in arguments], size)
+
+
+def _symbolic(definition: Definition, arguments: Arguments, size: int | None) -> Symbolic | None:
+    try:
+        return symbolic.trace(definition, arguments, size)
+    except Exception:  # A function may raise anything at a size that it was not written for.
+        return None
 
 
 class Judge:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.track = functools.lru_cache(_MOST_GRAPHS)(functools.partial(_track, definition))
+        self._track = functools.lru_cache(_MOST_GRAPHS)(functools.partial(_track, definition))
+        self._symbolic = functools.lru_cache(_MOST_GRAPHS)(functools.partial(_symbolic, definition))
+
+    def track(self, arguments: Arguments, size: int) -> RowFlow:
+        return self._track(tuple(each._replace(has_tokens=False) for each in arguments), size)
 
     def layout(self, arguments: Arguments, size: int) -> BatchLayout:
-        flow = self.track(arguments, size)
-        names = self._batch_dimension_names(arguments)
-        is_ambiguous = size == 1 and any(type.shape.count(1) > 1 for type in flow.types)
-        is_unclear = is_ambiguous or None in flow.axes
-        other = self._at_another_size(arguments, size) if is_unclear else None
+        traced = self._symbolic(arguments, None) if self._has_open_batch(arguments) else None
+        takes_any_size = traced is not None
+        if traced is None and any(argument.has_tokens for argument in arguments):
+            traced = self._symbolic(arguments, size)
+        shapes = [node.shape for node in traced.outputs or ()] if traced else []
+        by_symbol = None
+        if traced and shapes and sizes.is_symbolic(traced.batch):
+            by_symbol = [symbolic.sample_axes(shape, traced.batch) for shape in shapes]
+        names = [output.name for output in self.definition.outputs]
+        try:
+            flow = self.track(arguments, size)
+        except ConcretizationError:
+            unknown = [OutputRows(name, None, (), True, 0, None) for name in names]
+            for number, axes in enumerate(by_symbol or ()):
+                unknown[number] = unknown[number]._replace(axes=axes, rank=len(shapes[number]))
+            return BatchLayout(tuple(unknown), _FROM_DATA)
 
         outputs = []
-        for number, output in enumerate(self.definition.outputs):
-            type, axis = flow.types[number], flow.axes[number]
-            dimensions = enumerate(zip(output.shape or (), type.shape, strict=False))
-            axes = tuple(n for n, (name, extent) in dimensions if name in names and extent == size)
-            # Exporters name dimensions carelessly. But a lone row fits any axis of length 1.
-            if other and (axis is None or size == 1):
-                axes = row_tracking.growing_axes(flow, other, number)
-            elif axis is not None and (size > 1 or len(axes) != 1):
-                axes = (axis,)
-            outputs.append(OutputRows(output.name, type, axes, flow.depends_on_batch[number]))
-        return BatchLayout(tuple(outputs), row_tracking.mixing(flow))
+        for number, (name, type) in enumerate(zip(names, flow.types, strict=True)):
+            depends = flow.depends_on_batch[number]
+            shape = shapes[number] if shapes and len(shapes[number]) == len(type.shape) else None
+            if traced and by_symbol:
+                axes = () if shape is None else by_symbol[number]  # squeeze() drops a lone row.
+                depends = depends or bool(symbolic.axes_with(shapes[number], traced.batch))
+            else:
+                axes = self._tracked_axes(arguments, flow, number)
+            if len(axes) == 1 and _interleaves(flow, number):
+                axes = ()
+            tokens = self._token_axes(arguments, traced, shape, number)
+            outputs.append(OutputRows(name, type, axes, depends, len(type.shape), tokens))
+        return BatchLayout(tuple(outputs), row_tracking.mixing(flow), takes_any_size)
+
+    def untied(self, arguments: Arguments, leader: int) -> dict[int, str | None]:
+        try:
+            is_open = self._has_open_batch(arguments)
+            return symbolic.untied(self.definition, arguments, leader) if is_open else {}
+        except NpujitError:
+            return {}
+
+    def _has_open_batch(self, arguments: Arguments) -> bool:
+        pairs = zip(self.definition.inputs, arguments, strict=True)
+        extents = [x.shape[each.axis] for x, each in pairs if x.shape and each.axis is not None]
+        return not (self.definition.is_fixed_export or int in map(type, extents))
+
+    def _tracked_axes(self, arguments: Arguments, flow: RowFlow, number: int) -> tuple[int, ...]:
+        """A model that fixes its batch size has no symbol, so the rows themselves are followed."""
+        axis = flow.axes[number]
+        is_ambiguous = flow.size == 1 and flow.types[number].shape.count(1) > 1
+        is_unclear = axis is None or is_ambiguous
+        if is_unclear and (other := self._at_another_size(arguments, flow.size)):
+            return row_tracking.growing_axes(flow, other, number)
+        return () if axis is None else (axis,)
+
+    def _token_axes(
+        self, arguments: Arguments, traced: Symbolic | None, shape: Shape | None, number: int
+    ) -> tuple[int, ...] | None:
+        if traced and traced.length is not None and shape and sizes.is_symbolic(traced.length):
+            return symbolic.token_axes(shape, traced.length)
+        declared = self.definition.outputs[number].shape
+        is_fixed = declared is not None and all(isinstance(n, int) for n in declared[1:])
+        return () if is_fixed or not any(argument.has_tokens for argument in arguments) else None
 
     def obstacle(self, arguments: Arguments, count: int, sizes: frozenset[int]) -> str | None:
         try:
             flows = [self.track(arguments, size) for size in sorted(sizes)]
         except ConcretizationError:
-            return "a size in the model depends on its data"
+            return _FROM_DATA
         except NpujitError:
             if self._if_it_runs(arguments, count) is None:
                 raise
@@ -70,13 +123,6 @@ class Judge:
         return _first(
             row_tracking.obstacle(flow, true_flow) for flow in flows if flow.size != count
         )
-
-    def _batch_dimension_names(self, arguments: Arguments) -> set[str]:
-        names = set()
-        for input, argument in zip(self.definition.inputs, arguments, strict=True):
-            if argument.is_batched and input.shape and isinstance(input.shape[0], str):
-                names.add(input.shape[0])
-        return names
 
     def _obstacle_in_export(
         self, arguments: Arguments, count: int, flows: Sequence[RowFlow]
@@ -107,13 +153,18 @@ class Judge:
 
     def _if_it_runs(self, arguments: Arguments, size: int) -> RowFlow | None:
         """Returns None if the model's inputs or ops do not allow that many rows."""
-        for input, argument in zip(self.definition.inputs, arguments, strict=True):
-            if argument.is_batched and input.shape and isinstance(input.shape[0], int):
-                return None
+        if not self._has_open_batch(arguments):
+            return None
         try:
             return self.track(arguments, size)
         except NpujitError:
             return None
+
+
+def _interleaves(flow: RowFlow, number: int) -> bool:
+    """The rows of `x.T.reshape(-1)` stay apart, and yet no stretch of it belongs to one."""
+    is_tracked = flow.size > 1 and not flow.mixers and flow.depends_on_batch[number]
+    return is_tracked and flow.axes[number] is None and flow.types[number].size > 0
 
 
 def _first(causes: Iterable[str | None]) -> str | None:

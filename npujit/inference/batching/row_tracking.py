@@ -4,9 +4,7 @@ A graph comes in, and a `RowFlow` goes out. From the flows at two batch sizes, `
 whether a row gets the same result at both, so that one size may stand in for the other.
 
 A value's place says where its rows lie, and is a stride: the element at flat position `i` belongs
-to row `i
-
- stride % size`. So reshapes, which may merge the batch with other axes, change nothing.
+to row `(i // stride) % size`. So reshapes, which may merge the batch with other axes, keep it.
 """
 
 from __future__ import annotations
@@ -66,15 +64,15 @@ class RowFlow(NamedTuple):
         return [isinstance(output, Batched) for output in self.outputs]
 
 
-def track(graph: Graph, is_batched: Sequence[bool], size: int) -> RowFlow:
-    """Inputs past the end of `is_batched`, such as a random model's draw, hold no rows."""
+def track(graph: Graph, input_axes: Sequence[int | None], size: int) -> RowFlow:
+    """Inputs past the end of `input_axes`, such as a random model's draw, hold no rows."""
     tracker = _Tracker(size)
-    pairs = enumerate(itertools.zip_longest(graph.input_types, is_batched))
+    pairs = enumerate(itertools.zip_longest(graph.input_types, input_axes))
     starts = [
-        Batched(math.prod(type.shape[1:]) or 1, number)
-        if batched
-        else Unbatched.unknown(type, number)
-        for number, (type, batched) in pairs
+        Unbatched.unknown(type, number)
+        if axis is None
+        else Batched(_stride(type.shape, axis, 1) or 1, number)
+        for number, (type, axis) in pairs
     ]
     outputs = tracker.through(graph, starts)
     axes = []

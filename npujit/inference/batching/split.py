@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 MOST_SIZES = 100  # This is ATC's limit.
 LARGEST_SIZE = 2**31
 _LARGE_BATCH = 257  # stands for all larger ones, whose masks and indices would take much memory
+
+_Extent = TypeVar("_Extent")
 
 
 class Part(NamedTuple):
@@ -65,6 +67,19 @@ def checked_sizes(sizes: Iterable[int] | None) -> tuple[int, ...]:
             f"not {listed!r:.60}."
         )
     return ascending
+
+
+def with_axis(shape: Sequence[_Extent], axis: int, extent: _Extent) -> tuple[_Extent, ...]:
+    return (*shape[:axis], extent, *shape[axis:])
+
+
+def without_axis(shape: Sequence[_Extent], axis: int) -> tuple[_Extent, ...]:
+    return (*shape[:axis], *shape[axis + 1 :])
+
+
+def as_input(rows: Any, size: int, axis: int) -> Any:
+    """Pads an array that has a sample in each row, and moves the samples to the model's axis."""
+    return np.asarray(np.moveaxis(padded(rows, size), 0, axis), order="C")
 
 
 def padded(rows: Any, size: int) -> Any:

@@ -29,10 +29,7 @@ class Location(NamedTuple):
 
 
 def locate(shape: Shape, stride: int, size: int) -> Location | None:
-    """Finds the axis that tells the rows apart, where element `i` is in row `i
-
-    stride % size`.
-    """
+    """Finds the axis that tells the rows apart. Element `i` is in row `(i // stride) % size`."""
     if not stride or 0 in shape:
         return None
     steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -15,8 +15,8 @@ from npujit.importers.onnx import draws
 from npujit.inference.loading import ModelSource
 from npujit.inference.model import Model
 from npujit.inference.offline import feed, job, streaming
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Batch
-from npujit.inference.offline.layout import Layout, layouts
+from npujit.inference.offline.dataset import Batch
+from npujit.inference.offline.plan import Layout
 from npujit.inference.offline.runner import Choice
 from npujit.inference.offline.windows import Results, Window
 from npujit.runtime.base.dtypes import NDArray
@@ -26,7 +26,7 @@ from npujit.runtime.base.errors import warn
 class _InMemory:
     def __init__(self, layouts: Sequence[Layout]) -> None:
         self.layouts = layouts
-        self.arrays = tuple(np.empty(*layout.type) for layout in layouts)
+        self.arrays = tuple(np.empty(*layout.type) for layout in layouts if layout.type)
 
     def has(self, batch: Batch) -> bool:
         return False
@@ -68,7 +68,7 @@ def infer(
     postprocess: Callable[[Any, Any], Any] | None = None,
     *,
     devices: Choice = None,
-    batch_size: int = USUAL_BATCH_SIZE,
+    batch_size: int | None = None,
     scheduler: Any = None,
     text: str | Sequence[str] | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
@@ -80,7 +80,10 @@ def infer(
 ) -> tuple[Any, ...]:
     """Runs a model or a function over data, in batches, on all visible devices or those given.
 
-    `inputs` is an array with a sample in each row, or a list or a dict of one for each input. It
+    A batch has `batch_size` samples, by default 32. Samples run one at a time where a result has no
+    axis for them, and by default also where it would depend on the others in its batch.
+
+    `inputs` is an array of samples, or a list or a dict of one for each input. It
     may also be a path, a DataFrame, an Arrow table, or an iterable of samples, texts or images.
     `preprocess` turns one sample into a dict of arrays. `postprocess(outputs, inputs)` is compiled
     with the model. `scheduler` is the address of a Dask scheduler, or a `distributed.Client`. The
@@ -102,10 +105,14 @@ def infer(
     )
     entropy = draws.fresh_entropy()
     opened = feed.from_python(model, inputs, options, batch_size, entropy)
-    if opened.dataset:
-        store = _InMemory(layouts(opened.model, opened.dataset))
+    dataset = opened.dataset
+    plan = dataset.plan_for(opened.model) if dataset and not dataset.has_several_shapes else None
+    if dataset and plan and all(layout.type for layout in plan.layouts):
+        if plan.warning:
+            warn(plan.warning)
+        store = _InMemory(plan.layouts)
         with job.open_runner(opened.model, devices, scheduler) as runner:
-            job.run(opened.dataset, runner, store)
+            job.run(dataset, runner, store)
         return tuple(streaming.labelling(opened)(store.arrays))
 
     rows = _Rows()

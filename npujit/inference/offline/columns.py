@@ -1,6 +1,7 @@
 """A column is the data for one input: the rows of an array, or the files of a folder.
 
-A range of samples comes in, and an array of the input's dtype goes out.
+A range of samples comes in, and an array of the input's dtype goes out, with a sample in each row.
+A column's `axis` is where the input, and so an array that is given for it, holds the samples.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import numpy as np
 
 from npujit.data import folders, npy
 from npujit.data.conversion import converted
+from npujit.inference.batching.split import without_axis
 from npujit.inference.definition import shape_text
 from npujit.inference.inputs import allows, fits
 from npujit.lowering.ir.value_info import ValueInfo
@@ -28,8 +30,9 @@ def is_raw(name: str) -> bool:
     return name.lower().endswith(".bin")
 
 
-def _fits_as_sample(input: ValueInfo, shape: Shape) -> bool:
-    return input.shape is None or allows(input.shape[1:], shape)
+def _fits_as_sample(column: Column, shape: Shape) -> bool:
+    declared = column.input.shape
+    return declared is None or allows(without_axis(declared, column.axis), shape)
 
 
 def _wanted(input: ValueInfo) -> str:
@@ -37,10 +40,16 @@ def _wanted(input: ValueInfo) -> str:
 
 
 class Rows:
+    axis = 0
+
     def __init__(self, input: ValueInfo, data: NDArray | npy.NpyFile, origin: str) -> None:
         self.input, self.origin, self._data = input, origin, data
         self.path = data.path if isinstance(data, npy.NpyFile) else None
-        self.count = data.shape[0] if data.shape else None
+
+    @property
+    def count(self) -> int | None:
+        shape = self._data.shape
+        return shape[min(self.axis, len(shape) - 1)] if shape else None
 
     def label(self, row: int) -> str:
         return f"Row {row} of {self.origin}" if self.count else self.origin
@@ -49,17 +58,24 @@ class Rows:
         return converted(np.asarray(self._data), self.input, self.label)
 
     def read(self, rows: range) -> NDArray:
-        if not _fits_as_sample(self.input, self._data.shape[1:]):
+        data, axis = self._data, self.axis
+        if len(data.shape) <= axis or not _fits_as_sample(self, without_axis(data.shape, axis)):
+            advice = f"the samples along axis {axis}" if axis else "one sample in each row"
             raise ShapeError(
-                f"The shape of {self.origin} is {shape_text(self._data.shape)}, and "
-                f"{_wanted(self.input)}. Give one sample in each row."
+                f"The shape of {self.origin} is {shape_text(data.shape)}, and "
+                f"{_wanted(self.input)}. Give {advice}."
             )
-        part = self._data[rows.start : rows.stop]
+        if isinstance(data, npy.NpyFile):
+            part = data.along(axis, rows)
+        else:
+            part = np.moveaxis(data, axis, 0)[rows.start : rows.stop]
         return converted(part, self.input, lambda row: self.label(rows.start + row))
 
 
 class Files:
-    """Each file holds one sample, with or without a leading axis of 1."""
+    """Each file holds one sample, with or without an axis of 1 for the batch."""
+
+    axis = 0
 
     def __init__(self, input: ValueInfo, listing: folders.Listing) -> None:
         self.input, self.listing = input, listing
@@ -88,14 +104,18 @@ class Files:
         return self._load(0).ndim == len(self.input.shape or ()) > 0
 
     def has_several_shapes(self) -> bool:
-        """It reads every sample, unless the input allows only one shape."""
+        """It reads every sample's header, unless the input allows only one shape."""
         declared = self.input.shape
-        if declared is not None and all(isinstance(extent, int) for extent in declared[1:]):
+        if declared is not None and all(type(n) is int for n in without_axis(declared, self.axis)):
             return False
         shapes = set()
-        for row in range(self.count):
-            with contextlib.suppress(NpujitError):  # a bad sample stops the job in its own turn
-                shapes.add(self._as_row(row).shape)
+        for path in (self.path / name for name in self.names):
+            # A bad sample stops the job in its own turn.
+            with contextlib.suppress(NpujitError, OSError):
+                if path.is_file():
+                    is_npy = not is_raw(path.name)
+                    shape = npy.NpyFile(path).shape if is_npy else _raw_shape(path, self)
+                    shapes.add(self._sample_shape(shape, path))
             if len(shapes) > 1:
                 return True
         return False
@@ -106,19 +126,23 @@ class Files:
             if part.shape != parts[0].shape:
                 raise ShapeError(
                     f"{self.label(row)} has a sample of shape {shape_text(part.shape[1:])}, and "
-                    f"{self.label(rows.start)} one of {shape_text(parts[0].shape[1:])}. Pad them "
-                    "alike, or use a batch size of 1, which compiles for each shape."
+                    f"{self.label(rows.start)} one of {shape_text(parts[0].shape[1:])}, so they "
+                    "are not one array."
                 )
         return np.concatenate(parts)
 
     def _as_row(self, row: int) -> NDArray:
         sample = self._load(row)
-        if _fits_as_sample(self.input, sample.shape):
-            return sample[np.newaxis]
-        if sample.shape[:1] == (1,) and _fits_as_sample(self.input, sample.shape[1:]):
-            return sample
+        return sample.reshape(1, *self._sample_shape(sample.shape, self.label(row)))
+
+    def _sample_shape(self, shape: Shape, origin: object) -> Shape:
+        if _fits_as_sample(self, shape):
+            return shape
+        inner = without_axis(shape, self.axis)
+        if shape[self.axis : self.axis + 1] == (1,) and _fits_as_sample(self, inner):
+            return inner
         raise ShapeError(
-            f"{self.label(row)} has shape {shape_text(sample.shape)}, which is not one sample: "
+            f"{origin} has shape {shape_text(shape)}, which is not one sample: "
             f"{_wanted(self.input)}."
         )
 
@@ -128,7 +152,9 @@ class Files:
             if not os.path.isfile(path):  # opening a pipe would wait for ever
                 raise FileError(f"{path} is not a regular file. Is it a broken link?")
             if is_raw(path.name):
-                return _read_raw(path, self.input)
+                shape = _raw_shape(path, self)
+                with npy.reading(path):
+                    return np.fromfile(path, self.input.dtype).reshape(shape)
             return converted(npy.load(path), self.input, lambda _: str(path))
         finally:  # a change also explains whatever else went wrong
             npy.check_unchanged(path, self._stamps[row])
@@ -147,9 +173,10 @@ def pair_folders(columns: Sequence[Column]) -> None:
             other.pair_with(first)
 
 
-def _read_raw(path: pathlib.Path, input: ValueInfo) -> NDArray:
+def _raw_shape(path: pathlib.Path, column: Files) -> Shape:
     """The file has no header, so its size decides the one dimension that may be open."""
-    shape = [n if isinstance(n, int) else -1 for n in (input.shape or ())[1:]]
+    input = column.input
+    shape = [n if isinstance(n, int) else -1 for n in without_axis(input.shape or (), column.axis)]
     if input.shape is None or shape.count(-1) > 1:
         raise ShapeError(
             f"{path} is raw data with no shape, and {_wanted(input)}. "
@@ -164,4 +191,4 @@ def _read_raw(path: pathlib.Path, input: ValueInfo) -> NDArray:
                 f"{'a multiple of ' if -1 in shape else ''}{unit:,}: {_wanted(input)}. "
                 "A .bin file must already have that dtype."
             )
-        return np.fromfile(path, input.dtype).reshape(shape)
+    return tuple(size // unit if n == -1 else n for n in shape)

@@ -8,15 +8,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from npujit import tree
 from npujit.inference import inputs
+from npujit.inference.batching.layout import Argument
 from npujit.inference.definition import Definition
 from npujit.lowering.ir.graph import Origin
 from npujit.lowering.ir.value_info import ValueInfo
-from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 from npujit.runtime.base.errors import ArgumentError
+from npujit.saved.conversion import Gears
 from npujit.tracing.tensor import Tensor
 
 After: TypeAlias = Callable[["Named", "Named"], Any]  # It takes the outputs and the inputs.
@@ -90,8 +92,25 @@ class _Followed:
     def __call__(self, *arrays: Any, draw: Any = None) -> tuple[Tensor, ...]:
         first = self.first
         drawn = () if draw is None else (draw,)
-        outputs = inputs.applied(first, *inputs.checked(first, arrays, {}), *drawn)
+        outputs = inputs.applied(first, *arrays, *drawn)
         return _arrays(self.after(Named.of(first.outputs, outputs), Named.of(first.inputs, arrays)))
+
+
+class _FollowedDefinition(Definition):
+    """It has no conversion, which its first part applies, and yet takes only that part's gears."""
+
+    @property
+    def gears(self) -> Gears | None:
+        return self._first.gears
+
+    @property
+    def gear_shapes(self) -> list[tuple[Shape, ...]]:
+        return self._first.gear_shapes
+
+    @property
+    def _first(self) -> Definition:
+        source: Any = self.source
+        return cast(Definition, source.first)
 
 
 def of_function(function: Callable[..., Any], declared: Sequence[ValueInfo]) -> Definition:
@@ -107,27 +126,36 @@ def followed_by(first: Definition, after: After, outputs: Sequence[ValueInfo] = 
     is_named = first.identity is not None and bool(outputs)
     source: Any = _Followed(first, after)
     digest = repr((first.identity, after)) if is_named else None
-    return dataclasses.replace(
-        first, source=source, outputs=tuple(outputs), digest=digest, conversion=None
-    )
+    changes = {"source": source, "outputs": tuple(outputs), "digest": digest, "conversion": None}
+    return _FollowedDefinition(**_fields(first) | changes)
+
+
+def _fields(definition: Definition) -> dict[str, Any]:
+    return {field.name: getattr(definition, field.name) for field in dataclasses.fields(definition)}
 
 
 def with_traced_outputs(definition: Definition, arrays: Sequence[NDArray]) -> Definition:
     """Learns the outputs' number, ranks and dtypes from one batch."""
-    arguments = [
+    from npujit.inference.batching import symbolic  # A warm start traces nothing.
+
+    values = [
         inputs.Static.of(x) if definition.is_static(input) else TensorType(x.shape, x.dtype)
         for input, x in zip(definition.inputs, arrays, strict=True)
     ]
-    types = enumerate(inputs.traced(definition, arguments).output_types)
-    outputs = (ValueInfo(f"output_{n}", (None,) * len(type.shape), type.dtype) for n, type in types)
+    nodes = symbolic.trace(definition, tuple(map(Argument, values)), size=1).outputs
+    if nodes is None:
+        raise ArgumentError(
+            "The function's outputs cannot be told without running it, since its loops or sizes "
+            "follow the data. Call it directly, or do this step on the results."
+        )
+    numbered = enumerate(nodes)
+    outputs = (ValueInfo(f"output_{n}", (None,) * len(x.shape), x.dtype) for n, x in numbered)
     return dataclasses.replace(definition, outputs=tuple(outputs))
 
 
 def taken_apart(definition: Definition) -> tuple[Definition | None, Callable[..., Definition]]:
     """Returns the part that can be saved, and a function that can be pickled and adds the rest."""
-    fields = {
-        field.name: getattr(definition, field.name) for field in dataclasses.fields(definition)
-    }
+    fields = _fields(definition)
     source: object = fields.pop("source")
     if isinstance(source, _Function):
         return None, functools.partial(_whole, definition)
@@ -146,4 +174,4 @@ def _rejoined(
     rebuild: Callable[..., Definition], after: After, fields: dict[str, Any], saved: object
 ) -> Definition:
     source: Any = _Followed(rebuild(saved), after)
-    return Definition(source, **fields)
+    return _FollowedDefinition(source, **fields)

@@ -5,23 +5,23 @@ The column of each input comes in, and batches go out by their number.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
 import xxhash
 
 from npujit.data.samples import BadSample
 from npujit.importers.onnx import draws
 from npujit.inference.batching import split
+from npujit.inference.batching.layout import Axes
+from npujit.inference.batching.sample_axes import SampleAxes
 from npujit.inference.batching.split import Part, Split
-from npujit.inference.definition import Definition, SizeRange, describe
+from npujit.inference.model import Model
+from npujit.inference.offline import plan
 from npujit.inference.offline.columns import Column, Files
-from npujit.lowering.ir.value_info import ValueInfo
+from npujit.inference.offline.plan import USUAL_BATCH_SIZE, Plan
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, NpujitError, ShapeError
-
-USUAL_BATCH_SIZE = 32
+from npujit.runtime.base.errors import NpujitError, ShapeError
 
 
 class Batch(NamedTuple):
@@ -32,47 +32,73 @@ class Batch(NamedTuple):
     draw: NDArray | None = None  # for a model with random ops
     label: str | None = None  # for its mstx range, if its rows do not say what it holds
 
+    @property
+    def part(self) -> Part:
+        return Part(self.rows, self.size)
+
 
 class Dataset:
     def __init__(
-        self, definition: Definition, columns: Sequence[Column], batch_size: int, entropy: int = 0
+        self, model: Model, columns: Sequence[Column], batch_size: int | None, entropy: int = 0
     ) -> None:
         """`entropy` decides, with the data, what random ops that have no seed draw."""
-        check_batch_size(batch_size)
-        self.columns = columns
-        self.requested_size = batch_size
-        self._entropy = entropy if definition.source.is_random else None
-        self.is_padded = True  # `layouts` turns this off where padding would change the results
-        numbers = [column.input.name for column in columns if column.count is None]
-        self.is_batched = holding_samples(definition, numbers)
-        self.batched = [c for c, batched in zip(columns, self.is_batched, strict=True) if batched]
+        plan.check_batch_size(batch_size)
+        self.columns, self.requested_size = columns, batch_size
+        self._entropy = entropy if model.definition.source.is_random else None
+        found = plan.sample_axes(model, [x.input.name for x in columns if x.count is None])
+        self.axes = axes = _with_shared_inputs(model, columns, found)
+        self.batched = [x for x, axis in zip(columns, axes, strict=True) if axis is not None]
+        self.shared = {x: x.whole() for x in columns if x not in self.batched}
         self.count = _common_count(self.batched)
-        self._folders = [column for column in self.batched if isinstance(column, Files)]
-        self.files = next(iter(self._folders), None)  # the ones that outputs are named after
-        wanted = batch_size if definition.batch_sizes else min(batch_size, self.count or 1)
-        sizes = usable_sizes(definition, self.batched[0].input, wanted)
-        self.batch_size = sizes[-1]
-        self._split = Split(self.count, sizes if definition.batch_sizes else sizes[-1:])
-        self.shared = {c: c.whole() for c in columns if c not in self.batched}
+        folders = [column for column in self.batched if isinstance(column, Files)]
+        self.files = next(iter(folders), None)  # Outputs are named after these.
+        self.has_several_shapes = any(folder.has_several_shapes() for folder in folders)
+        wanted = 1 if self.has_several_shapes else batch_size or USUAL_BATCH_SIZE
+        if not model.gears:
+            wanted = min(wanted, self.count or 1)
+        self._follow(Plan(model.definition, axes, wanted))
+
+    def plan_for(self, model: Model, splits_outputs: bool = True) -> Plan:
+        """Traces the model as it is to run, and cuts the batches as that shows they must be."""
+        arrays = self._first_samples()
+        job = plan.Job(self.requested_size, splits_outputs, self.count, self.has_several_shapes)
+        self._follow(plan.traced(model, self.plan, arrays, job))
+        count = len(self.rows(-1))
+        size = self.plan.size_for(count, plan.row_shapes([x.shape for x in arrays], self.axes))
+        self._is_padded = not plan.obstacle_to_padding(model, arrays, self.axes, count, size)
+        return self.plan
+
+    def _follow(self, chosen: Plan) -> None:
+        self.plan, self._is_padded = chosen, True
+        first = self._first_samples() if chosen.definition.gear_shapes else []
+        rows = plan.row_shapes([x.shape for x in first], self.axes) if first else []
+        self.batch_size = 1 if self.has_several_shapes else chosen.sizes(rows)[-1]
+        self._split = Split(self.count, [self.batch_size])
+
+    def _first_samples(self) -> list[NDArray]:
+        return [self.shared[x] if x in self.shared else _first_sample(x) for x in self.columns]
 
     def __len__(self) -> int:
         return len(self._split)
 
+    def rows(self, number: int) -> range:
+        return self._split[number].rows
+
     def batch(self, number: int) -> Batch:
-        return self.batch_of(number, *self.part(number))
+        return self.batch_of(number, self.rows(number))
 
-    def part(self, number: int) -> Part:
-        """Returns the rows of a batch, and the size that it runs at."""
-        part = self._split[number]
-        return part if self.is_padded else Part(part.rows, len(part.rows))
-
-    def batch_of(self, number: int, rows: range, size: int) -> Batch:
-        def array(column: Column) -> Any:
-            if column in self.shared:
-                return self.shared[column]
-            return split.padded(column.read(rows), size)
-
-        arrays = [*map(array, self.columns)]
+    def batch_of(self, number: int, rows: range, size: int | None = None) -> Batch:
+        """Without a `size`, the rows are padded only if the model does not take so few."""
+        read = {column: column.read(rows) for column in self.batched}
+        if size is None:
+            shapes = [
+                read[x].shape[1:] if x in read else self.shared[x].shape for x in self.columns
+            ]
+            size = self.plan.size_for(len(rows), shapes) if self._is_padded else len(rows)
+        arrays = [
+            self.shared[column] if axis is None else split.as_input(read[column], size, axis)
+            for column, axis in zip(self.columns, self.axes, strict=True)
+        ]
         return Batch(number, rows, size, arrays, draw_for(self._entropy, number, arrays))
 
     def sample(self, row: int) -> dict[str, NDArray] | BadSample:
@@ -81,20 +107,10 @@ class Dataset:
         except NpujitError as error:
             return BadSample(f"cannot be used. {error}")
 
-    def has_several_shapes(self) -> bool:
-        return any(folder.has_several_shapes() for folder in self._folders)
-
     def label(self, row: int) -> str:
         if len(self.batched) > 1 and not self.files:
             return f"Row {row}"
         return (self.files or self.batched[0]).label(row)
-
-
-def check_batch_size(batch_size: int) -> None:
-    if isinstance(batch_size, bool) or not isinstance(batch_size, int | np.integer):
-        raise ArgumentTypeError(f"batch_size must be an integer, not {batch_size!r:.60}.")
-    if batch_size < 1:
-        raise ArgumentError(f"batch_size must be at least 1, not {batch_size}.")
 
 
 def draw_for(entropy: int | None, number: int, arrays: Sequence[NDArray]) -> NDArray | None:
@@ -107,43 +123,35 @@ def draw_for(entropy: int | None, number: int, arrays: Sequence[NDArray]) -> NDA
     return draws.draw(entropy, digest.intdigest() >> 1)
 
 
-def holding_samples(definition: Definition, numbers: Collection[str] = ()) -> list[bool]:
-    """Marks the inputs whose axis 0 varies or, in a model of fixed shapes, is that of the first.
+def _with_shared_inputs(model: Model, columns: Sequence[Column], found: SampleAxes) -> Axes:
+    """Tells each column its axis, and finds the inputs of open size that all samples share.
 
-    `numbers` names the inputs for which the data is one number.
+    Such an input has a symbol of its own. It also has another number of rows, or is a table that
+    each sample meets as a whole, while only the samples' axis is named for the batch.
     """
+    axes, leader, doubtful, named_for_batch = found
+    for column, axis in zip(columns, axes, strict=True):
+        column.axis = axis or 0
+    if leader is None or not doubtful or model.gears or not all(columns[n].count for n in doubtful):
+        return axes
 
-    def leading(input: ValueInfo) -> int | str | None:
-        shape = input.shape
-        is_scalar = shape == () or (shape is None and input.name in numbers)
-        if is_scalar or definition.is_static(input):
-            return None
-        return shape[0] if shape and isinstance(shape[0], int) else "varies"
+    def arrays(axes: Axes) -> list[NDArray]:
+        pairs = zip(columns, axes, strict=True)
+        return [x.whole() if axis is None else _first_sample(x) for x, axis in pairs]
 
-    extents = [*map(leading, definition.inputs)]
-    batch = "varies" if "varies" in extents else next(filter(None, extents), None)
-    if batch is None:
-        raise ShapeError(
-            f"The model takes ({describe(definition.inputs)}), so it has no axis for samples. "
-            "Call it directly."
-        )
-    return [extent == batch for extent in extents]
+    analysis, shared = model.row_analysis, set()
+    for number, meeting in analysis.untied(arrays(axes), axes, leader).items():
+        is_table = meeting and leader in named_for_batch and number not in named_for_batch
+        if is_table or columns[number].count != columns[leader].count:
+            shared.add(number)
+    sharing = tuple(None if number in shared else axis for number, axis in enumerate(axes))
+    return sharing if shared and not analysis.layout(arrays(sharing), sharing, 2).mixing else axes
 
 
-def usable_sizes(definition: Definition, input: ValueInfo, wanted: int) -> Sequence[int]:
-    """Returns the sizes up to `wanted` that the model takes, ascending, or else its smallest.
-
-    `input` is one that holds samples.
-    """
-    position = [each.name for each in definition.inputs].index(input.name)
-    of_gears = {size for shapes in definition.gear_shapes for size in shapes[position][:1]}
-    if declared := definition.batch_sizes or sorted(of_gears):
-        return [size for size in declared if size <= wanted] or declared[:1]
-    extent = input.shape[0] if input.shape else None
-    if isinstance(extent, SizeRange):
-        smallest = max(1, extent.smallest)
-        return range(smallest, max(smallest, min(wanted, extent.largest)) + 1)
-    return [extent] if isinstance(extent, int) else range(1, wanted + 1)
+def _first_sample(column: Column) -> NDArray:
+    """Returns it as a batch of 1, which is zeros if there are no samples."""
+    batch: NDArray = split.as_input(column.read(range(min(1, column.count or 0))), 1, column.axis)
+    return batch
 
 
 def _common_count(columns: Sequence[Column]) -> int:

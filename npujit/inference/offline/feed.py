@@ -1,7 +1,7 @@
 """Joins a model to its data, in any form. `infer`, `bench` and the precision report start here.
 
 A model or a function, its inputs and the `DataOptions` go in. A `Feed` comes out, which has the
-model as it is to run and gives the batches. Arrays with a sample in each row are a `Dataset`, which
+model as it is to run and gives the batches. Arrays of samples are a `Dataset`, which
 is cut by position. All else is a stream of `Samples`, which are prepared and grouped.
 """
 
@@ -17,20 +17,20 @@ from npujit.data import grouping, model_folder, opening, text, values
 from npujit.data.options import DataOptions
 from npujit.data.samples import BadSample, Prepared, Sample, Samples, no_samples
 from npujit.inference import loading
+from npujit.inference.batching.layout import Axes
 from npujit.inference.model import Model
 from npujit.inference.offline import (
     assembly,
     composing,
-    dataset,
     forms,
     functions,
     heads,
-    layout,
+    plan,
     sources,
 )
 from npujit.inference.offline.assembly import Assembler, Recipe
 from npujit.inference.offline.columns import Files
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE, Dataset
+from npujit.inference.offline.dataset import Dataset
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError
@@ -59,23 +59,29 @@ class Feed:
         return text.MASK if text.MASK in self.recipe.preparer.pad_values else None
 
     @property
+    def axes(self) -> Axes:
+        """Returns the axis that holds the samples in each input, or None if they all share it."""
+        return self.dataset.axes if self.dataset else assembly.input_axes(self.model, self.recipe)
+
+    @property
     def batch_size(self) -> int:
         """Returns the most samples that a batch has."""
         return (self.dataset or Assembler(self.model, self.recipe)).batch_size
 
     def windows(self) -> Iterator[list[Sample]]:
-        largest = self.batch_size * self.recipe.preparer.batches_a_window
-        return grouping.windows(self.samples.read(), self.batch_size, largest)
+        size = Assembler(self.model, self.recipe).batch_size
+        largest = size * self.recipe.preparer.batches_a_window
+        return grouping.windows(self.samples.read(), size, largest)
 
     def batches(self) -> Iterator[NamedBatch]:
         """Streams the batches. Texts of like length go together, so the rows are not in order."""
         if self.dataset:
-            layout.decide_padding(self.model, self.dataset)
+            self.dataset.plan_for(self.model, splits_outputs=False)
             for batch in map(self.dataset.batch, range(len(self.dataset))):
                 names = [*map(self.dataset.label, batch.rows)]
                 yield NamedBatch(batch.arrays, names, batch.rows, batch.size)
             return
-        assembler = Assembler(self.model, self.recipe)
+        assembler = Assembler(self.model, self.recipe, splits_outputs=False)
         start = 0
         for window in self.windows():
             prepared = self._prepared(assembler, window)
@@ -89,7 +95,7 @@ class Feed:
         """Returns the first samples as one batch, however much padding that takes."""
         if self.dataset:
             return self.dataset.batch(0).arrays
-        assembler = Assembler(self.model, self.recipe)
+        assembler = Assembler(self.model, self.recipe, splits_outputs=False)
         prepared = self._prepared(assembler, next(self.windows(), []))
         if not prepared:
             raise no_samples()
@@ -110,11 +116,11 @@ def from_python(
     model: Any,
     inputs: Any,
     options: DataOptions = _NO_OPTIONS,
-    batch_size: int = USUAL_BATCH_SIZE,
+    batch_size: int | None = None,
     entropy: int = 0,
 ) -> Feed:
     """`model` and `inputs` are as `npujit.infer` takes them. `entropy` seeds the random ops."""
-    dataset.check_batch_size(batch_size)
+    plan.check_batch_size(batch_size)
     if isinstance(inputs, os.PathLike | str):
         inputs = pathlib.Path(inputs)
     if callable(model) and not isinstance(model, Model):
@@ -129,7 +135,7 @@ def from_python(
     stream = forms.as_stream(inputs, ranks, options)
     if stream is None:
         columns = sources.from_arrays(model.inputs, inputs)
-        data = Dataset(model.definition, columns, batch_size, entropy)
+        data = Dataset(model, columns, batch_size, entropy)
         return _finished(_of_dataset(model, data, options), options)
     whole = [x for x in _unbatched(model) if isinstance(stream, Mapping) and x.name in stream]
     columns = sources.from_arrays(whole, {input.name: stream[input.name] for input in whole})
@@ -141,7 +147,7 @@ def from_flags(
     model: Model,
     texts: Sequence[str],
     options: DataOptions = _NO_OPTIONS,
-    batch_size: int = USUAL_BATCH_SIZE,
+    batch_size: int | None = None,
     outputs: Collection[pathlib.Path] = (),
     entropy: int = 0,
 ) -> Feed:
@@ -156,13 +162,14 @@ def from_flags(
                 f"The options for ids, texts and images do not apply to {places[0].path}, which "
                 "holds arrays. A table is a .csv, .tsv, .jsonl or .parquet file."
             )
-        data = Dataset(model.definition, columns, batch_size, entropy)
+        data = Dataset(model, columns, batch_size, entropy)
         return _finished(_of_dataset(model, data, options), options)
     if len(streams) > 1:
         raise ArgumentError("A job reads one table or one folder of images. Join them first.")
     others = [f"{x.name}={x.path}" if x.name else str(x.path) for x in places if x not in streams]
     model = model.feeding(sources.names_in(model.inputs, others))
-    shared = sources.read_inputs(_unbatched(model), others) if others else {}
+    beside = _unbatched(model, sources.names_in(model.inputs, others))
+    shared = sources.read_inputs(beside, others) if others else {}
     feed = _of_samples(model, streams[0].path, shared, options, batch_size, outputs)
     if streams[0].name not in (None, *(input.name for input in model.inputs)):
         raise ArgumentError(f"The model has no input named {streams[0].name!r}.")
@@ -171,9 +178,14 @@ def from_flags(
     return _finished(feed, options)
 
 
-def _unbatched(model: Model) -> list[ValueInfo]:
-    is_batched = dataset.holding_samples(model.definition)
-    return [input for input, batched in zip(model.inputs, is_batched, strict=True) if not batched]
+def _unbatched(model: Model, given_whole: Collection[str] = ()) -> list[ValueInfo]:
+    """An input that does not have the batch symbol may be given whole, even if its size is open."""
+    axes, _, doubtful, _ = plan.sample_axes(model)
+    return [
+        input
+        for number, input in enumerate(model.inputs)
+        if axes[number] is None or (number in doubtful and input.name in given_whole)
+    ]
 
 
 def _of_samples(
@@ -181,7 +193,7 @@ def _of_samples(
     data: Any,
     shared: Mapping[str, NDArray],
     options: DataOptions,
-    batch_size: int,
+    batch_size: int | None,
     outputs: Collection[pathlib.Path],
 ) -> Feed:
     if missing := [input.name for input in _unbatched(model) if input.name not in shared]:
@@ -193,7 +205,7 @@ def _of_samples(
         inputs=[input.name for input in model.inputs if input.name not in shared],
         optional=sorted(model.definition.source.defaults.difference(x.name for x in model.inputs)),
         folder=model.definition.folder,
-        room=assembly.longest_length(model.inputs),
+        room=assembly.longest_length(model),
     )
     samples, preparer, names = opening.opened(data, needs, options, outputs)
     fed = model.feeding([*names, *shared]) if names != needs.inputs else model
@@ -223,14 +235,15 @@ def _of_dataset(model: Model, data: Dataset, options: DataOptions) -> Feed:
 
 
 def _of_function(
-    function: Callable[..., Any], inputs: Any, options: DataOptions, batch_size: int
+    function: Callable[..., Any], inputs: Any, options: DataOptions, batch_size: int | None
 ) -> Feed:
     names = functions.parameters(function)
     stream = forms.as_stream(inputs, dict.fromkeys(names), options)
     if stream is None:
         definition, arrays = functions.for_arrays(function, inputs)
         columns = sources.from_arrays(definition.inputs, arrays)
-        feed = _of_dataset(Model(definition), Dataset(definition, columns, batch_size), options)
+        model = Model(definition)
+        feed = _of_dataset(model, Dataset(model, columns, batch_size), options)
     else:
         samples, preparer, _ = opening.opened(stream, opening.Needs(names), options)
         definition = functions.for_samples(function, samples, preparer)
@@ -247,7 +260,7 @@ def _example(feed: Feed) -> list[NDArray]:
     for sample in feed.samples.read():
         (first,) = assembler.prepared([sample.content])
         if not isinstance(first, BadSample):
-            return assembler.assembled([first] * assembler.batch_size).arrays
+            return assembler.example(first)
         if not feed.recipe.skips_bad:
             raise first.error(sample.name)
     raise no_samples()

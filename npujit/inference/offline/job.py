@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from npujit import mstx
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
-from npujit.inference.offline.layout import Layout
 from npujit.inference.offline.local import Around, Streams
+from npujit.inference.offline.plan import Layout
 from npujit.inference.offline.runner import Choice, Finished, Runner
 from npujit.inference.offline.summary import Tally
 from npujit.runtime.base.dtypes import NDArray
@@ -74,14 +74,15 @@ def run(
                 raise ShapeError(f"{label} does not fit the model. {error}") from None
             _check_shared(store.layouts, finished.outputs, shared)
             pairs = zip(store.layouts, finished.outputs, strict=True)
+            outputs = [_trimmed(layout, output, batch, dataset.count) for layout, output in pairs]
             with mstx.annotate(f"write from sample {batch.rows.start}"):
-                store.put(batch, [layout.trimmed(output, batch) for layout, output in pairs])
+                store.put(batch, outputs)
             tally.add(len(batch.rows), finished)
             advance(len(batch.rows))
 
     for number in range(len(dataset)):
         try:
-            with mstx.annotate(f"read from sample {dataset.part(number).rows.start}"):
+            with mstx.annotate(f"read from sample {dataset.rows(number).start}"):
                 batch = dataset.batch(number)
         except NpujitError:
             finish_all_but(0)  # the batches before a bad sample are kept
@@ -94,6 +95,21 @@ def run(
             in_flight.append((batch, submitted(batch, runner)))
     finish_all_but(0)
     return tally
+
+
+def _trimmed(layout: Layout, output: NDArray, batch: Batch, count: int) -> NDArray:
+    """A shorter batch's output may differ from the others' only in its number of samples."""
+    rows = layout.trimmed(output, batch.part)
+    if layout.type and layout.axis is not None and count:
+        expected = [*layout.type.shape]
+        expected[layout.axis] = expected[layout.axis] * len(batch.rows) // count
+        if [*rows.shape] != expected:
+            raise ShapeError(
+                f"The output {layout.name!r} has shape {output.shape} in the last batch, which "
+                "cannot be joined to the others. Use a batch size that divides the number of "
+                "samples, or call the model directly."
+            )
+    return rows
 
 
 def _check_shared(

@@ -15,9 +15,8 @@ import numpy as np
 
 from npujit.data import folders, npy
 from npujit.inference.offline.columns import Files, is_raw
-from npujit.inference.offline.layout import Layout
 from npujit.runtime.base import files
-from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray, TensorType
 
 _LONGEST_NAME_BYTES = 200  # file systems allow 255
 
@@ -49,15 +48,15 @@ class ArrayFile:
     and a full disk would end the process with SIGBUS.
     """
 
-    def __init__(self, layout: Layout, count: int, path: pathlib.Path) -> None:
-        self.path, self._layout, self._count = path, layout, count
-        self._header = npy.header_of(*layout.type)
+    def __init__(self, type: TensorType, axis: int | None, count: int, path: pathlib.Path) -> None:
+        self.path, self._type, self._axis, self._count = path, type, axis, count
+        self._header = npy.header_of(*type)
 
     def prepare(self) -> None:
         self.path.touch()
         with self.path.open("r+b") as file:
             file.write(self._header)
-            file.truncate(len(self._header) + self._layout.type.nbytes)
+            file.truncate(len(self._header) + self._type.nbytes)
 
     def write(self, rows: range, array: NDArray) -> Iterator[NDArray]:
         """Yields what `read` will."""
@@ -89,7 +88,7 @@ class ArrayFile:
 
     def _runs(self, rows: range) -> tuple[Sequence[int], int]:
         """Returns the rows' offset for each position on the earlier axes, and their length."""
-        start, axis, type = len(self._header), self._layout.axis, self._layout.type
+        start, axis, type = len(self._header), self._axis, self._type
         if axis is None or not type.nbytes:
             return [start], type.nbytes
         stride = type.nbytes // math.prod(type.shape[:axis])
@@ -98,11 +97,12 @@ class ArrayFile:
 
 
 class SampleFolder:
-    """Each file has the name and the format of its sample's."""
+    """Each file has the name and the format of its sample's. The rows of arrays have numbers."""
 
-    def __init__(self, axis: int, samples: Files, path: pathlib.Path) -> None:
-        self.path, self._axis, self.names = path, axis, samples.names
-        self._keeps_axis = samples.has_batch_axis()
+    def __init__(self, axis: int, samples: Files | None, count: int, path: pathlib.Path) -> None:
+        self.path, self._axis = path, axis
+        self.names = samples.names if samples else [f"{row}.npy" for row in range(count)]
+        self._keeps_axis = samples is not None and samples.has_batch_axis()
         innermost = {name.rpartition("/")[0] for name in self.names}
         # They include ".", and each comes after its parent.
         self.subfolders = sorted(
@@ -116,11 +116,12 @@ class SampleFolder:
         for parent, _, _ in os.walk(self.path, topdown=False):
             if not os.listdir(parent):
                 os.rmdir(parent)
+        self.path.mkdir(exist_ok=True)
         self._make_tree(self.path)
 
     def write(self, rows: range, array: NDArray) -> Iterator[bytes]:
         """Yields what `read` will."""
-        for row, sample in zip(rows, np.split(array, len(rows), self._axis), strict=True):
+        for row, sample in zip(rows, np.split(array, len(rows) or 1, self._axis), strict=False):
             if sample.shape[self._axis] == 1 and not self._keeps_axis:
                 sample = sample.squeeze(self._axis)
             name = self.names[row]

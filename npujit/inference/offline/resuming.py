@@ -25,8 +25,8 @@ import xxhash
 
 from npujit.inference.model import Model
 from npujit.inference.offline.dataset import Batch, Dataset
-from npujit.inference.offline.layout import Layout
 from npujit.inference.offline.outputs import ArrayFile, Output, SampleFolder, file_names
+from npujit.inference.offline.plan import Layout
 from npujit.inference.offline.targets import Targets
 from npujit.lowering import cpus
 from npujit.runtime.base import chips, dtypes
@@ -84,6 +84,14 @@ def _count_nonfinite(layouts: Sequence[Layout], outputs: Sequence[NDArray], coun
     return int(is_nonfinite.sum())
 
 
+def _output(layout: Layout, dataset: Dataset, path: pathlib.Path) -> Output:
+    """Samples get a file each if they came so, or if their results may differ in shape."""
+    if layout.type and (layout.axis is None or not dataset.files):
+        file = path.with_name(f"{path.name}.npy")
+        return ArrayFile(layout.type, layout.axis, dataset.count, file)
+    return SampleFolder(layout.axis or 0, dataset.files, dataset.count, path)
+
+
 class OutputFolder:
     """Inside its block, it takes results. If the block ends well, they move into place."""
 
@@ -102,9 +110,7 @@ class OutputFolder:
         self._fingerprint = fingerprint, dataset.files and dataset.files.has_batch_axis()
         self._folder, self._partial = folder, folder / PARTIAL
         self._outputs: list[Output] = [
-            SampleFolder(layout.axis, dataset.files, self._partial / name)
-            if dataset.files and layout.axis is not None
-            else ArrayFile(layout, dataset.count, self._partial / f"{name}.npy")
+            _output(layout, dataset, self._partial / name)
             for layout, name in zip(layouts, file_names([x.name for x in layouts]), strict=True)
         ]
         # These describe each finished batch, in less memory than a list of tuples would take.

@@ -14,13 +14,13 @@ import numpy as np
 from npujit import mstx
 from npujit.data.samples import BadSample, Sample
 from npujit.data.writers import Row
-from npujit.inference.offline import heads, job, layout
+from npujit.inference.offline import heads, job
 from npujit.inference.offline.feed import Feed
 from npujit.inference.offline.runner import Choice, Runner
 from npujit.inference.offline.summary import Tally
 from npujit.inference.offline.windows import Results, Window, WindowRunner
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.base.errors import NpujitError
+from npujit.runtime.base.errors import NpujitError, warn
 
 
 class Sink(Protocol):
@@ -49,7 +49,7 @@ def run(
 ) -> Tally:
     tally = Tally(runner.addresses)
     in_flight: collections.deque[Callable[[], None]] = collections.deque()
-    warn_once = functools.cache(layout.warn_of_mixing)
+    warn_once = functools.cache(warn)
     labelled = labelling(feed)
 
     def finish(window: Window, samples: Sequence[Sample], wait: Callable[[], Results]) -> None:
@@ -58,7 +58,9 @@ def run(
         if rejects and not feed.recipe.skips_bad:
             position, reason = rejects[0]
             raise reason.error(samples[position].name)
-        warn_once(results.mixing)
+        if results.warning:
+            warn_once(results.warning)
+        tally.batch_size = max(tally.batch_size, results.batch_size)
         with mstx.annotate(f"write from sample {window.start}"):
             if results.batches:
                 sink.keep(window, results)

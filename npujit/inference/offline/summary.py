@@ -24,7 +24,7 @@ _NAMED_APART = ("precision_mode", "soc_version", "toolchain")
 
 class Tally:
     def __init__(self, addresses: Iterable[DeviceAddress]) -> None:
-        self.resumed = self.rejected = self.texts_cut = 0
+        self.resumed = self.rejected = self.texts_cut = self.batch_size = 0
         self._started = self._ended = time.perf_counter()
         self._samples = collections.Counter(dict.fromkeys(addresses, 0))
         self._steady, self._compiling = array.array("d"), array.array("d")

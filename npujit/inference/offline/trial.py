@@ -11,7 +11,7 @@ from npujit.data.options import DataOptions
 from npujit.inference.definition import Definition, SizeRange, shape_text
 from npujit.inference.model import Model
 from npujit.inference.offline import feed, sources
-from npujit.inference.offline.dataset import USUAL_BATCH_SIZE
+from npujit.inference.offline.plan import USUAL_BATCH_SIZE
 from npujit.lowering.ir.value_info import ValueInfo
 from npujit.runtime.base import chips, dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
@@ -38,7 +38,7 @@ def trial(
         if options != _NO_OPTIONS:
             raise ArgumentError("The flags for texts, images and their results need --input.")
         size = batch_size or min(model.batch_sizes, default=1)
-        return model, _generated(model.definition, size)
+        return model, _generated(model, size)
     paths = [place.path for place in sources.places(model.inputs, texts)]
     are_arrays = not any(opening.reads(path, options, ()) for path in paths)
     if are_arrays and batch_size is None and options == _NO_OPTIONS:
@@ -51,10 +51,12 @@ def trial(
     return opened.model, opened.first_batch()
 
 
-def _generated(definition: Definition, batch_size: int) -> list[NDArray]:
+def _generated(model: Model, batch_size: int) -> list[NDArray]:
     """Floats are uniform in [0, 1). Integers are 0, which is a valid index into anything."""
+    definition = model.definition
     gears = definition.fixed_signatures() if definition.gear_shapes else []
-    types = gears[0] if gears else [_type(definition, x, batch_size) for x in definition.inputs]
+    pairs = zip(definition.inputs, model.row_analysis.sample_axes().axes, strict=True)
+    types = gears[0] if gears else [_type(definition, x, at or 0, batch_size) for x, at in pairs]
     if sum(type.nbytes for type in types) > chips.HOST.memory_bytes // 4:
         raise ShapeError(
             f"Inputs of ({', '.join(map(str, types))}) are too large for this machine's memory."
@@ -68,7 +70,7 @@ def _generated(definition: Definition, batch_size: int) -> list[NDArray]:
     ]
 
 
-def _type(definition: Definition, input: ValueInfo, batch_size: int) -> TensorType:
+def _type(definition: Definition, input: ValueInfo, batch_axis: int, batch_size: int) -> TensorType:
     if definition.is_static(input):
         raise ShapeError(
             f"The values of the input {input.name!r} decide a shape, so they cannot be made up. "
@@ -78,7 +80,7 @@ def _type(definition: Definition, input: ValueInfo, batch_size: int) -> TensorTy
     for axis, extent in enumerate([None, None] if input.shape is None else input.shape):
         if isinstance(extent, int):
             shape.append(extent)
-        elif axis == 0:
+        elif axis == batch_axis:
             shape.append(batch_size)
         elif isinstance(extent, SizeRange):
             shape.append(extent.largest)

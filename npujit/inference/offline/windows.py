@@ -37,7 +37,8 @@ class Results:
     rejects: dict[int, BadSample] = dataclasses.field(default_factory=dict)
     texts_cut: int = 0
     batches: list[tuple[int, Finished]] = dataclasses.field(default_factory=list)  # With counts.
-    mixing: str | None = None  # Why the rows of a batch are not independent.
+    batch_size: int = 0
+    warning: str | None = None
 
 
 class WindowRunner:
@@ -60,8 +61,8 @@ class WindowRunner:
                     samples[position] = each
         if not samples or (results.rejects and not assembler.recipe.skips_bad):
             return lambda: results
-        results.mixing = assembler.outputs(next(iter(samples.values()))).mixing
         groups = [{n: samples[n] for n in group} for group in assembler.groups(samples)]
+        results.batch_size, results.warning = assembler.batch_size, assembler.plan.warning
         waits = [self._queued(window, *numbered) for numbered in enumerate(groups)]
 
         def wait() -> Results:

@@ -20,7 +20,6 @@ from npujit.cli import main
 from npujit.inference.offline import cluster, job, sources
 from npujit.inference.offline.arrays import _InMemory
 from npujit.inference.offline.dataset import Dataset
-from npujit.inference.offline.layout import layouts
 from tests.inference.samples import masked_inputs, onnx_dense, onnx_masked, wave
 from tests.support import ROOT
 
@@ -78,8 +77,8 @@ def test_errors_on_a_worker_come_back_as_they_are(client):
 
 def test_a_killed_worker_changes_nothing_and_batches_in_flight_are_bounded(client, rng):
     model, x = npujit.load(onnx_dense()), rng.normal(size=(400, 4)).astype(np.float32)
-    dataset = Dataset(model.definition, sources.from_arrays(model.inputs, x), 4)
-    store, victim = _InMemory(layouts(model, dataset)), min(client.run(os.getpid).values())
+    dataset = Dataset(model, sources.from_arrays(model.inputs, x), 4)
+    store, victim = _InMemory(dataset.plan_for(model).layouts), min(client.run(os.getpid).values())
     known_tasks = []
 
     def after_a_batch(_):

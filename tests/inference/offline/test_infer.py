@@ -117,12 +117,12 @@ def test_a_last_batch_that_can_be_neither_padded_nor_run_is_refused():
     exported = npujit.export(lambda x: x / len(x), wave(4, 4), batch_sizes=[4])
     for model in (fixed, exported):
         with pytest.raises(errors.ShapeError, match="last batch has 3 of 4 samples"):
-            infer(model, wave(7, 4))
+            infer(model, wave(7, 4), batch_size=4)
 
 
 def test_an_output_that_holds_the_batch_size_is_not_returned_once():
     text = "m (float[n, 4] x) => (int64[1] y) { y = Shape<end = 1>(x) }"
-    with pytest.raises(errors.ShapeError, match="one entry for each sample"):
+    with pytest.raises(errors.ShapeError, match="no entry for each sample"):
         infer(onnx_model(text), wave(7, 4), batch_size=4)
 
 
@@ -146,9 +146,9 @@ def test_rows_that_meet_are_reported():
     with pytest.warns(errors.NpujitWarning, match="not independent.*Softmax"):
         infer(onnx_model(text), wave(8, 4), batch_size=4)
     total = onnx_model("m (float[n, 4] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }")
-    with pytest.warns(errors.NpujitWarning), pytest.raises(errors.ShapeError, match="one entry"):
-        infer(total, wave(8, 4), batch_size=4)
-    np.testing.assert_allclose(infer(total, wave(8, 4), batch_size=1)[0], wave(8, 4).sum(1), 1e-5)
+    for size in (None, 1, 4):
+        found = infer(total, wave(8, 4), batch_size=size)[0]
+        np.testing.assert_allclose(found, wave(8, 4).sum(1), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -234,12 +234,10 @@ def test_mistakes_are_explained(model, inputs, options, message):
         infer(model, inputs, **options)
 
 
-def test_an_export_that_fixed_its_batch_size_is_named_as_the_cause():
+def test_an_export_that_fixed_its_batch_size_runs_one_sample_at_a_time():
     text = "f (float[n, 4] x) => (float[n, 3] y) { row = Reshape(x, shape) y = MatMul(row, w) }"
     model, x = npujit.load(onnx_model(text, shape=np.array([1, -1]), w=wave(4, 3))), wave(5, 4)
-    with pytest.raises(errors.ShapeError, match=r"Use a batch size of 1\. In the node 'MatMul_1'"):
-        infer(model, x)
-    np.testing.assert_allclose(infer(model, x, batch_size=1)[0], x @ wave(4, 3), atol=1e-6)
+    np.testing.assert_allclose(infer(model, x)[0], x @ wave(4, 3), atol=1e-6)
 
 
 def test_an_output_for_each_pair_of_two_inputs_rows_is_refused():
