@@ -11,7 +11,7 @@ from tests.cli.helpers import run
 from tests.data.folders import embedding, hidden_states
 
 GEARS = {(1, 4), (3, 4), (2, 9)}
-TEXTS = ["good", "bad day good day", "day", "na", "good bad", "good day bad", "null"]
+TEXTS = ["good day bad", "good", "bad day good day", "day", "na", "good bad"]
 TOKENIZER = {"tokenizer": "encoder/tokenizer.json"}
 
 

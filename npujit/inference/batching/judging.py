@@ -62,12 +62,13 @@ class Judge:
             return BatchLayout(tuple(unknown), _FROM_DATA)
 
         outputs = []
+        is_made = symbolic.made_from_the_batch(traced) if traced and by_symbol else []
         for number, (name, type) in enumerate(zip(names, flow.types, strict=True)):
             depends = flow.depends_on_batch[number]
             shape = shapes[number] if shapes and len(shapes[number]) == len(type.shape) else None
-            if traced and by_symbol:
+            if by_symbol:
                 axes = () if shape is None else by_symbol[number]  # squeeze() drops a lone row.
-                depends = depends or bool(symbolic.axes_with(shapes[number], traced.batch))
+                depends = depends or is_made[number]
             else:
                 axes = self._tracked_axes(arguments, flow, number)
             if len(axes) == 1 and _interleaves(flow, number):

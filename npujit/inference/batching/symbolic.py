@@ -107,6 +107,16 @@ def axes_with(shape: Shape, symbol: int) -> tuple[int, ...]:
     )
 
 
+def made_from_the_batch(traced: Symbolic) -> list[bool]:
+    """Says for each output whether it is made from the rows, or from their number."""
+    made: set[Node] = set()
+    for node in traced.graph.nodes:
+        extents = sizes.found_in((node.types, *node.attrs.values()))
+        if made.intersection(node.args) or axes_with(tuple(extents), traced.batch):
+            made.add(node)
+    return [node in made for node in traced.outputs or ()]
+
+
 def sample_axes(shape: Shape, batch: int) -> tuple[int, ...]:
     """Returns the axes that follow the batch, or none unless each sample has a like share."""
     axes = axes_with(shape, batch)

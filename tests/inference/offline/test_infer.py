@@ -122,8 +122,7 @@ def test_a_last_batch_that_can_be_neither_padded_nor_run_is_refused():
 
 def test_an_output_that_holds_the_batch_size_is_not_returned_once():
     text = "m (float[n, 4] x) => (int64[1] y) { y = Shape<end = 1>(x) }"
-    with pytest.raises(errors.ShapeError, match="no entry for each sample"):
-        infer(onnx_model(text), wave(7, 4), batch_size=4)
+    assert infer(onnx_model(text), wave(7, 4), batch_size=4)[0].tolist() == [[1]] * 7
 
 
 def test_each_sample_gets_its_own_draw_and_a_seed_repeats_them_on_any_devices():

@@ -15,7 +15,10 @@ from npujit.inference.offline import feed
 from tests.cli.helpers import run
 from tests.inference.samples import onnx_dense, onnx_model, wave
 
-pytestmark = pytest.mark.usefixtures("users_folder")
+
+@pytest.fixture(autouse=True)
+def users_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def expected(proto, **inputs):
@@ -33,6 +36,15 @@ def recurrent(batch):
         steps, last = RNN<hidden_size = 2>(x, w, r, , , start)
     }}"""
     return onnx_model(text, w=wave(1, 2, 3), r=wave(1, 2, 2))
+
+
+def running_total():
+    return onnx_model(
+        """m (float[time, batch, 3] x) => (float[a, b, 3] y) <int64 first = {0}> {
+            total = CumSum(x, first)
+            y = Add(total, x)
+        }"""
+    )
 
 
 def detector(batch="batch"):
@@ -71,13 +83,9 @@ def test_a_time_first_file_is_read_along_its_batch_axis(order):
 
 
 def test_time_first_samples_of_different_lengths_from_a_list_and_a_folder():
-    proto = onnx_model(
-        """m (float[time, batch, 3] x) => (float[a, b, 3] y) <int64 first = {0}> {
-            y = CumSum(x, first)
-        }"""
-    )
+    proto = running_total()
     clips = [wave(length, 3) for length in (4, 2, 4, 5)]
-    wanted = [clip.cumsum(0) for clip in clips]
+    wanted = [clip.cumsum(0) + clip for clip in clips]
     assert_all_close(infer(proto, clips)[0], wanted)
     onnx.save(proto, "m.onnx")
     os.mkdir("in")
@@ -88,11 +96,10 @@ def test_time_first_samples_of_different_lengths_from_a_list_and_a_folder():
 
 
 def test_the_report_cuts_a_time_first_input_along_its_batch_axis():
-    model, x = npujit.load(recurrent("batch")), wave(4, 6, 3)
+    model, x = npujit.load(running_total()), wave(4, 6, 3)
     x[:, 5] *= 1e5
-    given = {"x": x, "start": wave(1, 6, 2)}
-    report = npujit.precision_report(model, given, batch_size=4, policy="force_fp16")
-    assert not report.ok and "Row 5" in str(report)
+    report = npujit.precision_report(model, x, batch_size=4, policy="force_fp16")
+    assert not report.ok and "Row 5" in report.verdict
 
 
 def test_an_outputs_declared_names_do_not_count():
