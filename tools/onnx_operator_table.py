@@ -15,7 +15,6 @@ from typing import Any
 import onnx
 
 from npujit.importers.onnx import schemas
-from npujit.importers.onnx.graph import OnnxGraph
 from tests.onnx import node_suite
 
 PAGE = Path(__file__).parents[1] / "docs/onnx.md"
@@ -25,11 +24,9 @@ MARK = "<!-- The rest is written by tools/onnx_operator_table.py. -->\n"
 def updated(page: str) -> str:
     cases = node_suite.cases()
     reasons = collections.Counter(map(node_suite.known_reason, cases))
-    passing = [OnnxGraph.load(case.model) for case in cases if not node_suite.known_reason(case)]
-    all_static = sum(len(graph.static_inputs) == len(graph.inputs) for graph in passing)
+    passing = [case for case in cases if not node_suite.known_reason(case)]
     lines = [
-        f"npujit passes **{len(passing):,} of {len(cases):,}**. In {all_static} of those every "
-        "input is static, so much or all of the result is a folded constant.",
+        f"npujit passes **{len(passing):,} of {len(cases):,}**.",
         "",
         "| Failures | Reason |",
         "|---|---|",
@@ -39,7 +36,7 @@ def updated(page: str) -> str:
         "",
         "A test of an op's expanded body counts for that op.",
         "",
-        "| Operator | Imported as | Static inputs | Node tests passed |",
+        "| Operator | Imported as | Inputs that are shapes or axes | Node tests passed |",
         "|---|---|---|---|",
         *_operator_rows(cases),
     ]
