@@ -21,7 +21,8 @@ from npujit.lowering.tuning_cache import TuningCache, inputs_key
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray, TensorType
-from npujit.tracing.semantics import NUMPY, Semantics, in_force, semantics
+from npujit.tracing import trace_context
+from npujit.tracing.semantics import NUMPY, Semantics, block, in_force
 from npujit.tracing.tensor import Operand, Signature
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ class Function:
 
         args, kwargs, static = self._split(args, kwargs)
         args, kwargs = tree.map(as_tensor, (args, kwargs))
-        with semantics(self.semantics().name):
+        with trace_context.replaced(block, self.semantics()):
             return with_statics(self.python, args, kwargs, static)
 
     def _split(

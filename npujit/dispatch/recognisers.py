@@ -41,7 +41,7 @@ def _children(value: Any, expected: tuple[Any, ...]) -> list[Any] | None:
 
 def _as_jax_leaf(leaf: Any, wants_weak: bool, semantics: Semantics) -> Any:
     """Returns what `match` is to see of a leaf: a plain `Array`, a narrowed ndarray, or None."""
-    if semantics is not in_force() or is_weak(leaf, semantics) != wants_weak:
+    if semantics != in_force() or is_weak(leaf, semantics) != wants_weak:
         return None
     if type(leaf) is WeakArray:
         return Array(leaf.buffer, leaf.device, leaf.producer)

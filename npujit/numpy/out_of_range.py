@@ -36,7 +36,7 @@ class _Clamped(NamedTuple):
     is_valid: Any  # It broadcasts to the shape of the index arrays. None means that all are valid.
 
 
-def _mode(mode: Any) -> str | None:
+def checked_mode(mode: Any) -> str | None:
     name = getattr(mode, "value", mode)  # `lax.GatherScatterMode` has the names as its values.
     choice("indexing", "mode", name, _MODES)
     return "fill" if name == "drop" else name
@@ -98,7 +98,7 @@ def get(x: Any, index: Any, mode: Any = None, fill_value: Any = None, wraps: boo
     x = tensor(operand(x))
     index, is_valid = _clamped(index, x.shape, wraps)
     picked = x[index]
-    if is_valid is None or _mode(mode) != "fill":
+    if is_valid is None or checked_mode(mode) != "fill":
         return picked
     filling = cast(_default_fill(x.dtype) if fill_value is None else fill_value, x.dtype)
     return where(_spread(is_valid, indexing.parse(index, x.shape)), picked, filling)
@@ -117,7 +117,7 @@ def update(
     """Applies the method of `x.at[index]`. Unless `mode` clips, what is out of range is dropped."""
     index, is_valid = _clamped(index, x.shape, wraps)
     values = cast(values, x.dtype)
-    if is_valid is not None and _mode(mode) in (None, "fill"):
+    if is_valid is not None and checked_mode(mode) in (None, "fill"):
         selection = indexing.parse(index, x.shape)
         if method != "set":
             neutral = cast(_neutral(method, x.dtype), x.dtype)

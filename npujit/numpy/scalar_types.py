@@ -27,10 +27,10 @@ class ScalarType:
         self.__name__ = name
 
     def __call__(self, x: Any = 0, /) -> Any:
-        if isinstance(x, Tensor) or holds_tracer(x) or in_force().is_jax:
-            return (
-                FUNCTIONS["array"](x, self.dtype) if in_force().is_jax else operand(x).astype(self)
-            )
+        if in_force().is_jax:
+            return FUNCTIONS["array"](x, self.dtype)
+        if isinstance(x, Tensor) or holds_tracer(x):
+            return operand(x).astype(self.dtype)
         return self.dtype.type(x)
 
     def __eq__(self, other: object) -> builtins.bool:

@@ -18,7 +18,7 @@ from npujit.tracing import trace_context
 from npujit.tracing.arguments import choice
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Semantics:
     name: str
     # Python's numbers get this width. Users see no wider array.
@@ -26,6 +26,8 @@ class Semantics:
     # JAX promotes along a lattice, lets any array be weak, saturates casts to integers, and clamps
     # or drops indices that are out of range. Its arrays cannot be assigned to.
     is_jax: bool
+    # The `precision=` of the products that name none, as `jax.default_matmul_precision` sets it.
+    precision: str | None = None
 
     def narrowed(self, dtype: DType) -> DType:
         """Returns the dtype that users get in place of `dtype`."""
