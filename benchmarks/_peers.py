@@ -47,13 +47,13 @@ def with_onnx_runtime(model: str | bytes, **feeds: np.ndarray) -> Call:
     return functools.partial(onnxruntime.InferenceSession(model, options).run, None, feeds)
 
 
-def check_agreement(contestants: dict[str, Call], tolerance: float = 1e-4) -> dict[str, Call]:
+def check_agreement(contestants: dict[str, Call]) -> dict[str, Call]:
     """No time counts unless all contestants compute the same."""
     ours = npujit.tree.leaves(contestants["npujit"]())
     for name, call in contestants.items():
         for got, want in zip(ours, npujit.tree.leaves(call()), strict=True):
             got, want = np.asarray(got), np.asarray(want)
-            if not np.linalg.norm(got - want) <= tolerance * np.linalg.norm(want):
+            if not np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want):
                 raise AssertionError(f"npujit and {name} disagree.")
     return contestants
 

@@ -20,8 +20,6 @@ from benchmarks._harness import Row, against, describe, race
 from tools.onnx_models import model_path
 
 _PAST_TOKENS = 32
-# One code that rounds the other way moves all the layers after it.
-_MOST_RELATIVE_ERROR = 0.1
 
 
 def _with_qdq(name: str, folder: str) -> str:
@@ -35,6 +33,14 @@ def _with_qdq(name: str, folder: str) -> str:
     return target
 
 
+def _check_accuracy(contestants: dict[str, _peers.Call], float_model: _peers.Call) -> None:
+    """One code that rounds the other way moves all later layers, so the two need not agree."""
+    exact = float_model()[0]
+    errors = {name: np.linalg.norm(call()[0] - exact) for name, call in contestants.items()}
+    if not errors["npujit"] <= 1.2 * errors["ONNX Runtime"]:
+        raise AssertionError("npujit is further from the float model than ONNX Runtime is.")
+
+
 def _against_onnx_runtime(name: str, path: str, shape: tuple[int, ...], target: float) -> Row:
     """An Ascend would round a convolution's operands to HF32, which keeps it one of floats."""
     model = npujit.load(path, device="cpu")
@@ -43,9 +49,9 @@ def _against_onnx_runtime(name: str, path: str, shape: tuple[int, ...], target: 
         "npujit": functools.partial(model, **feeds),
         "ONNX Runtime": _peers.with_onnx_runtime(path, **feeds),
     }
-    _peers.check_agreement(contestants, _MOST_RELATIVE_ERROR)
+    _check_accuracy(contestants, _peers.with_onnx_runtime(str(model_path(name)), **feeds))
     (instruction,) = {*re.findall(r"dot=(\w+)", model.lower(**feeds).as_text("pack_weights"))}
-    label = f"{name} {'x'.join(map(str, shape))}, {instruction}"
+    label = f"{name} int8 {'x'.join(map(str, shape))}, {instruction}"
     return against(label, "ONNX Runtime", race(contestants, rounds=7), target)
 
 
@@ -66,7 +72,7 @@ def _weight_only() -> Iterator[Row]:
 
 def run() -> Iterator[Row]:
     for shape in [(8, 128), (1, 16)]:
-        yield _against_onnx_runtime("minilm-int8", str(model_path("minilm-int8")), shape, 1.1)
+        yield _against_onnx_runtime("minilm", str(model_path("minilm-int8")), shape, 1.1)
     with tempfile.TemporaryDirectory() as folder:
-        yield _against_onnx_runtime("resnet-50 QDQ", _with_qdq("resnet-50", folder), (1,), 1.0)
+        yield _against_onnx_runtime("resnet-50", _with_qdq("resnet-50", folder), (1,), 1.0)
     yield from _weight_only()
