@@ -12,6 +12,7 @@ from typing import Any
 
 from npujit.dispatch.lowered import Staged
 from npujit.inference.model import Model
+from npujit.inference.pytorch import is_module
 
 
 def take(
@@ -26,6 +27,8 @@ def take(
 def input_names(function: Any, *, by_position: bool = False) -> list[str]:
     if isinstance(function, Model):
         return [*(input.name for input in function.inputs), *function.definition.source.defaults]
+    if is_module(function):
+        function = getattr(function, "forward", None)
     only = inspect.Parameter.POSITIONAL_ONLY if by_position else inspect.Parameter.KEYWORD_ONLY
     kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, only)
     if hasattr(function, "__self__") and isinstance(function, Staged):  # It is a jitted method.

@@ -12,11 +12,13 @@ import numpy as np
 
 from npujit.analysis import keywords
 from npujit.analysis.check import ChipCheck, checker, subjects
+from npujit.analysis.modules import ModuleCall
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged
 from npujit.dispatch.transfer import block_until_ready
 from npujit.inference.definition import merged
 from npujit.inference.model import Model
+from npujit.inference.pytorch import is_module
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base import tables
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
@@ -76,12 +78,19 @@ def benchmark(fn_or_model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     of policies gives a list of results, which are timed in turns and print as one table.
     """
     policy = keywords.take(fn_or_model, args, kwargs, ["policy"]).get("policy")
-    staged = fn_or_model if isinstance(fn_or_model, Staged) else jit(fn_or_model)
     is_several = isinstance(policy, list | tuple)
     policies: Sequence[Any] = policy if isinstance(policy, list | tuple) else [policy]
     if not policies:
         raise ArgumentError("The list of policies is empty.")
-    results = side_by_side([(_label(x), _under(staged, x)) for x in policies], args, kwargs)
+    if is_module(fn_or_model):
+        call = ModuleCall(fn_or_model, args, kwargs)
+        functions: list[Any] = [*map(call.model, policies)]
+        args, kwargs = tuple(call.arrays), {}
+    else:
+        staged = fn_or_model if isinstance(fn_or_model, Staged) else jit(fn_or_model)
+        functions = [staged] * len(policies)
+    labelled = [(_label(x), _under(each, x)) for each, x in zip(functions, policies, strict=True)]
+    results = side_by_side(labelled, args, kwargs)
     return results if is_several else results[0]
 
 

@@ -12,10 +12,20 @@ from npujit.runtime.base.errors import FileError, ModelNotFoundError
 _SUBFOLDER = "onnx"
 
 
+def _onnx_files(folder: pathlib.Path) -> list[pathlib.Path]:
+    found = sorted([*folder.glob("*.onnx"), *folder.glob(f"{_SUBFOLDER}/*.onnx")])
+    return [path for path in found if not path.name.startswith(".")]
+
+
+def has_only_safetensors(folder: pathlib.Path) -> bool:
+    """Says whether transformers has to build the model, from its weights and its config.json."""
+    has_weights = any(folder.glob("*.safetensors"))
+    return has_weights and (folder / "config.json").is_file() and not _onnx_files(folder)
+
+
 def model_file(folder: pathlib.Path) -> pathlib.Path:
     """Returns `model.onnx` or the only ONNX file, from the folder itself or its `onnx/`."""
-    found = sorted([*folder.glob("*.onnx"), *folder.glob(f"{_SUBFOLDER}/*.onnx")])
-    found = [path for path in found if not path.name.startswith(".")]
+    found = _onnx_files(folder)
     for usual in (folder / "model.onnx", folder / _SUBFOLDER / "model.onnx"):
         if usual in found:
             return usual
@@ -25,8 +35,8 @@ def model_file(folder: pathlib.Path) -> pathlib.Path:
         names = ", ".join(str(path.relative_to(folder)) for path in found[:10])
         raise ModelNotFoundError(f"{folder} is a folder with several models. Name one: {names}.")
     raise ModelNotFoundError(
-        f"There is no model at {folder}: it is a folder with no .onnx file. Name the model file, "
-        "or export the model to ONNX and put it there."
+        f"There is no model at {folder}: it is a folder with no .onnx file, and no safetensors "
+        "beside a config.json. Name the model file, or put one of those there."
     )
 
 

@@ -16,6 +16,7 @@ ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # A saved model is a zip file.
 _CONVERT = "which npujit does not read. Convert the model to ONNX."
 _UNPACK = "Unpack it, and load the model file inside."
 _EXPORT = "Load the weights into their model, and export that to ONNX."
+_FOLDER = "Name its folder, which has the config.json, or export the model to ONNX."
 _PYTORCH = "which npujit does not read. Export the model with torch.onnx.export."
 _TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
 _TEXT_ONNX = (
@@ -38,7 +39,7 @@ _SIGNATURES = {
     _TEXT_START + rb"(?:#[^\n]*\n\s*)*(?:<\s*)?(?:ir_version|opset_import)\s*[:{]": _TEXT_ONNX,
     _TEXT_START + rb'\{\s*"(?:ir_version|irVersion)"': _TEXT_ONNX,
     _TEXT_START + rb"<\?xml.{0,200}<net ": f"is an OpenVINO model, {_CONVERT}",
-    rb'.{4}\0{4}\{ *["}]': f"is a safetensors file, which has weights and no graph. {_EXPORT}",
+    rb'.{4}\0{4}\{ *["}]': f"is a safetensors file, which has weights and no graph. {_FOLDER}",
     rb"GGUF": f"is a GGUF file, {_CONVERT}",
     rb".{4}TFL3": f"is a TensorFlow Lite model, {_CONVERT}",
     rb".{4}ORTM": "is in ONNX Runtime's own format. Load the ONNX file that it was made from.",
@@ -64,7 +65,9 @@ _SUFFIXES = {
 # By a pattern for the name of a member.
 _ZIP_MEMBERS = {
     r"(.*/)?(data\.pkl|archive_format|serialized_exported_program\.json)": (
-        f"is a PyTorch file, {_PYTORCH}"
+        "is a PyTorch file, which can hold pickles that run code, so npujit does not open it. If "
+        "you trust it, open it in Python (a .pt2 file with torch.export.load), and write "
+        'npujit.from_torch(program).save("model.npum").'
     ),
     r"model\.weights\.h5": f"is a Keras model, {_CONVERT}",
     r"[^/]*\.npy": f"is a NumPy .npz archive, which has arrays and no graph. {_EXPORT}",

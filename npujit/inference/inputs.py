@@ -120,6 +120,10 @@ def _as_array(input: ValueInfo, value: Any) -> Operand:
         return value
     if type(value) in _PYTHON_VALUES:
         return _from_python(input, value)
+    if hasattr(value, "const_data_ptr"):  # NumPy refuses a tensor of bfloat16, or with a gradient.
+        from npujit.importers.torch.tensors import as_array
+
+        return as_array(value)
     if isinstance(value, np.ma.MaskedArray) or not hasattr(value, "__array__"):
         advice = " Pass a dict as model(**inputs)." if isinstance(value, Mapping) else ""
         raise ArgumentTypeError(

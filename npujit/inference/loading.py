@@ -68,11 +68,16 @@ def read(source: ModelSource) -> Definition:
 
         return parsing.from_onnx(source)
     if not isinstance(source, str | os.PathLike):
-        advice = " npujit.export makes a model of a function." if callable(source) else ""
+        makers = " npujit.export makes a model of a function, and from_torch of a PyTorch module."
+        advice = makers if callable(source) else ""
         raise ArgumentTypeError(
             f"load takes a path or an onnx.ModelProto, not {type(source).__name__}.{advice}"
         )
     path = pathlib.Path(source)
+    if os.path.isdir(path) and model_folder.has_only_safetensors(path):
+        from npujit.inference import pytorch
+
+        return pytorch.from_folder(path)
     if os.path.isdir(path):
         path = model_folder.model_file(path)
     if not os.path.isfile(path):

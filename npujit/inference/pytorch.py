@@ -1,21 +1,24 @@
-"""PyTorch's ways in: `from_torch`, and the back end that `torch.compile` finds by its entry point.
+"""PyTorch's ways in: `from_torch`, folders of safetensors, and the back end of `torch.compile`.
 
 A module goes in, and a `Model` or a compiled callable comes out. Importing this imports no torch.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import pathlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from npujit.data import model_folder
 from npujit.dispatch.dynamic_shapes import DynamicShapes, fitted
 from npujit.dispatch.function import Function
 from npujit.dispatch.jit import Jitted
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
-from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from npujit.tracing.trace_context import precision_blocks
 
 if TYPE_CHECKING:
@@ -38,6 +41,21 @@ def from_torch(
     overlay = merged(*precision_blocks.get(), Overlay.of(policy))
     definition = definition_of(module, example_args, example_kwargs, dynamic_shapes)
     return Model(definition.overlaid(overlay))
+
+
+def from_folder(folder: pathlib.Path) -> Definition:
+    """Opens a Hugging Face folder that holds safetensors, and no ONNX file."""
+    try:
+        from npujit.importers.torch import pretrained
+    except ImportError as error:
+        raise UnsupportedError(
+            f"{folder} holds safetensors and no ONNX file, so it needs PyTorch and transformers "
+            f"({error}). Install them with: pip install 'npujit[torch]'"
+        ) from None
+    image_settings = model_folder.settings(folder / "preprocessor_config.json")
+    module, inputs, dynamic_shapes = pretrained.opened(folder, image_settings)
+    definition = definition_of(module, (), inputs, dynamic_shapes)
+    return dataclasses.replace(definition, folder=folder.absolute())
 
 
 def is_module(value: object) -> bool:
@@ -71,6 +89,9 @@ def flattened(
 ) -> FlatModule:
     from npujit.importers.torch.calling import FlatModule
 
+    if not hasattr(module, "forward"):  # It is an ExportedProgram.
+        args, kwargs = (args, kwargs) if args or kwargs else module.example_inputs or ((), {})
+        module = module.module()
     return FlatModule(module, args, kwargs, dynamic_shapes, fitted)
 
 

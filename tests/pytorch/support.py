@@ -1,4 +1,4 @@
-"""Helpers for the tests that compare with PyTorch. Only slow tests import this, in their bodies."""
+"""Helpers for the tests that compare with PyTorch."""
 
 import numpy as np
 import torch

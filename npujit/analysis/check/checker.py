@@ -12,6 +12,7 @@ from npujit.analysis.check.problems import Problem, written_type
 from npujit.analysis.check.result import ChipCheck, OpEstimate, size_text
 from npujit.analysis.check.schedule import Kernel, Schedule
 from npujit.analysis.check.subjects import Subject, subject_of
+from npujit.inference.pytorch import is_module
 from npujit.lowering import pipeline
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Node
@@ -29,7 +30,13 @@ def check(
     It runs nothing, so an argument may be a `ShapeDtypeStruct`. A model, or the path of one, needs
     no arguments. `policy` wins over the function's or model's own, and None leaves that as it is.
     """
-    return checked(subject_of(fn_or_model, args, kwargs, Overlay.of(policy)))
+    if not is_module(fn_or_model):
+        return checked(subject_of(fn_or_model, args, kwargs, Overlay.of(policy)))
+    from npujit.analysis.modules import ModuleCall  # It imports this package.
+
+    call = ModuleCall(fn_or_model, args, kwargs)
+    subject = subject_of(call.model(policy), call.arrays, {}, Overlay.of(policy))
+    return checked(subject._replace(name=call.name))
 
 
 @collector.paused()
@@ -65,9 +72,10 @@ def checked(subject: Subject) -> ChipCheck:
 
 
 def placed_ops(subject: Subject) -> tuple[Graph, Mapping[Node, Placed]]:
-    """An ONNX model reaches a chip through ATC, also under the mode that keeps every dtype."""
+    """An imported model reaches a chip through its toolchain, also where it keeps every dtype."""
     policy = subject.options.policy
-    toolchain = policy.toolchain or ("atc" if subject.onnx else None)
+    is_pytorch = any(node.origin.aten for node in subject.graph.nodes)
+    toolchain = policy.toolchain or ("atc" if subject.onnx else "torch_npu" if is_pytorch else None)
     # Clipping reads every weight, and changes no kernel.
     policy = dataclasses.replace(policy, toolchain=toolchain, is_weight_clip=False)
     options = dataclasses.replace(subject.options, policy=policy)

@@ -111,7 +111,8 @@ def of_file(
 ) -> Subject:
     """`default` has the settings that hold unless the file or `overlay` has others."""
     default, kwargs = default or Overlay(), kwargs or {}
-    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+    is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
+    if is_folder and not model_folder.has_only_safetensors(pathlib.Path(source)):
         source = model_folder.model_file(pathlib.Path(source))
     name = pathlib.Path(source).name if isinstance(source, str | os.PathLike) else "model"
     try:

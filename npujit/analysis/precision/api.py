@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
-from npujit.analysis import keywords
+from npujit.analysis import keywords, modules
 from npujit.analysis.precision import calls
 from npujit.analysis.precision.calls import Call
 from npujit.analysis.precision.criteria import Criteria
@@ -26,6 +27,7 @@ from npujit.data.options import DataOptions
 from npujit.inference.model import Model
 from npujit.inference.offline import feed
 from npujit.inference.offline.feed import Feed
+from npujit.inference.pytorch import is_module
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
@@ -76,10 +78,15 @@ def precision_report(
         raise ArgumentTypeError('precision_report needs policy=, such as policy="force_fp16".')
     if isinstance(policy, list | tuple) and not policy:
         raise ArgumentError("The list of policies is empty.")
-    study = _study(fn_or_model, args, kwargs, tolerance)
+    study_for = _studies(fn_or_model, args, kwargs, tolerance)
     if isinstance(policy, str | Policy | None) or not isinstance(policy, Sequence):
-        return study.report(study.policy(None if policy is _NOT_GIVEN else policy))
-    return study.reports([*map(study.policy, policy)])
+        asked = None if policy is _NOT_GIVEN else policy
+        study = study_for(asked)
+        return study.report(study.policy(asked))
+    reports = Reports()
+    for study, group in itertools.groupby(policy, study_for):
+        reports += study.reports([*map(study.policy, group)])
+    return reports
 
 
 def find_policy(
@@ -95,7 +102,7 @@ def find_policy(
     It takes the keywords of `precision_report`. The answer holds for these inputs and for the chip
     that it names, and is checked on them all. If no set of ops will do, it raises an ArgumentError.
     """
-    study = _study(fn_or_model, args, kwargs, tolerance)
+    study = _studies(fn_or_model, args, kwargs, tolerance)(policy)
     try:
         fix = study.fix(study.policy(policy))
     except CannotJudgeError as cause:
@@ -108,19 +115,48 @@ def find_policy(
     return fix.policy
 
 
-def _study(function: Any, args: Sequence[Any], kwargs: dict[str, Any], tolerance: float) -> Study:
+def _studies(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], tolerance: float
+) -> Callable[[_Policy], Study]:
+    """Returns what gives the study for a policy. Only a module has two: its toolchains differ."""
     take = functools.partial(keywords.take, function, args, kwargs)
     criteria = Criteria(tolerance, **take(_CRITERIA))
     options = DataOptions(**take(DATA_OPTIONS))
     reference = take(["reference"]).get("reference")
     batch_size = take(["batch_size"]).get("batch_size")
+    is_batched = batch_size is not None
+    of_module = None
+    if is_module(function):
+        if options != DataOptions():
+            raise ArgumentTypeError(
+                "A module is judged on tensors. For texts, images or tables, make a model of it "
+                "first, with npujit.from_torch and dynamic_shapes."
+            )
+        of_module = modules.ModuleCall(function, args, kwargs, is_batched=is_batched)
+    reference, *_ = modules.converted(reference, args, kwargs, Policy(), is_batched=is_batched)
+    if of_module is None:
+        study = _study(Call(function, args, kwargs), criteria, options, reference, batch_size)
+        return lambda policy: study
+
+    @functools.cache
+    def of_model(model: Model) -> Study:
+        study = _study(Call(model, of_module.arrays, {}), criteria, options, reference, batch_size)
+        study.name = of_module.name
+        return study
+
+    return lambda policy: of_model(of_module.model(policy))
+
+
+def _study(
+    call: Call, criteria: Criteria, options: DataOptions, reference: Any, batch_size: int | None
+) -> Study:
+    function = call.function
     for each in [function] if reference is None else [function, reference]:
         if not callable(each):
             raise ArgumentTypeError(
                 f"Expected a function or a model, not {type(each).__name__}. "
                 "Open a model's file with npujit.load."
             )
-    call = Call(function, args, kwargs)
     if batch_size is None and options == DataOptions() and not _is_a_data_set(call):
         return of_call(call, criteria, reference)
 

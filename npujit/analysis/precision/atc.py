@@ -121,6 +121,8 @@ def recipe(
     """`shapes` has those that each input had. There is no recipe for a chip that is no Ascend."""
     if runs.chip.kind != "ascend":
         return None
+    if model and model.definition.source.kind == "aten":
+        return None  # It runs under torch_npu, and ATC has no part in that.
     hf32_flags = {}
     for node in runs.ops if runs.chip.short_float32 == "hf32" else ():
         if products := [x for x in node.primitives() if x.op.kind is Kind.CONTRACTION]:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from npujit.analysis.precision import culprits, search, skipping
+from npujit.analysis.precision import culprits, pytorch, search, skipping
 from npujit.analysis.precision.constants import NamedConstants
 from npujit.analysis.precision.data_sets import DataSet, Outcome
 from npujit.analysis.precision.expectation import CannotJudgeError
@@ -91,8 +91,10 @@ class Diagnosis:
             return as_given
         fix = search.search(self.trials, _own_errors(self.rows))
         if self._data is None:
-            return dataclasses.replace(fix, checked_on=count)
-        return self._for_all_samples(self._data, as_given, fix)
+            fix = dataclasses.replace(fix, checked_on=count)
+        else:
+            fix = self._for_all_samples(self._data, as_given, fix)
+        return pytorch.with_code(fix, whole.ops)
 
     def _for_all_samples(self, data: DataSet, as_given: Fix, step: Fix) -> Fix:
         """`step` is what the search has found on the worst samples."""

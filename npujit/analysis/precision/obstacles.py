@@ -25,7 +25,7 @@ _WRITTEN_WIDENING = re.compile(r"\.astype\([\w.\"']*(float64|double)\b")
 
 
 def obstacle(trials: Trials, *, promotes: bool) -> str | None:
-    """`promotes` is false for ONNX, where nothing becomes float64 unless the model says so."""
+    """`promotes` is false for an imported model, where only a cast gives float64."""
     return (
         _ignored_mode(trials, trials.policy)
         or _empty_input(trials.call.graph)

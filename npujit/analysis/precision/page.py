@@ -106,6 +106,8 @@ def _fix(fix: Fix) -> Iterator[Element]:
     ]
     code = f"policy = npujit.Policy(\n{''.join(lines)})"
     yield _snippet("In Python", code)
+    if fix.pytorch:
+        yield _snippet("In PyTorch", fix.pytorch)
 
 
 def _atc(command: Command) -> Iterator[Element]:

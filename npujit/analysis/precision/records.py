@@ -189,6 +189,8 @@ class Fix:
     also_sets: tuple[str, ...] = ()  # The search has changed these fields besides `keep_dtype`.
     found_on: tuple[str, ...] = ()  # The search saw only these samples. With none, it saw all.
     checked_on: int = 0  # `error` is over this many samples.
+    modules: tuple[str, ...] = ()  # Of a PyTorch model, these hold the kept ops.
+    pytorch: str = ""  # This code applies the fix to such a model, which it calls `model`.
 
     def __str__(self) -> str:
         if not (self.kept or self.also_sets) or self.checked_on < 2:
@@ -217,9 +219,12 @@ class Fix:
             return "The policy needs no fix."
         if not self.kept:
             return "No set of ops meets the tolerance: keeping ops in their dtype does not help."
-        result = (
-            f"{counted(len(self.kept), 'op')} in float32 gives an error of {number(self.error)}"
-        )
+        kept = counted(len(self.kept), "op")
+        if self.modules and set(self.modules) <= set(self.policy.keep_dtype):
+            others = len(set(self.kept).intersection(self.policy.keep_dtype))
+            kept = f"{counted(len(self.modules), 'module')} ({first_few(self.modules)})"
+            kept += f" and {counted(others, 'op')}" if others else ""
+        result = f"{kept} in float32 gives an error of {number(self.error)}"
         if not self.ok:
             return f"No set of ops meets the tolerance. At best, keeping {result}."
         if not self.narrow_flops:

@@ -11,6 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from npujit.analysis.check import ChipCheck
+from npujit.analysis.modules import OnnxExport
 from npujit.analysis.precision.atc import Command, Recipe
 from npujit.analysis.precision.records import Bin, Fix, OpRow, OutputRow, SampleRow
 from npujit.lowering.precision import entries
@@ -80,6 +81,7 @@ class PrecisionReport(_Forms):
     measured_ops: tuple[OpRow, ...] = field(default=(), init=False)  # once `measure_ops` has run
     _recipe: Recipe | None = None
     _stem: str = _POLICY_STEM  # The paths of ATC's files start with this.
+    _export: OnnxExport | None = None  # It is set if a module's ONNX export was judged.
     # These two hold the compiled ops, and so the weights.
     _measure: Callable[[], tuple[tuple[OpRow, ...], tuple[str, ...]]] | None = None
     _search: Callable[[], Fix] | None = None
@@ -136,12 +138,19 @@ class PrecisionReport(_Forms):
         return None
 
     def save(self, folder: entries.Path) -> None:
-        """Writes the policy that passes as `policy.json`, with ATC's files and `atc.sh`."""
+        """Writes the policy that passes as `policy.json`, with ATC's files and `atc.sh`.
+
+        For a PyTorch module it writes the fix as `fix.py`, or for ATC the export as `model.onnx`.
+        """
         if not ((fix := self.find_fix()) and fix.ok):
             raise ArgumentError(f"There is no policy that passes to save. {fix or self.verdict}")
         folder = pathlib.Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         fix.policy.save(folder / f"{_POLICY_STEM}.json")
+        if fix.pytorch:
+            entries.write_text(folder / "fix.py", f"{fix.pytorch}\n")
+        if self._export:
+            self._export.copy_to(folder)
         if command := self.atc(_POLICY_STEM):
             script = f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{command.line}\n'
             for name, text in (command.files | {"atc.sh": script}).items():
@@ -164,7 +173,7 @@ class PrecisionReport(_Forms):
         return fields
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_search": None, "_measure": None}
+        return self.__dict__ | {"_search": None, "_measure": None, "_export": None}
 
     def as_text(self, *, every_op: bool = False) -> str:
         """A long table is cut to its worst rows, unless `every_op` is set."""

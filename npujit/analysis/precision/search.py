@@ -14,7 +14,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from npujit.analysis.precision import bisection, kinds
+from npujit.analysis.precision import bisection, kinds, pytorch
 from npujit.analysis.precision.records import Fix, written_names
 from npujit.analysis.precision.runs import Checkpoint, Decisions, Runs, numerics
 from npujit.analysis.precision.trials import Trials
@@ -42,9 +42,25 @@ def search(trials: Trials, own_errors: Mapping[Node, float]) -> Fix:
         unfused = trials.under(dataclasses.replace(policy, fusion_switch_file=switches))
         with contextlib.suppress(ArgumentError):  # Another entry needs the fused op.
             fix = min(fix, _by_keeping(unfused, harm), key=lambda each: each.error)
+    fix = _by_whole_modules(trials, fix)
     given, found = policy.fields(), fix.policy.fields()
     changed = [name for name in given if name != "keep_dtype" and found[name] != given[name]]
     return dataclasses.replace(fix, policy=to_save(fix.policy, trials), also_sets=tuple(changed))
+
+
+def _by_whole_modules(trials: Trials, fix: Fix) -> Fix:
+    """PyTorch can keep a module in float32, and not one op of it. So that is what is checked."""
+    modules = pytorch.modules_of(trials.ops, fix.kept)
+    if not (fix.ok and modules):
+        return fix
+    others = [entry for entry in fix.policy.keep_dtype if entry not in modules]
+    kept = [*others, *pytorch.outermost(modules.values())]
+    policy = dataclasses.replace(fix.policy, keep_dtype=kept)
+    error = trials.verified(policy)
+    if error > trials.tolerance:
+        return fix
+    share = _narrow_share(trials, trials.decisions(policy))
+    return dataclasses.replace(fix, policy=policy, error=error, narrow_flops=share)
 
 
 def as_given(trials: Trials, error: float) -> Fix:

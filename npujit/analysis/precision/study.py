@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npujit.analysis.check import ChipCheck, checker, subjects
+from npujit.analysis.modules import OnnxExport
 from npujit.analysis.precision import atc, obstacles, search, verdict
 from npujit.analysis.precision.assumptions import assumptions
 from npujit.analysis.precision.calls import Case
@@ -108,6 +109,7 @@ class Study:
             notes=tuple(verdict.dtype_notes([*map(dtypes_of, trials.ops)])),
             assumptions=tuple(assumptions(trials.ops, trials.decisions(policy), policy)),
             _recipe=atc.recipe(self._model, self._shapes(), trials, search.to_save(policy, trials)),
+            _export=self._model if isinstance(self._model, OnnxExport) else None,
             _measure=functools.partial(_measured, diagnosis),
             _search=lambda: diagnosis.fix,
         )
@@ -117,8 +119,8 @@ class Study:
         return report
 
     def _outcome(self, trials: Trials) -> Outcome:
-        is_onnx = self._model is not None and self._model.definition.source.kind == "onnx"
-        obstacle = obstacles.obstacle(trials, promotes=not is_onnx)
+        is_imported = self._model is not None and self._model.definition.source.kind != "traced"
+        obstacle = obstacles.obstacle(trials, promotes=not is_imported)
         if obstacle:
             raise CannotJudgeError(obstacle)
         trials.decisions(trials.policy)  # A chip's refusal comes before any long run.

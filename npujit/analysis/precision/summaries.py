@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -85,6 +86,8 @@ def _section(report: PrecisionReport) -> Iterator[str]:
         yield _table(columns.SAMPLES, report.worst_samples[:_MOST_ROWS])
     if report.fix:
         yield _escaped(str(report.fix))
+    if report.fix and report.fix.pytorch:
+        yield textwrap.indent(report.fix.pytorch, "    ")
     if report.fix and report.fix.ok and (command := report.atc()):
         yield f"    {printable(command.line)}"  # No text can end a block that is indented.
         for name, text in command.files.items():

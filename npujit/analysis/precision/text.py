@@ -48,6 +48,7 @@ def _paragraphs(report: PrecisionReport, every_op: bool) -> Iterator[str]:
         yield _ops(ops, every_op)
     if report.fix and not report.ok:
         yield _wrapped(str(report.fix))
+        yield _listed("In PyTorch", report.fix.pytorch.splitlines(), True, 0)
     elif report.culprits and report.culprits[0].op_type == LAYER:
         yield "To leave such layers in floats, give npujit.quantize a tolerance, or them as skip."
     elif report.culprits:

@@ -96,11 +96,17 @@ def _plain(argument: Any) -> Any:
     """An array stands for a tensor, and a tokenizer's result for a dict."""
     if isinstance(argument, Mapping) and pytree.tree_is_leaf(argument):
         argument = dict(argument)
-    return pytree.tree_map_only(_is_array, lambda x: tensors.as_tensor(np.array(x)), argument)
+    return pytree.tree_map_only(_is_array, _as_tensor, argument)
 
 
 def _is_array(x: Any) -> bool:
-    return hasattr(x, "__array__") and not isinstance(x, torch.Tensor | np.generic)
+    """A `ShapeDtypeStruct` counts as one."""
+    is_typed = hasattr(x, "shape") and hasattr(x, "dtype")
+    return is_typed and not isinstance(x, torch.Tensor | np.generic)
+
+
+def _as_tensor(x: Any) -> torch.Tensor:
+    return tensors.as_tensor(np.array(x) if hasattr(x, "__array__") else np.zeros(x.shape, x.dtype))
 
 
 def _named_tensors(result: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, torch.Tensor]]:

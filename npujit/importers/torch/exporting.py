@@ -33,7 +33,7 @@ _MOST_REASON_LINES = 12
 _ADVICE = {
     "data-dependent": "Python branches on a tensor's values there. Write torch.where or "
     'torch.cond, or run it with torch.compile(module, backend="npujit"), which splits the graph.',
-    "ConstraintViolation": "The module fixes or limits a size that dynamic_shapes lets vary. Leave "
+    "Constraints violated": "The module fixes or limits a size that dynamic_shapes lets vary. Leave "
     "that axis static, or give it the range that torch suggests.",
     "": "Check that the module runs on these arguments in plain PyTorch. If it does, "
     'torch.compile(module, backend="npujit") takes code that torch.export does not.',
@@ -50,9 +50,13 @@ class Captured(NamedTuple):
     outputs: tuple[ValueInfo, ...]
 
 
+def exported_program(flat: FlatModule) -> ExportedProgram:
+    with explained("torch.export", flat.input_names), torch.no_grad():
+        return torch.export.export(flat, flat.examples, dynamic_shapes=flat.dynamic_shapes)
+
+
 def from_module(flat: FlatModule) -> Captured:
-    with explained("torch.export"), torch.no_grad():
-        exported = torch.export.export(flat, flat.examples, dynamic_shapes=flat.dynamic_shapes)
+    exported = exported_program(flat)
     captured = _captured(exported, flat.input_names, flat.last_call.output_names, flat.axis_names)
     if captured.graph.is_random:
         _refuse_if_training(flat.module, captured.graph.program)
@@ -67,7 +71,7 @@ def from_exported(exported: ExportedProgram) -> Captured:
 
 
 @contextlib.contextmanager
-def explained(tool: str) -> Iterator[None]:
+def explained(tool: str, input_names: Sequence[str] = ()) -> Iterator[None]:
     """Turns a failure to capture a module into an error that has torch's reason and a way out."""
     try:
         with warnings.catch_warnings():
@@ -77,6 +81,8 @@ def explained(tool: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = f"{type(error).__name__}: {error}".strip()
+        for number, name in enumerate(input_names):  # torch knows them as `FlatModule` takes them.
+            reason = reason.replace(f"L['inputs'][{number}]", name)
         advice = next(text for word, text in _ADVICE.items() if word in reason)
         lines = [line for line in reason.splitlines() if line.strip()][:_MOST_REASON_LINES]
         quoted = "".join(f"  {line:.300}\n" for line in lines)

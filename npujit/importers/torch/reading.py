@@ -78,10 +78,11 @@ class Reader:
         outputs: Sequence[Any],
         expressions: Expressions,
     ) -> Program:
-        nodes = _live(module.graph, outputs)
+        live = _live(module.graph, outputs)
+        called = (node for node in module.graph.nodes if node.op == "call_function")
+        nodes = [node for node in called if node in live and node.target is not operator.getitem]
         limits.NODES.check(len(nodes))
         groups = [[*group] for _, group in itertools.groupby(nodes, _group_key)]
-        live = set(nodes)
         calls = [self._calls(module, group, live, expressions) for group in groups]
         results = self._argument(module, outputs)
 
@@ -116,7 +117,8 @@ class Reader:
             try:
                 calls.append(self._call(module, node, live, sizes))
             except (DTypeError, UnsupportedError) as error:
-                name = f"aten.{_name_of(nodes)}" if _is_aten(node) else str(node.target)
+                _, written = _called(node) or (None, _name_of(nodes))
+                name = f"aten.{written}" if _is_aten(node) else str(node.target)
                 self._unsupported[f"{name}{error}"].append(_source_of(node))
                 break
         return calls
@@ -137,7 +139,7 @@ class Reader:
         values: Sequence[Any] = value if is_many else [value]  # type: ignore[assignment]
         results = [_result_name(node, n) for n in range(len(values))] if is_many else [node.name]
         if is_many:
-            read = {user.args[1] for user in node.users if _is_read(user, live)}
+            read = {user.args[1] for user in node.users if user in live}
             results = [name if n in read else "" for n, name in enumerate(results)]
         compared = None
         if RULES[target].operands is Operands.COMPARED:
@@ -208,8 +210,8 @@ def _hint(number: Any) -> int:
     return int(number.node.shape_env.optimization_hint(number.node.expr, fallback=2))
 
 
-def _live(graph: fx.Graph, outputs: Sequence[Any]) -> list[fx.Node]:
-    """Returns the calls that the outputs depend on, and the checks of sizes that are no data."""
+def _live(graph: fx.Graph, outputs: Sequence[Any]) -> set[fx.Node]:
+    """Returns the nodes that the outputs depend on, and the checks of sizes that are no data."""
     live = {x for x in outputs if isinstance(x, fx.Node)}
     for node in reversed(graph.nodes):
         if target_of(node.target) == "_assert_scalar":
@@ -218,12 +220,7 @@ def _live(graph: fx.Graph, outputs: Sequence[Any]) -> list[fx.Node]:
                 live.add(node)
         if node in live:
             live.update(node.all_input_nodes)
-    calls = (node for node in graph.nodes if node.op == "call_function")
-    return [node for node in calls if node in live and node.target is not operator.getitem]
-
-
-def _is_read(item: fx.Node, live: set[fx.Node]) -> bool:
-    return any(user in live or user.op == "output" for user in item.users)
+    return live
 
 
 def _result_name(node: Any, position: Any) -> str:
