@@ -22,6 +22,7 @@ from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray
 from npujit.tracing.trace_context import precision_blocks
 
+ANY_BATCH = "batch, ..."  # As `dynamic_shapes`, it lets axis 0 of each tensor vary.
 _ONNX_NAME = "model.onnx"
 
 
@@ -51,11 +52,9 @@ class ModuleCall:
         module: Any,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        *,
-        is_batched: bool = False,
+        dynamic_shapes: Any = None,
     ) -> None:
-        """With `is_batched`, axis 0 of each tensor counts the samples of a data set."""
-        self._flat = pytorch.flattened(module, args, kwargs, "batch, ..." if is_batched else None)
+        self._flat = pytorch.flattened(module, args, kwargs, dynamic_shapes)
         self.name: str = type(self._flat.module).__name__
         self.arrays: list[NDArray] = self._flat.arrays
 
@@ -88,11 +87,10 @@ def converted(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     policy: Policy | str | None = None,
-    *,
-    is_batched: bool = False,
+    dynamic_shapes: Any = None,
 ) -> tuple[Any, Sequence[Any], dict[str, Any]]:
     """Returns the call of a module as that of a model, and any other call as it is."""
     if not pytorch.is_module(function):
         return function, args, dict(kwargs)
-    call = ModuleCall(function, args, kwargs, is_batched=is_batched)
+    call = ModuleCall(function, args, kwargs, dynamic_shapes)
     return call.model(policy), call.arrays, {}

@@ -99,6 +99,14 @@ def test_check_and_benchmark_take_a_module(call):
     assert "first/linear" in [each.op for each in problems if each.kind == "unsupported"]
 
 
+def test_quantize_takes_a_module(call, tmp_path):
+    module, x = call
+    npujit.quantize(module, x, skip="last/linear").save(tmp_path / "m.npum")
+    model = npujit.load(tmp_path / "m.npum")
+    assert [*model.skipped] == ["last/linear"]
+    assert 1e-4 < np.abs(model(x=x[:5])[0] - module(x[:5]).detach().numpy()).max() < 0.05
+
+
 def test_a_folder_of_safetensors_is_a_model_and_its_code_never_runs(tmp_path):
     module, inputs = architectures.built("bert")
     folder = tmp_path / "bert"

@@ -124,7 +124,7 @@ def _studies(
     options = DataOptions(**take(DATA_OPTIONS))
     reference = take(["reference"]).get("reference")
     batch_size = take(["batch_size"]).get("batch_size")
-    is_batched = batch_size is not None
+    shapes = None if batch_size is None else modules.ANY_BATCH
     of_module = None
     if is_module(function):
         if options != DataOptions():
@@ -132,8 +132,8 @@ def _studies(
                 "A module is judged on tensors. For texts, images or tables, make a model of it "
                 "first, with npujit.from_torch and dynamic_shapes."
             )
-        of_module = modules.ModuleCall(function, args, kwargs, is_batched=is_batched)
-    reference, *_ = modules.converted(reference, args, kwargs, Policy(), is_batched=is_batched)
+        of_module = modules.ModuleCall(function, args, kwargs, shapes)
+    reference, *_ = modules.converted(reference, args, kwargs, Policy(), shapes)
     if of_module is None:
         study = _study(Call(function, args, kwargs), criteria, options, reference, batch_size)
         return lambda policy: study

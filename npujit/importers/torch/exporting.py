@@ -33,8 +33,8 @@ _MOST_REASON_LINES = 12
 _ADVICE = {
     "data-dependent": "Python branches on a tensor's values there. Write torch.where or "
     'torch.cond, or run it with torch.compile(module, backend="npujit"), which splits the graph.',
-    "Constraints violated": "The module fixes or limits a size that dynamic_shapes lets vary. Leave "
-    "that axis static, or give it the range that torch suggests.",
+    "Constraints violated": "The module fixes or limits a size that dynamic_shapes lets vary. "
+    "Leave that axis static, or give it the range that torch suggests.",
     "": "Check that the module runs on these arguments in plain PyTorch. If it does, "
     'torch.compile(module, backend="npujit") takes code that torch.export does not.',
 }

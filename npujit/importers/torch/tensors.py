@@ -12,13 +12,15 @@ import torch
 
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType, NDArray
-from npujit.runtime.base.errors import ArgumentError
+from npujit.runtime.base.errors import ArgumentError, DTypeError
 
 _ALIGNMENT = 64  # Kernels read a weight in whole cache lines.
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    """Raises a `DTypeError` for one that npujit lacks, such as complex64."""
+    """Raises a `DTypeError` for one that the rules do not take."""
+    if dtype.is_complex:
+        raise DTypeError(f"npujit takes PyTorch's real dtypes, and not {dtype}.")
     return dtypes.canonical(str(dtype).removeprefix("torch."))
 
 
@@ -55,8 +57,10 @@ def as_array(tensor: torch.Tensor) -> NDArray:
 
 def as_tensor(array: NDArray) -> torch.Tensor:
     """Takes over a writable array."""
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if array.dtype.name in dtypes.EXTENSIONS:
+        bits = torch.from_numpy(array.view(dtypes.integer(8 * array.itemsize)))
+        dtype: torch.dtype = getattr(torch, array.dtype.name)
+        return bits.view(dtype)
     return torch.from_numpy(array)
 
 
