@@ -124,10 +124,17 @@ def autocast_list(op_type: str) -> Autocast | None:
     return _LISTED.get(op_type.removesuffix("Grad"))
 
 
+def _is_tensor(x: Node) -> bool:
+    """In a traced function, a scalar arrives broadcast."""
+    while x.op is ops.broadcast:
+        x = x.args[0]
+    return bool(x.shape)
+
+
 def promoted(inputs: Sequence[Node]) -> str | None:
     """Returns the float that PyTorch promotes operands to. A scalar counts only among scalars."""
     floats = [x for x in inputs if is_under_policy(x.dtype)]
-    names = {x.dtype.name for x in [x for x in floats if x.shape] or floats}
+    names = {x.dtype.name for x in [*filter(_is_tensor, floats)] or floats}
     return "float32" if len(names) > 1 else next(iter(names), None)
 
 
@@ -137,7 +144,7 @@ def demotes_float64(node: Node, inputs: Sequence[Node]) -> bool:
         return node.dtype == FLOAT64 and bool(node.shape)
     pairs = zip(inputs, node.args, strict=True)
     found = [x for x, traced in pairs if traced.dtype == FLOAT64]
-    tensors = [x for x in found if x.shape and x.op is not ops.constant] or found
+    tensors = [*filter(_is_tensor, found)] or found
     return bool(tensors) and all(x.dtype == FLOAT32 for x in tensors)
 
 

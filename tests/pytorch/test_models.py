@@ -57,6 +57,18 @@ def test_an_exported_program_keeps_its_ranges_and_derived_sizes():
             model(*map(torch.ones, sizes))
 
 
+def test_sizes_may_depend_on_data():
+    def function(x, mask):
+        count = mask.sum().item()
+        placed = x.index_put((mask[:, 0], mask[0, :1].long()), x[0, 0])
+        return x[mask] * 2, mask.nonzero(), x.ravel()[:count], torch.arange(count), placed
+
+    x = torch.randn(3, 4)
+    model = npujit.from_torch(Function(function), x, x > 0)
+    for mask in (x > 0, x > 9, x < 9):
+        assert_close(model(x, mask), function(x, mask))
+
+
 @dataclasses.dataclass
 class Result:
     total: torch.Tensor

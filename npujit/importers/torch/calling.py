@@ -61,7 +61,7 @@ class FlatModule(torch.nn.Module):
         ]
         self.axis_names = [[*map(_name_of_axis, each)] for each in axes]
         self.examples = tuple(map(_example, given, axes))
-        dims = tuple([Dim.DYNAMIC if isinstance(n, str) else n for n in each] for each in axes)
+        dims = tuple([*map(_as_dim, each)] for each in axes)
         self.dynamic_shapes = None if dynamic_shapes is None else (dims,)
 
     @property
@@ -181,6 +181,11 @@ def _axes(entry: Any, label: str, shape: tuple[int, ...], parse: AxisParser) -> 
         )
     dims = [by_axis.get(axis) for axis in range(len(shape))]
     return [None if isinstance(dim, int) or dim == Dim.STATIC else dim for dim in dims]
+
+
+def _as_dim(axis: Any) -> Any:
+    """A named `Dim` would have to state every bound that the module has. This one finds them."""
+    return Dim.DYNAMIC if isinstance(axis, str) else Dim.STATIC if axis is None else axis
 
 
 def _name_of_axis(axis: Any) -> str | None:

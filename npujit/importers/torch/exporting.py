@@ -102,9 +102,7 @@ def _captured(
     _refuse_mutated_state(exported)
     specs = [*zip(signature.input_specs, placeholders(exported.graph_module), strict=True)]
     inputs = [
-        node
-        for spec, node in specs
-        if spec.kind is InputKind.USER_INPUT and isinstance(node.meta.get("val"), torch.Tensor)
+        node for spec, node in specs if spec.kind is InputKind.USER_INPUT and _is_tensor(node)
     ]
     returned: Any = exported.graph.output_node().args[0]
     kinds = (spec.kind for spec in signature.output_specs)
@@ -117,27 +115,35 @@ def _captured(
     expressions = Expressions(inputs)
     dimensions = _Dimensions(inputs, names, axis_names)
     _require_exported_sizes(exported, expressions, dimensions)
+    weights = _weights(exported, specs)
     reader = Reader()
     program = reader.read(exported.graph_module, inputs, [x for _, x in outputs], expressions)
 
     read = _names_read(program)
-    state = {**exported.state_dict, **exported.constants}
-    snapshots: dict[int, Any] = {}
-    for spec, node in specs:
-        if node.name in read and node not in inputs:
-            if spec.target not in state:
-                raise UnsupportedError(
-                    f"The program's input {node.name!r} is no tensor. Export it as a constant, or "
-                    "pass it as a tensor."
-                )
-            weight = state[spec.target]
-            snapshots.setdefault(id(weight), tensors.snapshot(weight))
-            reader.weights[node.name] = snapshots[id(weight)]
+    reader.weights |= {name: tensors.snapshot(x) for name, x in weights.items() if name in read}
     return Captured(
         AtenGraph(program, reader.weights),
         tuple(map(dimensions.value_info, names, inputs)),
         tuple(dimensions.value_info(name, node) for name, node in outputs),
     )
+
+
+def _weights(exported: ExportedProgram, specs: Sequence[tuple[Any, fx.Node]]) -> dict[str, Any]:
+    """Returns the module's tensors, and gives their nodes the names that they have there."""
+    state = {**exported.state_dict, **exported.constants}
+    taken = {node.name for node in exported.graph.nodes}
+    weights = {}
+    for spec, node in specs:
+        if spec.target in state:
+            name = spec.target.removeprefix(f"{WRAPPED}.")
+            node.name = node.name if name in taken else name
+            weights[node.name] = state[spec.target]
+        elif node.users and not _is_tensor(node):
+            raise UnsupportedError(
+                f"The program's input {node.name!r} is no tensor. Export it as a constant, or pass "
+                "it as a tensor."
+            )
+    return weights
 
 
 def _is_tensor(x: Any) -> bool:

@@ -239,14 +239,18 @@ def _stands_alone(node: fx.Node) -> bool:
     """Says whether it runs other programs, or finds a number or a size in the data."""
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         return True
-    return bool(node.meta.get("unbacked_bindings")) or _has_mask(node)
+    return _counts_data(node)
 
 
-def _has_mask(node: fx.Node) -> bool:
-    """torch remembers how many elements a mask has, and then binds no new size for it."""
-    if target_of(node.target) not in ("nonzero", "index.Tensor", "_local_scalar_dense"):
-        return False
-    return bool(free_unbacked_symbols(node.meta.get("val")))
+def _counts_data(node: fx.Node) -> bool:
+    """Says whether the op gives a number, or has to count the true elements of a mask."""
+    target = target_of(node.target)
+    if target not in ("index.Tensor", "index_put"):
+        return target in ("nonzero", "_local_scalar_dense")
+    given: Any = node.args[1]
+    indices = [index.meta["val"] for index in given if index is not None]
+    has_mask = any(index.dtype in (torch.bool, torch.uint8) for index in indices)
+    return has_mask and (target == "index.Tensor" or len(indices) > 1)
 
 
 def _called(node: fx.Node) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
 """The rules for Python's numbers, which hold sizes and what `.item()` gives, and for control flow.
 
-An integer that follows from the inputs' shapes is a `Size`, and a number from data is a scalar
-tensor. Python's operators take both.
+An integer is a `Size` if it varies, and any other number that varies is a scalar tensor. Python's
+operators take both.
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ from npujit.importers.torch.ops.registry import exact_op
 from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ShapeError
+from npujit.tracing import size_reads
 from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace import Tracer
 
 _OPERATORS = "abs add and_ eq floordiv ge gt le lshift lt mod mul ne neg or_ pow rshift sub truediv"
 for _name in _OPERATORS.split():
@@ -63,7 +65,10 @@ def element_count(x: TensorType) -> int:
 
 
 @exact_op("_local_scalar_dense")
-def item(x: Tensor) -> Tensor:
+def item(x: Tensor) -> Any:
+    """An integer may become a size, so the program stops for the host to read it."""
+    if dtypes.is_integer(x.dtype) and isinstance(x, Tracer) and size_reads.must_be_read(x):
+        return size_reads.read(x)[0]
     widest = {"f": dtypes.FLOAT64, "b": dtypes.BOOL}.get(dtypes.info(x.dtype).kind, dtypes.INT64)
     return x.reshape(()).astype(widest)
 
