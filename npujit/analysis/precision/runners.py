@@ -23,6 +23,7 @@ from npujit.dispatch.lowered import TracedCall
 from npujit.importers.onnx import draws
 from npujit.inference import inputs
 from npujit.inference.model import Model
+from npujit.lowering import compiler
 from npujit.lowering.ir import ops
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.dtypes import NDArray
@@ -36,23 +37,19 @@ _MOST_SHAPES = 64
 class Runner:
     """A model that cannot be called is traced for each shape, as a single call of it would be.
 
-    That is so for a function, for a model in 16 bits, whose reference has to be widened, and for a
-    model with a `while_loop`, which may never end under a policy. A model whose sizes depend on
-    its data is traced for each batch.
+    That is so for a model in 16 bits, whose reference has to be widened, and for a model with a
+    `while_loop`, which may never end under a policy. A model whose sizes depend on its data is
+    traced for each batch.
     """
 
     def __init__(self, model: Model, first_batch: Sequence[NDArray]) -> None:
         self.model = model
-        is_function = model.definition.source.kind == "function"
-        self.function: Any = _as_function(model) if is_function else model
+        self._is_function = model.definition.source.kind == "function"
+        self.function: Any = _as_function(model) if self._is_function else model
         self.first = self.trace(first_batch)
-        self._is_traced = (
-            is_function
-            or bool(self.first.size_checks)
-            or any(
-                node.op is ops.while_loop or widening.has_16_bits(node)
-                for node in self.first.graph.walk()
-            )
+        self._is_traced = bool(self.first.size_checks) or any(
+            node.op is ops.while_loop or widening.has_16_bits(node)
+            for node in self.first.graph.walk()
         )
         self._exact_programs = cachetools.LRUCache[Hashable, native.Compiled](_MOST_SHAPES)
         self._on_host = Model(model.definition.overlaid(Overlay.of(Policy())), "cpu")
@@ -62,7 +59,9 @@ class Runner:
         return traced
 
     def exact(self, arrays: Sequence[NDArray], number: int) -> list[NDArray]:
-        if not self._is_traced:
+        # The model of a function that is the reference has the shapes of the first batch.
+        is_misfit = self._is_function and not all(map(inputs.fits, self.model.inputs, arrays))
+        if not (self._is_traced or is_misfit):
             return _called(self._on_host, arrays, number)
         if (key := self._key(arrays)) not in self._exact_programs:
             call = Call(self.function, arrays, {})
@@ -72,6 +71,10 @@ class Runner:
     def under(self, policy: Policy, stepper: Stepper, *, checks_entries: bool) -> Run:
         """A fix may keep ops of `postprocess`, which the check of a model's entries would miss."""
         if not self._is_traced:
+            if checks_entries and self._is_function:
+                # The model of a function knows no ops, so lowering has to check the entries.
+                compiler.lower(self.first.graph, with_policy(self.first, policy).options)
+                checks_entries = False
             overlay = Overlay.of(policy)
             overlay = overlay if checks_entries else overlay.with_names_checked()
             model = Model(self.model.definition.overlaid(overlay), self.first.device)

@@ -87,6 +87,7 @@ def test_samples_in_16_bits_are_compared_with_float32():
     assert not fp16(lambda x: x / 100_000, np.float16([[300, 400]] * 4), batch_size=2).ok
 
 
+@pytest.mark.slow
 def test_a_loop_that_never_ends_on_one_sample_is_given_up():
     def function(x):
         return lax.while_loop(lambda y: y[0] < x[0] + 20, lambda y: y + 1, x)
@@ -138,3 +139,14 @@ def test_memory_does_not_grow_with_the_data():
 
     peak(64)
     assert peak(10_000) < peak(1_000) + 2**20  # The larger set takes 10 MiB.
+
+
+def test_a_function_as_the_reference_takes_every_length():
+    report = fp16(norm, ragged(8, bad=5), reference=lambda x: norm(x / 2), batch_size=2)
+    assert report.outputs[0].ruined == (5,)
+
+
+def test_an_entry_that_matches_no_op_of_a_function_is_refused():
+    policy = npujit.Policy("force_fp16", keep_dtype=["Pow_9"])
+    with pytest.raises(errors.ArgumentError, match="'Pow_9' matches no op"):
+        precision_report(norm, normal(4, 4), policy=policy, batch_size=2)

@@ -51,6 +51,7 @@ def deep(depth, large):
     return function
 
 
+@pytest.mark.slow
 def test_only_the_layers_that_overflow_are_blamed_and_kept():
     function = deep(12, large=(3, 8))
     report = fp16(function, X)
