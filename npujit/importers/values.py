@@ -108,7 +108,8 @@ def static(x: Any, guess: int = size_reads.USUAL_GUESS) -> NDArray:
     if (values := at_import(x)) is not None:
         return values
     if x.owner.derivatives and not size_reads.active.get():  # Outside jit, grad has the values.
-        return x.concrete("A shape in the model", "Call the model in a jitted function.")  # type: ignore[no-any-return]
+        given: NDArray = x.concrete("A shape in the model", "Call it in a jitted function.")
+        return given
     limits.READ_SIZES.check(int(x.size))
     sources = (type.size for node in x.ancestors() for type in node.types)
     limits.STATIC_WORK.check(max(size for size in (0, *sources) if not sizes.is_symbolic(size)))

@@ -89,7 +89,7 @@ def _trace(function: Function, call: Call, axes: Axes, example: tuple[int, ...])
         traced = tracing.trace(call.with_signatures(signatures, example))
     except Exception as error:  # The function has no result there, as for the maximum of nothing.
         return _Failure(Domain(example, tuple(tracing.guards.recorded)), error)
-    causes = traced.conditions.guards
+    causes = dict(traced.conditions.guards)
     return Leaf(Domain(example, tuple(causes)), causes, traced.graph, traced.result_structure)
 
 

@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from npujit.importers.values import Leaf
 from npujit.runtime.base import locks, sizes
 
 # A rule asks for these by naming a parameter. They are no attributes.
@@ -29,7 +30,7 @@ FACTS = frozenset({"output_count", "has_optional_outputs", "as_op", "op_name", "
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # A direct rule may ask for `as_op`. That applies a function of tensors to the importer's values as
 # one op with the node's name, and returns the results.
-AsOp = Callable[..., Sequence[Any]]
+AsOp = Callable[..., Sequence[Leaf]]
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def arange(start: Leaf, limit: Leaf, delta: Leaf, *, stash_type: int = 1, as_op:
     dtype = type_of(start).dtype
     bounds = [at_import(x) for x in (start, limit, delta)]
     if not dtypes.is_float(dtype) and all(x is not None for x in bounds):
-        return as_op(lambda: [xp.arange(*map(number, bounds), dtype=dtype)])[0]
+        first, last, step = map(number, bounds)
+        return as_op(lambda: [xp.arange(first, last, step, dtype=dtype)])[0]
     count = number(static(*as_op(_range_count, start, limit, delta)))
     if count < 0:
         raise ShapeError("Range needs finite bounds, and a delta that is not 0.")
