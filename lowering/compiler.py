@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph, Node
-from npujit.lowering.ir.stops import Stop
+from npujit.lowering.ir.stops import Action, Stop
 from npujit.lowering.options import Options
 from npujit.lowering.plans import Plan
 from npujit.lowering.tuning_cache import Entry, TuningCache
@@ -85,10 +85,20 @@ def plan(
 ) -> tuple[Plan, dict[str, Graph]]:
     """Applies the policy to a graph with stops, and cuts it. Returns the segments' graphs too."""
     from npujit.lowering import pipeline, segments
+    from npujit.lowering.precision import assign
 
     guards = Guards(sizes)
     with errors.collecting_warnings() as warnings, recording(guards):
-        assigned = pipeline.Lowering.assign(traced, options)
+        if stops[-1].action is Action.RETURN:
+            assigned = pipeline.Lowering.assign(traced, options)
+        else:  # The ops that the policy names may come later.
+            assigned = assign.with_roundings(
+                pipeline.before_precision(traced, options),
+                options.policy,
+                options.chip,
+                options.saturates_by_default,
+                options.ascend_policy,
+            )
     parts, graphs = segments.cut(assigned, stops, [*traced_guards, *guards.recorded])
     return Plan(parts, tuple(sizes), known, tuple(warnings)), graphs
 

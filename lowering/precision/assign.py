@@ -54,9 +54,15 @@ def assign(
     return assigned
 
 
-def with_roundings(graph: Graph, policy: Policy, chip: Chip, saturates_by_default: bool) -> Graph:
+def with_roundings(
+    graph: Graph,
+    policy: Policy,
+    chip: Chip,
+    saturates_by_default: bool,
+    ascend_policy: Policy | None = None,
+) -> Graph:
     """Works like `assign` on a part of a function, where the policy's entries need match no op."""
-    return rewrite(graph, _Assigner(policy, chip, saturates_by_default).rule)
+    return rewrite(graph, _Assigner(policy, chip, saturates_by_default, ascend_policy).rule)
 
 
 def decisions(

@@ -97,6 +97,18 @@ def test_the_policy_decides_what_is_counted():
     assert found.tolist() == [1] and squares.tolist() == [1, np.inf, 4]
 
 
+def test_a_policy_may_name_an_op_that_a_wrong_guess_does_not_reach():
+    def jitted(op_type):
+        policy = npujit.Policy("force_fp16", keep_dtype=[f"OpType::{op_type}"])
+        return npujit.jit(lambda x: np.exp((2 * x)[x > 0].reshape(3)), policy=policy)
+
+    x = np.zeros(2000, np.float32)
+    x[:3] = 10
+    assert np.isfinite(jitted("Exp")(x)).all()
+    with pytest.raises(errors.NpujitError, match="Log"):
+        jitted("Log")(x)
+
+
 def test_gradients_flow_through_a_mask(rng):
     gradient = npujit.jit(npujit.grad(lambda x: (x[np.sin(x) > 0] ** 2).sum()))
     for x in samples(rng):

@@ -99,6 +99,39 @@ def test_the_report_sees_the_ops_before_a_size(name):
     assert report.ok and any(op.op_type == "MatMul" for op in report.ops)
 
 
+MERGED_DECODER = """
+g (float[b, t] key, float[b, p] past, bool[1] use_cache) => (float[b, n] present) {
+    present = If(use_cache) <
+        then_branch = cached () => (float[b, n] joined) { joined = Concat<axis = 1>(past, key) },
+        else_branch = first () => (float[b, n] alone) { alone = Neg(key) }>
+}"""
+
+
+def test_a_merged_decoder_compiles_only_for_its_first_steps(rng):
+    model, key = npujit.load(parsed(MERGED_DECODER)), normal(rng, 2, 1)
+    (past,) = model(normal(rng, 2, 5), normal(rng, 2, 0), np.array([False]))
+    for length in range(6, 20):
+        (past,) = model(key, past, np.array([True]))
+        assert past.shape == (2, length)
+    assert model.cache_info().misses == 2
+
+
+@pytest.mark.parametrize("name", ["NonMaxSuppression", "stacked rows"])
+def test_a_saved_model_keeps_its_sizes_open(rng, tmp_path, name):
+    model, x = npujit.load(typed(name), input_shapes={"x": (20, 4)}), normal(rng, 20, 4)
+    model.save(tmp_path / "model.npum")
+    assert_same(npujit.load(tmp_path / "model.npum")(x), model(x), tolerance=0)
+
+
+def test_loops_that_the_host_drives_may_nest(rng):
+    inner = MODELS["growing carry"].replace("y = Loop(most, on, z)", "grown = Loop(most, on, z)")
+    nodes = f"""y = Loop(most, on, z) <
+        body = outer (int64 j, bool d, float[] so_far) => (bool again, float[] longer) {{
+            {inner} longer = Concat<axis = 0>(so_far, grown) again = Less(j, one) }}>"""
+    x = normal(rng, 30, 4)
+    assert_same(npujit.load(model_of(nodes))(x), session(model_of(nodes)).run(None, {"x": x}))
+
+
 WARM_START = """
 import sys, numpy as np, npujit
 model = npujit.load(sys.argv[1])
