@@ -41,6 +41,7 @@ ARCHITECTURES = {
     "gpt2": ("GPT2LMHeadModel", _LAYERS | _TOKENS | {"vocab_size": 64}, text),
     "llama": ("LlamaForCausalLM", _DECODER, text),
     "qwen3": ("Qwen3ForCausalLM", _DECODER, text),
+    "mixtral": ("MixtralForCausalLM", _DECODER | {"num_local_experts": 4}, text),
     "gemma2": ("Gemma2ForCausalLM", _DECODER | {"sliding_window": 4}, text),
     "resnet": ("ResNetForImageClassification", _STAGES | {"embedding_size": 8}, images),
     "convnext": ("ConvNextModel", _STAGES | {"num_stages": 2, "layer_scale_init_value": 0.5}, images),

@@ -100,6 +100,7 @@ x.scatter_reduce(0, i, y, "mean"); x.scatter_reduce(0, i, y, "mean", include_sel
 x.scatter_reduce(1, i, y, "amax", include_self=False); x.scatter_reduce(1, i, y, "amin")
 x.index_add(0, u[0], y); x.index_copy(0, u[0], y); x.index_fill(1, u[0], 2); F.one_hot(i, 3)
 torch.bucketize(x, v.sort()[0]); torch.tensor([0, 3, 0]).nonzero(); x[torch.arange(3) > 0]
+x.masked_select(m[0]); x.repeat_interleave(u[0], 0); x.repeat_interleave(u[0], 0, output_size=3)
 """
 REDUCTIONS = """
 t.sum(); t.sum((0, -1), keepdim=True); t.sum(1, dtype=torch.float64); e.sum(0); s.sum(0); t.sum(())
@@ -108,7 +109,7 @@ t.max(1); t.min(-1, keepdim=True); s.max(0); t.argmax(); t.argmax(1, keepdim=Tru
 t.argmin(keepdim=True); t.any(); t.any(1); t.any((0, 1), keepdim=True); aten.any.dims(t, []); t.all()
 e.any(0); t.all(2); t.cumsum(1); t.cumsum(0, dtype=torch.float64); s.cumsum(0); x.cumprod(1)
 t.sort(stable=True); t.sort(stable=True, dim=1, descending=True); t.sort(0)[0]; s.sort()
-t.topk(2)[0]; t.topk(2, 1, largest=False)[0]; t.topk(0); t.count_nonzero(1)
+t.topk(2)[0]; t.topk(2, 1, largest=False)[0]; t.topk(0); t.count_nonzero(1); t.cummax(2); t.cummin(0)
 """
 STATISTICS = """
 t.mean(); t.mean((0, 2), keepdim=True); e.mean(0); t.var(); t.var(1, unbiased=False); t.std(2)
@@ -119,7 +120,7 @@ F.layer_norm(t, (5,), v, v); F.layer_norm(t, (3, 5), eps=0.1); F.rms_norm(t, (5,
 F.rms_norm(t, (3, 5)); F.group_norm(image, 2, c, c); F.instance_norm(line)
 F.batch_norm(image, c, c.abs() + 1, c, c); F.batch_norm(line, None, None, c, training=True)
 F.cross_entropy(x, u[0]); F.mse_loss(x, y); F.cosine_similarity(x, y); F.dropout(x, 0.5, False)
-aten.native_dropout(x, 0.5, False)
+aten.native_dropout(x, 0.5, False); t.float().histc(4, -1, 1); t.float().histc(3)
 """
 PRODUCTS = """
 x @ y.t(); t @ v; v @ v; t @ t.mT; t.bmm(t.mT); x.mm(y.t()); x.mv(v); e.t() @ e; F.linear(t, x, v[:3])

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import re
 import runpy
 import sys
 
@@ -130,6 +131,14 @@ def test_a_folder_of_safetensors_is_a_model_and_its_code_never_runs(tmp_path):
         (folder / "config.json").write_text(json.dumps(config | change))
         with pytest.raises(ModelError, match=cause):
             npujit.load(folder)
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/pytorch.md").read_text()
+    exec("\n".join(re.findall(r"```py\n(.*?)```", page, re.DOTALL)), {})
+    assert capsys.readouterr().out.splitlines()[0] in page
+    assert (tmp_path / "verdict/fix.py").is_file()
 
 
 def hub_folder(repository, *names):

@@ -33,9 +33,19 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import DTypeError, Source, UnsupportedError
 
 # These arguments say how a result is stored. Its dtype is read from the result itself.
-_STORAGE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
+_STORAGE = {
+    "dtype",
+    "layout",
+    "device",
+    "pin_memory",
+    "memory_format",
+    "non_blocking",
+    "generator",
+    "out_dtype",
+}
 # These read how a tensor lies in memory, which only torch's own metadata can tell.
 _LAYOUT_QUERIES = ("sym_stride.int", "sym_storage_offset", "sym_is_contiguous")
+_SIZED_BY_DATA = ("_local_scalar_dense", "masked_select", "nonzero", "repeat_interleave.Tensor")
 _STRIDED = ("as_strided", "as_strided_scatter")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in [^\n]*\n? *([^\n]*)')
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<eval")
@@ -246,7 +256,7 @@ def _counts_data(node: fx.Node) -> bool:
     """Says whether the op gives a number, or has to count the true elements of a mask."""
     target = target_of(node.target)
     if target not in ("index.Tensor", "index_put"):
-        return target in ("nonzero", "_local_scalar_dense")
+        return target in _SIZED_BY_DATA
     given: Any = node.args[1]
     indices = [index.meta["val"] for index in given if index is not None]
     has_mask = any(index.dtype in (torch.bool, torch.uint8) for index in indices)

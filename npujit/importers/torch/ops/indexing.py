@@ -49,6 +49,19 @@ def nonzero(x: Tensor) -> Tensor:
     return found
 
 
+@exact_op("masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = xp.broadcast_arrays(x, mask)
+    return x.ravel()[mask.ravel()]
+
+
+@exact_op("repeat_interleave.Tensor")
+def repeated_positions(counts: Tensor, total: int | None) -> Tensor:
+    if total is None:
+        return xp.repeat(xp.arange(counts.size), counts)
+    return xp.searchsorted(xp.cumsum(counts), xp.arange(total), side="right")
+
+
 @op("index_put _unsafe_index_put")
 def index_put(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool) -> Tensor:
     *leading, last = index = _as_index(indices)

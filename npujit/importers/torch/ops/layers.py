@@ -17,6 +17,7 @@ from npujit.nn.normalisation import centred, inverse_root_mean_square
 from npujit.numpy.shapes import along
 from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, Shape
+from npujit.runtime.base.errors import UnsupportedError
 from npujit.tracing.tensor import Tensor
 
 
@@ -36,6 +37,20 @@ def add_product(x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tenso
     """With a `beta` of 0, not even a NaN in `x` counts."""
     y: Tensor = scaled(a @ b, alpha)
     return y if beta == 0 else y + scaled(x, beta)
+
+
+@op("_grouped_mm transformers.grouped_mm_fallback")
+def grouped_matmul(x: Tensor, weights: Tensor, ends: Tensor | None, bias: Any = None) -> Tensor:
+    """Multiplies each run of rows by its expert's matrix. `ends` says where the runs end.
+
+    Every row meets every expert, so that no size depends on the routing.
+    """
+    if x.ndim != 2 or weights.ndim != 3 or ends is None or bias is not None:
+        raise UnsupportedError("npujit groups only the rows of a matrix, and adds no bias to them.")
+    rows = xp.arange(x.shape[0])
+    experts = xp.searchsorted(ends, rows, side="right")
+    chosen = (x @ weights)[xp.minimum(experts, weights.shape[0] - 1), rows]
+    return xp.where((experts < weights.shape[0])[:, None], chosen, 0)
 
 
 def _over_one_axis(function: Any) -> Any:

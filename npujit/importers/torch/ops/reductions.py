@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -11,8 +12,8 @@ import numpy as np
 from npujit import nn
 from npujit import numpy as xp
 from npujit.importers.torch.ops.registry import axis_of, exact_op, op, promoting_op
-from npujit.numpy.shapes import sliced
-from npujit.runtime.base import sizes
+from npujit.numpy.shapes import along, sliced
+from npujit.runtime.base import dtypes, sizes
 from npujit.tracing.tensor import Tensor
 
 _Dims: TypeAlias = int | Sequence[int] | None
@@ -60,6 +61,33 @@ exact_op("max.dim")(_with_position(xp.max, xp.argmax))
 exact_op("min.dim")(_with_position(xp.min, xp.argmin))
 promoting_op("cumsum")(_running(xp.cumsum))
 promoting_op("cumprod")(_running(xp.cumprod))
+
+
+def _running_extreme(extreme: Any, x: Tensor, dim: int) -> Sequence[Tensor]:
+    """Each value comes with the last position that has it."""
+    if not x.ndim:
+        return x, xp.asarray(0)
+    values = extreme.accumulate(x, dim)
+    positions = along(xp.arange(x.shape[dim]), axis_of(x, dim), x.ndim)
+    latest = xp.where((x == values) | xp.isnan(x), positions, 0)
+    return values, xp.maximum.accumulate(latest, dim)
+
+
+exact_op("cummax")(functools.partial(_running_extreme, xp.maximum))
+exact_op("cummin")(functools.partial(_running_extreme, xp.minimum))
+
+
+@op("histc")
+def histogram(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
+    """Equal bounds stand for the data's own. What lies outside them is not counted."""
+    x = x.ravel() if dtypes.is_float(x.dtype) else x.ravel().astype(dtypes.FLOAT64)
+    if low == high:
+        margin = (xp.min(x) == xp.max(x)).astype(x.dtype)
+        low, high = xp.min(x) - margin, xp.max(x) + margin
+    is_inside = (x >= low) & (x <= high)
+    places = xp.where(is_inside, (x - low) * bins / (high - low), 0).astype(dtypes.INT64)
+    counts: Tensor = xp.zeros(bins, dtypes.INT64).at[xp.minimum(places, bins - 1)].add(is_inside)
+    return counts
 
 
 @op("var.correction var.dim prims.var")
