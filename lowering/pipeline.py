@@ -102,6 +102,10 @@ def _expand_convolutions(graph: Graph, context: Context) -> Graph:
         _fastest_algorithms[key] = min(seconds, key=seconds.__getitem__)
 
 
+def _narrow_products(graph: Graph, context: Context) -> Graph:
+    return narrow_products(graph, lambda: _fastest_dot(context.cpu))
+
+
 # The graph passes, in the order in which they run. `lower(...).as_text(name)` prints the graph
 # after any of them, and the tests verify the graph after each.
 PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
@@ -114,7 +118,7 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "lower_loops": lambda graph, _: lower_loops(graph),
     "drop_dead_results": lambda graph, _: drop_dead_results(graph),
     "legalise": lambda graph, _: legalise(graph),
-    "narrow_products": lambda graph, c: narrow_products(graph, lambda: _fastest_dot(c.cpu)),
+    "narrow_products": _narrow_products,
     "simplify": lambda graph, _: simplify(graph),
     "move_invariants": lambda graph, context: move_invariants(graph, context.cpu),
     "expand_convolutions": _expand_convolutions,
