@@ -81,11 +81,27 @@ class Assembler:
             arrays[input.name] = _fitted(array, input, axis, self._pad_values)
         return Prepared(arrays, sample.was_cut)
 
+    def planned(self, contents: Sequence[Any]) -> list[Prepared | BadSample]:
+        """Prepares a window. The first one's largest sample that fits the model shows the plan."""
+        samples = self.prepared(contents)
+        if self._is_traced:
+            return samples
+        length = self._padded_length(min(_PROBED_LENGTH, self._lengths[-1]))
+        tokens = [*self._pad_values] if len(self._lengths) > 1 else []
+        job = plan.Job(self.recipe.batch_size, self._splits_outputs, tokens=tokens)
+        good = {n: each for n, each in enumerate(samples) if isinstance(each, Prepared)}
+        for position in sorted(good, key=lambda n: -_element_count(good[n])):
+            arrays = self._arrays([good[position]], 1, length)
+            if error := plan.misfit(self.model, self.plan, arrays, job):
+                samples[position] = BadSample(f"fails in the model. {error.args[0]}")
+                continue
+            self.plan = plan.traced(self.model, self.plan, arrays, job)
+            self._is_traced = True
+            break
+        return samples
+
     def groups(self, samples: Mapping[int, Prepared], fills: bool = False) -> Iterator[list[int]]:
         """Yields the positions of each batch's samples. Tokens are padded only under a mask."""
-        if not samples:
-            return
-        self._trace(max(samples.values(), key=_element_count))
         can_be_cut = all(layout.token_axes is not None for layout in self.plan.layouts)
         pads = self.recipe.preparer.may_pad and can_be_cut
         # Each gear of a converted model has batch sizes of its own.
@@ -126,16 +142,6 @@ class Assembler:
             pairs = zip(self.plan.layouts, outputs, strict=True)
             parts = [layout.sample(x, row, size, self._length(sample)) for layout, x in pairs]
             yield [part.copy() for part in parts]  # A view would keep the whole batch in memory.
-
-    def _trace(self, sample: Prepared) -> None:
-        """Finds where the outputs hold the samples and their tokens. Any sample shows that."""
-        if self._is_traced:
-            return
-        length = self._padded_length(min(_PROBED_LENGTH, self._lengths[-1]))
-        tokens = [*self._pad_values] if len(self._lengths) > 1 else []
-        job = plan.Job(self.recipe.batch_size, self._splits_outputs, tokens=tokens)
-        self.plan = plan.traced(self.model, self.plan, self._arrays([sample], 1, length), job)
-        self._is_traced = True
 
     def _arrays(self, samples: Sequence[Prepared], size: int, length: int) -> list[NDArray]:
         def stacked(input: ValueInfo) -> NDArray:

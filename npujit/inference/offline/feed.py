@@ -104,7 +104,7 @@ class Feed:
 
     def _prepared(self, assembler: Assembler, window: Sequence[Sample]) -> dict[int, Prepared]:
         good = {}
-        for position, each in enumerate(assembler.prepared([x.content for x in window])):
+        for position, each in enumerate(assembler.planned([x.content for x in window])):
             if not isinstance(each, BadSample):
                 good[position] = each
             elif not self.recipe.skips_bad:

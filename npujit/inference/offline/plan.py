@@ -151,7 +151,8 @@ def obstacle_to_padding(
     return cause
 
 
-class Job(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Job:
     """This is what a plan needs to know besides the model and the arrays."""
 
     batch_size: int | None  # It is the user's, if they gave one.
@@ -161,15 +162,23 @@ class Job(NamedTuple):
     tokens: Collection[str] = ()  # These inputs may be padded.
 
 
+def misfit(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) -> ShapeError | None:
+    """Returns the model's error if it takes no batch of samples of these shapes."""
+    try:
+        _at_a_size_that_runs(model, declared, arrays, job)
+    except ShapeError as error:
+        return error
+    return None
+
+
 def traced(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) -> Plan:
     """Completes a plan from the model's trace. `arrays` are a batch of any size."""
     axes, analysis = declared.axes, model.row_analysis
     rows = row_shapes([x.shape for x in arrays], axes)
-    size = declared.sizes(rows)[-1]
     takes_one = _takes(model.definition, axes, 1, rows)
     if job.splits_outputs:
         _refuse_unpaired_inputs(model, arrays, axes)
-    layout, size = _at_a_size_that_runs(model, arrays, axes, size, takes_one, job.tokens)
+    layout, size = _at_a_size_that_runs(model, declared, arrays, job)
     if job.splits_outputs and job.batch_size != 1 and job.count != 1:
         _refuse_pairs_of_rows(layout)
 
@@ -198,18 +207,16 @@ def traced(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) ->
 
 
 def _at_a_size_that_runs(
-    model: Model,
-    arrays: Sequence[NDArray],
-    axes: Axes,
-    size: int,
-    takes_one: bool,
-    tokens: Collection[str],
+    model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job
 ) -> tuple[BatchLayout, int]:
     """Exporters often leave the batch open in a graph that only works on one sample."""
+    axes, tokens = declared.axes, job.tokens
+    rows = row_shapes([x.shape for x in arrays], axes)
+    size = declared.sizes(rows)[-1]
     try:
         return model.row_analysis.layout(arrays, axes, size, tokens), size
     except (ShapeError, ModelError) as error:
-        if size == 1 or not takes_one:
+        if size == 1 or not _takes(model.definition, axes, 1, rows):
             raise
         try:
             return model.row_analysis.layout(arrays, axes, 1, tokens), 1

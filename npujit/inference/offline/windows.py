@@ -54,7 +54,7 @@ class WindowRunner:
         results, assembler = Results(), self._assembler
         samples: dict[int, Prepared] = {}
         with mstx.annotate(f"prepare from sample {window.start}"):
-            for position, each in enumerate(assembler.prepared(window.contents)):
+            for position, each in enumerate(assembler.planned(window.contents)):
                 if isinstance(each, BadSample):
                     results.rejects[position] = each
                 else:

@@ -20,6 +20,7 @@ from npujit.cli import main
 from npujit.inference.offline import cluster, job, sources
 from npujit.inference.offline.arrays import _InMemory
 from npujit.inference.offline.dataset import Dataset
+from tests.inference.offline.test_sample_axes import detector, running_total
 from tests.inference.samples import masked_inputs, onnx_dense, onnx_masked, wave
 from tests.support import ROOT
 
@@ -93,6 +94,13 @@ def test_a_killed_worker_changes_nothing_and_batches_in_flight_are_bounded(clien
     assert victim not in client.run(os.getpid).values()
 
 
+def test_a_detector_and_a_time_first_model_give_the_same_bytes(client):
+    for model, x in [(detector(), wave(5, 4)), (running_total(), wave(4, 7, 3))]:
+        found, local = (infer(model, x, batch_size=4, scheduler=each) for each in (client, None))
+        for output, expected in zip(found, local, strict=True):
+            assert [each.tobytes() for each in output] == [each.tobytes() for each in expected]
+
+
 def test_a_convolution_algorithm_that_the_workers_lack_is_refused(client):
     npujit.device_context.gpu.op_tuning.conv_fprop_algo("fft")
     with pytest.raises(errors.ClusterError, match="same convolution algorithms"):
@@ -122,6 +130,7 @@ def test_a_killed_client_leaves_no_model_behind(client):
     script = f"""
 import npujit
 from npujit.inference.offline import job
+from tests.inference.offline.test_sample_axes import detector, running_total
 from tests.inference.samples import onnx_dense
 with job.open_runner(npujit.load(onnx_dense()), None, {client.scheduler.address!r}):
     print(flush=True)

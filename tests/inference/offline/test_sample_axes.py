@@ -95,6 +95,17 @@ def test_time_first_samples_of_different_lengths_from_a_list_and_a_folder():
     assert_all_close([np.load(f"out/y/{number}.npy") for number in range(4)], wanted)
 
 
+def test_a_sample_whose_shape_the_model_refuses_is_named_or_skipped():
+    text = "m (float[n, k] x) => (float[n, 3] y) { y = MatMul(x, w) }"
+    onnx.save(onnx_model(text, w=wave(2, 3)), "m.onnx")
+    with open("in.jsonl", "w") as file:
+        file.write('{"x": [1, 2]}\n{"x": [1, 2, 3]}\n{"x": [3, 4]}\n')
+    line = "infer m.onnx --input in.jsonl --output out.jsonl"
+    assert "Line 2 of in.jsonl fails in the model" in run(line, status=1)
+    summary = run(f"{line} --skip_bad --json")
+    assert (summary["samples"], summary["rejected"]) == (2, 1)
+
+
 def test_the_report_cuts_a_time_first_input_along_its_batch_axis():
     model, x = npujit.load(running_total()), wave(4, 6, 3)
     x[:, 5] *= 1e5
