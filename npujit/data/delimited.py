@@ -48,9 +48,12 @@ class Delimited(tables.Table):
             tables.check_text("".join(cells))
             if len(cells) != len(self.columns):
                 raise BadSample(
-                    f"has {len(cells)} fields, and the header has {len(self.columns)}. If a text "
-                    f"holds {self._header.separator!r} or a line break, put it in double quotes."
+                    f"has {len(cells)} field{'s' * (len(cells) != 1)}, and the header has "
+                    f"{len(self.columns)}. If a text holds {self._header.separator!r} or a line "
+                    "break, put it in double quotes."
                 )
+            if cells[1:] and [cells[0].removeprefix("\ufeff"), *cells[1:]] == self.columns:
+                raise BadSample("repeats the header, as where files were joined. Remove it.")
             return {column: cells[position] for column, position in positions.items()}
 
         for line, cells in self._records():
@@ -59,15 +62,22 @@ class Delimited(tables.Table):
     def _records(self) -> Iterator[tuple[int, list[str] | BadSample]]:
         """Yields the cells of each row that is not blank, with the line on which it starts."""
         skipped, self.empty_rows = self._header.line, 0
-        lines = itertools.islice(tables.lines(self._path), skipped, None)
+        taken: list[str] = []  # These are the lines of the present row.
+
+        def lines() -> Iterator[str]:
+            for line in itertools.islice(tables.lines(self._path), skipped, None):
+                taken.append(line)
+                yield line
+
         reader = csv.reader(
-            lines,
+            lines(),
             delimiter=self._header.separator,
             skipinitialspace=self._header.is_spaced,
             strict=True,
         )
         while True:
             first = skipped + reader.line_num + 1
+            taken.clear()
             try:
                 cells = next(reader)
             except StopIteration:
@@ -78,14 +88,26 @@ class Delimited(tables.Table):
                         f"Line {first} of {self.origin} opens a quote that is not rightly closed "
                         f"by line {last} ({error}). {_QUOTING}"
                     ) from None
-                yield first, BadSample(f"is not rightly quoted ({error}). {_QUOTING}")
+                bad = BadSample(f"is not rightly quoted ({error}). {_QUOTING}")
+                yield first, self._without_quoting(taken[0]) or bad
                 continue
+            if len(taken) > 1 and all(map(self._without_quoting, taken)):
+                raise FileError(
+                    f"Line {first} of {self.origin} opens a quote that closes {len(taken) - 1} "
+                    f"lines later, but each of those lines may be a row of its own. {_QUOTING}"
+                )
             # A spreadsheet saves an empty row as separators. In one column, "" is an empty text.
             is_lone_cell = len(cells) == len(self.columns) == 1
             if is_lone_cell or any(map(str.strip, cells)):
                 yield first, cells
             elif len(self.columns) in (1, len(cells)):
                 self.empty_rows += 1
+
+    def _without_quoting(self, line: str) -> list[str] | None:
+        """Returns a line's cells if it is a whole row of a TSV file, as many have no quoting."""
+        cells = line.rstrip("\r\n").split("\t")
+        is_row = self._header.separator == "\t" and len(cells) == len(self.columns) > 1
+        return cells if is_row and cells[0].strip() else None
 
 
 def _find_header(path: pathlib.Path, wanted: Sequence[str]) -> _Header:

@@ -72,8 +72,9 @@ def _check_kind(file: IO[bytes], magic: bytes, writer: str, origin: object) -> N
     file.seek(0)
     if not magic.startswith(start):
         raise FileError(
-            f"{origin} was not written by {writer}. npujit reads .npy and .npz files, and raw .bin "
-            "samples, each by its suffix. Load the data in Python, and save it as one of those."
+            f"{origin} was not written by {writer}. npujit reads each file by its suffix: .npy, "
+            ".npz, raw .bin samples, images, and .csv, .tsv, .jsonl or .parquet tables. Save the "
+            "data as one of those."
         )
     if start != magic:
         raise EOFError(f"it has only {len(start)} bytes")

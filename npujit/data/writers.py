@@ -83,6 +83,8 @@ class _JsonLines(Writer):
 
     def write(self, rows: Sequence[Row]) -> None:
         for id, outputs in rows:
+            if isinstance(id, float | np.floating) and not math.isfinite(id):
+                id = None
             values = [*[id] * bool(self._header.id_name), *map(self._value, outputs)]
             self._file.write(json_line(dict(zip(self._header.names, values, strict=True))))
 

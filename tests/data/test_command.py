@@ -171,6 +171,8 @@ def test_two_jobs_do_not_write_one_table():
     ("flags", "message"),
     [
         ("encoder --input in.csv", "Its columns are 'id', 'body'. Name the column to tokenise"),
+        ("encoder --input encoder/tokenizer.json --text body", "A table is one .csv"),
+        ("encoder --input encoder/tokenizer.json", ".jsonl or .parquet tables"),
         ("encoder --input in.csv --text review", "Its columns are 'id', 'body'"),
         ("encoder --input in.csv --text body --output in.csv", "would replace in.csv"),
         ("encoder --input in.csv --text body --skip_bad --output out", "needs --output"),

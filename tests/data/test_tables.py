@@ -7,7 +7,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from npujit import errors
@@ -62,6 +62,8 @@ def test_a_csv_file_as_people_save_it_gives_the_clean_rows(content):
 )
 @given(st.lists(st.text(",;\t|\"'#\r\n a\u2028", max_size=6), max_size=6), st.sampled_from(",;\t|"))
 def test_any_text_that_a_csv_writer_saves_comes_back(texts, separator):
+    may_look_like_rows = any("\t" in text and {*text} & {*"\r\n"} for text in texts)
+    assume(separator != "\t" or not may_look_like_rows)
     expected = [(str(number), text) for number, text in enumerate(texts)]
     content = io.StringIO()
     csv.writer(content, delimiter=separator).writerows([("id", "body"), *expected])
@@ -77,11 +79,21 @@ def test_a_title_may_be_the_name_of_the_column():
     assert rows("a.csv", "Body\n\nid;body\n1;a\n", id=None) == [(None, "a")]
 
 
+def test_a_tsv_file_need_not_quote_its_quotes():
+    content = 'id\tbody\n1\t"Dune" again\r\n2\t"a\n\tb"\n3\t5" disk\n'
+    assert rows("a.tsv", content) == [("1", '"Dune" again'), ("2", "a\n\tb"), ("3", '5" disk')]
+
+
+def test_the_header_of_a_second_file_is_no_sample():
+    first, header, second = rows("a.csv", "\ufeffid,body\n1,a\n" * 2)
+    assert first == second == ("1", "a") and "Line 3 of a.csv repeats the header" in header
+
+
 def test_bad_rows_are_named_by_line_and_shift_no_other():
     content = b'id,body\n1,"a\nb"\n\n2,c, d\n3\n4,"e" f\n5,caf\xe9\n6,g\n'
     first, *bad, last = rows("a.csv", content)
     assert (first, last) == (("1", "a\nb"), ("6", "g"))
-    causes = ["has 3 fields", "has 1 fields", "is not rightly quoted", "is not UTF-8"]
+    causes = ["has 3 fields", "has 1 field,", "is not rightly quoted", "is not UTF-8"]
     for line, (message, cause) in enumerate(zip(bad, causes, strict=True), 5):
         assert message.startswith(f"Line {line} of a.csv {cause}")
 
@@ -99,6 +111,7 @@ def test_bad_rows_are_named_by_line_and_shift_no_other():
         ("a.csv", 'id,body\n1,"a\n2,b\n3,c\n', "Line 2 of a.csv opens a quote"),
         ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         ("a.csv", "\n", "no header"),
+        ("a.tsv", 'id\tbody\n1\t"a\n2\tb 3"\n', "each of those lines may be a row"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n', "Its columns are 'id', 'text'"),
         ("a.jsonl", '[\n{"id": 1},\n]', "Line 1 of a.jsonl is not JSON"),
         ("a.parquet", "PAR1", "a.parquet cannot be read"),

@@ -155,13 +155,15 @@ def from_flags(
     places = sources.places(model.inputs, texts)
     streams = [place for place in places if opening.reads(place.path, options, outputs)]
     if not streams:
+        is_for_streams = options.id or options.is_for_text or options.preprocessor
+        if (is_for_streams or options.preprocess) and all(place.path.exists() for place in places):
+            raise ArgumentError(
+                "The options for ids, texts and images do not apply to "
+                f"{', '.join(str(place.path) for place in places)}. A table is one .csv, .tsv, "
+                ".jsonl or .parquet file, not compressed. Save the data as one of those."
+            )
         model = model.feeding(sources.names_in(model.inputs, texts))
         columns = sources.from_paths(model.inputs, texts, outputs)
-        if options.id or options.is_for_text or options.preprocessor or options.preprocess:
-            raise ArgumentError(
-                f"The options for ids, texts and images do not apply to {places[0].path}, which "
-                "holds arrays. A table is a .csv, .tsv, .jsonl or .parquet file."
-            )
         data = Dataset(model, columns, batch_size, entropy)
         return _finished(_of_dataset(model, data, options), options)
     if len(streams) > 1:

@@ -86,6 +86,8 @@ def from_paths(
                 raise ArgumentError(f"The input {input_name!r} is given twice. Drop one.")
             named[input_name] = opener
         if not found:
+            if path.is_file() and path.suffix.lower() not in _SUFFIXES:
+                npy.NpyFile(path)  # A file of another kind explains why inputs lack their data.
             unnamed += [(path, opener) for opener in _by_position(path, outputs)]
     rest = [input.name for input in inputs if input.name not in named]
     _check_order({name: path for name, (path, _) in zip(rest, unnamed, strict=False)})
