@@ -28,6 +28,7 @@ from npujit.lowering.loops.code import ScratchOverflow
 from npujit.lowering.options import Options
 from npujit.lowering.passes import atc, matmuls
 from npujit.lowering.passes.attention import tile_attention
+from npujit.lowering.passes.complex import split_complex
 from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.convolution.choice import NeedsTiming
 from npujit.lowering.passes.dead_results import drop_dead_results
@@ -39,6 +40,7 @@ from npujit.lowering.passes.loops import lower_loops
 from npujit.lowering.passes.packing import pack_weights
 from npujit.lowering.passes.partial_sorts import shorten_sorts
 from npujit.lowering.passes.quantised import dots, narrow_products
+from npujit.lowering.passes.routines import expand_routines
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.passes.symbols import bound_symbols
@@ -116,6 +118,8 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "inline_named_ops": lambda graph, _: inline_named_ops(graph),
     "bound_symbols": lambda graph, _: bound_symbols(graph),
     "lower_loops": lambda graph, _: lower_loops(graph),
+    "expand_routines": lambda graph, _: expand_routines(graph),
+    "split_complex": lambda graph, _: split_complex(graph),
     "drop_dead_results": lambda graph, _: drop_dead_results(graph),
     "legalise": lambda graph, _: legalise(graph),
     "narrow_products": _narrow_products,

@@ -6,7 +6,14 @@ saved models: a name may be added here, but none may change.
 
 from __future__ import annotations
 
+import numpy as np
+
 from npujit.runtime.base.errors import ArgumentError, IntegerOverflowError, NpujitError
+
+
+class LinAlgError(NpujitError, np.linalg.LinAlgError):
+    """A matrix is singular, not positive definite or not finite."""
+
 
 _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
     "CheckIntegerFits": (
@@ -73,6 +80,21 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
     "CheckSize": (
         ArgumentError,
         "The size that {op} gives is not the one at full precision.",
+    ),
+    "CheckSingular": (
+        LinAlgError,
+        "Singular matrix: a pivot is exactly zero. Use lstsq or pinv, or add a small multiple of "
+        "the identity.",
+    ),
+    "CheckPositiveDefinite": (
+        LinAlgError,
+        "Matrix is not positive definite, or not finite. Add a small multiple of the identity, or "
+        "use float64.",
+    ),
+    "CheckFiniteMatrix": (
+        LinAlgError,
+        "The eigenvalues or the SVD did not converge, since the matrix holds NaN or an infinity. "
+        "Replace those with np.nan_to_num.",
     ),
 }
 

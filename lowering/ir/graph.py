@@ -21,6 +21,7 @@ class Kind(enum.Enum):
     REDUCTION = enum.auto()
     INDEXED = enum.auto()
     CONTRACTION = enum.auto()
+    ROUTINE = enum.auto()  # a Fourier transform or a factorisation, of the last axes
     CONTROL = enum.auto()
     CHECK = enum.auto()  # like an elementwise op, but it can fail, so no pass may move it
 
@@ -119,7 +120,7 @@ class Node:
     @property
     def computes(self) -> bool:
         """Says whether it does arithmetic, as against moving or reinterpreting elements."""
-        if self.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION):
+        if self.op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION, Kind.ROUTINE):
             return self.op.name not in ("bitcast", "materialise", "stop_gradient")
         return bool(self.attrs.get("combine", "set") != "set")
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, NoReturn
 
 from npujit.lowering.ir import ops
-from npujit.lowering.ir.graph import Node, Origin, Precision
+from npujit.lowering.ir.graph import Kind, Node, Origin, Precision
 from npujit.lowering.precision import (
     custom_dtypes,
     kernel_table,
@@ -42,6 +42,7 @@ FOLDED = "folded, since it reads only constants"
 _UNIT_NAMES = {CUBE: "Cube unit", VECTOR: "Vector unit", AI_CPU: "AI CPU"}
 
 _ON_AI_CPU = "An op that has no kernel on the AI Core runs on the AI CPU, in the model's own dtype."
+_ROUTINES_ON_AI_CPU = "Fourier transforms and factorisations run on the AI CPU, in their own dtype."
 _BLACK_AS_ON_910B = "The 310B has the 910B's black list for the op types that were not read."
 _DISPUTED_HF32 = "The 310B has HF32, as its platform file says. ATC's manual says that it has not."
 _WIDE_RESULT = "Under torch_npu, a float32 product with float16 operands gives a float32 result."
@@ -131,9 +132,12 @@ class Decider:
             if is_tensor and torch_npu.lacks_float64(node.origin.op_type, self.chip):
                 way_out = f"{torch_npu.REFUSED_DTYPE} Convert its operands with .float()."
                 self._refuse(node.origin, "float64 for it", units.dtypes, way_out)
+        if is_routine(node):
+            return self._on_ai_cpu(name, toolchain)
         if not is_under_policy(traced):
             # Arithmetic on Python floats is a host's work, done before it launches the kernel.
-            is_work = traced == FLOAT64 and any(arg.shape for arg in node.args)
+            is_wide = traced == FLOAT64 or dtypes.is_complex(traced)
+            is_work = is_wide and any(arg.shape for arg in node.args)
             core = CUBE if units.contractions else VECTOR
             core = AI_CPU if is_work and self.chip.kind == "ascend" else core
             return Decision(Precision(name, name, "never narrowed", core, toolchain=toolchain.name))
@@ -152,6 +156,12 @@ class Decider:
         if toolchain.has_own_kernels:
             return self._with_own_kernel(decision, node.origin, inputs[0])
         return self._with_variant(decision, node.origin)
+
+    def _on_ai_cpu(self, dtype: str, toolchain: Toolchain) -> Decision:
+        is_ascend = self.chip.kind == "ascend"
+        core, reason = AI_CPU if is_ascend else VECTOR, "never narrowed"
+        decision = Decision(Precision(dtype, dtype, reason, core, toolchain=toolchain.name))
+        return decision.remarked("on the AI CPU", _ROUTINES_ON_AI_CPU) if is_ascend else decision
 
     def _by_mode(
         self, node: Node, inputs: Sequence[Node], traced: str, units: Units, toolchain: Toolchain
@@ -401,6 +411,12 @@ def small_formats(node: Node) -> list[str]:
     return [*names, HIFLOAT8] if node.origin.op_type in HIFLOAT8_CASTS else names
 
 
+def is_routine(node: Node) -> bool:
+    """Says whether the op holds a Fourier transform or a factorisation, or is the gradient of one."""
+    holds_one = any(piece.op.kind is Kind.ROUTINE for piece in node.primitives())
+    return holds_one or node.origin.derives_from == "Pinv"  # Its gradient is only products.
+
+
 def is_folded(node: Node) -> bool:
     """Says whether the toolchain makes a constant of an op that has been decided."""
     return node.origin.precision is not None and node.origin.precision.reason == FOLDED
@@ -430,6 +446,8 @@ def _custom_signature(custom: Entry, node: Node, core: str) -> Signature:
 def _traced_dtype(node: Node) -> DType:
     """Returns the op's widest float. Python floats, which are float64 scalars, do not count."""
     values = [*(arg.type for arg in node.args if arg.type != ((), FLOAT64)), *node.types]
+    if complexes := [value.dtype for value in values if dtypes.is_complex(value.dtype)]:
+        return max(complexes, key=lambda dtype: dtype.itemsize)
     floats = [value.dtype for value in values if dtypes.is_float(value.dtype)]
     # An op that converts to or from a small float is placed by its other side.
     floats = [dtype for dtype in floats if not dtypes.is_small(dtype)] or floats

@@ -14,6 +14,8 @@ BiasAdd Cbrt ClipByValue Cummax Cummin Cumprod ExactGelu Fmax Fmin Frexp GLU Gcd
 IsNan Lcm Ldexp LogAddExp LogAddExp2 LpNorm Muls NanToNum PopulationCount RandomBits
 RandomExponential RandomFoldIn RandomGumbel RandomSplit RandomStandardNormal RandomUniformInt
 Randperm ReduceAll ReduceAny Relu6 SearchSorted Signbit Sinc TopKV2 TruncatedNormal
+Angle CholeskySolve ComplexAbs Conj HFFT IFFT IHFFT IRFFT LogMatrixDeterminant MatrixCond MatrixRank
+MatrixSolve MatrixSolveLs Pinv RFFT
 QuantisedLayer AscendAntiQuant AscendRequant
 """
 

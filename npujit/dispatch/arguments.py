@@ -17,7 +17,7 @@ from npujit.tracing.array import Array, WeakArray, is_tracer
 from npujit.tracing.semantics import NUMPY, Semantics
 from npujit.tracing.tensor import Signature
 
-PYTHON_SCALARS = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64}
+PYTHON_SCALARS = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64, complex: dtypes.COMPLEX128}
 
 # Each leaf's values, and the leaves that live on a device.
 Inputs = tuple[tuple[NDArray, ...], list[Array]]
@@ -121,7 +121,7 @@ def _check_is_array_like(leaf: Any) -> None:
         raise leaf.leak_error()
     if isinstance(leaf, np.ndarray) and np.ma.isMaskedArray(leaf):
         raise ArgumentTypeError("A masked array would lose its mask. Pass x.filled() and x.mask.")
-    if not hasattr(leaf, "__array__") and not isinstance(leaf, int | float):
+    if not hasattr(leaf, "__array__") and not isinstance(leaf, int | float | complex):
         raise ArgumentTypeError(
             f"Expected arrays, numbers and pytrees of them, not {leaf!r:.40} "
             f"({type(leaf).__name__}). To jit for such an argument, list it in static_argnums or "

@@ -25,9 +25,11 @@ MODULES = {
     "jax.lax": _arrays("npujit.lax"),
     "jax.nn": _arrays("npujit.nn"),
     "jax.numpy": _arrays("npujit.numpy"),
+    "jax.numpy.fft": _arrays("npujit.numpy.fft"),
     "jax.numpy.linalg": _arrays("npujit.numpy.linalg"),
     "jax.random": _arrays("npujit.random"),
     "jax.scipy": _plain(),
+    "jax.scipy.linalg": _arrays("npujit.numpy.linalg.scipy"),
     "jax.tree": _plain("npujit.tree"),
     "jax.tree_util": _plain("npujit.tree_util"),
 }

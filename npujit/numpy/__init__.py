@@ -4,9 +4,11 @@
 from typing import Any as _Any
 
 from npujit.numpy import indexing, operators, out_of_range, ufunc_methods, updates
+from npujit.numpy import fft as fft
 from npujit.numpy import linalg as linalg
 from npujit.numpy.calculus import *
 from npujit.numpy.comparisons import *
+from npujit.numpy.complex_numbers import *
 from npujit.numpy.creation import *
 from npujit.numpy.cumulative import *
 from npujit.numpy.datatypes import *

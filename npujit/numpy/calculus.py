@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from npujit.numpy.comparisons import isfinite
+from npujit.numpy.complex_numbers import conjugated
 from npujit.numpy.creation import asarray, zeros_like
 from npujit.numpy.cumulative import cumprod, cumsum, diff
 from npujit.numpy.elementwise import maximum, minimum
@@ -47,7 +48,8 @@ __all__ = [
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
-    points, knots, values = (asarray(a, FLOAT64) for a in (x, xp, fp))
+    points, knots = asarray(x, FLOAT64), asarray(xp, FLOAT64)
+    values = asarray(fp, result_dtype(fp, FLOAT64))
     if knots.ndim != 1 or knots.shape != values.shape or knots.size == 0:
         raise ShapeError(
             f"interp: xp and fp must be non-empty vectors of one length, not of shapes "
@@ -119,17 +121,17 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
     if (signal.ndim, kernel.ndim) != (1, 1) or 0 in (signal.size, kernel.size):
         raise ShapeError(f"Expected two non-empty vectors, not {signal.shape} and {kernel.shape}.")
     if signal.size < kernel.size:
-        return flip(correlate(kernel, signal, mode))
+        return conjugated(flip(correlate(kernel, signal, mode)))
     reach = kernel.size - 1
     widths = {"valid": 0, "same": (kernel.size // 2, reach // 2), "full": reach}[mode]
-    return matmul(sliding_window_view(pad(signal, widths), kernel.size), kernel)
+    return matmul(sliding_window_view(pad(signal, widths), kernel.size), conjugated(kernel))
 
 
 @implements()
 def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     choice("convolve", "mode", mode, ["valid", "same", "full"])
     signal, kernel = (v, a) if size(a) < size(v) else (a, v)
-    return correlate(signal, flip(kernel), mode)
+    return correlate(signal, conjugated(flip(kernel)), mode)
 
 
 @implements()

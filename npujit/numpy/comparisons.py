@@ -39,7 +39,7 @@ def _comparison(op: Op) -> Ufunc:
 
 def _exact_integers(a: Any, b: Any) -> tuple[Any, Any]:
     """Integers compare by value, even where a Python one does not fit the other's dtype."""
-    if "f" in (kind_of(a), kind_of(b)):
+    if kind_of(a) in "fc" or kind_of(b) in "fc":
         return a, b
     a, b = (operand(x) if isinstance(x, Tensor) else x for x in (a, b))
     return _comparable(a, b), _comparable(b, a)
@@ -76,11 +76,15 @@ def isnan(x: Tensor) -> Tensor:
 
 @composite("IsInf")
 def isinf(x: Tensor) -> Tensor:
+    if kind_of(x) == "c":
+        return isinf(x.real) | isinf(x.imag)
     return abs(x) == math.inf if kind_of(x) == "f" else x != x
 
 
 @composite("IsFinite")
 def isfinite(x: Tensor) -> Tensor:
+    if kind_of(x) == "c":
+        return isfinite(x.real) & isfinite(x.imag)
     return abs(x) < math.inf if kind_of(x) == "f" else x == x
 
 
@@ -97,7 +101,7 @@ def isneginf(x: Any, out: None = None) -> Tensor:
 @implements()
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
     a, b = (x if is_weak(x) else tensor(operand(x)) for x in (a, b))
-    b = b * 1.0 if kind_of(b) != "f" else b
+    b = b * 1.0 if kind_of(b) not in "fc" else b
     close = (less_equal(abs(a - b), atol + rtol * abs(b)) & isfinite(b)) | equal(a, b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

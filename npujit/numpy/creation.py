@@ -193,7 +193,8 @@ def logspace(
 def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Tensor:
-    start, stop = broadcast_arrays(cast(start, FLOAT64), cast(stop, FLOAT64))
+    working = result_dtype(start, stop, FLOAT64)
+    start, stop = broadcast_arrays(cast(start, working), cast(stop, working))
     points = start * (stop / start) ** linspace(zeros_like(start), 1, num, endpoint)
     if endpoint and num > 1:
         points = points.at[-1].set(stop)

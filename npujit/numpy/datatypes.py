@@ -27,6 +27,7 @@ __all__ = [
 
 _ABSTRACT_TYPES = (
     np.floating, np.inexact, np.number, np.integer, np.signedinteger, np.unsignedinteger,
+    np.complexfloating,
 )  # fmt: skip
 
 
@@ -68,6 +69,8 @@ def _view(x: Tensor, dtype: Any = None) -> Tensor:
     dtype = x.dtype if dtype is None else dtypes.canonical(dtype)
     if dtype == x.dtype:
         return x
+    if dtypes.is_complex(x.dtype) or dtypes.is_complex(dtype):
+        return _view_of_parts(x, dtype)
     old, new = (dtypes.integer(8 * d.itemsize, signed=False) for d in (x.dtype, dtype))
     bits = x.astype(old) if x.dtype == BOOL else bind(ops.bitcast, x, dtype=old)
     if old != new:
@@ -81,6 +84,20 @@ def _view(x: Tensor, dtype: Any = None) -> Tensor:
         else:
             bits = (bits.reshape(*shape, len(shifts)).astype(new) << shifts).sum(-1, new)
     return bits != 0 if dtype == BOOL else bind(ops.bitcast, bits, dtype=dtype)
+
+
+def _view_of_parts(x: Tensor, dtype: DType) -> Tensor:
+    """In memory a complex number is its real part, and then its imaginary one."""
+    rows = x.reshape(x.shape or 1)
+    if dtypes.is_complex(x.dtype):
+        pairs = bind(ops.concatenate, rows.real[..., None], rows.imag[..., None], axis=rows.ndim)
+        rows = pairs.reshape(*rows.shape[:-1], 2 * rows.shape[-1])
+    rows = _view(rows, dtypes.real_of(dtype))
+    if rows.shape[-1] % (1 + dtypes.is_complex(dtype)) or not (x.ndim or x.itemsize == dtype.itemsize):
+        raise ShapeError(f"view: the last axis of {x.type} is no whole number of {dtype}s.")
+    if dtypes.is_complex(dtype):
+        rows = bind(ops.make_complex, rows[..., ::2], rows[..., 1::2])
+    return rows if x.ndim else rows[0]
 
 
 @implements()
@@ -132,7 +149,7 @@ def isscalar(element: Any) -> bool:
 
 @implements()
 def iscomplexobj(x: Any) -> bool:
-    return not isinstance(x, Tensor) and np.iscomplexobj(x)
+    return dtypes.is_complex(x.dtype) if isinstance(x, Tensor) else np.iscomplexobj(x)
 
 
 @implements()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from npujit.lowering.ir import ops
+from npujit.numpy.complex_numbers import direction, magnitude
 from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite, primitive
 from npujit.runtime.base import dtypes
@@ -32,15 +33,15 @@ __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
     "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
     "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
-    "bitwise_xor", "cbrt", "conj", "conjugate", "cos", "cosh", "deg2rad", "degrees", "divide",
+    "bitwise_xor", "cbrt", "cos", "cosh", "deg2rad", "degrees", "divide",
     "divmod", "exp", "exp2", "expm1", "fabs", "float_power", "floor_divide", "fmax", "fmin", "fmod",
-    "heaviside", "hypot", "imag", "invert", "left_shift", "log", "log1p", "log2", "log10",
+    "heaviside", "hypot", "invert", "left_shift", "log", "log1p", "log2", "log10",
     "logaddexp", "logaddexp2", "maximum", "minimum", "mod", "multiply", "negative", "positive",
-    "pow", "power", "rad2deg", "radians", "real", "reciprocal", "remainder", "right_shift", "sign",
+    "pow", "power", "rad2deg", "radians", "reciprocal", "remainder", "right_shift", "sign",
     "sin", "sinc", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "true_divide",
 ]  # fmt: skip
 
-absolute = primitive(ops.absolute)
+absolute = Ufunc("absolute", magnitude)
 add = primitive(ops.add)
 arccos = primitive(ops.arccos)
 arccosh = primitive(ops.arccosh)
@@ -72,7 +73,7 @@ multiply = primitive(ops.multiply)
 negative = primitive(ops.negative)
 remainder = primitive(ops.remainder)
 right_shift = primitive(ops.right_shift)
-sign = primitive(ops.sign)
+sign = Ufunc("sign", direction)
 sin = primitive(ops.sin)
 sinh = primitive(ops.sinh)
 sqrt = primitive(ops.sqrt)
@@ -83,7 +84,7 @@ tanh = primitive(ops.tanh)
 
 
 def _checked_exponent(base: Any, exponent: Any) -> tuple[Any, Any]:
-    if kind_of(base) == "f" or kind_of(exponent) != "i":
+    if kind_of(base) in "fc" or kind_of(exponent) != "i":
         return base, exponent
     dtype = ufunc_dtypes(np.power, [base, exponent])[-1]
     if not dtypes.is_integer(dtype):
@@ -94,7 +95,7 @@ def _checked_exponent(base: Any, exponent: Any) -> tuple[Any, Any]:
 power = Ufunc("power", functools.partial(bind, ops.power), _checked_exponent)
 float_power = Ufunc("float_power", functools.partial(bind, ops.power))
 fabs = Ufunc("fabs", functools.partial(bind, ops.absolute))
-positive, conjugate = Ufunc("positive", tensor), Ufunc("conjugate", tensor)
+positive = Ufunc("positive", tensor)
 
 
 @composite()
@@ -104,7 +105,7 @@ def divmod(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 @composite("Reciprocal")
 def reciprocal(x: Tensor) -> Tensor:
-    return 1 / x if kind_of(x) == "f" else where(absolute(x) == 1, x, 0)
+    return 1 / x if kind_of(x) in "fc" else where(absolute(x) == 1, x, 0)
 
 
 @composite("Fmax")
@@ -180,25 +181,14 @@ def sinc(x: Any) -> Tensor:
         is_small = absolute(angle) < 1
         small_squared, large = square(where(is_small, angle, 0)), where(is_small, 1, angle)
         series: Any = 1
-        for power in range(18 if x.dtype == dtypes.FLOAT64 else 12, 0, -2):
+        for power in range(18 if dtypes.real_of(x.dtype) == dtypes.FLOAT64 else 12, 0, -2):
             series = 1 - small_squared * series * (1 / (power * (power + 1)))
         return where(is_small, series, sin(large) / large)
 
     return named_op("Sinc", body, as_float(x))
 
 
-@implements()
-def real(val: Any) -> Tensor:
-    return tensor(operand(val))
-
-
-@implements()
-def imag(val: Any) -> Tensor:
-    val = operand(val)
-    return tensor(broadcast(cast(0, val.dtype), val.shape))
-
-
-abs, mod, pow, conj, true_divide = absolute, remainder, power, conjugate, divide
+abs, mod, pow, true_divide = absolute, remainder, power, divide
 asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
 asinh, acosh, atanh = arcsinh, arccosh, arctanh
 bitwise_invert, bitwise_not = invert, invert

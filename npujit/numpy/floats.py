@@ -10,6 +10,7 @@ import numpy as np
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
 from npujit.numpy.comparisons import isfinite, isinf, isnan
+from npujit.numpy.complex_numbers import partwise
 from npujit.numpy.datatypes import finfo
 from npujit.numpy.selection import where
 from npujit.numpy.ufuncs import Ufunc, composite, primitive
@@ -27,7 +28,12 @@ __all__ = [
 
 
 def _rounding(op: Op) -> Ufunc:
-    return Ufunc(op.name, lambda x: bind(op, x) if kind_of(x) == "f" else tensor(x))
+    def compute(x: Tensor) -> Tensor:
+        if kind_of(x) == "c":
+            return partwise(compute, x)
+        return bind(op, x) if kind_of(x) == "f" else tensor(x)
+
+    return Ufunc(op.name, compute)
 
 
 floor, ceil, trunc, rint = map(_rounding, (ops.floor, ops.ceil, ops.trunc, ops.rint))
@@ -46,6 +52,8 @@ def round(a: Any, decimals: int = 0, out: None = None) -> Tensor:
         return tensor(a)
     if decimals == 0:
         return rint(a)
+    if kind_of(a) == "c":
+        return partwise(lambda part: round(part, decimals), a)
     x, scale = tensor(as_float(a)), float(f"1e{abs(decimals)}")
     return (rint(x * scale) / scale if decimals > 0 else rint(x / scale) * scale).astype(a.dtype)
 
@@ -114,6 +122,8 @@ def nan_to_num(
     if not copy:
         refuse_in_place("nan_to_num(x, copy=False)", "x = nan_to_num(x)")
     x = operand(x)
+    if kind_of(x) == "c":
+        return partwise(lambda part: nan_to_num(part, True, nan, posinf, neginf), x)
     if kind_of(x) != "f":
         return tensor(x)
     largest = dtypes.largest_finite(x.dtype)

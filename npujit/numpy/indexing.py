@@ -71,7 +71,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, list | tuple | range) and not holds_tracer(item) and np.size(item) == 0:
         return np.asarray(item, INT64)
     array = operand(item) if is_numeric(item) else None
-    if array is None or kind_of(array) == "f":
+    if array is None or kind_of(array) in "fc":
         found = f"{item!r:.40}" if array is None else f"{array.dtype} values"
         raise IndexingError(
             "An index is made of integers, slices, ..., None, and arrays of integers or booleans, "

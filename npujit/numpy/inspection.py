@@ -8,7 +8,7 @@ import numpy as np
 
 from npujit.numpy.datatypes import isdtype
 from npujit.runtime import devices
-from npujit.runtime.base.dtypes import FLOAT64, INT64, DType
+from npujit.runtime.base.dtypes import COMPLEX128, FLOAT64, INT64, DType
 from npujit.runtime.devices import Device
 
 __all__ = ["__array_namespace_info__"]
@@ -16,12 +16,12 @@ __all__ = ["__array_namespace_info__"]
 _STANDARD_DTYPES = (
     "bool",
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-    *("float32", "float64"),
+    *("float32", "float64", "complex64", "complex128"),
 )
 
 
 class __array_namespace_info__:
-    """Every device has the same dtypes. None of them is complex."""
+    """Every device has the same dtypes."""
 
     def capabilities(self) -> dict[str, Any]:
         """As they are under `jit`. Outside it, masks and data-dependent shapes work too."""
@@ -34,7 +34,7 @@ class __array_namespace_info__:
         return [device for kind in ("ascend", "gpu", "cpu") for device in devices.devices(kind)]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
-        return {"real floating": FLOAT64, "integral": INT64, "indexing": INT64}
+        return {"real floating": FLOAT64, "complex floating": COMPLEX128, "integral": INT64, "indexing": INT64}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         standard = {name: np.dtype(name) for name in _STANDARD_DTYPES}

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from npujit.numpy import reductions, selection
+from npujit.numpy.complex_numbers import conjugated, partwise, squared_magnitude
 from npujit.numpy.creation import array, full_like
-from npujit.numpy.elementwise import maximum, multiply, sqrt, square, subtract
+from npujit.numpy.elementwise import maximum, multiply, sqrt, subtract
 from npujit.numpy.joining import vstack
 from npujit.numpy.reductions import reduced_axes
 from npujit.numpy.shapes import broadcast_to, moveaxis, squeeze
@@ -16,7 +17,7 @@ from npujit.runtime.base.dtypes import FLOAT64, Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import normalise_axes
 from npujit.tracing.bind import named_op
-from npujit.tracing.promotion import as_float, cast, operand, promoted
+from npujit.tracing.promotion import as_float, cast, operand, promoted, result_dtype
 from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
@@ -76,7 +77,7 @@ def var(
     if where is not True:  # a NaN that is left out must not reach the gradient
         deviations = selection.where(where, deviations, 0)
     ddof = ddof if correction is None else correction
-    return _average(square(deviations), axes, keepdims, where, ddof)
+    return _average(squared_magnitude(deviations), axes, keepdims, where, ddof)
 
 
 def norm_root(total: Tensor, order: float = 2) -> Tensor:
@@ -129,10 +130,11 @@ def cov(
     given = [operand(x) for x in ([m] if y is None else [m, y])]
     if any(x.ndim > 2 for x in given):
         raise ShapeError(f"cov takes vectors and matrices, not shapes {[x.shape for x in given]}.")
-    rows = vstack([x if rowvar else x.T for x in given]).astype(FLOAT64 if dtype is None else dtype)
+    rows = vstack([x if rowvar else x.T for x in given])
+    rows = rows.astype(result_dtype(rows, FLOAT64) if dtype is None else dtype)
     centred = rows - mean(rows, 1, keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return squeeze(centred @ centred.T / sizes.maximum(freedom, 0))
+    return squeeze(centred @ conjugated(centred).T / sizes.maximum(freedom, 0))
 
 
 @implements()
@@ -140,5 +142,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     covariance = cov(x, y, rowvar, dtype=dtype)
     if covariance.ndim == 0:
         return covariance / covariance
-    deviations = sqrt(covariance.diagonal())
-    return (covariance / deviations[:, None] / deviations).clip(-1, 1)
+    deviations = sqrt(covariance.diagonal().real)
+    scaled = covariance / deviations[:, None] / deviations
+    if dtypes.is_complex(scaled.dtype):
+        return partwise(lambda part: part.clip(-1, 1), scaled)
+    return scaled.clip(-1, 1)

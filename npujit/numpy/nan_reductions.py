@@ -23,7 +23,7 @@ __all__ = [
 
 def _without_nan(a: Any, stand_in: float) -> Operand:
     a = operand(a)
-    return selection.where(isnan(a), stand_in, a) if kind_of(a) == "f" else a
+    return selection.where(isnan(a), stand_in, a) if kind_of(a) in "fc" else a
 
 
 def _counting_nan_as(stand_in: float, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -53,7 +53,7 @@ def _extreme(worst: float, function: Callable[..., Tensor]) -> Callable[..., Ten
         where: Any = True,
     ) -> Tensor:
         result = function(_without_nan(a, worst), axis, None, keepdims, initial, where)
-        if initial is not None or kind_of(result) != "f":
+        if initial is not None or kind_of(result) not in "fc":
             return result
         return selection.where(isnan(a).all(axis, keepdims=keepdims), math.nan, result)
 
@@ -92,7 +92,7 @@ def nanvar(
     """Unlike `var`, which may give infinity, this is NaN where there is no degree of freedom."""
     kept = logical_and(~isnan(a), where)
     result = var(a, axis, dtype, out, ddof, keepdims, where=kept, mean=mean, correction=correction)
-    if kind_of(operand(a)) != "f":
+    if kind_of(operand(a)) not in "fc":
         return result
     is_free = kept.sum(axis, keepdims=keepdims) > (ddof if correction is None else correction)
     return selection.where(is_free, result, math.nan)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npujit.lowering.ir import ops
+from npujit.numpy.complex_numbers import conjugated
 from npujit.numpy.creation import array
 from npujit.numpy.datatypes import astype
 from npujit.numpy.elementwise import multiply
@@ -91,7 +92,7 @@ def inner(a: Any, b: Any, /) -> Tensor:
 
 @implements()
 def vdot(a: Any, b: Any, /) -> Tensor:
-    return _contract("vdot", ravel(a), ravel(b), 0, 0)
+    return _contract("vdot", conjugated(ravel(a)), ravel(b), 0, 0)
 
 
 @implements("vecdot", "linalg.vecdot")
@@ -99,7 +100,7 @@ def vecdot(x1: Any, x2: Any, /, out: None = None, *, axis: int = -1, dtype: Any 
     a, b = (moveaxis(x, normalise_axis("vecdot", axis, ndim(x)), -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vecdot: vectors of lengths {a.shape[-1]} and {b.shape[-1]} do not fit.")
-    return matmul(a[..., None, :], b[..., None], dtype=dtype)[..., 0, 0]
+    return matmul(conjugated(a)[..., None, :], b[..., None], dtype=dtype)[..., 0, 0]
 
 
 @implements()
@@ -109,7 +110,7 @@ def matvec(x1: Any, x2: Any, /, out: None = None) -> Tensor:
 
 @implements()
 def vecmat(x1: Any, x2: Any, /, out: None = None) -> Tensor:
-    return matmul(expand_dims(x1, -2), with_axes("vecmat", x2, 2))[..., 0, :]
+    return matmul(conjugated(expand_dims(x1, -2)), with_axes("vecmat", x2, 2))[..., 0, :]
 
 
 @implements()

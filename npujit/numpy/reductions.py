@@ -42,7 +42,7 @@ def accumulating(a: Any, dtype: Any) -> Operand:
     """`a` in the dtype of its sum or product: unless one is given, integers widen to 64 bits."""
     a = operand(a)
     if dtype is None:
-        dtype = a.dtype if kind_of(a) == "f" else dtypes.integer(64, signed=kind_of(a) != "u")
+        dtype = a.dtype if kind_of(a) in "fc" else dtypes.integer(64, signed=kind_of(a) != "u")
     return cast(a, dtypes.canonical(dtype))
 
 
@@ -162,7 +162,7 @@ def _position_of_extreme(
 
     def body(x: Tensor) -> Tensor:
         is_extreme = x == expand_dims(bind(extreme, x, axes=(along_axis,)), along_axis)
-        if kind_of(x) == "f":
+        if kind_of(x) in "fc":
             is_extreme |= x != x
         positions = counting(span(length)).astype(INT32 if length < 2**31 else INT64)
         candidates = selection.where(is_extreme, along(positions, along_axis, x.ndim), length)

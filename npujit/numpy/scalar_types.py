@@ -14,8 +14,29 @@ from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 
 __all__ = [
-    "bool", "bool_", "double", "float16", "float32", "float64", "half", "int8", "int16", "int32",
-    "int64", "int_", "intp", "single", "uint", "uint8", "uint16", "uint32", "uint64",
+    "bool",
+    "bool_",
+    "cdouble",
+    "complex64",
+    "complex128",
+    "csingle",
+    "double",
+    "float16",
+    "float32",
+    "float64",
+    "half",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "int_",
+    "intp",
+    "single",
+    "uint",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
 ]  # fmt: skip
 
 
@@ -52,4 +73,5 @@ bool = bool_ = ScalarType("bool")
 int8, int16, int32, int64 = map(ScalarType, ["int8", "int16", "int32", "int64"])
 uint8, uint16, uint32, uint64 = map(ScalarType, ["uint8", "uint16", "uint32", "uint64"])
 float16, float32, float64 = map(ScalarType, ["float16", "float32", "float64"])
+complex64, complex128 = csingle, cdouble = ScalarType("complex64"), ScalarType("complex128")
 half, single, double, int_, intp, uint = float16, float32, float64, int64, int64, uint64

@@ -3,6 +3,7 @@
 from numpy import (
     bartlett,
     blackman,
+    complexfloating,
     dtype,
     e,
     euler_gamma,
@@ -30,7 +31,7 @@ from numpy import (
 )
 
 __all__ = [
-    "bartlett", "blackman", "dtype", "e", "euler_gamma",
+    "bartlett", "blackman", "complexfloating", "dtype", "e", "euler_gamma",
     "floating", "generic", "hamming", "hanning", "index_exp", "inexact", "inf", "integer", "kaiser",
     "mgrid", "nan", "ndindex", "newaxis", "number", "ogrid", "pi", "s_", "signedinteger",
     "tril_indices", "triu_indices", "unsignedinteger",

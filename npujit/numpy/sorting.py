@@ -91,7 +91,7 @@ def lexsort(keys: Any, axis: int = -1) -> Tensor:
 
 
 def _sorts_before(a: Tensor, b: Tensor) -> Tensor:
-    return (a < b) | ((b != b) & (a == a)) if kind_of(a) == "f" else a < b
+    return (a < b) | ((b != b) & (a == a)) if kind_of(a) in "fc" else a < b
 
 
 def halvings(length: int) -> int:

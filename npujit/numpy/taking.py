@@ -38,7 +38,7 @@ __all__ = [
 def _positions(op: str, indices: Any, length: int, mode: str) -> Operand:
     choice(op, "mode", mode, ["raise", "wrap", "clip"])
     given = operand(indices)
-    if kind_of(given) == "f" and given.size:
+    if kind_of(given) in "fc" and given.size:
         raise DTypeError(f"{op} needs integer indices, not {given.dtype}. Use astype(int).")
     positions = given.astype(INT64)
     if mode == "raise":

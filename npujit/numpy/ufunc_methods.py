@@ -75,7 +75,7 @@ def _reduce(
     if initial is None and function.identity is None:
         require_elements(f"{name}.reduce", x, axes, " Pass initial= to give it one.")
     # What has no identity in NumPy is fmax or fmin, which leave NaN out.
-    fallback = math.nan if kind_of(x) == "f" else dtypes.extremes(x.dtype)[name == "fmin"]
+    fallback = math.nan if kind_of(x) in "fc" else dtypes.extremes(x.dtype)[name == "fmin"]
     neutral = np.array(fallback if function.identity is None else function.identity).astype(x.dtype)
     x = moveaxis(selection.where(where, x, neutral), axes, range(len(axes)))
     kept = x.shape[len(axes) :]

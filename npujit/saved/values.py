@@ -137,7 +137,7 @@ DTYPES = {
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
-_DTYPE_NAME = one_of([*DTYPES, *number_formats.SMALL])
+_DTYPE_NAME = one_of([*DTYPES, "complex64", "complex128", *number_formats.SMALL])
 DTYPE = Codec(lambda dtype: dtype.name, lambda name: dtypes.canonical(_DTYPE_NAME.decode(name)))
 TYPE = record(tensor_type, dtype=DTYPE, shape=SHAPE)
 POLICY = Codec(

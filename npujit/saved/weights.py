@@ -35,7 +35,7 @@ def shards(weights: Mapping[str, NDArray]) -> Iterator[bytes]:
         room -= weight.nbytes
     for names in groups:
         arrays = {name: np.asarray(weights[name], order="C") for name in names}
-        small = {name: x for name, x in arrays.items() if dtypes.is_small(x.dtype)}
+        small = {name: x for name, x in arrays.items() if x.dtype.name not in values.DTYPES}
         types = {name: values.TYPE.encode(x) for name, x in small.items()}
         arrays |= {name: _packed(x) for name, x in small.items()}
         yield safetensors.numpy.save(arrays, {_TYPES_KEY: json.dumps(types)} if types else None)
@@ -83,6 +83,9 @@ def _mask(dtype: DType) -> int:
 
 
 def _packed(x: NDArray) -> NDArray:
+    """safetensors lacks these dtypes, so they are stored as bytes."""
+    if dtypes.is_complex(x.dtype):
+        return x.reshape(-1).view(np.uint8)
     codes, shifts = x.reshape(-1).view(np.uint8), _shifts(x.dtype)
     packed = np.zeros(-(-x.size // len(shifts)), np.uint8)
     for place, shift in enumerate(shifts):
@@ -92,6 +95,11 @@ def _packed(x: NDArray) -> NDArray:
 
 
 def _unpacked(data: bytes, type: TensorType) -> NDArray:
+    if dtypes.is_complex(type.dtype):
+        values.require(len(data) == type.nbytes, f"the bytes of {type}", f"{len(data)} bytes")
+        weight = aligned_empty(*type)
+        weight[...] = np.frombuffer(data, type.dtype).reshape(type.shape)
+        return weight
     packed, shifts = np.frombuffer(data, np.uint8), _shifts(type.dtype)
     fits = dtypes.is_small(type.dtype) and packed.size == -(-type.size // len(shifts))
     values.require(fits, f"the packed bytes of {type}", f"{packed.size} bytes")

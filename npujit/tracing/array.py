@@ -130,7 +130,7 @@ class Array(Tensor):
         return float(np.asarray(self))
 
     def __complex__(self) -> complex:
-        return complex(float(self))
+        return complex(np.asarray(self))
 
     def __index__(self) -> int:
         return operator.index(np.asarray(self))

@@ -136,7 +136,7 @@ def named_op(op_type: str, body: Callable[..., _Result], *operands: Operand) -> 
     operands are widened, and its float32 results are then rounded once.
     """
     narrow = {x.dtype for x in operands if dtypes.computed_in(x.dtype) == dtypes.FLOAT32 != x.dtype}
-    has_wide = any(dtypes.is_float(x.dtype) and x.dtype not in narrow for x in operands)
+    has_wide = any(dtypes.is_inexact(x.dtype) and x.dtype not in narrow for x in operands)
     is_single = False
 
     def widened(*args: Operand) -> list[Tensor]:

@@ -32,7 +32,7 @@ from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace import Tracer
 from npujit.tracing.trace_context import active_trace
 
-_PYTHON_SCALARS = (bool, int, float)
+_PYTHON_SCALARS = (bool, int, float, complex)
 
 
 def operand(x: Any) -> Operand:
@@ -101,7 +101,7 @@ def is_weak(x: Any) -> bool:
 
 
 def kind_of(x: Any) -> str:
-    """Returns the letter for the dtype of an operand or a Python scalar: "b", "i", "u" or "f"."""
+    """Returns the letter for the dtype of an operand or a Python scalar, one of "biufc"."""
     if type(x) is Size:
         return "i"
     return dtypes.info(np.dtype(type(x)) if type(x) in _PYTHON_SCALARS else x.dtype).kind
@@ -111,7 +111,8 @@ def promotion_key(x: Any) -> Any:
     """Returns a dtype or, for a weak value, the Python type that stands for it."""
     if isinstance(x, np.dtype):
         return x
-    return {"b": dtypes.BOOL, "i": int, "f": float}[kind_of(x)] if is_weak(x) else x.dtype
+    weak_keys = {"b": dtypes.BOOL, "i": int, "f": float, "c": complex}
+    return weak_keys[kind_of(x)] if is_weak(x) else x.dtype
 
 
 def _is_bfloat16(key: Any) -> bool:
@@ -126,6 +127,8 @@ def _common_to_small(keys: Iterable[Any]) -> DType:
     """ml_dtypes leaves most pairs out of `np.result_type`, so they meet as they do in a sum."""
     strong = [key for key in keys if isinstance(key, np.dtype)]
     common: DType = functools.reduce(lambda a, b: np.add.resolve_dtypes((a, b, None))[-1], strong)
+    if complex in keys:
+        return np.result_type(dtypes.computed_in(common), 1j)
     if float in keys and not dtypes.is_float(common):
         return np.add.resolve_dtypes((common, float, None))[-1]
     return common
@@ -190,7 +193,7 @@ def as_float(x: Any) -> Operand:
     x = operand(x)
     if in_force().is_jax:
         return cast(x, lattice.inexact(x.dtype, in_force()))
-    return x if dtypes.is_float(x.dtype) else cast(x, dtypes.FLOAT64)
+    return x if dtypes.is_inexact(x.dtype) else cast(x, dtypes.FLOAT64)
 
 
 def as_inexact(x: Any) -> Operand:
@@ -200,6 +203,8 @@ def as_inexact(x: Any) -> Operand:
 
 
 def cast(x: Any, dtype: DType) -> Operand:
+    if type(x) is complex and not dtypes.is_complex(dtype):
+        x = operand(x)
     if in_force().is_jax and type(x) is not Size:
         return _cast_as_jax(x, dtype)
     if type(x) in _PYTHON_SCALARS:
@@ -228,6 +233,8 @@ def _cast_as_jax(x: Any, dtype: DType) -> Operand:
         x = operand(x)
     if x.dtype == dtype:
         return x
+    if dtypes.is_complex(x.dtype) and dtypes.info(dtype).kind not in "bc":
+        return _cast_as_jax(bind(ops.real, x), dtype)
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         with np.errstate(over="ignore"):
             return x.astype(dtype) if isinstance(x, np.ndarray) else bind(ops.cast, x, dtype=dtype)

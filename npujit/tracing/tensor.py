@@ -240,7 +240,7 @@ class Tensor:
     mean, var, std, cumsum, cumprod = map(_method, ["mean", "var", "std", "cumsum", "cumprod"])
     argmax, argmin, argsort = map(_method, ["argmax", "argmin", "argsort"])
     argpartition, searchsorted = map(_method, ["argpartition", "searchsorted"])
-    clip, round, conj, conjugate = map(_method, ["clip", "round", "real", "real"])
+    clip, round, conj, conjugate = map(_method, ["clip", "round", "conjugate", "conjugate"])
     dot, diagonal, trace = map(_method, ["dot", "diagonal", "trace"])
 
     @property
@@ -257,7 +257,7 @@ class Tensor:
 
     @property
     def real(self) -> Tensor:
-        return self
+        return _method("real")(self) if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> Tensor:

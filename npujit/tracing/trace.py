@@ -158,7 +158,7 @@ class Trace:
         seen, pending = set(), [target]
         while pending:
             node = pending.pop()
-            is_float = any(dtypes.is_float(type.dtype) for type in node.types)
+            is_float = any(dtypes.is_inexact(type.dtype) for type in node.types)
             if node in seen or node.op is ops.stop_gradient or not is_float:
                 continue
             seen.add(node)
@@ -252,6 +252,9 @@ class Tracer(Tensor):
 
     def __float__(self) -> float:
         return float(self._as_number("float(), or a function of the math module,"))
+
+    def __complex__(self) -> complex:
+        return complex(self._as_number("complex(), or a function of the cmath module,"))
 
     def __floor__(self) -> int:
         ratio = self._ratio_of_sizes()

@@ -10,6 +10,7 @@ from npujit.transforms import (  # noqa: F401
     batching_rules,
     convolution_rules,
     reverse_control,
+    routine_rules,
     vjp_arithmetic,
     vjp_movement,
 )

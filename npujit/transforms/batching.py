@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op
 from npujit.runtime.base.dtypes import TensorType
-from npujit.tracing.bind import as_part_of, bind
+from npujit.tracing.bind import as_part_of, bind, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Flow, of_results, reached
 from npujit.transforms.graphs import Mask, repeat, steps
@@ -42,6 +42,8 @@ def _batch(node: Node, operands: Sequence[Mapped], mask: Mask) -> Sequence[Tenso
         return [zeros(batched_type(type, size, True)) for type in node.types]
     if node.op.kind is Kind.CONTROL:
         return BATCH_CONTROL[node.op](node, operands, mask)
+    if node.op.kind is Kind.ROUTINE and node.op not in BATCHING:
+        return bind_many(node.op, *(x.spread() for x in operands), **node.attrs)
     if node.op.kind in (Kind.ELEMENTWISE, Kind.CHECK):
         return [bind(node.op, *(x.spread() for x in operands), **node.attrs)]
     return [BATCHING[node.op](*operands, **node.attrs)]

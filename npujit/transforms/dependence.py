@@ -47,7 +47,7 @@ def of_results(node: Node, flow: Flow) -> list[Sources]:
     if flow is Flow.VALUES:
         return _through(node, flow)
     return [
-        sources if dtypes.is_float(type.dtype) and node.op not in NO_DERIVATIVE else frozenset()
+        sources if dtypes.is_inexact(type.dtype) and node.op not in NO_DERIVATIVE else frozenset()
         for sources, type in zip(_through(node, flow), node.types, strict=True)
     ]
 

@@ -45,7 +45,7 @@ class Space(NamedTuple):
 
     @property
     def floats(self) -> list[bool]:
-        return [dtypes.is_float(type.dtype) for type, _ in self.signatures]
+        return [dtypes.is_inexact(type.dtype) for type, _ in self.signatures]
 
     def __str__(self) -> str:
         return describe(self.structure, self.signatures)
@@ -211,14 +211,31 @@ def with_respect_to(
 def _require_floats(transform: str, places: Sequence[int], arguments: Sequence[Any]) -> None:
     for place, argument in zip(places, arguments, strict=True):
         for type, _ in flatten(argument, "Differentiated arguments").signatures:
-            if not dtypes.is_float(type.dtype):
+            if not dtypes.is_inexact(type.dtype):
                 raise DTypeError(
                     f"{transform} needs floating-point inputs, and argument {place} holds {type}. "
                     "Write 2.0 for 2, convert it with astype, or leave it out of argnums."
                 )
 
 
-def _value_and_grad(has_aux: bool, fun: Callable[[Any], Any], x: Any) -> tuple[Any, Any]:
+def require_kinds(transform: str, holomorphic: bool, x: Any, y: Any, *, real: Any) -> None:
+    """One derivative says all about complex numbers only if the function is analytic in them.
+
+    `real` is the side, `x` or `y`, that must otherwise be real.
+    """
+    is_complex = [dtypes.is_complex(leaf.dtype) for leaf in flatten((x, y) if holomorphic else real, transform).leaves]
+    if holomorphic and not all(is_complex):
+        raise DTypeError(f"{transform} with holomorphic=True needs complex inputs and results.")
+    if not holomorphic and any(is_complex):
+        raise DTypeError(
+            f"{transform} needs real {'results' if real is y else 'inputs'}. If the function is "
+            "analytic, pass holomorphic=True. Otherwise use vjp or jvp."
+        )
+
+
+def _value_and_grad(
+    has_aux: bool, holomorphic: bool, fun: Callable[[Any], Any], x: Any
+) -> tuple[Any, Any]:
     value, pullback, *aux = vjp(fun, x, has_aux=has_aux)
     returned = f"{name_of(fun)}() returned {pullback.image}"
     if not isinstance(value, Tensor):
@@ -230,30 +247,31 @@ def _value_and_grad(has_aux: bool, fun: Callable[[Any], Any], x: Any) -> tuple[A
             f"grad needs a scalar result, and {returned}, of shape {value.shape}. Reduce it with "
             "sum or mean, or use jacrev, vjp or vmap(grad(...))."
         )
-    if not dtypes.is_float(value.dtype):
+    if not dtypes.is_inexact(value.dtype):
         raise DTypeError(f"grad needs a floating-point result, and {returned}.")
+    require_kinds("grad", holomorphic, x, value, real=value)
     (gradient,) = pullback(full(value.type, 1))
     return (value, *aux) if has_aux else value, gradient
 
 
 def value_and_grad(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
+    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
 ) -> Callable[..., Any]:
     """Makes a function that returns `(fun's result, gradient)`.
 
     With `has_aux` the result is a pair.
     """
-    differentiate = functools.partial(_value_and_grad, has_aux)
+    differentiate = functools.partial(_value_and_grad, has_aux, holomorphic)
     return with_respect_to("value_and_grad", fun, argnums, allow_int, differentiate)
 
 
 def grad(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
+    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
 ) -> Callable[..., Any]:
     """Makes the gradient of a scalar function. With `has_aux` that returns `(gradient, aux)`."""
 
     def differentiate(fun: Callable[[Any], Any], x: Any) -> Any:
-        value, gradient = _value_and_grad(has_aux, fun, x)
+        value, gradient = _value_and_grad(has_aux, holomorphic, fun, x)
         return (gradient, value[1]) if has_aux else gradient
 
     return with_respect_to("grad", fun, argnums, allow_int, differentiate)

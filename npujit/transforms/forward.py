@@ -10,7 +10,7 @@ from itertools import compress
 from typing import Any, TypeVar
 
 from npujit.lowering.ir import ops
-from npujit.lowering.ir.graph import Graph, Kind, Node
+from npujit.lowering.ir.graph import Graph, Node
 from npujit.tracing.bind import as_part_of, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity
@@ -24,7 +24,7 @@ from npujit.transforms.reverse import (
     has_vjp_rule,
     linearise,
 )
-from npujit.transforms.rules import added
+from npujit.transforms.rules import JVP, added
 
 _Item = TypeVar("_Item")
 _Pushed = tuple[Sequence[Tensor], Sequence[Tensor]]  # results, and the useful ones' tangents
@@ -75,9 +75,12 @@ def push_forward(graph: Graph, varied: Mask, useful: Mask) -> Graph:
 
 def _push(step: Step, operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> _Pushed:
     node = step.node
+    if node.op in JVP:
+        results = repeat(node, operands)
+        return results, [*compress(JVP[node.op](*tangents, *results, **node.attrs), step.useful)]
     if node.op is custom_gradient or has_vjp_rule(node):
         results, pull_back = linearise(step, operands)
-        is_symmetric = node.op.kind is Kind.ELEMENTWISE and node.op is not ops.cast
+        is_symmetric = node.op in ops.ELEMENTWISE and node.op is not ops.cast
         return results, (_symmetric if is_symmetric else _transposed)(step, pull_back, tangents)
     both = interleave(operands, tangents, step.varied)
     if node.op is ops.named:

@@ -13,7 +13,7 @@ from npujit import tree
 from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.errors import DTypeError
 from npujit.tracing.tensor import Tensor
-from npujit.transforms.derivatives import Argnums, jvp, vjp, with_respect_to
+from npujit.transforms.derivatives import Argnums, jvp, require_kinds, vjp, with_respect_to
 from npujit.transforms.functions import Flat, flatten, name_of
 from npujit.transforms.primitives import cast, positions, reshape, take
 from npujit.transforms.vectorise import vmap
@@ -39,18 +39,19 @@ def _over_basis(function: Callable[[Any], Any], values: Flat, out_axes: Any) -> 
 
 
 def jacrev(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, allow_int: bool = False
+    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
 ) -> Callable[..., Any]:
     """Makes the Jacobian, row by row. It is a tree like the result, of trees like the arguments."""
 
     def differentiate(fun: Callable[[Any], Any], x: Any) -> Any:
         y, pullback, *aux = vjp(fun, x, has_aux=has_aux)
         outputs = flatten(y, "The result")
-        if not all(dtypes.is_float(leaf.dtype) for leaf in outputs.leaves):
+        if not all(dtypes.is_inexact(leaf.dtype) for leaf in outputs.leaves):
             raise DTypeError(
                 f"jacrev needs floating-point results, and {name_of(fun)}() returned "
                 f"{pullback.image}. Return the others as aux, with has_aux=True."
             )
+        require_kinds("jacrev", holomorphic, x, y, real=y)
         (rows,) = _over_basis(pullback, outputs, 0)
 
         def block(y: Tensor, span: range) -> Any:
@@ -63,7 +64,7 @@ def jacrev(
 
 
 def jacfwd(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[..., Any]:
     """Makes the Jacobian, column by column. That beats `jacrev` where there are fewer inputs."""
 
@@ -80,6 +81,7 @@ def jacfwd(
             )
 
         columns, *aux = _over_basis(column, inputs, (-1, None) if has_aux else -1)
+        require_kinds("jacfwd", holomorphic, x, columns, real=x)
         jacobian = tree.map(blocks, columns)
         return (jacobian, *aux) if has_aux else jacobian
 
@@ -87,6 +89,6 @@ def jacfwd(
 
 
 def hessian(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[..., Any]:
-    return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)
+    return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -15,7 +15,7 @@ from npujit.tracing.tensor import Signature, Tensor
 from npujit.transforms.functions import describe, signature_of
 from npujit.transforms.primitives import cast, where
 
-_KIND_RANK = {"b": 0, "i": 1, "u": 1, "f": 2}
+_KIND_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 def one_scalar(value: Any, what: str, way_out: str = "") -> Tensor:
@@ -29,7 +29,7 @@ def one_scalar(value: Any, what: str, way_out: str = "") -> Tensor:
 
 def one_integer(value: Any, what: str) -> Tensor:
     x = one_scalar(value, what)
-    if dtypes.is_float(x.dtype):
+    if dtypes.is_inexact(x.dtype):
         raise DTypeError(f"{what} must be an integer, and is {x.type}. Convert it with astype.")
     return x
 

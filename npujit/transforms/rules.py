@@ -51,6 +51,9 @@ class Mapped(NamedTuple):
 # those of trailing integer operands, and what nobody needs is pruned. jvp is derived from it.
 VJP: dict[Op, Callable[..., Sequence[Cotangent | None]]] = {}
 
+# rule(tangent, *results, **attrs) gives the tangents of a factorisation's results.
+JVP: dict[Op, Callable[..., Sequence[Tensor]]] = {}
+
 # By op type, for named ops whose bodies have a wasteful or overflowing derivative. These rules get
 # no attributes, so the op type must mean one function, also in ONNX. They return one named op.
 NAMED_VJP: dict[str, Callable[..., Sequence[Cotangent | None]]] = {}

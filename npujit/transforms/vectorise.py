@@ -79,7 +79,7 @@ def _shared(leaf: Any) -> Any:
     """A NumPy array that is not mapped is still traced, so that mapped values can index it."""
     if not isinstance(leaf, np.ndarray):
         return leaf
-    is_numeric = leaf.dtype.kind in "biuf" or leaf.dtype.name in EXTENSIONS
+    is_numeric = leaf.dtype.kind in "biufc" or leaf.dtype.name in EXTENSIONS
     return tensor(promotion.operand(leaf)) if is_numeric else leaf
 
 

@@ -20,6 +20,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 
 
 class TensorType(NamedTuple):
@@ -52,6 +53,7 @@ _SUPPORTED = {
         *(Info(f"int{bits}", "i", bits, f"i{bits}") for bits in (8, 16, 32, 64)),
         *(Info(f"uint{bits}", "u", bits, f"u{bits}") for bits in (8, 16, 32, 64)),
         *(Info(f"float{bits}", "f", bits, f"f{bits}") for bits in (16, 32, 64)),
+        *(Info(f"complex{bits}", "c", bits, f"c{bits}") for bits in (64, 128)),
         Info("bfloat16", "f", 16, "bf16"),
         *(
             Info(name, "f", format.bits, name.replace("float", "f").replace("_", ""))
@@ -103,6 +105,25 @@ def is_float(dtype: DType) -> bool:
     return info(dtype).kind == "f"
 
 
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Returns whether it is a float or a complex number, and so can have a derivative."""
+    return info(dtype).kind in "fc"
+
+
+def real_of(dtype: DType) -> DType:
+    """Returns the dtype of a complex number's parts. Any other dtype is its own."""
+    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
+
+
+def complex_of(dtype: DType) -> DType:
+    """Returns the narrowest complex dtype that holds an inexact one."""
+    return COMPLEX128 if real_of(dtype) == FLOAT64 else COMPLEX64
+
+
 def is_integer(dtype: DType) -> bool:
     return info(dtype).kind in "iu"
 
@@ -134,7 +155,7 @@ def integer(bits: int, *, signed: bool = True) -> DType:
 def extremes(dtype: DType) -> tuple[float, float]:
     """Returns the lowest and the highest value of the dtype, which are infinite if it has such."""
     name, kind, bits, _ = info(dtype)
-    if kind != "f":
+    if kind in "biu":
         half = 1 << (bits - 1)
         return {"b": (False, True), "i": (-half, half - 1), "u": (0, 2 * half - 1)}[kind]
     format = number_formats.FLOATS.get(name)

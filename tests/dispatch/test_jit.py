@@ -124,7 +124,7 @@ def test_a_changed_static_object_is_noticed():
     [
         (lambda: negate("text"), TypeError, "static_argnums"),
         (lambda: negate(np.ma.array([1])), TypeError, "mask"),
-        (lambda: negate(np.array([1j])), TypeError, "complex"),
+        (lambda: negate(np.array(["a"])), TypeError, "cannot compute"),
         (lambda: negate(2**70), OverflowError, "int64"),
         (lambda: npujit.jit(lambda: "text")(), TypeError, "returned a str"),
         (lambda: npujit.jit(abs, static_argnums=0)(X), TypeError, "hashable"),

@@ -84,7 +84,7 @@ MISTAKES = [
     (lambda x: np.linalg.inv(x), TypeError, "linalg.inv cannot be compiled"),
     (lambda x: x & x, TypeError, "does not take float32"),
     (lambda x: -(x > 0), TypeError, "does not take bool"),
-    (lambda x: x * 1j, TypeError, "complex128"),
+    (lambda x: x * 1j // 2, TypeError, "complex"),
     (lambda x: np.add(x, None), TypeError, "got None"),
     (lambda x: x + np.ma.array([1, 2, 3]), TypeError, "lose its mask"),
     (lambda x: x.astype("float33"), TypeError, "not a dtype"),

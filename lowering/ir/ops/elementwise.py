@@ -39,7 +39,9 @@ from npujit.runtime.base.errors import DTypeError
 Derivative: TypeAlias = Callable[..., Any]
 
 # The dtype kinds that an op takes.
-_ANY, _NUMBER, _FLOAT, _INTEGER, _BITS = "biuf", "iuf", "f", "iu", "biu"
+# A complex one needs a row in `passes/complex/functions.py`, and a derivative that is analytic.
+_ANY, _NUMBER, _INEXACT = "biufc", "iufc", "fc"
+_REAL, _REAL_NUMBER, _FLOAT, _INTEGER, _BITS = "biuf", "iuf", "f", "iu", "biu"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -126,18 +128,18 @@ def _d_copysign(xp: Any, g: Any, y: Any, x: Any, sign: Any) -> Any:
 add = _op("add", "Add", _ANY, lambda xp, g, y, a, b: (g, g))
 subtract = _op("subtract", "Sub", _NUMBER, lambda xp, g, y, a, b: (g, -g))
 multiply = _op("multiply", "Mul", _ANY, lambda xp, g, y, a, b: (g * b, g * a))
-divide = _op("divide", "RealDiv", _FLOAT, _d_divide, cost=4)
-floor_divide = _op("floor_divide", "FloorDiv", _NUMBER, None, cost=30)
-remainder = _op("remainder", "FloorMod", _NUMBER, _d_remainder, cost=30)
-fmod = _op("fmod", "Mod", _NUMBER, _d_fmod, cost=30)
+divide = _op("divide", "RealDiv", _INEXACT, _d_divide, cost=4)
+floor_divide = _op("floor_divide", "FloorDiv", _REAL_NUMBER, None, cost=30)
+remainder = _op("remainder", "FloorMod", _REAL_NUMBER, _d_remainder, cost=30)
+fmod = _op("fmod", "Mod", _REAL_NUMBER, _d_fmod, cost=30)
 power = _op("power", "Pow", _NUMBER, _d_power, cost=110)
 maximum = _op("maximum", "Maximum", _ANY, lambda xp, g, y, a, b: _to_larger(xp, g, a, b))
 minimum = _op("minimum", "Minimum", _ANY, lambda xp, g, y, a, b: _to_larger(xp, g, b, a))
 negative = _op("negative", "Neg", _NUMBER, lambda xp, g, y, x: -g)
-absolute = _op("absolute", "Abs", _ANY, lambda xp, g, y, x: xp.where(x >= 0, g, -g))
-sign = _op("sign", "Sign", _NUMBER, None, cost=2)
+absolute = _op("absolute", "Abs", _REAL, lambda xp, g, y, x: xp.where(x >= 0, g, -g))
+sign = _op("sign", "Sign", _REAL_NUMBER, None, cost=2)
 square = _op("square", "Square", _NUMBER, lambda xp, g, y, x: g * (2 * x))
-sqrt = _op("sqrt", "Sqrt", _FLOAT, lambda xp, g, y, x: g * (0.5 / y), cost=4)
+sqrt = _op("sqrt", "Sqrt", _INEXACT, lambda xp, g, y, x: g * (0.5 / y), cost=4)
 copysign = _op("copysign", "CopySign", _FLOAT, _d_copysign)
 floor = _op("floor", "Floor", _FLOAT, None)
 ceil = _op("ceil", "Ceil", _FLOAT, None)
@@ -179,6 +181,8 @@ def sigmoid_slope(xp: Any, x: Any) -> Any:
 
 
 def _d_tanh(xp: Any, g: Any, y: Any, x: Any) -> Any:
+    if dtypes.is_complex(x.dtype):
+        return g * (1 - y) * (1 + y)
     return g * (4 * sigmoid_slope(xp, 2 * x))
 
 
@@ -193,6 +197,8 @@ def _d_arctan2(xp: Any, g: Any, y: Any, a: Any, b: Any) -> Any:
 
 
 def _d_arcsinh(xp: Any, g: Any, y: Any, x: Any) -> Any:
+    if dtypes.is_complex(x.dtype):
+        return g / xp.sqrt(1 + x * x)
     return g / xp.hypot(x, xp.ones_like(x))
 
 
@@ -205,26 +211,26 @@ def _d_hypot(xp: Any, g: Any, y: Any, a: Any, b: Any) -> Any:
     return g * (a / length), g * (b / length)
 
 
-exp = _op("exp", "Exp", _FLOAT, lambda xp, g, y, x: g * y, cost=16)
-expm1 = _op("expm1", "Expm1", _FLOAT, lambda xp, g, y, x: g * xp.exp(x), cost=20)
-log = _op("log", "Log", _FLOAT, lambda xp, g, y, x: g / x, cost=24)
-log1p = _op("log1p", "Log1p", _FLOAT, lambda xp, g, y, x: g / (x + 1), cost=28)
-log2 = _op("log2", "Log2", _FLOAT, lambda xp, g, y, x: g / (x * math.log(2)), cost=50)
-log10 = _op("log10", "Log10", _FLOAT, lambda xp, g, y, x: g / (x * math.log(10)), cost=50)
+exp = _op("exp", "Exp", _INEXACT, lambda xp, g, y, x: g * y, cost=16)
+expm1 = _op("expm1", "Expm1", _INEXACT, lambda xp, g, y, x: g * xp.exp(x), cost=20)
+log = _op("log", "Log", _INEXACT, lambda xp, g, y, x: g / x, cost=24)
+log1p = _op("log1p", "Log1p", _INEXACT, lambda xp, g, y, x: g / (x + 1), cost=28)
+log2 = _op("log2", "Log2", _INEXACT, lambda xp, g, y, x: g / (x * math.log(2)), cost=50)
+log10 = _op("log10", "Log10", _INEXACT, lambda xp, g, y, x: g / (x * math.log(10)), cost=50)
 erf = _op("erf", "Erf", _FLOAT, _d_erf, cost=20, reference=_erf)
-sin = _op("sin", "Sin", _FLOAT, lambda xp, g, y, x: g * xp.cos(x), cost=40)
-cos = _op("cos", "Cos", _FLOAT, lambda xp, g, y, x: -g * xp.sin(x), cost=40)
-tan = _op("tan", "Tan", _FLOAT, lambda xp, g, y, x: g * (1 + y * y), cost=40)
-arcsin = _op("arcsin", "Asin", _FLOAT, _d_arcsin, cost=30)
-arccos = _op("arccos", "Acos", _FLOAT, lambda xp, g, y, x: _d_arcsin(xp, -g, y, x), cost=30)
-arctan = _op("arctan", "Atan", _FLOAT, lambda xp, g, y, x: g / (1 + x * x), cost=30)
+sin = _op("sin", "Sin", _INEXACT, lambda xp, g, y, x: g * xp.cos(x), cost=40)
+cos = _op("cos", "Cos", _INEXACT, lambda xp, g, y, x: -g * xp.sin(x), cost=40)
+tan = _op("tan", "Tan", _INEXACT, lambda xp, g, y, x: g * (1 + y * y), cost=40)
+arcsin = _op("arcsin", "Asin", _INEXACT, _d_arcsin, cost=30)
+arccos = _op("arccos", "Acos", _INEXACT, lambda xp, g, y, x: _d_arcsin(xp, -g, y, x), cost=30)
+arctan = _op("arctan", "Atan", _INEXACT, lambda xp, g, y, x: g / (1 + x * x), cost=30)
 arctan2 = _op("arctan2", "Atan2", _FLOAT, _d_arctan2, cost=40)
-sinh = _op("sinh", "Sinh", _FLOAT, lambda xp, g, y, x: g * xp.cosh(x), cost=30)
-cosh = _op("cosh", "Cosh", _FLOAT, lambda xp, g, y, x: g * xp.sinh(x), cost=30)
-tanh = _op("tanh", "Tanh", _FLOAT, _d_tanh, cost=20)
-arcsinh = _op("arcsinh", "Asinh", _FLOAT, _d_arcsinh, cost=40)
-arccosh = _op("arccosh", "Acosh", _FLOAT, _d_arccosh, cost=40)
-arctanh = _op("arctanh", "Atanh", _FLOAT, lambda xp, g, y, x: g / ((1 - x) * (1 + x)), cost=40)
+sinh = _op("sinh", "Sinh", _INEXACT, lambda xp, g, y, x: g * xp.cosh(x), cost=30)
+cosh = _op("cosh", "Cosh", _INEXACT, lambda xp, g, y, x: g * xp.sinh(x), cost=30)
+tanh = _op("tanh", "Tanh", _INEXACT, _d_tanh, cost=20)
+arcsinh = _op("arcsinh", "Asinh", _INEXACT, _d_arcsinh, cost=40)
+arccosh = _op("arccosh", "Acosh", _INEXACT, _d_arccosh, cost=40)
+arctanh = _op("arctanh", "Atanh", _INEXACT, lambda xp, g, y, x: g / ((1 - x) * (1 + x)), cost=40)
 hypot = _op("hypot", "Hypot", _FLOAT, _d_hypot, cost=16)
 
 stop_gradient = _op("stop_gradient", "StopGradient", _ANY, None, cost=0, reference=lambda x: x)
@@ -245,6 +251,8 @@ def _d_select(xp: Any, g: Any, y: Any, condition: Any, yes: Any, no: Any) -> Any
 
 def _cast(x: NDArray, dtype: DType) -> NDArray:
     """ml_dtypes lacks some casts between its own types."""
+    if dtypes.is_complex(x.dtype) and dtypes.info(dtype).kind not in "bc":
+        x = x.real
     if dtypes.is_small(x.dtype) or dtypes.is_small(dtype):
         x = x.astype(FLOAT32 if dtypes.is_float(dtype) else dtypes.computed_in(x.dtype), copy=False)
     return x.astype(dtype)
@@ -252,6 +260,7 @@ def _cast(x: NDArray, dtype: DType) -> NDArray:
 
 def _bitcast_type(x: TensorType, dtype: DType) -> TensorType:
     fits = x.dtype.itemsize == dtype.itemsize and BOOL not in (x.dtype, dtype)
+    fits = fits and not dtypes.is_complex(x.dtype) and not dtypes.is_complex(dtype)
     require(fits, "bitcast", f"a number as wide as {dtype}", x)
     return TensorType(x.shape, dtype)
 

@@ -14,7 +14,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.options import Options
 from npujit.lowering.precision import assign, blocks, kernel_table
-from npujit.lowering.precision.decide import TRANSPARENT, Decision, small_formats
+from npujit.lowering.precision.decide import TRANSPARENT, Decision, is_routine, small_formats
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.kernel_table import Kernels
 from npujit.lowering.precision.op_types import AI_CPU, CUBE, UNITS, VECTOR
@@ -123,6 +123,8 @@ def _placed(node: Node, decision: Decision, chip: Chip) -> Placed:
         return placed
 
     kernels = _kernels(node, chip)
+    if is_routine(node):  # The table lists few of them, and none on the AI Core.
+        kernels = Kernels((), None)
     if is_under_policy(dtype) and (unit == AI_CPU or (kernels.ai_core == () and kernels.ai_cpu)):
         kernels = kernels._replace(ai_cpu=None)  # A toolchain casts to a float that it takes.
     elif _is_on_ai_core(node, dtype, kernels.ai_core):
@@ -144,8 +146,10 @@ def _placed(node: Node, decision: Decision, chip: Chip) -> Placed:
 
 
 def _kernel_dtype(node: Node, decision: Decision) -> DType:
-    """The table goes by an op's first input. A float64 anywhere in the op counts too."""
+    """The table goes by an op's first input. A complex or float64 value anywhere in the op counts too."""
     values = [*(arg.type for arg in node.args if arg.shape or node.origin.onnx), *node.types]
+    if complexes := [value.dtype for value in values if dtypes.is_complex(value.dtype)]:
+        return max(complexes, key=lambda dtype: dtype.itemsize)
     if any(value.dtype == FLOAT64 for value in values):
         return FLOAT64
     first = node.args[0].dtype
@@ -167,7 +171,7 @@ def _kernels(node: Node, chip: Chip) -> Kernels:
 
 def _is_on_ai_core(node: Node, dtype: DType, listed: tuple[str, ...] | None) -> bool:
     if listed is None:
-        if dtype == FLOAT64:
+        if dtype == FLOAT64 or dtypes.is_complex(dtype):
             return not any(piece.computes for piece in node.primitives())
         return dtypes.is_float(dtype) or not _contractions(node)
     if dtype.name == "bool" and listed:

@@ -51,6 +51,17 @@ TRANSPOSE_CYCLES = 55  # It holds where the last axis moves. Any other transpose
 LAYOUT_CYCLES = 28  # A change to or from the blocked layout of convolutions takes this many.
 INDEX_CYCLES = 2  # A gather or a scatter takes this many for each index.
 
+# These are the textbook's operations, for each element of the last operand and column of the matrix.
+_ROUTINE_STEPS = {
+    ops.cholesky: 1 / 3,
+    ops.lu: 2 / 3,
+    ops.triangular_solve: 1,
+    ops.lu_solve: 2,
+    ops.qr: 8 / 3,
+    ops.eigh: 9,
+    ops.svd: 21,
+}
+
 
 class Work(NamedTuple):
     """Cycles are those of one core that did all the work."""
@@ -140,6 +151,11 @@ def _steps(piece: Node) -> float:
         return piece.type.size * (TRANSPOSE_CYCLES if moves_last_axis else 1)
     if piece.op.kind in (Kind.SOURCE, Kind.VIEW, Kind.CONTROL):
         return 0
+    if piece.op is ops.fft:
+        return 5 * piece.type.size * math.log2(piece.shape[-1])
+    if piece.op.kind is Kind.ROUTINE:
+        operand = piece.args[-1]
+        return operand.type.size * piece.args[0].shape[-1] * _ROUTINE_STEPS[piece.op]
     counted = piece.args[0] if piece.op.kind is Kind.REDUCTION else piece
     if piece.op in (ops.scatter, ops.dynamic_update_slice):
         counted = piece.args[1]

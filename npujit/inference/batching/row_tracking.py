@@ -12,6 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -196,6 +197,8 @@ _MOVES: dict[Op, Callable[[Node, int, int], int | None]] = {
 
 
 def _moved_axis(node: Node, operand: int, axis: int) -> int | None:
+    if node.op.kind is Kind.ROUTINE:
+        return _unless(axis >= len(node.args[0].shape) - (1 if node.op is ops.fft else 2), axis)
     return _MOVES[node.op](node, operand, axis) if node.op in _MOVES else None
 
 
@@ -230,6 +233,8 @@ class _Tracker:
             invariants = tuple(each for each in operands if isinstance(each, Unbatched))
             if node.op.kind is Kind.CONTROL:
                 values[node] = self._control(node, operands, owner)
+            elif node.op.kind is Kind.ROUTINE:
+                values[node] = self._routine(node, operands, owner or node.origin)
             elif len(invariants) == len(operands):
                 values[node] = [Unbatched.of(node, invariants)]
             elif node.op in (ops.gather, ops.scatter):
@@ -237,6 +242,11 @@ class _Tracker:
             else:
                 values[node] = [self._applied(node, operands, owner or node.origin)]
         return [values[node][0] for node in graph.outputs]
+
+    def _routine(self, node: Node, operands: list[_Value], origin: Origin) -> list[_Value]:
+        """Each result is tracked as if the op had no other."""
+        results = [replace(node, types=(type,)) for type in node.types]
+        return [self._applied(result, operands, origin) for result in results]
 
     def _applied(self, node: Node, operands: list[_Value], origin: Origin) -> Batched:
         moved = [self._move(node, number, _place(x), origin) for number, x in enumerate(operands)]

@@ -1,0 +1,195 @@
+"""`scipy.linalg`'s functions, with its signatures, for traced values and `jax.scipy.linalg`.
+
+Arrays are immutable, so no `overwrite_` flag is used. As in JAX, `check_finite` is not either: what
+is not finite gives NaN.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npujit.lowering.ir import ops
+from npujit.numpy.creation import arange, asarray
+from npujit.numpy.diagonals import tril, triu
+from npujit.numpy.joining import concatenate
+from npujit.numpy.linalg import factorisations, solving
+from npujit.numpy.linalg.matrices import adjoint, identity, matrices
+from npujit.numpy.linalg.solving import solved, unless_singular
+from npujit.numpy.padding import pad
+from npujit.numpy.selection import where
+from npujit.numpy.shapes import atleast_2d, broadcast_to, shape
+from npujit.numpy.sorting import argsort
+from npujit.numpy.taking import take_along_axis
+from npujit.runtime.base.dtypes import INT32, INT64
+from npujit.tracing.arguments import choice
+from npujit.tracing.bind import bind, bind_many, named_op
+from npujit.tracing.promotion import promoted
+from npujit.tracing.tensor import Tensor
+
+__all__ = [
+    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "inv", "lu", "lu_factor",
+    "lu_solve", "qr", "solve", "solve_triangular", "svd",
+]  # fmt: skip
+
+_TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
+
+
+def _transposed(op: str, a: Tensor, trans: Any) -> tuple[Tensor, bool]:
+    """Returns the matrices that `trans` means, and whether their triangles have changed places."""
+    choice(op, "trans", trans, _TRANSPOSES)
+    if _TRANSPOSES[trans] == "N":
+        return a, False
+    return adjoint(a) if _TRANSPOSES[trans] == "C" else a.mT, True
+
+
+def _substituted(a: Tensor, b: Tensor, lower: bool, unit: bool = False) -> Tensor:
+    return bind(ops.triangular_solve, a, b, lower=bool(lower), unit=bool(unit))
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Tensor:
+    def solver(a: Tensor, b: Tensor) -> Tensor:
+        a, is_flipped = _transposed("solve_triangular", a, trans)
+        x = _substituted(a, b, bool(lower) != is_flipped, unit_diagonal)
+        return x if unit_diagonal else unless_singular(x, a)
+
+    return solved("MatrixTriangularSolve", solver, matrices("solve_triangular", a, square=True), b)
+
+
+def cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Tensor:
+    return factorisations.cholesky(a, upper=not lower, symmetrize_input=False)
+
+
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Tensor, bool]:
+    return cholesky(a, lower), lower
+
+
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Tensor:
+    factor, lower = c_and_lower
+
+    def solver(c: Tensor, b: Tensor) -> Tensor:
+        c = c if lower else adjoint(c)
+        return _substituted(adjoint(c), _substituted(c, b, lower=True), lower=False)
+
+    return solved("CholeskySolve", solver, matrices("cho_solve", factor, square=True), b)
+
+
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, ...]:
+    def body(a: Tensor) -> tuple[Tensor, ...]:
+        factors, swaps, _ = bind_many(ops.lu, a)
+        return factors, swaps.astype(INT32)
+
+    return named_op("Lu", body, matrices("lu_factor", a))
+
+
+def lu(
+    a: Any,
+    permute_l: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    p_indices: bool = False,
+) -> tuple[Tensor, ...]:
+    """Returns P, L and U, whose product is `a`."""
+
+    def body(a: Tensor) -> tuple[Tensor, ...]:
+        factors, _, order = bind_many(ops.lu, a)
+        rank, places = min(a.shape[-2:]), argsort(order)
+        lower, upper = tril(factors[..., :rank], -1), triu(factors[..., :rank, :])
+        lower = lower + identity(lower)
+        if permute_l:
+            return solving.in_order(lower, places), upper
+        matrix = (places[..., None] == arange(a.shape[-2])).astype(a.real.dtype)
+        return places.astype(INT32) if p_indices else matrix, lower, upper
+
+    return named_op("Lu", body, matrices("lu", a))
+
+
+def _order_after(swaps: Any) -> Tensor:
+    """Composes the swaps as a tree of permutations, which takes a logarithmic number of steps."""
+    rows, swaps = arange(shape(swaps)[-1]), asarray(swaps, INT64)[..., None]
+    own = rows[:, None]
+    orders = where(rows == own, swaps, where(rows == swaps, own, rows))
+    while (count := orders.shape[-2]) > 1:
+        pairs = take_along_axis(orders[..., : count - 1 : 2, :], orders[..., 1::2, :], -1)
+        orders = concatenate([pairs, orders[..., count - count % 2 :, :]], -2)
+    return orders.reshape(swaps.shape[:-1])
+
+
+def lu_solve(
+    lu_and_piv: tuple[Any, Any],
+    b: Any,
+    trans: Any = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Tensor:
+    factors, swaps = lu_and_piv
+
+    def solver(factors: Tensor, b: Tensor) -> Tensor:
+        order = broadcast_to(_order_after(swaps), b.shape[:-1])
+        factors, is_flipped = _transposed("lu_solve", factors, trans)
+        b = b if is_flipped else solving.in_order(b, order)
+        halfway = _substituted(factors, b, lower=True, unit=not is_flipped)
+        x = _substituted(factors, halfway, lower=False, unit=is_flipped)
+        return solving.in_order(x, argsort(order)) if is_flipped else x
+
+    return solved("LuSolve", solver, matrices("lu_solve", factors, square=True), b)
+
+
+def solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str = "gen",
+) -> Tensor:
+    choice("solve", "assume_a", assume_a, ["gen", "sym", "her", "pos"])
+    if assume_a == "pos":
+        return cho_solve(cho_factor(a, lower), b)
+    return solving.solve(a, b)
+
+
+def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+    return solving.inv(a)
+
+
+def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+    return solving.det(a)
+
+
+def eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+    values, vectors = factorisations.eigh(a, "L" if lower else "U")
+    return values if eigvals_only else (values, vectors)
+
+
+def qr(a: Any, *, mode: str = "full") -> tuple[Tensor, ...]:
+    choice("qr", "mode", mode, ["full", "economic", "r"])
+    q, r = factorisations.qr(a, "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    return factorisations.svd(a, full_matrices, compute_uv)
+
+
+def block_diag(*arrs: Any) -> Tensor:
+    blocks = promoted(*map(atleast_2d, arrs or [[]]))
+    width, rows, start = sum(block.shape[-1] for block in blocks), [], 0
+    for block in blocks:
+        rows.append(pad(block, {block.ndim - 1: (start, width - start - block.shape[-1])}))
+        start += block.shape[-1]
+    return concatenate(rows, -2)
