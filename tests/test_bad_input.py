@@ -19,7 +19,7 @@ def branches(x):
         (lambda x: x + x.T, ValueError, ["add", "(2, 3) and (3, 2)", "reshape", "x + x.T"]),
         (lambda x: x @ x, ValueError, ["matmul", "(2, 3) and (2, 3)", "transpose", "x @ x"]),
         (lambda x: x & x, TypeError, ["bitwise_and", "float32", "astype", "x & x"]),
-        (lambda x: np.linalg.svd(x), TypeError, ["linalg.svd", "outside", "np.linalg.svd(x)"]),
+        (lambda x: np.linalg.eig(x), TypeError, ["linalg.eig", "outside", "np.linalg.eig(x)"]),
         (branches, TypeError, ["Greater_1", "np.where", "x if x.sum() > 0"]),
     ],
 )

@@ -412,7 +412,7 @@ def small_formats(node: Node) -> list[str]:
 
 
 def is_routine(node: Node) -> bool:
-    """Says whether the op holds a Fourier transform or a factorisation, or is the gradient of one."""
+    """Says whether the op holds a Fourier transform or a factorisation, or is its gradient."""
     holds_one = any(piece.op.kind is Kind.ROUTINE for piece in node.primitives())
     return holds_one or node.origin.derives_from == "Pinv"  # Its gradient is only products.
 

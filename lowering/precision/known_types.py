@@ -15,7 +15,7 @@ IsNan Lcm Ldexp LogAddExp LogAddExp2 LpNorm Muls NanToNum PopulationCount Random
 RandomExponential RandomFoldIn RandomGumbel RandomSplit RandomStandardNormal RandomUniformInt
 Randperm ReduceAll ReduceAny Relu6 SearchSorted Signbit Sinc TopKV2 TruncatedNormal
 Angle CholeskySolve ComplexAbs Conj HFFT IFFT IHFFT IRFFT LogMatrixDeterminant MatrixCond MatrixRank
-MatrixSolve MatrixSolveLs Pinv RFFT
+MatrixExp MatrixSolve MatrixSolveLs Pinv RFFT
 QuantisedLayer AscendAntiQuant AscendRequant
 """
 

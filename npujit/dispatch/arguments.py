@@ -17,7 +17,12 @@ from npujit.tracing.array import Array, WeakArray, is_tracer
 from npujit.tracing.semantics import NUMPY, Semantics
 from npujit.tracing.tensor import Signature
 
-PYTHON_SCALARS = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT64, complex: dtypes.COMPLEX128}
+PYTHON_SCALARS = {
+    bool: dtypes.BOOL,
+    int: dtypes.INT64,
+    float: dtypes.FLOAT64,
+    complex: dtypes.COMPLEX128,
+}
 
 # Each leaf's values, and the leaves that live on a device.
 Inputs = tuple[tuple[NDArray, ...], list[Array]]

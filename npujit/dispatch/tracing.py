@@ -165,7 +165,9 @@ class Tracing:
         return roots
 
     def _as_result(self, result: Any) -> Operand:
-        if not isinstance(result, Tensor | int | float | complex) and not hasattr(result, "__array__"):
+        if not isinstance(result, Tensor | int | float | complex) and not hasattr(
+            result, "__array__"
+        ):
             raise ArgumentTypeError(
                 f"{self.name}() returned a {type(result).__name__}. A jitted function returns "
                 "arrays, numbers, and tuples, lists, dicts or registered pytrees of them."

@@ -24,7 +24,13 @@ from npujit.tracing.array import is_tracer
 from npujit.tracing.tensor import Operand, Tensor
 
 _PYTHON_VALUES = (bool, int, float, list)
-_KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}  # of Python's numbers, by dtype
+_KINDS_TAKEN = {
+    "b": "b",
+    "i": "biu",
+    "u": "biu",
+    "f": "biuf",
+    "c": "biufc",
+}  # of Python's numbers, by dtype
 
 
 class Static(NamedTuple):

@@ -3,8 +3,8 @@
 # ruff: noqa: F401, F403
 from typing import Any as _Any
 
-from npujit.numpy import indexing, operators, out_of_range, ufunc_methods, updates
 from npujit.numpy import fft as fft
+from npujit.numpy import indexing, operators, out_of_range, ufunc_methods, updates
 from npujit.numpy import linalg as linalg
 from npujit.numpy.calculus import *
 from npujit.numpy.comparisons import *

@@ -93,7 +93,9 @@ def _view_of_parts(x: Tensor, dtype: DType) -> Tensor:
         pairs = bind(ops.concatenate, rows.real[..., None], rows.imag[..., None], axis=rows.ndim)
         rows = pairs.reshape(*rows.shape[:-1], 2 * rows.shape[-1])
     rows = _view(rows, dtypes.real_of(dtype))
-    if rows.shape[-1] % (1 + dtypes.is_complex(dtype)) or not (x.ndim or x.itemsize == dtype.itemsize):
+    if rows.shape[-1] % (1 + dtypes.is_complex(dtype)) or not (
+        x.ndim or x.itemsize == dtype.itemsize
+    ):
         raise ShapeError(f"view: the last axis of {x.type} is no whole number of {dtype}s.")
     if dtypes.is_complex(dtype):
         rows = bind(ops.make_complex, rows[..., ::2], rows[..., 1::2])

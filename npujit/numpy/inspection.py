@@ -34,7 +34,12 @@ class __array_namespace_info__:
         return [device for kind in ("ascend", "gpu", "cpu") for device in devices.devices(kind)]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
-        return {"real floating": FLOAT64, "complex floating": COMPLEX128, "integral": INT64, "indexing": INT64}
+        return {
+            "real floating": FLOAT64,
+            "complex floating": COMPLEX128,
+            "integral": INT64,
+            "indexing": INT64,
+        }
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         standard = {name: np.dtype(name) for name in _STANDARD_DTYPES}

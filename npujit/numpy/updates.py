@@ -58,11 +58,15 @@ class _Place:
 
     def _converted(self, combine: str, values: Any) -> Operand:
         (values,), x = scalars_and_operands([values]), self._array
-        if combine != "set" and kind_of(values) in "fc" and kind_of(x) not in (kind_of(values), "c"):
+        if (
+            combine != "set"
+            and kind_of(values) in "fc"
+            and kind_of(x) not in (kind_of(values), "c")
+        ):
             kinds = "floats" if kind_of(values) == "f" else "complex numbers"
             raise DTypeError(
-                f"x.at[...] cannot {combine} {kinds} into an array of {x.dtype}. Convert one of the "
-                "two with astype."
+                f"x.at[...] cannot {combine} {kinds} into an array of {x.dtype}. Convert one of "
+                "the two with astype."
             )
         return cast(values, x.dtype)
 

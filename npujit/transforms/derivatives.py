@@ -223,7 +223,10 @@ def require_kinds(transform: str, holomorphic: bool, x: Any, y: Any, *, real: An
 
     `real` is the side, `x` or `y`, that must otherwise be real.
     """
-    is_complex = [dtypes.is_complex(leaf.dtype) for leaf in flatten((x, y) if holomorphic else real, transform).leaves]
+    is_complex = [
+        dtypes.is_complex(leaf.dtype)
+        for leaf in flatten((x, y) if holomorphic else real, transform).leaves
+    ]
     if holomorphic and not all(is_complex):
         raise DTypeError(f"{transform} with holomorphic=True needs complex inputs and results.")
     if not holomorphic and any(is_complex):
@@ -255,7 +258,11 @@ def _value_and_grad(
 
 
 def value_and_grad(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+    fun: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Callable[..., Any]:
     """Makes a function that returns `(fun's result, gradient)`.
 
@@ -266,7 +273,11 @@ def value_and_grad(
 
 
 def grad(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+    fun: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Callable[..., Any]:
     """Makes the gradient of a scalar function. With `has_aux` that returns `(gradient, aux)`."""
 

@@ -39,7 +39,11 @@ def _over_basis(function: Callable[[Any], Any], values: Flat, out_axes: Any) -> 
 
 
 def jacrev(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, allow_int: bool = False
+    fun: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Callable[..., Any]:
     """Makes the Jacobian, row by row. It is a tree like the result, of trees like the arguments."""
 

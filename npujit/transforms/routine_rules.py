@@ -75,7 +75,9 @@ def _batched_solve(op: Op, *operands: Mapped, **attrs: Any) -> Tensor:
     return move_axis(reshape(x, moved.shape), x.ndim - 1, 0)
 
 
-BATCHING |= {op: functools.partial(_batched_solve, op) for op in (ops.triangular_solve, ops.lu_solve)}
+BATCHING |= {
+    op: functools.partial(_batched_solve, op) for op in (ops.triangular_solve, ops.lu_solve)
+}
 
 
 def _cholesky(t: Tensor, lower: Tensor) -> list[Tensor]:

@@ -18,10 +18,11 @@ from npujit.lowering.ir.graph import Kind, Origin
 from npujit.runtime.base import dtypes
 from npujit.saved import graphs, primitives, values
 
-# NumPy refuses some integer powers, and a check fails on random conditions.
-LEFT_OUT = ("parameter", "constant", "power", "check")
+# NumPy refuses some integer powers, and a check fails on random conditions. The ops of complex
+# numbers and the routines reach no kernel: passes write them with the others.
+LEFT_OUT = ("parameter", "constant", "power", "check", "real", "imag", "make_complex")
 OPS = [getattr(ops, name) for name in primitives.PRIMITIVES if name not in LEFT_OUT]
-OPS = [op for op in OPS if op.kind is not Kind.CONTROL]
+OPS = [op for op in OPS if op.kind not in (Kind.CONTROL, Kind.ROUTINE)]
 ADDRESSING = [op for op in OPS if op.kind is not Kind.ELEMENTWISE]  # these compute addresses
 OPS += ADDRESSING * 4
 TOLERANCES = {"bfloat16": 2**-6, "float16": 2**-9, "float32": 1e-5, "float64": 1e-12}

@@ -12,6 +12,9 @@ def _lines(text):
 # One trace of each of these serves all sizes but the smallest.
 GENERAL = _lines("""
 x * np.prod(x.shape).item() ; x + xp.asarray(weights(99))[:n] ; np.arange(n, like=x)
+xp.angle(x + 1j) ; xp.iscomplex(x * 1j) ; xp.isreal(x) ; abs(xp.fft.fft(t)) ; xp.fft.irfft(t, 7)
+xp.fft.fftshift(x) ; xp.fft.fftfreq(n) ; xp.fft.rfftfreq(n, 0.5)
+xp.linalg.det(t[..., None] * t[..., None, :] + xp.eye(4)) ; xp.linalg.solve(xp.tri(4), t.mT)
 xp.from_hifloat8(xp.to_hifloat8(x))
 x / n ; x * n ** -0.5 ; x * np.sqrt(n) ; x * xp.log(n) ; n / 2 ; n ; (b, n * b) ; x.shape ; x.size
 x + n / b ; x * (1 / n) ; x - 0.5 * n ; x * n ** 2 ; x * 2.0 ** -n ; n % 3 + i ; (n >> 1) + (n & 5)
@@ -162,5 +165,6 @@ v[:: n // 4] ; xp.polyval(v, 0.5) ; xp.delete(v, [0, 2]) ; xp.insert(v, [0, 2], 
 xp.kaiser(n, 2) ; xp.tril_indices(n) ; xp.triu_indices(n) ; xp.tril_indices_from(m)
 xp.triu_indices_from(m) ; xp.mgrid[:n] ; xp.ogrid[:n] ; len([*xp.ndindex(n)])
 xp.repeat(v, np.ones(n, int)) ; x * min(1, n / 50) ; xp.hanning(n) ; xp.hamming(n) ; xp.blackman(n)
+abs(xp.fft.fft(x)) ; xp.linalg.svdvals(x) ; xp.linalg.slogdet(m)[1]
 xp.bartlett(n) ; lax.scan(lambda c, r: (c + r, c), v, x, unroll=True)
 """)

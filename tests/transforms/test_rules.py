@@ -74,7 +74,7 @@ def domain(op):
     raise AssertionError(f"{op} is finite on none of these intervals. Add one.")
 
 
-UFUNCS = [op for op in VJP if op.kind is Kind.ELEMENTWISE and op not in (ops.select, ops.cast)]
+UFUNCS = [op for op in VJP if op in ops.ELEMENTWISE and op not in (ops.select, ops.cast)]
 START = Draw((), -2, 7)
 CASES = [
     *(case(op, *[Draw((2, 3), *domain(op))] * op.arity) for op in UFUNCS),
@@ -168,9 +168,12 @@ WITHOUT_DERIVATIVE = [
 ]
 
 
+SPREAD = (Kind.ELEMENTWISE, Kind.CHECK, Kind.ROUTINE)  # These take a batch as they are.
+
+
 def test_no_primitive_lacks_a_rule():
     assert not PRIMITIVES - {*VJP, *LINEARISE, *NO_DERIVATIVE}
-    assert not {op for op in PRIMITIVES if op.kind not in (Kind.ELEMENTWISE, Kind.CHECK)} - {
+    assert not {op for op in PRIMITIVES if op.kind not in SPREAD} - {
         *BATCHING,
         *BATCH_CONTROL,
     }
@@ -178,6 +181,8 @@ def test_no_primitive_lacks_a_rule():
 
 def test_no_rule_lacks_a_case():
     tested = {case.op for case in CASES + WITHOUT_DERIVATIVE}
+    tested |= {op for op in PRIMITIVES if op.kind is Kind.ROUTINE}  # See tests/linalg.
+    tested |= {ops.real, ops.imag, ops.make_complex}
     assert all("conv" in op.name for op in {*VJP, *BATCHING} - tested)  # those have their own file
 
 

@@ -90,7 +90,10 @@ def _log1p(z: Parts) -> Parts:
 
 
 def _sqrt(z: Parts) -> Parts:
-    large = (abs(z.real) / 2 + each(ops.hypot, z.real / 2, z.imag / 2)).sqrt()
+    # Scaling by a power of two is exact, and keeps the sum from overflowing or vanishing.
+    scale = where(abs(z.real) + abs(z.imag) > 1, z.filled(2).real, 0.5)
+    x, y = (part * (0.5 / scale.square()) for part in z)
+    large = (abs(x) + each(ops.hypot, x, y)).sqrt() * scale
     is_infinite = abs(z.imag).equals(math.inf)
     small = where(large.equals(0), 0, abs(z.imag) / (2 * large))
     real, imag = choose(z.real >= 0, Parts(large, small), Parts(small, large))

@@ -146,7 +146,7 @@ def _placed(node: Node, decision: Decision, chip: Chip) -> Placed:
 
 
 def _kernel_dtype(node: Node, decision: Decision) -> DType:
-    """The table goes by an op's first input. A complex or float64 value anywhere in the op counts too."""
+    """The table goes by an op's first input. A complex or float64 value anywhere counts too."""
     values = [*(arg.type for arg in node.args if arg.shape or node.origin.onnx), *node.types]
     if complexes := [value.dtype for value in values if dtypes.is_complex(value.dtype)]:
         return max(complexes, key=lambda dtype: dtype.itemsize)

@@ -51,7 +51,7 @@ TRANSPOSE_CYCLES = 55  # It holds where the last axis moves. Any other transpose
 LAYOUT_CYCLES = 28  # A change to or from the blocked layout of convolutions takes this many.
 INDEX_CYCLES = 2  # A gather or a scatter takes this many for each index.
 
-# These are the textbook's operations, for each element of the last operand and column of the matrix.
+# The textbook counts these operations for each element of the last operand and each column.
 _ROUTINE_STEPS = {
     ops.cholesky: 1 / 3,
     ops.lu: 2 / 3,

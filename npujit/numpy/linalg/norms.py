@@ -1,4 +1,4 @@
-"""Norms, ranks and condition numbers. Vectors or matrices come in, and a number for each goes out."""
+"""Norms, ranks and condition numbers. Vectors or matrices come in, and numbers go out."""
 
 from __future__ import annotations
 

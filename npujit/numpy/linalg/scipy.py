@@ -6,11 +6,14 @@ is not finite gives NaN.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from npujit.lowering.ir import ops
 from npujit.numpy.creation import arange, asarray
 from npujit.numpy.diagonals import tril, triu
+from npujit.numpy.elementwise import exp2, log2
+from npujit.numpy.floats import ceil
 from npujit.numpy.joining import concatenate
 from npujit.numpy.linalg import factorisations, solving
 from npujit.numpy.linalg.matrices import adjoint, identity, matrices
@@ -27,11 +30,13 @@ from npujit.tracing.promotion import promoted
 from npujit.tracing.tensor import Tensor
 
 __all__ = [
-    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "inv", "lu", "lu_factor",
-    "lu_solve", "qr", "solve", "solve_triangular", "svd",
+    "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "expm", "inv", "lu",
+    "lu_factor", "lu_solve", "qr", "solve", "solve_triangular", "svd",
 ]  # fmt: skip
 
 _TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
+_PADE = [math.comb(13, power) / math.perm(26, power) for power in range(14)]
+_PADE_REACH = 5.37  # Up to this norm, the approximant is exact in float64.
 
 
 def _transposed(op: str, a: Tensor, trans: Any) -> tuple[Tensor, bool]:
@@ -184,6 +189,31 @@ def qr(a: Any, *, mode: str = "full") -> tuple[Tensor, ...]:
 
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     return factorisations.svd(a, full_matrices, compute_uv)
+
+
+def expm(A: Any, *, max_squarings: int = 16) -> Tensor:
+    """Scales, takes Pade's approximant of degree 13, and squares, as Higham (2005) does.
+
+    A matrix that needs more than `max_squarings` gives NaN.
+    """
+
+    def body(a: Tensor) -> Tensor:
+        norm = abs(bind(ops.stop_gradient, a)).sum(-2, keepdims=True)
+        norm = norm.max(-1, keepdims=True, initial=_PADE_REACH)
+        squarings = ceil(log2(norm / _PADE_REACH))
+        a = a * exp2(-squarings)
+        square, even, odd = a @ a, identity(a) * _PADE[12], identity(a) * _PADE[13]
+        for power in range(10, -1, -2):
+            even = even @ square + identity(a) * _PADE[power]
+            odd = odd @ square + identity(a) * _PADE[power + 1]
+        odd = a @ odd
+        result, _ = solving.by_elimination(even - odd, even + odd)
+        for count in range(max_squarings):
+            needed = where(count < squarings, result, 0)  # The others must not overflow.
+            result = where(count < squarings, needed @ needed, result)
+        return where(squarings <= max_squarings, result, math.nan)
+
+    return named_op("MatrixExp", body, matrices("expm", A, square=True))
 
 
 def block_diag(*arrs: Any) -> Tensor:

@@ -11,7 +11,14 @@ from npujit.numpy.complex_numbers import direction, squared_magnitude
 from npujit.numpy.creation import arange, asarray, zeros
 from npujit.numpy.elementwise import log
 from npujit.numpy.linalg.factorisations import svd
-from npujit.numpy.linalg.matrices import MatrixShapeError, adjoint, diagonal, epsilon, identity, matrices
+from npujit.numpy.linalg.matrices import (
+    MatrixShapeError,
+    adjoint,
+    diagonal,
+    epsilon,
+    identity,
+    matrices,
+)
 from npujit.numpy.linalg.matrices import hermitian as as_hermitian
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import broadcast_to, moveaxis
