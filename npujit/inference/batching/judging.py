@@ -19,6 +19,7 @@ from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
 
 _MOST_GRAPHS = 4
+_FEW_ROWS = 3
 _FROM_DATA = "a size in the model depends on its data"
 
 
@@ -78,11 +79,17 @@ class Judge:
         return BatchLayout(tuple(outputs), row_tracking.mixing(flow), takes_any_size)
 
     def untied(self, arguments: Arguments, leader: int) -> dict[int, str | None]:
+        """Inputs that meet only row by row, as in `mask[arange(len(ids))]`, count as tied."""
+        if not self._has_open_batch(arguments):
+            return {}
         try:
-            is_open = self._has_open_batch(arguments)
-            return symbolic.untied(self.definition, arguments, leader) if is_open else {}
+            found = symbolic.untied(self.definition, arguments, leader)
         except NpujitError:
             return {}
+        flow = self._if_it_runs(arguments, _FEW_ROWS) if any(found.values()) else None
+        if flow and not flow.mixers:
+            return {number: None for number, output in found.items() if output is None}
+        return found
 
     def _has_open_batch(self, arguments: Arguments) -> bool:
         pairs = zip(self.definition.inputs, arguments, strict=True)

@@ -26,9 +26,9 @@ def test_rows_of_a_file_are_those_of_the_array(tmp_path_factory, shape, dtype, o
         file = npy.NpyFile(path)
         for start in starts:
             for axis, extent in enumerate(shape):
-            rows = range(extent)[start : start + 2]
-            expected = np.moveaxis(array, axis, 0)[start : start + 2]
-            np.testing.assert_array_equal(file.along(axis, rows), expected)
+                rows = range(extent)[start : start + 2]
+                expected = np.moveaxis(array, axis, 0)[start : start + 2]
+                np.testing.assert_array_equal(file.along(axis, rows), expected)
 
 
 @hypothesis.given(st.lists(st.text("aA./\\\0-_1é", max_size=3) | st.just("é" * 150)))

@@ -179,6 +179,19 @@ def test_inputs_that_the_model_ties_together_are_cut_together(names):
         infer(proto, [x, x[:4]], batch_size=4)
 
 
+def test_inputs_that_meet_row_by_row_are_cut_together_without_a_common_symbol():
+    text = """m (float[batch, 3] a, float[rows, 3] b) => (float[n, 3] y)
+    <int64 zero = {0}, int64 one = {1}> {
+        count = Shape<end = 1>(a)
+        end = Squeeze(count)
+        own = Range(zero, end, one)
+        taken = Gather(b, own)
+        y = Sub(a, taken)
+    }"""
+    x = wave(7, 3)
+    assert_all_close(infer(onnx_model(text), [x, 3 * x], batch_size=4), [-2 * x])
+
+
 def test_an_input_that_leads_with_another_axis_of_the_samples_is_shared():
     text = "m (float[width] w, float[n, width] x) => (float[n, width] y) { y = Mul(x, w) }"
     x = wave(4, 4)
