@@ -29,6 +29,11 @@ def _parsed_option(flag: str, name: str, parse: Callable[[str], Any], **details:
     return click.option(flag, name, callback=callback, **details)
 
 
+def listed(_context: click.Context, _: click.Parameter, texts: Collection[str]) -> list[str]:
+    """Reads a flag that takes several values, by commas or repeats."""
+    return [*dict.fromkeys(filter(None, map(str.strip, ",".join(texts).split(","))))]
+
+
 def input_option(required: bool) -> _Decorator:
     """Passes the texts as `inputs`, for `offline.sources` to read."""
     text = (

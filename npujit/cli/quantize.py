@@ -30,7 +30,13 @@ from npujit.quantisation.quantiser import Quantiser
 @_data_flags.data_options
 @_flags.batch_size_option(f"By default {samples.BATCH_SIZE}.", default=samples.BATCH_SIZE)
 @click.option("--scheme", default="w8a8", metavar="|".join(SCHEMES), show_default=True)
-@click.option("--skip", multiple=True, metavar="NAMES", help="Layers to leave in floats.")
+@click.option(
+    "--skip",
+    multiple=True,
+    callback=_flags.listed,
+    metavar="NAMES",
+    help="Layers to leave in floats.",
+)
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
@@ -38,7 +44,13 @@ from npujit.quantisation.quantiser import Quantiser
     help="Also skip the few layers that take the metric above this.",
 )
 @click.option("--metric", default="l2", metavar="|".join(METRICS), show_default=True)
-@click.option("--outputs", multiple=True, metavar="NAMES", help="The outputs to judge.")
+@click.option(
+    "--outputs",
+    multiple=True,
+    callback=_flags.listed,
+    metavar="NAMES",
+    help="The outputs to judge.",
+)
 @click.option("--padding_from", metavar="INPUT", help="Its zeros mark what is not judged.")
 @click.option("--skip_layers", metavar="FILE", help="Write the skipped layers as AMCT's config.")
 @_flags.policy_options
@@ -69,7 +81,7 @@ def command(
     _check_targets([*filter(None, [output, skip_layers])], read)
     model = _flags.opened(source, overlay)
     names = [each.name for each in model.outputs]
-    wanted = [int(x) if x.isdecimal() and x not in names else x for x in _listed(outputs)]
+    wanted = [int(x) if x.isdecimal() and x not in names else x for x in outputs]
     metric = metric.lower().replace("-", "_")
     criteria = Criteria(tolerance or 0, metric, padding_from, wanted or None)
     stream = None
@@ -78,7 +90,7 @@ def command(
     elif criteria != Criteria(0) or data != DataOptions():
         raise click.UsageError("The flags for data and for judging need --input.")
 
-    quantiser = Quantiser(stream.model if stream else model, stream, scheme, _listed(skip))
+    quantiser = Quantiser(stream.model if stream else model, stream, scheme, skip)
     quantised = quantiser.quantised() if tolerance is None else quantiser.within(criteria)
     quantised.save(output)
     if skip_layers:
@@ -96,11 +108,6 @@ def command(
         click.echo(f"These stay in floats: {', '.join(map(repr, quantised.skipped))}.")
     if error is not None:
         click.echo(f"On this data, the metric {metric} gives {number(error)} against the original.")
-
-
-def _listed(texts: Sequence[str]) -> list[str]:
-    """Reads a flag that takes several values, by commas or repeats."""
-    return [*dict.fromkeys(filter(None, map(str.strip, ",".join(texts).split(","))))]
 
 
 def _check_targets(targets: Sequence[str], read: Sequence[str]) -> None:

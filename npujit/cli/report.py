@@ -43,11 +43,6 @@ class _Targets(NamedTuple):
     markdown: str | None
 
 
-def _listed(_context: click.Context, _: click.Parameter, texts: Sequence[str]) -> list[str]:
-    """Reads a flag that takes several values, by commas or repeats."""
-    return [*dict.fromkeys(filter(None, map(str.strip, ",".join(texts).split(","))))]
-
-
 @click.command()
 @_flags.model_argument(required=True)
 @_flags.input_option(required=True)
@@ -58,7 +53,7 @@ def _listed(_context: click.Context, _: click.Parameter, texts: Sequence[str]) -
     "--soc_version",
     "chips",
     multiple=True,
-    callback=_listed,
+    callback=_flags.listed,
     metavar="CHIPS",
     help="One, or several to compare, as in Ascend310P3,Ascend910B3.",
 )
@@ -75,7 +70,7 @@ def _listed(_context: click.Context, _: click.Parameter, texts: Sequence[str]) -
 @click.option(
     "--outputs",
     multiple=True,
-    callback=_listed,
+    callback=_flags.listed,
     metavar="NAMES",
     help="The names or positions of the outputs to judge. By default all.",
 )

@@ -16,7 +16,7 @@ from npujit.data.options import DataOptions
 from npujit.inference import loading, pytorch
 from npujit.inference.definition import merged
 from npujit.inference.model import Model
-from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.lowering.precision.policy import Overlay
 from npujit.lowering.precision.quantised import SCHEMES
 from npujit.quantisation import functions, modules, samples
 from npujit.quantisation.quantiser import Quantiser
@@ -55,16 +55,16 @@ def quantize(
     criteria = _checked_criteria(tolerance, metric=metric, **take(("outputs", "padding_from")))
     options = DataOptions(**take(DATA_OPTIONS))
     own = take(("policy", "dynamic_shapes", "batch_size"))
-    policy: Policy | str | None = own.get("policy")
-    around = merged(*precision_blocks.get())
-
-    # The blocks around this call become the model's own, and must not round its calibration.
-    with trace_context.replaced(precision_blocks, ()):
+    asked = Overlay.of(own.get("policy"))
+    with trace_context.pushed(precision_blocks, asked):  # A module's route depends on it.
         model, args, kwargs = _as_model(
             subject, calibration_inputs, kwargs, options, own.get("dynamic_shapes")
         )
-        overlay = merged(around, model.definition.policy, Overlay.of(policy))
-        model = Model(model.definition.overlaid(overlay), model.device)
+    overlay = merged(*precision_blocks.get(), model.definition.policy, asked)
+    model = Model(model.definition.overlaid(overlay), model.device)
+
+    # The blocks around this call are now the model's own, and must not round its calibration.
+    with trace_context.replaced(precision_blocks, ()):
         data = None
         if args or kwargs:
             size, is_judged = own.get("batch_size"), criteria is not None
@@ -115,7 +115,7 @@ def _as_model(
             raise ArgumentError("A model keeps the shapes that it has. Leave out dynamic_shapes.")
         return subject, args, kwargs
     is_module = pytorch.is_module(subject)
-    parameters = keywords.input_names(getattr(subject, "forward", subject))
+    parameters = keywords.input_names(subject)
     if len(args) == 1 and isinstance(args[0], Mapping) and args[0].keys() <= set(parameters):
         args, kwargs = [], {**args[0], **kwargs}
     if is_module and not samples.is_data_set(args, kwargs):

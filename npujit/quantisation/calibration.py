@@ -63,7 +63,6 @@ class _Watcher:
         self._source = _LayerInputs(definition)
         watched = Definition(cast(Source, self._source), definition.inputs, (), policy=exact)
         self._watched = Model(watched, "cpu")
-        self._stepper = Stepper()
 
     def run(self, arrays: Sequence[NDArray], number: int, note: _Note) -> None:
         """A random model draws by the batch's number, so calibration repeats."""
@@ -80,7 +79,7 @@ class _Watcher:
     def _step(self, arrays: Sequence[NDArray], given: Sequence[NDArray], note: _Note) -> None:
         """No program returns what a loop or a branch reads inside, so this runs op by op."""
         graph = self._model.trace(*arrays).graph
-        by_op = {layer.op: layer for layer in layers.find(graph)}
+        by_op, stepper = {layer.op: layer for layer in layers.find(graph)}, Stepper()
 
         def visit(node: Node, operands: list[Versions]) -> list[Versions] | None:
             if node.op in loops.CONTROL_FLOW:
@@ -89,10 +88,9 @@ class _Watcher:
             if layer := by_op.get(node):
                 position = stepping.operands(node.args).index(stepping.source(layer.x))
                 note([layer.key], values[position])
-            return [*map(Versions, self._stepper.run(node, _AS_TRACED, values))]
+            return [*map(Versions, stepper.run(node, _AS_TRACED, values))]
 
-        self._stepper.walk(graph, [*map(Versions, given)], visit, [False])
-        self._stepper = Stepper()  # It holds a program for each node of this graph.
+        stepper.walk(graph, [*map(Versions, given)], visit, [False])
 
 
 class _LayerInputs:

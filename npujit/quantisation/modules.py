@@ -1,7 +1,7 @@
 """Prepares PyTorch's modules for quantising, which rewrites ONNX graphs and traced graphs.
 
 A module comes in with its data, and a model goes out. That model's program is then traced for all
-the sizes that it takes.
+the sizes that it takes. Under `toolchain="atc"` the model is the module's ONNX export.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from npujit.analysis.modules import ModuleCall
 from npujit.data.options import DataOptions
 from npujit.inference import inputs, pytorch
 from npujit.inference.definition import Definition
@@ -62,8 +63,8 @@ def _captured(
         for count in range(most_axes, 0, -1):
             guess = ", ".join([*functions.AXIS_NAMES[:count], "..."])
             with contextlib.suppress(ModelError, ShapeError):
-                return pytorch.from_torch(module, *args, dynamic_shapes=guess, **kwargs)
-    return pytorch.from_torch(module, *args, dynamic_shapes=dynamic_shapes, **kwargs)
+                return ModuleCall(module, args, kwargs, guess).model()
+    return ModuleCall(module, args, kwargs, dynamic_shapes).model()
 
 
 def as_traced(definition: Definition, shapes: Sequence[Shape]) -> Definition:

@@ -255,7 +255,8 @@ def test_the_report_blames_the_outlier_and_the_tolerance_skips_it(x, with_outlie
     assert "one int8 step for its whole input" in report.verdict
 
     mended = npujit.quantize(original, x, tolerance=0.05)
-    assert npujit.precision_report(mended, x, reference=original, tolerance=0.05).ok
+    report = npujit.precision_report(mended, x, reference=original, tolerance=0.05)
+    assert (report.ok, report.atc_command) == (True, None)
     mended.save(tmp_path / "model")
     assert npujit.load(tmp_path / "model").skipped == mended.skipped == (THIRD,)
     np.testing.assert_array_equal(npujit.quantize(original, x, skip=THIRD)(x)[0], mended(x)[0])

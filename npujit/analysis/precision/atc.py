@@ -21,6 +21,7 @@ from npujit.lowering.ir.value_info import ValueInfo
 from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.modes import V2_NAMES
 from npujit.lowering.precision.policy import Policy
+from npujit.lowering.precision.quantised import scheme_of
 from npujit.runtime.base.dtypes import Shape
 
 _ONNX = 5  # ATC numbers the frameworks.
@@ -123,6 +124,9 @@ def recipe(
         return None
     if model and model.definition.source.kind == "aten":
         return None  # It runs under torch_npu, and ATC has no part in that.
+    is_quantised = any(scheme_of(node.origin) for node in runs.ops)
+    if is_quantised and not (model and model.definition.onnx_file):
+        return None  # ATC cannot take what `quantize` makes. It needs AMCT's deploy file.
     hf32_flags = {}
     for node in runs.ops if runs.chip.short_float32 == "hf32" else ():
         if products := [x for x in node.primitives() if x.op.kind is Kind.CONTRACTION]:
