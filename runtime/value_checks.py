@@ -79,7 +79,7 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
     ),
     "CheckSize": (
         ArgumentError,
-        "The size that {op} gives is not the one at full precision.",
+        "{op} gives another size than it does at full precision.",
     ),
     "CheckSingular": (
         LinAlgError,
