@@ -15,10 +15,10 @@ def add_dot(left: Vec, right: Vec, sums: Vec, dot: Dot) -> Vec:
     """An intrinsic takes whole registers, so wider vectors are cut up and others filled up."""
     if not dot.intrinsic:
         return sums + _plain(left, right, dot)
-    parts = [
-        _intrinsic(*(_register(x, first, dot.lanes) for x in (left, right, sums)), dot)
-        for first in range(0, sums.lanes, dot.lanes)
-    ]
+    parts = []
+    for first in range(0, sums.lanes, dot.lanes):
+        a, b, before = (_register(x, first, dot.lanes) for x in (left, right, sums))
+        parts.append(_intrinsic(a, b, before, dot))
     joined = functools.reduce(_joined, parts)
     return joined if joined.lanes == sums.lanes else joined.pick(joined, range(sums.lanes))
 

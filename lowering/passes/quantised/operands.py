@@ -80,7 +80,8 @@ def quantised(x: Node, build: Builder, depth: int = DEEPEST) -> Quantised | None
     if x.op is ops.constant:
         return _as_codes(x, build)
     if x.op is ops.multiply:
-        return _scaled(*x.args, build, depth) or _scaled(*x.args[::-1], build, depth)
+        a, b = x.args
+        return _scaled(a, b, build, depth) or _scaled(b, a, build, depth)
     if x.op.kind is not Kind.VIEW and x.op not in (ops.cast, ops.subtract):
         return None
 
