@@ -52,8 +52,9 @@ def from_folder(folder: pathlib.Path) -> Definition:
             f"{folder} holds safetensors and no ONNX file, so it needs PyTorch and transformers "
             f"({error}). Install them with: pip install 'npujit[torch]'"
         ) from None
-    image_settings = model_folder.settings(folder / "preprocessor_config.json")
-    module, inputs, dynamic_shapes = pretrained.opened(folder, image_settings)
+    names = "config.json", "preprocessor_config.json"
+    settings = (model_folder.settings(folder / name) for name in names)
+    module, inputs, dynamic_shapes = pretrained.opened(folder, *settings)
     definition = definition_of(module, (), inputs, dynamic_shapes)
     return dataclasses.replace(definition, folder=folder.absolute())
 

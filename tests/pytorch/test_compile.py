@@ -112,6 +112,35 @@ def test_autocast_has_the_npus_lists():
     assert_close(npujit.from_torch(region, x)(x), tensors_of(results), 0)
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_torch_nn_run_in_inference(norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first).eval()
+    x, is_padding = torch.randn(2, 4, 8), torch.arange(4) >= torch.tensor([[4], [2]])
+
+    def function(x):
+        return layer(x, src_key_padding_mask=is_padding), *layer.self_attn(x, x, x)
+
+    with torch.inference_mode():
+        assert_close(torch.compile(function, backend="npujit")(x), function(x), 1e-5)
+
+
+def test_floats_that_change_and_empty_constants_are_taken():
+    def function(x, scale):
+        return torch.cat([torch.tensor([]), x]) * scale + 1 / scale
+
+    compiled, x = torch.compile(function, backend="npujit"), torch.randn(3)
+    for scale in (1.5, 2.5, 3.5):
+        assert_close([compiled(x, scale)], function(x, scale), 1e-6)
+
+
+def test_the_gradient_of_gelu_has_the_tanh_form_under_torch_npu():
+    x = torch.linspace(-4, 4, 50, requires_grad=True)
+    with npujit.precision(toolchain="torch_npu"):
+        y = torch.compile(nn.GELU(), backend="npujit")(x)
+    expected = torch.autograd.grad(F.gelu(x, approximate="tanh").sum(), x)
+    assert_close(torch.autograd.grad(y.sum(), x), expected, 1e-5)
+
+
 def test_dropout_follows_torchs_seed_and_its_gradient_has_the_same_mask():
     compiled, x = torch.compile(nn.Dropout(), backend="npujit"), torch.ones(256, requires_grad=True)
     draws = []

@@ -115,7 +115,7 @@ def test_a_folder_of_safetensors_is_a_model_and_its_code_never_runs(tmp_path):
     (folder / "own.py").write_text("raise SystemExit('it ran')")
     config = json.loads((folder / "config.json").read_text())
     config["auto_map"] = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
-    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
 
     inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
     np.savez(tmp_path / "in.npz", **inputs)

@@ -18,7 +18,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from npujit import numpy as xp
-from npujit.importers.torch import decompositions, reading, tensors
+from npujit.importers.torch import decompositions, fast_paths, reading, tensors
 from npujit.importers.torch.autocast import NpuAutocast
 from npujit.importers.torch.expressions import expression_of
 from npujit.importers.torch.graph import AtenGraph
@@ -55,6 +55,7 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], jit: Jit) -> 
     backend = aot_autograd(
         fw_compiler=forward, bw_compiler=backward, decompositions=decompositions.for_autograd()
     )
+    fast_paths.spell_out(module)
     has_regions = any("autocast" in str(node.target) for node in module.graph.nodes)
     has_autocast = has_regions or torch.is_autocast_enabled("cpu")
     with (

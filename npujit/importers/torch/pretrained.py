@@ -17,7 +17,6 @@ import transformers
 
 from npujit.runtime.base.errors import ModelError, UnsupportedError
 
-_SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _EXAMPLE_TOKENS, _EXAMPLE_SIDE, _EXAMPLE_SAMPLES = 8, 224, 16000
 _WAY_OUT = "Load it in Python, and pass it to npujit.from_torch."
 
@@ -28,12 +27,14 @@ class Pretrained(NamedTuple):
     dynamic_shapes: dict[str, str]
 
 
-def opened(folder: pathlib.Path, image_settings: Mapping[str, Any]) -> Pretrained:
-    """`image_settings` are those of the folder's preprocessor_config.json."""
+def opened(
+    folder: pathlib.Path, settings: Mapping[str, Any], image_settings: Mapping[str, Any]
+) -> Pretrained:
+    """The settings are those of the folder's config.json and preprocessor_config.json."""
     try:
         with _quietly():
-            module = _module(folder)
-    except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
+            module = _module(folder, settings)
+    except Exception as error:  # transformers and safetensors have many classes of their own.
         reason = " ".join(str(error).split())
         raise ModelError(f"{folder} cannot be opened as a model: {reason:.500}") from error
     described = _inputs(module, image_settings)
@@ -56,11 +57,15 @@ def _quietly() -> Iterator[None]:
             log.enable_progress_bar()
 
 
-def _module(folder: pathlib.Path) -> Any:
-    settings, _ = transformers.PreTrainedConfig.get_config_dict(folder, local_files_only=True)
-    if settings.get("auto_map") and settings.get("model_type") not in transformers.CONFIG_MAPPING:
-        raise ValueError(f"it needs its own Python code, which npujit never runs. {_WAY_OUT}")
-    config = transformers.AutoConfig.from_pretrained(folder, **_SAFELY)
+def _module(folder: pathlib.Path, settings: Mapping[str, Any]) -> Any:
+    if (model_type := settings.get("model_type")) not in transformers.CONFIG_MAPPING:
+        raise ValueError(
+            f"transformers has no model_type {model_type!r}, so it needs its own Python code, "
+            f"which npujit never runs. {_WAY_OUT}"
+        )
+    # Such a setting may name a kernel, which transformers would download and run.
+    kept = {name: value for name, value in settings.items() if "_implementation" not in name}
+    config = transformers.CONFIG_MAPPING[model_type].from_dict(kept)
     if getattr(config, "quantization_config", None):
         raise ValueError("its weights are quantised for another runtime. Use the float ones.")
     config.use_cache = False
@@ -71,9 +76,9 @@ def _module(folder: pathlib.Path) -> Any:
         dtype=torch.float32,
         use_safetensors=True,
         output_loading_info=True,
-        # The folder could otherwise name a kernel, which transformers would download and run.
         attn_implementation="sdpa" if model_class._supports_sdpa else "eager",
-        **_SAFELY,
+        local_files_only=True,
+        trust_remote_code=False,
     )
     missing = sorted(findings["missing_keys"])
     if missing and all(name.startswith("pooler.") for name in missing):

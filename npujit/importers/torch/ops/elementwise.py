@@ -111,7 +111,7 @@ def subtract(a: Any, b: Any, alpha: Any, *, dtype: DType) -> Tensor:
     return xp.subtract(a, scaled(b, alpha))
 
 
-@promoting_op("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@promoting_op("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def divide(a: Any, b: Any, rounding_mode: str | None = None, *, dtype: DType) -> Tensor:
     a, b = _operands(dtype, a, b)
     if rounding_mode == "floor":
@@ -119,6 +119,12 @@ def divide(a: Any, b: Any, rounding_mode: str | None = None, *, dtype: DType) ->
     if not dtypes.is_float(dtype):
         return arithmetic.truncated_quotient(a, b)
     return xp.trunc(xp.divide(a, b)) if rounding_mode else xp.divide(a, b)
+
+
+@promoting_op("prims.fma")
+def multiply_add(a: Any, b: Any, c: Any, *, dtype: DType) -> Tensor:
+    a, b, c = _operands(dtype, a, b, c)
+    return xp.add(xp.multiply(a, b), c)
 
 
 @promoting_op("floor_divide floor_divide.Scalar")
@@ -187,7 +193,7 @@ def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     return y
 
 
-@exact_op("_to_copy prims.convert_element_type clone alias detach lift_fresh_copy")
+@exact_op("_to_copy prims.convert_element_type clone alias detach lift_fresh lift_fresh_copy")
 def unchanged(x: Tensor) -> Tensor:
     """The cast that follows every rule does all that these ops do."""
     return x
