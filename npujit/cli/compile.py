@@ -74,7 +74,7 @@ def command(
     if signatures:
         click.echo("Saved, and compiled into this machine's cache.")
     else:
-        click.echo("Saved. Its shapes are dynamic, so each compiles when it is first used.")
+        click.echo("Saved. Its shapes are dynamic, so it compiles when it is first used.")
 
 
 def _check_mode(definition: Definition) -> None:

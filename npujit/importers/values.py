@@ -116,7 +116,9 @@ def static(x: Any, guess: int = size_reads.USUAL_GUESS) -> NDArray:
     shape = tuple(map(int, x.shape))
     if dtypes.is_float(x.dtype):
         bits: Any = bind(ops.bitcast, x, dtype=np.dtype(f"i{x.dtype.itemsize}"))
-        return np.array([*map(int, size_reads.read(bits))], bits.dtype).view(x.dtype).reshape(shape)
+        patterns: NDArray = np.array([*map(int, size_reads.read(bits))], bits.dtype)
+        floats: NDArray = patterns.view(x.dtype)
+        return floats.reshape(shape)
     read = known(np.array(size_reads.read(x, guess), object).reshape(shape), x.dtype)
     return read.items if isinstance(read, Sizes) else read
 

@@ -53,7 +53,7 @@ def arange(start: Leaf, limit: Leaf, delta: Leaf, *, stash_type: int = 1, as_op:
     if not dtypes.is_float(dtype) and all(x is not None for x in bounds):
         first, last, step = map(number, bounds)
         return as_op(lambda: [xp.arange(first, last, step, dtype=dtype)])[0]
-    count = number(static(*as_op(_range_count, start, limit, delta)))
+    count = number(static(as_op(_range_count, start, limit, delta)[0]))
     if count < 0:
         raise ShapeError("Range needs finite bounds, and a delta that is not 0.")
     wide = element_types.dtype(stash_type) if dtypes.is_narrow_float(dtype) else dtype
