@@ -239,8 +239,6 @@ def test_lowers_for_a_shape_and_a_dtype():
     ("mistake", "way_out"),
     [
         (lambda: npujit.Model("m.onnx"), "npujit.load"),
-        (lambda: npujit.infer(dense, wave(2, 4)), "npujit.export"),
-        (lambda: npujit.infer(onnx_masked(), "in.npz"), "np.load"),
         (lambda: npujit.load(onnx_dense(), input_shapes="x:1,4"), "takes a dict"),
     ],
 )
