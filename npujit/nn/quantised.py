@@ -50,7 +50,8 @@ class Layer(NamedTuple):
 
 
 def marked(x: Tensor, mark: Mark) -> Tensor:
-    return named_op(mark.value, lambda x: x, x)
+    same: Tensor = named_op(mark.value, lambda x: x, x)
+    return same
 
 
 def _unmarked(x: Tensor, _: Mark) -> Tensor:
