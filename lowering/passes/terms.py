@@ -222,6 +222,14 @@ class Term:
         return apply(ops.gather, self, *(Term(build, node) for node in nodes))
 
 
+def map_rows(function: Callable[[Term], Term], x: Term) -> Term:
+    """Applies `function` to each `x[i : i + 1]` on one thread, with temporaries in its cache."""
+    body = _Body(x.build)
+    number = Term(body, body.parameter(ops.INDEX))
+    rows = body.finish([function(x.at(0, number))[0].node])
+    return Term(x.build, x.build(ops.parallel_map, *body.captured, body=rows, count=x.shape[0]))
+
+
 def repeat(count: int | None, step: Callable[..., Sequence[Term]], *carry: Term) -> list[Term]:
     """Runs `carry = step(number, *carry)`. With no count, it does so while `carry[0]` holds."""
     outer, initial = _together(carry)

@@ -21,7 +21,7 @@ from npujit.lowering.ir.ops.reductions import COMBINER, identity
 from npujit.lowering.passes.complex.functions import FUNCTIONS, Parts, whole_power
 from npujit.lowering.passes.simplify import repeated_value
 from npujit.lowering.passes.terms import Term, apply, concatenate, repeat
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import BOOL, TensorType
 from npujit.runtime.base.errors import UnsupportedError
 
@@ -32,11 +32,15 @@ _MOST_MULTIPLIED = 99  # NumPy takes whole powers up to this one by products.
 def split_complex(graph: Graph) -> Graph:
     if not any(map(_is_complex, graph.walk())):
         return graph
+    return _with_interleaved_ends(graph)
+
+
+def _with_interleaved_ends(graph: Graph) -> Graph:
     build = Builder()
     inputs = []
     for node in graph.inputs:
         build.origin = node.origin
-        inputs.append(_interleaved_parameter(build, node.type))
+        inputs.append(_separated(Term(build, build.parameter(_stored_type(node.type))), node.type))
     outputs = _copy_into(build, graph, inputs)
     return build.finish([_interleaved(x).node for x in outputs])
 
@@ -49,19 +53,37 @@ def _part_type(type: TensorType) -> TensorType:
     return TensorType(type.shape, dtypes.real_of(type.dtype))
 
 
-def _interleaved_parameter(build: Builder, type: TensorType) -> _Value:
+def _stored_type(type: TensorType) -> TensorType:
     if not dtypes.is_complex(type.dtype):
-        return Term(build, build.parameter(type))
-    pairs = build.parameter(TensorType((*type.shape, 2), dtypes.real_of(type.dtype)))
-    halves = (build.slice(pairs, len(type.shape), range(n, n + 1)) for n in (0, 1))
-    return Parts(*(Term(build, half).reshape(*type.shape) for half in halves))
+        return type
+    return TensorType((*type.shape, 2), dtypes.real_of(type.dtype))
+
+
+def _separated(stored: Term, type: TensorType) -> _Value:
+    if not dtypes.is_complex(type.dtype):
+        return stored
+    every = [slice(None)] * len(type.shape)
+    return Parts(stored[*every, 0], stored[*every, 1])
 
 
 def _interleaved(x: _Value) -> Term:
     if isinstance(x, Term):
         return x
-    shape = x.real.shape
+    shape, pairs = x.real.shape, _source_of_part(x.real, 0)
+    if pairs and pairs is _source_of_part(x.imag, 1):
+        return Term(x.real.build, pairs).reshape(*shape, 2)
     return concatenate([part.reshape(*shape, 1) for part in x], len(shape))
+
+
+def _source_of_part(x: Term, part: int) -> Node | None:
+    """Returns the interleaved array that `x` is one whole part of, if there is one."""
+    node = x.node
+    while node.op is ops.reshape:
+        node = node.args[0]
+    if node.op is not ops.strided_slice or not sizes.same(node.args[0].shape[-1:], (2,)):
+        return None
+    ranges = (*map(sizes.span, node.args[0].shape[:-1]), range(part, part + 1))
+    return node.args[0] if sizes.same(node.attrs["ranges"], ranges) else None
 
 
 def _flat(values: Iterable[_Value]) -> list[Node]:
@@ -107,6 +129,10 @@ def _copy_into(build: Builder, graph: Graph, inputs: Sequence[_Value]) -> list[_
 
 
 def _control(build: Builder, node: Node, operands: Sequence[_Value]) -> list[_Value]:
+    if node.op is ops.parallel_map:  # Its rows go between the caller's arrays without a copy.
+        stored = [_interleaved(x).node for x in operands]
+        stacks = build.results(build.like(with_bodies(node, _with_interleaved_ends), stored))
+        return [*map(_separated, (Term(build, stack) for stack in stacks), node.types)]
     changed = {"fixed": len(_flat(operands[: node.attrs["fixed"]]))} if node.op is ops.loop else {}
     new = build.like(with_bodies(node, _body), _flat(operands), **changed)
     return _grouped(node.types, (Term(build, result) for result in build.results(new)))

@@ -15,13 +15,22 @@ import numpy as np
 
 from npujit.lowering.ir import ops
 from npujit.lowering.passes.complex.functions import Parts, add, multiply, subtract
-from npujit.lowering.passes.terms import Term, apply, concatenate
+from npujit.lowering.passes.terms import Term, apply, concatenate, map_rows
+from npujit.runtime.base import sizes
 
 _PRIMES = (2, 3, 5, 7, 11, 13)  # A prime's butterfly grows with its square.
 _LARGEST_RADIX = 32  # Fusion puts at most 64 parts into one kernel.
+# Such a row goes through all its stages in the cache. A shorter one is too little work for a chunk.
+_LENGTHS_BY_ROWS = range(128, 4097)
 
 
 def fft(x: Term) -> Term:
+    count, length = x.shape
+    is_by_rows = length in _LENGTHS_BY_ROWS and not sizes.same(count, 1)
+    return map_rows(_transformed, x) if is_by_rows else _transformed(x)
+
+
+def _transformed(x: Term) -> Term:
     radices = _radices(x.shape[1])
     return _bluestein(x) if radices is None else _stockham(x, radices)
 
@@ -126,5 +135,5 @@ def _bluestein(x: Term) -> Term:
     kernel = np.concatenate([chirp, np.zeros(padded - 2 * length + 1), chirp[:0:-1]]).conj()
     widths = (0, 0), (0, padded - length)
     signal = apply(ops.pad, x * x.constant(chirp), x.constant(0), widths=widths)
-    product = fft(signal) * x.constant(np.fft.fft(kernel) / padded)
-    return fft(product.conj())[:, :length].conj() * x.constant(chirp)
+    product = _transformed(signal) * x.constant(np.fft.fft(kernel) / padded)
+    return _transformed(product.conj())[:, :length].conj() * x.constant(chirp)

@@ -86,7 +86,7 @@ def lu_solve(a: Term, factors: Term, b: Term, transposed: bool) -> Term:
 def lu(a: Term, width: int | None = None) -> tuple[Term, Term, Term]:
     """Factors the first panel, and then what is left of the matrix."""
     _, m, n = a.shape
-    width = min(m, n, width or panels(min(m, n), 4)[0][1])
+    width = min(m, n, width or panels(min(m, n))[0][1])
     multipliers, upper, swaps, places = _lu_panel(a, width)
     each = places.positions(0)
     order = apply(ops.argsort, places)
