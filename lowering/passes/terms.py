@@ -81,6 +81,11 @@ def concatenate(parts: Sequence[Term], axis: int) -> Term:
     return parts[0] if len(parts) == 1 else apply(ops.concatenate, *parts, axis=axis)
 
 
+def padded(x: Term, axis: int, before: int, after: int, fill: float = 0) -> Term:
+    widths = tuple((before, after) if n == axis else (0, 0) for n in range(len(x.shape)))
+    return apply(ops.pad, x, x.constant(fill), widths=widths)
+
+
 def _operator(op: Op) -> Callable[..., Term]:
     return lambda *values: each(op, *values)
 

@@ -141,10 +141,10 @@ def test_compiled_lu_pivots_as_lapack_does():
 
 @pytest.mark.parametrize(("dtype", "n"), SIZES)
 def test_compiled_orthogonal_factorisations(dtype, n, rng):
-    """The batch has a random matrix, one of rank 2, zeros, and one whose squares overflow."""
+    """The batch has a random matrix, some of low rank, and one whose squares overflow."""
     t = draw(rng, n + 3, n, dtype=dtype)
     huge = t * np.finfo(dtype).max ** 0.75
-    batch = np.stack([t, t[:, :2] @ t[:2], 0 * t, huge])
+    batch = np.stack([t, t[:, :2] @ t[:2], 0 * t, 0 * t + 1, huge])
     hermitian = batch[:, :n] + adjoint(batch[:, :n])
 
     def function(t, h):
@@ -159,6 +159,17 @@ def test_compiled_orthogonal_factorisations(dtype, n, rng):
         assert_close((s[k], w[k]), (np.linalg.svdvals(batch[k]), np.linalg.eigvalsh(hermitian[k])))
         for basis in (q[k], u[k], vh[k], v[k]):
             assert_close(adjoint(basis) @ basis, np.eye(len(basis), dtype=dtype))
+
+
+@slow
+def test_repeated_and_clustered_eigenvalues_keep_orthogonal_vectors(rng):
+    n = 50
+    place, (q, _) = np.arange(n), np.linalg.qr(draw(rng, n, n))
+    spectra = [place % 2, 1 + 1e-15 * place, 0.3**place]
+    wilkinson = np.diag(abs(place - n // 2)) + np.eye(n, k=1) + np.eye(n, k=-1)
+    batch = np.stack([np.eye(n), wilkinson, *(rebuilt(q, w, q.T) for w in spectra)])
+    for a, w, v in zip(batch, *map(np.asarray, npujit.jit(np.linalg.eigh)(batch)), strict=True):
+        assert_close((w, rebuilt(v, w, v.T), v.T @ v), (np.linalg.eigvalsh(a), a, np.eye(n)))
 
 
 SINGULAR = np.array([[1, 2], [2, 4]], np.float32)

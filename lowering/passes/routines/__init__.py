@@ -13,7 +13,7 @@ from typing import Any
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite, rewrite_exhaustively
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op
-from npujit.lowering.passes.routines import fourier, householder, jacobi, triangular
+from npujit.lowering.passes.routines import fourier, householder, spectra, triangular
 from npujit.lowering.passes.terms import Term
 
 _METHODS: dict[Op, Callable[..., Term | Sequence[Term]]] = {
@@ -23,8 +23,8 @@ _METHODS: dict[Op, Callable[..., Term | Sequence[Term]]] = {
     ops.triangular_solve: triangular.solve,
     ops.lu_solve: triangular.lu_solve,
     ops.qr: householder.qr,
-    ops.eigh: jacobi.eigh,
-    ops.svd: jacobi.svd,
+    ops.eigh: spectra.eigh,
+    ops.svd: spectra.svd,
 }
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from npujit.lowering.ir import ops
 from npujit.lowering.passes.complex.functions import Parts, add, multiply, subtract
-from npujit.lowering.passes.terms import Term, apply, concatenate, map_rows
+from npujit.lowering.passes.terms import Term, apply, concatenate, map_rows, padded
 from npujit.runtime.base import sizes
 
 _PRIMES = (2, 3, 5, 7, 11, 13)  # A prime's butterfly grows with its square.
@@ -130,10 +130,9 @@ def _turned(z: Parts, steps: int, count: int) -> Parts:
 def _bluestein(x: Term) -> Term:
     """Since `2 j k = j^2 + k^2 - (k - j)^2`, the transform is a convolution with a chirp."""
     length = x.shape[1]
-    padded = min(odd << ((2 * length - 2) // odd).bit_length() for odd in (1, 3, 5))
+    size = min(odd << ((2 * length - 2) // odd).bit_length() for odd in (1, 3, 5))
     chirp = np.exp(-1j * np.pi * (np.arange(length) ** 2 % (2 * length)) / length)
-    kernel = np.concatenate([chirp, np.zeros(padded - 2 * length + 1), chirp[:0:-1]]).conj()
-    widths = (0, 0), (0, padded - length)
-    signal = apply(ops.pad, x * x.constant(chirp), x.constant(0), widths=widths)
-    product = _transformed(signal) * x.constant(np.fft.fft(kernel) / padded)
+    kernel = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()
+    signal = padded(x * x.constant(chirp), 1, 0, size - length)
+    product = _transformed(signal) * x.constant(np.fft.fft(kernel) / size)
     return _transformed(product.conj())[:, :length].conj() * x.constant(chirp)

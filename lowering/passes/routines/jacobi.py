@@ -1,8 +1,8 @@
-"""Hermitian eigenvalues and singular values by Jacobi's rotations, for batches of matrices.
+"""Jacobi's rotations, which make small Hermitian matrices diagonal, or rows orthogonal.
 
 In round r, row i is rotated with row `(r - i) mod n`. So a round is one elementwise kernel, and n
 rounds make a sweep over all pairs. A matrix that has converged is left as it is, so its result does
-not depend on the others in its batch.
+not depend on the others in its batch. The elements that come in are at most about 1.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npujit.lowering.ir import ops
-from npujit.lowering.passes.routines.householder import identity, qr, squared
-from npujit.lowering.passes.terms import Term, apply, each, repeat, where
+from npujit.lowering.passes.routines.householder import identity, squared
+from npujit.lowering.passes.terms import Term, each, repeat, where
 from npujit.runtime.base.dtypes import BOOL
 
 _MOST_SWEEPS = 60  # Convergence is quadratic, and takes about 10.
@@ -49,7 +49,7 @@ class _Round(NamedTuple):
 _Step = Callable[[_Round, Term, Term], tuple[Term, Term, Term]]
 
 
-def _sweeps(step: _Step, a: Term) -> list[Term]:
+def _sweeps(step: _Step, a: Term, basis: Term) -> list[Term]:
     """Repeats `step` on a matrix and on the product of its rotations, until none is needed."""
     batch, n, _ = a.shape
 
@@ -63,66 +63,48 @@ def _sweeps(step: _Step, a: Term) -> list[Term]:
         is_busy, a, basis = repeat(n, one_round, a.full((batch, n), False, BOOL), a, basis)
         return [is_busy.max(0, 1).reshape() & (number < _MOST_SWEEPS), a, basis]
 
-    return repeat(None, sweep, a.constant(True, BOOL), a, identity(a, n, n))[1:]
+    return repeat(None, sweep, a.constant(True, BOOL), a, basis)[1:]
 
 
-def _normalised(a: Term) -> tuple[Term, Term]:
-    """Divides by a power of two, which is exact, so that the largest element is about 1."""
-    largest, info = abs(a).max(1, 2), np.finfo(a.dtype)
-    exponent = each(ops.floor, each(ops.log2, each(ops.maximum, largest, info.smallest_normal)))
-    scale = each(ops.power, 2, each(ops.minimum, exponent, info.maxexp - 1)).stored()
-    return a / scale, scale[:, 0]
-
-
-def _diagonal(a: Term) -> Term:
+def diagonal(a: Term) -> Term:
     matrix, own = (a[:, 0].positions(axis) for axis in (0, 1))
     return a.take(matrix, own, own)
 
 
-def eigh(a: Term) -> tuple[Term, Term]:
+def diagonalised(a: Term) -> tuple[Term, Term]:
+    """Returns the eigenvalues in any order, and each one's vector as a row."""
     epsilon = float(np.finfo(a.dtype).eps)
 
     def step(pairs: _Round, a: Term, basis: Term) -> tuple[Term, Term, Term]:
         matrix, own, partner = pairs
-        diagonal = _diagonal(a).real.stored()
+        values = diagonal(a).real.stored()
         # Rounding leaves `a` not quite Hermitian, and no rotation would remove the rest.
         between = (a.take(matrix, own, partner) + a.take(matrix, partner, own).conj()) / 2
-        mean = (abs(diagonal) * abs(diagonal.take(matrix, partner))).sqrt()
+        mean = (abs(values) * abs(values.take(matrix, partner))).sqrt()
         is_needed = own.differs(partner) & (abs(between) > epsilon * (mean + math.sqrt(epsilon)))
-        rotate = pairs.rotation(diagonal, between, is_needed)
+        rotate = pairs.rotation(values, between, is_needed)
         return is_needed, rotate(rotate(a).stored().mH.stored()), rotate(basis)
 
-    a, scale = _normalised(a)
-    a, basis = _sweeps(step, a)
-    values = _diagonal(a).real
-    matrix, order = values.positions(0), apply(ops.argsort, values)
-    return values.take(matrix, order) * scale, basis.take(matrix, order).mH
+    a, basis = _sweeps(step, a, identity(a, *a.shape[1:]))
+    return diagonal(a).real, basis.conj()
 
 
-def svd(a: Term, complete: bool) -> tuple[Term, Term, Term]:
-    """Rotates the rows of R until they are orthogonal, which is Hestenes's one-sided method."""
-    n, epsilon = a.shape[2], float(np.finfo(a.dtype).eps)
+def orthogonalised(rows: Term, basis: Term) -> list[Term]:
+    """Rotates both alike, until `rows` are orthogonal. This is Hestenes's one-sided method."""
+    epsilon = float(np.finfo(rows.dtype).eps)
+    tolerance = math.sqrt(rows.shape[2]) * epsilon
 
     def step(pairs: _Round, rows: Term, basis: Term) -> tuple[Term, Term, Term]:
         matrix, own, partner = pairs
         squares = squared(rows).sum(2)[:, :, 0].stored()
         between = (rows * rows.take(matrix, partner).conj()).sum(2)[:, :, 0].stored()
-        mean = squares.sqrt() * squares.take(matrix, partner).sqrt()
-        is_needed = own.differs(partner) & (abs(between) > math.sqrt(n) * epsilon * mean)
+        others = squares.take(matrix, partner)
+        is_needed = own.differs(partner) & (
+            abs(between) > tolerance * squares.sqrt() * others.sqrt()
+        )
         # A row that the rank leaves no room for would shrink for ever.
-        is_needed &= each(ops.minimum, squares, squares.take(matrix, partner)) > epsilon**4
+        is_needed &= each(ops.minimum, squares, others) > epsilon**4
         rotate = pairs.rotation(squares, between, is_needed)
         return is_needed, rotate(rows), rotate(basis)
 
-    a, scale = _normalised(a)
-    q, r = qr(a, complete)
-    rows, basis = _sweeps(step, r)
-    lengths = squared(rows).sum(2)[:, :, 0].sqrt()
-    matrix, order = lengths.positions(0), apply(ops.argsort, -lengths)
-    u = q[:, :, :n] @ basis.take(matrix, order).mH
-    if q.shape[2] > n:
-        u = apply(ops.concatenate, u, q[:, :, n:], axis=2)
-    # Dividing the rows by their lengths would fail for those of zeros. QR completes the basis.
-    v, nearly_diagonal = qr(rows.take(matrix, order).mH, False)
-    v = where(_diagonal(nearly_diagonal).real[:, None] < 0, -v, v)
-    return u, lengths.take(matrix, order) * scale, v.mH
+    return _sweeps(step, rows, basis)

@@ -21,16 +21,6 @@ def panels(length: int, most: int = _MOST_PANELS) -> list[tuple[int, int]]:
     return [(start, min(start + width, length)) for start in range(0, length, width)]
 
 
-def combination(weights: Term, rows: Term) -> Term:
-    """Returns the sum of the rows, each times its entry of the row `weights`."""
-    return weights @ rows
-
-
-def padded(x: Term, axis: int, before: int) -> Term:
-    widths = tuple((before * (n == axis), 0) for n in range(3))
-    return apply(ops.pad, x, x.constant(0), widths=widths)
-
-
 def cholesky(a: Term) -> Term:
     """Finds the transpose of L, whose rows are contiguous."""
     upper = a.full(a.shape, 0)
@@ -45,7 +35,7 @@ def cholesky(a: Term) -> Term:
 
 def _cholesky_rows(panel: Term) -> Term:
     def step(j: Term, rows: Term) -> list[Term]:
-        row = (panel.at(1, j) - combination(rows.at(2, j).mH, rows)).stored()
+        row = (panel.at(1, j) - rows.at(2, j).mH @ rows).stored()
         square, column = row.at(2, j).real, row.positions(2)
         root = where(square > 0, square, math.nan).sqrt()
         row = where(column > j, row / root, where(column.equals(j), root, 0))
@@ -71,7 +61,7 @@ def _substituted(block: Term, b: Term, lower: bool, unit: bool) -> Term:
         j = number if lower else block.shape[1] - 1 - number
         weights = block.at(1, j)
         is_solved = weights.positions(2) < j if lower else weights.positions(2) > j
-        row = b.at(1, j) - combination(where(is_solved, weights, 0), x)
+        row = b.at(1, j) - where(is_solved, weights, 0) @ x
         return [x.updated(1, j, (row if unit else row / weights.at(2, j)).stored())]
 
     return repeat(block.shape[1], step, b.full(b.shape, 0))[0]
@@ -114,7 +104,7 @@ def _lu_panel(a: Term, width: int) -> tuple[Term, Term, Term, Term]:
     columns = a[:, :, :width].mT
 
     def step(j: Term, lower: Term, upper: Term, swaps: Term, places: Term) -> list[Term]:
-        column = (columns.at(1, j) - combination(upper.at(2, j).mT, lower)).stored()
+        column = (columns.at(1, j) - upper.at(2, j).mT @ lower).stored()
         size = abs(column.real) + abs(column.imag) if a.is_complex else abs(column)
         size = where(places >= j, where(size.equals(size), size, math.inf), -1)
         keys = where(size.equals(size.max(2)), places * 2**32 + places.positions(2), 2**62)
@@ -122,7 +112,7 @@ def _lu_panel(a: Term, width: int) -> tuple[Term, Term, Term, Term]:
         place, row = apply(ops.right_shift, key, key.full(key.shape, 32)), key & 2**32 - 1
         each, row = places.positions(0).reshape(batch, 1), row.reshape(batch, 1)
         pivot = column[:, 0].take(each, row)[:, None]
-        taken_out = combination(lower.mT.take(each, row), upper)
+        taken_out = lower.mT.take(each, row) @ upper
         new_row = where(upper.positions(2) >= j, a.take(each, row) - taken_out, 0)
         new_row = where(upper.positions(2).equals(j), pivot, new_row).stored()
         is_below = (places >= j) & places.differs(place)
