@@ -28,7 +28,7 @@ _NAMES_BY_MODULE = {
     "analysis.check": ("ChipCheck", "check"),
     "dispatch.cache": ("clear_caches",),
     "dispatch.jit": ("disable_jit", "jit"),
-    "dispatch.transfer": ("block_until_ready", "device_put"),
+    "dispatch.transfer": ("block_until_ready", "device_get", "device_put"),
     "inference.exporting": ("export",),
     "inference.loading": ("load",),
     "inference.model": ("Model",),
@@ -42,10 +42,11 @@ _NAMES_BY_MODULE = {
     "runtime.stream": ("Event", "Stream", "synchronize"),
     "tracing.array": ("Array",),
     "tracing.semantics": ("semantics",),
-    "tracing.trace_context": ("precision", "scope"),
+    "tracing.trace_context": ("named_scope", "precision", "scope"),
     "transforms": (
         *("ShapeDtypeStruct", "eval_shape", "custom_jvp", "custom_vjp", "vmap"),
         *("grad", "value_and_grad", "jvp", "vjp", "jacfwd", "jacrev", "hessian"),
+        *("checkpoint", "linearize", "linear_transpose"),
     ),
 }
 
@@ -68,7 +69,7 @@ if TYPE_CHECKING:
     from npujit.analysis.check import ChipCheck, check
     from npujit.dispatch.cache import clear_caches
     from npujit.dispatch.jit import disable_jit, jit
-    from npujit.dispatch.transfer import block_until_ready, device_put
+    from npujit.dispatch.transfer import block_until_ready, device_get, device_put
     from npujit.inference.exporting import export
     from npujit.inference.loading import load
     from npujit.inference.model import Model
@@ -82,9 +83,10 @@ if TYPE_CHECKING:
     from npujit.runtime.stream import Event, Stream, synchronize
     from npujit.tracing.array import Array
     from npujit.tracing.semantics import semantics
-    from npujit.tracing.trace_context import precision, scope
+    from npujit.tracing.trace_context import named_scope, precision, scope
     from npujit.transforms import (
         ShapeDtypeStruct,
+        checkpoint,
         custom_jvp,
         custom_vjp,
         eval_shape,
@@ -93,6 +95,8 @@ if TYPE_CHECKING:
         jacfwd,
         jacrev,
         jvp,
+        linear_transpose,
+        linearize,
         value_and_grad,
         vjp,
         vmap,
@@ -128,11 +132,13 @@ __all__ = [
     "benchmark",
     "block_until_ready",
     "check",
+    "checkpoint",
     "clear_caches",
     "custom_jvp",
     "custom_vjp",
     "default_device",
     "device_context",
+    "device_get",
     "device_put",
     "devices",
     "disable_jit",
@@ -150,8 +156,11 @@ __all__ = [
     "jit",
     "jvp",
     "lax",
+    "linear_transpose",
+    "linearize",
     "load",
     "mstx",
+    "named_scope",
     "nn",
     "numpy",
     "on_device",

@@ -9,6 +9,7 @@ import dataclasses
 import pathlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from npujit.lowering import cpus
 from npujit.lowering.options import ConvAlgorithms
@@ -30,7 +31,7 @@ class Settings:
     compiles_online: bool | None = None  # op_compile: None is unset
     aoe_mode: str | None = None
     aoe_job: str = "2"
-    semantics: str = "numpy"  # outside of any `npujit.semantics` block
+    semantics: Any = None  # A row of `tracing/semantics.py`. None stands for NumPy's.
 
 
 current = Settings()

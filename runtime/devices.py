@@ -41,6 +41,16 @@ class Device:
     def chip(self) -> chips.Chip:
         return self._chip
 
+    @property
+    def platform(self) -> str:
+        """JAX has this name for `kind`."""
+        return self.kind
+
+    @property
+    def device_kind(self) -> str:
+        """JAX has this name for the chip's."""
+        return self.chip.name
+
     def memory_stats(self) -> dict[str, int]:
         return self.memory.stats()
 

@@ -16,6 +16,8 @@ RandomExponential RandomFoldIn RandomGumbel RandomSplit RandomStandardNormal Ran
 Randperm ReduceAll ReduceAny Relu6 SearchSorted Signbit Sinc TopKV2 TruncatedNormal
 Angle CholeskySolve ComplexAbs Conj HFFT IFFT IHFFT IRFFT LogMatrixDeterminant MatrixCond MatrixRank
 MatrixExp MatrixSolve MatrixSolveLs Pinv RFFT
+BesselI0 BesselI0e BesselI1 BesselI1e Beta Digamma Entr Erfc Erfcx Erfinv Gamma KlDiv Lgamma LogBeta
+LogNdtr Logit Ndtr Ndtri Polygamma RelEntr Xlog1py Xlogy Zeta
 QuantisedLayer AscendAntiQuant AscendRequant
 """
 

@@ -282,6 +282,8 @@ def jit(
     dynamic_shapes: Any = None,
     policy: Policy | str | None = None,
     device: DeviceLike | None = None,
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
 ) -> Jitted: ...
 
 
@@ -293,6 +295,8 @@ def jit(
     dynamic_shapes: Any = None,
     policy: Policy | str | None = None,
     device: DeviceLike | None = None,
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 
 
@@ -304,11 +308,14 @@ def jit(
     dynamic_shapes: Any = None,
     policy: Policy | str | None = None,
     device: DeviceLike | None = None,
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
 ) -> Any:
     """Compiles `fn` to native code, for each combination of argument types that it is called with.
 
     What `fn` captures becomes a constant, and a change to it compiles `fn` again. With
     `dynamic_shapes=("b, n, _", None)`, one program serves all sizes of the axes that have names.
+    Donating an argument allows a call to reuse its memory. None does, so the argument stays valid.
     """
 
     def decorate(function: Callable[..., Any]) -> Jitted:
@@ -316,6 +323,8 @@ def jit(
             raise ArgumentTypeError(f"jit takes a function, not {type(function).__name__}.")
         has_statics = static_argnums not in ((), None) or bool(static_argnames)
         statics = Statics(function, static_argnums, static_argnames) if has_statics else None
+        if donate_argnums not in ((), None) or donate_argnames:
+            Statics(function, donate_argnums, donate_argnames)  # It checks that they exist.
         shapes = None if dynamic_shapes is None else DynamicShapes(dynamic_shapes, function)
         return Jitted(
             Function(function, statics, shapes, is_users=True), Overlay.of(policy), device

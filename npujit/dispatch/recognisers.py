@@ -84,13 +84,14 @@ class _Writer:
     def _lines(self) -> Iterator[str]:
         args, kwargs = self._call.structure.children
         count, keywords = len(args.children), self._constant(kwargs.data)
-        other_keywords = f"tuple(kwargs) != {keywords}" if kwargs.data else "kwargs"
+        listed = "tuple(sorted(kwargs))" if self._call.semantics.is_jax else "tuple(kwargs)"
+        other_keywords = f"{listed} != {keywords}" if kwargs.data else "kwargs"
         yield f"if len(args) != {count} or {other_keywords}: return None"
         names = self._name_children(args, 0) + self._name_children(kwargs, args.num_leaves)
         by_place = dict(zip([*range(count), *sorted(kwargs.data)], names, strict=True))
         yield f"{_listed(names[:count])} = args"
-        if kwargs.data:
-            yield f"{_listed([by_place[name] for name in kwargs.data])} = kwargs.values()"
+        for keyword in kwargs.data:
+            yield f"{by_place[keyword]} = kwargs[{self._constant(keyword)}]"
         static = {by_place[place]: key for place, key in self._call.static_keys.items()}
         while self._pending:
             name, node, first_leaf = self._pending.popleft()
@@ -124,6 +125,10 @@ class _Writer:
         elif kind in (tuple, list) or (node.data is kind and hasattr(kind, "_fields")):
             yield f"if {other_kind} or len({name}) != {len(children)}: return None"
             yield f"{_listed(children)} = {name}"
+        elif kind is dict and self._call.semantics.is_jax:  # The order of the keys is forgotten.
+            yield f"if {other_kind} or {name}.keys() != {self._constant({*node.data})}: return None"
+            for child, key in zip(children, node.data, strict=True):
+                yield f"{child} = {name}[{self._constant(key)}]"
         elif kind is dict and all(type(key) is str for key in node.data):
             by_key = dict(zip(sorted(node.data), children, strict=True))
             yield f"if {other_kind} or [*{name}] != {self._constant([*node.data])}: return None"

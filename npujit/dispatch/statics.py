@@ -81,7 +81,7 @@ class Statics:
             self._numbers = {n + len(positional) if n < 0 else n for n in self._numbers}
         if unknown:
             raise ArgumentError(
-                f"Static arguments {unknown} are not among the parameters "
+                f"The arguments {unknown} are not among the parameters "
                 f"{inspect.signature(function)}."
             )
         for number, name in enumerate(positional):

@@ -31,6 +31,11 @@ def block_until_ready(tree: _Tree) -> _Tree:
     return tree
 
 
+def device_get(tree: Any) -> Any:
+    """Returns the pytree with a NumPy array in place of each `Array`."""
+    return trees.map(lambda leaf: np.array(leaf) if isinstance(leaf, Array) else leaf, tree)
+
+
 def device_put(tree: Any, device: DeviceLike | None = None) -> Any:
     """Returns a pytree of `Array`s on `device`. Later writes to a host array leave its copy be.
 

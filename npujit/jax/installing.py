@@ -11,19 +11,19 @@ import functools
 import importlib
 import importlib.abc
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from npujit import settings
-from npujit.jax.modules import MODULES
+from npujit.jax.config import config
+from npujit.jax.modules import MODULES, NAMES_ONLY
 from npujit.runtime.base.errors import NpujitError, UnsupportedError
 from npujit.tracing.numpy_table import FUNCTIONS
-from npujit.tracing.semantics import JAX, in_force
+from npujit.tracing.semantics import JAX, change_for_process, in_force
 
-VERSION = "0.10.2"  # the release of JAX whose interface is followed
 _PACKAGES = ("jax", "jaxlib")
 
 
@@ -44,11 +44,11 @@ def install_as_jax() -> None:
             "JAX is already imported, so npujit cannot take its place. Call install_as_jax() "
             "before the first `import jax`, or start the program with `npujit run --jax`."
         )
-    settings.update(lambda current: dataclasses.replace(current, semantics=JAX.name))
+    change_for_process(**dataclasses.asdict(JAX))
     sys.modules.pop("jax", None)
     sys.meta_path.insert(0, _Importer())
-    importlib.import_module("jax").__dict__["__version__"] = VERSION
-    importlib.import_module("npujit.jax.config").read_environment()
+    importlib.import_module("jax")
+    config.read_environment()
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -76,20 +76,34 @@ class _Module(ModuleType):
         if name.startswith("__") and name not in _names(self.__name__):
             raise AttributeError(name)
         row = MODULES[self.__name__]
-        for source in map(importlib.import_module, row.sources):
+        for source in map(pkgutil.resolve_name, row.sources):
             if name in _offered(source):
                 value = getattr(source, name)
                 is_plain = inspect.isfunction(value) and value not in FUNCTIONS.values()
                 if row.has_array_functions and is_plain:
                     value = _array_function(self.__name__, name, value)
                 return self.__dict__.setdefault(name, value)
+        if name in NAMES_ONLY.get(self.__name__, ()):
+            return self.__dict__.setdefault(name, _name_only(path))
         raise _MissingName(_lacks(path))
 
     def __dir__(self) -> Iterable[str]:
         return _names(self.__name__)
 
 
-def _offered(source: ModuleType) -> Sequence[str]:
+def _name_only(path: str) -> type:
+    """Returns a class that annotations and subclasses can name, and that refuses to be used."""
+
+    def make(cls: type, *args: object, **kwargs: object) -> object:
+        if cls is absent:
+            raise UnsupportedError(_lacks(path))
+        return object.__new__(cls)
+
+    absent = type(path.rpartition(".")[2], (), {"__new__": make})
+    return absent
+
+
+def _offered(source: Any) -> Sequence[str]:
     if hasattr(source, "__all__"):
         listed: Sequence[str] = source.__all__
         return listed
@@ -98,7 +112,7 @@ def _offered(source: ModuleType) -> Sequence[str]:
 
 
 def _names(module: str) -> list[str]:
-    sources = map(importlib.import_module, MODULES[module].sources)
+    sources = map(pkgutil.resolve_name, MODULES[module].sources)
     children = [path.rpartition(".")[2] for path in MODULES if path.rpartition(".")[0] == module]
     return sorted({*children, *(name for source in sources for name in _offered(source))})
 

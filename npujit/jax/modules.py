@@ -1,4 +1,4 @@
-"""JAX's public modules. The name of one comes in, and the modules that have its names go out."""
+"""JAX's modules. The name of one comes in, and the places that have its names go out."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
-    # The first that has a name gives it. Each offers its `__all__`, or else all its names.
+    # Each is a module or a "module:class", and offers its `__all__`, or else all its public names.
+    # The first that has a name gives it.
     sources: tuple[str, ...] = ()
     # Its functions take and return arrays, which are narrowed as those of `npujit.numpy` are.
     has_array_functions: bool = False
@@ -20,16 +21,84 @@ def _plain(*sources: str) -> Row:
     return Row(sources)
 
 
+def _internal(*classes: str) -> Row:
+    return Row(tuple(f"npujit.jax.internals:{name}" for name in classes))
+
+
 MODULES = {
-    "jax": _plain("npujit.jax.api", "npujit"),
-    "jax.lax": _arrays("npujit.lax"),
-    "jax.nn": _arrays("npujit.nn"),
-    "jax.numpy": _arrays("npujit.numpy"),
+    "jax": _plain("npujit.jax.api", "npujit", "npujit.jax.internals:parallel"),
+    "jax.dtypes": _plain("npujit.jax.types:dtypes"),
+    "jax.errors": _plain("npujit.jax.types:errors"),
+    "jax.experimental": _plain(),
+    "jax.flatten_util": _plain("npujit.jax.utilities:flatten_util"),
+    "jax.lax": _arrays("npujit.lax", "npujit.jax.internals:primitives"),
+    "jax.nn": _arrays("npujit.jax.nn", "npujit.nn"),
+    "jax.nn.initializers": _plain("npujit.nn.initializers"),
+    "jax.numpy": _arrays("npujit.jax.numpy", "npujit.numpy"),
     "jax.numpy.fft": _arrays("npujit.numpy.fft"),
     "jax.numpy.linalg": _arrays("npujit.numpy.linalg"),
-    "jax.random": _arrays("npujit.random"),
+    "jax.ops": _arrays("npujit.jax.utilities:ops"),
+    "jax.profiler": _plain("npujit.jax.utilities:profiler"),
+    "jax.random": _arrays("npujit.jax.random", "npujit.random"),
     "jax.scipy": _plain(),
     "jax.scipy.linalg": _arrays("npujit.numpy.linalg.scipy"),
+    "jax.scipy.integrate": _arrays("npujit.jax.scipy:integrate"),
+    "jax.scipy.ndimage": _arrays("npujit.jax.scipy:ndimage"),
+    "jax.scipy.signal": _arrays("npujit.jax.scipy:signal"),
+    "jax.scipy.sparse": _plain(),
+    "jax.scipy.sparse.linalg": _plain("npujit.jax.scipy:sparse_linalg"),
+    "jax.scipy.special": _arrays("npujit.jax.scipy:special", "npujit.numpy.special"),
+    "jax.scipy.stats": _plain(),
+    "jax.sharding": _plain(),
+    "jax.stages": _internal("stages"),
     "jax.tree": _plain("npujit.tree"),
     "jax.tree_util": _plain("npujit.tree_util"),
+    "jax.typing": _plain("npujit.jax.types:typing"),
+    "jax.version": _plain("npujit.jax.api"),
+    # Equinox and Flax import these.
+    "jax._src": _plain(),
+    "jax._src.checkify": _plain(),
+    "jax._src.core": _internal("core"),
+    "jax._src.dispatch": _internal("dispatch"),
+    "jax._src.dtypes": _plain("npujit.jax.types:dtypes"),
+    "jax._src.state": _plain(),
+    "jax._src.state.types": _plain(),
+    "jax._src.traceback_util": _internal("tracebacks"),
+    "jax._src.tree_util": _internal("tree_util"),
+    "jax.core": _internal("core"),
+    "jax.custom_derivatives": _internal("custom_derivatives", "primitives"),
+    "jax.experimental.hijax": _internal("hijax"),
+    "jax.experimental.layout": _plain(),
+    "jax.extend": _plain(),
+    "jax.extend.core": _internal("core"),
+    "jax.extend.linear_util": _plain(),
+    "jax.extend.source_info_util": _internal("tracebacks"),
+    "jax.interpreters": _plain(),
+    "jax.interpreters.ad": _internal("rules"),
+    "jax.interpreters.batching": _internal("rules"),
+    "jax.interpreters.mlir": _internal("rules"),
+    "jax.interpreters.partial_eval": _plain(),
+}
+_DISTRIBUTIONS = (
+    "bernoulli", "beta", "binom", "cauchy", "chi2", "dirichlet", "expon", "gamma", "laplace",
+    "logistic", "multivariate_normal", "norm", "poisson", "t", "uniform",
+)  # fmt: skip
+MODULES |= {
+    f"jax.scipy.stats.{name}": _arrays(f"npujit.jax.stats:{name}") for name in _DISTRIBUTIONS
+}
+
+# Libraries name these as they are imported. Each is a class that refuses to be called.
+NAMES_ONLY = {
+    "jax": ("Ref", "new_ref", "pure_callback"),
+    "jax._src.checkify": ("user_checks",),
+    "jax._src.dtypes": ("DType", "ExtendedDType"),
+    "jax._src.state.types": ("AbstractRef",),
+    "jax.custom_derivatives": ("SymbolicZero",),
+    "jax.experimental": ("io_callback",),
+    "jax.experimental.hijax": ("AbstractValue", "MutableHiType"),
+    "jax.experimental.layout": ("Format",),
+    "jax.extend.core": ("ClosedJaxpr", "Effect", "Jaxpr", "mapped_aval", "unmapped_aval"),
+    "jax.interpreters.partial_eval": ("PartialVal",),
+    "jax.sharding": ("AbstractMesh", "Mesh", "NamedSharding", "PartitionSpec", "Sharding"),
+    "jax.stages": ("Traced",),
 }

@@ -1,7 +1,7 @@
 """Provides control flow, and the array functions that JAX keeps in `jax.lax`."""
 
 # ruff: noqa: F403
-from npujit.lax import elementwise, gathering, products, reductions, scans, shapes, slicing
+from npujit.lax import elementwise, gathering, products, reductions, scans, shapes, slicing, special
 from npujit.lax.elementwise import *
 from npujit.lax.gathering import *
 from npujit.lax.products import *
@@ -9,6 +9,7 @@ from npujit.lax.reductions import *
 from npujit.lax.scans import *
 from npujit.lax.shapes import *
 from npujit.lax.slicing import *
+from npujit.lax.special import *
 from npujit.numpy.product_precision import Precision
 from npujit.transforms.branches import cond, switch
 from npujit.transforms.loops import fori_loop, scan, while_loop
@@ -21,3 +22,4 @@ __all__ += reductions.__all__
 __all__ += scans.__all__
 __all__ += shapes.__all__
 __all__ += slicing.__all__
+__all__ += special.__all__

@@ -28,7 +28,8 @@ from npujit.transforms.functions import signature_of, with_weakness
 __all__ = [
     "RoundingMethod", "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh",
     "bitcast_convert_type", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cbrt",
-    "ceil", "clamp", "clz", "conj", "convert_element_type", "cos", "cosh", "div",
+    "ceil", "clamp", "clz",
+    "complex", "conj", "convert_element_type", "cos", "cosh", "div",
     "dtype", "eq", "erf", "exp", "exp2", "expm1", "floor", "ge", "gt", "imag", "integer_pow",
     "is_finite", "le", "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg",
     "nextafter", "population_count", "pow", "real", "reciprocal", "rem", "round", "rsqrt", "select",
@@ -144,6 +145,11 @@ def clz(x: Any) -> Tensor:
     for doubling in range(width.bit_length() - 1):
         smeared = smeared | smeared >> 2**doubling
     return width - population_count(smeared).astype(x.dtype)
+
+
+def complex(x: Any, y: Any) -> Tensor:
+    parts = map(promotion.as_float, promotion.promoted(x, y))
+    return bind(ops.make_complex, *promotion.broadcast_together("complex", *parts))
 
 
 def convert_element_type(operand: Any, new_dtype: Any) -> Tensor:

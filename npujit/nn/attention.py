@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from npujit import numpy as xp
+from npujit.nn import sliding
 from npujit.nn.activations import masked_softmax, softmax
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ShapeError
 from npujit.runtime.base.sizes import is_symbolic, maximum, minimum
+from npujit.tracing.arguments import choice
 from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import as_inexact, broadcast_shapes, cast, operand, promoted
 from npujit.tracing.tensor import Tensor
@@ -84,3 +87,46 @@ def scaled_attention(q: Any, k: Any, v: Any, mask: Any, causal: bool, scale: Any
         return xp.concatenate(parts, -2)
 
     return named_op("FlashAttentionScore", body, q, k, v, *masks)
+
+
+def dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
+    mask: Any = None,
+    *,
+    scale: Any = None,
+    is_causal: bool = False,
+    query_seq_lengths: Any = None,
+    key_value_seq_lengths: Any = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+) -> Tensor:
+    """JAX's attention, on arrays of shape (batch, length, heads, depth).
+
+    Several heads of the query may share one of the keys. A query that sees no key averages all.
+    """
+    choice("dot_product_attention", "implementation", implementation, [None, "xla"])
+    q, k, v = (xp.array(x, ndmin=4).swapaxes(1, 2) for x in (query, key, value))
+    if not q.ndim == k.ndim == v.ndim == 4 or q.shape[1] % k.shape[1]:
+        raise ShapeError(
+            "dot_product_attention takes (batch, length, heads, depth), where the keys' heads "
+            f"divide the query's. It got {xp.shape(query)}, {xp.shape(key)} and {xp.shape(value)}."
+        )
+    k, v = (xp.repeat(x, q.shape[1] // k.shape[1], 1) for x in (k, v))
+    queries, keys = xp.arange(q.shape[2])[:, None], xp.arange(k.shape[2])
+    seen = [] if mask is None else [cast(mask, dtypes.BOOL)]
+    if key_value_seq_lengths is not None:
+        seen.append(keys < xp.reshape(key_value_seq_lengths, (-1, 1, 1, 1)))
+    if local_window_size is not None:
+        before, after = sliding.per_axis("attention", "local_window_size", local_window_size, 2, 0)
+        seen.append((keys >= queries - before) & (keys <= queries + after))
+    if seen:
+        is_seen = functools.reduce(xp.logical_and, seen, keys <= queries if is_causal else True)
+        hidden = cast(-0.7 * dtypes.largest_finite(q.dtype), q.dtype)  # Adding to it stays finite.
+        bias = xp.where(is_seen, 0 if bias is None else bias, hidden)
+    y = scaled_attention(q, k, v, bias, is_causal and not seen, scale)
+    if query_seq_lengths is not None:
+        y = xp.where(queries < xp.reshape(query_seq_lengths, (-1, 1, 1, 1)), y, 0)
+    return y.swapaxes(1, 2).reshape(*xp.shape(query)[:-1], y.shape[-1])

@@ -25,11 +25,12 @@ from npujit.numpy.shapes import (
     sliding_window_view,
 )
 from npujit.numpy.sorting import argsort, searchsorted
-from npujit.runtime.base.dtypes import FLOAT64, INT64
+from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.base.errors import ArgumentTypeError, ShapeError
 from npujit.tracing.arguments import choice, normalise_axes, normalise_axis, normalise_shape
 from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import as_float, kind_of, result_dtype
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [
@@ -48,8 +49,9 @@ __all__ = [
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
-    points, knots = asarray(x, FLOAT64), asarray(xp, FLOAT64)
-    values = asarray(fp, result_dtype(fp, FLOAT64))
+    real = in_force().default(float)
+    points, knots = asarray(x, real), asarray(xp, real)
+    values = asarray(fp, result_dtype(fp, real))
     if knots.ndim != 1 or knots.shape != values.shape or knots.size == 0:
         raise ShapeError(
             f"interp: xp and fp must be non-empty vectors of one length, not of shapes "

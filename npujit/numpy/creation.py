@@ -131,7 +131,7 @@ def arange(
     way_out = "Write start + step * arange(n) with a fixed n, or list it in static_argnums."
     limits = (0, start) if stop is None else (start, stop)
     given: Any = [
-        x if is_symbolic(x) else concrete(x, "arange", way_out)[()]
+        x if is_symbolic(x) or type(x) is float else concrete(x, "arange", way_out)[()]
         for x in (*limits, 1 if step is None else step)
     ]
     if given[2] == 0:

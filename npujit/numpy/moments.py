@@ -13,11 +13,12 @@ from npujit.numpy.joining import vstack
 from npujit.numpy.reductions import reduced_axes
 from npujit.numpy.shapes import broadcast_to, moveaxis, squeeze
 from npujit.runtime.base import dtypes, sizes
-from npujit.runtime.base.dtypes import FLOAT64, Shape
+from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import normalise_axes
 from npujit.tracing.bind import named_op
 from npujit.tracing.promotion import as_float, cast, operand, promoted, result_dtype
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
@@ -131,7 +132,7 @@ def cov(
     if any(x.ndim > 2 for x in given):
         raise ShapeError(f"cov takes vectors and matrices, not shapes {[x.shape for x in given]}.")
     rows = vstack([x if rowvar else x.T for x in given])
-    rows = rows.astype(result_dtype(rows, FLOAT64) if dtype is None else dtype)
+    rows = rows.astype(result_dtype(rows, in_force().default(float)) if dtype is None else dtype)
     centred = rows - mean(rows, 1, keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
     return squeeze(centred @ conjugated(centred).T / sizes.maximum(freedom, 0))

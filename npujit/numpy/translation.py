@@ -72,6 +72,8 @@ def as_jax_would(
     """Calls `function` with narrowed dtypes, and narrows what it returns."""
     args = [*map(_narrowed_dtype, args)]
     kwargs = {key: _narrowed_dtype(value) for key, value in kwargs.items()}
+    if kwargs.get("out_sharding", True) is None:  # Libraries pass it to every function.
+        del kwargs["out_sharding"]
     result = narrowed(function(*args, **kwargs))
     is_weak = isinstance(result, Tensor) and _is_result_weak(name, result, args, kwargs)
     return promotion.weakened(result) if is_weak else result

@@ -111,7 +111,7 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Tensor:
     return drawn("bernoulli", "Bernoulli", key, lambda key: is_true_with_probability(key, shape, p))
 
 
-def _require_enough(op: str, wanted: int, available: int, replace: bool) -> None:
+def require_enough(op: str, wanted: int, available: int, replace: bool) -> None:
     if not (replace and available) and wanted > available:
         way_out = "Draw fewer, or pass replace=True." if available else "Give it at least one."
         raise ArgumentError(f"random.{op}: cannot draw {wanted} of {available} items. {way_out}")
@@ -130,7 +130,7 @@ def categorical(
     classes = logits.shape[axis]
     shape = checked_shape("categorical", shape, **{"each class of logits": batch})
     draws = math.prod(shape[: len(shape) - len(batch)])
-    _require_enough("categorical", maximum(draws, 1), classes, replace)
+    require_enough("categorical", maximum(draws, 1), classes, replace)
     has_enough = (logits > -math.inf).sum(axis) >= (1 if replace else draws)
     is_decided = (logits == math.inf).sum(axis) <= 1  # one infinite logit is a certainty
     is_possible = has_enough & is_decided & (logits == logits).all(axis)
@@ -159,7 +159,7 @@ def _classes(op: str, key: Any, logits: Any, axis: int, shape: Shape, replace: b
     return drawn(op, "Multinomial", key, body)
 
 
-def _population(op: str, x: Any, axis: int) -> tuple[Tensor, int]:
+def population(op: str, x: Any, axis: int) -> tuple[Tensor, int]:
     """An integer stands for the numbers below it."""
     if xp.shape(x):
         return xp.asarray(x), normalise_axis(f"random.{op}", axis, xp.ndim(x))
@@ -177,7 +177,7 @@ def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> T
 
     With `independent`, each line gets its own order.
     """
-    x, axis = _population("permutation", x, axis)
+    x, axis = population("permutation", x, axis)
     if independent:
         return xp.take_along_axis(x, _order("permutation", key, x.shape, axis), axis)
     return xp.take(x, _order("permutation", key, (x.shape[axis],), 0), axis)
@@ -196,10 +196,10 @@ def choice(
     key: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0
 ) -> Tensor:
     """Draws items of `a`, or of `arange(a)`, in proportion to the weights `p` if there are any."""
-    a, axis = _population("choice", a, axis)
+    a, axis = population("choice", a, axis)
     shape = checked_shape("choice", shape)
     available, wanted = a.shape[axis], math.prod(shape)
-    _require_enough("choice", wanted, available, replace)
+    require_enough("choice", wanted, available, replace)
     if p is not None and xp.shape(p) != (available,):
         raise ShapeError(
             f"random.choice: p has shape {xp.shape(p)}. Give one weight for each of the "

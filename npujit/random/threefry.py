@@ -7,13 +7,15 @@ thread. It takes only additions, shifts and xors, which every vector unit has.
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from npujit import numpy as xp
+from npujit.numpy.creation import device_of
 from npujit.runtime.base.dtypes import Shape
 from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace_context import active_trace
 
 Words: TypeAlias = tuple[Tensor, Tensor]  # both uint32
 
@@ -23,6 +25,16 @@ _INJECTIONS = 5  # of the key, one after every four rounds
 
 
 def threefry(key: Tensor, counter: Words) -> Words:
+    if active_trace.get() is not None:
+        return _rounds(key, counter)
+    # Eager ops run on NumPy in any case, and a hundred of them are much quicker without dispatch.
+    with np.errstate(over="ignore"):
+        a, b = _rounds(np.asarray(key), [np.asarray(word) for word in counter])
+    device = device_of(key)
+    return xp.asarray(a, device=device), xp.asarray(b, device=device)
+
+
+def _rounds(key: Any, counter: Any) -> Words:
     schedule = [key[0], key[1]]
     schedule.append(schedule[0] ^ schedule[1] ^ _PARITY)
     a, b = counter[0] + schedule[0], counter[1] + schedule[1]

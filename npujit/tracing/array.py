@@ -15,6 +15,7 @@ from npujit.runtime.base.errors import ArgumentTypeError
 from npujit.runtime.devices import Device
 from npujit.runtime.stream import Task
 from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -64,6 +65,9 @@ class Array(Tensor):
     @property
     def type(self) -> TensorType:
         return TensorType(self.buffer.shape, self.buffer.dtype)
+
+    def devices(self) -> set[Device]:
+        return {self.device}
 
     def block_until_ready(self) -> Array:
         """Waits for the work that computes this array, and raises its failure."""
@@ -143,6 +147,8 @@ class Array(Tensor):
 
     def __repr__(self) -> str:
         values = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
+        if in_force().is_jax:
+            return f"Array({values}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"
         return f"Array({values}, dtype={self.dtype}, device={self.device})"
 
 
@@ -150,6 +156,7 @@ class WeakArray(Array):
     """Under JAX's semantics it takes the dtype of the array that it meets, as Python numbers do."""
 
     __slots__ = ()
+    is_weak = True
 
 
 def _on_host(x: Any) -> Any:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
-from npujit import settings
+from npujit import settings, tree
 from npujit.runtime.base.dtypes import DType
 from npujit.tracing import trace_context
 from npujit.tracing.arguments import choice
@@ -20,7 +21,6 @@ from npujit.tracing.arguments import choice
 
 @dataclasses.dataclass(frozen=True)
 class Semantics:
-    name: str
     # Python's numbers get this width. Users see no wider array.
     bits: int
     # JAX promotes along a lattice, lets any array be weak, saturates casts to integers, and clamps
@@ -45,16 +45,29 @@ _HALVED = {
     np.dtype(np.complex128): np.dtype(np.complex64),
 }
 
-NUMPY = Semantics("numpy", bits=64, is_jax=False)
-JAX = Semantics("jax", bits=32, is_jax=True)
-JAX_X64 = Semantics("jax_x64", bits=64, is_jax=True)
-BY_NAME = {row.name: row for row in (NUMPY, JAX, JAX_X64)}
+NUMPY = Semantics(bits=64, is_jax=False)
+JAX = Semantics(bits=32, is_jax=True)
+JAX_X64 = Semantics(bits=64, is_jax=True)
+BY_NAME = {"numpy": NUMPY, "jax": JAX, "jax_x64": JAX_X64}
 
 block: ContextVar[Semantics | None] = ContextVar("npujit_semantics", default=None)
 
 
 def in_force() -> Semantics:
-    return block.get() or BY_NAME[settings.current.semantics]
+    return block.get() or settings.current.semantics or NUMPY
+
+
+def change_for_process(**fields: Any) -> None:
+    """Changes fields of the row that is in force outside of any block."""
+
+    def changed(current: settings.Settings) -> settings.Settings:
+        row = dataclasses.replace(current.semantics or NUMPY, **fields)
+        return dataclasses.replace(current, semantics=row)
+
+    settings.update(changed)
+
+
+tree.sorts_dicts = lambda: in_force().is_jax
 
 
 def semantics(name: str) -> contextlib._GeneratorContextManager[None]:

@@ -167,6 +167,11 @@ class Tensor:
         return None
 
     @property
+    def weak_type(self) -> bool:
+        """Says whether it takes the dtype of the array that it meets, as a Python number does."""
+        return getattr(self, "is_weak", False)
+
+    @property
     def at(self) -> Any:
         """`x.at[index].set(value)` is a copy of `x` after `x[index] = value`."""
         return FUNCTIONS["at"](self)

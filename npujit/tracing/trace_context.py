@@ -63,6 +63,9 @@ def scope(name: str) -> contextlib._GeneratorContextManager[None]:
     return pushed(scopes, name)
 
 
+named_scope = scope  # JAX's name
+
+
 def precision(
     policy_or_mode: Policy | str | None = None, **fields: Any
 ) -> contextlib._GeneratorContextManager[None]:

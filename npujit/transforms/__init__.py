@@ -14,14 +14,23 @@ from npujit.transforms import (  # noqa: F401
     vjp_arithmetic,
     vjp_movement,
 )
+from npujit.transforms.checkpointing import checkpoint
 from npujit.transforms.custom import custom_jvp, custom_vjp
-from npujit.transforms.derivatives import grad, jvp, value_and_grad, vjp
+from npujit.transforms.derivatives import (
+    grad,
+    jvp,
+    linear_transpose,
+    linearize,
+    value_and_grad,
+    vjp,
+)
 from npujit.transforms.jacobians import hessian, jacfwd, jacrev
 from npujit.transforms.shapes import ShapeDtypeStruct, eval_shape
 from npujit.transforms.vectorise import vmap
 
 __all__ = [
     "ShapeDtypeStruct",
+    "checkpoint",
     "custom_jvp",
     "custom_vjp",
     "eval_shape",
@@ -30,6 +39,8 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "linear_transpose",
+    "linearize",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from npujit import tree
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import dtypes
@@ -165,6 +167,57 @@ def jvp(
         return (result[0], derivative, result[1]) if has_aux else (result, derivative)
 
     return staged("jvp", run, primals, tangents)
+
+
+def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
+    """Returns `(fun(*primals), linear)`, where `linear(*tangents)` is the derivative along them.
+
+    `fun` is traced once. Its graph is run again for each call of `linear`.
+    """
+    require_callable("linearize", fun)
+
+    def run(*primals: Any) -> tuple[Any, ...]:
+        problem = _problem(fun, flatten(primals, "Differentiated arguments"), has_aux)
+        pushed = forward.push_forward(problem.traced.graph, problem.varied, problem.useful)
+        flags = tuple(problem.varied), tuple(problem.useful)
+        linear = Pushforward(problem.inputs, pushed, flags, problem.domain, problem.image)
+        result = problem.result(replay(problem.traced.graph, problem.inputs))
+        return (result[0], linear, result[1]) if has_aux else (result, linear)
+
+    return staged("linearize", run, *primals)
+
+
+@tree.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pushforward:
+    """Maps tangents of the arguments to the result's. It is a pytree."""
+
+    inputs: list[Tensor]
+    graph: Graph = dataclasses.field(metadata={"static": True})
+    # Which of the inputs and which of the outputs have derivatives.
+    flags: tuple[Sequence[bool], Sequence[bool]] = dataclasses.field(metadata={"static": True})
+    domain: Space = dataclasses.field(metadata={"static": True})
+    image: Space = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, *tangents: Any) -> Any:
+        return staged("linearize", Pushforward._apply, self, tangents)
+
+    def _apply(self, tangents: Any) -> Any:
+        (varied, useful), inputs = self.flags, flatten(self.inputs, "Inputs").leaves
+        given = self.domain.read(tangents, "The tangents")
+        both = replay(self.graph, forward.interleave(inputs, given, varied))
+        return self.image.build(forward.separate(both, useful)[1])
+
+
+def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[[Any], Any]:
+    """Returns the transpose of a linear function. Only the types of `primals` are used."""
+
+    def at_origin(x: Any) -> Any:
+        is_typed = hasattr(x, "shape") and hasattr(x, "dtype")
+        return np.zeros(x.shape, x.dtype) if is_typed else type(x)(0)
+
+    transposed: Pullback = vjp(fun, *tree.map(at_origin, primals))[1]
+    return transposed
 
 
 @at_users_line()

@@ -23,7 +23,7 @@ from npujit.runtime.base import chips, locks
 from npujit.tracing import eager_precision, trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.bind import trace_function
-from npujit.tracing.semantics import NUMPY, semantics
+from npujit.tracing.semantics import semantics
 from npujit.tracing.tensor import Operand, Signature, Tensor
 from npujit.tracing.trace_context import active_trace
 from npujit.transforms.functions import (
@@ -51,7 +51,7 @@ def staged(name: str, function: Callable[..., Any], *args: Any) -> Any:
         signatures = [signature_of(leaf, what) for leaf in leaves]
         with trace_context.replaced(trace_context.precision_blocks, ()):
             traced = trace_tree(function, signatures, structure, name, values)
-        with semantics(NUMPY.name):  # The graph is explicit, and its 64-bit inputs must stay so.
+        with semantics("numpy"):  # The graph is explicit, and its 64-bit inputs must stay so.
             results = _run(name, traced.graph, values)
         return traced.structure.unflatten(with_weakness(results, traced.signatures))
 

@@ -1,0 +1,223 @@
+"""The small modules of `jax.scipy`, each as a class whose attributes are the module's names."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from npujit import lax, tree
+from npujit import numpy as xp
+from npujit.jax import nn
+from npujit.numpy.special import gammaln
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import INT32
+from npujit.runtime.base.errors import ShapeError
+from npujit.tracing.arguments import choice
+from npujit.tracing.promotion import as_float, promoted
+from npujit.tracing.tensor import Tensor
+from npujit.transforms import custom_vjp, vjp
+from npujit.transforms.checkpointing import closure_convert
+
+
+class special:
+    """`npujit.numpy.special` has the rest."""
+
+    gammainc, gammaincc, betainc = lax.igamma, lax.igammac, lax.betainc
+    logsumexp = nn.logsumexp
+
+    @staticmethod
+    def softmax(x: Any, /, *, axis: Any = None) -> Tensor:
+        return nn.softmax(x, axis)
+
+    @staticmethod
+    def log_softmax(x: Any, /, *, axis: Any = None) -> Tensor:
+        return nn.log_softmax(x, axis)
+
+    @staticmethod
+    def multigammaln(a: Any, d: int) -> Tensor:
+        terms = gammaln(xp.expand_dims(as_float(a), -1) - xp.arange(d) / 2)
+        return terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+class integrate:
+    trapezoid = xp.trapezoid
+
+
+def _convolve(in1: Any, in2: Any, mode: str, precision: Any) -> Tensor:
+    choice("convolve", "mode", mode, ["full", "same", "valid"])
+    x, w = map(as_float, promoted(in1, in2))
+    if x.ndim != w.ndim:
+        raise ShapeError(f"convolve needs arrays of one rank, and got {x.shape} and {w.shape}.")
+    if mode == "valid" and x.size < w.size:
+        x, w = w, x
+    before = {"full": lambda n: n - 1, "same": lambda n: n // 2, "valid": lambda n: 0}[mode]
+    padding = [(before(n), n - 1 - before(n) if mode == "same" else before(n)) for n in w.shape]
+    # These are filters and stencils, whose users expect no rounding of the operands.
+    precision = lax.Precision.HIGHEST if precision is None else precision
+    flipped = xp.flip(w)[None, None]
+    y = lax.conv_general_dilated(
+        x[None, None], flipped, (1,) * x.ndim, padding, precision=precision
+    )
+    return y[0, 0]
+
+
+class signal:
+    @staticmethod
+    def convolve(
+        in1: Any, in2: Any, mode: str = "full", method: str = "auto", precision: Any = None
+    ) -> Tensor:
+        """Every method gives the same sums, so they are always taken directly."""
+        choice("convolve", "method", method, ["auto", "direct", "fft"])
+        return _convolve(in1, in2, mode, precision)
+
+    @staticmethod
+    def fftconvolve(in1: Any, in2: Any, mode: str = "full") -> Tensor:
+        return _convolve(in1, in2, mode, None)
+
+    @staticmethod
+    def correlate(
+        in1: Any, in2: Any, mode: str = "full", method: str = "auto", precision: Any = None
+    ) -> Tensor:
+        return signal.convolve(in1, xp.flip(xp.conj(in2)), mode, method, precision)
+
+    @staticmethod
+    def convolve2d(
+        in1: Any,
+        in2: Any,
+        mode: str = "full",
+        boundary: str = "fill",
+        fillvalue: float = 0,
+        precision: Any = None,
+    ) -> Tensor:
+        choice("convolve2d", "(boundary, fillvalue)", (boundary, fillvalue), [("fill", 0)])
+        return _convolve(in1, in2, mode, precision)
+
+    @staticmethod
+    def correlate2d(in1: Any, in2: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """With "same" and an even length, it is centred one place later than `correlate`."""
+        return xp.flip(signal.convolve2d(xp.flip(in1), xp.conj(in2), *args, **kwargs))
+
+
+def _mirrored(index: Tensor, length: int) -> Tensor:
+    return abs((index + length - 1) % max(2 * length - 2, 1) - (length - 1))
+
+
+def _reflected(index: Tensor, length: int) -> Tensor:
+    return xp.minimum(index % (2 * length), -(index + 1) % (2 * length))
+
+
+_EDGES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "constant": lambda index, length: xp.clip(index, 0, length - 1),
+    "nearest": lambda index, length: xp.clip(index, 0, length - 1),
+    "wrap": lambda index, length: index % length,
+    "mirror": _mirrored,
+    "reflect": _reflected,
+}
+
+
+class ndimage:
+    @staticmethod
+    def map_coordinates(
+        input: Any, coordinates: Sequence[Any], order: int, mode: str = "constant", cval: Any = 0.0
+    ) -> Tensor:
+        """Reads the nearest element for order 0, and interpolates linearly for order 1."""
+        choice("map_coordinates", "order", order, [0, 1])
+        choice("map_coordinates", "mode", mode, _EDGES)
+        x = xp.asarray(input)
+
+        def neighbours(position: Any) -> list[tuple[Tensor, Any]]:
+            position = xp.asarray(as_float(position))
+            below = xp.floor(position) if order else lax.round(position)
+            index, share = below.astype(INT32), position - below
+            return [(index, 1 - share), (index + 1, share)] if order else [(index, 1)]
+
+        total: Any = 0
+        for corner in itertools.product(*map(neighbours, coordinates)):
+            indices, weights = zip(*corner, strict=True)
+            inside = tuple(map(_EDGES[mode], indices, x.shape))
+            value = x[inside]
+            if mode == "constant":
+                is_inside = functools.reduce(xp.logical_and, map(xp.equal, inside, indices))
+                value = xp.where(is_inside, value, xp.asarray(cval, x.dtype))
+            total = total + math.prod(weights) * value
+        return (lax.round(total) if dtypes.is_integer(x.dtype) else total).astype(x.dtype)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    return sum(xp.real(xp.vdot(*pair)) for pair in zip(tree.leaves(a), tree.leaves(b), strict=True))
+
+
+def _plus(a: Any, factor: Any, b: Any) -> Any:
+    return tree.map(lambda x, y: x + factor * y, a, b)
+
+
+def _conjugate_gradients(
+    apply: Callable[..., Any], precondition: Callable[..., Any], b: Any, x0: Any, limits: Any
+) -> Any:
+    tol, atol, steps = limits
+    enough = xp.maximum(tol**2 * _dot(b, b), atol**2)
+
+    def goes_on(state: Any) -> Any:
+        _, residual, _, _, count = state
+        return (_dot(residual, residual) > enough) & (count < steps)
+
+    def step(state: Any) -> Any:
+        x, residual, direction, size, count = state
+        image = apply(direction)
+        length = size / _dot(direction, image)
+        residual = _plus(residual, -length, image)
+        descent = precondition(residual)
+        new_size = _dot(residual, descent)
+        new_direction = _plus(descent, new_size / size, direction)
+        return _plus(x, length, direction), residual, new_direction, new_size, count + 1
+
+    residual = _plus(b, -1, apply(x0))
+    descent = precondition(residual)
+    return lax.while_loop(goes_on, step, (x0, residual, descent, _dot(residual, descent), 0))[0]
+
+
+class sparse_linalg:
+    @staticmethod
+    def cg(
+        A: Any,
+        b: Any,
+        x0: Any = None,
+        *,
+        tol: float = 1e-5,
+        atol: float = 0.0,
+        maxiter: int | None = None,
+        M: Any = None,
+    ) -> tuple[Any, None]:
+        """Solves a symmetric positive-definite system. Its gradient takes one more solve."""
+        b = tree.map(xp.asarray, b)
+        zeros = tree.map(xp.zeros_like, b)
+        limits = tol, atol, 10 * sum(x.size for x in tree.leaves(b)) if maxiter is None else maxiter
+        operator = A if callable(A) else functools.partial(xp.matmul, A)
+        inverse = M if callable(M) else lambda x: x if M is None else xp.matmul(M, x)
+        apply, captured = closure_convert(operator, b)
+
+        def solved(b: Any, start: Any, captured: Any) -> Any:
+            def product(x: Any) -> Any:
+                return apply(x, *captured)
+
+            def precondition(x: Any) -> Any:
+                return lax.stop_gradient(inverse(x))
+
+            return _conjugate_gradients(product, precondition, b, start, limits)
+
+        def forward(b: Any, start: Any, captured: Any) -> Any:
+            x = solve(b, start, captured)
+            return x, (x, captured)
+
+        def backward(saved: Any, cotangent: Any) -> Any:
+            x, captured = saved
+            adjoint = solve(cotangent, zeros, captured)
+            pullback = vjp(lambda values: apply(x, *values), captured)[1]
+            return adjoint, None, *pullback(tree.map(xp.negative, adjoint))
+
+        solve = custom_vjp(solved)
+        solve.defvjp(forward, backward)
+        return solve(b, zeros if x0 is None else tree.map(xp.asarray, x0), captured), None

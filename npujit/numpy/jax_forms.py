@@ -1,0 +1,238 @@
+"""The parameters and results that JAX's array functions have, where they differ from NumPy's.
+
+A user's call comes in from `translation.py`, and goes out to NumPy's function of the same name.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from npujit.numpy import compaction
+from npujit.numpy.creation import arange, asarray, zeros
+from npujit.numpy.cumulative import cumsum
+from npujit.numpy.joining import stack
+from npujit.numpy.product_precision import with_precision
+from npujit.numpy.selection import where
+from npujit.numpy.shapes import along, flattened_unless_given, moveaxis
+from npujit.numpy.sorting import searchsorted
+from npujit.numpy.translation import JAX_FORMS
+from npujit.runtime.base.dtypes import BOOL, INT64
+from npujit.tracing.arguments import choice, integer
+from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.promotion import (
+    as_float,
+    cast,
+    kind_of,
+    operand,
+    promoted,
+    result_dtype,
+)
+from npujit.tracing.tensor import Tensor
+from npujit.tracing.trace_context import active_trace
+
+_Form = Callable[..., Any]
+
+
+def _form(*names: str) -> Callable[[_Form], None]:
+    """The decorated function gets NumPy's function first, and then the user's arguments."""
+
+    def register(form: _Form) -> None:
+        for name in names:
+            JAX_FORMS[name] = functools.partial(_call, form, name)
+
+    return register
+
+
+def _call(form: _Form, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return form(FUNCTIONS[name], *args, **kwargs)
+
+
+def _drop_hints(hints: set[str], numpys: _Form, /, *args: Any, **kwargs: Any) -> Any:
+    return numpys(*args, **{name: value for name, value in kwargs.items() if name not in hints})
+
+
+# These keywords choose among ways to compute one result.
+for _name, _hints in {
+    "delete": {"assume_unique_indices"},
+    "digitize": {"method"},
+    "isin": {"assume_unique", "method"},
+    "meshgrid": {"copy"},
+    "polyval": {"unroll"},
+    "searchsorted": {"method"},
+}.items():
+    _form(_name)(functools.partial(_drop_hints, _hints))
+
+
+@_form("convolve", "correlate", "dot", "inner", "matmul", "tensordot", "vdot", "vecdot")
+def _product(
+    numpys: _Form,
+    a: Any,
+    b: Any,
+    *args: Any,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+    **kwargs: Any,
+) -> Any:
+    if numpys.__name__ in ("convolve", "correlate"):
+        a, b = map(as_float, promoted(a, b))
+
+    def product(a: Any, b: Any) -> Any:
+        return numpys(a, b, *args, **kwargs)
+
+    return with_precision(product, [a, b], precision, preferred_element_type)
+
+
+@_form("einsum")
+def _einsum(
+    numpys: _Form,
+    *operands: Any,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+    _dot_general: Any = None,
+    **kwargs: Any,
+) -> Any:
+    is_plain = getattr(_dot_general, "__module__", "jax.lax") == "jax.lax"
+    choice("einsum", "_dot_general", None if is_plain else _dot_general, [None])
+    places = slice(1, None) if isinstance(operands[0], str) else slice(0, -1, 2)
+
+    def product(*arrays: Any) -> Any:
+        given = [*operands]
+        given[places] = arrays
+        return numpys(*given, **kwargs)
+
+    return with_precision(product, operands[places], precision, preferred_element_type)
+
+
+@_form("absolute", "fabs")
+def _absolute(numpys: _Form, x: Any, /) -> Any:
+    """JAX's slope at 0 is 1."""
+    trace = active_trace.get()
+    if not (trace and trace.derivatives and isinstance(x, Tensor) and kind_of(x) == "f"):
+        return numpys(x)
+    return where(x == 0, x + 0.0, numpys(x))
+
+
+@_form("cumsum", "cumprod")
+def _running(numpys: _Form, a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+    """Short integers do not widen."""
+    a = operand(a)
+    return numpys(a, axis, a.dtype if dtype is None and a.dtype != BOOL else dtype, out)
+
+
+@_form("bincount")
+def _bincount(
+    numpys: _Form, x: Any, weights: Any = None, minlength: int = 0, *, length: int | None = None
+) -> Any:
+    """Negative values count as 0, and those from `length` on are left out."""
+    positions = FUNCTIONS["maximum"](cast(x, INT64), 0)
+    amounts = asarray(1 if weights is None else weights)
+    if length is None:
+        length = max(minlength, int(positions.max(initial=-1)) + 1)
+    counts = zeros(length + 1, amounts.dtype).at[positions.clip(max=length)].add(amounts)
+    return counts[:length]
+
+
+@_form("repeat")
+def _repeat(
+    numpys: _Form, a: Any, repeats: Any, axis: Any = None, *, total_repeat_length: Any = None
+) -> Any:
+    """With a total length the counts may be traced. The last element fills what they leave."""
+    if total_repeat_length is None:
+        return numpys(a, repeats, axis)
+    x, axis = flattened_unless_given("repeat", a, axis)
+    ends = cumsum(FUNCTIONS["broadcast_to"](repeats, (x.shape[axis],)))
+    return x.take(searchsorted(ends, arange(total_repeat_length), "right"), axis, mode="clip")
+
+
+def _filled(x: Tensor, count: Any, fill_value: Any, axis: int = 0) -> Tensor:
+    """Puts `fill_value` after the first `count` elements along the axis."""
+    is_kept = along(arange(x.shape[axis]) < count, axis, x.ndim)
+    return where(is_kept, x, cast(0 if fill_value is None else fill_value, x.dtype))
+
+
+def _positions(a: Any, size: Any, fill_value: Any) -> tuple[Tensor, ...]:
+    mask = FUNCTIONS["atleast_1d"](cast(a, BOOL))
+    found = compaction.positions(mask, integer("nonzero", "size", size))
+    fillings = fill_value if isinstance(fill_value, tuple) else [fill_value] * mask.ndim
+    return tuple(
+        _filled(x, mask.sum(), filling) for x, filling in zip(found, fillings, strict=True)
+    )
+
+
+@_form("nonzero")
+def _nonzero(numpys: _Form, a: Any, *, size: Any = None, fill_value: Any = None) -> Any:
+    return numpys(a) if size is None else _positions(a, size, fill_value)
+
+
+@_form("flatnonzero")
+def _flatnonzero(numpys: _Form, a: Any, *, size: Any = None, fill_value: Any = None) -> Any:
+    return numpys(a) if size is None else _positions(asarray(a).ravel(), size, fill_value)[0]
+
+
+@_form("argwhere")
+def _argwhere(numpys: _Form, a: Any, *, size: Any = None, fill_value: Any = None) -> Any:
+    return numpys(a) if size is None else stack(_positions(a, size, fill_value), 1)
+
+
+@_form("where")
+def _where(numpys: _Form, *args: Any, size: Any = None, fill_value: Any = None) -> Any:
+    return (
+        _positions(args[0], size, fill_value)
+        if size is not None and not args[1:]
+        else numpys(*args)
+    )
+
+
+@_form("extract")
+def _extract(
+    numpys: _Form, condition: Any, arr: Any, *, size: Any = None, fill_value: Any = 0
+) -> Any:
+    if size is None:
+        return numpys(condition, arr)
+    mask = asarray(condition, BOOL).ravel()
+    return _filled(asarray(arr).ravel()[_positions(mask, size, 0)[0]], mask.sum(), fill_value)
+
+
+@_form("unique")
+def _unique(
+    numpys: _Form,
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: Any = None,
+    fill_value: Any = None,
+    sorted: bool = True,
+) -> Any:
+    """With a `size`, the least value fills what the distinct ones leave."""
+    asked = return_index, return_inverse, return_counts
+    if size is None:
+        return numpys(ar, *asked, axis, equal_nan=equal_nan)
+    x, along_axis = flattened_unless_given("unique", ar, axis)
+    rows = moveaxis(x, along_axis, 0).reshape(x.shape[along_axis], -1)
+    order, is_new = compaction.sorted_runs(rows, equal_nan=equal_nan)
+    firsts = order[compaction.flat_positions(is_new, size)]
+    inverse = (cumsum(is_new) - 1)[order.argsort()]
+    counts = JAX_FORMS["bincount"](inverse, length=size)
+    values = x.take(firsts, along_axis)
+    if fill_value is not None:
+        values = _filled(values, is_new.sum(), fill_value, along_axis)
+    inverse = inverse.reshape(operand(ar).shape) if axis is None else inverse
+    others = [
+        each for each, is_asked in zip((firsts, inverse, counts), asked, strict=True) if is_asked
+    ]
+    return (values, *others) if others else values
+
+
+@_form("array", "asarray")
+def _array(numpys: _Form, a: Any, dtype: Any = None, *, order: Any = None, **kwargs: Any) -> Any:
+    """The Python numbers in a list are weak, so its arrays decide the dtype."""
+    choice("array", "order", order, [None, "K"])
+    if dtype is None and isinstance(a, list | tuple) and any(isinstance(x, Tensor) for x in a):
+        dtype = result_dtype(*a)
+    return numpys(a, dtype, **kwargs)
