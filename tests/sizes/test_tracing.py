@@ -61,7 +61,7 @@ def mapped(function):
 def traced(function, at):
     inner = npujit.jit(function, dynamic_shapes=SHAPES)._function
     call, _ = inner.inspect(arguments(*at), {})
-    graph, _, conditions = inner.trace(with_symbols(call, inner.axis_names(call)))
+    graph, _, conditions, *_ = inner.trace(with_symbols(call, inner.axis_names(call)))
     return graph, conditions.guards
 
 
