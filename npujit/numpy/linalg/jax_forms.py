@@ -1,0 +1,38 @@
+"""The functions of `linalg` whose parameters differ in JAX. Its calls come in, and NumPy's go out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from npujit.numpy.linalg import factorisations, norms, solving
+from npujit.numpy.translation import JAX_FORMS
+from npujit.tracing.arguments import choice
+from npujit.tracing.tensor import Tensor
+
+
+def _matrix_rank(M: Any, rtol: Any = None, *, hermitian: bool = False, tol: Any = None) -> Tensor:
+    """Despite its name, JAX's `rtol` is absolute."""
+    return norms.matrix_rank(M, rtol if tol is None else tol, hermitian)
+
+
+def _lstsq(a: Any, b: Any, rcond: Any = None, *, numpy_resid: bool = False) -> tuple[Tensor, ...]:
+    solution, residuals, rank, values = solving.lstsq(a, b, rcond)
+    m, n = a.shape[-2:]
+    return solution, residuals[:0] if numpy_resid and m <= n else residuals, rank, values
+
+
+def _slogdet(a: Any, *, method: str | None = None) -> Any:
+    """Both methods give one result, up to rounding."""
+    choice("slogdet", "method", method, [None, "lu", "qr"])
+    return solving.slogdet(a)
+
+
+def _qr(a: Any, mode: str = "reduced") -> Any:
+    return factorisations.qr(a, "reduced" if mode == "full" else mode)
+
+
+JAX_FORMS |= {
+    "linalg.matrix_rank": _matrix_rank,
+    "linalg.lstsq": _lstsq,
+    "linalg.slogdet": _slogdet,
+}
