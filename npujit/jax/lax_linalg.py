@@ -79,5 +79,7 @@ def tridiagonal_solve(dl: Any, d: Any, du: Any, b: Any) -> Tensor:
     rows = xp.concatenate([below, diagonal, above, sides], -1)
     last, pivots = lax.scan(eliminate, shifted(rows[0]), rows[1:])
     nothing = xp.zeros_like(last[..., 3:])
-    _, x = lax.scan(substitute, (nothing, nothing), xp.concatenate([pivots, last[None]]), reverse=True)
+    _, x = lax.scan(
+        substitute, (nothing, nothing), xp.concatenate([pivots, last[None]]), reverse=True
+    )
     return xp.moveaxis(x, 0, -2)

@@ -32,6 +32,7 @@ MODULES = {
     "jax.experimental": _plain(),
     "jax.flatten_util": _plain("npujit.jax.utilities:flatten_util"),
     "jax.lax": _arrays("npujit.lax", "npujit.jax.internals:primitives"),
+    "jax.lax.linalg": _arrays("npujit.jax.lax_linalg"),
     "jax.nn": _arrays("npujit.jax.nn", "npujit.nn"),
     "jax.nn.initializers": _plain("npujit.nn.initializers"),
     "jax.numpy": _arrays("npujit.jax.numpy", "npujit.numpy"),

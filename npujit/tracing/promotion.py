@@ -21,6 +21,7 @@ from npujit.runtime.base.errors import (
     DTypeError,
     IntegerOverflowError,
     ShapeError,
+    warn,
 )
 from npujit.runtime.base.sizes import Size, is_symbolic, same
 from npujit.tracing import lattice
@@ -202,9 +203,15 @@ def as_inexact(x: Any) -> Operand:
     return cast(x, ufunc_dtypes(np.exp, [x])[0])
 
 
+def _is_complex(x: Any) -> bool:
+    is_array = isinstance(x, Tensor | np.ndarray | np.generic)
+    return dtypes.is_complex(x.dtype) if is_array else type(x) is complex
+
+
 def cast(x: Any, dtype: DType) -> Operand:
-    if type(x) is complex and not dtypes.is_complex(dtype):
-        x = operand(x)
+    if _is_complex(x) and dtypes.info(dtype).kind not in "bc":
+        warn(f"A cast to {dtype} discards the imaginary part. Take .real first, or stay complex.")
+        x = bind(ops.real, operand(x))
     if in_force().is_jax and type(x) is not Size:
         return _cast_as_jax(x, dtype)
     if type(x) in _PYTHON_SCALARS:
@@ -233,8 +240,6 @@ def _cast_as_jax(x: Any, dtype: DType) -> Operand:
         x = operand(x)
     if x.dtype == dtype:
         return x
-    if dtypes.is_complex(x.dtype) and dtypes.info(dtype).kind not in "bc":
-        return _cast_as_jax(bind(ops.real, x), dtype)
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         with np.errstate(over="ignore"):
             return x.astype(dtype) if isinstance(x, np.ndarray) else bind(ops.cast, x, dtype=dtype)

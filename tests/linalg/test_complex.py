@@ -8,7 +8,7 @@ import pytest
 import npujit
 from npujit import lax
 from npujit import numpy as xp
-from npujit.errors import DTypeError, UnsupportedError
+from npujit.errors import DTypeError, NpujitWarning, UnsupportedError
 from tests.linalg.common import assert_close, assert_compiles_like, assert_derivatives, draw
 
 ANALYTIC = [
@@ -161,3 +161,16 @@ def test_no_policy_narrows_a_complex_op(rng):
     z = draw(rng, 8, 8, dtype="complex64")
     with npujit.precision("force_fp16"):
         assert_compiles_like(lambda z: np.exp(z) @ z, z)
+
+
+def test_dropping_the_imaginary_part_warns():
+    with pytest.warns(NpujitWarning, match="discards the imaginary part"):
+        assert xp.asarray(1 + 2j).astype(np.float32) == 1
+
+
+@pytest.mark.slow
+def test_the_report_sees_an_error_in_the_imaginary_part(rng):
+    x = np.full((2, 4), 300, np.float32)
+    report = npujit.precision_report(lambda x: 1 + 1j * (x * x), x, policy="force_fp16")
+    assert not report.error < 0.1
+    assert report.culprits

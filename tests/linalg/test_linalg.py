@@ -36,7 +36,8 @@ S.solve_triangular(a, b) ; S.solve_triangular(a, b[:, 0], "C", True) ; S.lu(a) ;
 S.solve_triangular(a, b, 1, unit_diagonal=True) ; S.cho_solve(S.cho_factor(p), b) ; S.cholesky(p)
 S.cho_solve(S.cho_factor(p, True), b[:, 0]) ; S.lu(t, permute_l=True) ; S.lu_factor(a)[0]
 S.lu_solve(S.lu_factor(a), b) ; S.lu_solve(S.lu_factor(a), b, 2) ; S.solve(p, b, assume_a="pos")
-S.block_diag(a, t) ; S.qr(t, mode="economic") ; S.expm(a) ; S.expm(a / 100)
+S.toeplitz(a[0]) ; S.toeplitz(a[0], t[:, 0]) ; S.block_diag(a, t) ; S.qr(t, mode="economic")
+S.expm(a) ; S.expm(a / 100)
 """
 WITHOUT_DERIVATIVE = """
 L.qr(t, "complete") ; L.matrix_rank(t @ adjoint(t)) ; L.matrix_rank(t, 2.0) ; L.lstsq(t, t)[2:]

@@ -29,6 +29,8 @@ class Pair:
         labels: Sequence[Label] | None = None,
     ) -> None:
         """`axis` holds the samples. `is_judged` broadcasts to both, and padding is zero in them."""
+        if np.iscomplexobj(reference) or np.iscomplexobj(found):
+            reference, found, is_judged = _as_parts(reference, found, axis, is_judged)
         self.is_discrete = not (dtypes.is_float(reference.dtype) or dtypes.is_float(found.dtype))
         if not self.is_discrete:
             dtype = reference.dtype if dtypes.is_float(reference.dtype) else FLOAT64
@@ -83,6 +85,20 @@ class Pair:
         shape = self.reference.shape[:-1] if of_vectors else self.reference.shape
         counts: NDArray = self.by_sample(np.broadcast_to(is_judged, shape)).sum(axis=1)
         return counts
+
+
+def _as_parts(
+    reference: NDArray, found: NDArray, axis: int, is_judged: NDArray | None
+) -> tuple[NDArray, NDArray, NDArray | None]:
+    """The parts of a complex number count as two elements of the same vector and sample."""
+    has_vectors = axis < reference.ndim - 1
+
+    def joined(real: NDArray, imag: NDArray) -> NDArray:
+        return (np.concatenate if has_vectors else np.stack)(np.atleast_1d(real, imag), axis=-1)
+
+    if is_judged is not None:
+        is_judged = joined(*[np.broadcast_to(is_judged, reference.shape)] * 2)
+    return joined(reference.real, reference.imag), joined(found.real, found.imag), is_judged
 
 
 def dot(a: NDArray, b: NDArray) -> NDArray:

@@ -100,12 +100,17 @@ def _compare(reference: Any, found: Any, limit: Any) -> list[Any]:
 
 def merged(figures: Any, reference: Any, found: Any, limit: float) -> Any:
     """Does on traced values what `Differences.add` does, for a loop that runs in native code."""
-    new = np.stack(_compare(reference.astype(FLOAT64), found.astype(FLOAT64), limit))
+    new = np.stack(_compare(_in_float64(reference), _in_float64(found), limit))
     return np.where(np.arange(FIGURES) < _SUMS, figures + new, np.maximum(figures, new))
 
 
 def traced_largest(x: Any) -> Any:
-    return np.max(_magnitude(x.astype(FLOAT64)))
+    return np.max(_magnitude(_in_float64(x)))
+
+
+def _in_float64(x: Any) -> Any:
+    """The parts of a complex number count as two elements."""
+    return (np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x).astype(FLOAT64)
 
 
 def _magnitude(x: Any) -> Any:
@@ -142,7 +147,7 @@ def _kernel(
     measure: Callable[..., list[Any]], size: int, dtypes: tuple[DType, ...], scalars: int
 ) -> native.Compiled:
     def in_float64(*operands: Any) -> list[Any]:
-        return [np.stack(measure(*(x.astype(FLOAT64) for x in operands)))]
+        return [np.stack(measure(*map(_in_float64, operands)))]
 
     types = [TensorType((size,), dtype) for dtype in dtypes] + [TensorType((), FLOAT64)] * scalars
     return native.compiled(trace_function(in_float64, [*map(Signature, types)], "compare").graph)

@@ -7,6 +7,7 @@ from typing import NoReturn as _NoReturn
 
 from numpy.linalg import LinAlgError
 
+from npujit.numpy.linalg import jax_forms  # noqa: F401  (It fills a table.)
 from npujit.numpy.linalg.factorisations import cholesky, eigh, eigvalsh, qr, svd, svdvals
 from npujit.numpy.linalg.norms import cond, matrix_norm, matrix_rank, norm, vector_norm
 from npujit.numpy.linalg.products import cross, diagonal, matrix_power, multi_dot, outer, trace

@@ -1,10 +1,11 @@
-"""The functions of `linalg` whose parameters differ in JAX. Its calls come in, and NumPy's go out."""
+"""The functions of `linalg` that differ in JAX. Its calls come in, and NumPy's go out."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from npujit.numpy.linalg import factorisations, norms, solving
+from npujit.numpy.linalg import norms, solving
+from npujit.numpy.shapes import shape
 from npujit.numpy.translation import JAX_FORMS
 from npujit.tracing.arguments import choice
 from npujit.tracing.tensor import Tensor
@@ -17,7 +18,7 @@ def _matrix_rank(M: Any, rtol: Any = None, *, hermitian: bool = False, tol: Any 
 
 def _lstsq(a: Any, b: Any, rcond: Any = None, *, numpy_resid: bool = False) -> tuple[Tensor, ...]:
     solution, residuals, rank, values = solving.lstsq(a, b, rcond)
-    m, n = a.shape[-2:]
+    m, n = shape(a)[-2:]
     return solution, residuals[:0] if numpy_resid and m <= n else residuals, rank, values
 
 
@@ -25,10 +26,6 @@ def _slogdet(a: Any, *, method: str | None = None) -> Any:
     """Both methods give one result, up to rounding."""
     choice("slogdet", "method", method, [None, "lu", "qr"])
     return solving.slogdet(a)
-
-
-def _qr(a: Any, mode: str = "reduced") -> Any:
-    return factorisations.qr(a, "reduced" if mode == "full" else mode)
 
 
 JAX_FORMS |= {

@@ -20,7 +20,7 @@ from npujit.numpy.linalg.matrices import adjoint, identity, matrices
 from npujit.numpy.linalg.solving import solved, unless_singular
 from npujit.numpy.padding import pad
 from npujit.numpy.selection import where
-from npujit.numpy.shapes import atleast_2d, broadcast_to, shape
+from npujit.numpy.shapes import atleast_1d, atleast_2d, broadcast_to, shape, sliding_window_view
 from npujit.numpy.sorting import argsort
 from npujit.numpy.taking import take_along_axis
 from npujit.runtime.base.dtypes import INT32, INT64
@@ -31,7 +31,7 @@ from npujit.tracing.tensor import Tensor
 
 __all__ = [
     "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "expm", "inv", "lu",
-    "lu_factor", "lu_solve", "qr", "solve", "solve_triangular", "svd",
+    "lu_factor", "lu_solve", "qr", "solve", "solve_triangular", "svd", "toeplitz",
 ]  # fmt: skip
 
 _TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -165,7 +165,7 @@ def solve(
     choice("solve", "assume_a", assume_a, ["gen", "sym", "her", "pos"])
     if assume_a == "pos":
         return cho_solve(cho_factor(a, lower), b)
-    return solving.solve(a, b)
+    return solving.solve(a, b)  # As in JAX, a symmetric matrix must be given whole.
 
 
 def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
@@ -176,18 +176,28 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     return solving.det(a)
 
 
-def eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+def eigh(
+    a: Any, *, lower: bool = True, eigvals_only: bool = False, check_finite: bool = True
+) -> Any:
     values, vectors = factorisations.eigh(a, "L" if lower else "U")
     return values if eigvals_only else (values, vectors)
 
 
-def qr(a: Any, *, mode: str = "full") -> tuple[Tensor, ...]:
+def qr(
+    a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True
+) -> tuple[Tensor, ...]:
     choice("qr", "mode", mode, ["full", "economic", "r"])
     q, r = factorisations.qr(a, "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
 
 
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+) -> Any:
     return factorisations.svd(a, full_matrices, compute_uv)
 
 
@@ -214,6 +224,12 @@ def expm(A: Any, *, max_squarings: int = 16) -> Tensor:
         return where(squarings <= max_squarings, result, math.nan)
 
     return named_op("MatrixExp", body, matrices("expm", A, square=True))
+
+
+def toeplitz(c: Any, r: Any = None) -> Tensor:
+    column, row = promoted(atleast_1d(c), conjugated(atleast_1d(c)) if r is None else atleast_1d(r))
+    line = concatenate([row[..., :0:-1], column], -1)
+    return sliding_window_view(line, row.shape[-1], -1)[..., ::-1]
 
 
 def block_diag(*arrs: Any) -> Tensor:
