@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 from npujit.lowering.ir import ops
+from npujit.numpy.complex_numbers import conjugated
 from npujit.numpy.creation import arange, asarray
 from npujit.numpy.diagonals import tril, triu
 from npujit.numpy.elementwise import exp2, log2
