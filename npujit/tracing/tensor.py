@@ -262,11 +262,11 @@ class Tensor:
 
     @property
     def real(self) -> Tensor:
-        return _method("real")(self) if self.dtype.kind == "c" else self
+        return _operator("real")(self) if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> Tensor:
-        return _method("imag")(self)
+        return (_operator if self.dtype.kind == "c" else _method)("imag")(self)
 
     def flatten(self, order: str = "C") -> Tensor:
         return self.ravel(order).copy()

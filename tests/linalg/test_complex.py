@@ -120,7 +120,7 @@ def test_gradients_follow_jaxs_convention():
 def test_python_numbers_are_weak_and_loops_carry_complex_values(rng):
     def orbit(c, scale):
         def step(z, row):
-            z = lax.cond(abs(z[0]) < 1, lambda: z * z + row, lambda: z * scale)
+            z = lax.cond(abs(z[0]) < 1, lambda: z * z + row, lambda: z * scale * scale.imag * 2)
             return z, z
 
         last, all_of_them = lax.scan(step, xp.zeros_like(c[0]), c)

@@ -224,3 +224,12 @@ def test_one_program_serves_every_batch(rng):
         p = positive(rng, batch, 3, 3)
         assert_close(jitted(p), function(p))
     assert jitted.cache_info().misses == 1
+
+
+@slow
+def test_infer_may_pad_a_batch_of_matrices(rng):
+    def function(p):
+        return np.linalg.eigvalsh(p), np.linalg.inv(p), np.linalg.cholesky(p), np.fft.fft(p)
+
+    p = positive(rng, 5, 3, 3)
+    assert_close(npujit.infer(npujit.export(function, p[:2]), p, batch_size=2), function(p))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from npujit.lowering.ir import ops
 from npujit.numpy.comparisons import isfinite
 from npujit.numpy.complex_numbers import conjugated
 from npujit.numpy.diagonals import eye, tri
@@ -13,8 +14,8 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL
 from npujit.runtime.base.errors import ShapeError
 from npujit.runtime.value_checks import LinAlgError
-from npujit.tracing.bind import tensor
-from npujit.tracing.promotion import as_float, checked
+from npujit.tracing.bind import bind, tensor
+from npujit.tracing.promotion import as_float, broadcast
 from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 
@@ -63,7 +64,8 @@ def is_finite(a: Tensor) -> Tensor:
 
 def guarded(x: Tensor, is_valid: Tensor, failure: str) -> Tensor:
     """Where a matrix of the batch is not valid, NumPy raises `failure`, and JAX gives NaN."""
-    if not in_force().is_jax:
-        return checked(x, is_valid.all(), failure)
     is_valid = is_valid.reshape(*is_valid.shape, *[1] * (x.ndim - is_valid.ndim))
-    return where(is_valid, x, math.nan)
+    if in_force().is_jax:
+        return where(is_valid, x, math.nan)
+    # Each matrix has a condition of its own, so that the samples of a batch stay independent.
+    return bind(ops.check, x, broadcast(is_valid, x.shape), failure=failure)

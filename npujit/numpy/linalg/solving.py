@@ -16,6 +16,7 @@ from npujit.numpy.linalg.matrices import (
     adjoint,
     diagonal,
     epsilon,
+    guarded,
     identity,
     matrices,
 )
@@ -25,7 +26,7 @@ from npujit.numpy.shapes import broadcast_to, moveaxis
 from npujit.numpy.taking import take_along_axis
 from npujit.runtime.base.errors import ArgumentError
 from npujit.tracing.bind import bind, bind_many, named_op, tensor
-from npujit.tracing.promotion import as_float, broadcast_shapes, checked, operand, promoted
+from npujit.tracing.promotion import as_float, broadcast_shapes, operand, promoted
 from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor, implements
 
@@ -67,7 +68,7 @@ def in_order(a: Tensor, order: Tensor) -> Tensor:
 
 def unless_singular(x: Tensor, factor: Tensor) -> Tensor:
     """Under JAX's semantics, the division by zero leaves infinities and NaN."""
-    return x if in_force().is_jax else checked(x, (diagonal(factor) != 0).all(), "CheckSingular")
+    return x if in_force().is_jax else guarded(x, (diagonal(factor) != 0).all(-1), "CheckSingular")
 
 
 def by_elimination(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
