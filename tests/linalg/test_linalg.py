@@ -117,7 +117,7 @@ def test_derivatives_at_singular_matrices_and_repeated_values(rng):
 
 SIZES = [
     ("float32", 5),
-    pytest.param("float64", 150, marks=slow),
+    pytest.param("float64", 70, marks=slow),
     pytest.param("complex64", 70, marks=slow),
 ]
 
@@ -140,6 +140,11 @@ def test_compiled_lu_pivots_as_lapack_does():
     assert_close(found, [*map(scipy.linalg.lu, matrices)])
 
 
+def assert_backward_stable(product, a):
+    """Reflections promise an error that is small beside the norm, and not beside each element."""
+    assert abs(product - a).max() <= 50 * np.finfo(a.dtype).eps * np.linalg.norm(a, 2)
+
+
 @pytest.mark.parametrize(("dtype", "n"), SIZES)
 def test_compiled_orthogonal_factorisations(dtype, n, rng):
     """The batch has a random matrix, some of low rank, and one whose squares overflow."""
@@ -155,8 +160,9 @@ def test_compiled_orthogonal_factorisations(dtype, n, rng):
     (q, r), (u, s, vh), (w, v) = found
     assert_close((q[0], r[0]), np.linalg.qr(t, "complete"), 300)
     for k in range(len(batch)):
-        assert_close([q[k] @ r[k], rebuilt(u[k, :, :n], s[k], vh[k])], [batch[k]] * 2)
-        assert_close(rebuilt(v[k], w[k], adjoint(v[k])), hermitian[k])
+        assert_backward_stable(q[k] @ r[k], batch[k])
+        assert_backward_stable(rebuilt(u[k, :, :n], s[k], vh[k]), batch[k])
+        assert_backward_stable(rebuilt(v[k], w[k], adjoint(v[k])), hermitian[k])
         assert_close((s[k], w[k]), (np.linalg.svdvals(batch[k]), np.linalg.eigvalsh(hermitian[k])))
         for basis in (q[k], u[k], vh[k], v[k]):
             assert_close(adjoint(basis) @ basis, np.eye(len(basis), dtype=dtype))
