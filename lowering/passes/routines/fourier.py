@@ -19,7 +19,7 @@ from npujit.lowering.passes.terms import Term, apply, concatenate, map_rows, pad
 from npujit.runtime.base import sizes
 
 _PRIMES = (2, 3, 5, 7, 11, 13)  # A prime's butterfly grows with its square.
-_LARGEST_RADIX = 32  # Fusion puts at most 64 parts into one kernel.
+_LARGEST_RADIX = 16  # With 32, registers spill, and 1,024 points took 1.7 times as long.
 # Such a row goes through all its stages in the cache. A shorter one is too little work for a chunk.
 _LENGTHS_BY_ROWS = range(128, 4097)
 

@@ -98,12 +98,11 @@ def orthogonalised(rows: Term, basis: Term) -> list[Term]:
         matrix, own, partner = pairs
         squares = squared(rows).sum(2)[:, :, 0].stored()
         between = (rows * rows.take(matrix, partner).conj()).sum(2)[:, :, 0].stored()
-        others = squares.take(matrix, partner)
-        is_needed = own.differs(partner) & (
-            abs(between) > tolerance * squares.sqrt() * others.sqrt()
-        )
-        # A row that the rank leaves no room for would shrink for ever.
-        is_needed &= each(ops.minimum, squares, others) > epsilon**4
+        lengths = squares.sqrt(), squares.take(matrix, partner).sqrt()
+        longer, shorter = each(ops.maximum, *lengths), each(ops.minimum, *lengths)
+        # The shorter row may overlap the longer one by the rounding error of the whole matrix.
+        limit = longer * (tolerance * shorter + epsilon)
+        is_needed = own.differs(partner) & (abs(between) > limit)
         rotate = pairs.rotation(squares, between, is_needed)
         return is_needed, rotate(rows), rotate(basis)
 

@@ -42,7 +42,7 @@ def diagonal(a: Tensor) -> Tensor:
 
 
 def identity(a: Tensor) -> Tensor:
-    return eye(*a.shape[-2:], dtype=a.dtype)
+    return eye(a.shape[-2], a.shape[-1], dtype=a.dtype)
 
 
 def hermitian(a: Tensor, *, lower: bool = True, symmetrize: bool = False) -> Tensor:
