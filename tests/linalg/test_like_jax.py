@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 # `p` is nearly Hermitian, since JAX reads the mean of its triangles where NumPy reads one.
 DIFFERENTIABLE = """
 L.cholesky(p) ; L.cholesky(p, upper=True) ; L.eigvalsh(p) ; L.solve(p, b)
-L.slogdet(p, method="lu")[1] ; L.pinv(b) ; L.qr(b) ; L.svdvals(b) ; L.lstsq(b, p[0])[:2]
-S.cho_solve(S.cho_factor(p + adjoint(p)), b) ; S.lu(p) ; xp.fft.irfft(b, 5)
+L.slogdet(p, method="lu")[1] ; L.det(p[1:, 1:] / 4) ; L.pinv(b) ; L.qr(b) ; L.svdvals(b)
+L.lstsq(b, p[0])[:2] ; S.cho_solve(S.cho_factor(p + adjoint(p)), b) ; S.lu(p) ; xp.fft.irfft(b, 5)
 xp.fft.fft2(b, norm="ortho") ; xp.sqrt(b + 2j) * abs(b) ; xp.angle(b * 1j)
 X.triangular_solve(p, b.T, lower=True, conjugate_a=True)
 X.tridiagonal_solve(p[0].at[0].set(0), p[1], p[2].at[3].set(0), b)

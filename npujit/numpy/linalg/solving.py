@@ -101,9 +101,20 @@ def _pivots(a: Tensor) -> Tensor:
     return where(swaps == arange(a.shape[-1]), diagonal(factors), -diagonal(factors))
 
 
+def _by_cofactors(a: Tensor) -> Tensor:
+    if a.shape[-1] == 2:
+        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
+    # Two columns that follow one another cyclically give a minor with its sign.
+    minors = a[..., 1:, 1:], a[..., 1:, ::-2], a[..., 1:, :2]
+    first, second, third = (a[..., 0, n] * _by_cofactors(minor) for n, minor in enumerate(minors))
+    return first + second + third
+
+
 @implements("linalg.det")
 def det(a: Any) -> Tensor:
     x = matrices("det", a, square=True)
+    if in_force().is_jax and x.shape[-1] in (2, 3):  # JAX's formula is exact on small integers.
+        return named_op("MatrixDeterminant", _by_cofactors, x)
     return named_op("MatrixDeterminant", lambda a: _pivots(a).prod(-1) + 0, x)  # never -0.0
 
 
