@@ -14,6 +14,7 @@ from npujit.inference.model import Model
 from npujit.lowering.precision.modes import MODES, V2_NAMES
 from npujit.lowering.precision.policy import Overlay, Policy
 from npujit.runtime.base.errors import ArgumentError
+from npujit.tracing.trace_context import precision_blocks, pushed
 from npujit.vendor.atc.shapes import batch_sizes, input_shapes
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -137,7 +138,8 @@ def policy_file_options(
 
 def opened(source: str, overlay: Overlay, **options: Any) -> Model:
     """Loads a model as `npujit.load` does, with what the flags change of its policy."""
-    model = loading.load(source, soc_version=overlay.chip and overlay.chip.name, **options)
+    with pushed(precision_blocks, overlay):  # A folder of safetensors is read for a toolchain.
+        model = loading.load(source, soc_version=overlay.chip and overlay.chip.name, **options)
     return Model(model.definition.overlaid(overlay), model.device)
 
 

@@ -16,6 +16,7 @@ from npujit.runtime.base import chips, tables
 from npujit.saved import container, values
 
 _IN_FORCE = "whichever is in force when it runs"
+_SOURCES = {"onnx": "an ONNX graph", "traced": "a traced function", "aten": "a PyTorch program"}
 _LONGEST_FACT = 200
 _LEAST_WIDTH = 17  # The column of names is at least this wide.
 
@@ -73,7 +74,9 @@ def _weight_sizes(definition: Definition) -> list[int]:
 
 
 def _format_version(path: str) -> int | None:
-    """Returns None for an ONNX file."""
+    """Returns None for an ONNX file or a folder."""
+    if pathlib.Path(path).is_dir():
+        return None
     with pathlib.Path(path).open("rb") as file:
         if not file.read(foreign.HEAD_BYTES).startswith(foreign.ZIP_STARTS):
             return None
@@ -84,9 +87,10 @@ def _format_version(path: str) -> int | None:
 
 def as_text(summary: dict[str, Any]) -> str:
     version, policy = summary["format_version"], dict(summary["policy"] or {})
-    source = {"onnx": "an ONNX graph", "traced": "a traced function"}[summary["source"]]
+    source = _SOURCES[summary["source"]]
+    unsaved = "safetensors" if summary["source"] == "aten" else "ONNX"
     facts = {
-        "format": f"saved model, version {version}, of {source}" if version else "ONNX",
+        "format": f"saved model, version {version}, of {source}" if version else unsaved,
         **({"opset": summary["opset"]} if summary["opset"] else {}),
         "nodes": f"{summary['nodes']:,}",
         "weights": f"{summary['weight_bytes'] / 2**20:,.1f} MiB",

@@ -51,7 +51,9 @@ def command(
         raise click.UsageError(f"Only --framework={_ONNX} is supported. Export the model to ONNX.")
     target = _target(output, source)
     archive.check_replaceable(target)
-    definition = declaring.declare(loading.read(source), input_shapes or {}, batch_sizes or ())
+    definition = declaring.declare(
+        loading.read(source, overlay), input_shapes or {}, batch_sizes or ()
+    )
     model = Model(definition.overlaid(overlay))
 
     signatures = definition.fixed_signatures()

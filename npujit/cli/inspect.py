@@ -40,7 +40,7 @@ def command(
         raise click.UsageError("--input gives the sizes of a picture. Add --draw FILE.")
     if picture is not None and os.path.realpath(picture) == os.path.realpath(source):
         raise click.UsageError(f"--draw would replace the model {source}. Choose another name.")
-    definition = loading.read(source)
+    definition = loading.read(source, overlay)
     if input_shapes:
         definition = declaring.declare(definition, input_shapes, ())
     definition = definition.overlaid(overlay)

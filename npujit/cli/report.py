@@ -114,7 +114,7 @@ def command(
     targets, name = _Targets(**files), pathlib.Path(source).name
     _check_targets(targets, [source, reference, *_input_paths(inputs)])
     with _failure_written(targets, name):
-        definition = loading.read(source)
+        definition = loading.read(source, overlay)
         policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
         model = Model(definition.overlaid(policy))
         names = [output.name for output in model.outputs]
@@ -231,6 +231,7 @@ def _save_fix(report: PrecisionReport, path: str) -> str:
     report.fix.policy.save(path)
     report.fix.policy.save_keep_dtype(listed)
     lines = [f"Saved the policy as {path}, and its keep_dtype list as {listed}."]
+    report.save_export(pathlib.Path(path).with_suffix(".export"))
     if chip_command := report.atc():
         for name, text in chip_command.files.items():
             entries.write_text(name, text)

@@ -6,7 +6,7 @@ import pathlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Origin
@@ -19,6 +19,9 @@ from npujit.runtime.base.dtypes import NDArray, Shape, TensorType
 from npujit.runtime.cache import records
 from npujit.saved.conversion import Conversion, Gears
 from npujit.tracing.tensor import Tensor
+
+if TYPE_CHECKING:
+    from npujit.importers.torch.to_onnx import OnnxExport
 
 Dimension: TypeAlias = int | str | None  # a size, a name or a range as ATC spells it, or unknown
 _Answer = TypeVar("_Answer")
@@ -82,6 +85,7 @@ class Definition:
     conversion: Conversion | None = None  # Only a model from `npujit atc` has one.
     folder: pathlib.Path | None = None  # Its tokenizer and its settings may be there.
     onnx_file: pathlib.Path | None = None  # It is set only if it was loaded from one.
+    export: OnnxExport | None = None  # It is set if it is a PyTorch module's ONNX export.
     skipped: tuple[str, ...] = ()  # `quantize` has left these layers in floats.
 
     def __post_init__(self) -> None:

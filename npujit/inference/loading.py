@@ -49,7 +49,7 @@ def load(
     overlay = merged(Overlay.of(policy), Overlay.of(soc_version=soc_version))
     sizes = split.checked_sizes(batch_sizes)
     is_emulated_npu = device is None or devices.resolve(device).kind == "ascend"
-    definition = declaring.declare(read(source), input_shapes or {}, sizes)
+    definition = declaring.declare(read(source, overlay), input_shapes or {}, sizes)
     saved, selected = definition.chip, chips.selected_ascend_chip()
     # ATC's command line names the chip, so the default chip says nothing against that choice.
     is_chosen = overlay.chip or (definition.conversion and not os.environ.get("NPUJIT_SOC"))
@@ -62,7 +62,8 @@ def load(
     return Model(definition.overlaid(overlay), device)
 
 
-def read(source: ModelSource) -> Definition:
+def read(source: ModelSource, overlay: Overlay | None = None) -> Definition:
+    """`overlay` is not applied. Its toolchain only says how safetensors become a graph."""
     if hasattr(source, "graph") and hasattr(source, "opset_import"):
         from npujit.inference import parsing
 
@@ -77,7 +78,7 @@ def read(source: ModelSource) -> Definition:
     if os.path.isdir(path) and model_folder.has_only_safetensors(path):
         from npujit.inference import pytorch
 
-        return pytorch.from_folder(path)
+        return pytorch.from_folder(path, overlay or Overlay())
     if os.path.isdir(path):
         path = model_folder.model_file(path)
     if not os.path.isfile(path):

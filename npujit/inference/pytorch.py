@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from npujit import settings
 from npujit.data import model_folder
 from npujit.dispatch.dynamic_shapes import DynamicShapes, fitted
 from npujit.dispatch.function import Function
@@ -43,8 +44,8 @@ def from_torch(
     return Model(definition.overlaid(overlay))
 
 
-def from_folder(folder: pathlib.Path) -> Definition:
-    """Opens a Hugging Face folder that holds safetensors, and no ONNX file."""
+def from_folder(folder: pathlib.Path, overlay: Overlay) -> Definition:
+    """Opens a Hugging Face folder that holds safetensors, for the toolchain of these settings."""
     try:
         from npujit.importers.torch import pretrained
     except ImportError as error:
@@ -53,9 +54,10 @@ def from_folder(folder: pathlib.Path) -> Definition:
             f"({error}). Install them with: pip install 'npujit[torch]'"
         ) from None
     names = "config.json", "preprocessor_config.json"
-    settings = (model_folder.settings(folder / name) for name in names)
-    module, inputs, dynamic_shapes = pretrained.opened(folder, *settings)
-    definition = definition_of(module, (), inputs, dynamic_shapes)
+    contents = (model_folder.settings(folder / name) for name in names)
+    module, inputs, dynamic_shapes = pretrained.opened(folder, *contents)
+    flat = flattened(module, (), inputs, dynamic_shapes)
+    definition = captured(flat, for_atc=goes_through_atc(overlay))
     return dataclasses.replace(definition, folder=folder.absolute())
 
 
@@ -76,8 +78,8 @@ def definition_of(
         )
     from npujit.importers.torch import exporting
 
-    if not isinstance(module, exporting.ExportedProgram):
-        return Definition(*exporting.from_module(flattened(module, args, kwargs, dynamic_shapes)))
+    if hasattr(module, "forward"):
+        return captured(flattened(module, args, kwargs, dynamic_shapes), for_atc=False)
     if dynamic_shapes is not None:
         raise ArgumentError(
             "An ExportedProgram has its shapes already. Pass dynamic_shapes to torch.export.export."
@@ -96,13 +98,31 @@ def flattened(
     return FlatModule(module, args, kwargs, dynamic_shapes, fitted)
 
 
-def backend(graph_module: Any, example_inputs: Sequence[Any], **settings: Any) -> Any:
+def goes_through_atc(overlay: Overlay) -> bool:
+    around = merged(*precision_blocks.get(), overlay)
+    return around.applied_to(settings.current.policy).toolchain == "atc"
+
+
+def captured(flat: FlatModule, *, for_atc: bool) -> Definition:
+    """ATC gets an ONNX file, so for it the model is the module's export."""
+    from npujit.importers.torch import exporting, to_onnx
+    from npujit.inference import parsing
+
+    if not for_atc:
+        return Definition(*exporting.from_module(flat))
+    if any(each.training for each in flat.modules()):
+        exporting.from_module(flat)  # It refuses the module if the mode matters.
+    export = to_onnx.OnnxExport(flat)
+    return dataclasses.replace(parsing.from_onnx(export.file), export=export)
+
+
+def backend(graph_module: Any, example_inputs: Sequence[Any], **options: Any) -> Any:
     """`torch.compile(module, backend="npujit")` calls this for each graph that it captures."""
     from npujit.importers.torch import compiling
 
-    if settings:
+    if options:
         raise ArgumentError(
-            f'The back end "npujit" takes no {" or ".join(settings)}. Set a policy around the '
+            f'The back end "npujit" takes no {" or ".join(options)}. Set a policy around the '
             "call, with npujit.precision."
         )
     return compiling.compile_graph(graph_module, example_inputs, _jit)

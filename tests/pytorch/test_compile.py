@@ -98,7 +98,15 @@ def test_each_call_has_the_policy_in_force_and_the_present_weights():
 def test_autocast_has_the_npus_lists():
     def function(x):
         y = x @ x
-        return y, F.softmax(y, 1), y.exp(), F.gelu(y), F.layer_norm(y, (4,)), y.sum(), y**2
+        return (
+            y,
+            F.softmax(y, 1),
+            y.exp(),
+            F.gelu(y),
+            F.layer_norm(y, (4,)),
+            y.sum(),
+            (y**2).float(),
+        )
 
     x = torch.randn(4, 4, requires_grad=True)
     with torch.autocast("cpu", torch.float16):
@@ -108,6 +116,9 @@ def test_autocast_has_the_npus_lists():
     results[-2].backward()
     assert_close([x.grad], torch.autograd.grad((x @ x).sum(), x), 1e-2)
 
+    with torch.autocast("cpu", torch.float16):
+        model = npujit.from_torch(Function(function), x)
+    assert_close(model(x), tensors_of(results), 0)
     region = Function(torch.autocast("cpu", torch.float16)(function))
     assert_close(npujit.from_torch(region, x)(x), tensors_of(results), 0)
 

@@ -124,6 +124,15 @@ def test_a_folder_of_safetensors_is_a_model_and_its_code_never_runs(tmp_path):
     assert result.exit_code == 0, result.output
     assert_close([np.load(tmp_path / "out/pooler_output.npy")], module(**inputs).pooler_output)
 
+    saved, fix = tmp_path / "m.npum", tmp_path / "fix.json"
+    for command, expected in [
+        (["compile", "--output", saved], "a PyTorch program"),
+        (["report", *arguments[2:4], "--toolchain", "atc", "--fix", fix], "fix.export/model.onnx"),
+    ]:
+        result = CliRunner().invoke(main, [*map(str, [*command, "--model", folder])])
+        assert expected in result.output
+    assert npujit.load(tmp_path / "fix.export/model.onnx").inputs[0].shape == ("batch", "sequence")
+
     for change, cause in [
         ({"model_type": "own"}, "its own Python code"),
         ({"num_hidden_layers": 2}, "lacks 16 weights"),

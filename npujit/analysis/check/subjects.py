@@ -111,13 +111,14 @@ def of_file(
 ) -> Subject:
     """`default` has the settings that hold unless the file or `overlay` has others."""
     default, kwargs = default or Overlay(), kwargs or {}
-    is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
-    if is_folder and not model_folder.has_only_safetensors(pathlib.Path(source)):
-        source = model_folder.model_file(pathlib.Path(source))
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        folder = pathlib.Path(source)
+        needs_torch = model_folder.has_only_safetensors(folder)
+        source = folder if needs_torch else model_folder.model_file(folder)
     name = pathlib.Path(source).name if isinstance(source, str | os.PathLike) else "model"
     try:
         _refuse_large_weights(source)
-        definition = loading.read(source)
+        definition = loading.read(source, overlay)
     except UnsupportedError as error:
         proto = _proto_of_file(source)
         if proto is None:

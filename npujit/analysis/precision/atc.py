@@ -134,7 +134,9 @@ def recipe(
             hf32_flags[node.origin.op_type] = f"{'matmul' if is_matmul else 'conv'}_allow_hf32"
     if model is None:
         return Recipe(None, {}, hf32_flags, policy)
-    return Recipe(model.definition.onnx_file, _shape_flags(model, shapes), hf32_flags, policy)
+    export = model.definition.export  # `PrecisionReport.save` puts it beside the command.
+    file = pathlib.Path(export.file.name) if export else model.definition.onnx_file
+    return Recipe(file, _shape_flags(model, shapes), hf32_flags, policy)
 
 
 def _shape_flags(model: Model, shapes: Mapping[str, Iterable[Shape]]) -> dict[str, str]:

@@ -8,15 +8,17 @@ import math
 import pathlib
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npujit.analysis.check import ChipCheck
-from npujit.analysis.modules import OnnxExport
 from npujit.analysis.precision.atc import Command, Recipe
 from npujit.analysis.precision.records import Bin, Fix, OpRow, OutputRow, SampleRow
 from npujit.lowering.precision import entries
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from npujit.importers.torch.to_onnx import OnnxExport
 
 _POLICY_STEM = "policy"
 
@@ -155,6 +157,12 @@ class PrecisionReport(_Forms):
             script = f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{command.line}\n'
             for name, text in (command.files | {"atc.sh": script}).items():
                 entries.write_text(folder / name, text)
+
+    def save_export(self, folder: pathlib.Path) -> None:
+        """Writes the ONNX export that was judged, if any, and makes ATC's command name it there."""
+        if self._export and self._recipe:
+            self._export.copy_to(folder)
+            self._recipe = self._recipe._replace(model=folder / self._export.file.name)
 
     def to_json(self, path: entries.Path) -> None:
         entries.write_text(path, json.dumps(self.to_dict(), indent=2) + "\n")

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npujit.analysis.check import ChipCheck, checker, subjects
-from npujit.analysis.modules import OnnxExport
 from npujit.analysis.precision import atc, obstacles, search, verdict
 from npujit.analysis.precision.assumptions import assumptions
 from npujit.analysis.precision.calls import Case
@@ -109,7 +108,7 @@ class Study:
             notes=tuple(verdict.dtype_notes([*map(dtypes_of, trials.ops)])),
             assumptions=tuple(assumptions(trials.ops, trials.decisions(policy), policy)),
             _recipe=atc.recipe(self._model, self._shapes(), trials, search.to_save(policy, trials)),
-            _export=self._model if isinstance(self._model, OnnxExport) else None,
+            _export=self._model.definition.export if self._model else None,
             _measure=functools.partial(_measured, diagnosis),
             _search=lambda: diagnosis.fix,
         )

@@ -6,12 +6,14 @@ around that trace. Outside an autocast region it changes nothing.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils import _pytree as pytree
 
@@ -19,7 +21,14 @@ from npujit.lowering.precision import torch_npu
 from npujit.lowering.precision.torch_npu import Autocast
 
 
-class NpuAutocast(TorchFunctionMode):
+def around(graph: fx.Graph) -> contextlib.AbstractContextManager[Any]:
+    """Returns the context to trace a graph in. Most have no autocast, and need no mode."""
+    has_regions = any("autocast" in str(node.target) for node in graph.nodes)
+    is_used = has_regions or torch.is_autocast_enabled("cpu")
+    return _NpuAutocast() if is_used else contextlib.nullcontext()
+
+
+class _NpuAutocast(TorchFunctionMode):
     def __torch_function__(
         self,
         function: Callable[..., Any],
@@ -28,6 +37,8 @@ class NpuAutocast(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if function is torch.ops.aten._assert_tensor_metadata.default:
+            return None  # torch.export has asserted the dtypes that the CPU's lists give.
         if not torch.is_autocast_enabled("cpu") or not any(map(_is_float, _leaves(args, kwargs))):
             return function(*args, **kwargs)
         name = getattr(function, "__name__", "").partition(".")[0]
@@ -36,7 +47,7 @@ class NpuAutocast(TorchFunctionMode):
             listed = None  # An op that works in place keeps its dtype.
         if listed is None and inspect.isfunction(function):
             with self:  # It is written in Python, so the ops that it calls are looked up in turn.
-                return redispatch_function(function, types, args, kwargs)
+                return redispatch_function(function, types, args, kwargs)  # type: ignore[no-untyped-call]
         if dtype := _dtype_for(listed, args, kwargs):
             args, kwargs = pytree.tree_map_only(_is_float, lambda x: x.to(dtype), (args, kwargs))
         with torch._C._DisableAutocast():

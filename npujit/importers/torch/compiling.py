@@ -7,7 +7,6 @@ inputs include the parameters, so that it sees every change to them.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,8 +17,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from npujit import numpy as xp
-from npujit.importers.torch import decompositions, fast_paths, reading, tensors
-from npujit.importers.torch.autocast import NpuAutocast
+from npujit.importers.torch import autocast, decompositions, fast_paths, reading, tensors
 from npujit.importers.torch.expressions import expression_of
 from npujit.importers.torch.graph import AtenGraph
 from npujit.tracing import trace_context
@@ -56,10 +54,8 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], jit: Jit) -> 
         fw_compiler=forward, bw_compiler=backward, decompositions=decompositions.for_autograd()
     )
     fast_paths.spell_out(module)
-    has_regions = any("autocast" in str(node.target) for node in module.graph.nodes)
-    has_autocast = has_regions or torch.is_autocast_enabled("cpu")
     with (
-        NpuAutocast() if has_autocast else contextlib.nullcontext(),
+        autocast.around(module.graph),
         torch._functorch.config.patch(backward_pass_autocast="off"),
     ):
         return backend(module, examples)
@@ -79,7 +75,8 @@ class _Pass:
 
     def __init__(self, module: fx.GraphModule, jit: Jit, name: str) -> None:
         self._placeholders = reading.placeholders(module)
-        self._results: Any = module.graph.output_node().args[0]
+        output: Any = module.graph.output_node()
+        self._results: Sequence[Any] = output.args[0]
         self._computed = _computed_nodes(self._results)
         self._orders = [_stored_order(node.meta["val"]) for node in self._computed]
         self._inputs = [node for node in self._placeholders if node.users]

@@ -18,8 +18,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from npujit.importers.torch import decompositions, tensors
-from npujit.importers.torch.autocast import NpuAutocast
+from npujit.importers.torch import autocast, decompositions, tensors
 from npujit.importers.torch.calling import FlatModule, leaf_name
 from npujit.importers.torch.expressions import Expressions, expression_of
 from npujit.importers.torch.graph import AtenGraph
@@ -95,8 +94,7 @@ def _captured(
     output_names: Sequence[str],
     axis_names: Sequence[Sequence[str | None]] | None,
 ) -> Captured:
-    has_autocast = any("autocast" in str(node.target) for node in exported.graph.nodes)
-    with explained("torch.export"), NpuAutocast() if has_autocast else contextlib.nullcontext():
+    with explained("torch.export"), autocast.around(exported.graph):
         exported = exported.run_decompositions(dict(decompositions.for_export()))
     signature = exported.graph_signature
     _refuse_mutated_state(exported)
@@ -235,6 +233,6 @@ def _require_exported_sizes(
 
 
 def _shape_env(exported: ExportedProgram) -> Any:
-    values = (node.meta.get("val") for node in placeholders(exported.graph_module))
+    values: Any = (node.meta.get("val") for node in placeholders(exported.graph_module))
     modes = (value.fake_mode for value in values if hasattr(value, "fake_mode"))
     return next((mode.shape_env for mode in modes), None)

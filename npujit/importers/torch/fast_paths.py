@@ -33,7 +33,7 @@ def _attention(
     """Each element of the mask that is not zero hides a key."""
     parts = zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
     q, k, v = (
-        functional.linear(*part).unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts
+        torch.unflatten(functional.linear(*part), -1, (heads, -1)).transpose(1, 2) for part in parts
     )
     scores = q @ k.mT * (width // heads) ** -0.5
     if mask is not None:
@@ -53,7 +53,8 @@ def _encoder_layer(x: Tensor, width: int, *args: Any) -> Tensor:
     activation: Any = functional.gelu if use_gelu else functional.relu
 
     def attend(x: Tensor) -> Tensor:
-        return _attention(x, x, x, width, *of_attention, mask, False, False, mask_type)[0]  # type: ignore[call-arg]
+        arguments = (x, x, x, width, *of_attention, mask, False, False, mask_type)
+        return _attention(*arguments)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         return functional.linear(activation(functional.linear(x, *up)), *down)

@@ -58,7 +58,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _module(folder: pathlib.Path, settings: Mapping[str, Any]) -> Any:
-    if (model_type := settings.get("model_type")) not in transformers.CONFIG_MAPPING:
+    if (model_type := str(settings.get("model_type"))) not in transformers.CONFIG_MAPPING:
         raise ValueError(
             f"transformers has no model_type {model_type!r}, so it needs its own Python code, "
             f"which npujit never runs. {_WAY_OUT}"

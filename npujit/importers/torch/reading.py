@@ -317,7 +317,7 @@ def _source(path: str, stack_trace: str) -> Source | None:
 def _in_schema_order(node: fx.Node) -> list[Any]:
     if not isinstance(node.target, OpOverload):
         return [*node.args]
-    parameters = node.target._schema.arguments
+    parameters: Sequence[Any] = node.target._schema.arguments
     given = {
         **dict(zip((each.name for each in parameters), node.args, strict=False)),
         **node.kwargs,

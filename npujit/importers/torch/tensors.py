@@ -33,6 +33,11 @@ def _readable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_neg()
 
 
+def _address(tensor: Any) -> int:
+    """Unlike `data_ptr`, it does not count as a write."""
+    return int(tensor.const_data_ptr())
+
+
 class _Memory:
     """Shows NumPy a tensor's bytes, read-only. `Tensor.numpy` would end a copy-on-write."""
 
@@ -41,7 +46,7 @@ class _Memory:
         width = tensor.element_size()
         self.__array_interface__ = {
             "version": 3,
-            "data": (tensor.const_data_ptr(), True),
+            "data": (_address(tensor), True),
             "shape": tuple(tensor.shape),
             "strides": tuple(stride * width for stride in tensor.stride()),
             "typestr": f"<u{width}",
@@ -71,7 +76,7 @@ def snapshot(tensor: torch.Tensor) -> NDArray:
     that torch does not own, such as a mapped file's, is copied here.
     """
     tensor = _readable(tensor)
-    if tensor.is_contiguous() and not tensor.const_data_ptr() % _ALIGNMENT:
+    if tensor.is_contiguous() and not _address(tensor) % _ALIGNMENT:
         try:
             return as_array(torch._lazy_clone(tensor))
         except RuntimeError:

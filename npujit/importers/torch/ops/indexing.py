@@ -109,7 +109,7 @@ def _along_axis(indices: Tensor, dim: int) -> tuple[Tensor, ...]:
 
 @exact_op("gather")
 def gather(x: Tensor, dim: int, indices: Tensor, sparse_grad: bool) -> Tensor:
-    return xp.atleast_1d(x)[_along_axis(indices, dim)].reshape(indices.shape)
+    return xp.reshape(xp.atleast_1d(x)[_along_axis(indices, dim)], indices.shape)
 
 
 @op("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
@@ -139,7 +139,7 @@ def scatter(
         counts = xp.full(target.shape, int(include_self), INT64).at[index].add(1)
         counts = xp.maximum(counts, 1).astype(x.dtype)
         result = result / counts if dtypes.is_float(x.dtype) else result // counts
-    return result.reshape(x.shape)
+    return xp.reshape(result, x.shape)
 
 
 @op("scatter_add")

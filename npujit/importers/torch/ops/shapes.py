@@ -45,7 +45,7 @@ def arange(start: Any, end: Any, step: Any = 1, *, dtype: DType) -> Tensor:
         return xp.arange(start, end, step)
     count = max(math.ceil((end - start) / step), 0)
     if dtypes.is_float(dtype):
-        return xp.arange(count, dtype=dtypes.FLOAT64) * step + start
+        return xp.add(xp.arange(count, dtype=dtypes.FLOAT64) * step, start)
     return xp.arange(count) * int(step) + int(start)
 
 

@@ -70,7 +70,7 @@ def _max_pool(
     rank: int, x: Tensor, kernel: Shape, stride: Shape, padding: Shape, *rest: Any
 ) -> Sequence[Tensor]:
     """The indices count through one channel of one image."""
-    arguments = rank, x, kernel, stride or kernel, _each(padding, rank), *rest
+    arguments: Any = rank, x, kernel, stride or kernel, _each(padding, rank), *rest
     _, geometry = nn_pooling.geometries("max_pool", *arguments)
     indices = pooling.argmax_pool(x, geometry) % math.prod(x.shape[2:])
     return nn_pooling.max_pool(*arguments), indices
