@@ -28,6 +28,7 @@ from npujit.lowering.loops.code import ScratchOverflow
 from npujit.lowering.options import Options
 from npujit.lowering.passes import atc, matmuls
 from npujit.lowering.passes.attention import tile_attention
+from npujit.lowering.passes.carries import lighten_carries
 from npujit.lowering.passes.complex import split_complex
 from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.convolution.choice import NeedsTiming
@@ -44,6 +45,7 @@ from npujit.lowering.passes.routines import expand_routines
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.passes.symbols import bound_symbols
+from npujit.lowering.passes.updates import confine_updates
 from npujit.lowering.precision.assign import assign
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.program.memory import plan_memory
@@ -120,7 +122,9 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "lower_loops": lambda graph, _: lower_loops(graph),
     "expand_routines": lambda graph, _: expand_routines(graph),
     "split_complex": lambda graph, _: split_complex(graph),
+    "lighten_carries": lambda graph, _: lighten_carries(graph),
     "drop_dead_results": lambda graph, _: drop_dead_results(graph),
+    "confine_updates": lambda graph, _: confine_updates(graph),
     "legalise": lambda graph, _: legalise(graph),
     "narrow_products": _narrow_products,
     "simplify": lambda graph, _: simplify(graph),

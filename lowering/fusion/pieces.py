@@ -2,6 +2,7 @@
 
 Most nodes are one piece. A concatenation has one for each operand, so its operands are computed
 straight into place. An update is a copy, which the memory plan drops where it can, then the update.
+A stencil's update, which reads the old array and replaces most of it, copies only the frame.
 A node goes in, and its pieces come out.
 """
 
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npujit.lowering.fusion import access
+from npujit.lowering.fusion import access, updates
 from npujit.lowering.fusion.access import Resolve
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node
@@ -23,6 +24,9 @@ from npujit.runtime.base.dtypes import Shape
 
 _MOST_SIBLINGS = 64
 _MOST_SEARCHED = 400
+_FEWEST_FRAMED = 2**12  # elements; below this, the frame's kernels are not worth compiling
+
+_Widths = Sequence[tuple[int, int]]  # Each axis has one before and one after.
 
 
 class Move(NamedTuple):
@@ -67,7 +71,9 @@ def pieces(node: Node) -> Iterator[Piece]:
     elif node.op is ops.concatenate:
         yield from _concatenation(node)
     elif node.op is ops.pad:
-        yield from _padding(node)
+        yield from _framed(node, *node.args, node.attrs["widths"])
+    elif widths := _stencil_frame(node):
+        yield from _framed(node, node.args[1], node.args[0], widths)
     else:
         yield _whole(node.args[0])
         yield from _update(node)
@@ -89,8 +95,15 @@ def _long_axes(shape: Shape) -> int:
 
 def _block(source: Node, shape: Shape, offsets: Shape) -> Piece:
     variables, point = access.domain(shape)
-    place = tuple(c + offset for c, offset in zip(point, offsets, strict=True))
-    return Piece(variables, (Move(source, point if source.shape else (), lambda _: place),))
+    return Piece(variables, (_move(source, point, _moved(point, offsets)),))
+
+
+def _moved(point: Coordinates, offsets: Shape) -> Coordinates:
+    return tuple(c + offset for c, offset in zip(point, offsets, strict=True))
+
+
+def _move(source: Node, read: Coordinates, place: Coordinates) -> Move:
+    return Move(source, read if source.shape else (), lambda _: place)
 
 
 def _concatenation(node: Node) -> list[Piece]:
@@ -121,8 +134,25 @@ def _ingredients(part: Node) -> set[Node]:
     return {node for node in large if node.op is not ops.broadcast}
 
 
-def _padding(node: Node) -> Iterator[Piece]:
-    (x, fill), widths = node.args, node.attrs["widths"]
+def _stencil_frame(node: Node) -> _Widths | None:
+    """Returns how much of the old array stays on each side, if the update is a stencil's."""
+    if node.op is not ops.dynamic_update_slice or sizes.hint(node.type.size) < _FEWEST_FRAMED:
+        return None
+    x, block, *starts = node.args
+    if updates.is_small_part(block, x) or any(start.op is not ops.constant for start in starts):
+        return None
+    widths = []
+    for start, extent, size in zip(starts, x.shape, block.shape, strict=True):
+        before = start.attrs["value"].value().item()
+        after = extent - size - before
+        if sizes.is_symbolic(after) or min(before, after) < 0:
+            return None
+        widths.append((before, after))
+    return widths if x in _ingredients(block) else None
+
+
+def _framed(node: Node, x: Node, frame: Node, widths: _Widths) -> Iterator[Piece]:
+    """`x` goes in the middle. The `frame` is a scalar, or has the node's shape."""
     starts = tuple(before for before, _ in widths)
     yield _block(x, x.shape, starts)
     for axis, (before, after) in enumerate(widths):
@@ -130,7 +160,9 @@ def _padding(node: Node) -> Iterator[Piece]:
         for start, width in [(0, before), (before + x.shape[axis], after)]:
             if width:
                 offsets = (*starts[:axis], start, *[0] * len(later))
-                yield _block(fill, (*x.shape[:axis], width, *later), offsets)
+                variables, point = access.domain((*x.shape[:axis], width, *later))
+                place = _moved(point, offsets)
+                yield Piece(variables, (_move(frame, place, place),))
 
 
 def _update(node: Node) -> Iterator[Piece]:

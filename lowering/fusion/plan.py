@@ -12,7 +12,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npujit.lowering.fusion import access
+from npujit.lowering.fusion import access, updates
 from npujit.lowering.fusion.pieces import Piece, is_assembled, pieces
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.analysis import Analysis
@@ -108,6 +108,7 @@ class _Planner:
         self.plan = Plan(set(), {}, _literals(graph))
         self._demands: dict[Node, dict[_Demand, None]] = collections.defaultdict(dict)
         self._expression_cost = _expression_costs(graph)
+        self._deadlines = updates.deadlines(graph)
         self._users = Analysis(graph).users
         self._outputs = set(graph.outputs)
         self._whole_operands: set[Node] = set()  # of ops that take buffers, not formulas
@@ -147,6 +148,8 @@ class _Planner:
             return True
         if node.op is narrow.decoded or all(demand.is_decoded for demand in demands):
             return True
+        if any(self._is_too_late(node, demand) for demand in demands):
+            return False
         if any(self._is_full(demand, slack=2 if _is_free(node) else 1) for demand in demands):
             return False
         if _is_free(node):
@@ -167,6 +170,16 @@ class _Planner:
             self._expression_cost[node] <= self._knobs.get("repeat_cost", _CHEAP)
             and len(demands) <= _MOST_DEMANDS
         )
+
+    def _is_too_late(self, node: Node, demand: _Demand) -> bool:
+        """Says whether computing the node there would force an update to copy its array."""
+        group = demand.group
+        for position, update in self._deadlines.get(node, ()):
+            can_read_itself = group.target is update and updates.writes_one_element(update)
+            is_worth_storing = node.op is not ops.broadcast and updates.is_small_part(node, update)
+            if group.order > (position, 0) and is_worth_storing and not can_read_itself:
+                return True
+        return False
 
     def _is_in_memory(self, node: Node) -> bool:
         """Says whether it is stored whatever its user does, like a residual that is read again."""
@@ -192,9 +205,9 @@ class _Planner:
             return None
         first = min(demands, key=lambda demand: demand.group.order)
         is_alone = sum(demand.group is first.group for demand in demands) == 1
-        return (
-            first if is_alone and not self._is_full(first) and first.visits_in_order(node) else None
-        )
+        if self._is_full(first) or self._is_too_late(node, first):
+            return None
+        return first if is_alone and first.visits_in_order(node) else None
 
     def _start_groups(self, node: Node, position: int) -> None:
         self.plan.stored.add(node)

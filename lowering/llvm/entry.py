@@ -11,8 +11,18 @@ from typing import NamedTuple
 from npujit.lowering.cpus import Cpu
 from npujit.lowering.llvm.sizes import SizeWriter
 from npujit.lowering.llvm.writer import Writer
+from npujit.lowering.program import steps
 from npujit.lowering.program.memory import MemoryPlan
-from npujit.lowering.program.steps import Argument, Body, Launch, Loop, Program, Step, Switch
+from npujit.lowering.program.steps import (
+    Argument,
+    Body,
+    Buffer,
+    Launch,
+    Loop,
+    Program,
+    Step,
+    Switch,
+)
 from npujit.runtime.base import sizes
 from npujit.runtime.executable import ENTRY
 from npujit.runtime.native import abi
@@ -24,7 +34,8 @@ class Callee(NamedTuple):
     symbol: str
     chunks: int
     is_checked: bool
-    needs_no_launch: bool  # It is one short chunk that cannot fail.
+    can_fail: bool
+    needs_no_launch: bool  # It is one short chunk.
 
 
 class Entry(NamedTuple):
@@ -64,11 +75,23 @@ class _Emitter:
         self._offsets, self._callees, self._numbers = memory.offsets, callees, step_numbers
         self.out = out
         self.launch_sizes: dict[int, int] = {}  # It has the position of each.
+        self._table = "%buffers"
+        self._swapped: dict[Buffer, int] = {}  # The open loops' buffers, with their positions.
+        self._extend_table(program)
         self._sizes = SizeWriter(out)
         self._prologue = out.placeholder()
         out.emit(abi.Context.field_pointers("context"))
         self._scratch = out.let("load ptr, ptr %context.scratch")
         self._is_profiled = out.let(f"icmp ne ptr {out.let('load ptr, ptr %context.stamps')}, null")
+
+    def _extend_table(self, program: Program) -> None:
+        """Swapped buffers are found through positions after those of the caller's table."""
+        loops = [step for step in steps.walk(program.main.steps) if isinstance(step, Loop)]
+        if swapped := sum(len(loop.swapped) for loop in loops):
+            given = len(self._positions)
+            self._table = self.out.let(f"alloca ptr, i64 {given + swapped}")
+            arguments = f"ptr {self._table}, ptr %buffers, i64 {8 * given}, i1 false"
+            self.out.emit(f"call void @llvm.memcpy({arguments})")
 
     def body(self, body: Body, *, is_top_level: bool = False) -> None:
         """A timeout is charged to top-level steps, so only they restart the clock."""
@@ -93,20 +116,26 @@ class _Emitter:
 
     def _place(self, argument: Argument) -> tuple[int, int]:
         storage = argument.buffer.storage()
+        if storage in self._swapped:
+            return self._swapped[storage], argument.offset
         if storage in self._positions:
             return self._positions[storage], argument.offset
         return abi.ARENA, self._offsets[storage] + argument.offset
 
+    def _slot(self, position: int) -> str:
+        return self.out.let(f"getelementptr ptr, ptr {self._table}, i64 {position}")
+
     def _address(self, argument: Argument) -> str:
         (position, offset), base = self._place(argument), "%arena"
         if position != abi.ARENA:
-            slot = self.out.let(f"getelementptr ptr, ptr %buffers, i64 {position}")
-            base = self.out.let(f"load ptr, ptr {slot}")
+            base = self.out.let(f"load ptr, ptr {self._slot(position)}")
         return self.out.let(f"getelementptr i8, ptr {base}, {self._sizes.value(offset)}")
 
     def _call(self, function: str, arguments: str) -> None:
+        self._stop_unless_zero(self.out.let(f"call i64 @{function}(ptr %context, {arguments})"))
+
+    def _stop_unless_zero(self, status: str) -> None:
         out, fine = self.out, self.out.fresh("fine")
-        status = out.let(f"call i64 @{function}(ptr %context, {arguments})")
         out.emit(f"br i1 {out.let(f'icmp eq i64 {status}, 0')}, label %{fine}, label %failed")
         out.start(fine)
 
@@ -114,7 +143,7 @@ class _Emitter:
         self._call("npujit_poll", f"i64 {self._numbers[step]}, i64 {starts_op:d}")
 
     def _launch(self, launch: Launch, starts_op: bool) -> None:
-        (symbol, chunks, is_checked, _), number = self._callees[launch], self._numbers[launch]
+        (symbol, chunks, is_checked, *_), number = self._callees[launch], self._numbers[launch]
         arguments = [
             Argument(buffer, place)
             for buffer, offset in launch.arguments
@@ -125,7 +154,7 @@ class _Emitter:
         table, listed = f"@launch.{number}", ", ".join(f"i64 {self._word(word)}" for word in words)
         self.out.definitions[table] = f"{table} = private constant [{len(words)} x i64] [{listed}]"
         self.out.definitions[symbol] = f"declare void @{symbol}(ptr, i64, ptr, ptr)"
-        self._call("npujit_launch", f"ptr @{symbol}, ptr {table}, ptr %buffers, ptr %arena")
+        self._call("npujit_launch", f"ptr @{symbol}, ptr {table}, ptr {self._table}, ptr %arena")
 
     def _call_directly(self, launch: Launch) -> None:
         """In a loop, a launch's clock reading and look-ups take longer than a short kernel."""
@@ -133,17 +162,20 @@ class _Emitter:
         out.lines = self._prologue
         table = out.let(f"alloca ptr, i64 {len(launch.arguments)}")
         for position, argument in enumerate(launch.arguments):
+            out.lines = here if argument.buffer.storage() in self._swapped else self._prologue
             slot = out.let(f"getelementptr ptr, ptr {table}, i64 {position}")
             out.emit(f"store ptr {self._address(argument)}, ptr {slot}")
         out.lines = here
-        symbol = self._callees[launch].symbol
-        self._choose(
-            self._is_profiled,
-            lambda: self._launch(launch, starts_op=False),
-            lambda: out.emit(
-                f"call void @{symbol}(ptr {table}, i64 0, ptr {self._scratch}, ptr %context)"
-            ),
-        )
+        callee = self._callees[launch]
+
+        def call() -> None:
+            arguments = f"ptr {table}, i64 0, ptr {self._scratch}, ptr %context"
+            out.emit(f"call void @{callee.symbol}({arguments})")
+            if callee.can_fail:
+                out.emit(f"store i64 {self._numbers[launch]}, ptr %context.failed_step")
+                self._stop_unless_zero(out.let("load i64, ptr %context.status"))
+
+        self._choose(self._is_profiled, lambda: self._launch(launch, starts_op=False), call)
 
     def _choose(self, condition: str, yes: Callable[[], None], no: Callable[[], None]) -> None:
         out = self.out
@@ -158,6 +190,10 @@ class _Emitter:
     def _loop(self, loop: Loop) -> None:
         out = self.out
         test, body, after = (out.fresh(stem) for stem in ("test", "body", "after"))
+        for buffer in loop.swapped:
+            home = self._address(Argument(buffer))
+            self._swapped[buffer] = len(self._positions) + len(self._swapped)
+            out.emit(f"store ptr {home}, ptr {self._slot(self._swapped[buffer])}")
         counter = self._address(Argument(loop.counter))
         out.emit(f"store i64 0, ptr {counter}")
         out.emit(f"br label %{test}")
@@ -171,11 +207,22 @@ class _Emitter:
         out.emit(f"br i1 {goes_on}, label %{body}, label %{after}")
         out.start(body)
         self.body(loop.body)
+        for pair in loop.swaps:
+            self._swap(*pair)
         is_due = out.let(f"icmp eq i64 {out.let(f'urem i64 {number}, {_STEPS_PER_POLL}')}, 0")
         self._choose(is_due, lambda: self._poll(loop), lambda: None)
         out.emit(f"store i64 {out.let(f'add i64 {number}, 1')}, ptr {counter}")
         out.emit(f"br label %{test}")
         out.start(after)
+        self.body(loop.epilogue)
+        for buffer in loop.swapped:
+            del self._swapped[buffer]
+
+    def _swap(self, first: Buffer, second: Buffer) -> None:
+        slots = [self._slot(self._swapped[buffer]) for buffer in (first, second)]
+        addresses = [self.out.let(f"load ptr, ptr {slot}") for slot in slots]
+        for slot, address in zip(slots, reversed(addresses), strict=True):
+            self.out.emit(f"store ptr {address}, ptr {slot}")
 
     def _switch(self, switch: Switch) -> None:
         out, after = self.out, self.out.fresh("after")

@@ -79,7 +79,7 @@ def _module(work: Work, cpu: Cpu, is_checked: bool, needs_speed: bool, knobs: Kn
 
     chunks = function.chunk.extent
     is_short = chunks == 1 and sizes.at_most(templates.operations(work), FEW_OPERATIONS - 1)
-    callee = Callee(symbol, chunks, is_checked, needs_no_launch=is_short and not code.can_fail)
+    callee = Callee(symbol, chunks, is_checked, code.can_fail, is_short and not is_checked)
     return Module(callee, tuple(units), symbol, knobs)
 
 

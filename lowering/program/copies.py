@@ -1,8 +1,8 @@
 """Drops a copy by computing its source in its target's place.
 
 This one rule makes kernels write outputs directly, loops update their carries in place, and
-`x.at[i].set(v)` cost only the update when `x` is not needed again. A body goes in, and is
-changed in place.
+`x.at[i].set(v)` cost only the update when `x` is not needed again. A loop's new carry that cannot
+overwrite the old one is swapped with it. A body goes in, and is changed in place.
 """
 
 from __future__ import annotations
@@ -10,10 +10,14 @@ from __future__ import annotations
 import bisect
 import collections
 import math
+from collections.abc import Collection
 
 from npujit.lowering.kernels.formula import Gemm, Nest, Read, Reduce, Write, walk
 from npujit.lowering.loops.index import flatten
 from npujit.lowering.program.steps import Body, Buffer, Launch, Step, buffers_touched
+from npujit.runtime.base import sizes
+
+_FEWEST_SWAPPED_BYTES = 1024
 
 
 def drop_copies(body: Body) -> None:
@@ -38,6 +42,28 @@ def drop_copies(body: Body) -> None:
         dropped.add(position)
     body.steps = [step for position, step in enumerate(body.steps) if position not in dropped]
     body.temporaries = [buffer for buffer in body.temporaries if not buffer.merged_into]
+
+
+def swap_carries(body: Body, carry: Collection[Buffer]) -> tuple[tuple[Buffer, Buffer], ...]:
+    """Takes out the copies that a swap at the end of each step can replace, and returns those.
+
+    The source of such a copy is dead: it is a temporary, or a later swap gives it a new value.
+    """
+    dead, needed = set(body.temporaries), set[Buffer]()
+    swaps, kept = [], []
+    for step in reversed(body.steps):
+        if copy := _as_copy(step):
+            source, target = copy
+            is_large = sizes.hint(target.type.nbytes) >= _FEWEST_SWAPPED_BYTES
+            if is_large and source in dead and target in carry and needed.isdisjoint(copy):
+                swaps.append(copy)
+                dead.remove(source)
+                dead.add(target)
+                continue
+        kept.append(step)
+        needed.update(buffers_touched(step))
+    body.steps = kept[::-1]
+    return tuple(reversed(swaps))
 
 
 def _as_copy(step: Step) -> tuple[Buffer, Buffer] | None:

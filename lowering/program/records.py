@@ -59,7 +59,9 @@ class Records:
         for step in body.steps:
             if not isinstance(step, Launch):
                 for number, inner in enumerate(steps.nested_bodies(step)):
-                    title = "loop" if isinstance(step, Loop) else f"branch {number} of"
+                    title = f"branch {number} of"
+                    if isinstance(step, Loop):
+                        title = "loop" if inner is step.body else "after"
                     yield f"{indent}{title} {step.origin.name}:"
                     yield from self._lines(inner, indent + "    ")
             elif step.kernel not in shown:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npujit.lowering.fusion import access, formulas
+from npujit.lowering.fusion import access, formulas, updates
 from npujit.lowering.fusion.plan import Plan, plan
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
@@ -17,7 +17,7 @@ from npujit.lowering.ir.ops import narrow
 from npujit.lowering.ir.ops.control import INDEX
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
 from npujit.lowering.knobs import Knobs
-from npujit.lowering.program.copies import drop_copies
+from npujit.lowering.program.copies import drop_copies, swap_carries
 from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.steps import (
     Argument,
@@ -51,6 +51,7 @@ class _Scheduler:
 
     def body(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> Body:
         self._buffers = {node: [buffer] for node, buffer in zip(graph.inputs, inputs, strict=True)}
+        graph = updates.with_reads_first(graph)
         fusion = plan(graph, self._knobs)
         for node in graph.nodes:
             if node in fusion.groups:
@@ -112,8 +113,13 @@ class _Scheduler:
         for group in fusion.groups[node]:
             fused = formulas.describe(group, fusion)
             kernel.nodes += fused.nodes
+            # After the copy the result stands in for the old array, which is then dead.
+            is_after_copy = updates.writes_one_element(node) and group is fusion.groups[node][-1]
+            renamed = {updates.overwritten(node): node} if is_after_copy else {}
             arguments = tuple(
-                Argument(self._buffer(operand), offset * operand.dtype.itemsize)
+                Argument(
+                    self._buffer(renamed.get(operand, operand)), offset * operand.dtype.itemsize
+                )
                 for operand, offset in fused.operands
             )
             self._body.steps.append(Launch(kernel, fused.work, arguments, fused.index_checks))
@@ -135,7 +141,20 @@ class _Scheduler:
         inputs = [counter, *map(self._buffer, operands.fixed), *carry]
         body = self._inner().body(node.attrs["body"], inputs, carry)
         condition = carry[0] if count is None else None
-        self._body.steps.append(Loop(node.origin, counter, count, condition, body))
+        swaps = swap_carries(body, carry)
+        epilogue = self._inner()
+        loop = Loop(node.origin, counter, count, condition, body, swaps, epilogue._body)
+        self._body.steps.append(loop)
+
+        results = self._buffers[node] = list(carry)
+        for buffer in loop.swapped:
+            if buffer in carry:
+                position = carry.index(buffer)
+                result = self._temporary(buffer.type)
+                results[position] = epilogue._copy(operands.carried[position], buffer, result)
+            else:  # Its memory may hold a carry from one step to the next.
+                body.temporaries.remove(buffer)
+                self._body.temporaries.append(buffer)
 
     def _parallel_map(self, node: Node) -> None:
         """The body's steps become one launch, and its temporaries move to scratch memory."""
@@ -161,10 +180,17 @@ class _Scheduler:
         self._body.steps.append(Launch(kernel, work, tuple(map(Argument, slots))))
 
     def _switch(self, node: Node) -> None:
+        """A result that every branch makes by updating one operand starts as a copy of that."""
         selector, *operands = map(self._buffer, node.args)
+        results = self._results(node)
+        for position, result in enumerate(results):
+            origins = {_updated_operand(node, each, position) for each in node.attrs["branches"]}
+            if len(origins) == 1 and (origin := origins.pop()):
+                old = self._buffer(origin)
+                self._copy(origin, old, result)
+                operands = [result if operand is old else operand for operand in operands]
         branches = tuple(
-            self._inner().body(branch, operands, self._results(node))
-            for branch in node.attrs["branches"]
+            self._inner().body(branch, operands, results) for branch in node.attrs["branches"]
         )
         self._body.steps.append(Switch(node.origin, selector, branches))
 
@@ -175,6 +201,14 @@ class _Scheduler:
         body = self._inner().body(node.attrs["body"], [result, *operands], [result])
         body.steps = [_as_rare(step) for step in body.steps]
         self._body.steps.append(Switch(node.origin, flag, (Body([], []), body)))
+
+
+def _updated_operand(switch: Node, branch: Graph, position: int) -> Node | None:
+    """Returns the operand that the branch gives as that result, after any number of updates."""
+    node = branch.outputs[position]
+    while node.op in ops.UPDATES:
+        node = node.args[0]
+    return switch.args[1 + branch.inputs.index(node)] if node in branch.inputs else None
 
 
 def _as_rare(step: Step) -> Step:

@@ -65,13 +65,23 @@ class Body:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """Runs `body` `count` times or, with no count, while `condition` holds true."""
+    """Runs `body` `count` times or, with no count, while `condition` holds true.
+
+    After each step the two buffers of each of the `swaps` exchange their memory. Only the loop's
+    own bodies know where those buffers are, so the `epilogue` copies them out at the end.
+    """
 
     origin: Origin
     counter: Buffer
     count: int | None
     condition: Buffer | None
     body: Body
+    swaps: tuple[tuple[Buffer, Buffer], ...]
+    epilogue: Body
+
+    @property
+    def swapped(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for pair in self.swaps for buffer in pair))
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +105,9 @@ class Program:
 def nested_bodies(step: Step) -> Sequence[Body]:
     if isinstance(step, Launch):
         return ()
-    return (step.body,) if isinstance(step, Loop) else step.branches
+    if isinstance(step, Loop):
+        return (step.body, step.epilogue) if step.swaps else (step.body,)
+    return step.branches
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
@@ -111,6 +123,8 @@ def buffers_touched(outer: Step) -> dict[Buffer, None]:
     for step in walk([outer]):
         if isinstance(step, Launch):
             touched += [argument.buffer for argument in step.arguments]
+        elif isinstance(step, Loop):
+            touched += [step.counter, step.condition, *step.swapped]
         else:
-            touched += [step.counter, step.condition] if isinstance(step, Loop) else [step.selector]
+            touched.append(step.selector)
     return {buffer.storage(): None for buffer in touched if buffer}

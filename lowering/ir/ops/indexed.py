@@ -167,3 +167,6 @@ dynamic_update_slice = Op(
 )
 cumulative = Op("cumulative", Kind.INDEXED, "Cumsum", _cumulative_type, _cumulative)
 argsort = Op("argsort", Kind.INDEXED, "Sort", _argsort_type, _argsort)
+
+# These give their first operand with some elements changed, by the values in their second.
+UPDATES = (scatter, dynamic_update_slice)
