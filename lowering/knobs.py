@@ -16,7 +16,6 @@ GEMM: Table = {
     "chunks": (4, 8, 32, 2, 1),
     "block_depth": (256, 512, 128, 2048),
     "l2_eighths": (2, 6, 1),  # the share of L2 that a block of the right operand may fill
-    "prefetch": (0, 1),
     "unroll": (2, 8),
     "tile_rows": (5, 4, 6),
 }

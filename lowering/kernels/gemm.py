@@ -26,11 +26,13 @@ from npujit.lowering.loops.code import Block, Code, Values, is_ragged
 from npujit.lowering.loops.index import ZERO, Index, Var, flatten, lane, unflatten
 from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import FLOAT32, FLOAT64
+from npujit.runtime.memory import ALIGNMENT
 
 _ROW_PADDING = 16  # elements; keeps the rows of a scratch block out of each other's cache sets
 _ROWS_AHEAD = 16  # while packing; it gains 1 to 6%
 # Over fewer depths, a call and its arguments would cost more than 1% of the tile's time.
 _SHALLOWEST_CALL = 128
+_FEWEST_RUN_TIME_STRIPS = 4  # With fewer, they prefetch only a part of the next block.
 _HEIGHT_STEP = 2  # Each height is a microkernel to compile.
 
 
@@ -61,6 +63,7 @@ class _Writer:
         self.batches, self.rows, self.columns = map(Block, unflatten(code.chunk, counts), blocks)
 
         self.depth_blocks = sizes.ceil_divide(gemm.depth.extent, schedule.block_depth)
+        self.strip_count = sizes.ceil_divide(schedule.block_rows, schedule.tile_rows)
         widest = sizes.highest(schedule.block_columns)
         self.sum_pitch = widest + _ROW_PADDING
         self.left_pitch = schedule.block_depth + _ROW_PADDING
@@ -228,24 +231,30 @@ class _Writer:
         else:
             start, stop = code.bounds(extent // run, run, depths)
             runs, steps = stop - start, ZERO + run // unroll
-        prefetches = schedule.prefetches_right and unroll > 1
-        aheads = self._next_block(scope, tile, depths.start, unroll) if prefetches else []
+        first_right = self._right_address(scope, tile, depths.start, tile.column)
+        ahead, ahead_bytes, lines = first_right, 0, 0
+        if schedule.prefetches_right:
+            slot, start_ahead, share = self._next_block(scope, tile)
+            ahead = code.address(slot, start_ahead)
+            ahead_bytes = share * ahead.pointer.dtype.itemsize
+            lines = sizes.ceil_divide(
+                self._most_prefetched * ahead.pointer.dtype.itemsize, ALIGNMENT
+            )
         shape = tile.height, tile.width, unroll
         return ir.MultiplyTile(
-            ir.Microkernel(
-                self.dtype, *shape, left_stride, right_stride, len(aheads), self.gemm.dot
-            ),
+            ir.Microkernel(self.dtype, *shape, left_stride, right_stride, lines, self.gemm.dot),
             lefts=tuple(
                 self._left_address(scope, tile, row, depths.start) for row in self._rows_read(tile)
             ),
-            right=self._right_address(scope, tile, depths.start, tile.column),
-            aheads=tuple(code.address(*ahead) for ahead in aheads),
+            right=first_right,
+            ahead=ahead,
             sums=code.address(self.sums, self._sum_index(tile.row, tile.row, tile.column)),
             runs=runs,
             steps=steps,
             left_run_stride=run_stride,
             sum_stride=self.sum_pitch,
             depth_block=depths.number,
+            ahead_bytes=ahead_bytes,
         )
 
     def _left_address(self, scope: Scope, tile: _Tile, row: Index, depth: Index) -> ir.Address:
@@ -287,9 +296,10 @@ class _Writer:
             return code.load(self.panels, self._panel_index(depths, depth, columns))
 
         def accumulate(first: Index, count: int, sums: Values) -> Values:
-            if schedule.prefetches_right and count > 1:
-                for slot, index in self._next_block(scope, tile, first, count):
-                    code.prefetch(slot, index, panel)
+            if schedule.prefetches_right and count == schedule.unroll:
+                slot, start, share = self._next_block(scope, tile)
+                steps_done = (first - depths.start) // count
+                code.prefetch(slot, start + steps_done * share, self._most_prefetched)
             for depth in (first + step for step in range(count)):
                 rights, before = [right(depth, columns) for columns in vectors], iter(sums)
                 lefts = (left(row, depth) for row in rows_read)
@@ -319,24 +329,37 @@ class _Writer:
         code.when(depths.number, "equal", 0, lambda: store(adds=False))
         code.when(depths.number, "greater", 0, lambda: store(adds=True))
 
-    def _next_block(
-        self, scope: Scope, tile: _Tile, first: Index, count: int
-    ) -> list[tuple[int, Index]]:
-        """Says what to prefetch of the panels that this thread likely gets next, as (slot, index).
+    def _next_block(self, scope: Scope, tile: _Tile) -> tuple[int, Index, int]:
+        """Says what a tile prefetches, as a slot, the first index, and the elements of each step.
 
-        The strips share out the `count` depths from `first`, so that requests flow evenly for as
-        long as the block lasts.
+        That is its strip's share of the panel that this thread likely gets next. All strips take
+        part, since memory cannot deliver a whole block during the first few.
         """
-        gemm, schedule = self.gemm, self.schedule
+        gemm, schedule, depths = self.gemm, self.schedule, tile.depths
         read = underlying_read(gemm.right)
         assert read
-        strips = sizes.highest(sizes.ceil_divide(schedule.block_rows, schedule.tile_rows))
-        places = []
-        for turn in range(0, count, strips):
-            depth = first + (tile.row // schedule.tile_rows + turn) % count
-            here = scope.bind({gemm.depth: depth, gemm.column: tile.column}).index(read.index)
-            places.append((read.slot, here + self.columns.size * gemm.depth.extent))
-        return places
+        batches, _, depth, columns = gemm.extents
+        panel = schedule.panel_columns
+        here = scope.bind({gemm.depth: depths.start, gemm.column: tile.column}).index(read.index)
+        is_last = (depths.number + 1) // self.depth_blocks
+        to_next_columns = self.columns.size * depth - self.depth_blocks * depths.size * panel
+        following = here + depths.size * panel + is_last * to_next_columns
+        if sizes.same(batches, 1):  # The next block of rows starts over.
+            first = scope.bind({gemm.depth: ZERO, gemm.column: ZERO}).index(read.index)
+            elements = depth * sizes.ceil_divide(columns, panel) * panel
+            following = first + (following - first) % elements
+
+        share = sizes.ceil_divide(schedule.unroll * panel, self.strip_count)
+        strip = (tile.row - self.rows.start) // schedule.tile_rows
+        steps = min(depths.size, sizes.highest(depth)) // schedule.unroll
+        return read.slot, following + strip * (steps * share), share
+
+    @property
+    def _most_prefetched(self) -> int:
+        """Returns the elements that one step of a tile asks for."""
+        strips = self.strip_count
+        fewest = _FEWEST_RUN_TIME_STRIPS if sizes.is_symbolic(strips) else strips
+        return sizes.ceil_divide(self.schedule.unroll * self.schedule.panel_columns, fewest)
 
     def _over_depth(
         self, depths: Block, accumulate: Callable[[Index, int, Values], Values], sums: Values

@@ -35,7 +35,6 @@ _CHUNKS_WANTED = 16
 # right operand more often, and more column blocks the left one.
 _ASPECTS = {(False, False): 0.5, (False, True): 8, (True, False): 0.125, (True, True): 0.5}
 _FMAS_IN_FLIGHT = 8  # two units, each four cycles deep
-_MOST_ROWS_PREFETCHING = 400  # with more, the wait for each block of weights is soon repaid
 # In a shallow tile, a detour through scratch memory costs 4%. A long epilogue would spill the sums.
 _SHALLOW = 128
 _LIGHT_EPILOGUE = 6
@@ -107,8 +106,13 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
     strips_per_group = _STRIPS_PACKED_ACROSS if left is Packing.ACROSS_DEPTH else 1
     tile = _Tile(tile_rows, panel * tile_panels, tile_rows * strips_per_group)
 
-    # The right block stays in L2 while the strips pass over it. `room` counts its elements.
-    room = cpu.family.l2_bytes * knobs.get("l2_eighths", 4) // 8 // itemsize
+    has_strips = rows != tile_rows
+    prefetches = is_panels and has_strips and _waits_for_weights(gemm, cpu, is_shared=is_shared)
+
+    # The right block stays in L2 while the strips pass over it. `room` counts its elements. The
+    # block that is prefetched needs as much again, and crowding the two costs up to 10%.
+    eighths = 2 if prefetches and left is Packing.NONE else 4
+    room = cpu.family.l2_bytes * knobs.get("l2_eighths", eighths) // 8 // itemsize
     is_streamed = right is Packing.NONE and not is_panels and sizes.hint(depth * columns) > room
     block_depth = _block_depth(depth, operands, panel, knobs, is_streamed=is_streamed)
     deepest = min(block_depth, sizes.highest(depth))
@@ -126,13 +130,6 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
         block_rows, block_columns = split(
             gemm, operands, tile, block_rows, block_columns, knobs.get("chunks", chunks)
         )
-
-    weights = sizes.hint(batches * depth * columns)
-    has_large_weights = operands.reads_packed_weights and weights > room // 4
-    has_many_strips = sizes.at_most(_MOST_ROWS_PREFETCHING + 1, rows)
-    is_worth_asking = is_shared and rows != tile_rows and not has_many_strips
-    can_prefetch = has_large_weights and not _is_decoded(gemm.right)
-    prefetches = can_prefetch and bool(knobs.get("prefetch", is_worth_asking))
 
     is_light = sum(expr.cost for expr in walk(gemm.epilogue.expressions)) <= _LIGHT_EPILOGUE
     is_shallow = sizes.at_most(depth, min(block_depth, _SHALLOW))
@@ -155,6 +152,15 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
         finishes_tiles=is_light and is_shallow and is_worth_its_code,
         unroll=unroll if depth_run != depth else math.gcd(unroll, block_depth),
     )
+
+
+def _waits_for_weights(gemm: Gemm, cpu: Cpu, *, is_shared: bool) -> bool:
+    """Work that is not shared runs again and again, and finds its weights in L2 if they fit."""
+    batches, _, depth, columns = gemm.extents
+    if sizes.is_symbolic(batches, depth, columns) or _is_decoded(gemm.right):
+        return False
+    weight_bytes = batches * depth * columns * gemm.product.dtype.itemsize
+    return weight_bytes > cpu.family.l2_bytes // (16 if is_shared else 2)
 
 
 def _block_depth(

@@ -214,9 +214,9 @@ class _Emitter:
         if self._is_checked:
             for (pointer, index), lanes in _corners(call):
                 self._check_access(pointer, self._address(pointer, index), lanes)
-        addresses = [*call.lefts, call.right, *call.aheads, call.sums]
+        addresses = [*call.lefts, call.right, call.ahead, call.sums]
         strides = [ZERO + call.left_run_stride, ZERO + call.sum_stride]
-        numbers = [call.runs, call.steps, *strides, call.depth_block]
+        numbers = [call.runs, call.steps, *strides, call.depth_block, ZERO + call.ahead_bytes]
         arguments = [f"ptr {self._address(*address)}" for address in addresses]
         arguments += [str(self._index(number)) for number in numbers]
 

@@ -16,7 +16,7 @@ from npujit.runtime.base.dtypes import INT64
 from npujit.runtime.memory import ALIGNMENT
 
 # These parameters follow the pointers. `ir.MultiplyTile` says what they mean.
-_NUMBERS = ("runs", "steps", "left_run_stride", "sum_stride", "depth_block")
+_NUMBERS = ("runs", "steps", "left_run_stride", "sum_stride", "depth_block", "ahead_bytes")
 
 
 def symbol(tile: Microkernel) -> str:
@@ -27,9 +27,7 @@ def symbol(tile: Microkernel) -> str:
 def declaration(tile: Microkernel) -> str:
     """The pointers are the rows of the left operand, the right one, what to prefetch, the sums."""
     pointers = [f"left{row}" for row in range(tile.rows)]
-    pointers.append("right")
-    pointers += [f"ahead{number}" for number in range(tile.prefetches)]
-    pointers.append("sums")
+    pointers += ["right", "ahead", "sums"]
     parameters = [f"ptr %{name}" for name in pointers] + [f"i64 %{name}" for name in _NUMBERS]
     return f"void @{symbol(tile)}({', '.join(parameters)}) nounwind"
 
@@ -51,7 +49,7 @@ class _Emitter:
     def write(self) -> None:
         out, tile = self._out, self._tile
         zeros = [out.literal(0, tile.dtype, tile.columns)] * tile.rows
-        _, _, *sums = out.do_while_any([self._zero, self._zero, *zeros], self._run)
+        _, _, _, *sums = out.do_while_any([self._zero] * 3 + zeros, self._run)
 
         is_first_block = self._numbers["depth_block"].equals(0)
         out.emit(f"br {is_first_block}, label %first, label %later")
@@ -66,29 +64,28 @@ class _Emitter:
 
     def _run(self, state: list[Vec]) -> tuple[list[Vec], Vec]:
         """Multiplies one run of depths. The right operand goes on from where the last run ended."""
-        run, right_offset, *sums = state
+        run, right_offset, *carried = state
         tile, run = self._tile, run.opaque()
         left_offset = run * self._numbers["left_run_stride"]
         right_end = right_offset + self._numbers["steps"] * (tile.unroll * tile.right_stride)
         step = functools.partial(self._step, right_end)
-        _, right_offset, *sums = self._out.do_while_any([left_offset, right_offset, *sums], step)
+        _, *carried = self._out.do_while_any([left_offset, right_offset, *carried], step)
         run += 1
-        return [run, right_offset, *sums], run.differs(self._numbers["runs"])
+        return [run, *carried], run.differs(self._numbers["runs"])
 
     def _step(self, right_end: Vec, state: list[Vec]) -> tuple[list[Vec], Vec]:
         """Multiplies `unroll` depths."""
         tile = self._tile
-        left_offset, right_offset, *sums = state
+        left_offset, right_offset, ahead_offset, *sums = state
         # All rows share one offset. Left to itself, LLVM would step a pointer for each of them.
         left_offset, right_offset = left_offset.opaque(), right_offset.opaque()
-        for number in range(tile.prefetches):
-            ahead = self._address(f"%ahead{number}", right_offset)
-            for column in range(0, tile.columns, ALIGNMENT // tile.dtype.itemsize):
-                self._out.prefetch(self._address(ahead, column))
-
+        ahead = self._out.let(f"getelementptr i8, ptr %ahead, {ahead_offset}")
         lefts = [self._address(f"%left{row}", left_offset) for row in range(tile.rows)]
         right = self._address("%right", right_offset)
         for depth in range(tile.unroll):
+            for line in range(depth, tile.prefetches, tile.unroll):
+                address = self._address(ahead, line * ALIGNMENT // tile.dtype.itemsize)
+                self._out.prefetch(address, cache_level=2)
             b = self._load(self._address(right, depth * tile.right_stride), tile.columns)
             for row, left in enumerate(lefts):
                 a = self._load(self._address(left, depth * tile.left_stride), 1)
@@ -96,7 +93,8 @@ class _Emitter:
 
         left_offset += tile.unroll * tile.left_stride
         right_offset += tile.unroll * tile.right_stride
-        return [left_offset, right_offset, *sums], right_offset.differs(right_end)
+        ahead_offset += self._numbers["ahead_bytes"]
+        return [left_offset, right_offset, ahead_offset, *sums], right_offset.differs(right_end)
 
     def _address(self, pointer: str, offset: Vec | int) -> str:
         offset = self._zero.of(offset)

@@ -76,8 +76,9 @@ class Writer:
             self, text if lanes == 1 else f"splat ({element_type(dtype)} {text})", dtype, lanes
         )
 
-    def prefetch(self, address: str) -> None:
-        self.emit(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
+    def prefetch(self, address: str, cache_level: int = 1) -> None:
+        locality = 4 - cache_level
+        self.emit(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 {locality}, i32 1)")
 
     def phis(self, incoming: Sequence[tuple[str, Sequence[Vec]]]) -> list[Vec]:
         """Writes one phi for each position of the (block, values) pairs."""

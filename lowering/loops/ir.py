@@ -121,7 +121,7 @@ class Microkernel(NamedTuple):
     unroll: int  # The number of depths in one step of its loop.
     left_stride: int  # From one depth to the next.
     right_stride: int
-    prefetches: int  # The number of rows of the right operand that each step asks for.
+    prefetches: int  # The number of cache lines that each step asks for.
     dot: Dot | None = None  # With one, an element is a word of codes.
 
 
@@ -135,13 +135,14 @@ class MultiplyTile:
     microkernel: Microkernel
     lefts: tuple[Address, ...]  # The first element of each row.
     right: Address
-    aheads: tuple[Address, ...]  # What the first step prefetches. They move along with `right`.
+    ahead: Address  # What the first step prefetches.
     sums: Address
     runs: Index
     steps: Index
     left_run_stride: int  # From the start of one run to the start of the next.
     sum_stride: int  # From one row to the next.
     depth_block: Index
+    ahead_bytes: int  # From one step's prefetch to the next one's.
 
 
 Statement: TypeAlias = Let | Load | Store | Prefetch | For | If | Masked | Call | MultiplyTile

@@ -55,6 +55,17 @@ def test_prefetched_weights_on_every_cpu(each_cpu, rng, dtype):
     assert_like_numpy(lambda x: x @ w, x)
 
 
+@pytest.mark.parametrize("depth", [96, 2100])
+def test_tiles_prefetch_weights_at_any_number_of_rows(rng, depth):
+    """The shallow tile is inlined, and the deep one goes through several blocks of the depth."""
+    w = whole(rng, depth, 200)
+    product = npujit.jit(lambda x: x @ w, dynamic_shapes=("rows, _",))
+    for rows in (2, 31, 700):
+        x = whole(rng, rows, depth)
+        np.testing.assert_array_equal(product(x), x @ w)
+    assert "llvm.prefetch" in product.lower(x).as_text("llvm")
+
+
 def test_a_convolution_has_the_bits_that_a_tile_of_its_own_gives(monkeypatch, rng):
     x, w = normal(rng, 1, 144, 11, 11), normal(rng, 64, 144, 3, 3)
 
