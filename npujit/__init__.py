@@ -20,7 +20,7 @@ __version__ = "0.1.0"
 
 # Each public name is imported at its first use, so that a process pays only for what it calls.
 _MODULES = (
-    *("acl", "device_context", "errors", "lax", "mstx", "nn", "numpy", "onnx", "random"),
+    *("acl", "debug", "device_context", "errors", "lax", "mstx", "nn", "numpy", "onnx", "random"),
     *("testing", "tree", "tree_util"),
 )
 _NAMES_BY_MODULE = {
@@ -41,6 +41,7 @@ _NAMES_BY_MODULE = {
     "runtime.profiler.profile": ("profile",),
     "runtime.stream": ("Event", "Stream", "synchronize"),
     "tracing.array": ("Array",),
+    "tracing.nans": ("debug_nans",),
     "tracing.semantics": ("semantics",),
     "tracing.trace_context": ("named_scope", "precision", "scope"),
     "transforms": (
@@ -53,6 +54,7 @@ _NAMES_BY_MODULE = {
 if TYPE_CHECKING:
     from npujit import (
         acl,
+        debug,
         device_context,
         errors,
         lax,
@@ -82,6 +84,7 @@ if TYPE_CHECKING:
     from npujit.runtime.profiler.profile import profile
     from npujit.runtime.stream import Event, Stream, synchronize
     from npujit.tracing.array import Array
+    from npujit.tracing.nans import debug_nans
     from npujit.tracing.semantics import semantics
     from npujit.tracing.trace_context import named_scope, precision, scope
     from npujit.transforms import (
@@ -136,6 +139,8 @@ __all__ = [
     "clear_caches",
     "custom_jvp",
     "custom_vjp",
+    "debug",
+    "debug_nans",
     "default_device",
     "device_context",
     "device_get",

@@ -31,6 +31,7 @@ class Settings:
     compiles_online: bool | None = None  # op_compile: None is unset
     aoe_mode: str | None = None
     aoe_job: str = "2"
+    debugs_nans: bool = False
     semantics: Any = None  # A row of `tracing/semantics.py`. None stands for NumPy's.
 
 

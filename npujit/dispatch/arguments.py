@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -26,6 +26,20 @@ PYTHON_SCALARS = {
 
 # Each leaf's values, and the leaves that live on a device.
 Inputs = tuple[tuple[NDArray, ...], list[Array]]
+
+
+class Buffers(tuple[NDArray, ...]):
+    """The values of a call's leaves, some of which may be copies."""
+
+    leaves: list[Any]
+
+
+def given_leaves(inputs: Sequence[NDArray], arrays: Sequence[Array]) -> list[Any]:
+    """Returns the leaves as the caller passed them. A recogniser makes no copy of an array."""
+    if isinstance(inputs, Buffers):
+        return inputs.leaves
+    on_device = {id(array.buffer): array for array in arrays}
+    return [on_device.get(id(buffer), buffer) for buffer in inputs]
 
 
 class Call(NamedTuple):
@@ -63,7 +77,8 @@ def inspect(
     dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any], semantics: Semantics = NUMPY
 ) -> tuple[Call, Inputs]:
     leaves, structure = tree.flatten(dynamic)
-    buffers = tuple(as_buffer(leaf, semantics) for leaf in leaves)
+    buffers = Buffers(as_buffer(leaf, semantics) for leaf in leaves)
+    buffers.leaves = leaves
     signatures = tuple(
         Signature(TensorType(buffer.shape, buffer.dtype), is_weak(leaf, semantics))
         for leaf, buffer in zip(leaves, buffers, strict=True)

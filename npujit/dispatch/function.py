@@ -43,7 +43,7 @@ class Stages:
     ) -> None:
         self.function, self.options = function, options
         self.concrete_call, self.call = call, function.with_symbols(call, options)
-        self.reading = Reading(self.call.sizes, len(self.call.sizes), inputs)
+        self.reading = Reading(self.call.sizes, len(self.call.sizes), inputs, is_launched=True)
         self.lowered: Lowering | None = None
 
     @locks.cached_property
@@ -135,12 +135,12 @@ class Function:
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs it inside another trace, which takes in its ops, or eagerly under `disable_jit`."""
-        from npujit.tracing.bind import tensor
+        from npujit.tracing.bind import borrowed, tensor
         from npujit.tracing.promotion import is_weak, operand, weakened
 
         def as_tensor(leaf: Any) -> Any:
             if not self.semantics().is_jax:
-                return tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+                return borrowed(leaf) if isinstance(leaf, np.ndarray) else leaf
             if not isinstance(leaf, np.ndarray | np.generic | int | float | complex):
                 return leaf
             return weakened(tensor(operand(leaf))) if is_weak(leaf) else tensor(operand(leaf))

@@ -82,7 +82,27 @@ class Jitted(Staged):
     def _call_unrecognised(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         device = choose_device(self._pin(), arrays)
-        return self._loaded(call, buffers, arrays, device).launch(buffers, arrays, device)
+        program = self._loaded(call, buffers, arrays, device)
+        if settings.current.debugs_nans:
+            return self._launch_checking_nans(program, call, buffers, arrays, device)
+        return program.launch(buffers, arrays, device)
+
+    def _launch_checking_nans(
+        self, program: AnyProgram, call: Call, buffers: Any, arrays: Any, device: Device
+    ) -> Any:
+        from npujit.lowering.pipeline import Lowering  # A warm start imports neither of these.
+        from npujit.tracing import nans
+
+        transfer.block_until_ready(arrays)
+        before = tuple(buffer.copy() for buffer in buffers)
+        results = program.launch(buffers, arrays, device)
+        pairs = zip(buffers, before, strict=True)
+        written = [new for new, old in pairs if not nans.has_nan([old])]
+        if nans.has_nan([*tree.leaves(results), *written]):
+            graph, _ = static_graph(self._function, call, before, keeps_written=True)
+            under_policy = Lowering.assign(graph, self._options(device))
+            nans.explain(f"{self._function.name}()", [under_policy, graph], before)
+        return results
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Finds or compiles the program of a call, and loads it. It runs nothing."""
@@ -110,7 +130,8 @@ class Jitted(Staged):
 
             program = self._compile(stages, offer_to_tuner)
             program.load_onto(device)
-            self._cache.add_shortcut(call, shortcut, program)
+            if not settings.current.debugs_nans:  # A shortcut would pass the check by.
+                self._cache.add_shortcut(call, shortcut, program)
         return program
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:

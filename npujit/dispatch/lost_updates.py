@@ -1,7 +1,7 @@
 """Refuses a function whose work would be lost, because it updates what its caller holds.
 
-The arguments and results of a finished trace come in. A jitted call changes neither its arguments
-nor what it captures, so an update of those counts only if the function returns it.
+The arguments and results of a finished trace come in. Only item assignment reaches the caller's
+arrays, so any other update of an argument or a captured value counts only if it is returned.
 """
 
 from __future__ import annotations
@@ -9,13 +9,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from npujit.dispatch.arguments import given_leaves
+from npujit.dispatch.write_back import WriteBack
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import Source, UnsupportedError
 from npujit.tracing import in_place
 from npujit.tracing.array import Array
-from npujit.tracing.in_place import Update
 from npujit.tracing.trace import Tracer
+from npujit.tracing.views import Update
 
 
 def refuse_unused(function_name: str, stored: Mapping[str, Any], graph: Graph) -> None:
@@ -28,6 +30,17 @@ def refuse_unused(function_name: str, stored: Mapping[str, Any], graph: Graph) -
                 "Pass the old value as an argument, return the new one, and assign that outside: "
                 "`params = step(params, batch)`.",
                 value.node.origin.source,
+            )
+
+
+def refuse_unread(write_back: WriteBack | None) -> None:
+    """An exported or analysed function has no caller to write back to."""
+    for each in write_back.assigned if write_back else ():
+        if not each.is_read:
+            raise in_place.lost(
+                "only a call writes an argument back, and no result uses its new values",
+                "Return the array.",
+                each.source,
             )
 
 
@@ -48,9 +61,14 @@ def unreturned(arguments: Sequence[Tracer], graph: Graph) -> dict[int, Update]:
     """Returns, by position, the arguments that were updated in place and are not returned."""
     updates = {}
     for position, argument in enumerate(arguments):
-        storage = argument.shared_storage()
-        update = storage.first_update(argument.node)
-        if update and storage.latest() not in graph.outputs:
+        view = argument.shared_view()
+        update = next((each for each in view.updates if each.concerns_caller), None)
+        if update is None:
+            continue
+        roots = view.rebound()
+        is_returned = roots is not None and roots[-1].node in graph.outputs
+        # Where items are assigned, the caller counts on all that NumPy would change.
+        if argument.owner.history.assigns or not (is_returned or update.is_tolerated):
             updates[position] = update
     return updates
 
@@ -62,16 +80,11 @@ def refuse_on_host(
     arrays: Sequence[Array],
 ) -> None:
     """Plain Python would change a NumPy argument. It only rebinds the name of an `Array`."""
+    leaves = given_leaves(inputs, arrays)
     for position, update in updates.items():
-        if not any(_is_buffer_of(array, inputs[position]) for array in arrays):
+        if not isinstance(leaves[position], Array):
             raise in_place.lost(
-                f"NumPy would change the caller's array, and {function_name}() does not return the "
-                "new one",
-                f"Write `x = x {update.symbol[:-1]} y`, and return `x` if the caller needs it.",
+                f"NumPy would change the caller's array, and {function_name}() would not",
+                update.way_out,
                 update.source,
             )
-
-
-def _is_buffer_of(array: Array, given: NDArray) -> bool:
-    was_copied = not array.buffer.flags.c_contiguous and array.shape == given.shape
-    return was_copied or array.buffer is given

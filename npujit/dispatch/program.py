@@ -38,7 +38,7 @@ class Program:
         artifact, result_structure, conditions = compilation
         self.name, self.executable = name, Executable(artifact)
         self.was_compiled = artifact.was_compiled
-        self.watch, self._check_inputs, self.causes, weak_results = conditions
+        self.watch, self._check_inputs, self.causes, weak_results, self._epilogue = conditions
         self._guards = tuple(dict.fromkeys([*self.causes, *artifact.guards]))
         self._details: dict[str, float] = {}
         self._nest = nesting(result_structure, weak_results)
@@ -51,7 +51,8 @@ class Program:
         started = clock.now()
         with recording.span(f"compile {name}", "compile", {}):
             compilation = compile()
-            program = compilation and cls(name, compilation)
+            has_epilogue = compilation and compilation.conditions.epilogue
+            program = compilation and (_WithEpilogue if has_epilogue else cls)(name, compilation)
         if program:
             program._details[recording.COMPILE_TIME] = (clock.now() - started) / 1000
         return program
@@ -155,6 +156,14 @@ class Program:
         cancelled = stream.cancelled if stream else None
         with profile.stamping(executable, span, lane) if profile and span else _UNSEEN as stamps:
             executable.run(inputs, outputs, device.memory, timeout_seconds, cancelled, stamps)
+
+
+class _WithEpilogue(Program):
+    """It is a class of its own, so that other calls pay nothing for it."""
+
+    def launch(self, inputs: tuple[NDArray, ...], arrays: Sequence[Array], device: Device) -> Any:
+        assert self._epilogue is not None
+        return self._epilogue(super().launch(inputs, arrays, device), inputs, arrays)
 
 
 def _with_weak(places: frozenset[int], nest: Callable[..., Any], results: Sequence[Array]) -> Any:

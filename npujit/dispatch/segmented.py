@@ -92,7 +92,8 @@ class _Plans:
 
     def trace(self, values: Sequence[int], known: int, inputs: Sequence[NDArray] = ()) -> Traced:
         call = self.call._replace(sizes=tuple(values[: len(self.call.sizes)]))
-        return self.function.trace(call, Reading(tuple(values), known, inputs, self._unrolls))
+        reading = Reading(tuple(values), known, inputs, self._unrolls, not self._unrolls)
+        return self.function.trace(call, reading)
 
     def add(self, traced: Traced) -> _Known:
         plan, graphs = self._planned(traced)
@@ -206,18 +207,21 @@ class SegmentedProgram:
         finally:
             if plans.builds > builds:
                 self._on_build(is_first, plans.compiles > compiles)
-        return run.known.nest(results)
+        nested, epilogue = run.known.nest(results), run.known.conditions.epilogue
+        return epilogue(nested, inputs, arrays) if epilogue else nested
 
 
 AnyProgram = Program | SegmentedProgram
 
 
-def static_graph(function: Function, call: Call, inputs: tuple[NDArray, ...]) -> tuple[Graph, int]:
+def static_graph(
+    function: Function, call: Call, inputs: tuple[NDArray, ...], keeps_written: bool = False
+) -> tuple[Graph, int]:
     """Returns the `graph` and the `size_checks` of a `TracedCall`.
 
     Sizes that depend on data are found by running the call on the "cpu" device.
     """
-    traced = function.trace(call, Reading(inputs=inputs, unrolls=True))
+    traced = function.trace(call, Reading(inputs=inputs, unrolls=True, is_launched=keeps_written))
     if not traced.stops:
         return traced.graph, 0
     from npujit.lowering import segments  # A warm start of a model cuts nothing.

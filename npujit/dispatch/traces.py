@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npujit import tree
 from npujit.lowering.ir.graph import Graph
@@ -24,6 +24,9 @@ class Conditions(NamedTuple):
     check_inputs: Callable[[Sequence[NDArray], Sequence[Array]], None] | None
     guards: Mapping[Guard, Cause] = {}  # The call's sizes pass these.
     weak_results: tuple[int, ...] = ()  # The outputs at these positions become weak arrays.
+    # The outputs hold more than the results. This takes them all, with the call's buffers and
+    # `Array`s. It writes arguments back, runs callbacks, and returns the results.
+    epilogue: Callable[[Any, Sequence[NDArray], Sequence[Array]], Any] | None = None
 
 
 class Reading(NamedTuple):
@@ -33,6 +36,7 @@ class Reading(NamedTuple):
     known: int = 0  # The values after so many are guesses.
     inputs: Sequence[NDArray] = ()
     unrolls: bool = False
+    is_launched: bool = False  # The graph will be launched for a caller, so it has an epilogue.
 
 
 class Traced(NamedTuple):

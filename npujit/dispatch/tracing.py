@@ -13,11 +13,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from npujit import tree
 from npujit.dispatch import lost_updates
 from npujit.dispatch.arguments import Call
 from npujit.dispatch.statics import with_statics
 from npujit.dispatch.traces import Conditions, Reading, Traced
+from npujit.dispatch.write_back import Assigned, WriteBack
 from npujit.lowering.ir import specialising
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
@@ -29,7 +32,7 @@ from npujit.tracing import promotion, semantics, size_reads, trace_context
 from npujit.tracing.bind import trace_function
 from npujit.tracing.size_reads import Reads
 from npujit.tracing.tensor import Operand, Tensor
-from npujit.tracing.trace import Tracer
+from npujit.tracing.trace import Trace, Tracer
 from npujit.tracing.trace_context import active_trace
 
 if TYPE_CHECKING:
@@ -45,6 +48,8 @@ class _Run(NamedTuple):
     stored: dict[str, Any]  # what it put into its caller's objects, by where it put it
     weak_results: tuple[int, ...]
     stops: tuple[Stop, ...]
+    write_back: WriteBack | None
+    effects: list[tuple[Callable[..., None], int]]  # Each takes so many of the last outputs.
 
     @property
     def is_partial(self) -> bool:
@@ -74,10 +79,19 @@ class Tracing:
             run, watch = self._run_surveyed(call) if self._is_users else (self._run(call), None)
         lost_updates.refuse_unused(self.name, run.stored, run.graph)
         updated = lost_updates.unreturned(run.parameters, run.graph)
-        check = functools.partial(lost_updates.refuse_on_host, self.name, updated)
+        checks: list[Callable[..., None]] = []
+        if updated:
+            checks.append(functools.partial(lost_updates.refuse_on_host, self.name, updated))
+        if run.write_back:
+            checks.append(run.write_back.check)
+        has_epilogue = reading.is_launched and (run.write_back or run.effects)
         graph = specialising.substituted(run.graph, _equalities(guards, run.stops))
         conditions = Conditions(
-            watch, check if updated else None, guards.recorded, run.weak_results
+            watch,
+            functools.partial(_check_all, checks) if checks else None,
+            guards.recorded,
+            run.weak_results,
+            functools.partial(_epilogue, run.write_back, run.effects) if has_epilogue else None,
         )
         reading = reading._replace(values=tuple(guards.values), inputs=())
         return Traced(graph, run.result_structure, conditions, run.stops, reading)
@@ -115,14 +129,16 @@ class Tracing:
         parameters: list[Tracer] = []
         stored: dict[str, Any] = {}
         weak_results: list[int] = []
+        write_back = None
+        effects: list[tuple[Callable[..., None], int]] = []
 
         reads = None
         if self._reading:
-            _, known, inputs, unrolls = self._reading
+            _, known, inputs, unrolls, _ = self._reading
             reads = Reads(self.guards, len(call.sizes), known, inputs, unrolls)
 
         def flat(*tracers: Tracer) -> list[Operand]:
-            nonlocal result_structure
+            nonlocal result_structure, write_back
             args, kwargs = call.structure.unflatten(tracers)
             returned = with_statics(self.python, args, kwargs, call.static)
             results, result_structure = tree.flatten(returned)
@@ -130,11 +146,26 @@ class Tracing:
                 result_structure = _with_fixed_sizes(result_structure)
             parameters.extend(tracers)
             for position, leaf in enumerate(tree.leaves((args, kwargs))):
-                if isinstance(leaf, Tracer) and leaf.node.args:  # it is no longer a parameter
+                is_given = any(leaf is tracer for tracer in tracers[position : position + 1])
+                if isinstance(leaf, Tracer) and not is_given and leaf.node.args:
                     stored[f"an argument (leaf {position})"] = leaf
             if call.semantics.is_jax:
                 weak_results.extend(n for n, x in enumerate(results) if promotion.is_weak(x))
-            return [self._as_result(result) for result in results]
+            outputs = [self._as_result(result) for result in results]
+            trace = active_trace.get()
+            assert trace is not None
+            write_back = self._write_back(trace, tracers, outputs)
+            if not (self._reading and self._reading.is_launched):
+                lost_updates.refuse_unread(write_back)
+            elif write_back or trace.effects:
+                assigned = write_back.assigned if write_back else ()
+                written = [Tracer(trace, tracers[each.position].node) for each in assigned]
+                observed = [x for effect in trace.effects for x in effect.operands]
+                effects.extend((effect.run, len(effect.operands)) for effect in trace.effects)
+                extras = map(tree.structure, [written, observed])
+                result_structure = tree.tuple_of(result_structure, *extras)
+                outputs += [*written, *observed]
+            return outputs
 
         # What surrounds the call is no part of the graph. A copy needs no restoring, which Ctrl-C
         # could cut short.
@@ -150,7 +181,19 @@ class Tracing:
         stops = tuple(reads.stops) if reads else ()
         if reads and reads.states:
             graph = Graph.pruned(graph.nodes, [*graph.inputs, *reads.states], graph.outputs)
-        return _Run(graph, result_structure, parameters, stored, tuple(weak_results), stops)
+        weak = tuple(weak_results)
+        return _Run(graph, result_structure, parameters, stored, weak, stops, write_back, effects)
+
+    def _write_back(
+        self, trace: Trace, parameters: Sequence[Tracer], results: Sequence[Operand]
+    ) -> WriteBack | None:
+        if not trace.history.assigns:
+            return None
+        assigned, ordered = Assigned.among(parameters, results), trace.history.in_c_order
+        in_c_order = [n for n, x in enumerate(parameters) if x.shared_view().first in ordered]
+        if not assigned and not in_c_order:
+            return None
+        return WriteBack(self.name, assigned, tuple(in_c_order))
 
     def _roots(self, call: Call) -> dict[str, object]:
         """Returns the objects that tracing is given, through which it can reach captured values."""
@@ -174,6 +217,26 @@ class Tracing:
             )
         x = promotion.operand(result)
         return promotion.cast(x, semantics.in_force().narrowed(x.dtype))
+
+
+def _check_all(checks: Sequence[Callable[..., None]], *inputs: Any) -> None:
+    for check in checks:
+        check(*inputs)
+
+
+def _epilogue(
+    write_back: WriteBack | None,
+    effects: Sequence[tuple[Callable[..., None], int]],
+    outputs: Any,
+    *inputs: Any,
+) -> Any:
+    results, written, observed = outputs
+    if write_back:
+        write_back.write(written, *inputs)
+    values = map(np.asarray, observed)
+    for run, count in effects:
+        run(*itertools.islice(values, count))
+    return results
 
 
 def _equalities(guards: sizes.Guards, stops: Sequence[Stop]) -> dict[Atom, Polynomial]:

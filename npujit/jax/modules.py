@@ -31,6 +31,7 @@ MODULES = {
     "jax.errors": _plain("npujit.jax.types:errors"),
     "jax.experimental": _plain(),
     "jax.flatten_util": _plain("npujit.jax.utilities:flatten_util"),
+    "jax.debug": _plain("npujit.debug"),
     "jax.lax": _arrays("npujit.lax", "npujit.jax.internals:primitives"),
     "jax.lax.linalg": _arrays("npujit.jax.lax_linalg"),
     "jax.nn": _arrays("npujit.jax.nn", "npujit.nn"),

@@ -3,8 +3,17 @@
 # ruff: noqa: F401, F403
 from typing import Any as _Any
 
+from npujit.numpy import (
+    assignment,
+    indexing,
+    jax_forms,
+    operators,
+    out_of_range,
+    scipy_ufuncs,
+    ufunc_methods,
+    updates,
+)
 from npujit.numpy import fft as fft
-from npujit.numpy import indexing, jax_forms, operators, out_of_range, ufunc_methods, updates
 from npujit.numpy import linalg as linalg
 from npujit.numpy.calculus import *
 from npujit.numpy.comparisons import *

@@ -14,6 +14,8 @@ from npujit.numpy.ufuncs import Ufunc
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.promotion import as_inexact, broadcast, cast, kind_of, operand
 from npujit.tracing.tensor import Operand, Tensor, implements
+from npujit.tracing.trace import as_view
+from npujit.tracing.views import Step
 
 __all__ = ["angle", "conj", "conjugate", "imag", "iscomplex", "isreal", "real"]
 
@@ -21,13 +23,19 @@ __all__ = ["angle", "conj", "conjugate", "imag", "iscomplex", "isreal", "real"]
 @implements()
 def real(val: Any) -> Tensor:
     x = operand(val)
-    return bind(ops.real, x) if kind_of(x) == "c" else tensor(x)
+    if kind_of(x) != "c":
+        return tensor(x)
+    step = Step("real", real, lambda z, new: bind(ops.make_complex, new, imag(z)))
+    return as_view(bind(ops.real, x), x, step)
 
 
 @implements()
 def imag(val: Any) -> Tensor:
     x = operand(val)
-    return bind(ops.imag, x) if kind_of(x) == "c" else tensor(broadcast(cast(0, x.dtype), x.shape))
+    if kind_of(x) != "c":
+        return tensor(broadcast(cast(0, x.dtype), x.shape))
+    step = Step("imag", imag, lambda z, new: bind(ops.make_complex, real(z), new))
+    return as_view(bind(ops.imag, x), x, step)
 
 
 def partwise(function: Callable[[Tensor], Tensor], x: Operand) -> Tensor:

@@ -11,7 +11,7 @@ from npujit.lowering.ir import ops
 from npujit.numpy.datatypes import to_device
 from npujit.numpy.floats import floor
 from npujit.numpy.selection import where
-from npujit.numpy.shapes import along, broadcast_arrays, broadcast_to, moveaxis
+from npujit.numpy.shapes import along, broadcast_arrays, broadcast_to, contiguous, moveaxis
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, FLOAT64
 from npujit.runtime.base.errors import ArgumentError
@@ -22,6 +22,7 @@ from npujit.tracing.array import Array
 from npujit.tracing.bind import bind
 from npujit.tracing.promotion import cast, concrete, holds_tracer, kind_of, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.trace import Tracer
 from npujit.tracing.trace_context import active_trace
 
 __all__ = [
@@ -57,13 +58,21 @@ def array(
 
 @implements()
 def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
-    """Layout is the compiler's to choose, and no program can see it."""
-    return array(a, dtype, ndmin=1)
+    return contiguous(array(a, dtype, copy=None, ndmin=1))
+
+
+def _laid_out(x: Tensor, like: Any) -> Tensor:
+    """Notes the order that NumPy would give a new array: that of `like`, or else C's."""
+    x = x.__copy__()
+    if isinstance(x, Tracer):
+        x.shared_view().like = like.node if isinstance(like, Tracer) else None
+    return x
 
 
 @implements()
-def copy(a: Any) -> Tensor:
-    return asarray(a)
+def copy(a: Any, order: str = "K") -> Tensor:
+    choice("copy", "order", order, "CK")
+    return _laid_out(asarray(a), a if order == "K" else None)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
@@ -101,7 +110,8 @@ def full_like(
 ) -> Tensor:
     a = operand(a)
     dtype, device = a.dtype if dtype is None else dtype, device_of(a) if device is None else device
-    return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
+    filled = full(a.shape if shape is None else shape, fill_value, dtype, device=device)
+    return _laid_out(filled, a)
 
 
 @implements("zeros_like", "empty_like")
@@ -114,7 +124,7 @@ def ones_like(a: Any, dtype: Any = None, *, shape: Any = None, device: Any = Non
     return full_like(a, 1, dtype, shape=shape, device=device)
 
 
-empty, empty_like = zeros, zeros_like  # nothing could ever fill them in
+empty, empty_like = zeros, zeros_like  # A program's results never depend on stale memory.
 
 
 def counting(taken: range) -> Tensor:

@@ -18,7 +18,8 @@ from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import cast, is_weak, operand, result_dtype
 from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor, implements
-from npujit.tracing.trace import Tracer
+from npujit.tracing.trace import Tracer, as_view
+from npujit.tracing.views import Step
 
 __all__ = [
     "astype", "can_cast", "finfo", "iinfo", "iscomplexobj", "isdtype", "isrealobj", "isscalar",
@@ -39,7 +40,6 @@ def _dtype_of(x: Any) -> DType:
 def astype(
     x: Any, dtype: Any, /, *, casting: str = "unsafe", copy: bool = True, device: Any = None
 ) -> Tensor:
-    """Arrays are immutable, so `copy` makes no difference that a program could see."""
     x, dtype = operand(x), dtypes.canonical(dtype)
     if casting != "unsafe" and not can_cast(x, dtype, casting):
         raise DTypeError(f"astype: casting={casting!r} does not allow {x.dtype} to {dtype}.")
@@ -64,6 +64,14 @@ def to_device(x: Any, device: Any, /, *, stream: None = None) -> Tensor:
 
 
 @implements("view")
+def _shared_view(x: Tensor, dtype: Any = None) -> Tensor:
+    step = Step(
+        ("view", dtype), lambda base: _view(base, dtype), lambda base, new: _view(new, base.dtype)
+    )
+    values = _view(x, dtype)
+    return x if values is x else as_view(values, x, step)
+
+
 def _view(x: Tensor, dtype: Any = None) -> Tensor:
     """The same bytes as another dtype. If its width differs, the last axis changes in length."""
     dtype = x.dtype if dtype is None else dtypes.canonical(dtype)

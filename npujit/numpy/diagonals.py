@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ from npujit.runtime.base.sizes import is_symbolic, maximum, minimum
 from npujit.tracing.arguments import normalise_axes, normalise_shape
 from npujit.tracing.promotion import operand
 from npujit.tracing.tensor import Operand, Tensor, implements
+from npujit.tracing.trace import as_view
+from npujit.tracing.views import Step
 
 __all__ = [
     "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "eye", "identity", "trace",
@@ -65,8 +68,16 @@ def triu(m: Any, k: Any = 0) -> Tensor:
 
 @implements()
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """A strided slice of the flattened matrices."""
+    """Returns a read-only view, as NumPy does."""
     x = with_axes("diagonal", a, 2)
+    attrs = {"offset": offset, "axis1": axis1, "axis2": axis2}
+    read = functools.partial(_diagonal, **attrs)
+    step = Step(("diagonal", attrs), read, None, functools.partial(np.diagonal, **attrs))
+    return as_view(read(x), x, step)
+
+
+def _diagonal(x: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
+    """A strided slice of the flattened matrices."""
     x = moveaxis(x, normalise_axes("diagonal", (axis1, axis2), x.ndim), (-2, -1))
     *batch, rows, columns = x.shape
     row, column = maximum(-offset, 0), maximum(offset, 0)

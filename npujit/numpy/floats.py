@@ -19,7 +19,7 @@ from npujit.runtime.base.dtypes import INT32, DType
 from npujit.tracing.arguments import integer
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.promotion import as_float, cast, kind_of, operand
-from npujit.tracing.tensor import Tensor, implements, refuse_in_place
+from npujit.tracing.tensor import Tensor, implements
 
 __all__ = [
     "around", "ceil", "copysign", "fix", "floor", "frexp", "ldexp", "modf", "nan_to_num",
@@ -120,7 +120,8 @@ def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Tensor:
     if not copy:
-        refuse_in_place("nan_to_num(x, copy=False)", "x = nan_to_num(x)")
+        x[...] = nan_to_num(x, True, nan, posinf, neginf)
+        return tensor(x)
     x = operand(x)
     if kind_of(x) == "c":
         return partwise(lambda part: nan_to_num(part, True, nan, posinf, neginf), x)

@@ -27,7 +27,8 @@ from npujit.tracing.promotion import (
 )
 from npujit.tracing.size_reads import must_be_read
 from npujit.tracing.tensor import Operand, Tensor, implements, is_numeric
-from npujit.tracing.trace import Tracer
+from npujit.tracing.trace import Tracer, as_view
+from npujit.tracing.views import Step
 
 _MASK_WAY_OUT = (
     "How many elements a mask picks decides a shape, which works under jit, and not in an export. "
@@ -182,8 +183,46 @@ def block_of(x: Tensor, ranges: tuple[range, ...]) -> Tensor:
     return x if is_whole else bind(ops.strided_slice, x, ranges=ranges)
 
 
+FLAT = "flat"  # the key of the step that `x.flat` takes
+
+
+@implements("flat")
+def _flat(x: Tensor) -> Tensor:
+    """Unlike `ravel`, it writes through to an array of any layout."""
+    step = Step(FLAT, lambda base: base.reshape(-1), lambda base, new: new.reshape(base.shape))
+    return as_view(x.reshape(-1), x, step)
+
+
+def _is_traced_integer(item: Any) -> bool:
+    return isinstance(item, Tracer) and not item.shape and item.dtype != BOOL
+
+
+def _is_basic(item: Any) -> bool:
+    is_integer = isinstance(item, int | np.integer | Size) and not isinstance(item, bool)
+    is_slice = item is None or item is Ellipsis or isinstance(item, slice)
+    return is_integer or is_slice or _is_traced_integer(item)
+
+
 @implements("getitem")
 def _getitem(x: Tensor, index: Any) -> Tensor:
+    """As in NumPy, basic indexing gives a view, unless it picks one element."""
+    picked = _picked(x, index)
+    if not isinstance(x, Tracer):
+        return picked
+    items = index if isinstance(index, tuple) else (index,)
+    is_element = not picked.shape and not any(item is Ellipsis for item in items)
+    is_flat = x.place is not None and x.place.has_key(FLAT)
+    if is_element or is_flat or not all(map(_is_basic, items)):
+        return picked.__copy__()
+    if not any(map(_is_traced_integer, items)):
+        return picked
+    kept = tuple(item.__copy__() if isinstance(item, Tracer) else item for item in items)
+    key = [item.node if isinstance(item, Tracer) else repr(item) for item in items]
+    step = Step(key, lambda base: _picked(base, kept), lambda base, new: base.at[kept].set(new))
+    return as_view(picked, x, step)
+
+
+def _picked(x: Tensor, index: Any) -> Tensor:
     selection = parse(index, x.shape)
     picked, advanced = block_of(tensor(operand(x)), selection.ranges), selection.advanced_shape
     if selection.arrays:

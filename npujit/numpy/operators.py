@@ -18,6 +18,7 @@ from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
 from npujit.tracing.trace_context import active_trace
+from npujit.tracing.views import Update
 
 _KEEP_BOOLEANS = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _OPERATOR_MODULES = (__name__, Tensor.__module__)
@@ -65,7 +66,8 @@ def _augmented(name: str, x: Tensor, other: Any) -> Tensor:
         return result
     fits = x.ndim > 0 and result.shape == x.shape and kind_of(result) == kind_of(x)
     result = result.astype(x.dtype) if fits else result
-    if x.ndim > 0 and (frame := _users_frame()):  # NumPy rebinds a scalar too
+    is_view = isinstance(x, Tracer) and x.place is not None and x.place.parent is not None
+    if (x.ndim > 0 or is_view) and (frame := _users_frame()):  # NumPy rebinds a scalar too
         _note_update(x, result, frame)
     return result
 
@@ -74,16 +76,26 @@ def _note_update(x: Tensor, result: Tensor, frame: types.FrameType) -> None:
     source = Source(frame.f_code.co_filename, frame.f_lineno)
     called = in_place.Statement("+=", None)  # as `operator.iadd`
     symbol, name = in_place.statement_at(frame.f_code, frame.f_lasti) or called
-    if name:
+    if name and x.ndim:
         raise in_place.lost(
             f"`{name} {symbol} ...` only binds `{name}` to a new one, which is never read",
             f"Keep the result: `params = [{name} {symbol[:-1]} g for {name} in params]` for a "
-            f"loop, or `return {name} {symbol[:-1]} g` for an argument.",
+            f"loop, or `return {name} {symbol[:-1]} g` for an argument. Under jit, "
+            f"`{name}[...] {symbol} g` changes the array itself.",
             source,
         )
     if isinstance(x, Tracer) and isinstance(result, Tracer):
-        update = in_place.Update(x.node, result.shared_storage(), symbol, source)
-        x.shared_storage().updates.append(update)
+        target = x.shared_view()
+        update = Update(
+            target,
+            result.shared_view(),
+            f"`x {symbol} y` binds `x` to a new array, but another name, a container, a view or "
+            "the caller still holds the old values. NumPy would have changed those too",
+            f"Write `x[...] {symbol} y` to change them, or `x = x {symbol[:-1]} y` to keep them.",
+            source,
+            is_tolerated=not target.is_plain(),
+        )
+        target.note(update)
 
 
 @implements("operator.round")

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from npujit.lowering.ir import ops
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import AxisError, ShapeError
@@ -21,6 +23,8 @@ from npujit.tracing.arguments import (
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import broadcast, broadcast_together, is_weak, operand
 from npujit.tracing.tensor import Operand, Tensor, implements
+from npujit.tracing.trace import as_view
+from npujit.tracing.views import SAME
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",
@@ -48,7 +52,6 @@ def size(a: Any, axis: Any = None) -> int:
 
 @implements()
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
-    """Arrays are immutable, so `copy` makes no difference that a program could see."""
     a, wanted = operand(a), integers("reshape", "each length", shape)
     choice("reshape", "order", order, "CF")
     known = math.prod(n for n in wanted if n >= 0)
@@ -66,7 +69,14 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 
 @implements()
 def ravel(a: Any, order: str = "C") -> Tensor:
-    return reshape(a, -1, order)
+    choice("ravel", "order", order, "CF")
+    return reshape(contiguous(transpose(a) if order == "F" else a), -1)
+
+
+def contiguous(a: Any) -> Tensor:
+    """NumPy returns the array itself if it is contiguous, and else a copy."""
+    x = tensor(operand(a))
+    return as_view(x, x, SAME._replace(on_memory=np.ascontiguousarray, may_copy=True))
 
 
 def flattened_unless_given(op: str, a: Any, axis: Any) -> tuple[Tensor, int]:

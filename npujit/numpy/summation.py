@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import math
 import string
@@ -11,12 +12,15 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from npujit.numpy.creation import counting
 from npujit.numpy.datatypes import astype
 from npujit.numpy.shapes import broadcast_to, transpose
 from npujit.runtime.base.errors import ArgumentError, ShapeError
-from npujit.runtime.base.sizes import hint, same
+from npujit.runtime.base.sizes import hint, same, span
 from npujit.tracing.promotion import operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
+from npujit.tracing.trace import as_view
+from npujit.tracing.views import Step
 
 __all__ = ["einsum"]
 
@@ -62,7 +66,21 @@ def einsum(*operands: Any, out: None = None, dtype: Any = None, optimize: Any = 
             needed = {*output, *(label for term in terms + pending for label in term.labels)}
             first = _product(first, second, needed, lengths)
         terms.append(first)
-    return _summed(terms[0], {*output}).arranged(*([label] for label in output))
+    result = _summed(terms[0], {*output}).arranged(*([label] for label in output))
+    if len(arrays) > 1 or len(output) < len(lengths) or result.dtype != arrays[0].dtype:
+        return result.__copy__()
+    return as_view(result, arrays[0], _rearranging(subscripts))
+
+
+def _rearranging(subscripts: str) -> Step:
+    """With one operand and no sum, NumPy's result is a view, such as the diagonal "ii->i"."""
+
+    def write(base: Tensor, new: Tensor) -> Any:
+        positions = einsum(subscripts, counting(span(base.size)).reshape(base.shape))
+        return base.reshape(-1).at[positions].set(new).reshape(base.shape)
+
+    read, on_memory = (functools.partial(each, subscripts) for each in (einsum, np.einsum))
+    return Step(("einsum", subscripts), read, write, on_memory)
 
 
 def _subscripts_and_arrays(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from npujit.tracing import promotion
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import cast, operand
-from npujit.tracing.tensor import Tensor, refuse_in_place, translating
+from npujit.tracing.tensor import Tensor, translating
 
 _Compute: TypeAlias = Callable[..., Any]
 
@@ -43,7 +43,7 @@ class Ufunc:
     def _apply(
         self,
         *args: Any,
-        out: None = None,
+        out: Any = None,
         where: Any = True,
         dtype: Any = None,
         casting: str = "same_kind",
@@ -51,15 +51,23 @@ class Ufunc:
         name = self.__name__
         if len(args) < self.nin:
             raise ArgumentTypeError(f"{name} takes {self.nin} arrays, and got {len(args)}.")
-        if where is not True or any(x is not None for x in (out, *args[self.nin :])):
-            instead = f"y = {name}(...), or y = where(mask, {name}(...), y)"
-            refuse_in_place(f"{name}(..., out=y, where=mask)", instead)
+        out = args[self.nin :] or out
+        is_written = any(x is not None for x in (out if isinstance(out, tuple) else [out]))
+        if where is not True and not is_written:
+            raise ArgumentTypeError(
+                f"{name}(..., where=mask) needs out=y for the other elements. Or write "
+                f"where(mask, {name}(...), y)."
+            )
         values = promotion.scalars_and_operands(args[: self.nin])
         if self._prepare:
             values = self._prepare(*values)
         dtype = None if dtype is None else dtypes.canonical(dtype)
         operands = map(cast, values, promotion.ufunc_dtypes(self._numpy, values, dtype, casting))
         result: Tensor = self._compute(*promotion.broadcast_together(name, *operands))
+        if is_written:
+            result = FUNCTIONS["assignment.out"](name, out, result, where, casting)
+        elif isinstance(result, Tensor):
+            result = result.__copy__()  # `+x` may be `x` itself, where NumPy makes a new array.
         return result
 
     def reduce(self, array: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> Tensor:
@@ -74,9 +82,8 @@ class Ufunc:
         a, b = operand(a), operand(b)
         return self(a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
 
-    def at(self, *args: Any) -> NoReturn:
-        instead = "x = x.at[index].add(value), or .multiply, .max or .min"
-        refuse_in_place(f"{self.__name__}.at", instead)
+    def at(self, *args: Any) -> None:
+        FUNCTIONS["assignment.at"](self.__name__, *args)
 
     def __reduce__(self) -> str:
         return self.__name__

@@ -15,9 +15,8 @@ from npujit.runtime.base.dtypes import BOOL, INT64, Shape
 from npujit.runtime.base.errors import DTypeError, ShapeError
 from npujit.runtime.base.sizes import length, same, span
 from npujit.tracing.bind import bind, tensor
-from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand, scalars_and_operands
-from npujit.tracing.tensor import Operand, Tensor, implements, refuse_in_place
+from npujit.tracing.tensor import Operand, Tensor, implements
 
 
 @implements("at")
@@ -36,7 +35,7 @@ class _Place:
         self._array, self._index = array, index
 
     def get(self) -> Tensor:
-        return self._array[self._index]
+        return self._array[self._index].__copy__()
 
     def set(self, values: Any) -> Tensor:
         return self._update("set", values)
@@ -71,6 +70,10 @@ class _Place:
         return cast(values, x.dtype)
 
     def _update(self, combine: str, values: Any) -> Tensor:
+        """The result shares no memory, even where it is all of the array or of the values."""
+        return self._updated(combine, values).__copy__()
+
+    def _updated(self, combine: str, values: Any) -> Tensor:
         x, index = tensor(operand(self._array)), self._index
         values = self._converted(combine, values)
         if _is_uniform_mask(x, index, values):
@@ -113,8 +116,7 @@ def _fitted(values: Operand, shape: Shape) -> Tensor:
         for n, wanted in zip(values.shape[::-1], padded[::-1], strict=False)
     ):
         raise ShapeError(
-            f"x.at[...]: values of shape {values.shape} cannot be broadcast to the indexed shape "
-            f"{shape}."
+            f"Values of shape {values.shape} cannot be broadcast to the indexed shape {shape}."
         )
     return broadcast_to(values, padded).reshape(shape)
 
@@ -142,14 +144,3 @@ def _scatter(x: Tensor, selection: Selection, updates: Tensor, combine: str) -> 
         *(broadcast(indices[axis], points) for axis in range(last + 1)),
         combine=combine,
     )
-
-
-def _refuse(name: str, instead: str) -> None:
-    FUNCTIONS[name] = lambda *args, **kwargs: refuse_in_place(f"np.{name}", instead)
-
-
-_refuse("put", "x = x.ravel().at[indices].set(values).reshape(x.shape)")
-_refuse("put_along_axis", "x = x.at[np.arange(len(x))[:, None], indices].set(values)")
-_refuse("putmask", "x = np.where(mask, values, x)")
-_refuse("copyto", "x = np.where(mask, values, x), or x = x.at[...].set(values)")
-_refuse("fill_diagonal", "x = x.at[np.diag_indices_from(x)].set(values)")

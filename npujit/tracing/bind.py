@@ -11,16 +11,17 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from npujit import settings
 from npujit.lowering.ir import interpreter, ops
-from npujit.lowering.ir.graph import Graph, Op, Origin
+from npujit.lowering.ir.graph import Graph, Kind, Op, Origin
 from npujit.runtime import devices
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
-from npujit.tracing import eager_precision, trace_context
+from npujit.tracing import eager_precision, nans, trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.tensor import Operand, Signature, Tensor
-from npujit.tracing.trace import Trace, Tracer, inherited_origin
+from npujit.tracing.trace import NOT_IN_NDARRAY, Trace, Tracer, inherited_origin
 from npujit.tracing.trace_context import active_trace
 
 _Result = TypeVar("_Result", bound=Tensor | tuple[Tensor, ...])
@@ -45,6 +46,10 @@ def bind_many(op: Op, *operands: Operand, **attrs: Any) -> list[Tensor]:
         return [*rounded]
 
     result = interpreter.apply(op, values, attrs)
+    if settings.current.debugs_nans and op.kind is not Kind.VIEW:
+        made = result if isinstance(result, list) else [result]
+        if nans.has_nan(made) and not nans.has_nan(values):
+            nans.refuse(attrs.get("op_type", op.op_type))
     hosts = [operand for operand in operands if isinstance(operand, np.ndarray)]
     results = []
     for value in result if isinstance(result, list) else [result]:
@@ -62,6 +67,17 @@ def tensor(x: Operand) -> Tensor:
     if trace := active_trace.get():
         return Tracer(trace, trace.node_of(x))
     return x if isinstance(x, Tensor) else Array(np.array(x), devices.default_device())
+
+
+def borrowed(x: Operand) -> Tensor:
+    """Returns an argument as `tensor` does. An assignment could not reach the caller's array."""
+    result = tensor(x)
+    if isinstance(result, Tracer) and result is not x:
+        result.shared_view().refusal = (
+            "it is a NumPy array that the outermost function does not take as a traced argument. "
+            "Make it with npujit.numpy, or assign to a .copy()"
+        )
+    return result
 
 
 class Traced(NamedTuple):
@@ -115,10 +131,7 @@ def _hidden_by_numpy(error: Exception, trace: Trace) -> ConcretizationError | No
         return None
     message = trace.refusals[line]
     if isinstance(error.__cause__, ConcretizationError):
-        message = (
-            "A NumPy array cannot hold a traced value. Make the array with npujit.numpy, and write "
-            "y = y.at[index].set(value)."
-        )
+        message = NOT_IN_NDARRAY
     explained = ConcretizationError(message)
     explained.source = line
     return explained
@@ -148,7 +161,9 @@ def named_op(op_type: str, body: Callable[..., _Result], *operands: Operand) -> 
             return results
         return [_cast(x, *narrow) if x.dtype == dtypes.FLOAT32 else x for x in results]
 
-    if active_trace.get() is None and not eager_precision.applies():
+    # `debug_nans` is to see the op whole, since a formula may drop a NaN that it has made.
+    is_whole = eager_precision.applies() or settings.current.debugs_nans
+    if active_trace.get() is None and not is_whole:
         results = widened(*map(tensor, operands))
     else:
         with as_part_of(Origin(op_type, op_type)):

@@ -1,24 +1,17 @@
-"""Gives `x += y` a meaning on immutable arrays, and refuses it where NumPy's would differ.
+"""Reads `x += y` in the user's bytecode. A place in the code comes in, and the statement goes out.
 
-Here it binds `x` to a new array. NumPy writes into the old one, which other names, views and the
-caller see. So a traced value remembers which `Storage` NumPy would give it, and an update is noted
-there. Reading an element that NumPy would have overwritten is then refused.
+Here it binds `x` to a new array, where NumPy writes into the old one. `views.py` refuses a read
+that would show the difference, and this module finds the updates that nothing reads.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import dis
 import functools
 import types
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from npujit.lowering.ir import ops
-from npujit.lowering.ir.graph import Node
-from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import Source, UnsupportedError
 
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
@@ -26,76 +19,8 @@ _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_FAST_STORE_FAST", "STORE_FAST_LOAD_FAST")
 
 
-class Update(NamedTuple):
-    """One augmented assignment of the user's."""
-
-    target: Node
-    result: Storage  # NumPy's would be the target's
-    symbol: str  # such as "-="
-    source: Source
-
-
-@dataclasses.dataclass(eq=False)
-class Storage:
-    """The memory that NumPy would share between an array and its views."""
-
-    root: Node
-    updates: list[Update] = dataclasses.field(default_factory=list)
-
-    def check_read(self, view: Node) -> None:
-        if update := self.first_update(view):
-            raise lost(
-                "another name, a container or a view still holds the old values, and they are "
-                "read later. NumPy would have changed those too",
-                f"Write `x = x {update.symbol[:-1]} y` to keep them. To change them, rebuild "
-                f"what holds them: `params = [p {update.symbol[:-1]} g for p in params]`, or "
-                "for a part of an array `x = x.at[index].add(y)`.",
-                update.source,
-            )
-
-    def first_update(self, view: Node) -> Update | None:
-        """Returns the first update that would have overwritten an element of `view`."""
-        return next((each for each in self.updates if self._overlap(view, each.target)), None)
-
-    def latest(self) -> Node | None:
-        """Returns the array after all its updates, or None if one of them went through a view."""
-        storage = self
-        while update := storage.first_update(storage.root):
-            if update.target is not storage.root:
-                return None
-            storage = update.result
-        return storage.root
-
-    def _overlap(self, first: Node, second: Node) -> bool:
-        """NumPy decides whether two views overlap, on a stand-in whose pages are not touched."""
-        if first is second or (self.root in (first, second) and self._are_views(first, second)):
-            return 0 not in (*first.shape, *second.shape)  # This fixes no symbolic size.
-        memory = np.empty(self.root.shape, np.uint8)
-        views = self._view(first, memory), self._view(second, memory)
-        return np.shares_memory(*views)
-
-    def _are_views(self, *nodes: Node) -> bool:
-        """NumPy may copy only to reshape what is no longer contiguous."""
-        steps = ([step.op is ops.reshape for step in self._steps(node)] for node in nodes)
-        return all(each == sorted(each, reverse=True) for each in steps)
-
-    def _steps(self, node: Node) -> list[Node]:
-        steps = []
-        while node is not self.root:
-            steps.append(node)
-            node = node.args[0]
-        return steps[::-1]
-
-    def _view(self, node: Node, memory: NDArray) -> NDArray:
-        for step in self._steps(node):
-            memory = step.op.reference(memory, **step.attrs)
-        return memory
-
-
 def lost(cause: str, way_out: str, source: Source | None) -> UnsupportedError:
-    error = UnsupportedError(
-        f"An update in place would be lost, since npujit arrays are immutable: {cause}. {way_out}"
-    )
+    error = UnsupportedError(f"An update in place would be lost: {cause}. {way_out}")
     error.source = source
     return error
 

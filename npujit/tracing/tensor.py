@@ -11,10 +11,10 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
-from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
 from npujit.tracing.numpy_table import FUNCTIONS, namespace
 from npujit.tracing.semantics import in_force
 
@@ -25,24 +25,27 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
 # NumPy's functions whose result may share memory with their argument. Any other makes a new array.
 _SHARING = frozenset([
-    "asarray", "ascontiguousarray", "atleast_1d", "atleast_2d", "atleast_3d",
-    "broadcast_to", "expand_dims", "flip", "fliplr", "flipud", "getitem", "matrix_transpose",
-    "moveaxis", "operator.augmented", "ravel", "real", "reshape", "rollaxis", "rot90", "squeeze",
-    "swapaxes", "to_device", "transpose", "view",
+    "array_split", "asarray", "ascontiguousarray", "atleast_1d", "atleast_2d", "atleast_3d",
+    "broadcast_arrays", "broadcast_to", "diag", "diagonal", "dsplit", "einsum", "expand_dims",
+    "flat", "flip", "fliplr", "flipud", "getitem", "hsplit", "imag", "linalg.diagonal",
+    "lib.stride_tricks.sliding_window_view", "matrix_transpose", "moveaxis", "operator.augmented",
+    "ravel", "real", "reshape", "rollaxis", "rot90", "split", "squeeze", "swapaxes", "to_device",
+    "transpose", "unstack", "view", "vsplit",
+    "copy", "full_like", "ones_like", "zeros_like",  # These note a layout, on a copy of their own.
 ])  # fmt: skip
 
 
 def implements(*names: str) -> Callable[[_Function], _Function]:
     """Makes a function what methods and plain NumPy calls of these names, or of its own, run.
 
-    An `out` parameter only holds its place in NumPy's signature: any value but None is refused.
+    An `out` parameter only holds its place in NumPy's signature. The wrapper assigns to it.
     """
 
     def register(function: _Function) -> _Function:
         if "<locals>" in function.__qualname__:  # from a factory: errors and pickle need its name
             function.__name__ = function.__qualname__ = names[0]
         name = names[0] if names else function.__name__
-        checked = _copying(_refusing_out(function), by_default=name not in _SHARING)
+        checked = _writing_out(_copying(function, by_default=name not in _SHARING))
         checked = checked if name.startswith("operator") else translating(name, checked)
         FUNCTIONS.update(dict.fromkeys(names or [function.__name__], checked))
         return cast(_Function, checked)
@@ -67,14 +70,19 @@ def _copying(function: Callable[..., Any], *, by_default: bool) -> Callable[...,
 
     @functools.wraps(function)
     def copying(*args: Any, **kwargs: Any) -> Any:
-        result, copy = function(*args, **kwargs), kwargs.get("copy")
-        is_copy = by_default if copy is None else copy
-        return result.__copy__() if is_copy and isinstance(result, Tensor) else result
+        result = function(*args, **kwargs)
+        return _copied(result) if kwargs.get("copy", by_default) else result
 
     return copying
 
 
-def _refusing_out(function: Callable[..., Any]) -> Callable[..., Any]:
+def _copied(result: Any) -> Any:
+    if type(result) in (tuple, list):
+        return type(result)(map(_copied, result))
+    return result.__copy__() if isinstance(result, Tensor) else result
+
+
+def _writing_out(function: Callable[..., Any]) -> Callable[..., Any]:
     if "out" not in (parameters := inspect.signature(function).parameters):
         return function
     is_keyword_only = parameters["out"].kind is inspect.Parameter.KEYWORD_ONLY
@@ -82,17 +90,13 @@ def _refusing_out(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        if (args[position] if len(args) > position else kwargs.get("out")) is not None:
-            refuse_in_place(f"{function.__name__}(..., out=y)", f"y = {function.__name__}(...)")
-        return function(*args, **kwargs)
+        out = args[position] if len(args) > position else kwargs.get("out")
+        result = function(*args, **kwargs)
+        if out is None:
+            return result
+        return FUNCTIONS["assignment.out"](function.__name__, out, result)
 
     return checked
-
-
-def refuse_in_place(written: str, instead: str) -> NoReturn:
-    raise UnsupportedError(
-        f"npujit arrays are immutable, so {written} cannot change one in place. Write {instead}."
-    )
 
 
 def _method(name: str) -> Callable[..., Tensor]:
@@ -238,7 +242,7 @@ class Tensor:
     def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
         return other // self, other % self
 
-    astype, view, copy, to_device = map(_method, ["astype", "view", "copy", "to_device"])
+    astype, view, to_device = map(_method, ["astype", "view", "to_device"])
     ravel, squeeze, swapaxes = map(_method, ["ravel", "squeeze", "swapaxes"])
     take, choose, repeat, nonzero = map(_method, ["take", "choose", "repeat", "nonzero"])
     sum, prod, max, min, all, any = map(_method, ["sum", "prod", "max", "min", "all", "any"])
@@ -258,18 +262,25 @@ class Tensor:
 
     @property
     def flat(self) -> Tensor:
-        return self.ravel()
+        return _method("flat")(self)
 
     @property
     def real(self) -> Tensor:
-        return _operator("real")(self) if self.dtype.kind == "c" else self
+        return self._part("real") if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> Tensor:
-        return (_operator if self.dtype.kind == "c" else _method)("imag")(self)
+        return self._part("imag") if self.dtype.kind == "c" else _method("imag")(self)
+
+    def _part(self, name: str) -> Tensor:
+        """A part of a Python number is weak again, and a part of an array is a view."""
+        return (_operator if getattr(self, "is_weak", False) else _method)(name)(self)
+
+    def copy(self, order: str = "C") -> Tensor:
+        return _method("copy")(self, order)
 
     def flatten(self, order: str = "C") -> Tensor:
-        return self.ravel(order).copy()
+        return self.reshape(-1, order=order).copy()
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
         return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **kwargs)
@@ -280,16 +291,20 @@ class Tensor:
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Tensor:
         return cast(Tensor, FUNCTIONS["compress"](condition, self, *args, **kwargs))
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        refuse_in_place("x[index] = value", "x = x.at[index].set(value)")
+    def __setitem__(self, index: Any, value: Any) -> None:
+        FUNCTIONS["setitem"](self, index, value)
 
-    def fill(self, value: Any) -> NoReturn:
-        refuse_in_place("x.fill(value)", "x = np.full_like(x, value)")
+    def fill(self, value: Any) -> None:
+        FUNCTIONS["setitem"](self, ..., value, "x.fill(value)")
+
+    def put(self, indices: Any, values: Any, mode: str = "raise") -> None:
+        FUNCTIONS["put"](self, indices, values, mode)
 
     def sort(self, *args: Any, **kwargs: Any) -> Any:
+        ordered = FUNCTIONS["sort"](self, *args, **kwargs)
         if in_force().is_jax:
-            return FUNCTIONS["sort"](self, *args, **kwargs)
-        refuse_in_place("x.sort()", "x = np.sort(x)")
+            return ordered
+        return FUNCTIONS["setitem"](self, ..., ordered, "x.sort()")
 
 
 # What an op takes. Promotion has already turned scalars and lists into NumPy arrays.

@@ -8,9 +8,10 @@ from __future__ import annotations
 import collections
 import math
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,10 +28,10 @@ from npujit.runtime.base.errors import (
 )
 from npujit.runtime.base.sizes import is_symbolic
 from npujit.tracing import trace_context
-from npujit.tracing.in_place import Storage
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace_context import active_trace
+from npujit.tracing.views import History, Step, View
 
 # While set, new nodes are parts or descendants of this op, and take its name and line.
 inherited_origin: ContextVar[Origin | None] = ContextVar("npujit_origin", default=None)
@@ -38,10 +39,20 @@ inherited_origin: ContextVar[Origin | None] = ContextVar("npujit_origin", defaul
 # As inputs these could not be folded or packed, and would take memory.
 _REPEATED_ON_CAPTURE = (ops.constant, ops.size, ops.iota, ops.broadcast)
 _KEEP_ARRAYS = "Keep computing with arrays, or list the argument in static_argnums."
-_STAY_TRACED = (
-    "Build arrays with npujit.numpy.asarray, also one that a traced value is to index, and write "
-    "to one as y = y.at[index].set(value)."
+NOT_IN_NDARRAY = (
+    "A NumPy array cannot hold a traced value. Where the array is made, change `np` to "
+    "`npujit.numpy`: np.zeros(n) becomes npujit.numpy.zeros(n)."
 )
+_STAY_TRACED = (
+    f"{NOT_IN_NDARRAY} Pass one that a traced value is to index through npujit.numpy.asarray."
+)
+
+
+class Effect(NamedTuple):
+    """The host calls `run` with the values of `operands`, once the program has computed them."""
+
+    run: Callable[..., None]
+    operands: Sequence[Tensor]
 
 
 class Trace:
@@ -52,6 +63,9 @@ class Trace:
         self.is_differentiated = derivatives > 0
         self.derivatives: int = derivatives + (self.parent.derivatives if self.parent else 0)
         self.builder = Builder()
+        self.history: History = self.parent.history if self.parent else History()
+        self.effects: list[Effect] = []
+        self.closed_over: list[View] = []  # the arrays of outer traces that it reads
         self.captured: dict[Node, Tracer] = {}  # by the input that stands for each
         self.known_inputs: dict[Node, Any] = {}  # what `concrete` may assume of them
         # Why a tracer last refused to give its value, by the user's line that asked for it.
@@ -78,20 +92,25 @@ class Trace:
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[Tracer]:
         base = operands[0] if op.kind is Kind.VIEW and len(operands) == 1 else None
-        if isinstance(base, Tracer) and base.owner is self:
+        if isinstance(base, Tracer):
             return [self._view(op, base, attrs)]
         args = [self.node_of(operand) for operand in operands]
         self.builder.origin = self._origin(attrs.get("op_type", op.op_type))
         return self._results(self.builder(op, *args, **attrs))
 
     def _view(self, op: Op, base: Tracer, attrs: Mapping[str, Any]) -> Tracer:
-        if op is not ops.strided_slice:  # a slice may leave out the part that was updated
-            base.check_read()
+        # A slice may leave out the part that was updated.
+        is_unchecked = op is ops.strided_slice and base.owner is self
+        node = base.node if is_unchecked else self.node_of(base)
         self.builder.origin = self._origin(op.op_type)
-        view = Tracer(self, self.builder(op, base.node, **attrs))
-        if view.ndim:  # NumPy's scalars are copies
-            view.storage = base.shared_storage()
+        view = Tracer(self, self.builder(op, node, **attrs))
+        view.place = View(self, view.node, base.shared_view())
         return view
+
+    def apply(self, function: Callable[..., Tensor], *views: View) -> Node:
+        """Records a function of the views' nodes in this trace, whichever is active."""
+        with trace_context.replaced(active_trace, self):
+            return self.node_of(function(*(Tracer(view.owner, view.node) for view in views)))
 
     def repeat(self, node: Node, operands: Sequence[Any]) -> list[Tracer]:
         """Records a node of another graph, with its origin, on operands of the same types."""
@@ -112,6 +131,7 @@ class Trace:
             return value.node
         if value.node not in self._captures:
             self._captures[value.node] = self._capture(value)
+            self.closed_over.append(value.shared_view())
         return self._captures[value.node]
 
     def _capture(self, tracer: Tracer) -> Node:
@@ -131,6 +151,10 @@ class Trace:
     def stands_for(self, parameter: Node) -> Any:
         """Returns the value that an input has outside, or None if it may have several."""
         return self.captured.get(parameter, self.known_inputs.get(parameter))
+
+    def outer_view(self, parameter: Node) -> View | None:
+        outer = self.stands_for(parameter)
+        return outer.shared_view() if isinstance(outer, Tracer) else None
 
     def value_of(self, target: Node) -> NDArray | None:
         """Returns the node's value, or None if that is only known when the program runs."""
@@ -174,20 +198,24 @@ class Trace:
 class Tracer(Tensor):
     """A weak one stands for a Python scalar, which takes the dtype of the array that it meets."""
 
-    __slots__ = ("is_weak", "node", "owner", "storage")
+    __slots__ = ("_node", "is_weak", "owner", "place")
 
     def __init__(self, owner: Trace, node: Node, *, is_weak: bool = False) -> None:
-        self.owner, self.node, self.is_weak = owner, node, is_weak
-        self.storage: Storage | None = None  # made for the first view or update
+        self.owner, self._node, self.is_weak = owner, node, is_weak
+        self.place: View | None = None  # made for the first view, assignment or update
 
-    def shared_storage(self) -> Storage:
-        self.storage = self.storage or Storage(self.node)
-        return self.storage
+    @property
+    def node(self) -> Node:
+        return self.place.current() if self.place else self._node
+
+    def shared_view(self) -> View:
+        self.place = self.place or View(self.owner, self._node)
+        return self.place
 
     def check_read(self) -> None:
         """Refuses if NumPy would have overwritten these values by now."""
-        if self.storage:
-            self.storage.check_read(self.node)
+        if self.place:
+            self.place.check_read()
 
     def ancestors(self) -> tuple[Node, ...]:
         """Returns its node and all that it is computed from in its own trace, in order."""
@@ -200,7 +228,7 @@ class Tracer(Tensor):
 
     @property
     def type(self) -> TensorType:
-        return self.node.type
+        return self._node.type
 
     def _describe(self) -> str:
         name, _, source, *_ = self.node.origin
@@ -291,6 +319,9 @@ class Tracer(Tensor):
         return np.array(self.concrete("Conversion to a NumPy array", _STAY_TRACED), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        special = sys.modules.get("scipy.special._ufuncs")
+        if method == "__call__" and getattr(special, ufunc.__name__, None) is ufunc:
+            return FUNCTIONS["scipy.special"](ufunc, *args, **kwargs)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return _call_implementation(name, args, kwargs)
 
@@ -312,6 +343,16 @@ class Tracer(Tensor):
         return f"Traced<{self.type}, {self.node.origin.name}>"
 
 
+def as_view(values: Tensor, base: Any, step: Step) -> Tensor:
+    """Returns `values`, which `step` reads from `base`, as NumPy's view of it."""
+    if not (isinstance(values, Tracer) and isinstance(base, Tracer)) or base.is_weak:
+        return values
+    view = values.__copy__()
+    base.shared_view().current()
+    view.place = View(view.owner, view.node, base.place, step)
+    return view
+
+
 def _refusal(message: str) -> ConcretizationError:
     """The active trace notes the error too, since NumPy may replace it with one of its own."""
     if trace := active_trace.get():
@@ -325,9 +366,10 @@ def _call_implementation(name: str, args: Sequence[Any], kwargs: dict[str, Any])
             f"np.{name} cannot be compiled by npujit. Write it with the functions of npujit.numpy, "
             "or call it outside the jitted function."
         )
-    if kwargs.pop("out", None) is not None:
-        raise UnsupportedError(
-            f"np.{name} cannot write a traced value into an existing array. Write `y = y + x` for "
-            "`y += x`, and leave out `out=`."
-        )
-    return FUNCTIONS[name](*args, **kwargs)
+    function = FUNCTIONS[name]
+    if kwargs.get("out") is None:
+        kwargs.pop("out", None)
+    elif not hasattr(function, "nin"):  # A ufunc's `where=` needs its `out=`.
+        out = kwargs.pop("out")
+        return FUNCTIONS["assignment.out"](name, out, function(*args, **kwargs))
+    return function(*args, **kwargs)

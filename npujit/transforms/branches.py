@@ -18,7 +18,8 @@ from npujit.transforms.functions import (
 )
 from npujit.transforms.nesting import bind_switch
 from npujit.transforms.operands import converted, joined, one_index, one_scalar
-from npujit.transforms.primitives import cast
+from npujit.transforms.primitives import cast, zeros
+from npujit.transforms.side_effects import SideEffects, emit
 from npujit.transforms.staging import staged
 
 _ABSENT: Any = object()
@@ -43,7 +44,23 @@ def _branch(op: str, index: Tensor, branches: dict[str, Callable[..., Any]], ope
         return converted(branch.replay(*leaves), results)
 
     outputs = bind_switch(index, [functools.partial(run, branch) for branch in traced.values()])
+    sides = [branch.side_effects for branch in traced.values()]
+    for number, side in enumerate(sides):
+        if side and side.callbacks:
+            _emit_if(index.clip(0, len(sides) - 1) == number, side, leaves)
+    for side in filter(None, sides):
+        side.leave_unchanged(leaves)
     return first.structure.unflatten(with_weakness(outputs, results))
+
+
+def _emit_if(is_taken: Tensor, side: SideEffects, leaves: Sequence[Tensor]) -> None:
+    def run(is_taken: Any, *operands: Any) -> None:
+        if is_taken:
+            side.call(*operands)
+
+    types = side.traced.graph.output_types[len(side.assigned) :]
+    branches = [lambda: [*map(zeros, types)], lambda: side.operands(*leaves)]
+    emit(run, [is_taken, *(bind_switch(cast(is_taken, INT64), branches) if types else [])])
 
 
 def cond(

@@ -12,6 +12,7 @@ from typing import Any
 from npujit import tree
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace_context import active_trace
+from npujit.transforms import side_effects
 from npujit.transforms.custom import custom_vjp
 from npujit.transforms.derivatives import vjp
 from npujit.transforms.functions import (
@@ -30,6 +31,7 @@ def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Any, l
         return fun, []
     leaves, signatures, structure = flatten(example_args, f"The arguments of {name_of(fun)}()")
     traced = trace_tree(fun, signatures, structure, known_values=leaves)
+    side_effects.refuse(traced.side_effects, "a function for closure_convert")
 
     def converted(*args: Any) -> Any:
         results = replay(traced.graph, flatten(args, "The arguments").leaves)

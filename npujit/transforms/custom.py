@@ -14,10 +14,16 @@ from typing import Any
 
 from npujit import tree
 from npujit.lowering.ir.graph import Graph
-from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
+from npujit.runtime.base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ShapeError,
+    UnsupportedError,
+)
 from npujit.tracing.bind import bind_many
 from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace_context import active_trace
+from npujit.transforms import side_effects
 from npujit.transforms.dependence import Flow, of_outputs
 from npujit.transforms.derivatives import Space
 from npujit.transforms.functions import (
@@ -121,6 +127,12 @@ class _Custom:
 
             def backward(*cotangents: Tensor) -> list[Tensor]:
                 given = bwd(*static.values(), saved, results.structure.unflatten(cotangents))
+                is_users = not getattr(bwd, "__module__", "").startswith("npujit.")
+                if is_users and current_trace().effects:
+                    raise UnsupportedError(
+                        f"The backward rule {name_of(bwd)}() cannot hold debug.print or "
+                        "debug.callback. Look at the gradient that it leads to."
+                    )
                 return _cotangents(name_of(bwd), given, arguments)
 
             graph, residuals = trace(backward, [x.type for x in results.leaves])
@@ -130,6 +142,10 @@ class _Custom:
         leaves, signatures, structure = arguments
         both = trace_tree(forward, signatures, structure, name_of(fwd), leaves, derivatives=-1)
         ((results, graph),) = traced
+        where = f"under a derivative, {name_of(self.fun)}(), which has its own rule or checkpoint,"
+        side_effects.refuse(both.side_effects, where, allows_callbacks=True)
+        if both.side_effects:
+            both.side_effects.apply(leaves)
         outputs, count = both.replay(*leaves), len(results.leaves)
         sources = set().union(*of_outputs(both.graph, Flow.DERIVATIVES)[:count])
         closed = [x for place, x in enumerate(both.captured, len(leaves)) if place in sources]

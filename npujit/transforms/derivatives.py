@@ -105,7 +105,10 @@ def _problem(fun: Callable[..., Any], primals: Flat, has_aux: bool) -> _Problem:
         main = main.children[0]
     domain = Space(structure, tuple(signatures))
     outputs = Space(main, tuple(traced.signatures[: main.num_leaves]))
-    return _Problem(traced, [*leaves, *traced.captured], domain, outputs)
+    inputs = [x.__copy__() for x in (*leaves, *traced.captured)]
+    if traced.side_effects:
+        traced.side_effects.apply(leaves)
+    return _Problem(traced, inputs, domain, outputs)
 
 
 @tree.register_dataclass

@@ -13,10 +13,11 @@ from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ArgumentTypeError, NpujitError
 from npujit.tracing import promotion, trace_context
-from npujit.tracing.bind import tensor, trace_function
+from npujit.tracing.bind import borrowed, tensor, trace_function
 from npujit.tracing.tensor import Operand, Signature, Tensor
 from npujit.tracing.trace import Tracer
-from npujit.transforms.graphs import replay
+from npujit.transforms.graphs import current_trace, replay
+from npujit.transforms.side_effects import Collector, SideEffects
 
 
 @contextlib.contextmanager
@@ -69,12 +70,12 @@ def signature_of(leaf: Any, what: str) -> Signature:
 def flatten(values: Any, what: str) -> Flat:
     leaves, structure = tree.flatten(values)
     signatures = [signature_of(leaf, what) for leaf in leaves]
-    return Flat([tensor(promotion.operand(leaf)) for leaf in leaves], signatures, structure)
+    return Flat([borrowed(promotion.operand(leaf)) for leaf in leaves], signatures, structure)
 
 
 def with_weakness(values: Sequence[Tensor], signatures: Sequence[Signature]) -> list[Tensor]:
     return [
-        promotion.weakened(x) if signature.is_weak else tensor(promotion.operand(x))
+        promotion.weakened(x) if signature.is_weak else tensor(promotion.operand(x)).__copy__()
         for x, signature in zip(values, signatures, strict=True)
     ]
 
@@ -92,6 +93,7 @@ class TracedFunction(NamedTuple):
     captured: list[Tracer]
     signatures: list[Signature]  # of the results
     structure: tree.TreeDef
+    side_effects: SideEffects | None = None
 
     def replay(self, *arguments: Tensor) -> list[Tensor]:
         return replay(self.graph, [*arguments, *self.captured])
@@ -112,11 +114,15 @@ def trace_tree(
     derivatives: int = 0,
 ) -> TracedFunction:
     """`structure` is that of the tuple of arguments."""
-    name, results = name or name_of(function), []
+    name, returned = name or name_of(function), []
 
-    def flat(*leaves: Tensor) -> list[Tensor]:
-        results.append(flatten(function(*structure.unflatten(leaves)), f"The result of {name}()"))
-        return results[0].leaves
+    def flat(*leaves: Tracer) -> list[Tensor]:
+        results = flatten(function(*structure.unflatten(leaves)), f"The result of {name}()")
+        collector = Collector(current_trace(), leaves, results.leaves)
+        returned.append((results, collector))
+        return [*results.leaves, *collector.outputs]
 
-    graph, captured = trace_function(flat, signatures, name, known_values, derivatives)
-    return TracedFunction(graph, captured, results[0].signatures, results[0].structure)
+    both = trace_function(flat, signatures, name, known_values, derivatives)
+    ((results, collector),) = returned
+    (graph, captured), side_effects = collector.split(both)
+    return TracedFunction(graph, captured, results.signatures, results.structure, side_effects)

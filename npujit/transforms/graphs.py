@@ -98,7 +98,8 @@ def replay(
         repeated = repeat(node, [values[arg] for arg in node.args])
         for result, value in zip(results, repeated, strict=True):
             values.setdefault(result, value)
-    return [values[node] for node in graph.outputs]
+    # An output may be an input, and a later assignment to one must not reach the other.
+    return [values[node].__copy__() for node in graph.outputs]
 
 
 def compute(

@@ -6,6 +6,7 @@ A body comes in, and one op with its graph goes out.
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from npujit import tree
 from npujit.dispatch.captures import draws
 from npujit.runtime.base import sizes
-from npujit.runtime.base.dtypes import BOOL, TensorType
+from npujit.runtime.base.dtypes import BOOL, INT64, TensorType
 from npujit.runtime.base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -22,7 +23,9 @@ from npujit.runtime.base.errors import (
 )
 from npujit.tracing import promotion
 from npujit.tracing.arguments import integer
+from npujit.tracing.bind import tensor
 from npujit.tracing.tensor import Signature, Tensor
+from npujit.transforms import side_effects
 from npujit.transforms.functions import (
     TracedFunction,
     describe,
@@ -32,12 +35,17 @@ from npujit.transforms.functions import (
     trace_tree,
     with_weakness,
 )
+from npujit.transforms.graphs import Function
 from npujit.transforms.nesting import bind_unrolled_scan, bind_while, row_type
 from npujit.transforms.operands import converted, joined, one_integer
-from npujit.transforms.primitives import cast
+from npujit.transforms.primitives import cast, zeros
+from npujit.transforms.side_effects import SideEffects, emit_rows
 from npujit.transforms.staging import staged
 
 Body = Callable[[Any, Any], Any]  # from a carry and a row to a carry and a row
+
+# A while loop keeps this much for its debug callbacks, since its number of steps is unknown.
+_LOG_BYTES, _FEWEST_LOG_ROWS = 256 * 1024, 64
 
 
 class _Loop(NamedTuple):
@@ -47,12 +55,81 @@ class _Loop(NamedTuple):
     start: list[Tensor]
     signatures: list[Signature]
     structure: tree.TreeDef
+    given: list[Tensor]  # the carry before any conversion
 
     def step(self, *inputs: Tensor) -> list[Tensor]:
         return converted(self.body.replay(*inputs), self.signatures)
 
+    def scanned(
+        self,
+        step: Function,
+        start: Sequence[Tensor],
+        arrays: Sequence[Tensor],
+        count: int,
+        reverse: bool,
+        unroll: int,
+    ) -> list[Tensor]:
+        """Records a scan of `step`. It also stacks what the body's callbacks need."""
+        side = self.body.side_effects
+        if side is None:
+            return bind_unrolled_scan(step, start, arrays, count, reverse, unroll)
+
+        def observed(*inputs: Tensor) -> list[Tensor]:
+            return [*step(*inputs), *side.operands(*inputs)]
+
+        results = bind_unrolled_scan(observed, start, arrays, count, reverse, unroll)
+        own = len(results) - sum(operands for _, operands in side.callbacks)
+        if side.callbacks:
+            emit_rows(side.call, tensor(promotion.operand(count)), results[own:], reverse=reverse)
+        side.leave_unchanged([*self.given, *arrays])
+        return results[:own]
+
+    def repeated(
+        self, test: Function, step: Function, start: Sequence[Tensor], of_test: SideEffects | None
+    ) -> list[Tensor]:
+        """Records a while loop of `step`, with the side effects of its test and its body."""
+        side_effects.refuse(of_test, "the condition of while_loop", allows_callbacks=True)
+        sides = [side for side in (of_test, self.body.side_effects) if side and side.callbacks]
+        results = (
+            _logged_while(test, step, start, sides) if sides else bind_while(test, step, start)
+        )
+        if of_test and of_test.callbacks:
+            of_test.apply(results)
+        if self.body.side_effects:
+            self.body.side_effects.leave_unchanged(self.given)
+        return results
+
     def carry(self, results: Sequence[Tensor]) -> Any:
         return self.structure.unflatten(with_weakness(results[: len(self.start)], self.signatures))
+
+
+def _logged_while(
+    test: Function, step: Function, start: Sequence[Tensor], sides: Sequence[SideEffects]
+) -> list[Tensor]:
+    """Each step writes its callbacks' operands to a row of logs, until those are full."""
+    by_side = [side.traced.graph.output_types[len(side.assigned) :] for side in sides]
+    types, count = [type for each in by_side for type in each], len(start)
+    row_bytes = sum(sizes.hint(type.nbytes) for type in types)
+    rows = max(_LOG_BYTES // max(row_bytes, 1), _FEWEST_LOG_ROWS)
+    # The steps that find the logs full write to one more row, which is dropped.
+    logs = [zeros(TensorType((rows + 1, *type.shape), type.dtype)) for type in types]
+
+    def logged(*inputs: Tensor) -> list[Tensor]:
+        state, (number, *logs) = inputs[:count], inputs[count:]
+        operands = [x for side in sides for x in side.operands(*state)]
+        row = number.clip(0, rows)
+        logs = [log.at[row].set(x) for log, x in zip(logs, operands, strict=True)]
+        return [*step(*state), number + 1, *logs]
+
+    def run(*operands: Any) -> None:
+        values = iter(operands)
+        for side, own in zip(sides, by_side, strict=True):
+            side.call(*itertools.islice(values, len(own)))
+
+    first = [*start, zeros(TensorType((), INT64)), *logs]
+    results = bind_while(lambda *inputs: test(*inputs[:count]), logged, first)
+    emit_rows(run, results[count], [log[:rows] for log in results[count + 1 :]])
+    return results[:count]
 
 
 def _trace_body(
@@ -79,7 +156,7 @@ def _trace_body(
                 "returns, or convert what it returns."
             )
         if both == signatures:
-            return _Loop(traced, converted(leaves, signatures), signatures, structure)
+            return _Loop(traced, converted(leaves, signatures), signatures, structure, leaves)
         signatures = both
 
 
@@ -121,7 +198,7 @@ def scan(
         count, rows = _length(arrays, length), [Signature(row_type(x)) for x in arrays]
         loop = _trace_body("scan", f, init, rows, structure)
         steps = _steps_a_trip(unroll, count)
-        results = bind_unrolled_scan(loop.step, loop.start, arrays, count, bool(reverse), steps)
+        results = loop.scanned(loop.step, loop.start, arrays, count, bool(reverse), steps)
         stacks = loop.body.structure.children[1].unflatten(results[len(loop.start) :])
         return loop.carry(results), stacks
 
@@ -146,7 +223,7 @@ def while_loop(
                 f"The condition of while_loop must return one bool, and {name_of(cond_fun)}() "
                 f"returns {test.describe()}. Compare it, or reduce it with any() or all()."
             )
-        return loop.carry(bind_while(test.replay, loop.step, loop.start))
+        return loop.carry(loop.repeated(test.replay, loop.step, loop.start, test.side_effects))
 
     return staged("while_loop", run, init_val)
 
@@ -186,8 +263,8 @@ def fori_loop(
         except ConcretizationError:
             if _steps_a_trip(unroll, sys.maxsize) > 1:
                 raise
-            return loop.carry(bind_while(lambda *state: [state[-1] < end], step, start))
+            return loop.carry(loop.repeated(lambda *state: [state[-1] < end], step, start, None))
         steps = _steps_a_trip(unroll, count)
-        return loop.carry(bind_unrolled_scan(step, start, [], count, False, steps))
+        return loop.carry(loop.scanned(step, start, [], count, False, steps))
 
     return staged("fori_loop", run, lower, upper, init_val)

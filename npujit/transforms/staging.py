@@ -6,21 +6,25 @@ has a policy to follow: that of a `precision` block, or of a jitted function tha
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import cachetools
 import numpy as np
 
-from npujit import tree
+from npujit import settings, tree
+from npujit.dispatch import lost_updates
+from npujit.dispatch.arguments import Buffers
 from npujit.dispatch.jit import Jitted, jit
 from npujit.dispatch.placement import choose_device
 from npujit.dispatch.transfer import device_put
+from npujit.dispatch.write_back import WriteBack
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import chips, locks
-from npujit.tracing import eager_precision, trace_context
+from npujit.tracing import eager_precision, nans, trace_context
 from npujit.tracing.array import Array
 from npujit.tracing.bind import trace_function
 from npujit.tracing.semantics import semantics
@@ -34,6 +38,7 @@ from npujit.transforms.functions import (
     with_weakness,
 )
 from npujit.transforms.graphs import contains, replay, with_origins
+from npujit.transforms.side_effects import SideEffects
 
 # Ops in this block have the numerics of the "cpu" device, wherever they run.
 _AS_NUMPY = Overlay(device="cpu", device_chip=chips.HOST)
@@ -52,8 +57,32 @@ def staged(name: str, function: Callable[..., Any], *args: Any) -> Any:
         with trace_context.replaced(trace_context.precision_blocks, ()):
             traced = trace_tree(function, signatures, structure, name, values)
         with semantics("numpy"):  # The graph is explicit, and its 64-bit inputs must stay so.
-            results = _run(name, traced.graph, values)
+            side = traced.side_effects
+            if side:
+                results = _run_with_side_effects(name, traced.graph, side, leaves, values)
+            else:
+                results = _run(name, traced.graph, values)
         return traced.structure.unflatten(with_weakness(results, traced.signatures))
+
+
+def _run_with_side_effects(
+    name: str, graph: Graph, side: SideEffects, leaves: list[Any], values: Sequence[Operand]
+) -> list[Tensor]:
+    given = Buffers()
+    given.leaves = leaves
+    write_back = WriteBack(name, side.assigned, side.in_c_order)
+    lost_updates.refuse_on_host(name, side.rebound, given, ())
+    write_back.check(given, ())
+
+    def both(*inputs: Tensor) -> list[Tensor]:
+        return [*replay(graph, inputs), *side.replay(*inputs)]
+
+    joined = trace_function(both, [*map(Signature, graph.input_types)], name).graph
+    outputs = iter(_run(name, joined, values))
+    results = [*itertools.islice(outputs, len(graph.outputs))]
+    write_back.write([*itertools.islice(outputs, len(side.assigned))], given, ())
+    side.call(*map(np.asarray, outputs))
+    return results
 
 
 def _run(name: str, graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
@@ -82,7 +111,10 @@ def _only_pinned_device(stacks: Iterable[tuple[Any, ...]]) -> str | None:
 
 def _interpret(graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
     device = choose_device(None, [x for x in values if isinstance(x, Array)])
-    results = interpreter.evaluate(graph, [*map(np.asarray, values)])
+    inputs = [*map(np.asarray, values)]
+    results = interpreter.evaluate(graph, inputs)
+    if settings.current.debugs_nans and nans.has_nan(results):
+        nans.explain("the transform", [graph], inputs)
     return [Array(np.array(result, order="C"), device) for result in results]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from npujit.runtime.base.dtypes import EXTENSIONS, TensorType
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis, normalise_shape
-from npujit.tracing.bind import tensor
+from npujit.tracing.bind import borrowed, tensor
 from npujit.tracing.tensor import Signature, Tensor
 from npujit.transforms.batching import replay_batched
 from npujit.transforms.functions import (
@@ -26,6 +27,7 @@ from npujit.transforms.functions import (
 )
 from npujit.transforms.primitives import move_axis
 from npujit.transforms.rules import Mapped
+from npujit.transforms.side_effects import SideEffects, emit, emit_rows
 from npujit.transforms.staging import staged
 
 
@@ -75,12 +77,25 @@ def _placed(result: Mapped, axis: int | None) -> Tensor:
     return result.value
 
 
+def _emit_batched(side: SideEffects, operands: Sequence[Mapped]) -> None:
+    """As in JAX, a callback runs for each example, or once if they all give it the same values."""
+    values = iter(operands)
+    for run, count in side.callbacks:
+        own = [*itertools.islice(values, count)]
+        if batched := [x.value for x in own if x.is_batched]:
+            emit_rows(
+                run, tensor(promotion.operand(batched[0].shape[0])), [x.spread() for x in own]
+            )
+        else:
+            emit(run, [x.value for x in own])
+
+
 def _shared(leaf: Any) -> Any:
     """A NumPy array that is not mapped is still traced, so that mapped values can index it."""
     if not isinstance(leaf, np.ndarray):
         return leaf
     is_numeric = leaf.dtype.kind in "biufc" or leaf.dtype.name in EXTENSIONS
-    return tensor(promotion.operand(leaf)) if is_numeric else leaf
+    return borrowed(promotion.operand(leaf)) if is_numeric else leaf
 
 
 @at_users_line()
@@ -97,7 +112,7 @@ def vmap(
             raise ArgumentTypeError(f"vmap's in_axes and out_axes hold ints or None, not {axis!r}.")
 
     def run(leaves: list[Any], axes: list[int | None], structure: tree.TreeDef, mapped: Any) -> Any:
-        arrays = flatten(mapped, "Mapped arguments").leaves
+        arrays = originals = flatten(mapped, "Mapped arguments").leaves
         mapped_axes = [axis for axis in axes if axis is not None]
         numbers = [_in_axis(x, axis) for x, axis in zip(arrays, mapped_axes, strict=True)]
         size = _batch_size(arrays, numbers, axis_size)
@@ -117,7 +132,14 @@ def vmap(
         results = replay_batched(traced.graph, inputs, size)
         outline = traced.structure.unflatten(range(len(results)))
         places = _axis_of_each_leaf("out_axes", out_axes, outline, "the result")
-        return traced.structure.unflatten(map(_placed, results, places))
+        placed = [x.__copy__() for x in map(_placed, results, places)]
+        if side := traced.side_effects:
+            closed_over = [Mapped(x, False, size) for x in side.traced.captured]
+            values = replay_batched(side.traced.graph, inputs[: len(arrays)] + closed_over, size)
+            _emit_batched(side, values[len(side.assigned) :])
+            pairs = zip(side.assigned, values, strict=False)
+            side.write_back(originals, [_placed(x, numbers[each.position]) for each, x in pairs])
+        return traced.structure.unflatten(placed)
 
     @functools.wraps(fun, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:

@@ -9,10 +9,6 @@ from npujit import numpy as xp
 X = np.ones((2, 3), np.float32)
 
 
-def assign(x):
-    x[0] = 1
-
-
 def store_in_an_ndarray(x):
     np.zeros(3)[0] = x[0, 0]
 
@@ -71,14 +67,9 @@ MISTAKES = [
     (lambda x: np.arange(3)[x.argmax()], TypeError, "npujit.numpy.asarray"),
     (lambda x: np.zeros(x.argmax()), TypeError, "A shape.*concrete value.*static_argnums"),
     (lambda x: np.ones(x.argmax()), TypeError, "A shape.*concrete value.*static_argnums"),
-    (assign, TypeError, r"x.at\[index\].set"),
-    (store_in_an_ndarray, TypeError, r"cannot hold a traced value.*y.at\[index\].set"),
-    (accumulate_into_an_ndarray, TypeError, r"y = y \+ x"),
-    (lambda x: x.sort(), TypeError, r"x = np.sort\(x\)"),
-    (lambda x: x.sum(0, None, np.zeros(3)), TypeError, "immutable"),
-    (lambda x: xp.add(x, x, out=x), TypeError, "immutable"),
-    (lambda x: np.add.at(x, 0, 1), TypeError, r"x.at\[index\].add"),
-    (lambda x: np.fill_diagonal(x, 0), TypeError, "diag_indices_from"),
+    (store_in_an_ndarray, TypeError, r"cannot hold a traced value.*npujit.numpy.zeros"),
+    (accumulate_into_an_ndarray, TypeError, "change `np` to `npujit.numpy`"),
+    (lambda x: x.sum(0, None, np.zeros(3)), TypeError, "cannot hold a traced value"),
     (lambda x: np.subtract.reduce(x), TypeError, "lax.scan"),
     (lambda x: np.linalg.eig(x), TypeError, "linalg.eig cannot be compiled"),
     (lambda x: x & x, TypeError, "does not take float32"),
