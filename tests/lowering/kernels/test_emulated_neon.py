@@ -49,8 +49,6 @@ context: .quad {context}
         .quad {launch_sizes}
 sizes:  .quad {symbols}
 """
-# A launch that has no workers calls none of these.
-UNCALLED = ["sched_yield", "pthread_mutex_lock", "pthread_mutex_unlock", "pthread_cond_wait", "pthread_cond_broadcast", "PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyThread_get_thread_ident", "PyErr_Occurred", "PyLong_AsLongLong", "PyLong_FromLongLong"]
 
 
 def launcher(target):
@@ -93,7 +91,8 @@ def emulated(lowering, inputs, folder):
         (folder / name).write_bytes(content)
     for command in [
         ["aarch64-linux-gnu-as", "start.s", "-o", "start.o"],
-        ["aarch64-linux-gnu-ld", "start.o", *objects, *(f"--defsym={n}=0" for n in UNCALLED)],
+        # The launcher also names Python and pthreads, which it never calls here.
+        ["aarch64-linux-gnu-ld", "--unresolved-symbols=ignore-all", "start.o", *objects],
         ["qemu-aarch64", "a.out"],
     ]:
         written = subprocess.check_output(command, cwd=folder, timeout=120)
