@@ -268,9 +268,19 @@ class Tensor:
     def real(self) -> Tensor:
         return self._part("real") if self.dtype.kind == "c" else self
 
+    @real.setter
+    def real(self, values: Any) -> None:
+        self.real[...] = values
+
     @property
     def imag(self) -> Tensor:
         return self._part("imag") if self.dtype.kind == "c" else _method("imag")(self)
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        if self.dtype.kind != "c":
+            raise ArgumentTypeError("A real array has no imaginary part to set. Make it complex.")
+        self.imag[...] = values
 
     def _part(self, name: str) -> Tensor:
         """A part of a Python number is weak again, and a part of an array is a view."""

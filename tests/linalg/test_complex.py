@@ -174,3 +174,15 @@ def test_the_report_sees_an_error_in_the_imaginary_part(rng):
     report = npujit.precision_report(lambda x: 1 + 1j * (x * x), x, policy="force_fp16")
     assert not report.error < 0.1
     assert report.culprits
+
+
+def test_the_parts_are_views_that_can_be_assigned_to(rng):
+    def function(z):
+        y = z * 2
+        earlier = y.real
+        y.imag = z.real
+        y.real[0] = 7
+        y[1] = 3j
+        return y, earlier
+
+    assert_compiles_like(function, draw(rng, 3, dtype="complex64"))
