@@ -149,6 +149,9 @@ def _as_text(result: dict[str, Any]) -> str:
 )
 @_flags.json_option
 def command(output: pathlib.Path | None, as_json: bool) -> None:
-    """Break a small model in float16, find the culprit and a fix, and run it on every device."""
+    """Break a small model in float16, mend it, and run it.
+
+    It names the culprit, finds a fix, and runs the mended model on every device.
+    """
     result = _run(output or pathlib.Path(tempfile.mkdtemp(prefix="npujit-demo-")))
     click.echo(json.dumps(result, indent=1) if as_json else _as_text(result))

@@ -32,9 +32,9 @@ def command(
     mstx_domain_exclude: str | None,
     words: Sequence[str],
 ) -> None:
-    """Profile a program and its child processes, as the vendor's msprof does.
+    """Profile a program and its child processes.
 
-    Under `npujit run`, this command is on the PATH as msprof.
+    It takes the flags of the vendor's msprof, and is on the PATH by that name under `npujit run`.
     """
     domains = _programs.domain_names(mstx_domain_include)
     excluded = _programs.domain_names(mstx_domain_exclude)

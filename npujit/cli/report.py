@@ -114,6 +114,8 @@ def command(
     targets, name = _Targets(**files), pathlib.Path(source).name
     _check_targets(targets, [source, reference, *_input_paths(inputs)])
     with _failure_written(targets, name):
+        for chip in chips:  # A misspelt one is refused before the model is read.
+            Policy(soc_version=chip)
         definition = loading.read(source, overlay)
         policy = merged(Overlay.of("force_fp16"), definition.policy, overlay)
         model = Model(definition.overlaid(policy))
