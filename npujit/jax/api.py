@@ -41,8 +41,8 @@ def jit(
     fun: Callable[..., Any] | None = None,
     /,
     *,
-    in_shardings: None = None,
-    out_shardings: None = None,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: Any = None,
     static_argnames: Any = None,
     donate_argnums: Any = None,
@@ -54,8 +54,8 @@ def jit(
     compiler_options: None = None,
 ) -> Any:
     """An inner function is always inlined, and an unused argument always kept."""
-    choice("jit", "in_shardings", in_shardings, [None])
-    choice("jit", "out_shardings", out_shardings, [None])
+    choice("jit", "in_shardings", tree.leaves(in_shardings) or None, [None])
+    choice("jit", "out_shardings", tree.leaves(out_shardings) or None, [None])
     choice("jit", "compiler_options", compiler_options or None, [None])
     decorate = npujit.jit(
         static_argnums=() if static_argnums is None else static_argnums,

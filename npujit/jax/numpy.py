@@ -35,7 +35,8 @@ from npujit.transforms import vmap
 
 __all__ = [
     "apply_along_axis", "apply_over_axes", "array_equiv", "array_repr", "array_str", "bartlett",
-    "blackman", "complexfloating", "fill_diagonal", "float_", "frombuffer", "fromfunction",
+    "blackman", "complexfloating", "diag_indices", "diag_indices_from",
+    "fill_diagonal", "float_", "frombuffer", "fromfunction",
     "get_printoptions", "hamming", "hanning", "histogram2d", "histogram_bin_edges", "i0",
     "issubdtype", "iterable", "kaiser", "load", "mgrid", "ndarray", "ogrid", "piecewise", "polyadd",
     "polyder", "polyfit", "polyint", "polymul", "polysub", "printoptions", "put", "put_along_axis",
@@ -59,6 +60,7 @@ hamming, hanning, load = map(_from_host, [np.hamming, np.hanning, np.load])
 frombuffer, tril_indices, triu_indices = map(
     _from_host, [np.frombuffer, np.tril_indices, np.triu_indices]
 )
+diag_indices, diag_indices_from = map(_from_host, [xp.diag_indices, xp.diag_indices_from])
 
 
 class _Grid:
@@ -193,7 +195,7 @@ def histogram2d(
         xp.where(values == own[-1], own.size - 1, xp.searchsorted(own, values, "right"))
         for values, own in zip(map(xp.asarray, (x, y)), edges, strict=True)
     )
-    amounts = as_float(1.0 if weights is None else weights)
+    amounts = xp.asarray(1 if weights is None else weights)
     with_outliers = xp.zeros([own.size + 1 for own in edges], amounts.dtype).at[places].add(amounts)
     totals = with_outliers[1:-1, 1:-1]
     return totals / totals.sum() / xp.outer(*map(xp.diff, edges)) if density else totals, *edges

@@ -13,6 +13,7 @@ import numpy as np
 from npujit import errors as own_errors
 from npujit import numpy as xp
 from npujit import tree
+from npujit.numpy.translation import UNSHARDED
 from npujit.tracing import promotion
 from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
@@ -108,6 +109,11 @@ class ShapedArray:
     shape: tuple[int, ...]
     dtype: Any
     weak_type: bool = False
+    sharding = UNSHARDED
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
 
 def typeof(x: Any) -> ShapedArray:

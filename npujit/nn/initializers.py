@@ -104,7 +104,7 @@ def variance_scaling(
         )
         if 0 in shape:
             return xp.zeros(shape, dtype)
-        field = math.prod(shape) // (inputs * outputs * batch)
+        field = math.prod(shape) / (inputs * outputs * batch)
         deviation = (scale / _FANS[mode](inputs * field, outputs * field)) ** 0.5
         if distribution == "uniform":
             return _scaled(jax_methods.uniform(key, shape, dtype, -1), 3**0.5 * deviation)

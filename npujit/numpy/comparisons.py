@@ -16,6 +16,7 @@ from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT64
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import cast, is_weak, kind_of, operand
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
@@ -39,7 +40,7 @@ def _comparison(op: Op) -> Ufunc:
 
 def _exact_integers(a: Any, b: Any) -> tuple[Any, Any]:
     """Integers compare by value, even where a Python one does not fit the other's dtype."""
-    if kind_of(a) in "fc" or kind_of(b) in "fc":
+    if kind_of(a) in "fc" or kind_of(b) in "fc" or in_force().is_jax:  # JAX wraps it.
         return a, b
     a, b = (operand(x) if isinstance(x, Tensor) else x for x in (a, b))
     return _comparable(a, b), _comparable(b, a)

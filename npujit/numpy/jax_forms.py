@@ -6,8 +6,11 @@ A user's call comes in from `translation.py`, and goes out to NumPy's function o
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from npujit.numpy import compaction
 from npujit.numpy.creation import arange, asarray, zeros
@@ -19,11 +22,12 @@ from npujit.numpy.shapes import along, flattened_unless_given, moveaxis
 from npujit.numpy.sorting import searchsorted
 from npujit.numpy.translation import JAX_FORMS
 from npujit.runtime.base.dtypes import BOOL, INT64
-from npujit.tracing.arguments import choice, integer
+from npujit.tracing.arguments import choice, integer, integers
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import (
     as_float,
     cast,
+    is_weak,
     kind_of,
     operand,
     promoted,
@@ -132,6 +136,33 @@ def _bincount(
         length = max(minlength, int(positions.max(initial=-1)) + 1)
     counts = zeros(length + 1, amounts.dtype).at[positions.clip(max=length)].add(amounts)
     return counts[:length]
+
+
+@_form("full_like", "ones_like", "zeros_like")
+def _like(numpys: _Form, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """A shape and a dtype may stand for the array."""
+    is_type = hasattr(a, "shape") and not hasattr(a, "__array__") and isinstance(a.dtype, np.dtype)
+    return numpys(zeros(a.shape, a.dtype) if is_type else a, *args, **kwargs)
+
+
+@_form("histogram")
+def _histogram(numpys: _Form, *args: Any, **kwargs: Any) -> Any:
+    """The counts are floats."""
+    counts, edges = numpys(*args, **kwargs)
+    return counts.astype(result_dtype(counts, edges)), edges
+
+
+@_form("unravel_index")
+def _unravel_index(numpys: _Form, indices: Any, shape: Any) -> Any:
+    size = math.prod(integers("unravel_index", "each length", shape))
+    return numpys(asarray(indices).clip(-size, size - 1) % size, shape)
+
+
+@_form("concatenate", "stack")
+def _joined(numpys: _Form, arrays: Any, *args: Any, **kwargs: Any) -> Any:
+    """Weak parts take the dtype of the others."""
+    has_weak = isinstance(arrays, list | tuple) and any(map(is_weak, arrays))
+    return numpys(promoted(*arrays) if has_weak else arrays, *args, **kwargs)
 
 
 @_form("repeat")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npujit.lowering.ir import ops
 from npujit.numpy import indexing
 from npujit.numpy.creation import arange
 from npujit.numpy.selection import clip, where
@@ -22,11 +23,12 @@ from npujit.runtime.base.dtypes import BOOL, INT64, DType, Shape
 from npujit.runtime.base.errors import IndexingError
 from npujit.runtime.base.sizes import Size, is_symbolic
 from npujit.tracing.arguments import choice
-from npujit.tracing.bind import tensor
+from npujit.tracing.bind import bind, tensor
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import cast, kind_of, operand
 from npujit.tracing.tensor import Tensor, is_numeric
 from npujit.tracing.trace import Tracer
+from npujit.tracing.trace_context import active_trace
 
 _MODES = (None, "clip", "drop", "fill", "promise_in_bounds")
 
@@ -98,9 +100,13 @@ def get(x: Any, index: Any, mode: Any = None, fill_value: Any = None, wraps: boo
     x = tensor(operand(x))
     index, is_valid = _clamped(index, x.shape, wraps)
     picked = x[index]
-    if is_valid is None or checked_mode(mode) != "fill":
+    trace, name = active_trace.get(), checked_mode(mode)
+    if is_valid is not None and name == "fill":
+        filling = cast(_default_fill(x.dtype) if fill_value is None else fill_value, x.dtype)
+    elif is_valid is not None and name is None and trace and trace.derivatives:
+        filling = bind(ops.stop_gradient, picked)  # JAX clamps the value, and drops its gradient.
+    else:
         return picked
-    filling = cast(_default_fill(x.dtype) if fill_value is None else fill_value, x.dtype)
     return where(_spread(is_valid, indexing.parse(index, x.shape)), picked, filling)
 
 

@@ -8,6 +8,7 @@ bits. Promotion is JAX's for both: see `tracing/lattice.py`.
 from __future__ import annotations
 
 import sys
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,18 @@ from npujit.tracing.tensor import Tensor
 
 # By NumPy's name, the functions for which JAX has other parameters, defaults or results.
 JAX_FORMS: dict[str, Callable[..., Any]] = {}
+
+
+class _Unsharded:
+    """The sharding in an array's type. No type is split over a mesh here, so there is only one."""
+
+    mesh = types.SimpleNamespace(
+        axis_names=(), explicit_axes=(), are_all_axes_explicit=False, empty=True
+    )
+    spec = ()
+
+
+UNSHARDED = _Unsharded()
 
 # These modules only pass the call of an operator or a method on.
 _FORWARDING = frozenset([
@@ -39,13 +52,16 @@ _DECIDE_WEAKNESS = {
     **dict.fromkeys(
         [
             "array", "asarray", "atleast_1d", "broadcast_to", "copy", "expand_dims", "flip",
-            "full_like", "getitem", "max", "min", "moveaxis", "ones_like", "ravel", "real",
+            "full_like", "getitem", "moveaxis", "ones_like", "ravel", "real",
             "repeat", "reshape", "roll", "round", "squeeze", "swapaxes", "tile", "transpose",
             "zeros_like",
         ],
         _FIRST,
     ),
 }  # fmt: skip
+_JOINING = ("concatenate", "hstack", "stack", "vstack")  # Their first argument lists the arrays.
+# These ask about dtypes, wide ones too, and make no array.
+_DTYPE_QUERIES = ("can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "promote_types")
 
 
 def _is_called_by_user() -> bool:
@@ -70,18 +86,25 @@ def as_jax_would(
     name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Calls `function` with narrowed dtypes, and narrows what it returns."""
+    if name in _DTYPE_QUERIES:
+        return function(*args, **kwargs)
     args = [*map(_narrowed_dtype, args)]
-    kwargs = {key: _narrowed_dtype(value) for key, value in kwargs.items()}
-    if kwargs.get("out_sharding", True) is None:  # Libraries pass it to every function.
-        del kwargs["out_sharding"]
+    kwargs = {key: _narrowed_dtype(x) for key, x in kwargs.items() if not _is_unset(key, x)}
     result = narrowed(function(*args, **kwargs))
     is_weak = isinstance(result, Tensor) and _is_result_weak(name, result, args, kwargs)
     return promotion.weakened(result) if is_weak else result
 
 
+def _is_unset(keyword: str, value: Any) -> bool:
+    """Libraries pass JAX's defaults on, which NumPy spells otherwise or lacks."""
+    if keyword == "out_sharding":
+        return value is None or value is UNSHARDED
+    return value is None and keyword in ("dtype", "out", "sharding", "where")
+
+
 def _is_dtype(value: Any) -> bool:
     if isinstance(value, type):
-        return issubclass(value, np.number | float | complex) or value in (int, bool, np.bool_)
+        return value in (bool, int, float, complex, *np.sctypeDict.values())
     if isinstance(value, str):
         return value in np.sctypeDict or value == "bfloat16"
     return isinstance(value, np.dtype | ScalarType)
@@ -110,6 +133,8 @@ def narrowed(result: Any) -> Any:
 def _is_result_weak(name: str, result: Tensor, args: Sequence[Any], kwargs: Any) -> bool:
     is_ufunc = isinstance(getattr(np, name, None), np.ufunc)
     deciding = args[_DECIDE_WEAKNESS.get(name, _ALL if is_ufunc else slice(0))]
+    if name in _JOINING and args and isinstance(args[0], list | tuple):
+        deciding = args[0]
     if not any(map(promotion.is_weak, deciding)) or promotion.kind_of(result) == "b":
         return False
     if any(map(_is_dtype, [*args, kwargs.get("dtype")])):

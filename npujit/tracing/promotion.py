@@ -213,7 +213,9 @@ def cast(x: Any, dtype: DType) -> Operand:
         warn(f"A cast to {dtype} discards the imaginary part. Take .real first, or stay complex.")
         x = bind(ops.real, operand(x))
     if in_force().is_jax and type(x) is not Size:
-        return _cast_as_jax(x, dtype)
+        converted = _cast_as_jax(x, dtype)
+        # On the host, 64 bits would be narrowed again by the next function that gets them.
+        return converted if in_force().narrowed(dtype) == dtype else tensor(converted)
     if type(x) in _PYTHON_SCALARS:
         try:
             with np.errstate(over="ignore"):

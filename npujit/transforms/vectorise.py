@@ -15,6 +15,7 @@ from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeEr
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis, normalise_shape
 from npujit.tracing.bind import borrowed, tensor
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Signature, Tensor
 from npujit.transforms.batching import replay_batched
 from npujit.transforms.functions import (
@@ -24,6 +25,7 @@ from npujit.transforms.functions import (
     name_of,
     require_callable,
     trace_tree,
+    with_weakness,
 )
 from npujit.transforms.primitives import move_axis
 from npujit.transforms.rules import Mapped
@@ -139,6 +141,8 @@ def vmap(
             _emit_batched(side, values[len(side.assigned) :])
             pairs = zip(side.assigned, values, strict=False)
             side.write_back(originals, [_placed(x, numbers[each.position]) for each, x in pairs])
+        if in_force().is_jax:  # Under NumPy's semantics only a scalar can be weak.
+            placed = with_weakness(placed, traced.signatures)
         return traced.structure.unflatten(placed)
 
     @functools.wraps(fun, updated=())
