@@ -46,6 +46,7 @@ from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.passes.symbols import bound_symbols
 from npujit.lowering.passes.updates import confine_updates
+from npujit.lowering.passes.value_sorts import sort_values
 from npujit.lowering.precision.assign import assign
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.program.memory import plan_memory
@@ -125,6 +126,7 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "lighten_carries": lambda graph, _: lighten_carries(graph),
     "drop_dead_results": lambda graph, _: drop_dead_results(graph),
     "confine_updates": lambda graph, _: confine_updates(graph),
+    "sort_values": lambda graph, _: sort_values(graph),
     "legalise": lambda graph, _: legalise(graph),
     "narrow_products": _narrow_products,
     "simplify": lambda graph, _: simplify(graph),

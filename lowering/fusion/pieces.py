@@ -59,9 +59,7 @@ class Piece:
 def is_assembled(node: Node) -> bool:
     """Says whether the node is made of pieces other than itself, and so can only be stored."""
     return (
-        node.op.kind is Kind.INDEXED
-        and not access.is_index_map(node)
-        and node.op is not ops.argsort
+        node.op.kind is Kind.INDEXED and not access.is_index_map(node) and node.op not in ops.SORTS
     )
 
 

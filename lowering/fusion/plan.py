@@ -117,7 +117,7 @@ class _Planner:
 
     def _place(self, node: Node, position: int) -> None:
         demands = list(self._demands.pop(node, ()))
-        if node.op.kind is Kind.CONTROL or node.op is ops.argsort:
+        if node.op.kind is Kind.CONTROL or node.op in ops.SORTS:
             self._whole_operands.update(node.args)
             self.plan.stored.add(node)
         elif node.op.kind is Kind.SOURCE and node.op not in _COMPUTED_SOURCES:

@@ -178,11 +178,12 @@ class Gemm:
 
 @dataclass(frozen=True)
 class Sort:
-    """A stable argsort of each row. Slots: the keys, the order, then room for two of each."""
+    """A stable sort of each row. Its slots are the keys, the result and any spare room."""
 
     dtype: DType
     rows: int
     length: int
+    gives_order: bool  # If not, it gives the sorted keys.
 
 
 @dataclass(frozen=True)

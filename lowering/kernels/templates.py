@@ -22,7 +22,7 @@ def build(work: Work, cpu: Cpu, knobs: Knobs = UNTUNED, *, is_shared: bool = Tru
                 work, cpu, gemm_schedule.choose(work, cpu, knobs, is_shared=is_shared)
             )
         case Sort():
-            return sort.build(work)
+            return sort.build(work, cpu)
         case Tiles():
             return tiles.build(work, lambda inner: build(inner, cpu, is_shared=False))
 
@@ -54,7 +54,7 @@ def written_slots(work: Work) -> set[int]:
         case Gemm():
             return written_slots(work.epilogue)
         case Sort():
-            return {sort.ORDER}
+            return {sort.RESULT}
         case Tiles():
             return {
                 places[slot].slot for inner, places in work.calls for slot in written_slots(inner)

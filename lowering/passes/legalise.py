@@ -9,6 +9,9 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.runtime.base import dtypes
+from npujit.runtime.base.errors import UnsupportedError
+
+_LONGEST_ARGSORT = 2**32  # The kernel holds a position in half a word.
 
 
 def legalise(graph: Graph) -> Graph:
@@ -17,6 +20,11 @@ def legalise(graph: Graph) -> Graph:
 
 def _legalise(node: Node, build: Builder) -> Node | None:
     if node.op is ops.argsort:
+        if node.shape[-1] > _LONGEST_ARGSORT:
+            raise UnsupportedError(
+                f"argsort takes rows of up to {_LONGEST_ARGSORT} elements, not {node.shape[-1]}. "
+                "Sort the row in parts."
+            )
         return build(ops.argsort, _sort_keys(node.args[0], build))
     if node.op.kind is Kind.REDUCTION and node.dtype == dtypes.BOOL:
         return _reduced_as_bytes(node, build)

@@ -34,6 +34,17 @@ def shorten_sorts(graph: Graph) -> Graph:
     return rewrite(graph, rule, ops.strided_slice)
 
 
+def takes_one_end(view: Node) -> bool:
+    """Says whether the view is a slice for which a sort along one of its axes may be shortened."""
+    if view.op is not ops.strided_slice:
+        return False
+    for taken, extent in zip(view.attrs["ranges"], view.args[0].shape, strict=True):
+        low, high = sorted(map(sizes.hint, (taken.start, taken.stop - taken.step)))
+        if min(high + 1, sizes.hint(extent) - low) * _SHORTEST_BLOCK**2 <= sizes.hint(extent):
+            return True
+    return False
+
+
 def _sliced(node: Node, ranges: tuple[range, ...], build: Builder, steps: int) -> Node | None:
     """Builds `node[ranges]` if it is one end of a sort, looking through flips and sums."""
     if node.op is ops.argsort:

@@ -15,6 +15,7 @@ from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.ir.ops import narrow
 from npujit.lowering.ir.ops.control import INDEX
+from npujit.lowering.kernels import sort
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
 from npujit.lowering.knobs import Knobs
 from npujit.lowering.program.copies import drop_copies, swap_carries
@@ -31,7 +32,7 @@ from npujit.lowering.program.steps import (
     Step,
     Switch,
 )
-from npujit.runtime.base.dtypes import INT64, TensorType
+from npujit.runtime.base.dtypes import TensorType
 
 
 def schedule(graph: Graph, knobs: Knobs) -> Program:
@@ -60,7 +61,7 @@ class _Scheduler:
                 self._buffers[node] = [self._buffers[node.args[0]][node.attrs["position"]]]
             elif node.op is narrow.words:
                 self._buffers[node] = [self._buffer(node.args[0])]
-            elif node.op is ops.argsort:
+            elif node.op in ops.SORTS:
                 self._sort(node)
             elif node.op is ops.loop:
                 self._loop(node)
@@ -126,9 +127,10 @@ class _Scheduler:
 
     def _sort(self, node: Node) -> None:
         (keys,) = node.args
-        spare = [self._temporary(TensorType((2, *keys.shape), d)) for d in (keys.dtype, INT64)]
+        length = keys.shape[-1]
+        work = Sort(keys.dtype, keys.type.size // length, length, node.op is ops.argsort)
+        spare = map(self._temporary, sort.spare_types(work))
         arguments = tuple(map(Argument, [self._buffer(keys), self._buffer(node), *spare]))
-        work = Sort(keys.dtype, keys.type.size // keys.shape[-1], keys.shape[-1])
         self._body.steps.append(Launch(Kernel(node, [node]), work, arguments))
 
     def _loop(self, node: Node) -> None:

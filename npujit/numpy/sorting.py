@@ -56,9 +56,14 @@ def sort(
 ) -> Tensor:
     choice("sort", "kind", kind, _KINDS)
     x, axis = flattened_unless_given("sort", a, axis)
-    return named_op(
-        "Sort", lambda x: take_along_axis(x, argsort(x, axis, descending=descending), axis), x
-    )
+
+    def body(x: Tensor) -> Tensor:
+        """Descending rows are reversed before and after, so that ties keep their order."""
+        rows = moveaxis(flip(x, axis) if descending else x, axis, -1)
+        ascending = moveaxis(take_along_axis(rows, argsort(rows), -1), -1, axis)
+        return flip(ascending, axis) if descending else ascending
+
+    return named_op("Sort", body, x)
 
 
 def _checked_rank(op: str, a: Any, kth: Any, axis: int | None) -> tuple[Tensor, int]:

@@ -24,6 +24,7 @@ LOWERING_ONLY = {
     ops.amend,
     ops.loop,
     ops.parallel_map,
+    ops.sort,
     ops.saturate,
     ops.materialise,
     ops.round_mantissa,

@@ -167,6 +167,11 @@ dynamic_update_slice = Op(
 )
 cumulative = Op("cumulative", Kind.INDEXED, "Cumsum", _cumulative_type, _cumulative)
 argsort = Op("argsort", Kind.INDEXED, "Sort", _argsort_type, _argsort)
+# Only a pass makes it, from `argsort` and `gather`.
+sort = Op(
+    "sort", Kind.INDEXED, "Sort", lambda x: x, lambda x: np.take_along_axis(x, _argsort(x), -1)
+)
+SORTS = (argsort, sort)
 
 # These give their first operand with some elements changed, by the values in their second.
 UPDATES = (scatter, dynamic_update_slice)
