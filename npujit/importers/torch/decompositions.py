@@ -20,7 +20,7 @@ def target_of(op: Any) -> str:
     if isinstance(op, OpOverload):
         return str(op).removeprefix("aten.").removesuffix(".default")
     if isinstance(op, torch._ops.HigherOrderOperator):
-        return str(op.name())
+        return str(op.__name__)
     return f"python.{getattr(op, '__name__', op)}"
 
 

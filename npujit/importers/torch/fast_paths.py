@@ -53,7 +53,7 @@ def _encoder_layer(x: Tensor, width: int, *args: Any) -> Tensor:
     activation: Any = functional.gelu if use_gelu else functional.relu
 
     def attend(x: Tensor) -> Tensor:
-        arguments = (x, x, x, width, *of_attention, mask, False, False, mask_type)
+        arguments: Any = (x, x, x, width, *of_attention, mask, False, False, mask_type)
         return _attention(*arguments)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
