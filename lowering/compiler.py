@@ -103,6 +103,13 @@ def plan(
     return Plan(parts, tuple(sizes), known, tuple(warnings)), graphs
 
 
+def assign(traced: Graph, options: Options) -> Graph:
+    """Runs the passes that decide the numerics, for a graph that is then cut into segments."""
+    from npujit.lowering.pipeline import Lowering
+
+    return Lowering.assign(traced, options)
+
+
 def compile_segment(
     name: str, options: Options, sizes: Sequence[int], graph: Callable[[], Graph]
 ) -> Artifact:

@@ -29,6 +29,7 @@ from npujit.lowering.options import Options
 from npujit.lowering.passes import atc, matmuls
 from npujit.lowering.passes.attention import tile_attention
 from npujit.lowering.passes.carries import lighten_carries
+from npujit.lowering.passes.collectives import expand_collectives
 from npujit.lowering.passes.complex import split_complex
 from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.convolution.choice import NeedsTiming
@@ -119,6 +120,7 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "fuse_ops": lambda graph, context: atc.fuse_ops(graph, context.options),
     "precision": _assign_precision,
     "inline_named_ops": lambda graph, _: inline_named_ops(graph),
+    "expand_collectives": lambda graph, _: expand_collectives(graph),
     "bound_symbols": lambda graph, _: bound_symbols(graph),
     "lower_loops": lambda graph, _: lower_loops(graph),
     "expand_routines": lambda graph, _: expand_routines(graph),

@@ -17,7 +17,7 @@ from npujit.runtime.base.sizes import Guard, all_hold
 class Holder(enum.Enum):
     CALL = enum.auto()  # The array is an input of the call.
     SEGMENT = enum.auto()  # It is an output of the segment with that number.
-    LOOP = enum.auto()  # It is a part of the state of the loop which that segment entered.
+    STOP = enum.auto()  # The host gave it at that segment's stop, as it does a loop's state.
 
 
 class Slot(NamedTuple):

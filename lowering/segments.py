@@ -7,7 +7,7 @@ A value is computed in the first segment that needs it, and stored if a later on
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,14 @@ def cut(
 ) -> tuple[tuple[Segment, ...], dict[str, Graph]]:
     """Returns the segments, and their graphs by name."""
     cutter = _Cutter(graph, stops)
-    operands = [cutter.add_part(stop) for stop in stops]
+    operands = [
+        cutter.add_part(
+            [graph.outputs[position] for position in stop.operands],
+            [graph.outputs[position] for position in stop.invariants],
+            only_reads=stop.action is Action.READ,
+        )
+        for stop in stops
+    ]
     inputs = [tuple(map(cutter.slot, part.inputs)) for part in cutter.parts]
     pending = {guard: specialising.last_position(guard.polynomial) for guard in guards}
 
@@ -54,10 +61,32 @@ def cut(
     return tuple(segments), graphs
 
 
+class Piece(NamedTuple):
+    """A segment, and the op that the host applies after it. The last gives the graph's outputs."""
+
+    graph: Graph
+    inputs: tuple[Slot, ...]
+    node: Node | None
+    operands: tuple[Slot, ...]
+
+
+def cut_around(graph: Graph, needs_host: Callable[[Node], bool]) -> list[Piece]:
+    """Cuts a graph at the ops that no one program can hold, such as collectives."""
+    cutter = _Cutter(graph, ())
+    nodes = [*filter(needs_host, graph.nodes)]
+    operands = []
+    for node in nodes:
+        operands.append(cutter.add_part(node.args, only_reads=True))
+        cutter.take_from_host(node)
+    operands.append(cutter.add_part(graph.outputs, only_reads=True))
+    inputs = [tuple(map(cutter.slot, part.inputs)) for part in cutter.parts]
+    graphs = map(_as_graph, cutter.parts)
+    return [*map(Piece, graphs, inputs, [*nodes, None], operands)]
+
+
 class _Cutter:
     def __init__(self, graph: Graph, stops: Sequence[Stop]) -> None:
         self.parts: list[_Part] = []
-        self._graph = graph
         self._order = {node: position for position, node in enumerate(graph.nodes)}
         self._owners: dict[Node, int] = {}  # The part that computes each value, if only one may.
         self._results: dict[Node, list[Node]] = {}
@@ -67,7 +96,7 @@ class _Cutter:
 
         # The graph takes the states of its loops after the inputs of the call.
         states = [
-            Slot(Holder.LOOP, number, position)
+            Slot(Holder.STOP, number, position)
             for number, stop in enumerate(stops)
             if stop.action is Action.ENTER
             for position in range(len(stop.operands))
@@ -75,12 +104,12 @@ class _Cutter:
         given = (Slot(Holder.CALL, 0, n) for n in range(len(graph.inputs) - len(states)))
         self._parameters = dict(zip(graph.inputs, [*given, *states], strict=True))
 
-    def add_part(self, stop: Stop) -> tuple[Slot, ...]:
+    def add_part(
+        self, operands: Sequence[Node], invariants: Sequence[Node] = (), *, only_reads: bool
+    ) -> tuple[Slot, ...]:
         """Gives a new part what the stop needs and no earlier part has. Returns its operands."""
-        operands = [self._graph.outputs[position] for position in stop.operands]
-        invariants = _sources(self._graph.outputs[position] for position in stop.invariants)
-        own = [node for node in operands if not self._is_at_hand(node, stop)]
-        own += [node for node in invariants if not self._is_stored(node)]
+        own = [node for node in operands if not self._is_at_hand(node, only_reads)]
+        own += [node for node in _sources(invariants) if not self._is_stored(node)]
 
         nodes, inputs, pending = set(), set(), [*own]
         while pending:
@@ -100,6 +129,12 @@ class _Cutter:
             for node in operands
         )
 
+    def take_from_host(self, node: Node) -> None:
+        """The host gives this op's results, after the latest part."""
+        for result in [node] if len(node.types) == 1 else self._results.get(node, ()):
+            position = 0 if result is node else result.attrs["position"]
+            self._parameters[result] = Slot(Holder.STOP, len(self.parts) - 1, position)
+
     def slot(self, node: Node) -> Slot:
         """Returns where a stored value is. Its part then has it as an output."""
         if node in self._parameters:
@@ -110,10 +145,10 @@ class _Cutter:
     def _is_stored(self, node: Node) -> bool:
         return node in self._parameters or node in self._owners
 
-    def _is_at_hand(self, node: Node, stop: Stop) -> bool:
+    def _is_at_hand(self, node: Node, only_reads: bool) -> bool:
         """An input of the call is only borrowed, so it is copied unless it is merely read."""
         is_borrowed = node in self._parameters and self._parameters[node].holder is Holder.CALL
-        return stop.action is Action.READ if is_borrowed else self._is_stored(node)
+        return only_reads if is_borrowed else self._is_stored(node)
 
     def _sorted(self, nodes: Iterable[Node]) -> list[Node]:
         return sorted(nodes, key=self._order.__getitem__)

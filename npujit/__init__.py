@@ -21,7 +21,7 @@ __version__ = "0.1.0"
 # Each public name is imported at its first use, so that a process pays only for what it calls.
 _MODULES = (
     *("acl", "debug", "device_context", "errors", "lax", "mstx", "nn", "numpy", "onnx", "random"),
-    *("testing", "tree", "tree_util"),
+    *("sharding", "testing", "tree", "tree_util"),
 )
 _NAMES_BY_MODULE = {
     "analysis": ("Benchmark", "PrecisionReport", "benchmark", "find_policy", "precision_report"),
@@ -40,6 +40,8 @@ _NAMES_BY_MODULE = {
     "runtime.devices": ("Device", "default_device", "devices", "on_device", "set_device"),
     "runtime.profiler.profile": ("profile",),
     "runtime.stream": ("Event", "Stream", "synchronize"),
+    "sharding": ("Mesh", "NamedSharding", "P", "make_mesh", "set_mesh"),
+    "transforms.spmd": ("pmap", "shard_map"),
     "tracing.array": ("Array",),
     "tracing.nans": ("debug_nans",),
     "tracing.semantics": ("semantics",),
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
         numpy,
         onnx,
         random,
+        sharding,
         testing,
         tree,
         tree_util,
@@ -83,6 +86,7 @@ if TYPE_CHECKING:
     from npujit.runtime.devices import Device, default_device, devices, on_device, set_device
     from npujit.runtime.profiler.profile import profile
     from npujit.runtime.stream import Event, Stream, synchronize
+    from npujit.sharding import Mesh, NamedSharding, P, make_mesh, set_mesh
     from npujit.tracing.array import Array
     from npujit.tracing.nans import debug_nans
     from npujit.tracing.semantics import semantics
@@ -104,6 +108,7 @@ if TYPE_CHECKING:
         vjp,
         vmap,
     )
+    from npujit.transforms.spmd import pmap, shard_map
 else:
     # An import makes many objects that live on, so looking for cycles among them is wasted.
     @_collector.paused()
@@ -126,7 +131,10 @@ __all__ = [
     "ChipCheck",
     "Device",
     "Event",
+    "Mesh",
     "Model",
+    "NamedSharding",
+    "P",
     "Policy",
     "PrecisionReport",
     "ShapeDtypeStruct",
@@ -164,12 +172,14 @@ __all__ = [
     "linear_transpose",
     "linearize",
     "load",
+    "make_mesh",
     "mstx",
     "named_scope",
     "nn",
     "numpy",
     "on_device",
     "onnx",
+    "pmap",
     "precision",
     "precision_report",
     "profile",
@@ -178,6 +188,9 @@ __all__ = [
     "scope",
     "semantics",
     "set_device",
+    "set_mesh",
+    "shard_map",
+    "sharding",
     "synchronize",
     "testing",
     "tree",

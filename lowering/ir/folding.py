@@ -31,6 +31,7 @@ def _holds_size(values: tuple[object, ...]) -> bool:
 
 
 def _must_be_compiled(node: Node) -> bool:
-    """Products follow the precision policy, routines hold products, and loops may not end."""
+    """Products and collectives follow the policy, routines hold products, and loops may not end."""
     only_wraps = node.op in (ops.named, ops.result)
-    return node.op.kind in (Kind.CONTRACTION, Kind.ROUTINE, Kind.CONTROL) and not only_wraps
+    kinds = Kind.CONTRACTION, Kind.ROUTINE, Kind.COLLECTIVE, Kind.CONTROL
+    return node.op.kind in kinds and not only_wraps

@@ -22,6 +22,7 @@ class Kind(enum.Enum):
     INDEXED = enum.auto()
     CONTRACTION = enum.auto()
     ROUTINE = enum.auto()  # a Fourier transform or a factorisation, of the last axes
+    COLLECTIVE = enum.auto()  # it takes or gives the values of other devices
     CONTROL = enum.auto()
     CHECK = enum.auto()  # like an elementwise op, but it can fail, so no pass may move it
 

@@ -11,6 +11,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Hashable
+from typing import Any
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
@@ -20,6 +21,7 @@ from npujit.lowering.precision import (
     bodies,
     constants,
     formats,
+    hccl,
     idle_entries,
     toolchains,
 )
@@ -144,6 +146,10 @@ def _decide(decider: Decider, node: Node, inputs: list[Node]) -> Decision:
     if toolchain.prepares_constants and (folded := constants.folded(node, inputs, toolchain.name)):
         return folded
     decision = decider.decide(node, inputs)
+    if node.op.kind is Kind.COLLECTIVE and decider.chip.kind == "ascend":
+        hccl.check(node, decision.dtype or node.dtype, decider.chip)
+        if "combine" in node.attrs and is_under_policy(node.dtype):
+            decision = decision.remarked("", hccl.ORDER)
     if _casts_through_float16(decider, node, toolchain):
         reason = f"{decider.policy.precision_mode}, with {_SPARES_CASTS} off"
         precision = decision.precision._replace(operand_format="float16", reason=reason)
@@ -197,6 +203,10 @@ def as_decided(build: Builder, node: Node, inputs: list[Node], decision: Decisio
         for x, traced in zip(inputs, node.args, strict=True)
     ]
     build.origin = origin
+    if node.op.kind is Kind.COLLECTIVE:  # It has no wider accumulator, so each step saturates.
+        can_overflow = node.attrs.get("combine") == "sum" and is_under_policy(node.dtype)
+        attrs: dict[str, Any] = {"saturates": True} if decision.saturates and can_overflow else {}
+        return [build.like(node, args, **attrs)]
     result_dtypes = tuple(decided(type.dtype) for type in node.types)
     body = _new_body(node, args, result_dtypes, decision)
     if body is None:

@@ -74,10 +74,19 @@ class Call(NamedTuple):
 
 
 def inspect(
-    dynamic: tuple[Any, dict[str, Any]], static: dict[Any, Any], semantics: Semantics = NUMPY
+    dynamic: tuple[Any, dict[str, Any]],
+    static: dict[Any, Any],
+    semantics: Semantics = NUMPY,
+    keeps_parts: bool = False,
 ) -> tuple[Call, Inputs]:
+    """A sharded array is gathered on the host or, with `keeps_parts`, stands for its buffer."""
     leaves, structure = tree.flatten(dynamic)
-    buffers = Buffers(as_buffer(leaf, semantics) for leaf in leaves)
+    buffers = Buffers(
+        leaf
+        if keeps_parts and is_sharded(leaf) and semantics.narrowed(leaf.dtype) == leaf.dtype
+        else as_buffer(leaf, semantics)
+        for leaf in leaves
+    )
     buffers.leaves = leaves
     signatures = tuple(
         Signature(TensorType(buffer.shape, buffer.dtype), is_weak(leaf, semantics))
@@ -89,9 +98,14 @@ def inspect(
     nesting = tuple(node.container and root_key(node) for node in nodes)
     static_keys: dict[Any, Hashable] = {place: static_key(v) for place, v in static.items()}
     key = nesting, signatures, semantics, *static_keys.items()
-    arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
+    arrays = [leaf for leaf in leaves if isinstance(leaf, Array) and not is_sharded(leaf)]
     call = Call(structure, signatures, static, static_keys, key, semantics=semantics)
     return call, (buffers, arrays)
+
+
+def is_sharded(leaf: Any) -> bool:
+    """Asking this way does not import the meshes."""
+    return isinstance(leaf, Array) and hasattr(leaf, "parts")
 
 
 def is_weak(leaf: Any, semantics: Semantics) -> bool:

@@ -35,6 +35,14 @@ class Compilation(NamedTuple):
     conditions: Conditions
 
 
+def as_one_program(traced: Traced) -> Graph:
+    if not traced.has_mesh:
+        return traced.graph
+    from npujit.lowering.ir import meshes  # A warm start of a model imports no ops.
+
+    return meshes.unrolled(traced.graph)
+
+
 class Stages:
     """One call on its way to code. Each stage runs once, and only if it is asked for."""
 
@@ -48,13 +56,16 @@ class Stages:
 
     @locks.cached_property
     def traced(self) -> Traced:
-        return self.function.trace(self.call, self.reading)
+        return self.function.trace(self.call, self.reading, keeps_meshes=True)
+
+    @property
+    def is_traced(self) -> bool:
+        return "traced" in vars(self)
 
     def lowering(self) -> Lowering:
         if not self.lowered:
-            self.lowered = compiler.lower(
-                self.traced.graph, self.options, self.traced.reading.values
-            )
+            graph = as_one_program(self.traced)
+            self.lowered = compiler.lower(graph, self.options, self.traced.reading.values)
         return self.lowered
 
 
@@ -80,9 +91,11 @@ class Function:
         self._is_users = is_users
         self.name: str = getattr(python, "__name__", type(python).__name__)
 
-    def inspect(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
+    def inspect(
+        self, args: Sequence[Any], kwargs: dict[str, Any], keeps_parts: bool = False
+    ) -> tuple[Call, Inputs]:
         args, kwargs, static = self._split(args, kwargs)
-        return arguments.inspect((tuple(args), kwargs), static, self.semantics())
+        return arguments.inspect((tuple(args), kwargs), static, self.semantics(), keeps_parts)
 
     def inspect_types(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Inputs]:
         """Inspects a call that will not run, where a shape and a dtype may stand for an array."""
@@ -112,9 +125,9 @@ class Function:
         return None
 
     def compile(self, stages: Stages) -> Compilation | None:
-        """Returns None if a size depends on data, so that no one program can serve the call."""
-        graph, result_structure, conditions, stops, _ = stages.traced
-        if stops:
+        """Returns None if no one program can serve the call, as when a size depends on data."""
+        graph, result_structure, conditions, stops, _, has_mesh = stages.traced
+        if stops or has_mesh:
             return None
         artifact = compiler.compile(graph, stages.options, stages.lowered, stages.call.sizes)
         return Compilation(artifact, result_structure, conditions)
@@ -127,11 +140,13 @@ class Function:
         """Returns the call as warnings about compiling show it, or None if it needs none."""
         return call
 
-    def trace(self, call: Call, reading: Reading | None = None) -> Traced:
+    def trace(
+        self, call: Call, reading: Reading | None = None, keeps_meshes: bool = False
+    ) -> Traced:
         """Without `reading`, a size that depends on data raises a `ConcretizationError`."""
         from npujit.dispatch.tracing import Tracing  # A warm start of a model traces nothing.
 
-        return Tracing(self.name, self.python, self._is_users, reading).trace(call)
+        return Tracing(self.name, self.python, self._is_users, reading).trace(call, keeps_meshes)
 
     def run_as_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Runs it inside another trace, which takes in its ops, or eagerly under `disable_jit`."""

@@ -10,9 +10,11 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from npujit import settings, tree
 from npujit.dispatch import transfer
-from npujit.dispatch.arguments import Call
+from npujit.dispatch.arguments import Buffers, Call, is_sharded
 from npujit.dispatch.cache import CacheInfo, ProgramCache
 from npujit.dispatch.dynamic_shapes import DynamicShapes
 from npujit.dispatch.function import Function, Stages
@@ -80,9 +82,15 @@ class Jitted(Staged):
             raise
 
     def _call_unrecognised(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        call, (buffers, arrays) = self._function.inspect(args, kwargs)
-        device = choose_device(self._pin(), arrays)
+        call, (buffers, arrays) = self._function.inspect(args, kwargs, keeps_parts=True)
+        sharded: list[Any] = [*filter(is_sharded, buffers)]
+        device = choose_device(self._pin(), arrays or sharded[:1])
         program = self._loaded(call, buffers, arrays, device)
+        if sharded and isinstance(program, Program | SegmentedProgram):
+            wholes = {id(x): x.gathered(device) for x in sharded}
+            gathered = Buffers(wholes[id(x)].buffer if id(x) in wholes else x for x in buffers)
+            vars(gathered).update(vars(buffers))
+            buffers, arrays = gathered, [*arrays, *wholes.values()]
         if settings.current.debugs_nans:
             return self._launch_checking_nans(program, call, buffers, arrays, device)
         return program.launch(buffers, arrays, device)
@@ -94,12 +102,12 @@ class Jitted(Staged):
         from npujit.tracing import nans
 
         transfer.block_until_ready(arrays)
-        before = tuple(buffer.copy() for buffer in buffers)
+        before = tuple(np.array(buffer) for buffer in buffers)
         results = program.launch(buffers, arrays, device)
         pairs = zip(buffers, before, strict=True)
         written = [new for new, old in pairs if not nans.has_nan([old])]
         if nans.has_nan([*tree.leaves(results), *written]):
-            graph, _ = static_graph(self._function, call, before, keeps_written=True)
+            graph, *_ = static_graph(self._function, call, before, keeps_written=True)
             under_policy = Lowering.assign(graph, self._options(device))
             nans.explain(f"{self._function.name}()", [under_policy, graph], before)
         return results
@@ -121,12 +129,15 @@ class Jitted(Staged):
             def offer_to_tuner() -> None:
                 if stages.options.aoe and stages.traced.stops:
                     warn(f"{self._function.name} is not tuned, since its sizes depend on its data.")
+                elif stages.options.aoe and stages.traced.has_mesh:
+                    warn(f"{self._function.name} is not tuned, since it runs on several devices.")
                 elif stages.options.aoe:
                     from npujit.dispatch import aoe  # It imports the whole pipeline.
 
                     transfer.block_until_ready(arrays)
                     name, graph = self._function.name, stages.traced.graph
-                    aoe.before_compiling(TracedCall(name, graph, buffers, stages.options, device))
+                    inputs = [*map(np.asarray, buffers)]
+                    aoe.before_compiling(TracedCall(name, graph, inputs, stages.options, device))
 
             program = self._compile(stages, offer_to_tuner)
             program.load_onto(device)
@@ -158,9 +169,9 @@ class Jitted(Staged):
         call, (buffers, arrays) = self._function.inspect(args, kwargs)
         transfer.block_until_ready(arrays)
         device = choose_device(self._pin(), arrays)
-        graph, checks = static_graph(self._function, call, buffers)
+        graph, checks, on_mesh = static_graph(self._function, call, buffers)
         return TracedCall(
-            self._function.name, graph, buffers, self._options(device), device, checks
+            self._function.name, graph, buffers, self._options(device), device, checks, on_mesh
         )
 
     def cache_info(self) -> CacheInfo:
@@ -202,6 +213,10 @@ class Jitted(Staged):
     def _build(self, stages: Stages) -> AnyProgram:
         compile = functools.partial(self._function.compile, stages)
         program = Program.compiled(self._function.name, compile)
+        if program is None and stages.is_traced and stages.traced.has_mesh:
+            from npujit.dispatch.mesh_program import MeshProgram  # It imports the ops.
+
+            return MeshProgram(stages)
         return program or SegmentedProgram(stages, self._cache.note_late_build)
 
     def _compile(self, stages: Stages, before: Callable[[], None] = lambda: None) -> AnyProgram:

@@ -43,6 +43,8 @@ class TracedCall(NamedTuple):
     # If sizes depend on data, the graph is for these inputs and for their sizes at full precision.
     # So many outputs then follow the results, each of which fails if its size is another.
     size_checks: int = 0
+    # If the call has a `shard_map`, `graph` has the ops of all its ranks, and this has the op.
+    on_mesh: Graph | None = None
 
 
 class SizeGuard(NamedTuple):

@@ -14,14 +14,14 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from npujit import settings, tree
 from npujit.dispatch import transfer
 from npujit.dispatch.arguments import Call
-from npujit.dispatch.function import Compilation, Function, Stages
+from npujit.dispatch.function import Compilation, Function, Stages, as_one_program
 from npujit.dispatch.program import Program, nesting
 from npujit.dispatch.traces import Conditions, Reading, Traced
 from npujit.lowering import compiler
@@ -39,6 +39,7 @@ from npujit.tracing.array import Array
 
 if TYPE_CHECKING:
     from npujit.dispatch.captures.watch import Watch
+    from npujit.dispatch.mesh_program import MeshProgram
 
 _MOST_PLANS = 256
 _MOST_SIZED_SEGMENTS = 256
@@ -106,7 +107,7 @@ class _Plans:
         return known
 
     def _planned(self, traced: Traced) -> tuple[Plan, dict[str, Graph]]:
-        graph, _, conditions, stops, reading = traced
+        graph, _, conditions, stops, reading, _ = traced
         return compiler.plan(
             graph, self.options, stops, conditions.guards, reading.values, reading.known
         )
@@ -211,19 +212,20 @@ class SegmentedProgram:
         return epilogue(nested, inputs, arrays) if epilogue else nested
 
 
-AnyProgram = Program | SegmentedProgram
+AnyProgram: TypeAlias = "Program | SegmentedProgram | MeshProgram"
 
 
 def static_graph(
     function: Function, call: Call, inputs: tuple[NDArray, ...], keeps_written: bool = False
-) -> tuple[Graph, int]:
-    """Returns the `graph` and the `size_checks` of a `TracedCall`.
+) -> tuple[Graph, int, Graph | None]:
+    """Returns the `graph`, the `size_checks` and the `on_mesh` of a `TracedCall`.
 
     Sizes that depend on data are found by running the call on the "cpu" device.
     """
-    traced = function.trace(call, Reading(inputs=inputs, unrolls=True, is_launched=keeps_written))
+    reading = Reading(inputs=inputs, unrolls=True, is_launched=keeps_written)
+    traced = function.trace(call, reading, keeps_meshes=True)
     if not traced.stops:
-        return traced.graph, 0
+        return as_one_program(traced), 0, traced.graph if traced.has_mesh else None
     from npujit.lowering import segments  # A warm start of a model cuts nothing.
 
     host = devices.resolve("cpu")
@@ -232,7 +234,8 @@ def static_graph(
     run = _Run(plans, inputs, (), host)
     run.finish((), runs_last=False)
     traced = plans.trace(run.values, len(run.values))
-    return segments.with_checks(traced.graph, traced.stops, run.values), len(traced.stops) - 1
+    checked = segments.with_checks(traced.graph, traced.stops, run.values)
+    return checked, len(traced.stops) - 1, None
 
 
 class _Outputs(NamedTuple):

@@ -46,3 +46,4 @@ class Traced(NamedTuple):
     # If a size depends on data, the graph has further outputs and perhaps inputs, for these.
     stops: tuple[Stop, ...] = ()
     reading: Reading = Reading()  # It has all the values that the trace used.
+    has_mesh: bool = False  # The graph holds a `shard_map`, which no one program can run.

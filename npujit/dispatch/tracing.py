@@ -21,7 +21,7 @@ from npujit.dispatch.arguments import Call
 from npujit.dispatch.statics import with_statics
 from npujit.dispatch.traces import Conditions, Reading, Traced
 from npujit.dispatch.write_back import Assigned, WriteBack
-from npujit.lowering.ir import specialising
+from npujit.lowering.ir import meshes, specialising
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.ir.stops import Action, Stop
@@ -70,7 +70,8 @@ class Tracing:
     ) -> None:
         self.name, self.python, self._is_users, self._reading = name, python, is_users, reading
 
-    def trace(self, call: Call) -> Traced:
+    def trace(self, call: Call, keeps_meshes: bool = False) -> Traced:
+        """A `shard_map` is unrolled into the ops of all its ranks, unless it is to be kept."""
         reading = self._reading or Reading(call.sizes, len(call.sizes))
         guards = sizes.Guards(reading.values, trace_context.calling_line, promotion.traced_on_sizes)
         self.guards = guards  # They are of use even if the function fails.
@@ -94,7 +95,11 @@ class Tracing:
             functools.partial(_epilogue, run.write_back, run.effects) if has_epilogue else None,
         )
         reading = reading._replace(values=tuple(guards.values), inputs=())
-        return Traced(graph, run.result_structure, conditions, run.stops, reading)
+        if has_mesh := meshes.has_mesh(graph):
+            graph = meshes.without_marks(graph)
+            if run.stops or not keeps_meshes:
+                graph, has_mesh = meshes.unrolled(graph), False
+        return Traced(graph, run.result_structure, conditions, run.stops, reading, has_mesh)
 
     def _run_surveyed(self, call: Call) -> tuple[_Run, Watch | None]:
         """Runs the function, and compares what it captures before and after."""

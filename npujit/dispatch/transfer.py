@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from npujit import tree as trees
-from npujit.dispatch.arguments import as_buffer
+from npujit.dispatch.arguments import as_buffer, is_sharded
 from npujit.dispatch.placement import choose_device
 from npujit.runtime import devices
 from npujit.runtime import stream as streams
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.devices import Device, DeviceLike
+from npujit.runtime.devices import Device
 from npujit.runtime.profiler import recording
 from npujit.tracing import trace_context
 from npujit.tracing.array import Array
@@ -36,18 +36,34 @@ def device_get(tree: Any) -> Any:
     return trees.map(lambda leaf: np.array(leaf) if isinstance(leaf, Array) else leaf, tree)
 
 
-def device_put(tree: Any, device: DeviceLike | None = None) -> Any:
+def device_put(tree: Any, device: Any = None) -> Any:
     """Returns a pytree of `Array`s on `device`. Later writes to a host array leave its copy be.
 
-    With no device, `Array`s stay where they are and the rest go where a call would run.
+    With no device, `Array`s stay where they are and the rest go where a call would run. A
+    `NamedSharding` cuts each array over its mesh. A pytree of places gives one to each subtree.
     """
     if active_trace.get() is not None:  # a program runs on one device
         return tree
+    if hasattr(device, "mesh"):
+        return trees.map(lambda leaf: _cut(leaf, device), tree)
+    places, structure = trees.flatten(device, lambda place: place is None)
+    if any(hasattr(place, "mesh") for place in places):
+        return structure.unflatten(map(device_put, structure.flatten_up_to(tree), places))
     target = None if device is None else devices.resolve(device)
     return trees.map(lambda leaf: _put(leaf, target), tree)
 
 
+def _cut(leaf: Any, sharding: Any) -> Array:
+    from npujit.dispatch.sharded import distributed  # Only a program with a mesh needs it.
+
+    x = leaf if isinstance(leaf, Array) else as_buffer(leaf, in_force())
+    return distributed(x, sharding.mesh.layout, sharding.cuts(x.shape))
+
+
 def _put(leaf: Any, target: Device | None) -> Array:
+    if target and is_sharded(leaf):
+        whole: Array = leaf.gathered(target)
+        return whole
     if isinstance(leaf, Array):
         return leaf if target in (None, leaf.device) else _move(leaf, target or leaf.device)
     target = choose_device(target, ())

@@ -76,8 +76,7 @@ def vmap(
     spmd_axis_name: None = None,
 ) -> Callable[..., Any]:
     choice("vmap", "spmd_axis_name", spmd_axis_name, [None])
-    named = {} if axis_name is None else {"axis_name": axis_name}
-    return transforms.vmap(fun, in_axes, out_axes, axis_size=axis_size, **named)
+    return transforms.vmap(fun, in_axes, out_axes, axis_name, axis_size=axis_size)
 
 
 class checkpoint_policies:

@@ -62,17 +62,6 @@ class rules:
     lower_fun = register_lowering = staticmethod(_unchanged)
 
 
-class parallel:
-    """Equinox applies `pmap` as it is imported, and never calls the result."""
-
-    @staticmethod
-    def pmap(*args: Any, **kwargs: Any) -> Callable[..., Any]:
-        def refuse(*args: Any, **kwargs: Any) -> None:
-            raise UnsupportedError("npujit stands in for JAX here, and has no pmap. Use vmap.")
-
-        return refuse
-
-
 class primitives:
     stop_gradient_p, custom_jvp_call_p = Primitive("stop_gradient"), Primitive("custom_jvp_call")
 

@@ -26,7 +26,7 @@ def _internal(*classes: str) -> Row:
 
 
 MODULES = {
-    "jax": _plain("npujit.jax.api", "npujit", "npujit.jax.internals:parallel"),
+    "jax": _plain("npujit.jax.api", "npujit", "npujit.jax.meshes"),
     "jax.dtypes": _plain("npujit.jax.types:dtypes"),
     "jax.errors": _plain("npujit.jax.types:errors"),
     "jax.experimental": _plain(),
@@ -51,7 +51,9 @@ MODULES = {
     "jax.scipy.sparse.linalg": _plain("npujit.jax.scipy:sparse_linalg"),
     "jax.scipy.special": _arrays("npujit.jax.scipy:special", "npujit.numpy.special"),
     "jax.scipy.stats": _plain(),
-    "jax.sharding": _plain(),
+    "jax.experimental.mesh_utils": _plain("npujit.jax.meshes"),
+    "jax.experimental.shard_map": _plain("npujit.transforms.spmd"),
+    "jax.sharding": _plain("npujit.sharding"),
     "jax.stages": _internal("stages"),
     "jax.tree": _plain("npujit.tree"),
     "jax.tree_util": _plain("npujit.tree_util"),
@@ -101,6 +103,6 @@ NAMES_ONLY = {
     "jax.experimental.layout": ("Format",),
     "jax.extend.core": ("ClosedJaxpr", "Effect", "Jaxpr", "mapped_aval", "unmapped_aval"),
     "jax.interpreters.partial_eval": ("PartialVal",),
-    "jax.sharding": ("AbstractMesh", "Mesh", "NamedSharding", "PartitionSpec", "Sharding"),
+    "jax.sharding": ("AbstractMesh", "Sharding"),
     "jax.stages": ("Traced",),
 }

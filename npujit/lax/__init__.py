@@ -1,9 +1,20 @@
 """Provides control flow, and the array functions that JAX keeps in `jax.lax`."""
 
 # ruff: noqa: F403
-from npujit.lax import elementwise, gathering, products, reductions, scans, shapes, slicing, special
+from npujit.lax import (
+    elementwise,
+    gathering,
+    parallel,
+    products,
+    reductions,
+    scans,
+    shapes,
+    slicing,
+    special,
+)
 from npujit.lax.elementwise import *
 from npujit.lax.gathering import *
+from npujit.lax.parallel import *
 from npujit.lax.products import *
 from npujit.lax.reductions import *
 from npujit.lax.scans import *
@@ -17,6 +28,7 @@ from npujit.transforms.loops import fori_loop, scan, while_loop
 __all__ = ["Precision", "cond", "fori_loop", "scan", "switch", "while_loop"]
 __all__ += elementwise.__all__
 __all__ += gathering.__all__
+__all__ += parallel.__all__
 __all__ += products.__all__
 __all__ += reductions.__all__
 __all__ += scans.__all__

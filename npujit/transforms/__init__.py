@@ -8,6 +8,7 @@ called. So they nest in any order, with no stack of interpreters.
 from npujit.transforms import (  # noqa: F401
     batching_control,
     batching_rules,
+    collective_rules,
     convolution_rules,
     reverse_control,
     routine_rules,

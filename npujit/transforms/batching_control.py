@@ -46,7 +46,7 @@ def _widened(values: Sequence[Mapped], mask: Mask) -> list[Tensor]:
     return [x.spread() if wanted else x.value for x, wanted in zip(values, mask, strict=True)]
 
 
-def _batched(graph: Graph, size: int, inputs: Mask, outputs: Mask) -> Graph:
+def batched_graph(graph: Graph, size: int, inputs: Mask, outputs: Mask) -> Graph:
     def function(*arguments: Tensor) -> list[Tensor]:
         mapped = [Mapped(x, has, size) for x, has in zip(arguments, inputs, strict=True)]
         return _widened(replay_batched(graph, mapped, size), outputs)
@@ -90,7 +90,7 @@ def _with_stand_ins(chosen: Tensor, operands: Sequence[Mapped]) -> list[Mapped]:
 
 def _named(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[Tensor]:
     mask = _operand_mask(node, operands, results)
-    body = _batched(node.attrs["body"], operands[0].size, mask, results)
+    body = batched_graph(node.attrs["body"], operands[0].size, mask, results)
     return bind_many(ops.named, *_widened(operands, mask), **{**node.attrs, "body": body})
 
 
@@ -153,7 +153,7 @@ def _scan(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[Ten
         """The loop's own axis comes before the batch in what it scans and stacks."""
         return [move_axis(x, 0, 1) if mask[k] and k >= start else x for k, x in enumerate(values)]
 
-    body = _batched(node.attrs["body"], operands[0].size, mask, results)
+    body = batched_graph(node.attrs["body"], operands[0].size, mask, results)
     arrays = swapped(_widened(operands, mask), mask, len(fixed) + len(carry))
     return swapped(
         bind_many(ops.scan, *arrays, **{**node.attrs, "body": body}), results, len(carry)
@@ -164,7 +164,7 @@ def _custom(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[T
     count, end = len(results), len(results) + node.attrs["arguments"]
     mask = [*results, *(x.is_batched for x in operands[count:])]
     inputs = [*results, *mask[end + node.attrs["closed_over"] :]]
-    each = _batched(node.attrs["backward"], operands[0].size, inputs, [True] * (end - count))
+    each = batched_graph(node.attrs["backward"], operands[0].size, inputs, [True] * (end - count))
 
     def backward(*arguments: Tensor) -> list[Tensor]:
         """An argument that the examples share gets the sum of their cotangents."""

@@ -28,7 +28,10 @@ _ABSENT: Any = object()
 def _branch(op: str, index: Tensor, branches: dict[str, Callable[..., Any]], operands: Any) -> Any:
     require_callable(op, *branches.values())
     leaves, signatures, structure = flatten(operands, f"The operands of {op}")
-    traced = {label: trace_tree(each, signatures, structure) for label, each in branches.items()}
+    traced = {
+        label: trace_tree(each, signatures, structure, like=leaves)
+        for label, each in branches.items()
+    }
     (first_label, first), *others = traced.items()
     results = first.signatures
     for label, other in others:

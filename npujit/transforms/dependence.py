@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.meshes import shard_map
 from npujit.runtime.base import dtypes
 from npujit.transforms.graphs import Mask, custom_gradient, steps
 from npujit.transforms.rules import NO_DERIVATIVE
@@ -54,7 +55,7 @@ def of_results(node: Node, flow: Flow) -> list[Sources]:
 
 def _through(node: Node, flow: Flow) -> list[Sources]:
     attrs, operands = node.attrs, range(len(node.args))
-    if node.op is ops.named:
+    if node.op in (ops.named, shard_map):
         return of_outputs(attrs["body"], flow)
     if node.op is ops.switch:
         by_result = zip(*(of_outputs(branch, flow) for branch in attrs["branches"]), strict=True)

@@ -20,7 +20,7 @@ from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from npujit.tracing.tensor import Signature, Tensor
-from npujit.transforms import forward, reverse
+from npujit.transforms import forward, named_axes, reverse
 from npujit.transforms.functions import (
     Flat,
     TracedFunction,
@@ -95,6 +95,8 @@ class _Problem(NamedTuple):
 def _problem(fun: Callable[..., Any], primals: Flat, has_aux: bool) -> _Problem:
     leaves, signatures, structure = primals
     traced = trace_tree(fun, signatures, structure, known_values=leaves, derivatives=1)
+    graph = named_axes.for_gradient(traced.graph, [*leaves, *traced.captured])
+    traced = traced._replace(graph=graph)
     main = traced.structure
     if has_aux:
         if not traced.is_pair():

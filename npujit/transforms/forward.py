@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.meshes import shard_map
 from npujit.tracing.bind import as_part_of, bind_many
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity
@@ -117,11 +118,15 @@ def _named(step: Step, both: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _pushed_attrs(step: Step) -> dict[str, Any]:
-    """Returns the attributes of the same branch or loop, with tangents carried alongside."""
+    """Returns the attributes of the same control op, with tangents carried alongside."""
     attrs, varied, useful = dict(step.node.attrs), step.varied, step.useful
     if step.node.op is ops.switch:
         return {"branches": tuple(push_forward(b, varied[1:], useful) for b in attrs["branches"])}
     attrs["body"] = push_forward(attrs["body"], varied, useful)
+    if step.node.op is shard_map:
+        for name, mask in (("in_specs", varied), ("out_specs", useful)):
+            attrs[name] = tuple(interleave(attrs[name], compress(attrs[name], mask), mask))
+        return attrs
     tangents = ops.split_operands(step.node, varied)
     attrs["fixed"] += sum(tangents.fixed)
     if step.node.op is ops.scan:

@@ -16,6 +16,7 @@ from npujit.tracing import promotion, trace_context
 from npujit.tracing.bind import borrowed, tensor, trace_function
 from npujit.tracing.tensor import Operand, Signature, Tensor
 from npujit.tracing.trace import Tracer
+from npujit.transforms import named_axes
 from npujit.transforms.graphs import current_trace, replay
 from npujit.transforms.side_effects import Collector, SideEffects
 
@@ -112,11 +113,13 @@ def trace_tree(
     name: str | None = None,
     known_values: Sequence[Operand] = (),
     derivatives: int = 0,
+    like: Sequence[Operand] = (),
 ) -> TracedFunction:
-    """`structure` is that of the tuple of arguments."""
+    """`structure` is that of the tuple of arguments. Their leaves are taken from `like`."""
     name, returned = name or name_of(function), []
 
     def flat(*leaves: Tracer) -> list[Tensor]:
+        named_axes.start_like(leaves, like)
         results = flatten(function(*structure.unflatten(leaves)), f"The result of {name}()")
         collector = Collector(current_trace(), leaves, results.leaves)
         returned.append((results, collector))

@@ -133,13 +133,19 @@ def _logged_while(
 
 
 def _trace_body(
-    op: str, body: Body, init: Any, rows: Sequence[Signature], row_structure: tree.TreeDef
+    op: str,
+    body: Body,
+    init: Any,
+    rows: Sequence[Signature],
+    row_structure: tree.TreeDef,
+    scanned: Sequence[Any] = (None,),
 ) -> _Loop:
     """Traces it again while Python numbers in the carry take on the types that it returns."""
     leaves, signatures, structure = flatten(init, f"The carry of {op}")
+    arguments = tree.tuple_of(structure, row_structure)
     while True:
         with draws.refused(name_of(body), body):
-            traced = trace_tree(body, [*signatures, *rows], tree.tuple_of(structure, row_structure))
+            traced = trace_tree(body, [*signatures, *rows], arguments, like=[*leaves, *scanned])
         if not traced.is_pair():
             raise ArgumentTypeError(
                 f"The body of {op} must return a pair (carry, y), and {name_of(body)}() returns "
@@ -196,7 +202,7 @@ def scan(
     def run(init: Any, xs: Any) -> tuple[Any, Any]:
         arrays, _, structure = flatten(xs, "xs")
         count, rows = _length(arrays, length), [Signature(row_type(x)) for x in arrays]
-        loop = _trace_body("scan", f, init, rows, structure)
+        loop = _trace_body("scan", f, init, rows, structure, arrays)
         steps = _steps_a_trip(unroll, count)
         results = loop.scanned(loop.step, loop.start, arrays, count, bool(reverse), steps)
         stacks = loop.body.structure.children[1].unflatten(results[len(loop.start) :])

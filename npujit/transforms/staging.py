@@ -1,7 +1,7 @@
 """Runs a transform, as part of the active trace or else on its own.
 
-On its own it runs on NumPy, like any code outside jit. It is compiled if it has a loop, or if it
-has a policy to follow: that of a `precision` block, or of a jitted function that it calls.
+On its own it runs on NumPy, like any code outside jit. It is compiled if it has a loop or a
+mesh, or a policy to follow: that of a `precision` block, or of a jitted function that it calls.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from npujit.dispatch.transfer import device_put
 from npujit.dispatch.write_back import WriteBack
 from npujit.lowering.ir import interpreter, ops
 from npujit.lowering.ir.graph import Graph
+from npujit.lowering.ir.meshes import shard_map
 from npujit.lowering.precision.policy import Overlay
 from npujit.runtime.base import chips, locks
 from npujit.tracing import eager_precision, nans, trace_context
@@ -89,7 +90,7 @@ def _run(name: str, graph: Graph, values: Sequence[Operand]) -> list[Tensor]:
     # A jitted function that is called under a trace leaves its policy and device on its nodes.
     stacks = {node.origin.precision_blocks for node in graph.walk()}
     has_policy = any(stacks) or eager_precision.applies()
-    if not has_policy and not contains([graph], ops.scan, ops.while_loop):
+    if not has_policy and not contains([graph], ops.scan, ops.while_loop, shard_map):
         return _interpret(graph, values)
     # Captured arrays become arguments, so that the next batch of data finds the same program.
     data = [node for node in graph.nodes if node.op is ops.constant and node.type.size > 1]

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from npujit import tree
-from npujit.runtime.base.dtypes import EXTENSIONS, TensorType
+from npujit.lowering.ir.meshes import Layout
+from npujit.runtime.base.dtypes import EXTENSIONS, INT32, TensorType
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from npujit.tracing import promotion
 from npujit.tracing.arguments import normalise_axis, normalise_shape
 from npujit.tracing.bind import borrowed, tensor
 from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Signature, Tensor
+from npujit.transforms import named_axes
 from npujit.transforms.batching import replay_batched
 from npujit.transforms.functions import (
     at_users_line,
@@ -27,27 +29,27 @@ from npujit.transforms.functions import (
     trace_tree,
     with_weakness,
 )
-from npujit.transforms.primitives import move_axis
+from npujit.transforms.primitives import cast, move_axis, positions
 from npujit.transforms.rules import Mapped
 from npujit.transforms.side_effects import SideEffects, emit, emit_rows
 from npujit.transforms.staging import staged
 
 
 @at_users_line()
-def _axis_of_each_leaf(name: str, axes: Any, values: Any, of_what: str) -> list[int | None]:
+def for_each_leaf(name: str, axes: Any, values: Any, of_what: str) -> list[Any]:
     """`axes` is a prefix of the tree `values`: each of its entries holds for a whole subtree."""
     entries, structure = tree.flatten(axes, is_none)
     try:
         subtrees = structure.flatten_up_to(values)
     except ArgumentError:
         raise ArgumentError(
-            f"vmap: {name}={axes} does not fit {of_what}, {tree.structure(values)}. Give an int, "
-            "None, or the same nesting with an int or None for each part."
+            f"{name}={axes} does not fit {of_what}, {tree.structure(values)}. Give one entry for "
+            "all, or the same nesting with an entry for each part."
         ) from None
     return [axis for axis, part in zip(entries, subtrees, strict=True) for _ in tree.leaves(part)]
 
 
-def _batch_size(arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | None) -> int:
+def batch_size(arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | None) -> int:
     found = [x.shape[axis] for x, axis in zip(arrays, axes, strict=True)]
     found += [] if axis_size is None else [axis_size]
     if not found:
@@ -62,7 +64,7 @@ def _batch_size(arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | 
     return found[0]
 
 
-def _in_axis(x: Tensor, axis: int) -> int:
+def in_axis(x: Tensor, axis: int) -> int:
     if not x.shape:
         raise ShapeError(f"vmap cannot map over the scalar {x.type}. Give in_axes None for it.")
     return normalise_axis("vmap's in_axes", axis, x.ndim)
@@ -92,6 +94,13 @@ def _emit_batched(side: SideEffects, operands: Sequence[Mapped]) -> None:
             emit(run, [x.value for x in own])
 
 
+def _unbatched(result: Mapped, is_same_for_all: bool) -> Mapped:
+    """The result of a `psum` needs no axis."""
+    if result.is_batched and is_same_for_all and result.size:
+        return Mapped(result.value[0], False, result.size)
+    return result
+
+
 def _shared(leaf: Any) -> Any:
     """A NumPy array that is not mapped is still traced, so that mapped values can index it."""
     if not isinstance(leaf, np.ndarray):
@@ -102,9 +111,17 @@ def _shared(leaf: Any) -> Any:
 
 @at_users_line()
 def vmap(
-    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: str | None = None,
+    *,
+    axis_size: int | None = None,
 ) -> Callable[..., Any]:
-    """Maps `fun` over an axis of its arguments. Keyword arguments are mapped over axis 0."""
+    """Maps `fun` over an axis of its arguments. Keyword arguments are mapped over axis 0.
+
+    Collectives such as `lax.psum` reach across the examples by the `axis_name`.
+    """
     require_callable("vmap", fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     if axis_size is not None:
@@ -116,24 +133,34 @@ def vmap(
     def run(leaves: list[Any], axes: list[int | None], structure: tree.TreeDef, mapped: Any) -> Any:
         arrays = originals = flatten(mapped, "Mapped arguments").leaves
         mapped_axes = [axis for axis in axes if axis is not None]
-        numbers = [_in_axis(x, axis) for x, axis in zip(arrays, mapped_axes, strict=True)]
-        size = _batch_size(arrays, numbers, axis_size)
+        numbers = [in_axis(x, axis) for x, axis in zip(arrays, mapped_axes, strict=True)]
+        size = batch_size(arrays, numbers, axis_size)
         arrays = [move_axis(x, axis, 0) for x, axis in zip(arrays, numbers, strict=True)]
+
+        if axis_name is not None:
+            arrays.append(cast(positions((size,), 0), INT32))
 
         def one(*example: Tensor) -> Any:
             given, pairs = iter(example), zip(leaves, axes, strict=True)
             args, kwargs = structure.unflatten(
                 _shared(leaf) if axis is None else next(given) for leaf, axis in pairs
             )
-            return fun(*args, **kwargs)
+            if axis_name is None:
+                return fun(*args, **kwargs)
+            layout = Layout((axis_name,), (int(size),))
+            with named_axes.binding(named_axes.Binder(layout, {axis_name: example[-1]})):
+                return fun(*args, **kwargs)
 
         signatures = [Signature(TensorType(x.shape[1:], x.dtype)) for x in arrays]
-        traced = trace_tree(one, signatures, tree.structure(arrays), name_of(fun))
+        traced = trace_tree(one, signatures, tree.structure(arrays), name_of(fun), like=arrays)
         inputs = [Mapped(x, True, size) for x in arrays]
         inputs += [Mapped(x, False, size) for x in traced.captured]
         results = replay_batched(traced.graph, inputs, size)
+        if axis_name is not None:
+            alike = named_axes.is_same_for_all(traced.graph, axis_name, len(arrays))
+            results = [*map(_unbatched, results, alike)]
         outline = traced.structure.unflatten(range(len(results)))
-        places = _axis_of_each_leaf("out_axes", out_axes, outline, "the result")
+        places = for_each_leaf("vmap: out_axes", out_axes, outline, "the result")
         placed = [x.__copy__() for x in map(_placed, results, places)]
         if side := traced.side_effects:
             closed_over = [Mapped(x, False, size) for x in side.traced.captured]
@@ -148,7 +175,7 @@ def vmap(
     @functools.wraps(fun, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = tree.flatten((args, kwargs))
-        axes = _axis_of_each_leaf("in_axes", in_axes, args, "the arguments")
+        axes = for_each_leaf("vmap: in_axes", in_axes, args, "the arguments")
         axes += [0] * (len(leaves) - len(axes))
         mapped = [leaf for leaf, axis in zip(leaves, axes, strict=True) if axis is not None]
         return staged("vmap", functools.partial(run, leaves, axes, structure), mapped)

@@ -38,7 +38,7 @@ class Lane(NamedTuple):
 @dataclass(slots=True, eq=False)
 class HostSpan:
     name: str
-    category: str  # "cpu_op" for a call, "compile" or "copy"
+    category: str  # "cpu_op" for a call, "compile", "copy" or "communication"
     details: Mapping[str, Any]
     thread: int = field(default_factory=threading.get_native_id)
     start: int = field(default_factory=clock.now)
@@ -145,11 +145,15 @@ class Recording:
         try:
             yield span
         finally:
-            span.end = clock.now()
-            if len(self.spans) < MOST_HOST_SPANS:
-                self.keep(span)
-            else:
-                self.note_full()
+            self.add_span(span)
+
+    def add_span(self, span: HostSpan) -> None:
+        """Ends the span now, and adds it if there is room."""
+        span.end = clock.now()
+        if len(self.spans) < MOST_HOST_SPANS:
+            self.keep(span)
+        else:
+            self.note_full()
 
     @contextlib.contextmanager
     def stamping(self, executable: Executable, call: HostSpan, lane: Lane) -> Iterator[abi.Stamps]:

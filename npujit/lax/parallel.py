@@ -1,0 +1,222 @@
+"""Provides JAX's collectives, over the axes that `shard_map`, `pmap` and `vmap` have named."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from npujit import tree
+from npujit.lowering.ir import collectives
+from npujit.runtime.base import dtypes
+from npujit.runtime.base.dtypes import BOOL, INT32
+from npujit.runtime.base.errors import ArgumentError, ShapeError, UnsupportedError
+from npujit.tracing import promotion
+from npujit.tracing.arguments import normalise_axis
+from npujit.tracing.bind import tensor
+from npujit.tracing.tensor import Tensor
+from npujit.transforms.named_axes import Binder, binder_of
+from npujit.transforms.primitives import cast, move_axis, reshape
+
+__all__ = [
+    "all_gather",
+    "all_to_all",
+    "axis_index",
+    "axis_size",
+    "pcast",
+    "pmax",
+    "pmean",
+    "pmin",
+    "ppermute",
+    "pshuffle",
+    "psum",
+    "psum_scatter",
+    "pvary",
+]
+
+AxisName: TypeAlias = str | Sequence[str]
+
+
+def _groups(op: str, axis_name: AxisName) -> dict[Binder, list[str]]:
+    """Returns the names, by the transform that has bound them."""
+    names = [*axis_name] if isinstance(axis_name, tuple | list) else [axis_name]
+    if len(set(names)) < len(names):
+        raise ArgumentError(f"{op}: axis_name={axis_name} repeats a name.")
+    groups: dict[Binder, list[str]] = {}
+    for name in names:
+        groups.setdefault(binder_of(name, op), []).append(name)
+    return groups
+
+
+def _one_group(op: str, axis_name: AxisName) -> tuple[Binder, list[str], int]:
+    groups = _groups(op, axis_name)
+    if len(groups) != 1:
+        raise UnsupportedError(
+            f"{op}: axis_name={axis_name} must name axes of one mesh, or the axis of one vmap. "
+            "Apply it to each in turn."
+        )
+    ((binder, axes),) = groups.items()
+    return binder, axes, binder.layout.size_of(axes)
+
+
+def _map(function: Callable[[Tensor], Tensor], values: Any) -> Any:
+    return tree.map(lambda leaf: function(tensor(promotion.operand(leaf))), values)
+
+
+def axis_size(axis_name: AxisName) -> int:
+    """Returns the number of ranks along one axis or several."""
+    groups = _groups("axis_size", axis_name).items()
+    return math.prod(binder.layout.size_of(axes) for binder, axes in groups)
+
+
+def axis_index(axis_name: AxisName) -> Tensor:
+    """Returns this rank's position along one axis or several, as an int32."""
+    first, *others = axis_name if isinstance(axis_name, tuple | list) else [axis_name]
+    index = binder_of(first, "axis_index").indices[first].copy()
+    for name in others:
+        index = index * axis_size(name) + axis_index(name)
+    return index
+
+
+def _reduce(op: str, combine: str, values: Any, axis_name: AxisName) -> Any:
+    groups = _groups(op, axis_name)
+
+    def reduced(leaf: Any) -> Any:
+        if isinstance(leaf, int | float | complex):  # All ranks have the same Python number.
+            return leaf * axis_size(axis_name) if combine == "sum" else leaf
+        x = tensor(promotion.operand(leaf))
+        is_bool = x.dtype == BOOL
+        x = cast(x, INT32) if is_bool else x
+        for binder, axes in groups.items():
+            x = binder.apply(collectives.all_reduce, x, axes, combine=combine)
+            if not binder.has_types and dtypes.is_inexact(x.dtype):
+                x = binder.apply(collectives.vary, x, axes)
+        return cast(x, BOOL) if is_bool and combine != "sum" else x
+
+    return tree.map(reduced, values)
+
+
+def psum(x: Any, axis_name: AxisName) -> Any:
+    """Sums over the ranks as HCCL does: in the dtype of `x`, with a rounding after every step."""
+    return _reduce("psum", "sum", x, axis_name)
+
+
+def pmean(x: Any, axis_name: AxisName) -> Any:
+    """Sums and then divides, since HCCL has no mean. It overflows where the sum does."""
+    sums, count = _reduce("pmean", "sum", x, axis_name), axis_size(axis_name)
+    return tree.map(lambda total: total / count, sums)
+
+
+def pmax(x: Any, axis_name: AxisName) -> Any:
+    return _reduce("pmax", "max", x, axis_name)
+
+
+def pmin(x: Any, axis_name: AxisName) -> Any:
+    return _reduce("pmin", "min", x, axis_name)
+
+
+def pvary(x: Any, axis_name: AxisName) -> Any:
+    """Makes `x` each rank's own, so that a gradient with respect to it is not summed over them."""
+    for binder, axes in _groups("pvary", axis_name).items():
+        if binder.has_types:
+            x = _map(lambda leaf, b=binder, a=axes: b.apply(collectives.vary, leaf, a), x)  # type: ignore[misc]
+    return x
+
+
+def pcast(x: Any, axis_name: AxisName, *, to: str) -> Any:
+    """This is `pvary` under its newer name."""
+    if to != "varying":
+        raise UnsupportedError(f"pcast takes only to='varying', not {to!r}.")
+    return pvary(x, axis_name)
+
+
+def _merged(x: Tensor, axis: int) -> Tensor:
+    """Makes one axis of `axis` and the next."""
+    return reshape(x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
+
+
+def _ranks_first(op: str, argument: str, x: Tensor, axis: int, size: int, tiled: bool) -> Tensor:
+    """Returns `x` with a first axis that has each rank's piece of `axis`."""
+    axis = normalise_axis(f"{op}'s {argument}", axis, x.ndim)
+    length = x.shape[axis]
+    if length % size if tiled else length != size:
+        wanted = f"a multiple of {size}" if tiled else f"{size}, unless tiled=True"
+        raise ShapeError(
+            f"{op}: {argument}={axis} of {x.type} has length {length}, and with {size} ranks it "
+            f"must be {wanted}."
+        )
+    if tiled:
+        x = reshape(x, (*x.shape[:axis], size, length // size, *x.shape[axis + 1 :]))
+    return move_axis(x, axis, 0)
+
+
+def _placed(op: str, argument: str, stacked: Tensor, axis: int, tiled: bool) -> Tensor:
+    """Moves the first axis, which has the ranks, to `axis`."""
+    axis = normalise_axis(f"{op}'s {argument}", axis, stacked.ndim - tiled)
+    moved = move_axis(stacked, 0, axis)
+    return _merged(moved, axis) if tiled else moved
+
+
+def all_gather(x: Any, axis_name: AxisName, *, axis: int = 0, tiled: bool = False) -> Any:
+    """Gives every rank the values of all, stacked along `axis` or, if `tiled`, concatenated."""
+    binder, axes, _ = _one_group("all_gather", axis_name)
+
+    def gathered(x: Tensor) -> Tensor:
+        stacked = binder.apply(collectives.all_gather, x, axes)
+        return _placed("all_gather", "axis", stacked, axis, tiled)
+
+    return _map(gathered, x)
+
+
+def psum_scatter(
+    x: Any, axis_name: AxisName, *, scatter_dimension: int = 0, tiled: bool = False
+) -> Any:
+    """Sums as `psum` does, and gives each rank its piece of `scatter_dimension`."""
+    binder, axes, size = _one_group("psum_scatter", axis_name)
+
+    def scattered(x: Tensor) -> Tensor:
+        pieces = _ranks_first(
+            "psum_scatter", "scatter_dimension", x, scatter_dimension, size, tiled
+        )
+        pieces = cast(pieces, INT32) if x.dtype == BOOL else pieces
+        return binder.apply(collectives.reduce_scatter, pieces, axes, combine="sum")
+
+    return _map(scattered, x)
+
+
+def all_to_all(
+    x: Any, axis_name: AxisName, split_axis: int, concat_axis: int, *, tiled: bool = False
+) -> Any:
+    """Sends each rank its piece of `split_axis`, and lays what arrives along `concat_axis`."""
+    binder, axes, size = _one_group("all_to_all", axis_name)
+
+    def exchanged(x: Tensor) -> Tensor:
+        pieces = _ranks_first("all_to_all", "split_axis", x, split_axis, size, tiled)
+        received = binder.apply(collectives.all_to_all, pieces, axes)
+        return _placed("all_to_all", "concat_axis", received, concat_axis, tiled)
+
+    return _map(exchanged, x)
+
+
+def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> Any:
+    """Sends `x` along pairs of (source, target). A rank that is no target gets zeros."""
+    binder, axes, size = _one_group("ppermute", axis_name)
+    try:
+        pairs = tuple((int(source), int(target)) for source, target in perm)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"ppermute: perm lists (source, target), not {perm!r}.") from None
+    if not all(-size <= rank < size for pair in pairs for rank in pair):
+        raise ArgumentError(f"ppermute: perm={[*pairs]} must have ranks from 0 to {size - 1}.")
+    pairs = tuple((source % size, target % size) for source, target in pairs)
+    for side, ranks in zip(("source", "target"), zip(*pairs, strict=True), strict=False):
+        if repeated := [rank for rank in ranks if ranks.count(rank) > 1]:
+            raise ArgumentError(
+                f"ppermute: perm={[*pairs]} repeats the {side} {repeated[0]}. Sources and targets "
+                "must be unique."
+            )
+    return _map(lambda leaf: binder.apply(collectives.permute, leaf, axes, pairs=pairs), x)
+
+
+def pshuffle(x: Any, axis_name: AxisName, perm: Sequence[int]) -> Any:
+    """Gives rank `i` the value of rank `perm[i]`."""
+    return ppermute(x, axis_name, [(source, target) for target, source in enumerate(perm)])
