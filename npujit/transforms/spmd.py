@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ from npujit.sharding import Mesh, P
 from npujit.tracing import trace_context
 from npujit.tracing.bind import bind_many, tensor
 from npujit.tracing.tensor import Tensor
-from npujit.transforms import named_axes
+from npujit.transforms import named_axes, side_effects
 from npujit.transforms.functions import (
     TracedFunction,
     at_users_line,
@@ -44,8 +45,9 @@ from npujit.transforms.functions import (
 )
 from npujit.transforms.graphs import replay, trace
 from npujit.transforms.primitives import reshape
+from npujit.transforms.side_effects import SideEffects
 from npujit.transforms.staging import staged
-from npujit.transforms.variation import Variation
+from npujit.transforms.variation import NO_AXES, Variation, union
 from npujit.transforms.vectorise import batch_size, for_each_leaf, in_axis
 
 __all__ = ["pmap", "shard_map"]
@@ -125,9 +127,6 @@ def _record(
     operands = [*leaves, *(tensor(np.arange(size, dtype=INT32)) for size in layout.sizes)]
     traced = _trace_body(f, mesh, args, specs, checks)
     specs += [((name,),) for name in layout.names]
-    specs += [((),) * x.ndim for x in traced.captured]
-    operands += traced.captured
-
     outline = traced.structure.unflatten(range(len(traced.signatures)))
     wanted = for_each_leaf("shard_map: out_specs", out_specs, outline, "the result")
     results = [
@@ -137,17 +136,49 @@ def _record(
     if checks:
         _check_replication(traced.graph, specs, results, wanted)
     body = traced.graph if checks else _with_own_inputs(traced.graph, layout)
+    outputs = _bind(body, layout, [*operands, *traced.captured], specs, results)
+    if side := traced.side_effects:
+        _emit_for_each_rank(side, layout, operands, specs)
+    return traced.structure.unflatten(with_weakness(outputs, traced.signatures))
+
+
+def _bind(
+    body: Graph,
+    layout: meshes.Layout,
+    operands: Sequence[Tensor],
+    in_specs: Sequence[Spec],
+    out_specs: Sequence[Spec],
+) -> list[Tensor]:
+    """The operands after those that have specs were captured, and every rank gets them whole."""
+    specs = [*in_specs, *(((),) * x.ndim for x in operands[len(in_specs) :])]
     read = body.nodes_read()
     used = [n for n, node in enumerate(body.inputs) if node in read]
-    outputs = bind_many(
+    return bind_many(
         meshes.shard_map,
         *(operands[n] for n in used),
         body=Graph.pruned(body.nodes, [body.inputs[n] for n in used], body.outputs),
         mesh=layout,
         in_specs=tuple(specs[n] for n in used),
-        out_specs=tuple(results),
+        out_specs=tuple(out_specs),
     )
-    return traced.structure.unflatten(with_weakness(outputs, traced.signatures))
+
+
+def _emit_for_each_rank(
+    side: SideEffects, layout: meshes.Layout, operands: Sequence[Tensor], specs: Sequence[Spec]
+) -> None:
+    """As in JAX, a debug callback runs once for each device."""
+    side_effects.refuse(side, "A function under shard_map or pmap", allows_callbacks=True)
+    graph, captured = side.traced
+
+    def stacked(*inputs: Tensor) -> list[Tensor]:
+        return [reshape(x, (1, *x.shape)) for x in replay(graph, inputs)]
+
+    body = trace(stacked, graph.input_types).graph
+    by_rank = [(layout.names, *[()] * len(node.shape)) for node in graph.outputs]
+    stacks = iter(_bind(body, layout, [*operands, *captured], specs, by_rank))
+    for run, count in side.callbacks:
+        ranks = tensor(np.asarray(len(layout.ranks)))
+        side_effects.emit_rows(run, ranks, [*itertools.islice(stacks, count)])
 
 
 def _trace_body(
@@ -195,8 +226,8 @@ def _with_own_inputs(body: Graph, layout: meshes.Layout) -> Graph:
 def _check_replication(
     body: Graph, in_specs: Sequence[Spec], out_specs: Sequence[Spec], written: Sequence[Any]
 ) -> None:
-    found = Variation(of_values=True).of_outputs(body, [*map(axes_of, in_specs)])
-    mesh_axes = frozenset().union(*map(axes_of, in_specs))
+    inputs = [*map(axes_of, in_specs), *[NO_AXES] * (len(body.inputs) - len(in_specs))]
+    found, mesh_axes = Variation(of_values=True).of_outputs(body, inputs), union(inputs)
     for number, (axes, spec) in enumerate(zip(found, out_specs, strict=True)):
         if surplus := sorted((axes & mesh_axes) - axes_of(spec)):
             raise ArgumentError(
