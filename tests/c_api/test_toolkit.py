@@ -42,14 +42,21 @@ def test_c_has_each_constant_of_python():
 @pytest.mark.parametrize(
     ("text", "feature"),
     [
-        ('#include "acl/ops/acl_dvpp.h"', "DVPP"),
-        ('#include "aclnnop/aclnn_add.h"', "single operators"),
+        ('#include "acl/ops/acl_dvpp.h"\nvoid f(void) { acldvppCreatePicDesc(); }', "DVPP"),
+        ('#include "aclnnop/aclnn_add.h"\naclOpExecutor *executor;', "single operators"),
         ('#include "acl/acl.h"\nvoid f(void) { aclopSetModelDir("."); }', "single operators"),
     ],
 )
 def test_what_is_not_emulated_does_not_compile(language, text, feature):
     result = compile_with("gcc", "-fsyntax-only", "-x", language, "-", input=text, status=1)
     assert f"npujit does not emulate {feature}" in result.stderr
+
+
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_the_header_of_what_is_not_emulated_may_be_included(language):
+    paths = ("acl/ops/acl_dvpp.h", "acl/acl_prof.h", "acl/ops/acl_cblas.h")
+    text = "".join(f'#include "{path}"\n' for path in paths) + "aclError code;"
+    compile_with("gcc", "-fsyntax-only", *STRICT, "-x", language, "-", input=text)
 
 
 def test_the_layouts_of_the_vendors_build_files():
