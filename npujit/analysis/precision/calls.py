@@ -15,15 +15,22 @@ from npujit import tree
 from npujit.analysis import keywords
 from npujit.analysis.precision import batches, native, padding, widening
 from npujit.analysis.precision.criteria import Criteria
-from npujit.analysis.precision.expectation import Expectation, Output, mask_of, other_shapes
+from npujit.analysis.precision.expectation import (
+    CannotJudgeError,
+    Expectation,
+    Output,
+    mask_of,
+    other_shapes,
+)
 from npujit.analysis.precision.samples import OneBatch, Samples
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.inference import inputs
 from npujit.inference.model import Model
+from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape
-from npujit.runtime.base.errors import NpujitError, ShapeError
+from npujit.runtime.base.errors import ArgumentError, NpujitError, ShapeError
 from npujit.tracing.tensor import Tensor
 from npujit.transforms import eval_shape
 
@@ -100,11 +107,14 @@ def case_of(call: Call, criteria: Criteria, reference: Any = None) -> Case:
     names = output_names(call.function, traced), output_names(exact_call.function, exact)
     outputs = judged_outputs(call, traced, criteria, named, *names, call.output_keys)
     check_shapes(outputs, (traced, layouts), (exact, exact_layouts))
-    results = exact_program(exact_call, exact)(exact.inputs)
+    try:
+        results, failure = exact_program(exact_call, exact)(exact.inputs), None
+    except CannotJudgeError as cause:
+        results, failure = blank_results(exact), str(cause)
     positions = [output.reference_position for output in outputs]
     arranged = [exact_layouts[position].arranged(results[position]) for position in positions]
     other = None if reference is None else lambda: exact.graph
-    expectation = Expectation(criteria, outputs, layouts, arranged, named, reference_graph=other)
+    expectation = Expectation(criteria, outputs, layouts, arranged, named, None, other, failure)
     shapes = {name: x.shape for name, x in given.items()}
     return Case(traced, expectation, shapes)
 
@@ -170,12 +180,34 @@ def exact_program(call: Call, traced: TracedCall) -> native.Compiled:
     """Compiles the call as it is written, at full precision. It takes the inputs of `traced`."""
     graph = widening.widened(_in_float32(call, traced).graph)
     run = native.compiled(graph)
+    has_narrow_sizes = traced.size_checks and any(map(widening.has_16_bits, traced.graph.nodes))
 
     def on_wide_inputs(arrays: Sequence[NDArray]) -> list[NDArray]:
+        if has_narrow_sizes:
+            _check_sizes_in_float32(traced, arrays)
         pairs = zip(arrays, graph.input_types, strict=True)
         return run([x.astype(type.dtype, copy=False) for x, type in pairs])
 
     return on_wide_inputs
+
+
+def _check_sizes_in_float32(traced: TracedCall, arrays: Sequence[NDArray]) -> None:
+    """The graph has the sizes that were read in 16 bits, and the reference must find the same."""
+    graph = traced.graph
+    checks = Graph.pruned(graph.nodes, graph.inputs, graph.outputs[-traced.size_checks :])
+    try:
+        native.compiled(widening.widened(checks))(arrays)
+    except ArgumentError as error:
+        raise CannotJudgeError(
+            "the model is written in 16 bits, which changes a size that depends on data, so its "
+            f"outputs do not match the reference's ({error.args[0].rstrip('.')}). Write the ops "
+            "that decide that size in float32"
+        ) from None
+
+
+def blank_results(traced: TracedCall) -> list[NDArray]:
+    """These stand for the results of a reference that gives none."""
+    return [np.zeros(x.shape, widening.wide_dtype(x.dtype)) for x in traced.graph.outputs]
 
 
 def _in_float32(call: Call, traced: TracedCall) -> TracedCall:

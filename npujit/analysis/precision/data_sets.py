@@ -113,7 +113,7 @@ class DataSet:
         with progress.bar(label, self._count) as advance:
             for batch in self._batches():
                 expectation = self._expectation([batch], batch.size)
-                if obstacle := expectation.not_finite():
+                if obstacle := expectation.failure or expectation.not_finite():
                     raise CannotJudgeError(obstacle)
                 try:
                     tally.add(expectation, run(batch.arrays, batch.number))
@@ -191,7 +191,12 @@ class DataSet:
         """Several batches run as a loop, whose outputs are stacked."""
         labels = [label for part in parts for label in part.labels]
         layouts = [Batches(len(labels), size, axis) for axis in self._axes]
-        results = [*map(self._exact, parts)]
+        try:
+            results, failure = [*map(self._exact, parts)], None
+        except CannotJudgeError as cause:
+            given = self._for_reference(self._reference.model, parts[0].arrays)
+            results = [calls.blank_results(self._reference.trace(given))] * len(parts)
+            failure = str(cause)
         reference = []
         for output in self._outputs:
             steps = [result[output.reference_position] for result in results]
@@ -205,7 +210,9 @@ class DataSet:
 
         other = None if self._reference is self._subject else reference_graph
         named = self._named(arrays, len(labels))
-        return Expectation(self.criteria, self._outputs, layouts, reference, named, labels, other)
+        return Expectation(
+            self.criteria, self._outputs, layouts, reference, named, labels, other, failure
+        )
 
     def _joined_inputs(self, parts: Sequence[_Batch]) -> list[NDArray]:
         if len(parts) == 1:

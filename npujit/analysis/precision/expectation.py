@@ -62,6 +62,7 @@ class Expectation:
     inputs: Mapping[str, NDArray]  # They have no rows that only fill a batch.
     labels: Sequence[Label] | None = None  # Without them, the samples are numbered.
     reference_graph: Callable[[], Graph] | None = None  # It is set if that is another model.
+    failure: str | None = None  # This says why the reference gave no results, if so.
 
     @property
     def is_of_another_model(self) -> bool:
@@ -92,6 +93,8 @@ class Expectation:
 
     def obstacle(self) -> str | None:
         """Returns why nothing can be compared with the reference, if so."""
+        if self.failure:
+            return self.failure
         if not any(x.size for x in self.reference):
             return "there is no output with any element to compare"
         return self.not_finite()

@@ -19,7 +19,7 @@ from npujit.lowering.precision.formats import is_under_policy
 from npujit.lowering.precision.modes import MODES
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base.chips import HOST
-from npujit.runtime.base.dtypes import FLOAT64
+from npujit.runtime.base.dtypes import FLOAT64, is_float
 
 _WRITTEN_WIDENING = re.compile(r"\.astype\([\w.\"']*(float64|double)\b")
 
@@ -75,8 +75,10 @@ def _nothing_to_narrow(trials: Trials) -> str | None:
         return "there is no floating-point op, and no policy changes integers or constants"
     work = [node for node in trials.ops if node.op is not ops.cast] or trials.ops
     if not any(is_under_policy(dtype) for node in work for dtype in dtypes_of(node)):
+        names = {dtype.name for node in work for dtype in dtypes_of(node) if is_float(dtype)}
+        formats = " or ".join(sorted(names))
         return (
-            f"every op computes in float64, which no policy narrows, starting with "
+            f"every op computes in {formats}, which no policy narrows, starting with "
             f"{_named(work[0])}. Convert the inputs and the constants to float32"
         )
     return None

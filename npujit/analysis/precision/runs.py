@@ -258,4 +258,4 @@ def failing_on_bad_values() -> Iterator[None]:
     try:
         yield
     except BAD_VALUES as error:
-        raise RunFailedError(f"the run fails ({error.args[0]})") from None
+        raise RunFailedError(f"the run fails ({error.args[0].rstrip('.')})") from None

@@ -20,7 +20,7 @@ from npujit.analysis.precision.diagnosis import Blamed, Diagnosis
 from npujit.analysis.precision.expectation import CannotJudgeError
 from npujit.analysis.precision.records import Fix, OpRow
 from npujit.analysis.precision.report import PrecisionReport, Reports
-from npujit.analysis.precision.runs import RunFailedError, dtypes_of, with_policy
+from npujit.analysis.precision.runs import RunFailedError, with_policy
 from npujit.analysis.precision.stepping import Stepper
 from npujit.analysis.precision.trials import Trials
 from npujit.inference.model import Model
@@ -105,7 +105,7 @@ class Study:
             samples=spread.count if spread else 0,
             worst_samples=spread.worst[:_WORST_SHOWN] if spread else (),
             spread=spread.bins if spread else (),
-            notes=tuple(verdict.dtype_notes([*map(dtypes_of, trials.ops)])),
+            notes=tuple(verdict.dtype_notes(trials.ops)),
             assumptions=tuple(assumptions(trials.ops, trials.decisions(policy), policy)),
             _recipe=atc.recipe(self._model, self._shapes(), trials, search.to_save(policy, trials)),
             _export=self._model.definition.export if self._model else None,

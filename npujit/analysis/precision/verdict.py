@@ -15,10 +15,13 @@ from npujit.analysis.precision.records import (
     first_few,
     number,
 )
+from npujit.analysis.precision.runs import dtypes_of
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.graph import Node
 from npujit.lowering.precision.policy import Policy
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.chips import Chip
-from npujit.runtime.base.dtypes import FLOAT64, DType
+from npujit.runtime.base.dtypes import FLOAT64
 
 _THIN_HEADROOM = 2
 
@@ -83,8 +86,9 @@ def refusal(obstacle: str, chip: Chip, toolchain: str) -> str:
     return f"Cannot be judged: {obstacle}. The chip is {chip.name}. {toolchain_sentence(toolchain)}"
 
 
-def dtype_notes(traced: Sequence[Collection[DType]]) -> Iterator[str]:
-    """`traced` has the dtypes that each op was traced with."""
+def dtype_notes(nodes: Sequence[Node]) -> Iterator[str]:
+    """Casts and AIPP only convert data, and have no wider form for the user to write."""
+    traced = [dtypes_of(node) for node in nodes if not _only_converts(node)]
     if count := sum(any(map(dtypes.is_narrow_float, each)) for each in traced):
         yield (
             f"The model has {counted(count, 'op')} written in 16 bits, which the reference runs in "
@@ -92,6 +96,10 @@ def dtype_notes(traced: Sequence[Collection[DType]]) -> Iterator[str]:
         )
     if count := sum(set(each) == {FLOAT64} for each in traced):
         yield f"No policy narrows the {counted(count, 'op')} in float64."
+
+
+def _only_converts(node: Node) -> bool:
+    return node.op is ops.cast or node.origin.op_type in ("Aipp", "Cast", "CastLike")
 
 
 def op_notes(rows: Collection[OpRow], samples: Sequence[str]) -> Iterator[str]:

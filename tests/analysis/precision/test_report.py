@@ -232,3 +232,27 @@ def test_memory_does_not_grow_with_the_number_of_ops(monkeypatch):
         return memory.stats()["peak_bytes_in_use"]
 
     assert 0 < cost(60) == cost(6)
+
+
+@pytest.mark.parametrize("finish", [np.negative, np.sum])
+@pytest.mark.parametrize("batch_size", [None, 1, 2])
+def test_a_count_that_16_bits_change_cannot_be_judged(finish, batch_size):
+    def function(x):
+        return finish(x[x + 2048 > 2048])
+
+    x = np.float16([[4, 8, -4], [0.5, 4, 8]])  # In float16, 2048.5 is 2048.
+    report = fp16(function, x, batch_size=batch_size)
+    assert not report.is_conclusive
+    assert "changes a size that depends on data" in report.verdict
+    assert fp16(function, x[:1]).ok
+
+
+def test_casts_are_not_ops_written_in_16_bits():
+    report = fp16(lambda x: (x.astype(np.float32) * 2).astype(np.float16), X.astype(np.float16))
+    assert not any("16 bits" in note for note in report.notes)
+
+
+def test_a_refusal_names_the_format_that_no_policy_narrows():
+    policy = Policy("force_fp16", soc_version="Ascend950PR_9579")
+    report = precision_report(np.square, X.astype(npujit.numpy.float8_e5m2), policy=policy)
+    assert "every op computes in float8_e5m2," in report.verdict
