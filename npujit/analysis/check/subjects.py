@@ -242,7 +242,28 @@ def _with_shapes(
         raise ArgumentError(
             f"The model has no input named {unknown[0]!r}. It takes ({', '.join(names)})."
         )
-    return [declaring.reshaped(x, shapes[x.name]) if x.name in shapes else x for x in declared]
+    given = {x.name: declaring.reshaped(x, shapes[x.name]) for x in declared if x.name in shapes}
+    known = {
+        name: extent
+        for x in declared
+        if x.name in given
+        for name, extent in zip(x.shape or (), given[x.name].shape or (), strict=False)
+        if isinstance(name, str)
+    }
+    return [given.get(x.name) or _with_known_sizes(x, known) for x in declared]
+
+
+def _with_known_sizes(input: ValueInfo, known: Mapping[str, Dimension]) -> ValueInfo:
+    """A size that was given for one input holds for its name in the others, also in a sum."""
+
+    def dimension(extent: Dimension) -> Dimension:
+        if not isinstance(extent, str):
+            return extent
+        terms = [term.strip() for term in extent.split("+")]
+        sizes = [known[term] if isinstance(known.get(term), int) else term for term in terms]
+        return known.get(extent, " + ".join(map(str, sizes)))
+
+    return input._replace(shape=input.shape and tuple(map(dimension, input.shape)))
 
 
 def _input_types(

@@ -6,7 +6,9 @@ import pytest
 from onnx import TensorProto
 
 import npujit
+from npujit.analysis.check import subjects
 from npujit.errors import ArgumentTypeError, DTypeError, ModelNotFoundError, ShapeError
+from npujit.lowering.precision.policy import Overlay
 from tests.analysis.check.models import check, findings, model, typed
 
 MIB, GIB = 2**20, 2**30
@@ -134,3 +136,10 @@ def test_a_loop_holds_its_operands_once():
 
     result = check(repeated, typed("float16", 1, 8192), typed("float16", 8192, 8192))
     assert result.peak_bytes == pytest.approx(128 * MIB, rel=0.01)
+
+
+def test_the_shape_of_one_input_sets_the_sizes_that_others_share():
+    signature = '(float[b, n] x, float[b, n] m, float[b, "n + 1"] z) => (float[b, n] y)'
+    proto = model(signature + "{ y = Mul(x, m) }")
+    subject = subjects.of_file(proto, Overlay(), input_shapes={"x": (2, 3)})
+    assert subject.inputs == {"x": (2, 3), "m": (2, 3), "z": (2, 4)}
