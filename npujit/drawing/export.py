@@ -12,7 +12,7 @@ from typing import Any
 import networkx
 
 from npujit.lowering.ir.graph import Graph, Precision
-from npujit.runtime.base import dtypes
+from npujit.runtime.base import dtypes, sizes
 
 # pydot does not quote a value that looks like <HTML> or is "quoted", nor escape a backslash.
 _BREAKS_DOT = re.compile(r'^<(?=.*>$)|^"(?=.*"$)|\\(?="|$)')
@@ -24,13 +24,14 @@ def to_networkx(graph: Graph) -> networkx.DiGraph[int]:
     exported = _OpGraph()
     for node, position in positions.items():
         is_value = len(node.types) == 1
+        shapes = sizes.map_sizes(tuple(type.shape for type in node.types), _spelled)
         members = node.origin.members if node.origin.precision else ()  # Its casts have none.
         args = tuple(positions[arg] for arg in node.args)
         exported.add_node(
             position,
             name=node.origin.name,
             op_type=node.origin.op_type,
-            shape=node.shape if is_value else tuple(type.shape for type in node.types),
+            shape=shapes[0] if is_value else shapes,
             dtype=node.dtype.name if is_value else tuple(type.dtype.name for type in node.types),
             args=args,
             source=node.origin.source,
@@ -39,6 +40,11 @@ def to_networkx(graph: Graph) -> networkx.DiGraph[int]:
         )
         exported.add_edges_from((arg, position) for arg in args)
     return exported
+
+
+def _spelled(size: sizes.Size) -> Any:
+    """A symbol means nothing outside its trace, so it is text, as in a model's `inputs`."""
+    return str(size)
 
 
 def printable(text: str) -> str:

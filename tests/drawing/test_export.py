@@ -92,3 +92,10 @@ def test_attributes_are_values_and_not_text(copied):
     assert node["source"].file == __file__
     assert node["precision"].operand_format == "float16"
     assert graph.nodes[1]["precision"] is None
+
+
+def test_named_sizes_are_written_as_text():
+    graph = npujit.jit(lambda x: x[1:] * 2, dynamic_shapes=("n, _",)).lower(X).graph
+    read = networkx.node_link_graph(json.loads(json.dumps(networkx.node_link_data(graph))))
+    assert read.nodes[0]["shape"] == ["n", 3]
+    assert read.nodes[len(read) - 1]["shape"] == ["n - 1", 3]
