@@ -13,6 +13,7 @@ from npujit.errors import (
     ShapeError,
 )
 from npujit.importers.onnx.graph import OnnxGraph
+from npujit.importers.onnx.sources import source_of
 from npujit.onnx import backend
 from tests.onnx.models import assert_like_onnxruntime, parsed
 from tests.support import normal, run_python
@@ -213,6 +214,12 @@ def test_errors_name_the_node_its_module_and_its_line(rng, layer):
         npujit.jit(OnnxGraph.load(layer))(normal(rng, 2, 4, 9))
     assert "'project' (MatMul)" in str(raised.value)
     assert "net.head (net.py:7): return self.head(x)" in str(raised.value)
+
+
+def test_pytorchs_placeholder_for_a_module_is_no_layer():
+    node, empty = onnx.NodeProto(), "_empty_nn_module_stack_from_metadata_hook"
+    node.metadata_props.add(key="namespace", value=f"{empty}: {empty}/size: aten.sym_size.int")
+    assert source_of(node) is None
 
 
 def test_a_bad_index_names_its_node(rng):
