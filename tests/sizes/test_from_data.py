@@ -157,3 +157,8 @@ def test_streams_profiles_and_lowering(rng, tmp_path):
         queued = function(npujit.jit(np.negative)(x))
     assert_same(queued, np.exp(-x[x < 0]))
     assert "Calls: 3." in profile.summary()  # Each segment is one.
+
+
+def test_counts_whose_sum_wraps_round_do_not_fit_in_memory():
+    with pytest.raises(npujit.errors.OutOfMemoryError):
+        npujit.jit(np.repeat)(np.ones(4, np.float32), np.full(4, 2**62))
