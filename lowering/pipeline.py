@@ -43,6 +43,7 @@ from npujit.lowering.passes.packing import pack_weights
 from npujit.lowering.passes.partial_sorts import shorten_sorts
 from npujit.lowering.passes.quantised import dots, narrow_products
 from npujit.lowering.passes.routines import expand_routines
+from npujit.lowering.passes.searches import fuse_searches
 from npujit.lowering.passes.simplify import simplify
 from npujit.lowering.passes.split_reductions import split_reductions
 from npujit.lowering.passes.symbols import bound_symbols
@@ -129,6 +130,7 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "drop_dead_results": lambda graph, _: drop_dead_results(graph),
     "confine_updates": lambda graph, _: confine_updates(graph),
     "sort_values": lambda graph, _: sort_values(graph),
+    "fuse_searches": lambda graph, _: fuse_searches(graph),
     "legalise": lambda graph, _: legalise(graph),
     "narrow_products": _narrow_products,
     "simplify": lambda graph, _: simplify(graph),

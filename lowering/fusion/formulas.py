@@ -100,9 +100,8 @@ class _Describer:
                 expr = _keeping_checks(expr, source[: len(node.args) - 1])
         elif node.op.kind is Kind.REDUCTION:
             variables, inner = access.reduced(node, point)
-            expr = formula.Reduce(
-                COMBINER[node.op].name, variables, self._element(node.args[0], inner)
-            )
+            form = formula.Search if node.op in ops.SEARCHES else formula.Reduce
+            expr = form(COMBINER[node.op].name, variables, self._element(node.args[0], inner))
         elif node.op.kind is Kind.CONTRACTION:
             expr = self._product()
         elif node.op is ops.check:

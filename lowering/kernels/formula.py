@@ -13,7 +13,7 @@ import xxhash
 
 from npujit.lowering.ir.ops.narrow import Dot
 from npujit.lowering.loops.index import Atom, Index, Var
-from npujit.runtime.base.dtypes import INT64, DType, info
+from npujit.runtime.base.dtypes import INT32, INT64, DType, info
 
 
 class Expr:
@@ -87,6 +87,14 @@ class Reduce(Expr):
         self.combiner, self.reduced, self.operands = combiner, reduced, (operand,)
         self.dtype = operand.dtype
         self._seal(combiner, *(variable.key for variable in reduced), bound=reduced)
+
+
+class Search(Reduce):
+    """Gives the first position at which the operand has its maximum or its minimum."""
+
+    def __init__(self, combiner: str, reduced: tuple[Var, ...], operand: Expr) -> None:
+        super().__init__(combiner, reduced, operand)
+        self.dtype = INT32
 
 
 class Product(Expr):

@@ -58,7 +58,8 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
             knobs.get("sweep_vectors", reduction_vectors) if column_reductions else map_vectors
         )
         spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
-        if column_reductions and _rereads_a_large_table(nest, spans):
+        rereads = _rereads_a_large_table if column_reductions else transposing.splits_short_rows
+        if rereads(nest, spans):
             spans[-2:] = spans[-1], spans[-2]
 
     def write(scope: Scope, _: Values) -> None:

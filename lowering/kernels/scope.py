@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from npujit.lowering.ir.ops.reductions import identity
-from npujit.lowering.kernels import formula
+from npujit.lowering.kernels import accumulators, formula
 from npujit.lowering.kernels.formula import Expr, Lookup, Read, Reduce, Write
-from npujit.lowering.loops.code import Block, Code, Values, bits_of, power_of_two_within
+from npujit.lowering.loops.code import Block, Code, Values, power_of_two_within
 from npujit.lowering.loops.index import ZERO, Atom, Index, Var, flatten, lane
 from npujit.lowering.loops.ir import Value
 from npujit.lowering.passes.split_reductions import LONGEST_ROW
@@ -163,19 +162,19 @@ class Scope:
         lanes = max((v.lanes for index in bound for v in index.variables), default=1)
         is_row = lanes == 1
         if is_row:
-            widest = max(expr.dtype.itemsize for expr in formula.walk([operand]))
+            widest = max(expr.dtype.itemsize for expr in formula.walk([reduction]))
             most = min(self.sweep_bytes // max(widest, 2), sizes.highest(spans[-1].extent))
             lanes = power_of_two_within(most)
             spans[-1] = spans[-1]._replace(lanes=lanes)
         self.hoist([operand], reduction.reduced)
         keep = self._room_to_keep(reduction) if is_row else {}
-        neutral = bits_of(identity(reduction.combiner, reduction.dtype), reduction.dtype)
+        accumulator = accumulators.of(reduction, code, is_row=is_row)
+        neutral = accumulator.neutral
 
-        def combine(scope: Scope, total: Value) -> Value:
-            value = scope.value(operand)
+        def combine(scope: Scope, total: Values) -> Values:
+            value, position = scope.value(operand), scope.bindings[reduction.reduced[-1]]
             scope.write([Write(read.slot, read.index, expr) for expr, read in keep.items()])
             if is_row:
-                position = scope.bindings[reduction.reduced[-1]]
                 count = max((variable.lanes for variable in position.variables), default=1)
                 scope.prefetch(self.prefetches.get(reduction, ()), count)
                 # Lanes past the tail must not change the total.
@@ -186,25 +185,21 @@ class Scope:
                     filler = code.literal(neutral, value.dtype, count)
                     positions = [min(number, count) for number in range(lanes)]
                     value = code.pick_lanes(code.splat(value, count), filler, positions)
-            return code.apply(reduction.combiner, total, value)
+            return accumulator.add(total, value, position.substitute(_first_lane))
+
+        def by_row(totals: Values) -> list[Values]:
+            width = len(totals) // len(rows)
+            return [totals[first : first + width] for first in range(0, len(totals), width)]
 
         def combine_rows(scope: Scope, totals: Values) -> Values:
             if rows[0]:
                 scope.hoist([operand], rows[0])
-            return [
-                combine(scope.bind(row), total) for row, total in zip(rows, totals, strict=True)
-            ]
+            pairs = zip(rows, by_row(totals), strict=True)
+            return [value for row, total in pairs for value in combine(scope.bind(row), total)]
 
-        initial = [code.literal(neutral, reduction.dtype, lanes)] * len(rows)
-        totals = self.sweep(spans, [operand], combine_rows, initial)
+        totals = self.sweep(spans, [operand], combine_rows, accumulator.start(lanes) * len(rows))
         self.kept.update(keep)
-        return [self._reduce_lanes(reduction.combiner, t) for t in totals] if is_row else totals
-
-    def _reduce_lanes(self, combiner: str, total: Value) -> Value:
-        while (half := total.lanes // 2) > 0:
-            halves = (self.code.pick_lanes(total, total, range(n, n + half)) for n in (0, half))
-            total = self.code.apply(combiner, *halves)
-        return total
+        return [accumulator.finish(total) for total in by_row(totals)]
 
     def prefetch(self, places: Iterable[tuple[int, Index]], lanes: int) -> None:
         """Asks for `lanes` elements at each (slot, index)."""

@@ -66,6 +66,18 @@ def tiled(nest: Nest, spans: Sequence[Span], cpu: Cpu) -> tuple[list[Span], Loop
     return [*outer, Span((down,)), Span((across,))], write_tile
 
 
+def splits_short_rows(nest: Nest, spans: Sequence[Span]) -> bool:
+    """Says whether each step of the last loop but one takes a column of rows too short to tile."""
+    if len(spans) < 2 or nest.serial or not sizes.at_most(spans[-2].extent, _SHORTEST_SIDE - 1):
+        return False
+    exprs = list(walk(nest.expressions))
+    return not any(isinstance(expr, Reduce) for expr in exprs) and any(
+        read.index.stride(spans[-2].variables[-1]) == 1 and _jumps(read, spans[-1])
+        for read in exprs
+        if isinstance(read, Read)
+    )
+
+
 def _jumps(read: Read, span: Span) -> bool:
     return read.index.stride(span.variables[-1]) not in (-1, 0, 1)
 

@@ -372,10 +372,10 @@ class _Emitter:
                 value = zeros.like(f"call {zeros.type} @llvm.masked.load({arguments})")
             case (first, 0 | 1):
                 value = load(self._address(pointer, first), lanes)
-            case (first, 2) if not mask:
-                # The second load ends at the last element, and so stays in bounds.
-                low, high = (load(self._address(pointer, first + n), lanes) for n in (0, lanes - 1))
-                value = low.pick(high, [n + (n >= lanes) for n in range(0, 2 * lanes, 2)])
+            case (first, 2 | 3 | 4 as stride) if not mask and lanes >= stride:
+                value = _every(
+                    stride, lanes, lambda n: load(self._address(pointer, first + n), lanes)
+                )
             case (first, -1) if not mask:
                 value = load(self._address(pointer, first - (lanes - 1)), lanes)
                 value = value.pick(value, range(lanes)[::-1])
@@ -433,6 +433,19 @@ class _Emitter:
         self.out.definitions["runtime"] = abi.FUNCTIONS
         details = f"i64 {status.value}, i64 {site}, {position}, {extent}"
         self.out.emit(f"call void @npujit_fail(ptr %context, {details})")
+
+
+def _every(stride: int, lanes: int, load_from: Callable[[int], Vec]) -> Vec:
+    """Picks evenly spaced elements out of whole vectors. The last one ends at the last element."""
+    wanted = range(0, stride * lanes, stride)
+    value, positions = load_from(0), list(wanted)
+    for number in range(1, stride):
+        start = min(number * lanes, wanted[-1] + 1 - lanes)
+        for place, element in enumerate(wanted):
+            if element >= number * lanes:
+                positions[place] = lanes + min(element - start, lanes - 1)
+        value, positions = value.pick(load_from(start), positions), list(range(lanes))
+    return value
 
 
 def _lane_numbers(out: Writer, lanes: int, dtype: DType) -> Vec:

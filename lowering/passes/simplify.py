@@ -91,6 +91,8 @@ def _drop_trivial_reduction(node: Node, build: Builder) -> Node | None:
     (x,) = node.args
     if not sizes.same(x.type.size, node.type.size):
         return None
+    if node.op in ops.SEARCHES:
+        return build.full(node.type, 0)
     same = build.reshape(x, node.shape)
     # NumPy's sums start from +0.0, which a lone -0.0 does not survive.
     return build(ops.add, same, build.full(node.type, 0)) if node.op is ops.reduce_sum else same

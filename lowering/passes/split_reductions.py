@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import math
 
+from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.ir.ops.reductions import COMBINER
 from npujit.runtime.base import sizes
+from npujit.runtime.base.dtypes import INT64
 
 # Each pair is the most elements that one stage reduces, and the block that longer runs are cut
 # into. Many lanes share a row. One lane reduces a column, each of whose rows is a memory stream.
@@ -26,6 +28,8 @@ def split_reductions(graph: Graph) -> Graph:
 
 def _split(node: Node, build: Builder) -> Node | None:
     (x,) = node.args
+    if node.op in ops.SEARCHES:
+        return _split_search(node, build)
     runs = _merge_neighbours(x, node.attrs["axes"])
     is_row = not runs or runs[-1][1]
     if _is_short(x.type.size // node.type.size, LONGEST_ROW if is_row else _LONGEST_COLUMN):
@@ -35,6 +39,33 @@ def _split(node: Node, build: Builder) -> Node | None:
         if runs[axis][1]:
             x = _reduce_axis(node, build, x, axis)
     return build.reshape(x, node.shape)
+
+
+def _split_search(node: Node, build: Builder) -> Node | None:
+    """Each block of a row names a candidate, and a second search chooses among those."""
+    (x,), (axis,) = node.args, node.attrs["axes"]
+    rows, length = node.type.size, x.shape[axis]
+    if _is_short(length, LONGEST_ROW):
+        return None
+    x = build.transpose(x, [*(n for n in range(len(x.shape)) if n != axis), axis])
+    x = build.reshape(x, (rows, length))
+
+    def candidates(start: int, count: int, block: int) -> Node:
+        part = build.slice(x, 1, sizes.span(start, start + count * block))
+        found = build.like(node, [build.reshape(part, (rows, count, block))], axes=(2,))
+        first, step = (build.broadcast(build.size(n), (count,)) for n in (start, block))
+        starts = build(ops.add, first, build(ops.multiply, build(ops.iota, length=count), step))
+        return build(ops.add, build.cast(found, INT64), build.broadcast(starts, found.shape))
+
+    count, block = _blocks(length, _ROW_BLOCK)
+    places, whole = candidates(0, count, block), count * block
+    if not sizes.same(whole, length):
+        places = build(ops.concatenate, places, candidates(whole, 1, length - whole), axis=1)
+    row = build(ops.iota, length=rows)
+    row_of_each = build.broadcast(build.reshape(row, (rows, 1)), places.shape)
+    best = build.like(node, [build(ops.gather, x, row_of_each, places)], axes=(1,))
+    place = build(ops.gather, places, row, build.cast(best, INT64))
+    return build.reshape(build.cast(place, node.dtype), node.shape)
 
 
 def _is_short(length: int, longest: int) -> bool:

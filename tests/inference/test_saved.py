@@ -136,7 +136,7 @@ def test_the_fixture_holds_every_attribute_of_the_format():
 
 def test_every_primitive_is_in_the_format_or_is_only_made_by_passes():
     of_passes = {"loop", "parallel_map", "materialise", "round_mantissa", "saturate"}
-    of_passes |= {"uninitialised", "amend", "sort"}
+    of_passes |= {"uninitialised", "amend", "sort", "first_max", "first_min"}
     names = {name for name, op in vars(ops).items() if isinstance(op, Op)}
     assert names - of_passes == primitives.PRIMITIVES.keys()
     assert all(getattr(ops, name).name == name for name in primitives.PRIMITIVES)

@@ -25,6 +25,7 @@ LOWERING_ONLY = {
     ops.loop,
     ops.parallel_map,
     ops.sort,
+    *ops.SEARCHES,
     ops.saturate,
     ops.materialise,
     ops.round_mantissa,

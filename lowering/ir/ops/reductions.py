@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,3 +43,24 @@ reduce_sum = _op("reduce_sum", "ReduceSum", elementwise.add)
 reduce_prod = _op("reduce_prod", "ReduceProd", elementwise.multiply)
 reduce_max = _op("reduce_max", "ReduceMax", elementwise.maximum)
 reduce_min = _op("reduce_min", "ReduceMin", elementwise.minimum)
+
+
+def _search(name: str, op_type: str, extreme: Op, find: Callable[..., Any]) -> Op:
+    """The op gives the int32 position of the first extreme along one axis. A NaN counts as one."""
+
+    def infer(x: TensorType, axes: Shape) -> TensorType:
+        require(len(axes) == 1, name, "one axis", axes)
+        return TensorType(x.shape[: axes[0]] + x.shape[axes[0] + 1 :], dtypes.INT32)
+
+    def reference(x: NDArray, axes: Shape) -> Any:
+        return find(x.astype(dtypes.computed_in(x.dtype)), *axes).astype(dtypes.INT32)
+
+    op = Op(name, Kind.REDUCTION, op_type, infer, reference)
+    COMBINER[op] = COMBINER[extreme]
+    return op
+
+
+# Only a pass makes these.
+first_max = _search("first_max", "ArgMaxV2", reduce_max, np.argmax)
+first_min = _search("first_min", "ArgMin", reduce_min, np.argmin)
+SEARCHES = (first_max, first_min)
