@@ -29,7 +29,13 @@ from npujit.quantisation.quantiser import Quantiser
 @_flags.input_option(required=False)
 @_data_flags.data_options
 @_flags.batch_size_option(f"By default {samples.BATCH_SIZE}.", default=samples.BATCH_SIZE)
-@click.option("--scheme", default="w8a8", metavar="|".join(SCHEMES), show_default=True)
+@click.option(
+    "--scheme",
+    default="w8a8",
+    metavar="|".join(SCHEMES),
+    show_default=True,
+    help="The formats of weights and activations.",
+)
 @click.option(
     "--skip",
     multiple=True,
@@ -43,7 +49,13 @@ from npujit.quantisation.quantiser import Quantiser
     metavar="ERROR",
     help="Also skip the few layers that take the metric above this.",
 )
-@click.option("--metric", default="l2", metavar="|".join(METRICS), show_default=True)
+@click.option(
+    "--metric",
+    default="l2",
+    metavar="|".join(METRICS),
+    show_default=True,
+    help="What --tolerance bounds.",
+)
 @click.option(
     "--outputs",
     multiple=True,

@@ -58,7 +58,13 @@ class _Targets(NamedTuple):
     help="One, or several to compare, as in Ascend310P3,Ascend910B3.",
 )
 @functools.partial(_flags.policy_file_options, skipped=["soc_version"])
-@click.option("--metric", default="l2", metavar="|".join(METRICS), show_default=True)
+@click.option(
+    "--metric",
+    default="l2",
+    metavar="|".join(METRICS),
+    show_default=True,
+    help="How the outputs are compared.",
+)
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),

@@ -81,7 +81,7 @@ def test_job_1_moves_fusion_boundaries(samples, args):
 
 
 def test_a_search_keeps_what_another_found_meanwhile(samples, args):
-    _, graph, inputs, options, _ = npujit.jit(dense).trace(*args)
+    _, graph, inputs, options, *_ = npujit.jit(dense).trace(*args)
     others = ["1"]
 
     def run(job):
@@ -190,7 +190,7 @@ def test_the_real_clock_finds_the_candidate_that_is_faster(monkeypatch, args):
 
     monkeypatch.setattr(timing.Candidate, "_run", held_up)
     monkeypatch.setattr("npujit.lowering.knobs.GRAPH", {"fuses_epilogues": (0,)})
-    _, graph, inputs, options, _ = npujit.jit(dense).trace(*args)
+    _, graph, inputs, options, *_ = npujit.jit(dense).trace(*args)
     outcome = search.search(graph, options, inputs, "1", 1000, 0, lambda _: None)
     assert outcome.kept == ["graph: fuses_epilogues=0"]
     assert outcome.after_ms < 50 <= outcome.before_ms

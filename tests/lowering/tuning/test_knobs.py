@@ -44,7 +44,7 @@ def test_random_settings(seed):
         )
 
     args = normal(rng, 410, 600), normal(rng, 2, 8, 12, 12)
-    _, graph, inputs, options, _ = npujit.jit(program, device="cpu").trace(*args)
+    _, graph, inputs, options, *_ = npujit.jit(program, device="cpu").trace(*args)
     algorithms = {"Conv2D_1": str(rng.choice(knobs.CONVOLUTION_ALGORITHMS))}
     choices = Choices(draw(knobs.GRAPH), algorithms, Everywhere(draw(knobs.GEMM, knobs.NEST)))
     outputs = Candidate(Lowering(graph, options, choices), inputs, 0).outputs
