@@ -171,7 +171,7 @@ class Jitted(Staged):
         device = choose_device(self._pin(), arrays)
         graph, checks, on_mesh = static_graph(self._function, call, buffers)
         return TracedCall(
-            self._function.name, graph, buffers, self._options(device), device, checks, on_mesh
+            self._function.name, graph, (*buffers,), self._options(device), device, checks, on_mesh
         )
 
     def cache_info(self) -> CacheInfo:

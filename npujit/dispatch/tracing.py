@@ -116,6 +116,8 @@ class Tracing:
         if survey.carried:
             self._refuse_if_carried(call, run, survey.carried)
             watch = survey.finish()
+        if run.write_back:
+            run = run._replace(write_back=run.write_back._replace(captured=survey.arrays()))
         return run, watch
 
     def _refuse_if_carried(self, call: Call, first: _Run, places: set[str]) -> None:

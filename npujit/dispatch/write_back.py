@@ -5,6 +5,7 @@ A NumPy argument gets its new values when the call ends. An `Array` stays as it 
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -41,12 +42,14 @@ class WriteBack(NamedTuple):
     function_name: str
     assigned: tuple[Assigned, ...]
     in_c_order: tuple[int, ...]  # The trace took these arguments to have C's order in memory.
+    # The NumPy arrays that the function captures, by name. They are constants of its program.
+    captured: tuple[tuple[str, weakref.ref[NDArray]], ...] = ()
 
     def check(self, inputs: Sequence[NDArray], arrays: Sequence[Array]) -> None:
         """Refuses a call in which an assignment would be lost, or would differ from NumPy's."""
         leaves = given_leaves(inputs, arrays)
         for each in self.assigned:
-            if problem := _problem(each, leaves):
+            if problem := _problem(each, leaves) or self._captured_too(leaves[each.position]):
                 error = UnsupportedError(
                     f"{self.function_name}() assigns to an argument (leaf {each.position}) that "
                     f"{problem}"
@@ -60,6 +63,12 @@ class WriteBack(NamedTuple):
                     f"{position}) that is not C-contiguous, where NumPy may copy in place of a "
                     "view. Pass np.ascontiguousarray(x)."
                 )
+
+    def _captured_too(self, leaf: Any) -> str:
+        for name, reference in self.captured if isinstance(leaf, np.ndarray) else ():
+            if (array := reference()) is not None and np.shares_memory(leaf, array):
+                return f"it also captures, as {name}, which would not see the change. Use one name."
+        return ""
 
     def write(self, values: Sequence[Any], inputs: Sequence[NDArray], arrays: Any) -> None:
         leaves = given_leaves(inputs, arrays)

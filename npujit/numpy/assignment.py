@@ -221,7 +221,7 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 @_registered("put_along_axis")
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
-    x = _writeable(arr, "np.put_along_axis")
+    x: Tensor = _writeable(arr, "np.put_along_axis")
     x, axis = (x.flat, 0) if axis is None else (x, normalise_axis("put_along_axis", axis, x.ndim))
     if operand(indices).ndim != x.ndim:
         raise ShapeError("put_along_axis: the indices need as many axes as the array has.")

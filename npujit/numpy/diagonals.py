@@ -70,7 +70,7 @@ def triu(m: Any, k: Any = 0) -> Tensor:
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """Returns a read-only view, as NumPy does."""
     x = with_axes("diagonal", a, 2)
-    attrs = {"offset": offset, "axis1": axis1, "axis2": axis2}
+    attrs: dict[str, Any] = {"offset": offset, "axis1": axis1, "axis2": axis2}
     read = functools.partial(_diagonal, **attrs)
     step = Step(("diagonal", attrs), read, None, functools.partial(np.diagonal, **attrs))
     return as_view(read(x), x, step)

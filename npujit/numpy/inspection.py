@@ -8,8 +8,9 @@ import numpy as np
 
 from npujit.numpy.datatypes import isdtype
 from npujit.runtime import devices
-from npujit.runtime.base.dtypes import COMPLEX128, FLOAT64, INT64, DType
+from npujit.runtime.base.dtypes import DType
 from npujit.runtime.devices import Device
+from npujit.tracing.semantics import in_force
 
 __all__ = ["__array_namespace_info__"]
 
@@ -24,8 +25,8 @@ class __array_namespace_info__:
     """Every device has the same dtypes."""
 
     def capabilities(self) -> dict[str, Any]:
-        """As they are under `jit`. Outside it, masks and data-dependent shapes work too."""
-        return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
+        """They hold outside `jit` and under it, though not under `vmap` or in an export."""
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
     def default_device(self) -> Device:
         return devices.default_device()
@@ -34,13 +35,15 @@ class __array_namespace_info__:
         return [device for kind in ("ascend", "gpu", "cpu") for device in devices.devices(kind)]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
-        return {
-            "real floating": FLOAT64,
-            "complex floating": COMPLEX128,
-            "integral": INT64,
-            "indexing": INT64,
+        kinds = {
+            "real floating": float,
+            "complex floating": complex,
+            "integral": int,
+            "indexing": int,
         }
+        return {kind: in_force().default(python_type) for kind, python_type in kinds.items()}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         standard = {name: np.dtype(name) for name in _STANDARD_DTYPES}
-        return {name: d for name, d in standard.items() if kind is None or isdtype(d, kind)}
+        usable = {name: d for name, d in standard.items() if in_force().narrowed(d) == d}
+        return {name: d for name, d in usable.items() if kind is None or isdtype(d, kind)}

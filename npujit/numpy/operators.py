@@ -10,7 +10,7 @@ import numpy as np
 
 from npujit.numpy import python_ints
 from npujit.runtime.base.dtypes import INT64
-from npujit.runtime.base.errors import Source
+from npujit.runtime.base.errors import DTypeError, Source
 from npujit.tracing import in_place
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import cast, is_weak, kind_of, weakened
@@ -96,6 +96,11 @@ def _note_update(x: Tensor, result: Tensor, frame: types.FrameType) -> None:
             is_tolerated=not target.is_plain(),
         )
         target.note(update)
+        if x.ndim and result.type != x.type:
+            cause = f"NumPy cannot cast {result.type} to {x.type} for `{symbol}`, and raises."
+            error = DTypeError(f"{cause} Write `x = x {symbol[:-1]} y`, or convert with astype.")
+            error.source = source
+            x.owner.history.note_difference(error)
 
 
 @implements("operator.round")

@@ -79,8 +79,8 @@ def _rearranging(subscripts: str) -> Step:
         positions = einsum(subscripts, counting(span(base.size)).reshape(base.shape))
         return base.reshape(-1).at[positions].set(new).reshape(base.shape)
 
-    read, on_memory = (functools.partial(each, subscripts) for each in (einsum, np.einsum))
-    return Step(("einsum", subscripts), read, write, on_memory)
+    read = functools.partial(einsum, subscripts)
+    return Step(("einsum", subscripts), read, write, lambda memory: np.einsum(subscripts, memory))
 
 
 def _subscripts_and_arrays(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:

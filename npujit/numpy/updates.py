@@ -17,6 +17,9 @@ from npujit.runtime.base.sizes import length, same, span
 from npujit.tracing.bind import bind, tensor
 from npujit.tracing.promotion import broadcast, cast, kind_of, operand, scalars_and_operands
 from npujit.tracing.tensor import Operand, Tensor, implements
+from npujit.tracing.trace import Tracer
+
+_BASIC = (int, slice, type(None), type(Ellipsis))
 
 
 @implements("at")
@@ -79,6 +82,13 @@ class _Place:
         if _is_uniform_mask(x, index, values):
             mask = reshape(index, index.shape + (1,) * (x.ndim - index.ndim))
             return where(mask, _combined(combine, x, broadcast_to(values, x.shape)), x)
+        if not values.shape and (parted := _without_mask(index, x.ndim)):
+            basic, mask, before = parted
+            block = x[basic]
+            if mask.shape == block.shape[before : before + mask.ndim]:
+                mask = reshape(mask, mask.shape + (1,) * (block.ndim - before - mask.ndim))
+                new = _combined(combine, block, broadcast_to(values, block.shape))
+                return _Place(x, basic).set(where(mask, new, block))
         selection = parse(index, x.shape)
         updates = _fitted(values, selection.shape)
         if 0 in updates.shape:
@@ -102,6 +112,21 @@ def _is_uniform_mask(x: Tensor, index: Any, values: Operand) -> bool:
         and (index.dtype, index.shape) == (BOOL, x.shape[: index.ndim])
         and values.ndim <= x.ndim - index.ndim
     )
+
+
+def _without_mask(index: Any, ndim: int) -> tuple[tuple[Any, ...], Tensor, int] | None:
+    """Takes apart an index that is basic but for one traced mask, which then decides no shape.
+
+    Returns the index with slices for the mask, the mask, and how many axes come before its own.
+    """
+    items = index if isinstance(index, tuple) else ()
+    others = [n for n, item in enumerate(items) if type(item) not in _BASIC]
+    if len(others) != 1 or not isinstance(mask := items[others[0]], Tracer) or mask.dtype != BOOL:
+        return None
+    first, last = items[: others[0]], items[others[0] + 1 :]
+    spare = ndim - mask.ndim - sum(type(item) in (int, slice) for item in items)
+    before = sum(spare if item is Ellipsis else type(item) is not int for item in first)
+    return (*first, *[slice(None)] * mask.ndim, *last), mask, before
 
 
 def _combined(combine: str, old: Tensor, new: Tensor) -> Tensor:

@@ -66,10 +66,10 @@ def find_first(graph: Graph, inputs: Sequence[NDArray]) -> None:
 
 def explain(name: str, graphs: Iterable[Graph], inputs: Sequence[NDArray]) -> NoReturn:
     """Raises for a call whose result has a NaN. `graphs` are forms of it, the nearest first."""
-    if has_nan(inputs):
-        refuse(f"{name}, which was given it in an argument")
     for graph in graphs:
         find_first(graph, inputs)
+    if has_nan(inputs):
+        refuse(f"{name}, which was given it in an argument")
     refuse(
         f"{name}, though no op makes one when they run one by one. It comes from a captured "
         "array, or from the compiled kernels' rounding, which npujit.precision_report locates"

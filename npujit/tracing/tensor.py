@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from npujit.runtime.base.dtypes import DType, NDArray, Shape, TensorType
-from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError
+from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from npujit.tracing.numpy_table import FUNCTIONS, namespace
 from npujit.tracing.semantics import in_force
 
@@ -136,6 +136,9 @@ class Tensor:
 
     __slots__ = ()
     __array_priority__ = 100
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise UnsupportedError("npujit.numpy.ndarray is only a type. Write `empty` for `ndarray`.")
 
     @property
     def type(self) -> TensorType:

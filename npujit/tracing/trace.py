@@ -318,6 +318,12 @@ class Tracer(Tensor):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         return np.array(self.concrete("Conversion to a NumPy array", _STAY_TRACED), dtype)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.array(self.concrete("DLPack", _KEEP_ARRAYS)).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         special = sys.modules.get("scipy.special._ufuncs")
         if method == "__call__" and getattr(special, ufunc.__name__, None) is ufunc:

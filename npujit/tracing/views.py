@@ -20,7 +20,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node
 from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.base.errors import Source, UnsupportedError
+from npujit.runtime.base.errors import NpujitError, Source, UnsupportedError
 from npujit.tracing.in_place import lost
 from npujit.tracing.numpy_table import FUNCTIONS
 
@@ -35,7 +35,7 @@ class History:
     assigns: bool = False
     has_updates: bool = False
     # A plain `x += y` was read otherwise than in NumPy. That is refused once items are assigned.
-    difference: UnsupportedError | None = None
+    difference: NpujitError | None = None
     # An assignment's meaning rests on these inputs having C's order in memory.
     in_c_order: set[Node] = dataclasses.field(default_factory=set)
     # A transform's result depends on these new values of its arguments.
@@ -45,6 +45,11 @@ class History:
         self.assigns = True
         if self.difference:
             raise self.difference
+
+    def note_difference(self, error: NpujitError) -> None:
+        if self.assigns:
+            raise error
+        self.difference = self.difference or error
 
 
 class Step(NamedTuple):
@@ -225,10 +230,9 @@ class View:
     def check_read(self) -> None:
         if not (update := self.first_update()):
             return
-        history = self.owner.history
-        if history.assigns or (not update.is_tolerated and self.is_plain()):
+        if not update.is_tolerated and self.is_plain():
             raise update.error()
-        history.difference = history.difference or update.error()
+        self.owner.history.note_difference(update.error())
 
     def rebound(self) -> list[View] | None:
         """Returns a root and each `x += y` of it, or None if an update went through a view."""

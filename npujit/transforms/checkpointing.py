@@ -29,9 +29,18 @@ def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Any, l
     """Returns `(converted, captured)`, such that `converted(*args, *captured) == fun(*args)`."""
     if active_trace.get() is None:
         return fun, []
+    return _converted(fun, example_args, is_called_now=False)
+
+
+def _converted(
+    fun: Callable[..., Any], example_args: Sequence[Any], *, is_called_now: bool
+) -> tuple[Any, list[Any]]:
     leaves, signatures, structure = flatten(example_args, f"The arguments of {name_of(fun)}()")
     traced = trace_tree(fun, signatures, structure, known_values=leaves)
-    side_effects.refuse(traced.side_effects, "a function for closure_convert")
+    where = "under a derivative, a checkpoint" if is_called_now else "closure_convert's function"
+    side_effects.refuse(traced.side_effects, where, allows_callbacks=is_called_now)
+    if traced.side_effects:
+        traced.side_effects.apply(leaves)
 
     def converted(*args: Any) -> Any:
         results = replay(traced.graph, flatten(args, "The arguments").leaves)
@@ -71,7 +80,7 @@ def checkpoint(
             )
 
         arrays = [leaves[n] for n in places]
-        converted, captured = closure_convert(of_arrays, *arrays)
+        converted, captured = _converted(of_arrays, (*arrays,), is_called_now=True)
         recomputed = custom_vjp(converted)
         recomputed.defvjp(
             lambda *inputs: (converted(*inputs), inputs),

@@ -142,7 +142,7 @@ class _Custom:
         leaves, signatures, structure = arguments
         both = trace_tree(forward, signatures, structure, name_of(fwd), leaves, derivatives=-1)
         ((results, graph),) = traced
-        where = f"under a derivative, {name_of(self.fun)}(), which has its own rule or checkpoint,"
+        where = f"under a derivative, {name_of(self.fun)}(), which has its own rule,"
         side_effects.refuse(both.side_effects, where, allows_callbacks=True)
         if both.side_effects:
             both.side_effects.apply(leaves)

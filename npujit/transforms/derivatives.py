@@ -162,6 +162,8 @@ def jvp(
                 "jvp takes primals and tangents as tuples, with one entry for each argument: "
                 "jvp(f, (x,), (v,))."
             )
+        # `fun` may assign to a primal that is also a tangent.
+        tangents = tree.map(lambda x: x.__copy__() if isinstance(x, Tensor) else x, tangents)
         problem = _problem(fun, flatten((*primals,), "Differentiated arguments"), has_aux)
         varied, useful = problem.varied, problem.useful
         given = problem.domain.read((*tangents,), "The tangents")

@@ -74,6 +74,8 @@ def test_an_argument_of_any_layout_is_written_back(make):
         ("np.broadcast_to(x, (2, 3, 4))[0] = 1", "read-only"),
         ("x.diagonal()[0] = 1", "read-only"),
         ("n = x.astype(int); n[0] += 0.5", "cannot cast float64 to int64"),
+        ("n = x.astype(int); n[[0, 1]] += 0.5", "cannot cast f64.* to i64"),
+        ("y = xp.ndarray(4)", "`empty` for `ndarray`"),
         ("x[0] = 1j", "complex"),
         ("x[0] = x", "cannot be broadcast"),
         ("np.sum(x, 0, out=x)", "shape"),
@@ -111,6 +113,27 @@ def test_arguments_that_cannot_be_written_back_are_refused():
         npujit.jit(function_of("x.reshape(-1)[0] = 1"))(np.asfortranarray(M))
     with pytest.raises(errors.UnsupportedError, match="Return the array"):
         npujit.export(copy, x, M)
+
+
+def test_an_assigned_argument_must_not_be_captured_too():
+    held = M.copy()
+
+    @npujit.jit
+    def f(x):
+        x[0] = 1
+        return held.sum() + x
+
+    f(M.copy())
+    with pytest.raises(errors.UnsupportedError, match="captures"):
+        f(held[::-1])
+
+
+def test_tools_take_a_function_that_assigns_and_leave_its_argument():
+    x, f = M.astype(np.float32), function_of("x[0] *= 2; return {'y': x @ x.T}")
+    assert npujit.precision_report(f, x, policy="force_fp16").outputs
+    np.testing.assert_array_equal(x, M)
+    np.testing.assert_array_equal(npujit.tree.leaves(npujit.export(f, x)(x))[0], f(x.copy())["y"])
+    np.testing.assert_array_equal(x, M)
 
 
 def test_an_array_stays_as_it_is_and_jax_refuses():
@@ -169,6 +192,19 @@ def test_derivatives_and_vmap_see_assignments_and_write_back(wrap):
 def test_a_pullback_keeps_the_values_that_it_was_made_with():
     body = "y, back = npujit.vjp(lambda a: a * a, x); x[...] = 0; return back(x + 1)[0]"
     np.testing.assert_array_equal(npujit.jit(function_of(body))(M.copy()), 2 * M)
+
+
+def test_a_tangent_is_read_before_its_primal_is_written_back():
+    body = "def g(a):;  a[0] *= 3;  return a * 1; return npujit.jvp(g, (x,), (x,))[1]"
+    np.testing.assert_array_equal(npujit.jit(function_of(body))(M.copy()), M * [[3], [1], [1]])
+
+
+def test_one_number_for_a_mask_along_some_axes_needs_no_size():
+    f = function_of("x[:, x[0] < -2] = 9; x[x[:, 3] > 0, 1] = 8; x[None, ..., x[2] > 6] = 7")
+    ours, theirs = (np.stack([M, -M]) for _ in range(2))
+    npujit.jit(npujit.vmap(f))(ours)
+    f(theirs[0]), f(theirs[1])
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_a_loop_assigns_to_its_carry():

@@ -6,6 +6,7 @@ import pytest
 import npujit
 from npujit import debug, errors, lax
 from npujit import numpy as xp
+from tests.support import run_python
 
 X = np.array([1.0, 2.0, 3.0])
 in_and_out_of_jit = pytest.mark.parametrize("wrap", [lambda f: f, npujit.jit], ids=["eager", "jit"])
@@ -67,6 +68,28 @@ def test_callbacks_under_grad_and_vmap(wrap, capsys):
     slopes = wrap(npujit.vmap(npujit.grad(square), in_axes=(0, None)))(X, 2.0)
     np.testing.assert_array_equal(slopes, 4 * X)
     assert capsys.readouterr().out == "scale 2.0\nx 1.0\nx 2.0\nx 3.0\n"
+
+
+def test_jax_debug_print_under_checkpoint_and_a_while_loop():
+    run_python("""
+        import contextlib, io, npujit
+        npujit.install_as_jax()
+        import jax
+
+        @jax.checkpoint
+        def square(x):
+            jax.debug.print("x={x}", x=x)
+            return x * x
+
+        def count(n):
+            jax.debug.print("{}", n)
+            return n + 1
+
+        with contextlib.redirect_stdout(io.StringIO()) as out:
+            assert jax.jit(jax.grad(square))(3.0) == 6
+            jax.jit(lambda n: jax.lax.while_loop(lambda n: n < 2, count, n))(0)
+        assert out.getvalue().split() == ["x=3.0", "0", "1"], out.getvalue()
+    """)
 
 
 def test_a_long_while_loop_says_how_many_steps_it_showed():

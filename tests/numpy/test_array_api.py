@@ -72,7 +72,10 @@ def test_inspection():
     assert info.default_device() in info.devices()
     assert info.default_dtypes()["real floating"] == xp.zeros(1).dtype
     assert [*info.dtypes(kind=("bool", "real floating"))] == ["bool", "float32", "float64"]
-    assert not info.capabilities()["data-dependent shapes"]
+    assert info.capabilities()["data-dependent shapes"]
+    with npujit.semantics("jax"):
+        assert info.default_dtypes()["real floating"] == xp.zeros(1).dtype == np.float32
+        assert "int64" not in info.dtypes()
     assert xp.iinfo(xp.ones(1, "i1")).max == 127
     assert xp.result_type(xp.int8, xp.ones(1, "u1"), 1) == xp.int16
 
@@ -104,6 +107,12 @@ def test_dlpack_both_ways():
     np.testing.assert_array_equal(np.from_dlpack(x[:, ::-1]), [[2, 1, 0], [5, 4, 3]])
     with pytest.raises(ValueError, match="copy=False"):
         xp.from_dlpack(host, copy=False)
+
+
+def test_a_traced_value_has_no_memory_to_export():
+    np.testing.assert_array_equal(npujit.jit(xp.from_dlpack)(np.arange(2)), [0, 1])
+    with pytest.raises(TypeError, match="DLPack needs a concrete value"):
+        npujit.jit(np.from_dlpack)(np.arange(2))
 
 
 def test_an_array_never_shares_memory_with_what_it_was_made_from():

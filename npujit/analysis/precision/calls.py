@@ -31,6 +31,7 @@ from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType, NDArray, Shape
 from npujit.runtime.base.errors import ArgumentError, NpujitError, ShapeError
+from npujit.tracing.bind import tensor
 from npujit.tracing.tensor import Tensor
 from npujit.transforms import eval_shape
 
@@ -69,12 +70,22 @@ class Call(NamedTuple):
         """Returns the positions of the outputs under each key, if a function returns a dict."""
         if isinstance(self.function, Model):
             return {}
-        results = eval_shape(lambda: staged(self.function)(*self.args, **self.kwargs))
+
+        def call() -> Any:
+            """The function may assign to its arguments, so it gets traced copies."""
+            args, kwargs = tree.map(_traced_copy, (self.args, dict(self.kwargs)))
+            return staged(self.function)(*args, **kwargs)
+
+        results = eval_shape(call)
         structure = tree.structure(results)
         numbered = structure.unflatten(range(structure.num_leaves))
         fields = numbered._asdict() if hasattr(numbered, "_asdict") else numbered
         items = fields.items() if isinstance(fields, Mapping) else ()
         return {str(key): tree.leaves(positions) for key, positions in items}
+
+
+def _traced_copy(leaf: Any) -> Any:
+    return tensor(leaf) if isinstance(leaf, np.ndarray | Tensor) else leaf
 
 
 class Case(NamedTuple):

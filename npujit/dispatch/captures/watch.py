@@ -83,6 +83,11 @@ class Survey:
         if "next" in walk.names.globals:
             self.carried |= {place.name for place in walk.places if _is_iterator(place.value)}
 
+    def arrays(self) -> tuple[tuple[str, weakref.ref[Any]], ...]:
+        """Returns the captured NumPy arrays, by name."""
+        places = _arrays([*self._before.values()])
+        return tuple((place.name, weakref.ref(place.value)) for place in places)
+
     def finish(self) -> Watch | None:
         """Returns the watch for the finished trace, or None if the function captures nothing."""
         self._generators.refuse_if_drawn()
