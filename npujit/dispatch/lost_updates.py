@@ -62,7 +62,8 @@ def unreturned(arguments: Sequence[Tracer], graph: Graph) -> dict[int, Update]:
     updates = {}
     for position, argument in enumerate(arguments):
         view = argument.shared_view()
-        update = next((each for each in view.updates if each.concerns_caller), None)
+        concerning = [each for each in view.updates if each.concerns_caller]
+        update = min(concerning, key=lambda each: each.is_tolerated, default=None)
         if update is None:
             continue
         roots = view.rebound()

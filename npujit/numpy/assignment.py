@@ -105,7 +105,7 @@ def _writeable(x: Any, written: str) -> Tracer:
     if not isinstance(x, Tracer):
         raise UnsupportedError(
             f"An Array is immutable, so {written} cannot change it. Write "
-            "x = x.at[index].set(value), or assign inside a jitted function, to x.copy()."
+            "x = x.at[index].set(value), or assign to x.copy() under jit, without disable_jit."
         )
     if x.is_weak:
         raise ArgumentTypeError(f"{written} cannot change a Python number.")
