@@ -289,3 +289,24 @@ def test_many_gears_are_no_reason_to_warn_of_compiles():
     with warnings.catch_warnings(action="error"):
         for width in range(1, 13):
             assert model(np.ones((1, 1, 1, width), np.float32))[0].shape[3] == width
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_aipp"),
+    [
+        ("--input_shape=x:-1,3,4,4 --dynamic_batch_size=1,2", True),
+        ("--input_shape=x:1,3,-1,-1 --dynamic_image_size='4,4;8,6'", True),
+        ("--input_shape=x:1,3,4,-1 --dynamic_dims='4;6' --input_fp16_nodes=x", False),
+        ("--input_shape='x:1~2,3,4,-1'", False),
+    ],
+)
+def test_the_reports_command_has_the_shapes_that_a_model_was_built_with(flags, has_aipp):
+    text = "g (float[b, 3, h, w] x) => (float[b, 3, h, w] y) { y = Mul(x, x) }"
+    header = '<ir_version: 8, opset_import: ["": 17]>'
+    onnx.save(onnx.parser.parse_model(header + text), "square.onnx")
+    pathlib.Path("a.cfg").write_text("aipp_op { aipp_mode: static input_format: RGB888_U8 }")
+    model = converted(flags + " --insert_op_conf=a.cfg" * has_aipp, "square.onnx")
+    image = np.ones((1, 4, 4, 3) if has_aipp else (1, 3, 4, 4), model.inputs[0].dtype)
+    report = npujit.precision_report(model, image, policy=None)
+    assert f" {flags} " in report.atc_command
+    assert not report.notes

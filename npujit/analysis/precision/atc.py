@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from npujit.analysis.precision.runs import Runs
-from npujit.inference.definition import SizeRange
+from npujit.inference.definition import SizeRange, size_range
 from npujit.inference.model import Model
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind
@@ -22,7 +22,8 @@ from npujit.lowering.precision import vendor_files
 from npujit.lowering.precision.modes import V2_NAMES
 from npujit.lowering.precision.policy import Policy
 from npujit.lowering.precision.quantised import scheme_of
-from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.dtypes import FLOAT16, Shape
+from npujit.saved.conversion import Conversion
 
 _ONNX = 5  # ATC numbers the frameworks.
 _SOME_MODEL = "model.onnx"
@@ -49,6 +50,7 @@ class Recipe(NamedTuple):
     shape_flags: Mapping[str, str]
     hf32_flags: Mapping[str, str]  # The policy's field for each op type that may use HF32.
     policy: Policy  # It names the chip, and has ATC's names for the ops.
+    is_converted: bool = False  # The model came from `npujit atc`.
 
     def command(self, policy: Policy, toolchain: str, stem: str = "policy") -> Command:
         """The files' paths start with `stem`."""
@@ -98,7 +100,12 @@ class Recipe(NamedTuple):
             yield from (f"{op}={mode}" for op, mode in modes.items())
 
     def _caveats(self, policy: Policy, toolchain: str) -> Iterator[str]:
-        if self.model is None:
+        if self.is_converted:
+            yield (
+                f"Put the ONNX file that this model was converted from in place of {_SOME_MODEL}, "
+                "and add any --insert_op_conf, --out_nodes and --output_type that you gave then."
+            )
+        elif self.model is None:
             yield (
                 f"What was judged is no ONNX file. Put yours in place of {_SOME_MODEL}, and judge "
                 "that file too, since the names of its ops and its inputs may differ."
@@ -134,9 +141,29 @@ def recipe(
             hf32_flags[node.origin.op_type] = f"{'matmul' if is_matmul else 'conv'}_allow_hf32"
     if model is None:
         return Recipe(None, {}, hf32_flags, policy)
+    if conversion := model.definition.conversion:
+        flags = _conversion_flags(model, conversion)
+        return Recipe(None, flags, hf32_flags, policy, is_converted=True)
     export = model.definition.export  # `PrecisionReport.save` puts it beside the command.
     file = pathlib.Path(export.file.name) if export else model.definition.onnx_file
     return Recipe(file, _shape_flags(model, shapes), hf32_flags, policy)
+
+
+def _conversion_flags(model: Model, conversion: Conversion) -> dict[str, str]:
+    """ATC takes the shapes of the graph's own inputs, which AIPP hides from the caller."""
+
+    def spelled(input: ValueInfo) -> str:
+        sizes = [n if isinstance(n, int) else size_range(n or "") or -1 for n in input.shape or ()]
+        return f"{input.name}:{','.join(map(str, sizes))}"
+
+    flags = {"input_shape": ";".join(map(spelled, conversion.graph_inputs))}
+    if gears := model.definition.gears:
+        separator = "," if gears.kind == "batch_size" else ";"
+        texts = [",".join(map(str, gear)) for gear in gears.values]
+        flags[f"dynamic_{gears.kind}"] = separator.join(texts)
+    pairs = zip(model.inputs, conversion.graph_inputs, strict=True)
+    narrowed = [given.name for given, own in pairs if given.dtype == FLOAT16 != own.dtype]
+    return flags | {"input_fp16_nodes": ";".join(narrowed)}
 
 
 def _shape_flags(model: Model, shapes: Mapping[str, Iterable[Shape]]) -> dict[str, str]:
