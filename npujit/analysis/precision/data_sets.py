@@ -75,7 +75,9 @@ class DataSet:
         self.criteria = criteria = dataclasses.replace(criteria, padding_from=padding_from)
         self._read = feed.batches if can_be_read_again else spooled(feed.batches())
         self._count, self._digest = feed.samples.count, ""
-        first = next(self._batches(), None)
+        # An empty sample, such as a clip of no length, shows nothing of the model.
+        with_data = (each for each in self._batches() if any(x.size for x in each.arrays))
+        first = next(with_data, None) or next(self._batches(), None)
         if first is None or not first.labels:
             raise ArgumentError("The data has no samples.")
         self._input_axes = feed.axes
@@ -101,10 +103,16 @@ class DataSet:
         calls.check_shapes(
             self._outputs, *((x, [OneBatch([])] * len(x.graph.outputs)) for x in sides)
         )
+        self.first = self._first_case(first)
+
+    def _first_case(self, first: _Batch) -> Case:
+        """Passes over batches that have no results, as when a detector finds nothing."""
         expectation = self._expectation([first], first.size)
-        given = batches.program_inputs(model, first.arrays, 0)
-        traced = self._subject.first._replace(inputs=[x.copy() for x in given])
-        self.first = Case(traced, expectation)
+        for batch in self._batches() if expectation.is_empty else ():
+            if not self._expectation([batch], batch.size).is_empty:
+                return self._case([batch], batch.size)
+        given = batches.program_inputs(self.model, first.arrays, first.number)
+        return Case(self._subject.first._replace(inputs=[x.copy() for x in given]), expectation)
 
     def judge(self, policy: Policy, stepper: Stepper, *, is_a_fix: bool = False) -> Outcome:
         run = self._subject.under(policy, stepper, checks_entries=not is_a_fix)

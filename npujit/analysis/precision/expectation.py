@@ -68,6 +68,10 @@ class Expectation:
     def is_of_another_model(self) -> bool:
         return self.reference_graph is not None
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(x.size for x in self.reference)
+
     def of_run(self, results: Sequence[NDArray]) -> Expectation:
         """Returns the expectation that has this run of the same call as its reference."""
         return dataclasses.replace(self, reference=[x for x, _ in self._arranged(results)])
@@ -95,7 +99,7 @@ class Expectation:
         """Returns why nothing can be compared with the reference, if so."""
         if self.failure:
             return self.failure
-        if not any(x.size for x in self.reference):
+        if self.is_empty:
             return "there is no output with any element to compare"
         return self.not_finite()
 

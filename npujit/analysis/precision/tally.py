@@ -180,7 +180,7 @@ class Tally:
     def add(self, expectation: Expectation, results: Sequence[NDArray]) -> Tally:
         criteria = self.criteria
         pairs = expectation.pairs(results)
-        if callable(criteria.metric):
+        if callable(criteria.metric) and any(pairs):
             error = _users_value(criteria.metric, expectation, results)
             self._users_error = max(self._users_error, error)
             if self._is_brief:

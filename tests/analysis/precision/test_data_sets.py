@@ -150,3 +150,17 @@ def test_an_entry_that_matches_no_op_of_a_function_is_refused():
     policy = npujit.Policy("force_fp16", keep_dtype=["Pow_9"])
     with pytest.raises(errors.ArgumentError, match="'Pow_9' matches no op"):
         precision_report(norm, normal(4, 4), policy=policy, batch_size=2)
+
+
+@pytest.mark.parametrize("metric", ["l2", lambda a, b: np.abs(a[0] - b[0]).max()])
+@pytest.mark.parametrize("nothing", [np.float32([]), np.float32([-1, -2])])
+def test_samples_with_no_results_do_not_stop_the_others_from_being_judged(nothing, metric):
+    def detector(x):
+        return x[x > 0] ** 2
+
+    def judged(*samples):
+        return fp16(detector, [*samples], batch_size=1, metric=metric)
+
+    assert judged(nothing, np.float32([1, 2, 3]), nothing).ok
+    assert judged(nothing, np.float32([1, 2, 300]), nothing).culprits[0].op_type == "Pow"
+    assert not judged(nothing, nothing).is_conclusive
