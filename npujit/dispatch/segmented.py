@@ -14,6 +14,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -214,6 +215,9 @@ class SegmentedProgram:
 
 AnyProgram: TypeAlias = "Program | SegmentedProgram | MeshProgram"
 
+# While it is set, `static_graph` runs nothing, and sizes that depend on data keep their guesses.
+keeps_guesses: ContextVar[bool] = ContextVar("npujit_keeps_guesses", default=False)
+
 
 def static_graph(
     function: Function, call: Call, inputs: tuple[NDArray, ...], keeps_written: bool = False
@@ -222,19 +226,23 @@ def static_graph(
 
     Sizes that depend on data are found by running the call on the "cpu" device.
     """
-    reading = Reading(inputs=inputs, unrolls=True, is_launched=keeps_written)
+    is_guessed = keeps_guesses.get()
+    reading = Reading(inputs=() if is_guessed else inputs, unrolls=True, is_launched=keeps_written)
     traced = function.trace(call, reading, keeps_meshes=True)
     if not traced.stops:
         return as_one_program(traced), 0, traced.graph if traced.has_mesh else None
     from npujit.lowering import segments  # A warm start of a model cuts nothing.
 
-    host = devices.resolve("cpu")
-    plans = _Plans(function, call, settings.resolve(settings.current, (), host), unrolls=True)
-    plans.add(traced)
-    run = _Run(plans, inputs, (), host)
-    run.finish((), runs_last=False)
-    traced = plans.trace(run.values, len(run.values))
-    checked = segments.with_checks(traced.graph, traced.stops, run.values)
+    values: Sequence[int] = traced.reading.values
+    if not (is_guessed and traced.stops[-1].action is Action.RETURN):  # A guess may end a trace.
+        host = devices.resolve("cpu")
+        plans = _Plans(function, call, settings.resolve(settings.current, (), host), unrolls=True)
+        plans.add(traced)
+        run = _Run(plans, inputs, (), host)
+        run.finish((), runs_last=False)
+        values = run.values
+        traced = plans.trace(values, len(values))
+    checked = segments.with_checks(traced.graph, traced.stops, values)
     return checked, len(traced.stops) - 1, None
 
 

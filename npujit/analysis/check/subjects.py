@@ -19,6 +19,7 @@ import numpy as np
 
 from npujit import settings, tree
 from npujit.data import model_folder
+from npujit.dispatch import segmented
 from npujit.dispatch.jit import jit
 from npujit.dispatch.lowered import Staged, TracedCall
 from npujit.inference import declaring, foreign, inputs, loading
@@ -46,7 +47,7 @@ from npujit.runtime.base.errors import (
     ShapeError,
     UnsupportedError,
 )
-from npujit.tracing.trace_context import precision_blocks
+from npujit.tracing.trace_context import precision_blocks, replaced
 
 if TYPE_CHECKING:
     import onnx
@@ -59,6 +60,7 @@ _MOST_READ_BYTES = 2**31  # Reading more weights than this would take too long.
 _MOST_MAPPED_BYTES = 2**45
 
 _SIZES_FROM_DATA = "Its sizes depend on the values of its inputs"
+_GUESSED_SIZES = "Sizes that depend on data are guessed. A mask is taken to keep every element."
 
 
 class Subject(NamedTuple):
@@ -84,8 +86,16 @@ def subject_of(
         )
     is_staged = isinstance(function, Staged) and hasattr(function, "trace")
     args, kwargs = tree.map(_as_array, (tuple(args), dict(kwargs)))
-    call = (function if is_staged else jit(function)).trace(*args, **kwargs)
-    return of_traced(call._replace(options=_on_ascend(call.options, overlay)))
+    call, assumed = _at_guesses(function if is_staged else jit(function), *args, **kwargs)
+    subject = of_traced(call._replace(options=_on_ascend(call.options, overlay)))
+    return subject._replace(assumptions=assumed)
+
+
+def _at_guesses(staged: Any, /, *args: Any, **kwargs: Any) -> tuple[TracedCall, tuple[str, ...]]:
+    """The zeros that stand for an argument would pass no mask, and so hide all that follows it."""
+    with replaced(segmented.keeps_guesses, True):
+        call: TracedCall = staged.trace(*args, **kwargs)
+    return call, (_GUESSED_SIZES,) if call.size_checks else ()
 
 
 def of_traced(
@@ -157,7 +167,8 @@ def _of_model(
         if proto:  # This runs nothing, even where a size depends on data.
             graph = inputs.traced(definition, [*types.values()])
         else:
-            graph = Model(definition).trace(*map(_as_array, types.values())).graph
+            call, guessed = _at_guesses(Model(definition), *map(_as_array, types.values()))
+            graph, assumed = call.graph, assumed + guessed
     except ConcretizationError:
         if proto is None:
             raise

@@ -143,3 +143,13 @@ def test_the_shape_of_one_input_sets_the_sizes_that_others_share():
     proto = model(signature + "{ y = Mul(x, m) }")
     subject = subjects.of_file(proto, Overlay(), input_shapes={"x": (2, 3)})
     assert subject.inputs == {"x": (2, 3), "m": (2, 3), "z": (2, 4)}
+
+
+def test_what_follows_a_mask_is_checked_at_its_largest_size():
+    def function(x):
+        return np.cumprod(x[x > 0])
+
+    result = check(function, typed("float32", 2**15, 2**15), chip="310P3")
+    assert "Cumprod" in [problem.op_type for problem in result.problems]
+    assert result.peak_bytes > 8 * GIB
+    assert any("mask" in sentence for sentence in result.assumptions)
