@@ -10,7 +10,8 @@ import contextlib
 import contextvars
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.ir.stops import Action, Stop
 from npujit.runtime.base import sizes
-from npujit.runtime.base.errors import ArgumentTypeError, LeakedTracerError
+from npujit.runtime.base.errors import ArgumentTypeError, LeakedTracerError, ShapeError
 from npujit.runtime.base.sizes.polynomials import Atom, Polynomial
 from npujit.tracing import promotion, semantics, size_reads, trace_context
 from npujit.tracing.bind import trace_function
@@ -62,6 +63,25 @@ def _with_fixed_sizes(structure: tree.TreeDef) -> tree.TreeDef:
     return structure._replace(data=sizes.map_sizes(structure.data, int), children=children)
 
 
+@contextlib.contextmanager
+def _naming_sizes(call: Call, values: Sequence[int]) -> Iterator[None]:
+    """Adds to a `ShapeError` the value of each symbol that it mentions."""
+    try:
+        yield
+    except ShapeError as error:
+        given = sizes.found_in(tuple(type.shape for type in call.types)) if call.sizes else ()
+        known = {str(size): sizes.evaluate(size, values) for size in given}
+        known |= {f"u{number}": n for number, n in enumerate(values[len(call.sizes) :])}
+        mentioned = [
+            f"{name} is {value}"
+            for name, value in known.items()
+            if re.search(rf"(?<![\w']){re.escape(name)}(?!\w)", error.args[0])
+        ]
+        if mentioned:
+            error.args = (f"{error.args[0]} In this call, {' and '.join(mentioned)}.",)
+        raise
+
+
 class Tracing:
     """One function, as `jit` traces it. Only one of the user's has captured values to watch."""
 
@@ -76,7 +96,10 @@ class Tracing:
         guards = sizes.Guards(reading.values, trace_context.calling_line, promotion.traced_on_sizes)
         self.guards = guards  # They are of use even if the function fails.
         # A call without symbols may be part of an outer trace's work, and have that one's sizes.
-        with sizes.recording(guards) if call.sizes or self._reading else contextlib.nullcontext():
+        with (
+            _naming_sizes(call, guards.values),
+            sizes.recording(guards) if call.sizes or self._reading else contextlib.nullcontext(),
+        ):
             run, watch = self._run_surveyed(call) if self._is_users else (self._run(call), None)
         lost_updates.refuse_unused(self.name, run.stored, run.graph)
         updated = lost_updates.unreturned(run.parameters, run.graph)

@@ -162,3 +162,9 @@ def test_streams_profiles_and_lowering(rng, tmp_path):
 def test_counts_whose_sum_wraps_round_do_not_fit_in_memory():
     with pytest.raises(npujit.errors.OutOfMemoryError):
         npujit.jit(np.repeat)(np.ones(4, np.float32), np.full(4, 2**62))
+
+
+def test_a_shape_error_gives_the_values_of_its_symbols():
+    function = npujit.jit(lambda x: x + x[x > 0], dynamic_shapes=("n",))
+    with pytest.raises(npujit.errors.ShapeError, match=r"In this call, n is 3 and u0 is 2\."):
+        function(np.float32([1, -1, 2]))
