@@ -15,7 +15,7 @@ from npujit.lowering.loops.code import Code, Values
 from npujit.lowering.loops.index import ZERO, Index, lane
 from npujit.lowering.loops.ir import Value
 from npujit.runtime.base import sizes
-from npujit.runtime.base.dtypes import DType
+from npujit.runtime.base.dtypes import BOOL, DType
 
 _STAGES = 3  # of one pass over memory. More vectors would not fit in AVX2's registers.
 _VECTORS = 2**_STAGES
@@ -167,10 +167,15 @@ class Network:
 
     def _ordered(self, a: Value, b: Value) -> tuple[Value, Value]:
         apply = self._code.apply
-        least = apply("minimum", a, b)
         if self._derives_maximum:
+            least = apply("minimum", a, b)
             return least, apply("bitwise_xor", apply("bitwise_xor", a, b), least)
-        return least, apply("maximum", a, b)
+        if self._dtype.itemsize == 4:
+            return apply("minimum", a, b), apply("maximum", a, b)
+        # Only AVX-512 has a minimum of 64-bit integers, and blends are slow.
+        swaps = apply("negative", apply("cast", apply("greater", a, b, result=BOOL), result=a.dtype))
+        difference = apply("bitwise_and", apply("bitwise_xor", a, b), swaps)
+        return apply("bitwise_xor", a, difference), apply("bitwise_xor", b, difference)
 
     def _load(self, row: Index, vector: Index) -> Value:
         return self._code.load(self._slot, row + vector * self._lanes + lane(self._lanes).index)

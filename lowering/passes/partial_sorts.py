@@ -15,7 +15,7 @@ from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.runtime.base import dtypes, sizes
 
-_SHORTEST_BLOCK = 8  # with shorter ones, the two sorts save too little
+_SHORTEST_BLOCK = 4  # with shorter ones, the two sorts save too little
 _RUN_TIME_BLOCK = 32
 _MOST_STEPS = 8  # between a sort and the slice of it
 _MOST_USES = 2  # each slice gets sorts of its own, and many cost more than the whole
