@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -70,10 +69,14 @@ def triu(m: Any, k: Any = 0) -> Tensor:
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """Returns a read-only view, as NumPy does."""
     x = with_axes("diagonal", a, 2)
-    attrs: dict[str, Any] = {"offset": offset, "axis1": axis1, "axis2": axis2}
-    read = functools.partial(_diagonal, **attrs)
-    step = Step(("diagonal", attrs), read, None, functools.partial(np.diagonal, **attrs))
-    return as_view(read(x), x, step)
+    which = offset, axis1, axis2
+    step = Step(
+        ("diagonal", *which),
+        read=lambda base: _diagonal(base, *which),
+        write=None,
+        on_memory=lambda memory: memory.diagonal(*which),
+    )
+    return as_view(step.read(x), x, step)
 
 
 def _diagonal(x: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
