@@ -169,7 +169,7 @@ class _Writer:
         else:
             spans = (
                 Span((gemm.row,), block=group),
-                Span((gemm.depth,), schedule.panel_columns, depths),
+                Span((gemm.depth,), schedule.packed_depths, depths),
             )
         scope.sweep(spans, [gemm.left], copy)
 

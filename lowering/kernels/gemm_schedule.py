@@ -28,6 +28,7 @@ _NARROWEST_PACKED_BLOCK = 128  # unless that leaves threads too few blocks to sh
 _STREAMED_ROWS = 8  # at a time, of a large right operand read in place; 4 and 16 were slower
 _TALLEST_BLOCK = 1024
 _WIDEST_BLOCK = 512
+_FEWEST_PACKED_DEPTHS = 4
 _STRIPS_PACKED_ACROSS = 8  # a transposed left operand is then read in whole cache lines
 _CHUNK_PRODUCTS = 2**19  # multiply-adds: the least that is worth handing to another thread
 _CHUNKS_WANTED = 16
@@ -64,6 +65,7 @@ class GemmSchedule:
     block_columns: int  # NC
     block_depth: int  # KC
     depth_run: int  # the left operand lies evenly spaced over runs of this many depths
+    packed_depths: int  # of a row of the left operand, copied in one step
     prefetches_right: bool
     finishes_tiles: bool  # the epilogue takes the sums from the tile's registers
     unroll: int
@@ -148,6 +150,7 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
         block_columns=block_columns,
         block_depth=block_depth,
         depth_run=depth_run,
+        packed_depths=_packed_depths(gemm, panel),
         prefetches_right=prefetches,
         finishes_tiles=is_light and is_shallow and is_worth_its_code,
         unroll=unroll if depth_run != depth else math.gcd(unroll, block_depth),
@@ -240,18 +243,31 @@ def _tile_rows(rows: int, cpu: Cpu) -> int:
 
 def _left_packing(gemm: Gemm, tile_rows: int) -> tuple[Packing, int]:
     """Also returns the depth run, which is the innermost axis where the depth joins several."""
-    depth = gemm.depth.extent
-    divisors = [
-        atom.divisor
-        for atom in (gemm.left.index or ZERO).atoms()
-        if isinstance(atom, Division) and gemm.depth in atom.variables
-    ]
-    run = functools.reduce(sizes.common_factor, divisors, depth)
+    depth, run = gemm.depth.extent, _depth_run(gemm)
     is_usable = run == depth or (not sizes.is_symbolic(run) and 4 <= run <= _DEEPEST_BLOCK)
     if isinstance(gemm.left, Read) and is_usable and _stride(gemm.left, gemm.depth, run) in (0, 1):
         return Packing.NONE, run
     is_transposed = _stride(gemm.left, gemm.row, tile_rows) == 1
     return Packing.ACROSS_DEPTH if is_transposed else Packing.ALONG_DEPTH, depth
+
+
+def _depth_run(gemm: Gemm) -> int:
+    read = underlying_read(gemm.left)
+    divisors = [
+        atom.divisor
+        for atom in (read.index if read else ZERO).atoms()
+        if isinstance(atom, Division) and gemm.depth in atom.variables
+    ]
+    return functools.reduce(sizes.common_factor, divisors, gemm.depth.extent)
+
+
+def _packed_depths(gemm: Gemm, panel: int) -> int:
+    """A step that spanned two runs, such as two heads of an attention, would be a gather."""
+    run = _depth_run(gemm)
+    if run == gemm.depth.extent or sizes.is_symbolic(run):
+        return panel
+    within_a_run = math.gcd(run, panel)
+    return within_a_run if within_a_run >= _FEWEST_PACKED_DEPTHS else panel
 
 
 def _right_packing(gemm: Gemm, panel: int, *, has_few_rows: bool) -> tuple[Packing, bool]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from npujit.lowering.ir.ops.contractions import term
 from npujit.lowering.kernels import accumulators, formula
 from npujit.lowering.kernels.formula import Expr, Lookup, Read, Reduce, Write
 from npujit.lowering.loops.code import Block, Code, Values, power_of_two_within
@@ -104,11 +105,16 @@ class Scope:
                 return self.code.index_value(self.index(expr.index))
             case Read():
                 return self.code.load(expr.slot, self.index(expr.index))
+            case formula.Apply(op="add", operands=(total, last)) if _is_term(last):
+                return self._plus_term(self.value(total), last)
             case formula.Apply():
                 operands = map(self.value, expr.operands)
                 return self.code.apply(expr.op, *operands, result=expr.dtype, **expr.attrs)
         assert isinstance(expr, Reduce)
         return self.reduce(expr)[0]
+
+    def _plus_term(self, total: Value, term: Expr) -> Value:
+        return self.code.apply("multiply_add", *map(self.value, term.operands), total)
 
     def write(self, writes: Sequence[Write]) -> None:
         """Reads everything before it stores anything, so a kernel may update a buffer in place."""
@@ -172,6 +178,8 @@ class Scope:
         neutral = accumulator.neutral
 
         def combine(scope: Scope, total: Values) -> Values:
+            if _is_term(operand) and reduction.combiner == "add" and not is_row:
+                return [scope._plus_term(total[0], operand)]
             value, position = scope.value(operand), scope.bindings[reduction.reduced[-1]]
             scope.write([Write(read.slot, read.index, expr) for expr, read in keep.items()])
             if is_row:
@@ -220,6 +228,10 @@ class Scope:
             if is_wanted and fits and expr.variables >= {*reduction.reduced}:
                 room[expr] = Read(self.code.scratch("row", expr.dtype, count), position, expr.dtype)
         return room
+
+
+def _is_term(expr: Expr) -> bool:
+    return isinstance(expr, formula.Apply) and expr.op == term.name
 
 
 def _first_lane(atom: Atom) -> Index:

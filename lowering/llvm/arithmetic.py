@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from math import isnan
 
 from npujit.lowering.ir.ops.narrow import Dot
 from npujit.lowering.llvm import conversions, dots, math
 from npujit.lowering.llvm.writer import Vec
+
+_Binary = Callable[[Vec, Vec], Vec]
 
 
 def _add(a: Vec, b: Vec) -> Vec:
@@ -20,8 +23,12 @@ def multiply_add(a: Vec, b: Vec, c: Vec, dot: Dot | None = None) -> Vec:
     return a.mul_add(b, c) if a.kind == "f" else _add(a * b, c)
 
 
-def _extreme(beats: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
+def _extreme(beats: _Binary, ties_or_beats: _Binary) -> _Binary:
     def choose(a: Vec, b: Vec) -> Vec:
+        if a.kind == "f" and (limit := b.known_value()) is not None and not isnan(limit):
+            # A NaN in `a` fails either test. On x86 the strict one takes a single instruction, but
+            # would keep the other one of two zeros.
+            return (beats(b, a) if limit else ties_or_beats(b, a)).select(b, a)
         better = beats(a, b).select(a, b)  # a NaN in `b` comes through by itself
         return a.is_nan().select(a, better) if a.kind == "f" else better
 
@@ -122,13 +129,14 @@ FUNCTIONS: dict[str, Callable[..., Vec]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "multiply_add": multiply_add,
+    "term": operator.mul,
     "divide": operator.truediv,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "fmod": _fmod,
     "power": lambda x, y: math.FUNCTIONS["power"](x, y) if x.kind == "f" else _integer_power(x, y),
-    "maximum": _extreme(operator.gt),
-    "minimum": _extreme(operator.lt),
+    "maximum": _extreme(operator.gt, operator.ge),
+    "minimum": _extreme(operator.lt, operator.le),
     "negative": operator.neg,
     "absolute": _absolute,
     "sign": _sign,

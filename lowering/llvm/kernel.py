@@ -357,6 +357,9 @@ class _Emitter:
 
         def load(address: str, lanes: int) -> Vec:
             self._check_access(pointer, address, lanes)
+            if self._masks_odd_lanes(lanes):
+                is_active = _first_lanes(self.out, lanes)
+                return _resized(_masked_load(address, dtype, is_active), lanes)
             return self.out.vec(
                 f"load {vector_type(element_type(dtype), lanes)}, ptr {address}, align 1",
                 dtype,
@@ -366,10 +369,9 @@ class _Emitter:
         mask = self._mask_of(lanes)
         match _lane_stride(index):
             case (first, 1) if mask:
-                address, zeros = self._address(pointer, first), self.out.literal(0, dtype, lanes)
+                address = self._address(pointer, first)
                 self._check_access(pointer, address, mask.count)
-                arguments = f"ptr {address}, i32 1, {mask.is_active}, {zeros}"
-                value = zeros.like(f"call {zeros.type} @llvm.masked.load({arguments})")
+                value = _masked_load(address, dtype, mask.is_active)
             case (first, 0 | 1):
                 value = load(self._address(pointer, first), lanes)
             case (first, 2 | 3 | 4 as stride) if not mask and lanes >= stride:
@@ -388,7 +390,10 @@ class _Emitter:
     def _store(self, pointer: ir.Pointer, index: Index, value: Vec) -> None:
         def store(part: Vec, address: str) -> None:
             self._check_access(pointer, address, part.lanes)
-            self.out.emit(f"store {part}, ptr {address}, align 1")
+            if self._masks_odd_lanes(part.lanes):
+                _masked_store(address, _padded(part), _first_lanes(self.out, part.lanes))
+            else:
+                self.out.emit(f"store {part}, ptr {address}, align 1")
 
         value = conversions.cast(value, _in_memory(pointer.dtype))
         mask = self._mask_of(value.lanes)
@@ -396,8 +401,7 @@ class _Emitter:
             case (first, 1) if mask:
                 address = self._address(pointer, first)
                 self._check_access(pointer, address, mask.count)
-                arguments = f"{value}, ptr {address}, i32 1, {mask.is_active}"
-                self.out.emit(f"call void @llvm.masked.store({arguments})")
+                _masked_store(address, value, mask.is_active)
             case (first, 0 | 1):
                 store(value, self._address(pointer, first))
             case _:
@@ -405,6 +409,11 @@ class _Emitter:
                     value = mask.is_active.select(value, value.lane(0).splat(value.lanes))
                 for number, address in enumerate(self._lane_addresses(pointer, index, value.lanes)):
                     store(value.lane(number), address)
+
+    def _masks_odd_lanes(self, lanes: int) -> bool:
+        """LLVM would piece 14 lanes together from 8, 4 and 2. AVX-512 has cheap masks instead."""
+        cpu = self.out.cpu
+        return cpu.has("avx512bw") and lanes > 4 and (lanes % cpu.lanes(4)).bit_count() > 1
 
     def _check_access(self, pointer: ir.Pointer, address: str, lanes: Vec | int) -> None:
         """In a checked kernel, reports an access outside its buffer and ends the chunk."""
@@ -446,6 +455,23 @@ def _every(stride: int, lanes: int, load_from: Callable[[int], Vec]) -> Vec:
                 positions[place] = lanes + min(element - start, lanes - 1)
         value, positions = value.pick(load_from(start), positions), list(range(lanes))
     return value
+
+
+def _masked_load(address: str, dtype: DType, is_active: Vec) -> Vec:
+    zeros = is_active.writer.literal(0, dtype, is_active.lanes)
+    arguments = f"ptr {address}, i32 1, {is_active}, {zeros}"
+    return zeros.like(f"call {zeros.type} @llvm.masked.load({arguments})")
+
+
+def _masked_store(address: str, value: Vec, is_active: Vec) -> None:
+    value.writer.emit(f"call void @llvm.masked.store({value}, ptr {address}, i32 1, {is_active})")
+
+
+def _first_lanes(out: Writer, count: int) -> Vec:
+    """Returns the mask of `count` lanes in a vector that `_padded` has filled up."""
+    lanes = 1 << (count - 1).bit_length()
+    flags = ", ".join(f"i1 {number < count:d}" for number in range(lanes))
+    return Vec(out, f"<{flags}>", BOOL, lanes)
 
 
 def _lane_numbers(out: Writer, lanes: int, dtype: DType) -> Vec:

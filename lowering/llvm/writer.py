@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -222,6 +223,11 @@ class Vec:
     def opaque(self) -> Vec:
         """Returns the same value, of which LLVM's analysis of loops knows nothing."""
         return self.like(f"freeze {self}")
+
+    def known_value(self) -> float | None:
+        """Returns the number in all lanes of a float literal, and None for anything else."""
+        digits = re.search(r"0x([0-9A-F]{16})", self.text)
+        return struct.unpack(">d", bytes.fromhex(digits[1]))[0] if digits else None
 
     def is_nan(self) -> Vec:
         return self.like(f"fcmp uno {self}, {self.text}", BOOL)

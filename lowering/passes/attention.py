@@ -162,6 +162,12 @@ def _tiled(region: _Region, split: _Blocks, cpu: Cpu, build: Builder) -> Node:
     return build.reshape(result, last.shape)
 
 
+def _is_rounded_view(node: Node) -> bool:
+    while node.op in ops.ROUNDINGS:
+        node = node.args[0]
+    return node.op is ops.transpose
+
+
 class _Tile:
     """Builds the body that computes one block of rows."""
 
@@ -217,6 +223,8 @@ class _Tile:
     def _whole(self, node: Node) -> Node:
         """Passes a value into the body. Views and constants are rebuilt there instead."""
         is_light = node.op.kind is Kind.VIEW or node.op in (ops.constant, ops.iota, ops.size)
+        # A rounding of a view would be stored in the view's order, by a kernel of its own.
+        is_light = is_light or (node.op in ops.ROUNDINGS and _is_rounded_view(node))
         if is_light and self._whole_of.cache_info().misses < _MOST_NODES:
             return self._like(node, [*map(self._whole_of, node.args)])
         self.operands.append(node)

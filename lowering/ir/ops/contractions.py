@@ -28,3 +28,6 @@ def _matmul(a: NDArray, b: NDArray) -> Any:
 
 
 matmul = Op("matmul", Kind.CONTRACTION, "MatMul", _matmul_type, _matmul)
+# Passes make this product where they spell a contraction out. A kernel that adds it to a sum may
+# then use an FMA.
+term = Op("term", Kind.ELEMENTWISE, "Mul", lambda a, b: a, np.multiply)

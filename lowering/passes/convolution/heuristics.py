@@ -19,7 +19,7 @@ _FEWEST_WINOGRAD_CHANNELS = 24
 _FEWEST_WINOGRAD_TILES = {True: 16, False: 96}
 _FEWEST_COLUMNS = 64  # pixels of an image, for it to be a matrix product's right operand
 _SHORTEST_LINE = {1: 6, 2: 24}  # by stride: the outputs that make a line worth vector lanes
-_MOST_UNROLLED_TERMS = 49
+_MOST_UNROLLED_TERMS = 16  # The 25 of a 5x5 filter take three kernels, and half as long again.
 
 
 def forward(problem: Problem) -> str:

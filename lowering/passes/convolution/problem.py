@@ -15,6 +15,7 @@ from typing import NamedTuple
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Kind, Node
+from npujit.lowering.ir.ops.contractions import term
 from npujit.lowering.ir.ops.geometry import Axis, Geometry, Padding
 from npujit.lowering.ir.ops.views import broadcast_shape
 from npujit.runtime.base import sizes
@@ -78,8 +79,9 @@ def _kept_and_zeros(extent: int, widths: tuple[int, int]) -> tuple[range, tuple[
 
 
 def multiplied(build: Builder, a: Node, b: Node) -> Node:
+    """The products are for a sum, which may take them unrounded as a matrix product's does."""
     shape = broadcast_shape(a.shape, b.shape)
-    return build(ops.multiply, build.broadcast(a, shape), build.broadcast(b, shape))
+    return build(term, build.broadcast(a, shape), build.broadcast(b, shape))
 
 
 def viewed(x: Node) -> Node:
