@@ -96,6 +96,8 @@ class Stream:
 
     def _from_the_start(self) -> Iterator[Batch]:
         for batch in self._read():
+            if not batch.names:  # Data with no samples still gives one batch.
+                continue
             where = f" in the batch that starts with {batch.names[0]}"
             yield Batch(self._without_filling(batch), len(batch.names), where)
 

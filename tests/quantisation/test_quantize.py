@@ -291,6 +291,7 @@ def test_a_tolerance_that_the_policy_breaks_is_refused(x, weights):
     ("change", "keywords", "message"),
     [
         (lambda x: x[:0], {}, "data is empty.*'MatMul_1'"),
+        (lambda x: x[:0], {"batch_size": 4}, "data is empty|no samples"),
         (lambda x: np.where(x > 2, np.nan, x), {}, "'MatMul_1' holds inf or NaN"),
         (lambda x: np.where(x > 2, -np.inf, x), {"batch_size": 4}, "'MatMul_1'.*batch that starts"),
         (lambda x: x, {"skip": ["MatMul1"]}, "'MatMul1', which is no layer.*MatMul_1"),
