@@ -70,7 +70,7 @@ def _naming_sizes(call: Call, values: Sequence[int]) -> Iterator[None]:
         yield
     except ShapeError as error:
         given = sizes.found_in(tuple(type.shape for type in call.types)) if call.sizes else ()
-        known = {str(size): sizes.evaluate(size, values) for size in given}
+        known: dict[str, int] = {str(size): sizes.evaluate(size, values) for size in given}
         known |= {f"u{number}": n for number, n in enumerate(values[len(call.sizes) :])}
         mentioned = [
             f"{name} is {value}"

@@ -240,7 +240,7 @@ def _repeated_by_data(x: Tensor, counts: Any, axis: int) -> Tensor:
         raise DTypeError(f"repeat needs integer counts, not {counts.dtype}. Use astype(int).")
     counts = size_reads.outermost(counts.astype(INT64))
     # A sum that wraps round becomes a size that no memory holds.
-    capped = np.where((counts.cumsum() < 0).any(), 2**62, counts.sum())  # type: ignore[arg-type]
+    capped = np.where((counts.cumsum() < 0).any(), 2**62, counts.sum())
     (total,) = size_reads.read(np.where((counts < 0).any(), -1, capped))  # type: ignore[arg-type]
     if total < 0:
         raise ShapeError("repeat needs counts that are not negative.")

@@ -291,6 +291,12 @@ def test_many_gears_are_no_reason_to_warn_of_compiles():
             assert model(np.ones((1, 1, 1, width), np.float32))[0].shape[3] == width
 
 
+def save_square():
+    text = "g (float[b, 3, h, w] x) => (float[b, 3, h, w] y) { y = Mul(x, x) }"
+    header = '<ir_version: 8, opset_import: ["": 17]>'
+    onnx.save(onnx.parser.parse_model(header + text), "square.onnx")
+
+
 @pytest.mark.parametrize(
     ("flags", "has_aipp"),
     [
@@ -301,12 +307,19 @@ def test_many_gears_are_no_reason_to_warn_of_compiles():
     ],
 )
 def test_the_reports_command_has_the_shapes_that_a_model_was_built_with(flags, has_aipp):
-    text = "g (float[b, 3, h, w] x) => (float[b, 3, h, w] y) { y = Mul(x, x) }"
-    header = '<ir_version: 8, opset_import: ["": 17]>'
-    onnx.save(onnx.parser.parse_model(header + text), "square.onnx")
+    save_square()
     pathlib.Path("a.cfg").write_text("aipp_op { aipp_mode: static input_format: RGB888_U8 }")
     model = converted(flags + " --insert_op_conf=a.cfg" * has_aipp, "square.onnx")
     image = np.ones((1, 4, 4, 3) if has_aipp else (1, 3, 4, 4), model.inputs[0].dtype)
     report = npujit.precision_report(model, image, policy=None)
     assert f" {flags} " in report.atc_command
     assert not report.notes
+
+
+@pytest.mark.parametrize(("shape", "status"), [("1,3,4,4", 0), ("1,3,5,5", 2)])
+def test_check_takes_only_the_shapes_that_a_model_was_converted_for(shape, status):
+    save_square()
+    atc("--input_shape=x:1,3,-1,-1 --dynamic_image_size='4,4;8,6'", "square.onnx")
+    result = CliRunner().invoke(main, ["check", "m.om", "--input_shape", f"x:{shape}"])
+    assert result.exit_code == status
+    assert "[1, 3, 4, 4]" in result.output if status == 0 else "no gear" in result.output

@@ -143,6 +143,8 @@ def of_file(
     definition = definition.overlaid(merged(default, definition.policy))
     if definition.source.kind == "traced":
         definition = declaring.declare(definition, input_shapes or {}, ())
+    elif definition.conversion:  # Its gears and its AIPP hold only for their own sizes.
+        definition = declaring.with_shapes(definition, input_shapes or {})
     else:  # Declaring would trace the model, and refuse inputs that this machine cannot hold.
         resized = tuple(_with_shapes(definition.inputs, input_shapes))
         definition = dataclasses.replace(definition, inputs=resized)
