@@ -82,9 +82,10 @@ def plan(
     traced_guards: Iterable[Guard],
     sizes: Sequence[int],
     known: int,
+    stage_count: int = 1,
 ) -> tuple[Plan, dict[str, Graph]]:
     """Applies the policy to a graph with stops, and cuts it. Returns the segments' graphs too."""
-    from npujit.lowering import pipeline, segments
+    from npujit.lowering import pipeline, segments, stages
     from npujit.lowering.precision import assign
 
     guards = Guards(sizes)
@@ -99,6 +100,8 @@ def plan(
                 options.saturates_by_default,
                 options.ascend_policy,
             )
+    if stage_count > 1:
+        assigned, stops = stages.with_hand_overs(assigned, stops, stage_count)
     parts, graphs = segments.cut(assigned, stops, [*traced_guards, *guards.recorded])
     return Plan(parts, tuple(sizes), known, tuple(warnings)), graphs
 

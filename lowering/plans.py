@@ -35,6 +35,7 @@ class Segment(NamedTuple):
     symbols: tuple[int, ...]  # Its graph numbers these symbols of the call from 0.
     stop: Stop
     operands: tuple[Slot, ...]  # These are the stop's.
+    stage: int = 0  # In a split model, it runs on this one of the devices.
 
 
 class Plan(NamedTuple):

@@ -49,7 +49,7 @@ def cut(
     inputs = [tuple(map(cutter.slot, part.inputs)) for part in cutter.parts]
     pending = {guard: specialising.last_position(guard.polynomial) for guard in guards}
 
-    segments, graphs = [], {}
+    segments, graphs, stage = [], {}, 0
     for number, (stop, part) in enumerate(zip(stops, cutter.parts, strict=True)):
         decided = tuple(guard for guard, position in pending.items() if position < stop.known)
         pending = {guard: position for guard, position in pending.items() if position >= stop.known}
@@ -57,7 +57,10 @@ def cut(
         name = fingerprint(own) if own.outputs else None
         if name:
             graphs[name] = own
-        segments.append(Segment(decided, name, inputs[number], symbols, stop, operands[number]))
+        segments.append(
+            Segment(decided, name, inputs[number], symbols, stop, operands[number], stage)
+        )
+        stage += stop.action is Action.HAND_OVER
     return tuple(segments), graphs
 
 
@@ -123,7 +126,7 @@ class _Cutter:
         number = len(self.parts)
         outputs = {node: position for position, node in enumerate(dict.fromkeys(own))}
         self.parts.append(_Part(self._sorted(nodes), self._sorted(inputs), outputs))
-        self._owners.update((node, number) for node in nodes if not _is_repeated(node))
+        self._owners.update((node, number) for node in nodes if not is_repeated(node))
         return tuple(
             Slot(Holder.SEGMENT, number, outputs[node]) if node in outputs else self.slot(node)
             for node in operands
@@ -154,7 +157,7 @@ class _Cutter:
         return sorted(nodes, key=self._order.__getitem__)
 
 
-def _is_repeated(node: Node) -> bool:
+def is_repeated(node: Node) -> bool:
     """Says whether each segment makes the value anew, since storing it would cost more."""
     is_cheap = node.op.kind in (Kind.SOURCE, Kind.VIEW) or node.op in ops.ROUNDINGS
     return (is_cheap or is_folded(node)) and node.op is not ops.parameter
@@ -165,10 +168,10 @@ def _sources(nodes: Iterable[Node]) -> list[Node]:
     seen = dict.fromkeys(nodes)
     pending = [*seen]
     while pending:
-        if _is_repeated(node := pending.pop()):
+        if is_repeated(node := pending.pop()):
             pending += [arg for arg in node.args if arg not in seen]
             seen.update(dict.fromkeys(node.args))
-    return [node for node in seen if not _is_repeated(node)]
+    return [node for node in seen if not is_repeated(node)]
 
 
 def _as_graph(part: _Part) -> Graph:

@@ -10,7 +10,7 @@ import functools
 import numbers
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
@@ -90,7 +90,11 @@ def _memory_bytes(chip: chips.Chip) -> int:
     return environment.integer("NPUJIT_DEVICE_MEMORY", chip.memory_bytes, 1, 2**60)
 
 
-DeviceLike: TypeAlias = Device | int | str
+class Split(tuple[Device, ...]):
+    """These devices hold the stages of a model. Where one device is wanted, it means the first."""
+
+
+DeviceLike: TypeAlias = Device | Split | int | str
 
 
 class _Visible(NamedTuple):
@@ -142,6 +146,8 @@ def resolve(device: DeviceLike) -> Device:
     """Returns the `Device` for a visible index, or for a name such as "ascend:1" or "gpu"."""
     if isinstance(device, Device):
         return device
+    if isinstance(device, Split):
+        return device[0]
     if isinstance(device, bool) or not isinstance(device, numbers.Integral | str):
         raise ArgumentTypeError(f'device must be a Device, an index or "ascend:1", not {device!r}.')
     name = str(device).strip().lower()
@@ -149,6 +155,19 @@ def resolve(device: DeviceLike) -> Device:
         name = f"ascend:{name}"
     kind, colon, index = name.partition(":")
     return _visible(kind.strip()).at(index if colon else "0", f"Device {device!r}")
+
+
+def one_or_split(device: DeviceLike | Sequence[DeviceLike] | None) -> DeviceLike | None:
+    """Returns a list of several devices as a `Split`, and any other choice as it is."""
+    if device is None or isinstance(device, str) or not isinstance(device, Sequence):
+        return device
+    chosen = Split(map(resolve, device))
+    if len(set(chosen)) < len(chosen) or len({each.kind for each in chosen}) != 1:
+        raise ArgumentError(
+            "A split needs at least one device, all of one kind and each once, not "
+            f"device=[{', '.join(map(str, chosen))}]."
+        )
+    return chosen if len(chosen) > 1 else chosen[0]
 
 
 @functools.cache

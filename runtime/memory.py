@@ -124,7 +124,8 @@ class Memory:
     def _out_of_memory(self, size: int, why: str) -> OutOfMemoryError:
         return OutOfMemoryError(
             f"{self._name} cannot allocate {size:,} bytes: {why}. "
-            "Drop results that you no longer need, or use a smaller batch.",
+            "Drop results that you no longer need, or use a smaller batch. A model can be split "
+            "over devices, with npujit.load(source, device=[0, 1]) or --split 0,1.",
             ACL_OUT_OF_MEMORY,
         )
 

@@ -16,6 +16,7 @@ class Action(enum.Enum):
     READ = enum.auto()  # Each element of the one operand is the value of the next symbol.
     ENTER = enum.auto()  # They are a loop's first state. Each of its extents is the next symbol.
     REPEAT = enum.auto()  # They are the loop's next state, with which it is entered again.
+    HAND_OVER = enum.auto()  # They go to the next device of a split model.
     RETURN = enum.auto()  # They are the results of the call.
 
 

@@ -60,6 +60,13 @@ input_shape_option = _parsed_option(
     metavar="SHAPES",
     help='As in "x:-1,3,224,224;y:1~8,4". -1 stays dynamic.',
 )
+split_option = _parsed_option(
+    "--split",
+    "split",
+    lambda text: [*filter(None, map(str.strip, text.split(",")))],
+    metavar="0,1,2",
+    help="Run the model in consecutive stages, one on each of these devices.",
+)
 batch_sizes_option = _parsed_option(
     "--dynamic_batch_size",
     "batch_sizes",

@@ -43,6 +43,7 @@ _COLUMNS = {
 @_flags.input_shape_option
 @_flags.trial_size_option
 @click.option("--device", metavar="DEVICE", help="A visible index, or a name such as cpu.")
+@_flags.split_option
 @_flags.modes_option("By default the model's.")
 @click.option(
     "--policy", "files", multiple=True, metavar="FILE", help="From Policy.save. Repeatable."
@@ -56,6 +57,7 @@ def command(
     input_shapes: declaring.InputShapes | None,
     batch_size: int | None,
     device: str | None,
+    split: Sequence[str] | None,
     modes: Sequence[str],
     files: Sequence[str],
     overlay: Overlay,
@@ -65,10 +67,13 @@ def command(
 
     Without --input, the inputs are generated. Times are the emulator's. The chip's is estimated.
     """
+    if split is not None and device is not None:
+        raise click.UsageError("--split excludes --device.")
+    place = device if split is None else split
     overlays = {mode: Overlay.of(mode) for mode in modes}
     overlays |= {file: Overlay.of(Policy.load(file)) for file in files}
     soc_version = overlay.chip and overlay.chip.name
-    model = npujit.load(source, soc_version=soc_version, device=device, input_shapes=input_shapes)
+    model = npujit.load(source, soc_version=soc_version, device=place, input_shapes=input_shapes)
     model, arrays = trial(model, inputs, batch_size, data)
     definition = model.definition
     samples = next((len(array) for array in arrays if array.ndim), 1)
@@ -80,7 +85,7 @@ def command(
 
     compared = overlays or {model.policy.precision_mode: Overlay()}
     timed = {
-        name: Model(definition.overlaid(merged(each, overlay)), device)
+        name: Model(definition.overlaid(merged(each, overlay)), model.device)
         for name, each in compared.items()
     }
     timings = side_by_side([*timed.items()], arrays, {})

@@ -41,6 +41,7 @@ Store: TypeAlias = resuming.OutputFolder | publishing.Publication
 @click.option("--skip_bad", is_flag=True, help="List bad samples beside the output, and go on.")
 @click.option("--overwrite", is_flag=True, help="Write to a folder that holds other results.")
 @click.option("--device", metavar="0,1,2", help="Visible indices, or cpu or gpu. By default all.")
+@_flags.split_option
 @_flags.batch_size_option(
     f"By default {USUAL_BATCH_SIZE} or the nearest that the model takes, and 1 if its rows mix."
 )
@@ -56,6 +57,7 @@ def command(
     data: DataOptions,
     overwrite: bool,
     device: str | None,
+    split: Sequence[str] | None,
     batch_size: int | None,
     input_shapes: declaring.InputShapes | None,
     overlay: Overlay,
@@ -65,15 +67,18 @@ def command(
 ) -> None:
     """Run a model over a data set, on several devices.
 
-    The devices take batches in turn. If the job is cut short, the same command resumes it.
+    The devices take batches in turn, or with --split each runs a stage of the model.
+    If the job is cut short, the same command resumes it.
     """
     if scheduler is not None and profile is not None:
         raise click.UsageError("--profile sees only this process, so it excludes --scheduler.")
+    if split is not None and (device is not None or scheduler is not None):
+        raise click.UsageError("--split excludes --device and --scheduler.")
     # Dask logs a traceback for a lost scheduler, which the job's own error explains.
     logging.getLogger("distributed.client").disabled = True
     devices = None if device is None else [*filter(None, map(str.strip, device.split(",")))]
-    model = _flags.opened(source, overlay, input_shapes=input_shapes)
-    chip = _chip(model, devices)
+    model = _flags.opened(source, overlay, input_shapes=input_shapes, device=split)
+    chip = _chip(model, devices or split)
     destination = pathlib.Path(output)
     output_folders = [destination / name for name in file_names([x.name for x in model.outputs])]
     opened = feed.from_flags(model, inputs, data, batch_size, [destination, *output_folders])

@@ -21,6 +21,7 @@ from npujit.lowering.tuning_cache import TuningCache, inputs_key
 from npujit.runtime.artifact import Artifact
 from npujit.runtime.base import locks
 from npujit.runtime.base.dtypes import NDArray, TensorType
+from npujit.runtime.devices import Device
 from npujit.tracing import trace_context
 from npujit.tracing.semantics import NUMPY, Semantics, block, in_force
 from npujit.tracing.tensor import Operand, Signature
@@ -77,6 +78,7 @@ class Function:
     """
 
     recompile_advice = "To compile once for all sizes, pass {argument} to jit."
+    split: Sequence[Device] = ()  # If it runs in stages, each is on one of these.
 
     def __init__(
         self,

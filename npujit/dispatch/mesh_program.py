@@ -285,8 +285,9 @@ class _Walk:
         self, node: Node, devices: Sequence[Device], launch: Callable[[], Sequence[Array]]
     ) -> Sequence[Array]:
         streams = [self._ranks.stream(device) for device in devices]
-        transfer_type = max(node.type, node.args[0].type, key=lambda type: type.size)
-        record = communication.Record(node.op.op_type, node.origin.name, transfer_type, streams)
+        whole = max(node.type, node.args[0].type, key=lambda type: type.size)
+        pairs = node.attrs.get("pairs")
+        record = communication.Record(node.op.op_type, node.origin.name, whole, streams, pairs)
         outputs = launch()
         record.finish([task for x in outputs if (task := x.producer)])
         return outputs

@@ -1,4 +1,6 @@
-"""Runs a call whose sizes depend on its data. Buffers come in, and `Array`s go out.
+"""Runs a call in segments. Buffers come in, and `Array`s go out.
+
+That is for a call whose sizes depend on its data, and for a model that is split over devices.
 
 The call follows a plan, segment by segment, and reads sizes at each stop. When they fail the plan's
 guards, it changes to a plan that they pass, and traces one if there is none. It then starts again
@@ -8,12 +10,13 @@ A step of a loop that the host drives starts from the top in the same way.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import os
 import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -27,7 +30,7 @@ from npujit.dispatch.program import Program, nesting
 from npujit.dispatch.traces import Conditions, Reading, Traced
 from npujit.lowering import compiler
 from npujit.lowering.ir.graph import Graph
-from npujit.lowering.ir.stops import Action
+from npujit.lowering.ir.stops import Action, Stop
 from npujit.lowering.options import Options
 from npujit.lowering.plans import Holder, Plan, Segment, Slot
 from npujit.runtime import devices, timeout
@@ -36,6 +39,7 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ACL_AICORE_TIMEOUT, CompileError, ExecutionTimeoutError
 from npujit.runtime.devices import Device
 from npujit.runtime.profiler import recording
+from npujit.runtime.stream import Stream, entered_streams
 from npujit.tracing.array import Array
 
 if TYPE_CHECKING:
@@ -68,6 +72,8 @@ class _Plans:
         self.latest: list[_Known] = []  # The next call is likely to take the same way as the last.
         self.builds = self.compiles = 0
         self._unrolls = unrolls
+        self.split = () if unrolls else function.split
+        self.streams = {device: Stream(device) for device in self.split}
         self._name = None if unrolls else self.function.lasting_name(self.call)
         self._programs: dict[str, list[Program]] = {}
         self._sized: dict[Hashable, Program] = {}
@@ -109,8 +115,10 @@ class _Plans:
 
     def _planned(self, traced: Traced) -> tuple[Plan, dict[str, Graph]]:
         graph, _, conditions, stops, reading, _ = traced
+        stops = stops or (Stop(Action.RETURN, (*range(len(graph.outputs)),), reading.known),)
+        guards, count = conditions.guards, len(self.split) or 1
         return compiler.plan(
-            graph, self.options, stops, conditions.guards, reading.values, reading.known
+            graph, self.options, stops, guards, reading.values, reading.known, count
         )
 
     def program(self, known: _Known, name: str, values: tuple[int, ...], device: Device) -> Program:
@@ -198,17 +206,32 @@ class SegmentedProgram:
         return sized
 
     def load_onto(self, device: Device) -> None:
-        """Each segment is loaded when it is first launched there."""
+        """Loads a split model's stages, as far as their sizes are known. Others load at launch."""
+        plans = self._plans
+        if not plans.split or (known := plans.find(0, self._values)) is None:
+            return
+        with self._counting_builds(is_first=True):
+            for segment in known.plan.segments:
+                if segment.name:
+                    values = tuple(self._values[position] for position in segment.symbols)
+                    plans.program(known, segment.name, values, plans.split[segment.stage])
+                if segment.stop.action is Action.READ:
+                    return
 
-    def launch(self, inputs: tuple[NDArray, ...], arrays: Sequence[Array], device: Device) -> Any:
-        plans, is_first = self._plans, not next(self._launches)
+    @contextlib.contextmanager
+    def _counting_builds(self, is_first: bool) -> Iterator[None]:
+        plans = self._plans
         builds, compiles = plans.builds, plans.compiles
-        run = _Run(plans, inputs, arrays, device)
         try:
-            results = run.finish(self._values)
+            yield
         finally:
             if plans.builds > builds:
                 self._on_build(is_first, plans.compiles > compiles)
+
+    def launch(self, inputs: tuple[NDArray, ...], arrays: Sequence[Array], device: Device) -> Any:
+        run = _Run(self._plans, inputs, arrays, device)
+        with self._counting_builds(is_first=not next(self._launches)):
+            results = run.finish(self._values)
         nested, epilogue = run.known.nest(results), run.known.conditions.epilogue
         return epilogue(nested, inputs, arrays) if epilogue else nested
 
@@ -285,13 +308,13 @@ class _Run:
             operands = self._run(number, segment)
             if action is Action.RETURN:
                 plans.latest = [self.known]
-                return operands
+                return self._delivered(operands) if plans.split else operands
             if action is Action.READ:
                 self.values += map(int, self._host_values(*operands).ravel().tolist())
             elif action is Action.ENTER:
                 state = self._states.setdefault(number, operands)
                 self.values += (extent for x in state for extent in x.shape)
-            else:
+            elif action is Action.REPEAT:
                 self._repeat(segment, operands)
                 left.clear()
                 number, self.values = -1, [*given]
@@ -318,12 +341,35 @@ class _Run:
             values = tuple(self.values[position] for position in segment.symbols)
             key = segment.name, values, *map(id, inputs)
             if number not in self._outputs or self._outputs[number].key != key:
-                program = self._plans.program(self.known, segment.name, values, self._device)
-                buffers = tuple(x.buffer if type(x) is Array else x for x in inputs)
-                arrays = [*self._arrays, *(x for x in inputs if type(x) is Array)]
-                outputs = program.launch(buffers, arrays, self._device)
+                device = self._plans.split[segment.stage] if self._plans.split else self._device
+                program = self._plans.program(self.known, segment.name, values, device)
+                outputs = self._launch(program, inputs, device)
                 self._outputs[number] = _Outputs(key, inputs, outputs)
         return [*map(self._array, segment.operands)]
+
+    def _launch(self, program: Program, inputs: Sequence[Any], device: Device) -> Sequence[Array]:
+        with self._stage_stream(device):
+            if self._plans.split:
+                inputs = [
+                    x if type(x) is not Array else transfer.device_put(x, device) for x in inputs
+                ]
+            buffers = tuple(x.buffer if type(x) is Array else x for x in inputs)
+            arrays = [*self._arrays, *(x for x in inputs if type(x) is Array)]
+            outputs: Sequence[Array] = program.launch(buffers, arrays, device)
+        return outputs
+
+    def _stage_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
+        """A queued call of a split model has a stream for each stage, so that calls overlap."""
+        is_queued = self._plans.split and entered_streams()
+        return self._plans.streams[device] if is_queued else contextlib.nullcontext()
+
+    def _delivered(self, results: list[Array]) -> list[Array]:
+        """A split model's results are on its last device. The caller's stream waits for them."""
+        with self._stage_stream(last := self._plans.split[-1]):
+            results = transfer.device_put(results, last)
+        for stream in entered_streams()[-1:]:
+            stream.submit(lambda: None, [task for x in results if (task := x.producer)])
+        return results
 
     def _array(self, slot: Slot) -> Any:
         holder, number, position = slot

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from npujit.data import model_folder
@@ -36,7 +36,7 @@ def load(
     *,
     policy: Policy | str | None = None,
     soc_version: str | None = None,
-    device: DeviceLike | None = None,
+    device: DeviceLike | Sequence[DeviceLike] | None = None,
     input_shapes: declaring.InputShapes | None = None,
     batch_sizes: Iterable[int] | None = None,
 ) -> Model:
@@ -44,10 +44,12 @@ def load(
 
     `policy` wins over a saved policy, and `soc_version` over the chip of both. For ONNX graphs,
     `input_shapes={"x": (-1, 3, 224, 224)}` fixes dimensions, and `batch_sizes` declares the sizes
-    that every batch is padded or split onto.
+    that every batch is padded or split onto. With `device=[0, 1]`, the model runs in consecutive
+    stages, one on each device.
     """
     overlay = merged(Overlay.of(policy), Overlay.of(soc_version=soc_version))
     sizes = split.checked_sizes(batch_sizes)
+    device = devices.one_or_split(device)
     is_emulated_npu = device is None or devices.resolve(device).kind == "ascend"
     definition = declaring.declare(read(source, overlay), input_shapes or {}, sizes)
     saved, selected = definition.chip, chips.selected_ascend_chip()

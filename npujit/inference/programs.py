@@ -23,7 +23,7 @@ from npujit.inference import inputs
 from npujit.inference.definition import Definition
 from npujit.lowering import compiler
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.devices import DeviceLike
+from npujit.runtime.devices import Device, DeviceLike, Split
 from npujit.runtime.native import support
 from npujit.tracing.tensor import Operand, Signature
 from npujit.tracing.trace_context import active_trace
@@ -41,7 +41,8 @@ class Programs:
         self, function: Callable[..., Any], definition: Definition, device: DeviceLike | None
     ) -> None:
         self._definition, self._draws = definition, Draws()
-        self._jitted = Jitted(_ModelFunction(function, definition), definition.overlay, device)
+        staged = _ModelFunction(function, definition, device if isinstance(device, Split) else ())
+        self._jitted = Jitted(staged, definition.overlay, device)
 
     def run(self, *arrays: Operand, draw: NDArray | None = None) -> Any:
         if not self._definition.source.is_random:
@@ -85,18 +86,22 @@ class Programs:
 class _ModelFunction(Function):
     recompile_advice = "Pad it to a few fixed shapes."
 
-    def __init__(self, function: Callable[..., Any], definition: Definition) -> None:
+    def __init__(
+        self, function: Callable[..., Any], definition: Definition, split: Sequence[Device] = ()
+    ) -> None:
         def model(*arguments: Any) -> Any:
             return function(*arguments)
 
         super().__init__(model, None)
-        self._definition = definition
+        self._definition, self.split = definition, split
 
     def lasting_name(self, call: Call) -> object:
         identity = self._definition.identity
-        return identity and (identity, call.signatures)
+        return identity and (identity, call.signatures, len(self.split))
 
     def compile(self, stages: Stages) -> Compilation | None:
+        if self.split:
+            return None
         name, options, values = self.lasting_name(stages.call), stages.options, stages.call.sizes
         if name is None:
             return super().compile(stages)

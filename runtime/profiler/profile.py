@@ -7,8 +7,9 @@ import json
 import os
 import pathlib
 import tempfile
-from collections.abc import Iterable, Iterator
-from typing import TextIO
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TextIO
 
 from npujit.runtime import mstx, stream
 from npujit.runtime.base.errors import (
@@ -18,7 +19,7 @@ from npujit.runtime.base.errors import (
     ProfilerError,
     warn,
 )
-from npujit.runtime.profiler import journal, recording, sheets, summary, trace_view
+from npujit.runtime.profiler import cluster, journal, recording, sheets, summary, trace_view
 from npujit.runtime.profiler.timeline import Timeline
 
 Domains = Iterable[mstx.Domain | str] | mstx.Domain | str
@@ -41,12 +42,46 @@ _FILES = {
     f"{_OUTPUT}/op_statistic.csv": sheets.write_op_statistic,
     f"{_OUTPUT}/msprof_tx.csv": sheets.write_ranges,
 }
+_RANK_FILES = {
+    f"{_OUTPUT}/step_trace_time.csv": cluster.write_step_times,
+    f"{_OUTPUT}/communication.json": cluster.write_communication,
+    f"{_OUTPUT}/communication_matrix.json": cluster.write_matrix,
+}
+_RANK_FOLDER = "npujit-rank{rank}_{timestamp}_ascend_pt"
+
+
+def _write_file(path: pathlib.Path, write: Callable[[Any, TextIO], None], source: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        write(source, file)
+
+
+def _write_ranks(directory: pathlib.Path, timeline: Timeline) -> None:
+    """The ranks of an earlier profile go, since they would be read as a part of this one."""
+    for folder in directory.glob(_RANK_FOLDER.format(rank="[0-9]*", timestamp="[0-9]*")):
+        for path in [
+            *folder.glob("profiler_info_*.json"),
+            *map(folder.joinpath, [*_FILES, *_RANK_FILES]),
+        ]:
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # Whatever the user has put there stays.
+            (folder / _OUTPUT).rmdir()
+            folder.rmdir()
+    timestamp = time.strftime("%Y%m%d%H%M%S")
+    for rank in cluster.ranks(timeline):
+        folder = directory / _RANK_FOLDER.format(rank=rank.number, timestamp=timestamp)
+        for name, write in _FILES.items():
+            numbered = name.replace("profiler_info", f"profiler_info_{rank.number}")
+            _write_file(folder / numbered, write, rank.timeline)
+        for name, write_rank in _RANK_FILES.items():
+            _write_file(folder / name, write_rank, rank)
 
 
 class profile:
     """Records the calls, compiles, copies, kernels and mstx ranges of all threads in a block.
 
     On leaving the block it waits for queued work and writes `directory/ASCEND_PROFILER_OUTPUT`.
+    If several devices have worked, each of them also gets a folder.
     `domains` keeps only those mstx domains, and `exclude_domains` all but those.
     """
 
@@ -113,13 +148,9 @@ class profile:
     def _write(self) -> None:
         self._timeline = Timeline(self._recording)
         with self._writing():
-            self.trace_path.parent.mkdir(parents=True, exist_ok=True)
             for name, write in _FILES.items():
-                path = self.directory / name
-                with path.open(
-                    "w", encoding="utf-8", errors="backslashreplace", newline=""
-                ) as file:
-                    write(self._timeline, file)
+                _write_file(self.directory / name, write, self._timeline)
+            _write_ranks(self.directory, self._timeline)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

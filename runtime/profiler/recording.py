@@ -44,6 +44,7 @@ class HostSpan:
     start: int = field(default_factory=clock.now)
     end: int = 0
     process: int = field(default_factory=os.getpid)
+    lane: Lane | None = None  # Only a rank's share of a collective has one.
 
 
 @dataclass(slots=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import csv
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
@@ -48,7 +49,19 @@ def _write(file: TextIO, columns: Sequence[str], rows: Iterable[Iterable[object]
 
 
 def write_kernel_details(timeline: Timeline, file: TextIO) -> None:
-    _write(file, _KERNEL_COLUMNS + _DESCRIBED_COLUMNS, _kernel_rows(timeline))
+    rows = itertools.chain(_kernel_rows(timeline), _collective_rows(timeline))
+    _write(file, _KERNEL_COLUMNS + _DESCRIBED_COLUMNS, rows)
+
+
+def _collective_rows(timeline: Timeline) -> Iterator[Sequence[object]]:
+    for span in timeline.spans:
+        if lane := span.lane:
+            yield (
+                *(lane.device.id, _MISSING, lane.stream_id, span.name),
+                *(f"hcom_{span.details['kind']}_", _MISSING, "HCCL"),
+                *(microseconds(span.start), microseconds(span.end - span.start), 0, 0, 0, 0),
+                *[_MISSING] * len(_DESCRIBED_COLUMNS),
+            )
 
 
 def _kernel_rows(timeline: Timeline) -> Iterator[Sequence[object]]:

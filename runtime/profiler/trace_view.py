@@ -93,6 +93,12 @@ def write(timeline: Timeline, file: TextIO) -> None:
 
 def _host_slice(span: HostSpan) -> _Slice:
     track = _thread(_PYTHON, span)
+    if span.lane:
+        process, group = (
+            _Process("Communication", 17, span.process, span.lane.device),
+            span.details["group"],
+        )
+        track = _Track(process, int(group) % _FIRST_SPARE_TID, f"Group {group} Communication")
     return _Slice(track, span.name, span.start, span.end, span.details, span.category)
 
 

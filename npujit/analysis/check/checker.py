@@ -14,7 +14,7 @@ from npujit.analysis.check.schedule import Kernel, Schedule
 from npujit.analysis.check.subjects import Subject, subject_of
 from npujit.inference.pytorch import is_module
 from npujit.lowering import pipeline
-from npujit.lowering.ir import ops
+from npujit.lowering.ir import meshes, ops
 from npujit.lowering.ir.graph import Graph, Node
 from npujit.lowering.precision import kernel_table
 from npujit.lowering.precision.policy import Overlay, Policy
@@ -122,5 +122,8 @@ def _assumptions(graph: Graph, chip: Chip) -> Iterator[str]:
         yield f"The {chip.family} is as efficient as the {family}. No time of its own was fitted."
     if (family := kernel_table.family_of(chip)) != chip.family:
         yield f"The {chip.family} has the kernels of the {family}. Its own were not read."
+    if meshes.has_mesh(graph):
+        yield "Time and memory are those of one device. Collectives do not overlap with kernels."
+        yield "The devices are in one server, with the vendor's unchecked figures for its links."
     if loops := [node.origin.name for node in graph.walk() if node.op is ops.while_loop]:
         yield f"Each loop of unknown length takes one step: {', '.join(dict.fromkeys(loops))}."

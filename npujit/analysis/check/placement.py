@@ -51,6 +51,8 @@ def place(graph: Graph, options: Options) -> dict[Node, Placed]:
         decision = decisions[node]
         if isinstance(decision, UnsupportedError):
             placed[node] = _refused(node, decision)
+        elif node.op.kind is Kind.COLLECTIVE:
+            placed[node] = Placed(VECTOR, *decision.precision[:2])
         elif chip.kind == "ascend":
             placed[node] = _placed(node, decision, chip)
     return placed

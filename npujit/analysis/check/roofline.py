@@ -41,7 +41,7 @@ _WELL_MEASURED = ("310P", "910B")  # The others have the times of four architect
 
 class Time(NamedTuple):
     microseconds: float
-    bound: str  # It is "cube", "vector", "memory", "launch" or "ai_cpu".
+    bound: str  # It is "cube", "vector", "memory", "launch", "ai_cpu" or "communication".
 
 
 def fit_of(chip: Chip) -> Fit:
@@ -55,6 +55,8 @@ def uncertainty(chip: Chip) -> float:
 
 def time_of(kernel: Kernel, hardware: Hardware, fit: Fit) -> Time:
     work = kernel.work
+    if kernel.transfer:
+        return Time(kernel.repeats * kernel.transfer.microseconds(hardware), "communication")
     launch_us = work.launches * fit.launch_us
     if kernel.unit == AI_CPU:
         busy_us = work.ai_cpu_steps / _AI_CPU_STEPS_PER_US + _memory_us(kernel, hardware, fit)

@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 
 from npujit.analysis.check import placement, work
 from npujit.analysis.check.placement import Placed
+from npujit.analysis.check.transfers import Transfer
 from npujit.analysis.check.work import Work
-from npujit.lowering.ir import ops
+from npujit.lowering.ir import collectives, meshes, ops
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 from npujit.lowering.precision.formats import FORMATS, is_under_policy
 from npujit.lowering.precision.op_types import AI_CPU, CUBE, VECTOR
@@ -45,6 +46,7 @@ class Kernel:
     writes: dict[Node, int] = field(default_factory=dict)
     cold_bytes: int = 0  # These of its reads are weights and inputs, which no cache holds.
     repeats: int = 1
+    transfer: Transfer | None = None  # It is a collective.
 
     @property
     def moved_bytes(self) -> int:
@@ -86,6 +88,8 @@ class _Scheduler:
     def add(self, node: Node) -> None:
         if placement.is_control_flow(node):
             self._add_control_flow(node)
+        elif node.op in collectives.EXCHANGES:
+            self._add_collective(node)
         elif node in self._placed and not self._is_read_in_place(node):
             self._add_op(node)
         elif node.args and (node not in self._constants or node.op is ops.broadcast):
@@ -116,11 +120,21 @@ class _Scheduler:
         for arg in node.args:
             self._read(arg, node, position)
 
+    def _add_collective(self, node: Node) -> None:
+        format = self._placed[node].operand_format if node in self._placed else ""
+        elements = max(node.type.size, node.args[0].type.size)
+        transfer = Transfer(node.op, elements * _itemsize(node.dtype, format), node.attrs["size"])
+        self._producers[node] = len(self._kernels)
+        self._kernels.append(Kernel([node.origin], VECTOR, format, Work(), transfer=transfer))
+        self._store(self._owner(node.args[0]), self._producers[node])
+
     def _add_control_flow(self, node: Node) -> None:
         """A branch counts as its longest arm, and a loop of unknown length as one step."""
         bodies = [schedule(body, self._placed) for body in node.bodies()]
         for body, graph in zip(bodies, node.bodies(), strict=True):
             body.activation_bytes -= _input_bytes(graph)  # They are counted out here.
+            if node.op is meshes.shard_map:  # So are its results.
+                body.activation_bytes = max(0, body.activation_bytes - self._bytes(node))
         self._inner += bodies
         position = len(self._kernels)
         for arg in map(self._owner, node.args):
@@ -144,7 +158,8 @@ class _Scheduler:
         if not made or self._placed[node].unit != VECTOR:
             return None
         latest = max(made, key=self._producers.__getitem__)
-        if latest not in self._placed or self._placed[latest].unit == AI_CPU:
+        is_collective = latest.op.kind is Kind.COLLECTIVE
+        if is_collective or latest not in self._placed or self._placed[latest].unit == AI_CPU:
             return None
         kernel = self._kernels[self._producers[latest]]
         if _is_elementwise(node):
@@ -225,6 +240,8 @@ class _Scheduler:
 
     def _bytes(self, value: Node) -> int:
         """An output is cast back to its traced dtype."""
+        if value.op is meshes.shard_map:
+            return sum(type.nbytes for type in value.attrs["body"].output_types)
         is_assigned = value in self._placed and value not in self._outputs
         format = self._placed[value].result_format if is_assigned else ""
         return sum(type.size * _itemsize(type.dtype, format) for type in value.types)
@@ -238,7 +255,13 @@ class _Scheduler:
 
 
 def _input_bytes(graph: Graph) -> int:
-    return sum(node.type.nbytes for node in graph.inputs)
+    """An input that only `shard_map`s read takes the memory of one part."""
+    parts: dict[Node, int] = {}
+    for node in graph.nodes:
+        read = node.attrs["body"].inputs if node.op is meshes.shard_map else node.args
+        for arg, part in zip(node.args, read, strict=True):
+            parts[arg] = max(parts.get(arg, 0), sum(type.nbytes for type in part.types))
+    return sum(parts.get(node, node.type.nbytes) for node in graph.inputs)
 
 
 def _itemsize(traced: DType, format: str) -> int:

@@ -107,7 +107,7 @@ def of_traced(
     if model and proto and shapes and call.size_checks:
         types = {x.name: TensorType(shapes[x.name], x.dtype) for x in model.inputs}
         return _outlined(call.name, proto, types, call.options, (), _SIZES_FROM_DATA)
-    return Subject(call.name, call.graph, call.options, shapes or numbered, proto)
+    return Subject(call.name, call.on_mesh or call.graph, call.options, shapes or numbered, proto)
 
 
 def of_file(

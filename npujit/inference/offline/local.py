@@ -18,7 +18,7 @@ from npujit.inference.offline.runner import Choice, DeviceAddress, Finished, Run
 from npujit.runtime import devices
 from npujit.runtime.base import locks
 from npujit.runtime.base.errors import ArgumentError, NpujitError
-from npujit.runtime.devices import Device, DeviceLike
+from npujit.runtime.devices import Device, DeviceLike, Split
 from npujit.runtime.stream import Stream
 
 # It makes a runner of other work from one of batches, in each process that computes.
@@ -37,13 +37,16 @@ def _resolved(names: list[DeviceLike] | None) -> list[Device]:
 
 class Streams:
     def __init__(self, model: Model, choice: Choice, worker: str | None = None) -> None:
-        chosen = _resolved(named_devices(model, choice))
-        self.model = model if model.device is None else Model(model.definition)
+        # A split model takes every batch, and has one in each of its stages at a time.
+        stages = model.device if isinstance(model.device, Split) and choice is None else ()
+        chosen = [*stages[-1:]] or _resolved(named_devices(model, choice))
+        self.model = model if model.device is None or stages else Model(model.definition)
         self._streams = [*map(Stream, chosen)]
         self.addresses = [
             DeviceAddress(worker, device.kind, device.index, device.id) for device in chosen
         ]
-        self.capacity = len(chosen) + 1
+        self.capacity = len(stages or chosen) + 1
+        self._entry = stages[0] if stages else None
         self._turns = itertools.cycle(zip(self._streams, self.addresses, strict=True))
         self._lock = locks.Lock()  # a Dask worker submits from several threads
 
@@ -54,7 +57,9 @@ class Streams:
             stream, device = next(self._turns)
             with stream:
                 with mstx.annotate(f"prepare arrays from sample {first}"):
-                    arrays = inputs.checked(self.model.definition, device_put(batch.arrays), {})
+                    arrays = inputs.checked(
+                        self.model.definition, device_put(batch.arrays, self._entry), {}
+                    )
                 self.model.prepare(arrays)  # So the batch's range and time hold no compiling.
                 misses = self.model.cache_info().misses
                 with mstx.annotate(label, stream):

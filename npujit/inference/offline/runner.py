@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from npujit.inference.model import Model
 from npujit.runtime.base.dtypes import NDArray
-from npujit.runtime.devices import DeviceLike
+from npujit.runtime.base.errors import UnsupportedError
+from npujit.runtime.devices import DeviceLike, Split
 
 Choice: TypeAlias = Iterable[DeviceLike] | DeviceLike | None
 
@@ -51,6 +52,8 @@ class Runner(Protocol[_Work, _Result]):
 
 def named_devices(model: Model, choice: Choice) -> list[DeviceLike] | None:
     """Returns the chosen devices, or None for all that are visible."""
+    if isinstance(model.device, Split) and choice is None:
+        raise UnsupportedError("A split model runs in one process. Leave out the scheduler.")
     choice = model.device if choice is None else choice
     if choice is None:
         return None

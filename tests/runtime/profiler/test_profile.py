@@ -1,6 +1,7 @@
 import collections
 import contextlib
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -188,11 +189,12 @@ def test_remapped_devices_show_both_numbers(tmp_path):
     assert "ascend:1 (id 6)" in [e["args"].get("Device") for e in slices(events(tmp_path))]
 
 
-@pytest.fixture
-def msprof_analyze(tmp_path):
+@pytest.fixture(scope="module")
+def msprof_analyze(tmp_path_factory):
     """Huawei's tool, in an environment of its own."""
     if path := os.environ.get("MSPROF_ANALYZE"):
         return path
+    tmp_path = tmp_path_factory.mktemp("msprof")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     pip = [tmp_path / "venv/bin/pip", "install", "-q", "--no-compile", "msprof-analyze==26.2.0"]
     installation = subprocess.run(pip, capture_output=True, text=True)
@@ -238,3 +240,23 @@ def test_msprof_analyze_compares_the_times_that_were_recorded(tmp_path, rng, msp
 
     recorded = {each: total("slow", each) / total("base", each) for each in ["MatMul", "Sin"]}
     assert ratios == pytest.approx(recorded, rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_msprof_analyze_reads_the_ranks_of_a_cluster(tmp_path, rng, msprof_analyze):
+    def body(x):
+        return npujit.lax.all_gather(npujit.lax.psum(np.sin(x), "b"), "a")
+
+    mesh, spec = npujit.make_mesh((2, 2), ("a", "b")), npujit.P("a", "b")
+    with npujit.profile(tmp_path / "prof"):
+        npujit.shard_map(body, mesh, spec, spec)(normal(rng, 512, 512))
+    command = [msprof_analyze, "cluster", "-d", "prof", "-o", "report"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "[ERROR]" not in log.stdout + log.stderr
+
+    output = tmp_path / "report/cluster_analysis_output"
+    groups = json.loads((output / "communication_group.json").read_text())["collective"]
+    assert sorted(map(sorted, groups)) == [[0, 1], [0, 2], [1, 3], [2, 3]]
+    assert len((output / "cluster_step_trace_time.csv").read_text().splitlines()) >= 5
+    assert '"2-3"' in (output / "cluster_communication_matrix.json").read_text()
+    assert "hcom_allGather" in (output / "cluster_communication.json").read_text()
