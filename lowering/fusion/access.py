@@ -14,6 +14,7 @@ from typing import NamedTuple
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Kind, Node
 from npujit.lowering.loops.index import ZERO, Coordinates, Index, Var, flatten, unflatten
+from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import Shape
 
 
@@ -107,8 +108,16 @@ def shifted(
     whole: Shape, block: Shape, starts: Sequence[Node], point: Coordinates, resolve: Resolve
 ) -> Coordinates:
     """Says where a block at run-time `starts` has the element at `point`."""
+
+    def offset(start: Node, room: int) -> Index | int:
+        if start.op is ops.constant:
+            known: int = max(0, start.attrs["value"].value().item())
+            if sizes.at_most(known, room):
+                return known
+        return resolve(DataIndex(start, (), room + 1, None))
+
     return tuple(
-        c + resolve(DataIndex(start, (), extent - size + 1, None)) if size != extent else c
+        c + offset(start, extent - size) if size != extent else c
         for c, start, extent, size in zip(point, starts, whole, block, strict=True)
     )
 

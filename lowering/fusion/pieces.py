@@ -70,7 +70,7 @@ def pieces(node: Node) -> Iterator[Piece]:
         yield from _concatenation(node)
     elif node.op is ops.pad:
         yield from _framed(node, *node.args, node.attrs["widths"])
-    elif widths := _stencil_frame(node):
+    elif widths := stencil_frame(node):
         yield from _framed(node, node.args[1], node.args[0], widths)
     else:
         yield _whole(node.args[0])
@@ -132,7 +132,7 @@ def _ingredients(part: Node) -> set[Node]:
     return {node for node in large if node.op is not ops.broadcast}
 
 
-def _stencil_frame(node: Node) -> _Widths | None:
+def stencil_frame(node: Node) -> _Widths | None:
     """Returns how much of the old array stays on each side, if the update is a stencil's."""
     if node.op is not ops.dynamic_update_slice or sizes.hint(node.type.size) < _FEWEST_FRAMED:
         return None
@@ -146,7 +146,12 @@ def _stencil_frame(node: Node) -> _Widths | None:
         if sizes.is_symbolic(after) or min(before, after) < 0:
             return None
         widths.append((before, after))
-    return widths if x in _ingredients(block) else None
+    replaced = tuple(
+        sizes.span(before, before + n) for (before, _), n in zip(widths, block.shape, strict=True)
+    )
+    reads = (read for read in _ingredients(block) if x in read.args)
+    reads_neighbours = any(not sizes.same(read.attrs.get("ranges"), replaced) for read in reads)
+    return widths if reads_neighbours else None
 
 
 def _framed(node: Node, x: Node, frame: Node, widths: _Widths) -> Iterator[Piece]:

@@ -173,7 +173,9 @@ class Network:
         if self._dtype.itemsize == 4:
             return apply("minimum", a, b), apply("maximum", a, b)
         # Only AVX-512 has a minimum of 64-bit integers, and blends are slow.
-        swaps = apply("negative", apply("cast", apply("greater", a, b, result=BOOL), result=a.dtype))
+        swaps = apply(
+            "negative", apply("cast", apply("greater", a, b, result=BOOL), result=a.dtype)
+        )
         difference = apply("bitwise_and", apply("bitwise_xor", a, b), swaps)
         return apply("bitwise_xor", a, difference), apply("bitwise_xor", b, difference)
 

@@ -216,4 +216,31 @@ class Tiles:
     calls: tuple[tuple[Work, tuple[Place, ...]], ...]
 
 
-Work = Nest | Gemm | Sort | Tiles
+@dataclass(frozen=True)
+class Inlined:
+    """A nest inside a burst, with the burst's numbers for its slots and for its first check."""
+
+    nest: Nest
+    slots: tuple[int, ...]
+    first_check: int
+
+
+@dataclass(frozen=True)
+class Burst:
+    """It runs `steps` steps of a loop, or ends at step `count` or once `condition` is false."""
+
+    COUNTER: ClassVar = 0  # This slot holds the burst's number, and for the nests the step's.
+
+    slots: tuple[DType, ...]
+    nests: tuple[Inlined, ...]
+    scalars: tuple[int, ...]  # These slots are held in registers.
+    steps: int
+    count: int | None
+    condition: int | None  # one of the scalars
+
+    @property
+    def written(self) -> set[int]:
+        return {each.slots[write.slot] for each in self.nests for write in each.nest.writes}
+
+
+Work = Nest | Gemm | Sort | Tiles | Burst

@@ -50,14 +50,13 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
     map_vectors = knobs.get("map_vectors", 1 if is_small else _MAP_VECTORS)
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):
-        widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
         column_reductions = [e for e in _reductions(nest) if spans[-1].variables[-1] in e.variables]
         streams = any(len(e.reduced) == 1 and _waits_for_memory(e, cpu) for e in column_reductions)
         reduction_vectors = _STREAM_VECTORS if streams else _SWEEP_VECTORS
         vectors = (
             knobs.get("sweep_vectors", reduction_vectors) if column_reductions else map_vectors
         )
-        spans[-1] = spans[-1]._replace(lanes=vectors * cpu.lanes(max(widest, 2)))
+        spans[-1] = spans[-1]._replace(lanes=vectors * _lanes(nest, cpu))
         rereads = _rereads_a_large_table if column_reductions else transposing.splits_short_rows
         if rereads(nest, spans):
             spans[-2:] = spans[-1], spans[-2]
@@ -83,6 +82,20 @@ def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function
         spans[0] = spans[0]._replace(block=Block(number, size))
     scope.sweep(spans, nest.expressions, body)
     return code.finish()
+
+
+def write_inline(nest: Nest, code: Code, cpu: Cpu) -> None:
+    """Writes a small nest into another kernel's code."""
+    spans = _spans(nest)
+    if spans and _can_vectorise(nest, spans[-1]):
+        spans[-1] = spans[-1]._replace(lanes=_lanes(nest, cpu))
+    scope = Scope(code, _SWEEP_VECTORS * cpu.family.vector_bytes)
+    scope.sweep(spans, nest.expressions, lambda inner, _: inner.write(nest.writes))
+
+
+def _lanes(nest: Nest, cpu: Cpu) -> int:
+    widest = max(expr.dtype.itemsize for expr in walk(nest.expressions))
+    return cpu.lanes(max(widest, 2))
 
 
 def _points(variables: Sequence[Var]) -> int:

@@ -6,8 +6,8 @@ import functools
 import math
 
 from npujit.lowering.cpus import Cpu
-from npujit.lowering.kernels import gemm, gemm_schedule, nest, sort, tiles
-from npujit.lowering.kernels.formula import Gemm, Nest, Reduce, Sort, Tiles, Work, walk
+from npujit.lowering.kernels import burst, gemm, gemm_schedule, nest, sort, tiles
+from npujit.lowering.kernels.formula import Burst, Gemm, Nest, Reduce, Sort, Tiles, Work, walk
 from npujit.lowering.knobs import UNTUNED, Knobs
 from npujit.lowering.loops import ir
 
@@ -23,6 +23,8 @@ def build(work: Work, cpu: Cpu, knobs: Knobs = UNTUNED, *, is_shared: bool = Tru
             )
         case Sort():
             return sort.build(work, cpu)
+        case Burst():
+            return burst.build(work, cpu)
         case Tiles():
             return tiles.build(work, lambda inner: build(inner, cpu, is_shared=False))
 
@@ -43,6 +45,8 @@ def operations(work: Work) -> int:
             return 2 * math.prod(work.extents) * (work.dot.depths if work.dot else 1)
         case Sort():
             return sort.work(work)
+        case Burst():
+            return work.steps * sum(nest.work(each.nest) for each in work.nests)
         case Tiles():
             return work.count * sum(operations(inner) for inner, _ in work.calls)
 
@@ -55,6 +59,8 @@ def written_slots(work: Work) -> set[int]:
             return written_slots(work.epilogue)
         case Sort():
             return {sort.RESULT}
+        case Burst():
+            return work.written
         case Tiles():
             return {
                 places[slot].slot for inner, places in work.calls for slot in written_slots(inner)

@@ -256,7 +256,10 @@ class _Emitter:
                 self.statements(loop.body)
             following = counter.like(f"add nuw nsw {counter}, 1")
             carried = [_padded(self._values[carry.next.name]) for carry in loop.carries]
-            return [following, *carried], following.differs(stop)
+            goes_on = following.differs(stop)
+            if loop.goes_on:
+                goes_on &= self._values[loop.goes_on.name]
+            return [following, *carried], goes_on
 
         final = out.do_while_any(initial, step)[1:]
         if may_be_empty:

@@ -171,8 +171,12 @@ class Code:
         stop: Index,
         body: Callable[[Index, Values], Values | None],
         initial: Values = (),
+        condition: int | None = None,
     ) -> Values:
-        """`body(position, carried values)` returns their next values. This returns the last."""
+        """`body(position, carried values)` returns their next values. This returns the last.
+
+        With a `condition`, the loop ends early once that one of the carried values is false.
+        """
         if sizes.at_most(stop.high, start.low):
             return initial
         if not start.terms and stop == start + 1:
@@ -182,7 +186,8 @@ class Code:
         statements, following = self._nested(lambda: body(variable.index, current))
         final = [self._fresh(value.dtype, value.lanes) for value in initial]
         carries = tuple(map(ir.Carry, initial, current, following or (), final))
-        self._statements.append(ir.For(variable, start, stop, carries, statements))
+        goes_on = None if condition is None else carries[condition].next
+        self._statements.append(ir.For(variable, start, stop, carries, statements, goes_on))
         return final
 
     def bounds(self, count: int, width: int, within: Block | None) -> tuple[Index, Index]:

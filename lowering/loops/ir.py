@@ -83,6 +83,7 @@ class For:
     stop: Index
     carries: tuple[Carry, ...]
     body: tuple[Statement, ...]
+    goes_on: Value | None = None  # The loop ends after a step in which this is false.
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,11 @@ def _lines(statements: Iterable[ir.Statement], indent: str) -> Iterator[str]:
             case ir.Masked(lanes, active, body):
                 yield f"{indent}with the first {active} of {lanes} lanes:"
                 yield from _lines(body, indent + "  ")
-            case ir.For(variable, start, stop, carries, body):
+            case ir.For(variable, start, stop, carries, body, goes_on):
                 yield from (f"{indent}{_typed(c.current)} = {c.initial.name}" for c in carries)
                 yield f"{indent}for {variable} in range({start}, {stop}):"
                 yield from _lines(body, indent + "  ")
                 yield from (f"{indent}  {c.current.name} = {c.next.name}" for c in carries)
+                if goes_on:
+                    yield f"{indent}  if not {goes_on.name}: break"
                 yield from (f"{indent}{_typed(c.final)} = {c.current.name}" for c in carries)

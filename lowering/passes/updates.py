@@ -1,7 +1,7 @@
 """Keeps the work of an update to the elements that it changes.
 
 A graph comes in. In the one that goes out, `where(flag, x.at[i].set(v), x)` chooses between `v` and
-`x[i]`, and adding to one place of a 16-bit array widens that place alone.
+`x[i]`, and adding to a slice of a 16-bit array widens that slice alone.
 """
 
 from __future__ import annotations
@@ -25,8 +25,11 @@ def _combine_narrow(node: Node, build: Builder) -> Node | None:
     """Only where indices may repeat must the sums be held in float32 until all are done."""
     x, update, *indices = node.args
     is_narrow = dtypes.computed_in(x.dtype) != x.dtype
-    if not (is_narrow and node.computes and sizes.same(indices[0].type.size, 1)):
+    if not (is_narrow and node.computes):
         return None
+    for axis, extent in enumerate(indices[0].shape):
+        if not (sizes.same(extent, 1) or any(counts_along(index, axis) for index in indices)):
+            return None
     combined = build(getattr(ops, node.attrs["combine"]), build(ops.gather, x, *indices), update)
     return build.like(node, [x, combined, *indices], combine="set")
 
@@ -87,3 +90,16 @@ def _without_effect(update: Node, x: Node, build: Builder) -> Node:
         return build(ops.gather, x, *indices)
     keeps_negative_zero = combine == "add" and dtypes.is_float(x.dtype)
     return build.full(values.type, -0.0 if keeps_negative_zero else identity(combine, x.dtype))
+
+
+def counts_along(index: Node, axis: int) -> bool:
+    """Says whether each element of `index` is its own coordinate on that axis."""
+    shape = tuple(extent if n == axis else 1 for n, extent in enumerate(index.shape))
+    source = index.args[0] if index.op is ops.broadcast else index
+    if not sizes.same(source.shape, shape):
+        return False
+    while source.op is ops.reshape:
+        source = source.args[0]
+    if source.op is ops.constant:
+        return bool(source.attrs["value"].value().ravel().tolist() == list(range(shape[axis])))
+    return source.op is ops.iota

@@ -10,7 +10,8 @@ from npujit.lowering.ir.analysis import Analysis
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.passes.partial_sorts import takes_one_end
-from npujit.runtime.base import dtypes, sizes
+from npujit.lowering.passes.updates import counts_along
+from npujit.runtime.base import dtypes
 
 
 def sort_values(graph: Graph) -> Graph:
@@ -30,20 +31,7 @@ def sort_values(graph: Graph) -> Graph:
             return None
         if len(users(build.original.args[-1])) > 1 or is_shortened_later(build.original):
             return None
-        is_aligned = all(_counts_along(row, axis) for axis, row in enumerate(rows))
+        is_aligned = all(counts_along(row, axis) for axis, row in enumerate(rows))
         return build(ops.sort, x) if is_aligned else None
 
     return rewrite(graph, rule, ops.gather)
-
-
-def _counts_along(index: Node, axis: int) -> bool:
-    """Says whether each element of `index` is its own coordinate on that axis."""
-    shape = tuple(extent if n == axis else 1 for n, extent in enumerate(index.shape))
-    source = index.args[0] if index.op is ops.broadcast else index
-    if not sizes.same(source.shape, shape):
-        return False
-    while source.op is ops.reshape:
-        source = source.args[0]
-    if source.op is ops.constant:
-        return bool(source.attrs["value"].value().ravel().tolist() == list(range(shape[axis])))
-    return source.op is ops.iota

@@ -10,7 +10,7 @@ from __future__ import annotations
 import bisect
 import collections
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from npujit.lowering.kernels.formula import Gemm, Nest, Read, Reduce, Write, walk
 from npujit.lowering.loops.index import flatten
@@ -95,12 +95,22 @@ def _can_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
     ]
     if nest.serial or any(storage[access.slot] is old for access in elsewhere):
         return False
-    reads = [e for e in walk(nest.expressions) if isinstance(e, Read) and storage[e.slot] is old]
-    accesses: list[Read | Write] = [*reads, *(w for w in nest.writes if storage[w.slot] is new)]
+    offsets = {
+        slot: argument.offset
+        for slot, argument in enumerate(step.arguments)
+        if storage[slot] in (old, new)
+    }
+    return reads_only_in_place(nest, offsets)
+
+
+def reads_only_in_place(nest: Nest, offsets: Mapping[int, int]) -> bool:
+    """Says whether the slots in `offsets` can be one buffer, as each point meets one element."""
+    exprs = list(walk(nest.expressions))
+    accesses: list[Read | Write] = [*(e for e in exprs if isinstance(e, Read)), *nest.writes]
     places = {
-        (access.index, step.arguments[access.slot].offset, nest.slots[access.slot].itemsize)
+        (access.index, offsets[access.slot], nest.slots[access.slot].itemsize)
         for access in accesses
+        if access.slot in offsets
     }
     # A reduction over more than a row would read rows that other chunks are overwriting.
-    reduces = any(isinstance(e, Reduce) for e in walk(nest.expressions))
-    return len(places) == 1 and not reduces
+    return len(places) == 1 and not any(isinstance(expr, Reduce) for expr in exprs)

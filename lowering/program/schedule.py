@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npujit.lowering.fusion import access, formulas, updates
-from npujit.lowering.fusion.plan import Plan, plan
+from npujit.lowering.fusion.pieces import stencil_frame
+from npujit.lowering.fusion.plan import Group, Plan, plan
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Node
@@ -18,7 +19,8 @@ from npujit.lowering.ir.ops.control import INDEX
 from npujit.lowering.kernels import sort
 from npujit.lowering.kernels.formula import Nest, Place, Read, Sort, Tiles, Write
 from npujit.lowering.knobs import Knobs
-from npujit.lowering.program.copies import drop_copies, swap_carries
+from npujit.lowering.program.bursts import in_bursts
+from npujit.lowering.program.copies import drop_copies, reads_only_in_place, swap_carries
 from npujit.lowering.program.memory import plan_memory
 from npujit.lowering.program.steps import (
     Argument,
@@ -115,8 +117,7 @@ class _Scheduler:
             fused = formulas.describe(group, fusion)
             kernel.nodes += fused.nodes
             # After the copy the result stands in for the old array, which is then dead.
-            is_after_copy = updates.writes_one_element(node) and group is fusion.groups[node][-1]
-            renamed = {updates.overwritten(node): node} if is_after_copy else {}
+            renamed = {updates.overwritten(node): node} if _can_read_itself(group, fused) else {}
             arguments = tuple(
                 Argument(
                     self._buffer(renamed.get(operand, operand)), offset * operand.dtype.itemsize
@@ -146,7 +147,7 @@ class _Scheduler:
         swaps = swap_carries(body, carry)
         epilogue = self._inner()
         loop = Loop(node.origin, counter, count, condition, body, swaps, epilogue._body)
-        self._body.steps.append(loop)
+        self._body.steps.append(in_bursts(loop))
 
         results = self._buffers[node] = list(carry)
         for buffer in loop.swapped:
@@ -203,6 +204,18 @@ class _Scheduler:
         body = self._inner().body(node.attrs["body"], [result, *operands], [result])
         body.steps = [_as_rare(step) for step in body.steps]
         self._body.steps.append(Switch(node.origin, flag, (Body([], []), body)))
+
+
+def _can_read_itself(group: Group, fused: formulas.Fused) -> bool:
+    """Says whether the nest is an update's, and overwrites nothing that it has yet to read."""
+    update, work = group.target, fused.work
+    if update.op not in ops.UPDATES or group.order[1] == 0 or stencil_frame(update):
+        return False
+    if updates.writes_one_element(update):
+        return True
+    arrays = (update, updates.overwritten(update))
+    offsets = {n: offset for n, (node, offset) in enumerate(fused.operands) if node in arrays}
+    return isinstance(work, Nest) and not work.serial and reads_only_in_place(work, offsets)
 
 
 def _updated_operand(switch: Node, branch: Graph, position: int) -> Node | None:

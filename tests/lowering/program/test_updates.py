@@ -78,7 +78,7 @@ def launches(monkeypatch):
         if in_loops:
             roots = [s for loop in roots if isinstance(loop, steps.Loop) for s in loop.body.steps]
         found = (step for step in steps.walk(roots) if isinstance(step, steps.Launch))
-        return [templates.operations(launch.work) for launch in found]
+        return [templates.operations(each.work) // getattr(each.work, "steps", 1) for each in found]
 
     monkeypatch.setattr(pipeline, "schedule", recorded)
     return operations
@@ -126,6 +126,60 @@ def test_a_carry_under_a_policy_is_rounded_only_if_a_step_runs(rng, launches, st
     want[:stop] = want[0]
     np.testing.assert_array_equal(function(x, np.int32(stop)), want)
     assert sum(launches(function, x, np.int32(stop))) < x.size
+
+
+def test_adding_to_a_column_of_a_narrow_carry(rng, launches):
+    function = looped(lambda j, a, b: (a.at[:, j].add(a[:, j - 1]), b))
+    args = normal(rng, 2, 20, 300).astype("f2")
+    assert_like_eager(function, *args)
+    assert sum(launches(npujit.jit(function), *args)) < args[0].size
+
+
+def test_a_large_update_that_reads_only_its_own_place_is_one_kernel(rng, launches):
+    function = looped(lambda i, a, b: (a.at[1:].add(b[1:] - b[:-1]), b))
+    args = normal(rng, 2, 5000)
+    assert_like_eager(function, *args)
+    assert len(launches(npujit.jit(function), *args)) == 1
+
+
+def running_total(x):
+    def step(state, value):
+        total, ring = state
+        return (total + value, xp.roll(ring, 1).at[0].set(total)), ring.sum()
+
+    return lax.scan(step, (x[0], 0 * x[0] + xp.zeros(5, x.dtype)), x)[1]
+
+
+@pytest.mark.parametrize("length", [1, 2, 5003])
+def test_a_small_loop_runs_in_bursts(rng, each_cpu, length):
+    x = rng.integers(0, 9, length)
+    totals = x[0] + np.cumsum(x) - x
+    function = npujit.jit(running_total)
+    np.testing.assert_array_equal(function(x), np.convolve(totals, [0, 1, 1, 1, 1, 1])[:length])
+    assert "burst" in function.lower(x).as_text("fused")
+
+
+def test_bursts_serve_every_length():
+    assert_dynamic(running_total, ("n",), each_size(n=[2, 3, 700]))
+
+
+def test_a_burst_ends_with_its_condition():
+    @npujit.jit
+    def count_to(limit):
+        return lax.while_loop(lambda s: s[1] < limit, lambda s: (s[0] + 3, s[1] + 2.0), (1, 0.0))[0]
+
+    for count in [0, 1, 7, 30_001]:
+        assert count_to(np.float64(2 * count)) == 1 + 3 * count
+
+
+def test_a_burst_names_the_op_whose_index_is_bad():
+    def step(i, state):
+        total, x = state
+        return total + x[i % 3], x.at[i].set(total)
+
+    function = npujit.jit(lambda x: lax.fori_loop(0, 300, step, (x[0], x)))
+    with pytest.raises(IndexingError, match="Scatter"):
+        np.asarray(function(np.zeros(200, np.float32))[1])
 
 
 def test_a_bad_index_stops_the_loop():
