@@ -69,7 +69,7 @@ def pieces(node: Node) -> Iterator[Piece]:
     elif node.op is ops.concatenate:
         yield from _concatenation(node)
     elif node.op is ops.pad:
-        yield from _framed(node, *node.args, node.attrs["widths"])
+        yield from _framed(node, node.args[0], node.args[1], node.attrs["widths"])
     elif widths := stencil_frame(node):
         yield from _framed(node, node.args[1], node.args[0], widths)
     else:

@@ -34,7 +34,7 @@ def padded_length(length: int) -> int:
     """Returns a bound on how many words the network touches, on any CPU."""
     if sizes.is_symbolic(length):
         return 2 * length + 16 * _VECTORS
-    return max(2, 1 << (length - 1).bit_length())
+    return 1 << max(1, (int(length) - 1).bit_length())
 
 
 class Network:

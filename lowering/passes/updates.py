@@ -1,7 +1,8 @@
 """Keeps the work of an update to the elements that it changes.
 
 A graph comes in. In the one that goes out, `where(flag, x.at[i].set(v), x)` chooses between `v` and
-`x[i]`, and adding to a slice of a 16-bit array widens that slice alone.
+`x[i]`, a loop's `where(arange(n) == i, v, x)` is an update, and adding to a slice of a 16-bit array
+widens that slice alone.
 """
 
 from __future__ import annotations
@@ -12,13 +13,45 @@ from npujit.lowering.ir.graph import Graph, Kind, Node
 from npujit.lowering.ir.ops.reductions import identity
 from npujit.runtime.base import dtypes, sizes
 
+_SHORTEST_AXIS = 16
 _MOST_STEPS = 6  # between an update and a read of its result for the next update
 
 
 def confine_updates(graph: Graph) -> Graph:
+    if any(node.op is ops.loop for node in graph.walk()):
+        graph = rewrite(graph, _update_one_slice, ops.select)
     if all(node.op not in ops.UPDATES for node in graph.walk()):
         return graph
     return rewrite(rewrite(graph, _combine_narrow, ops.scatter), _choose_inside, ops.select)
+
+
+def _update_one_slice(node: Node, build: Builder) -> Node | None:
+    """If no position equals `i`, the slice that stands in for it gets its own values again."""
+    mask, _, x = node.args
+    if x.op is not ops.parameter and x.op not in ops.UPDATES:
+        return None
+    for axis in range(len(x.shape)):
+        if position := _only_true_at(mask, axis):
+            starts = [build.size(0)] * len(x.shape)
+            starts[axis] = build.cast(build.reshape(position, ()), dtypes.INT64)
+            shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+            part = build(ops.dynamic_slice, build.like(node, node.args), *starts, sizes=shape)
+            return build(ops.dynamic_update_slice, x, part, *starts)
+    return None
+
+
+def _only_true_at(mask: Node, axis: int) -> Node | None:
+    """Returns `i`, if the mask is `arange(n) == i` along a long axis."""
+    line = _line_along(mask, axis)
+    if sizes.hint(mask.shape[axis]) < _SHORTEST_AXIS or line is None or line.op is not ops.equal:
+        return None
+    for numbers, other in (line.args, line.args[::-1]):
+        while numbers.op is ops.reshape:
+            numbers = numbers.args[0]
+        is_scalar = other.op is ops.broadcast and sizes.same(other.args[0].type.size, 1)
+        if is_scalar and numbers.op is ops.iota:
+            return other.args[0]
+    return None
 
 
 def _combine_narrow(node: Node, build: Builder) -> Node | None:
@@ -92,14 +125,24 @@ def _without_effect(update: Node, x: Node, build: Builder) -> Node:
     return build.full(values.type, -0.0 if keeps_negative_zero else identity(combine, x.dtype))
 
 
-def counts_along(index: Node, axis: int) -> bool:
-    """Says whether each element of `index` is its own coordinate on that axis."""
-    shape = tuple(extent if n == axis else 1 for n, extent in enumerate(index.shape))
-    source = index.args[0] if index.op is ops.broadcast else index
-    if not sizes.same(source.shape, shape):
-        return False
+def _line_along(node: Node, axis: int) -> Node | None:
+    """Returns the line that `node` repeats, if it varies along that axis alone."""
+    shape = tuple(extent if n == axis else 1 for n, extent in enumerate(node.shape))
+    source = node.args[0] if node.op is ops.broadcast else node
+    if not sizes.same((1,) * (len(shape) - len(source.shape)) + source.shape, shape):
+        return None
     while source.op is ops.reshape:
         source = source.args[0]
+    return source
+
+
+def counts_along(index: Node, axis: int) -> bool:
+    """Says whether each element of `index` is its own coordinate on that axis."""
+    source = _line_along(index, axis)
+    if source is None:
+        return False
     if source.op is ops.constant:
-        return bool(source.attrs["value"].value().ravel().tolist() == list(range(shape[axis])))
+        return bool(
+            source.attrs["value"].value().ravel().tolist() == list(range(index.shape[axis]))
+        )
     return source.op is ops.iota

@@ -31,12 +31,17 @@ def nested(i, a, b):
     return lax.fori_loop(0, 3, lambda j, a: a.at[i + j].set(a[i] + b[j]), a), b
 
 
+def one_hot(i, a):
+    return (xp.arange(len(a)) == i).reshape(-1, *[1] * (a.ndim - 1))
+
+
 SMALL_STEPS = {
     "recurrence": lambda i, a, b: (a.at[i].set(a[i - 1] * 0.5 + a[i]), b),
     "addition": lambda i, a, b: (a.at[i].add(a[i + 1]), b),
     "exchange": lambda i, a, b: (a.at[i].set(a[i + 2]).at[i + 2].set(a[i]), b),
     "masked": lambda i, a, b: (xp.where(b[i].sum() > 0, a.at[i].set(a[0]).at[0].add(1), a), b),
     "masked out": lambda i, a, b: (xp.where(i % 2 == 0, a, a.at[1:3].set(a[2:4] + b[i])), b),
+    "one-hot": lambda i, a, b: (xp.where(one_hot(3 * i - 7, a), a[i - 1] + b, a), b),
     "two carries": two_carries,
     "under cond": under_cond,
     "overlapping block": overlapping_block,
