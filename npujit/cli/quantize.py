@@ -10,10 +10,9 @@ from collections.abc import Sequence
 import click
 
 from npujit.analysis.precision.criteria import Criteria
-from npujit.analysis.precision.metrics import METRICS
 from npujit.analysis.precision.records import counted, number
 from npujit.analysis.precision.report import plain
-from npujit.cli import _data_flags, _flags
+from npujit.cli import _data_flags, _flags, _verdict_flags
 from npujit.data.options import DataOptions
 from npujit.inference import archive
 from npujit.inference.offline import feed, sources
@@ -49,21 +48,9 @@ from npujit.quantisation.quantiser import Quantiser
     metavar="ERROR",
     help="Also skip the few layers that take the metric above this.",
 )
-@click.option(
-    "--metric",
-    default="l2",
-    metavar="|".join(METRICS),
-    show_default=True,
-    help="What --tolerance bounds.",
-)
-@click.option(
-    "--outputs",
-    multiple=True,
-    callback=_flags.listed,
-    metavar="NAMES",
-    help="The outputs to judge.",
-)
-@click.option("--padding_from", metavar="INPUT", help="Its zeros mark what is not judged.")
+@_verdict_flags.metric_option
+@_verdict_flags.outputs_option
+@_verdict_flags.padding_option
 @click.option("--skip_layers", metavar="FILE", help="Write the skipped layers as AMCT's config.")
 @_flags.policy_options
 @_flags.json_option

@@ -16,10 +16,9 @@ import click
 from npujit.analysis.precision import api, atc, summaries
 from npujit.analysis.precision.calls import Call
 from npujit.analysis.precision.criteria import Criteria
-from npujit.analysis.precision.metrics import METRICS
 from npujit.analysis.precision.report import PrecisionReport, Reports
 from npujit.analysis.precision.study import Study
-from npujit.cli import _data_flags, _failures, _flags
+from npujit.cli import _data_flags, _failures, _flags, _verdict_flags
 from npujit.data import opening
 from npujit.data.options import DataOptions
 from npujit.inference import loading
@@ -58,13 +57,7 @@ class _Targets(NamedTuple):
     help="One, or several to compare, as in Ascend310P3,Ascend910B3.",
 )
 @functools.partial(_flags.policy_file_options, skipped=["soc_version"])
-@click.option(
-    "--metric",
-    default="l2",
-    metavar="|".join(METRICS),
-    show_default=True,
-    help="How the outputs are compared.",
-)
+@_verdict_flags.metric_option
 @click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
@@ -73,14 +66,8 @@ class _Targets(NamedTuple):
     show_default=True,
     help="The largest value of the metric that passes.",
 )
-@click.option(
-    "--outputs",
-    multiple=True,
-    callback=_flags.listed,
-    metavar="NAMES",
-    help="The names or positions of the outputs to judge. By default all.",
-)
-@click.option("--padding_from", metavar="INPUT", help="Its zeros mark what is not judged.")
+@_verdict_flags.outputs_option
+@_verdict_flags.padding_option
 @click.option("--reference", metavar="MODEL", help="Compare with this model, at full precision.")
 @click.option("--html", metavar="FILE", help="Write a page with plots, every op and the fix.")
 @click.option(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from npujit import tree
 from npujit.dispatch.arguments import Call, stand_in
@@ -27,9 +27,6 @@ from npujit.runtime.devices import Device, DeviceLike, Split
 from npujit.runtime.native import support
 from npujit.tracing.tensor import Operand, Signature
 from npujit.tracing.trace_context import active_trace
-
-if TYPE_CHECKING:
-    pass
 
 _FIXED_DRAW = draw(0, 0)
 
