@@ -24,7 +24,16 @@ from npujit.runtime.base.errors import (
 )
 from npujit.runtime.devices import Device, DeviceLike
 
-__all__ = ["AxisType", "Mesh", "NamedSharding", "P", "PartitionSpec", "make_mesh", "set_mesh"]
+__all__ = [
+    "AxisType",
+    "Mesh",
+    "NamedSharding",
+    "P",
+    "PartitionSpec",
+    "SingleDeviceSharding",
+    "make_mesh",
+    "set_mesh",
+]
 
 _entered: ContextVar[tuple[Mesh, ...]] = ContextVar("npujit_meshes", default=())
 
@@ -196,6 +205,22 @@ def dividing(spec: PartitionSpec, mesh: Mesh, shape: Shape, argument: str, what:
                 f"divide its axis {axis} of length {length}. Pad that axis, or change the spec."
             )
     return found
+
+
+@dataclasses.dataclass(frozen=True)
+class SingleDeviceSharding:
+    """A plain array has this. `device_put` takes it for its device."""
+
+    device: Device
+    num_devices = 1
+    is_fully_replicated = True
+
+    @property
+    def device_set(self) -> set[Device]:
+        return {self.device}
+
+    def shard_shape(self, global_shape: Sequence[int]) -> Shape:
+        return tuple(global_shape)
 
 
 @dataclasses.dataclass(frozen=True)

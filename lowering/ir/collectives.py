@@ -1,7 +1,9 @@
 """Defines the collectives. Each rank of a group gives one value, and gets one back.
 
-A collective names the `axes` along which its group lies, and the group's `size`. Under `vmap` it
-takes the example's index as a second operand, so that the `vmap` of that name always batches it.
+A collective names the `axes` along which its group lies, and the group's `size`. With `subgroups`,
+only those runs of ranks along the axes meet. Under `vmap` it takes the example's index as a second
+operand, so that the `vmap` of that name always batches it.
+
 `exchange` says what each one computes, from the values of all ranks.
 """
 

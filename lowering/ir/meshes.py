@@ -48,12 +48,16 @@ class Layout(NamedTuple):
             index = index * size + rank // stride % size
         return index
 
-    def groups(self, axes: Sequence[str]) -> list[list[int]]:
-        """Returns the ranks of each group that a collective over these axes has."""
+    def groups(self, collective: Node) -> list[list[int]]:
+        """Returns the ranks of each group that takes part in a collective."""
+        axes = collective.attrs["axes"]
         others = [name for name in self.names if name not in axes]
         order = [self.names.index(name) for name in (*others, *axes)]
         grid = np.array(self.ranks).reshape(self.sizes).transpose(order)
-        groups: list[list[int]] = grid.reshape(-1, self.size_of(axes)).tolist()
+        lines = grid.reshape(-1, self.size_of(axes))
+        if subgroups := collective.attrs.get("subgroups"):
+            lines = lines[:, np.array(subgroups)]
+        groups: list[list[int]] = lines.reshape(-1, collective.attrs["size"]).tolist()
         return groups
 
     def block_of(self, rank: int, spec: Spec) -> tuple[int, ...]:
@@ -147,7 +151,7 @@ def _on_each_rank(
             values[node] = widened[node.args[0]][node.attrs["position"]]
         elif node.op in collectives.EXCHANGES:
             results: dict[int, Node] = {}
-            for group in mesh.groups(node.attrs["axes"]):
+            for group in mesh.groups(node):
                 parts = [values[node.args[0]][rank] for rank in group]
                 results.update(zip(group, collectives.exchange(build, node, parts), strict=True))
             values[node] = [results[rank] for rank in mesh.ranks]

@@ -271,7 +271,7 @@ class _Walk:
         assert self._mesh is not None
         program, positions = self._program.exchanges[node]
         results: dict[int, Array] = {}
-        for group in self._mesh.groups(node.attrs["axes"]):
+        for group in self._mesh.groups(node):
             devices = [self._devices[rank] for rank in group]
             launch = functools.partial(
                 self._launch, program, [parts[rank] for rank in group], devices[0]

@@ -47,9 +47,9 @@ def device_put(tree: Any, device: Any = None) -> Any:
     if hasattr(device, "mesh"):
         return trees.map(lambda leaf: _cut(leaf, device), tree)
     places, structure = trees.flatten(device, lambda place: place is None)
-    if any(hasattr(place, "mesh") for place in places):
+    if structure.container and any(hasattr(place, "device_set") for place in places):
         return structure.unflatten(map(device_put, structure.flatten_up_to(tree), places))
-    target = None if device is None else devices.resolve(device)
+    target = None if device is None else devices.resolve(getattr(device, "device", device))
     return trees.map(lambda leaf: _put(leaf, target), tree)
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from npujit import tree
 from npujit.lowering.ir import collectives
+from npujit.lowering.ir.graph import Op
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, INT32
 from npujit.runtime.base.errors import ArgumentError, ShapeError, UnsupportedError
@@ -35,28 +38,57 @@ __all__ = [
 ]
 
 AxisName: TypeAlias = str | Sequence[str]
+IndexGroups: TypeAlias = Sequence[Sequence[int]] | None
 
 
-def _groups(op: str, axis_name: AxisName) -> dict[Binder, list[str]]:
-    """Returns the names, by the transform that has bound them."""
+class _Group(NamedTuple):
+    """These are the ranks that meet in one collective."""
+
+    binder: Binder
+    axes: Sequence[str]
+    size: int
+    subgroups: tuple[tuple[int, ...], ...] = ()
+
+    def apply(self, op: Op, x: Tensor, **attrs: Any) -> Tensor:
+        if self.subgroups:
+            attrs["subgroups"] = self.subgroups
+        return self.binder.apply(op, x, self.axes, size=self.size, **attrs)
+
+
+def _groups(op: str, axis_name: AxisName, index_groups: IndexGroups = None) -> list[_Group]:
+    """Returns a group for each transform that has bound some of the names."""
     names = [*axis_name] if isinstance(axis_name, tuple | list) else [axis_name]
     if len(set(names)) < len(names):
         raise ArgumentError(f"{op}: axis_name={axis_name} repeats a name.")
-    groups: dict[Binder, list[str]] = {}
+    bound: dict[Binder, list[str]] = {}
     for name in names:
-        groups.setdefault(binder_of(name, op), []).append(name)
-    return groups
+        bound.setdefault(binder_of(name, op), []).append(name)
+    groups = [_Group(binder, axes, binder.layout.size_of(axes)) for binder, axes in bound.items()]
+    if index_groups is None:
+        return groups
+    if len(groups) != 1 or not groups[0].binder.layout.devices:
+        raise UnsupportedError(f"{op}: axis_index_groups needs the axes of a shard_map or a pmap.")
+    subgroups, count = tuple(tuple(map(int, each)) for each in index_groups), groups[0].size
+    if sorted(itertools.chain(*subgroups)) != [*range(count)] or len({*map(len, subgroups)}) > 1:
+        raise ArgumentError(
+            f"{op}: axis_index_groups={index_groups} must have each of the {count} ranks once, in "
+            "groups of one size."
+        )
+    return [groups[0]._replace(size=len(subgroups[0]), subgroups=subgroups)]
 
 
-def _one_group(op: str, axis_name: AxisName) -> tuple[Binder, list[str], int]:
-    groups = _groups(op, axis_name)
+def _one_group(op: str, axis_name: AxisName, index_groups: IndexGroups = None) -> _Group:
+    groups = _groups(op, axis_name, index_groups)
     if len(groups) != 1:
         raise UnsupportedError(
             f"{op}: axis_name={axis_name} must name axes of one mesh, or the axis of one vmap. "
             "Apply it to each in turn."
         )
-    ((binder, axes),) = groups.items()
-    return binder, axes, binder.layout.size_of(axes)
+    return groups[0]
+
+
+def _size(groups: Sequence[_Group]) -> int:
+    return math.prod(group.size for group in groups)
 
 
 def _map(function: Callable[[Tensor], Tensor], values: Any) -> Any:
@@ -65,8 +97,7 @@ def _map(function: Callable[[Tensor], Tensor], values: Any) -> Any:
 
 def axis_size(axis_name: AxisName) -> int:
     """Returns the number of ranks along one axis or several."""
-    groups = _groups("axis_size", axis_name).items()
-    return math.prod(binder.layout.size_of(axes) for binder, axes in groups)
+    return _size(_groups("axis_size", axis_name))
 
 
 def axis_index(axis_name: AxisName) -> Tensor:
@@ -78,48 +109,46 @@ def axis_index(axis_name: AxisName) -> Tensor:
     return index
 
 
-def _reduce(op: str, combine: str, values: Any, axis_name: AxisName) -> Any:
-    groups = _groups(op, axis_name)
-
+def _reduce(combine: str, values: Any, groups: Sequence[_Group]) -> Any:
     def reduced(leaf: Any) -> Any:
         if isinstance(leaf, int | float | complex):  # All ranks have the same Python number.
-            return leaf * axis_size(axis_name) if combine == "sum" else leaf
+            return leaf * _size(groups) if combine == "sum" else leaf
         x = tensor(promotion.operand(leaf))
         is_bool = x.dtype == BOOL
         x = cast(x, INT32) if is_bool else x
-        for binder, axes in groups.items():
-            x = binder.apply(collectives.all_reduce, x, axes, combine=combine)
-            if not binder.has_types and dtypes.is_inexact(x.dtype):
-                x = binder.apply(collectives.vary, x, axes)
+        for group in groups:
+            x = group.apply(collectives.all_reduce, x, combine=combine)
+            if not group.binder.has_types and not group.subgroups and dtypes.is_inexact(x.dtype):
+                x = group.apply(collectives.vary, x)
         return cast(x, BOOL) if is_bool and combine != "sum" else x
 
     return tree.map(reduced, values)
 
 
-def psum(x: Any, axis_name: AxisName) -> Any:
+def psum(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
     """Sums over the ranks as HCCL does: in the dtype of `x`, with a rounding after every step."""
-    return _reduce("psum", "sum", x, axis_name)
+    return _reduce("sum", x, _groups("psum", axis_name, axis_index_groups))
 
 
-def pmean(x: Any, axis_name: AxisName) -> Any:
+def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
     """Sums and then divides, since HCCL has no mean. It overflows where the sum does."""
-    sums, count = _reduce("pmean", "sum", x, axis_name), axis_size(axis_name)
-    return tree.map(lambda total: total / count, sums)
+    groups = _groups("pmean", axis_name, axis_index_groups)
+    return tree.map(lambda total: total / _size(groups), _reduce("sum", x, groups))
 
 
-def pmax(x: Any, axis_name: AxisName) -> Any:
-    return _reduce("pmax", "max", x, axis_name)
+def pmax(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
+    return _reduce("max", x, _groups("pmax", axis_name, axis_index_groups))
 
 
-def pmin(x: Any, axis_name: AxisName) -> Any:
-    return _reduce("pmin", "min", x, axis_name)
+def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: IndexGroups = None) -> Any:
+    return _reduce("min", x, _groups("pmin", axis_name, axis_index_groups))
 
 
 def pvary(x: Any, axis_name: AxisName) -> Any:
     """Makes `x` each rank's own, so that a gradient with respect to it is not summed over them."""
-    for binder, axes in _groups("pvary", axis_name).items():
-        if binder.has_types:
-            x = _map(lambda leaf, b=binder, a=axes: b.apply(collectives.vary, leaf, a), x)  # type: ignore[misc]
+    for group in _groups("pvary", axis_name):
+        if group.binder.has_types:
+            x = _map(functools.partial(group.apply, collectives.vary), x)
     return x
 
 
@@ -157,42 +186,60 @@ def _placed(op: str, argument: str, stacked: Tensor, axis: int, tiled: bool) -> 
     return _merged(moved, axis) if tiled else moved
 
 
-def all_gather(x: Any, axis_name: AxisName, *, axis: int = 0, tiled: bool = False) -> Any:
+def all_gather(
+    x: Any,
+    axis_name: AxisName,
+    *,
+    axis_index_groups: IndexGroups = None,
+    axis: int = 0,
+    tiled: bool = False,
+) -> Any:
     """Gives every rank the values of all, stacked along `axis` or, if `tiled`, concatenated."""
-    binder, axes, _ = _one_group("all_gather", axis_name)
+    group = _one_group("all_gather", axis_name, axis_index_groups)
 
     def gathered(x: Tensor) -> Tensor:
-        stacked = binder.apply(collectives.all_gather, x, axes)
+        stacked = group.apply(collectives.all_gather, x)
         return _placed("all_gather", "axis", stacked, axis, tiled)
 
     return _map(gathered, x)
 
 
 def psum_scatter(
-    x: Any, axis_name: AxisName, *, scatter_dimension: int = 0, tiled: bool = False
+    x: Any,
+    axis_name: AxisName,
+    *,
+    scatter_dimension: int = 0,
+    axis_index_groups: IndexGroups = None,
+    tiled: bool = False,
 ) -> Any:
     """Sums as `psum` does, and gives each rank its piece of `scatter_dimension`."""
-    binder, axes, size = _one_group("psum_scatter", axis_name)
+    group = _one_group("psum_scatter", axis_name, axis_index_groups)
 
     def scattered(x: Tensor) -> Tensor:
         pieces = _ranks_first(
-            "psum_scatter", "scatter_dimension", x, scatter_dimension, size, tiled
+            "psum_scatter", "scatter_dimension", x, scatter_dimension, group.size, tiled
         )
         pieces = cast(pieces, INT32) if x.dtype == BOOL else pieces
-        return binder.apply(collectives.reduce_scatter, pieces, axes, combine="sum")
+        return group.apply(collectives.reduce_scatter, pieces, combine="sum")
 
     return _map(scattered, x)
 
 
 def all_to_all(
-    x: Any, axis_name: AxisName, split_axis: int, concat_axis: int, *, tiled: bool = False
+    x: Any,
+    axis_name: AxisName,
+    split_axis: int,
+    concat_axis: int,
+    *,
+    axis_index_groups: IndexGroups = None,
+    tiled: bool = False,
 ) -> Any:
     """Sends each rank its piece of `split_axis`, and lays what arrives along `concat_axis`."""
-    binder, axes, size = _one_group("all_to_all", axis_name)
+    group = _one_group("all_to_all", axis_name, axis_index_groups)
 
     def exchanged(x: Tensor) -> Tensor:
-        pieces = _ranks_first("all_to_all", "split_axis", x, split_axis, size, tiled)
-        received = binder.apply(collectives.all_to_all, pieces, axes)
+        pieces = _ranks_first("all_to_all", "split_axis", x, split_axis, group.size, tiled)
+        received = group.apply(collectives.all_to_all, pieces)
         return _placed("all_to_all", "concat_axis", received, concat_axis, tiled)
 
     return _map(exchanged, x)
@@ -200,7 +247,12 @@ def all_to_all(
 
 def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> Any:
     """Sends `x` along pairs of (source, target). A rank that is no target gets zeros."""
-    binder, axes, size = _one_group("ppermute", axis_name)
+    group = _one_group("ppermute", axis_name)
+    # As in JAX, its ranks count in the mesh's order of the axes, whatever their order here.
+    group, size = (
+        group._replace(axes=group.binder.layout.in_order(frozenset(group.axes))),
+        group.size,
+    )
     try:
         pairs = tuple((int(source), int(target)) for source, target in perm)
     except (TypeError, ValueError):
@@ -214,7 +266,7 @@ def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> An
                 f"ppermute: perm={[*pairs]} repeats the {side} {repeated[0]}. Sources and targets "
                 "must be unique."
             )
-    return _map(lambda leaf: binder.apply(collectives.permute, leaf, axes, pairs=pairs), x)
+    return _map(lambda leaf: group.apply(collectives.permute, leaf, pairs=pairs), x)
 
 
 def pshuffle(x: Any, axis_name: AxisName, perm: Sequence[int]) -> Any:

@@ -69,6 +69,12 @@ class Array(Tensor):
     def devices(self) -> set[Device]:
         return {self.device}
 
+    @property
+    def sharding(self) -> Any:
+        from npujit.sharding import SingleDeviceSharding  # A warm start imports no meshes.
+
+        return SingleDeviceSharding(self.device)
+
     def block_until_ready(self) -> Array:
         """Waits for the work that computes this array, and raises its failure."""
         if producer := self.producer:

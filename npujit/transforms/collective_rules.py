@@ -39,19 +39,25 @@ from npujit.transforms.variation import NO_AXES, Axes, Variation, made_explicit
 def _all_reduce(
     g: Tensor, y: Tensor, x: Tensor, *index: Tensor, combine: str, **group: Any
 ) -> list[Tensor]:
+    def summed(x: Tensor) -> Tensor:
+        return bind(all_reduce, x, *index, combine="sum", **group)
+
+    # The result of a subgroup counts as each rank's own, so no `vary` has summed its cotangent.
+    spread = summed if "subgroups" in group else lambda x: bind(vary, x, *index, **group)
     if combine == "sum":
-        return [bind(vary, g, *index, **group)]
+        return [spread(g)]
     # The ranks that have the extreme share its cotangent evenly.
     is_extreme = cast(x == y, g.dtype)
-    ties = bind(all_reduce, is_extreme, *index, combine="sum", **group)
-    return [is_extreme * bind(vary, g / where(ties == 0, 1, ties), *index, **group)]
+    ties = summed(is_extreme)
+    return [is_extreme * spread(g / where(ties == 0, 1, ties))]
 
 
 def _by(op: Op, **changed: Any) -> Any:
     """Returns the rule of a linear collective whose transpose is `op`."""
 
     def rule(g: Tensor, y: Tensor, x: Tensor, *index: Tensor, **attrs: Any) -> list[Tensor]:
-        return [bind(op, g, *index, axes=attrs["axes"], size=attrs["size"], **changed)]
+        attrs.pop("combine", None)
+        return [bind(op, g, *index, **attrs, **changed)]
 
     return rule
 

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from npujit.lowering.ir import collectives, ops
-from npujit.lowering.ir.graph import Graph, Node
+from npujit.lowering.ir.graph import Graph, Node, Op
 from npujit.lowering.ir.meshes import Layout
 from npujit.runtime.base.errors import ArgumentError
 from npujit.tracing import trace_context
@@ -36,9 +36,10 @@ class Binder:
     trace: Trace = dataclasses.field(default_factory=current_trace)
     found: dict[Node, list[Axes]] = dataclasses.field(default_factory=dict)
 
-    def apply(self, op: Any, x: Tensor, axes: Sequence[str], **attrs: Any) -> Tensor:
+    def apply(self, op: Op, x: Tensor, axes: Sequence[str], **attrs: Any) -> Tensor:
         index = () if self.layout.devices else self.indices.values()
-        return bind(op, x, *index, axes=tuple(axes), size=self.layout.size_of(axes), **attrs)
+        attrs.setdefault("size", self.layout.size_of(axes))
+        return bind(op, x, *index, axes=tuple(axes), **attrs)
 
     def axes_of(self, value: Any) -> Axes:
         """Returns the axes along which a value varies, by its type."""

@@ -68,6 +68,8 @@ class Variation:
         axes = frozenset(node.attrs["axes"])
         if node.op is collectives.vary and self._of_values:
             return operand
+        if "subgroups" in node.attrs:
+            return operand | axes
         is_gathered = node.op is collectives.all_gather and self._of_values
         return (
             operand - axes if is_gathered or node.op is collectives.all_reduce else operand | axes

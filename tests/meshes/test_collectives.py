@@ -187,3 +187,21 @@ def test_the_result_of_a_psum_under_vmap_needs_no_axis():
     )
     total, count = shares(np.arange(5.0))
     assert (total, count) == (10, 5)
+
+
+def test_index_groups_meet_apart():
+    groups = [[0, 3], [2, 1]]
+
+    def body(x):
+        mean = lax.pmean(x, "i", axis_index_groups=groups)
+        return mean * lax.all_gather(x, "i", axis_index_groups=groups)[0]
+
+    def reference(x):
+        return (x + x[::-1]) / 2 * x[np.array([0, 2, 2, 0])]
+
+    def gradient(function):
+        return npujit.grad(lambda x: xp.sin(function(x)).sum())(X)
+
+    for mapped in (on_mesh(body), npujit.pmap(body, "i")):
+        np.testing.assert_allclose(mapped(X), reference(X), rtol=1e-6)
+        np.testing.assert_allclose(gradient(mapped), gradient(reference), rtol=1e-4, atol=1e-5)

@@ -47,6 +47,8 @@ def test_a_plain_jit_gathers(mesh):
     y = npujit.jit(lambda x: x + 1)(x)
     assert y.device is mesh.devices[0]
     np.testing.assert_array_equal(y, X + 1)
+    moved = npujit.device_put((X, X), (y.sharding, x.sharding))
+    assert [each.sharding for each in moved] == [y.sharding, x.sharding]
     np.testing.assert_array_equal(npujit.device_put(x, 1), X)
     np.testing.assert_array_equal(total(mesh)(x), 2 * X.sum(0, keepdims=True))
 
@@ -229,3 +231,14 @@ def test_a_profile_has_a_folder_for_each_rank(mesh, tmp_path):
     with npujit.profile(tmp_path):
         npujit.jit(xp.sin)(X)
     assert not [*tmp_path.glob("*_ascend_pt")]
+
+
+def test_captured_parts_dynamic_shapes_and_compiled_calls(mesh):
+    parts, summed = npujit.device_put(X, NamedSharding(mesh, P("i"))), total(mesh)
+    wanted = 2 * X.sum(0, keepdims=True)
+    captured = npujit.jit(lambda: summed(parts))
+    dynamic = npujit.jit(summed, dynamic_shapes=("b, _",))
+    compiled = summed.lower(parts).compile()
+    for found in (captured(), captured(), dynamic(parts), dynamic(X), compiled(parts)):
+        np.testing.assert_array_equal(found, wanted)
+    np.testing.assert_array_equal(dynamic(np.tile(X, (2, 1))).sum(0), 2 * wanted[0])

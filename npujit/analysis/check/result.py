@@ -30,7 +30,7 @@ class OpEstimate:
     op_type: str
     format: str
     estimated_ms: float
-    bound: str  # It is "cube", "vector", "memory", "launch" or "ai_cpu".
+    bound: str  # It is "cube", "vector", "memory", "launch", "ai_cpu" or "communication".
     fused: tuple[str, ...]  # These ops run in the same kernel.
     source: Source | None
 
