@@ -19,7 +19,8 @@ from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import UnsupportedError
 
-_SLACK = 1.05  # A stage may be this much heavier than need be, for the sake of a narrower cut.
+# For the sake of a narrower cut, a stage may be this much heavier, or lighter, than need be.
+_SLACK, _LEAST_SHARE = 1.05, 0.7
 _MOST_PLACES = 1024  # The search is quadratic in the places where it may cut.
 
 
@@ -95,9 +96,13 @@ class _Flow:
         count = min(count, len(places) - 1)
         loads = self._loads(places)
         heaviest, _ = _best_path(loads, count, np.maximum)
-        costs = np.where(loads <= heaviest * _SLACK, traffic[places][None, :], np.inf)
-        # Where cuts are equally narrow, the most even ones win.
-        _, path = _best_path(costs + (loads / (heaviest * _SLACK + 1)) ** 2 / count, count, np.add)
+        loads[loads > heaviest * _SLACK] = np.inf
+        # One large weight may set that bound, and the other stages should still share the rest.
+        unevenness = (loads / (heaviest * _SLACK + 1)) ** 2 / count
+        _, even = _best_path(unevenness, count, np.add)
+        lightest = min(loads[stage] for stage in itertools.pairwise(even))
+        costs = np.where(loads >= lightest * _LEAST_SHARE, traffic[places] + unevenness, np.inf)
+        _, path = _best_path(costs, count, np.add)
         return [places[index] for index in path[1:-1]]
 
     def _narrowest_places(self, traffic: NDArray) -> list[int]:

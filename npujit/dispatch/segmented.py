@@ -366,7 +366,7 @@ class _Run:
     def _delivered(self, results: list[Array]) -> list[Array]:
         """A split model's results are on its last device. The caller's stream waits for them."""
         with self._stage_stream(last := self._plans.split[-1]):
-            results = transfer.device_put(results, last)
+            results = [transfer.device_put(x, last) for x in results]
         for stream in entered_streams()[-1:]:
             stream.submit(lambda: None, [task for x in results if (task := x.producer)])
         return results

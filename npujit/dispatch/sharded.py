@@ -126,7 +126,7 @@ def distributed(x: Any, layout: Layout, cuts: Spec) -> ShardedArray:
     parts = []
     for rank, device in enumerate(targets):
         if (block := layout.block_of(rank, cuts)) not in copies:
-            part = values[(*_index(layout, rank, cuts, shape), ...)]
+            part = np.asarray(values[_index(layout, rank, cuts, shape)])
             copies[block] = Array(device.memory.copy_of(part), device)
         parts.append(shared(copies[block], device))
     return ShardedArray(parts, layout, cuts)

@@ -55,9 +55,13 @@ class _Group(NamedTuple):
         return self.binder.apply(op, x, self.axes, size=self.size, **attrs)
 
 
+def _names(axis_name: Any) -> list[str]:
+    return [*axis_name] if isinstance(axis_name, tuple | list) else [axis_name]
+
+
 def _groups(op: str, axis_name: AxisName, index_groups: IndexGroups = None) -> list[_Group]:
     """Returns a group for each transform that has bound some of the names."""
-    names = [*axis_name] if isinstance(axis_name, tuple | list) else [axis_name]
+    names = _names(axis_name)
     if len(set(names)) < len(names):
         raise ArgumentError(f"{op}: axis_name={axis_name} repeats a name.")
     bound: dict[Binder, list[str]] = {}
@@ -102,7 +106,7 @@ def axis_size(axis_name: AxisName) -> int:
 
 def axis_index(axis_name: AxisName) -> Tensor:
     """Returns this rank's position along one axis or several, as an int32."""
-    first, *others = axis_name if isinstance(axis_name, tuple | list) else [axis_name]
+    first, *others = _names(axis_name)
     index = binder_of(first, "axis_index").indices[first].copy()
     for name in others:
         index = index * axis_size(name) + axis_index(name)

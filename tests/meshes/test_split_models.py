@@ -6,6 +6,9 @@ from onnx import TensorProto, helper, numpy_helper
 import npujit
 from npujit import errors
 from npujit.cli import main
+from npujit.lowering import segments, stages
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.stops import Action, Stop
 
 WIDTH, WIDE, BLOCKS = 32, 512, 6
 BLOCK_BYTES = 2 * WIDTH * WIDE * 4
@@ -91,6 +94,23 @@ def test_the_callers_stream_waits_for_every_stage(path, x):
     stream.synchronize()
     assert all(result.producer.poll() for result in results)
     np.testing.assert_array_equal(results[2], model(x * 3)[0])
+
+
+def test_the_other_stages_share_what_a_large_weight_leaves():
+    def function(x):
+        x = x @ np.eye(WIDTH, 16 * WIDE, dtype=np.float32) @ np.eye(16 * WIDE, 1, dtype=np.float32)
+        for n in range(4):
+            x = np.tanh(x * np.full(WIDE, n + 1.5, np.float32).cumsum())
+        return x
+
+    graph = npujit.jit(function).trace(np.ones((1, WIDTH), np.float32)).graph
+    graph, stops = stages.with_hand_overs(graph, [Stop(Action.RETURN, (0,), 0)], 3)
+    _, graphs = segments.cut(graph, stops, ())
+    weights = [
+        sum(node.type.nbytes for node in each.nodes if node.op is ops.constant)
+        for each in graphs.values()
+    ]
+    assert weights == [WIDTH * 16 * WIDE * 4, 16 * WIDE * 4, 4 * WIDE * 4]
 
 
 @pytest.mark.parametrize("device", [[], [0, 0], [0, "cpu"]])
