@@ -32,7 +32,7 @@ _ROW_PADDING = 16  # elements; keeps the rows of a scratch block out of each oth
 _ROWS_AHEAD = 16  # while packing; it gains 1 to 6%
 # Over fewer depths, a call and its arguments would cost more than 1% of the tile's time.
 _SHALLOWEST_CALL = 128
-_FEWEST_RUN_TIME_STRIPS = 4  # With fewer, they prefetch only a part of the next block.
+_FEWEST_STREAMS = 8  # of all strips together; with AVX2, 4 and 16 were slower for few rows
 _HEIGHT_STEP = 2  # Each height is a microkernel to compile.
 
 
@@ -63,7 +63,6 @@ class _Writer:
         self.batches, self.rows, self.columns = map(Block, unflatten(code.chunk, counts), blocks)
 
         self.depth_blocks = sizes.ceil_divide(gemm.depth.extent, schedule.block_depth)
-        self.strip_count = sizes.ceil_divide(schedule.block_rows, schedule.tile_rows)
         widest = sizes.highest(schedule.block_columns)
         self.sum_pitch = widest + _ROW_PADDING
         self.left_pitch = schedule.block_depth + _ROW_PADDING
@@ -232,29 +231,23 @@ class _Writer:
             start, stop = code.bounds(extent // run, run, depths)
             runs, steps = stop - start, ZERO + run // unroll
         first_right = self._right_address(scope, tile, depths.start, tile.column)
-        ahead, ahead_bytes, lines = first_right, 0, 0
-        if schedule.prefetches_right:
-            slot, start_ahead, share = self._next_block(scope, tile)
-            ahead = code.address(slot, start_ahead)
-            ahead_bytes = share * ahead.pointer.dtype.itemsize
-            lines = sizes.ceil_divide(
-                self._most_prefetched * ahead.pointer.dtype.itemsize, ALIGNMENT
-            )
+        prefetches = schedule.prefetches_right
         shape = tile.height, tile.width, unroll
         return ir.MultiplyTile(
-            ir.Microkernel(self.dtype, *shape, left_stride, right_stride, lines, self.gemm.dot),
+            ir.Microkernel(
+                self.dtype, *shape, left_stride, right_stride, prefetches, self.gemm.dot
+            ),
             lefts=tuple(
                 self._left_address(scope, tile, row, depths.start) for row in self._rows_read(tile)
             ),
             right=first_right,
-            ahead=ahead,
             sums=code.address(self.sums, self._sum_index(tile.row, tile.row, tile.column)),
             runs=runs,
             steps=steps,
             left_run_stride=run_stride,
             sum_stride=self.sum_pitch,
             depth_block=depths.number,
-            ahead_bytes=ahead_bytes,
+            ahead=self._streams(scope, tile) if prefetches else ir.Streams(first_right),
         )
 
     def _left_address(self, scope: Scope, tile: _Tile, row: Index, depth: Index) -> ir.Address:
@@ -297,9 +290,7 @@ class _Writer:
 
         def accumulate(first: Index, count: int, sums: Values) -> Values:
             if schedule.prefetches_right and count == schedule.unroll:
-                slot, start, share = self._next_block(scope, tile)
-                steps_done = (first - depths.start) // count
-                code.prefetch(slot, start + steps_done * share, self._most_prefetched)
+                self._prefetch_step(scope, tile, (first - depths.start) // count)
             for depth in (first + step for step in range(count)):
                 rights, before = [right(depth, columns) for columns in vectors], iter(sums)
                 lefts = (left(row, depth) for row in rows_read)
@@ -329,17 +320,12 @@ class _Writer:
         code.when(depths.number, "equal", 0, lambda: store(adds=False))
         code.when(depths.number, "greater", 0, lambda: store(adds=True))
 
-    def _next_block(self, scope: Scope, tile: _Tile) -> tuple[int, Index, int]:
-        """Says what a tile prefetches, as a slot, the first index, and the elements of each step.
-
-        That is its strip's share of the panel that this thread likely gets next. All strips take
-        part, since memory cannot deliver a whole block during the first few.
-        """
-        gemm, schedule, depths = self.gemm, self.schedule, tile.depths
+    def _next_panel(self, scope: Scope, tile: _Tile) -> ir.Address:
+        """Returns where the tile's panel lies in the block that this thread likely gets next."""
+        gemm, depths, panel = self.gemm, tile.depths, self.schedule.panel_columns
+        batches, _, depth, columns = gemm.extents
         read = underlying_read(gemm.right)
         assert read
-        batches, _, depth, columns = gemm.extents
-        panel = schedule.panel_columns
         here = scope.bind({gemm.depth: depths.start, gemm.column: tile.column}).index(read.index)
         is_last = (depths.number + 1) // self.depth_blocks
         to_next_columns = self.columns.size * depth - self.depth_blocks * depths.size * panel
@@ -348,18 +334,35 @@ class _Writer:
             first = scope.bind({gemm.depth: ZERO, gemm.column: ZERO}).index(read.index)
             elements = depth * sizes.ceil_divide(columns, panel) * panel
             following = first + (following - first) % elements
+        return self.code.address(read.slot, following)
 
-        share = sizes.ceil_divide(schedule.unroll * panel, self.strip_count)
+    def _streams(self, scope: Scope, tile: _Tile) -> ir.Streams:
+        """Gives the tile's strip its share of the next panel to prefetch.
+
+        All strips take part, since memory cannot deliver a whole block during the first few. A
+        large share is cut into streams, which memory serves a third faster than a single one.
+        """
+        schedule, (pointer, start) = self.schedule, self._next_panel(scope, tile)
+        itemsize, step = pointer.dtype.itemsize, schedule.unroll * schedule.panel_columns
+        strips = sizes.ceil_divide(schedule.block_rows, schedule.tile_rows)
+        lines = sizes.ceil_divide(step * itemsize, ALIGNMENT)
+        streams = sizes.ceil_divide(max(lines, _FEWEST_STREAMS), strips)
+        advance = sizes.ceil_divide(step, strips * streams)
+        stream = min(tile.depths.size, self.gemm.depth.extent) // schedule.unroll * advance
         strip = (tile.row - self.rows.start) // schedule.tile_rows
-        steps = min(depths.size, sizes.highest(depth)) // schedule.unroll
-        return read.slot, following + strip * (steps * share), share
+        first = ir.Address(pointer, start + strip * (streams * stream))
+        return ir.Streams(first, streams, stream * itemsize, advance * itemsize)
 
-    @property
-    def _most_prefetched(self) -> int:
-        """Returns the elements that one step of a tile asks for."""
-        strips = self.strip_count
-        fewest = _FEWEST_RUN_TIME_STRIPS if sizes.is_symbolic(strips) else strips
-        return sizes.ceil_divide(self.schedule.unroll * self.schedule.panel_columns, fewest)
+    def _prefetch_step(self, scope: Scope, tile: _Tile, number: Index) -> None:
+        """Does for a step of an inlined tile what a microkernel does."""
+        (pointer, start), streams, stream_bytes, step_bytes = self._streams(scope, tile)
+        slot, itemsize = self.code.pointers.index(pointer), pointer.dtype.itemsize
+        start += number * (step_bytes // itemsize)
+
+        def ask(stream: Index, _: Values) -> None:
+            self.code.prefetch(slot, start + stream * (stream_bytes // itemsize), 1)
+
+        self.code.loop(ZERO, ZERO + streams, ask)
 
     def _over_depth(
         self, depths: Block, accumulate: Callable[[Index, int, Values], Values], sums: Values

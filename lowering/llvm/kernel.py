@@ -214,9 +214,10 @@ class _Emitter:
         if self._is_checked:
             for (pointer, index), lanes in _corners(call):
                 self._check_access(pointer, self._address(pointer, index), lanes)
-        addresses = [*call.lefts, call.right, call.ahead, call.sums]
+        addresses = [*call.lefts, call.right, call.ahead.start, call.sums]
         strides = [ZERO + call.left_run_stride, ZERO + call.sum_stride]
-        numbers = [call.runs, call.steps, *strides, call.depth_block, ZERO + call.ahead_bytes]
+        numbers = [call.runs, call.steps, *strides, call.depth_block]
+        numbers += [ZERO + number for number in call.ahead[1:]]
         arguments = [f"ptr {self._address(*address)}" for address in addresses]
         arguments += [str(self._index(number)) for number in numbers]
 

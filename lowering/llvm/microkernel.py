@@ -13,10 +13,10 @@ from npujit.lowering.llvm.arithmetic import multiply_add
 from npujit.lowering.llvm.writer import Vec, Writer, element_type, vector_type
 from npujit.lowering.loops.ir import Microkernel
 from npujit.runtime.base.dtypes import INT64
-from npujit.runtime.memory import ALIGNMENT
 
 # These parameters follow the pointers. `ir.MultiplyTile` says what they mean.
-_NUMBERS = ("runs", "steps", "left_run_stride", "sum_stride", "depth_block", "ahead_bytes")
+_NUMBERS = ("runs", "steps", "left_run_stride", "sum_stride", "depth_block")
+_NUMBERS += ("streams", "stream_bytes", "step_bytes")
 
 
 def symbol(tile: Microkernel) -> str:
@@ -79,13 +79,11 @@ class _Emitter:
         left_offset, right_offset, ahead_offset, *sums = state
         # All rows share one offset. Left to itself, LLVM would step a pointer for each of them.
         left_offset, right_offset = left_offset.opaque(), right_offset.opaque()
-        ahead = self._out.let(f"getelementptr i8, ptr %ahead, {ahead_offset}")
+        if tile.prefetches:
+            self._prefetch(ahead_offset.opaque())
         lefts = [self._address(f"%left{row}", left_offset) for row in range(tile.rows)]
         right = self._address("%right", right_offset)
         for depth in range(tile.unroll):
-            for line in range(depth, tile.prefetches, tile.unroll):
-                address = self._address(ahead, line * ALIGNMENT // tile.dtype.itemsize)
-                self._out.prefetch(address, cache_level=2)
             b = self._load(self._address(right, depth * tile.right_stride), tile.columns)
             for row, left in enumerate(lefts):
                 a = self._load(self._address(left, depth * tile.left_stride), 1)
@@ -93,8 +91,19 @@ class _Emitter:
 
         left_offset += tile.unroll * tile.left_stride
         right_offset += tile.unroll * tile.right_stride
-        ahead_offset += self._numbers["ahead_bytes"]
+        ahead_offset += self._numbers["step_bytes"]
         return [left_offset, right_offset, ahead_offset, *sums], right_offset.differs(right_end)
+
+    def _prefetch(self, offset: Vec) -> None:
+        """Asks for one cache line of each stream."""
+
+        def ask(state: list[Vec]) -> tuple[list[Vec], Vec]:
+            place, streams_left = state
+            self._out.prefetch(self._out.let(f"getelementptr i8, ptr %ahead, {place}"), 2)
+            streams_left -= 1
+            return [place + self._numbers["stream_bytes"], streams_left], streams_left.differs(0)
+
+        self._out.do_while_any([offset, self._numbers["streams"]], ask)
 
     def _address(self, pointer: str, offset: Vec | int) -> str:
         offset = self._zero.of(offset)

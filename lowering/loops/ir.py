@@ -122,8 +122,17 @@ class Microkernel(NamedTuple):
     unroll: int  # The number of depths in one step of its loop.
     left_stride: int  # From one depth to the next.
     right_stride: int
-    prefetches: int  # The number of cache lines that each step asks for.
+    prefetches: bool
     dot: Dot | None = None  # With one, an element is a word of codes.
+
+
+class Streams(NamedTuple):
+    """What a tile prefetches. Each of its steps asks for one cache line of each stream."""
+
+    start: Address
+    number: int = 0
+    stream_bytes: int = 0  # From one stream to the next.
+    step_bytes: int = 0  # From one step to the next.
 
 
 @dataclass(frozen=True)
@@ -136,14 +145,13 @@ class MultiplyTile:
     microkernel: Microkernel
     lefts: tuple[Address, ...]  # The first element of each row.
     right: Address
-    ahead: Address  # What the first step prefetches.
     sums: Address
     runs: Index
     steps: Index
     left_run_stride: int  # From the start of one run to the start of the next.
     sum_stride: int  # From one row to the next.
     depth_block: Index
-    ahead_bytes: int  # From one step's prefetch to the next one's.
+    ahead: Streams
 
 
 Statement: TypeAlias = Let | Load | Store | Prefetch | For | If | Masked | Call | MultiplyTile

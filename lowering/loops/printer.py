@@ -44,7 +44,7 @@ def _lines(statements: Iterable[ir.Statement], indent: str) -> Iterator[str]:
                 addresses = ", ".join(map(_address, arguments))
                 yield f"{indent}for chunk in range({function.chunk.extent}) with ({addresses}):"
                 yield from _lines(function.body, indent + "  ")
-            case ir.MultiplyTile(tile, lefts, right, _, sums, runs, steps):
+            case ir.MultiplyTile(tile, lefts, right, sums, runs, steps):
                 rows = ", ".join(map(_address, lefts))
                 yield (
                     f"{indent}microkernel {tile.rows}x{tile.columns} over ({runs}) * ({steps}) * "
