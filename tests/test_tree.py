@@ -63,3 +63,18 @@ def test_mistakes_are_explained():
         tree.unflatten(tree.structure([1, 2]), [1])
     with pytest.raises(ValueError, match="each field of Scaled once"):
         tree.register_dataclass(Scaled, ["value"], [])
+
+
+def test_key_paths_lead_to_each_leaf():
+    @tree.register_dataclass
+    @dataclasses.dataclass
+    class Layer:
+        weights: object
+        name: str = dataclasses.field(default="first", metadata={"static": True})
+
+    nested = {"z": [1, None, (2,)], "a": Layer(3)}
+    named = tree.map_with_path(lambda path, _: npujit.tree_util.keystr(path), nested)
+    assert named == {"z": ["['z'][0]", None, ("['z'][2][0]",)], "a": Layer("['a'].weights")}
+    pairs, structure = tree.flatten_with_path(nested)
+    assert ([leaf for _, leaf in pairs], structure) == tree.flatten(nested)
+    assert npujit.tree_util.keystr(pairs[2][0], simple=True, separator="/") == "z/2/0"

@@ -8,9 +8,12 @@ from npujit.runtime.base.errors import ACL_INVALID_PARAMETER, DeviceError
 from npujit.runtime.devices import Device, default_device
 from npujit.runtime.stream import entered_streams
 from npujit.tracing.array import Array
+from npujit.tracing.semantics import in_force
 
 
 def choose_device(pinned: Device | None, arrays: Sequence[Array]) -> Device:
+    if in_force().is_jax:  # As in JAX, what was put nowhere in particular follows the rest.
+        arrays = [array for array in arrays if array.device is not default_device()]
     home = arrays[0].device if arrays else None
     for array in arrays:
         if home and array.device is not home:

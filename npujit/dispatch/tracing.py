@@ -101,7 +101,8 @@ class Tracing:
             sizes.recording(guards) if call.sizes or self._reading else contextlib.nullcontext(),
         ):
             run, watch = self._run_surveyed(call) if self._is_users else (self._run(call), None)
-        lost_updates.refuse_unused(self.name, run.stored, run.graph)
+        if not call.semantics.is_jax:  # A JAX program expects its side effects to be lost.
+            lost_updates.refuse_unused(self.name, run.stored, run.graph)
         updated = lost_updates.unreturned(run.parameters, run.graph)
         checks: list[Callable[..., None]] = []
         if updated:
@@ -136,7 +137,7 @@ class Tracing:
         watch = survey.finish()
         if not run.is_partial:
             run.stored.update(survey.stored)
-        if survey.carried:
+        if survey.carried and not call.semantics.is_jax:
             self._refuse_if_carried(call, run, survey.carried)
             watch = survey.finish()
         if run.write_back:

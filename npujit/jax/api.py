@@ -18,13 +18,13 @@ from npujit.tracing.arguments import choice
 from npujit.transforms.checkpointing import closure_convert
 
 __all__ = [
-    "Array", "__version__", "__version_info__", "checking_leaks", "checkpoint",
-    "checkpoint_policies", "closure_convert", "config", "custom_gradient", "custom_jvp",
-    "custom_vjp", "default_backend", "default_device", "default_matmul_precision", "device_count",
-    "devices", "effects_barrier", "enable_x64", "ensure_compile_time_eval", "float0", "jacobian",
-    "jit", "local_device_count", "local_devices", "log_compiles", "make_jaxpr", "named_call",
-    "numpy_dtype_promotion", "numpy_rank_promotion", "process_count", "process_index", "remat",
-    "typeof", "vmap",
+    "Array", "__version__", "__version_info__", "check_tracer_leaks", "checking_leaks",
+    "checkpoint", "checkpoint_policies", "closure_convert", "config", "custom_gradient",
+    "custom_jvp", "custom_vjp", "default_backend", "default_device", "default_matmul_precision",
+    "device_count", "devices", "effects_barrier", "enable_x64", "ensure_compile_time_eval",
+    "float0", "jacobian", "jit", "local_device_count", "local_devices", "log_compiles",
+    "make_jaxpr", "named_call", "numpy_dtype_promotion", "numpy_rank_promotion", "process_count",
+    "process_index", "remat", "typeof", "vmap",
 ]  # fmt: skip
 
 __version_info__ = (0, 10, 2)  # the release of JAX whose interface is followed
@@ -32,7 +32,8 @@ __version__ = ".".join(map(str, __version_info__))
 
 jacobian = transforms.jacrev
 effects_barrier = npujit.synchronize
-checking_leaks = log_compiles = numpy_dtype_promotion = numpy_rank_promotion = without_effect
+checking_leaks = check_tracer_leaks = log_compiles = without_effect
+numpy_dtype_promotion = numpy_rank_promotion = without_effect
 # What depends on constants alone has a value that Python can read, in any trace.
 ensure_compile_time_eval = contextlib.nullcontext
 

@@ -7,31 +7,29 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import functools
 import importlib
 import importlib.abc
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from npujit.jax.config import config
-from npujit.jax.modules import MODULES, NAMES_ONLY
+from npujit.jax.modules import INSTEAD, MODULES, NAMES_ONLY
 from npujit.runtime.base.errors import NpujitError, UnsupportedError
-from npujit.tracing.numpy_table import FUNCTIONS
-from npujit.tracing.semantics import JAX, change_for_process, in_force
+from npujit.tracing.semantics import JAX, change_for_process
 
 _PACKAGES = ("jax", "jaxlib")
 
 
-class _MissingName(NpujitError, AttributeError):
+class MissingNameError(NpujitError, AttributeError):
     """It is an `AttributeError`, so that a library can still probe with `hasattr`."""
 
 
-class _MissingModule(NpujitError, ModuleNotFoundError):
+class MissingModuleError(NpujitError, ModuleNotFoundError):
     """It has no `name`. With one, `from jax.lax import x` would replace the message."""
 
 
@@ -56,7 +54,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name.partition(".")[0] not in _PACKAGES:
             return None
         if name not in MODULES:
-            raise _MissingModule(_lacks(name))
+            raise MissingModuleError(_lacks(name))
         return ModuleSpec(name, self, is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -73,19 +71,15 @@ class _Module(ModuleType):
             return importlib.import_module(path)
         if name == "__all__":
             return [each for each in _names(self.__name__) if not each.startswith("_")]
-        if name.startswith("__") and name not in _names(self.__name__):
+        if name.startswith("__") and not name.startswith("__version"):  # Python probes for these.
             raise AttributeError(name)
-        row = MODULES[self.__name__]
-        for source in map(pkgutil.resolve_name, row.sources):
+        for source in map(pkgutil.resolve_name, MODULES[self.__name__].sources):
             if name in _offered(source):
-                value = getattr(source, name)
-                is_plain = inspect.isfunction(value) and value not in FUNCTIONS.values()
-                if row.has_array_functions and is_plain:
-                    value = _array_function(self.__name__, name, value)
+                value = _wrapped(self.__name__, name, getattr(source, name))
                 return self.__dict__.setdefault(name, value)
         if name in NAMES_ONLY.get(self.__name__, ()):
             return self.__dict__.setdefault(name, _name_only(path))
-        raise _MissingName(_lacks(path))
+        raise MissingNameError(_lacks(path))
 
     def __dir__(self) -> Iterable[str]:
         return _names(self.__name__)
@@ -117,28 +111,30 @@ def _names(module: str) -> list[str]:
     return sorted({*children, *(name for source in sources for name in _offered(source))})
 
 
-def _array_function(module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    from npujit.numpy.translation import as_jax_would
-
-    @functools.wraps(function)
-    def translated(*args: Any, **kwargs: Any) -> Any:
-        if not in_force().is_jax:
-            return function(*args, **kwargs)
-        return as_jax_would(name, function, args, kwargs)
-
-    translated.__module__, translated.__qualname__ = module, name  # Pickle finds it by these.
-    return translated
+def _wrapped(module: str, name: str, value: Any) -> Any:
+    wrapper = MODULES[module].wrapper
+    if wrapper is None or not inspect.isfunction(value):
+        return value
+    wrapped = pkgutil.resolve_name(f"npujit.jax.wrapping:{wrapper}")(value)
+    if wrapped is not value:
+        wrapped.__module__, wrapped.__qualname__ = module, name  # Pickle finds it by these.
+    return wrapped
 
 
-def _lacks(path: str) -> str:
-    """Returns the message for a missing name. The same name in another module is the nearest."""
+def _nearest(path: str) -> str:
+    """The same name in another module is nearer than a similar one in this module."""
+    if path in INSTEAD:
+        return INSTEAD[path]
     module, _, name = path.rpartition(".")
     loaded = [each for each in MODULES if each in sys.modules and "._" not in each]
     elsewhere = [f"{each}.{name}" for each in loaded if name in _names(each)]
     known = _names(module) if module in MODULES else []
     similar = [f"{module}.{each}" for each in difflib.get_close_matches(name, known, 1, 0.0)]
-    nearest = next(iter([*elsewhere, *similar]), "jax")
+    return next(iter([*elsewhere, *similar]), "jax")
+
+
+def _lacks(path: str) -> str:
     return (
-        f"npujit stands in for JAX here, and has no {path}. The nearest name is {nearest}. "
+        f"npujit stands in for JAX here, and has no {path}. The nearest thing is {_nearest(path)}. "
         "docs/from-jax.md says what else differs."
     )

@@ -9,13 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from npujit import tree
+from npujit import lax, tree
+from npujit import numpy as xp
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.lowered import Compiled, Lowered
 from npujit.jax import api, types
+from npujit.jax.wrapping import of_trees
+from npujit.numpy.translation import UNSHARDED
 from npujit.runtime.base.errors import UnsupportedError
 from npujit.tracing.trace import Tracer
 from npujit.tracing.trace_context import active_trace
+from npujit.transforms.dependence import Flow, of_outputs
+from npujit.transforms.functions import flatten, trace_tree
+from npujit.transforms.staging import staged
 
 
 def _unchanged(value: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -45,6 +51,7 @@ class Primitive:
 
 class core:
     Primitive, ShapedArray, Tracer = Primitive, types.ShapedArray, Tracer
+    AbstractValue = types.ShapedArray
     ensure_compile_time_eval = api.ensure_compile_time_eval
 
     @staticmethod
@@ -60,6 +67,62 @@ class rules:
     primitive_jvps = primitive_transposes = _UNREAD
     primitive_batchers = axis_primitive_batchers = fancy_primitive_batchers = _UNREAD
     lower_fun = register_lowering = staticmethod(_unchanged)
+
+
+class sharding:
+    @staticmethod
+    def get_abstract_mesh() -> Any:
+        """No type is split over a mesh, so the mesh of types is empty."""
+        return UNSHARDED.mesh
+
+
+class loops:
+    @staticmethod
+    def scan(*args: Any, _split_transpose: bool = False, **kwargs: Any) -> Any:
+        """Flax passes the option, which only arranges the loops of a gradient."""
+        return lax.scan(*args, **kwargs)
+
+
+class partial_eval:
+    """Flax's `scan` asks through these which of a function's results depend on no argument."""
+
+    wrap_init = debug_info = staticmethod(_unchanged)
+
+    class PartialVal:
+        unknown = staticmethod(_unchanged)
+
+    @staticmethod
+    def flatten_fun_nokwargs(function: Callable[..., Any], structure: tree.TreeDef) -> Any:
+        returned = []
+
+        def flat(*leaves: Any) -> list[Any]:
+            result = function(*structure.unflatten(leaves))
+            results, result_structure = of_trees(tree.flatten)(result)
+            returned.append(result_structure)
+            return results
+
+        return flat, lambda: returned[0]
+
+    @staticmethod
+    def trace_to_jaxpr_nounits(function: Callable[..., Any], arguments: Any) -> Any:
+        """Gives (None, value) for each such result. It is computed from zeros, which it ignores."""
+
+        def run(*zeros: Any) -> Any:
+            leaves, signatures, structure = flatten(zeros, "The arguments")
+            traced = trace_tree(function, signatures, structure)
+            sources = of_outputs(traced.graph, Flow.VALUES)
+            if any(place < len(leaves) for each in sources for place in each):
+                raise UnsupportedError("A value that Flax's scan broadcasts depends on its step.")
+            return traced.structure.unflatten(traced.replay(*leaves))
+
+        results = staged("scan", run, *map(_zeros, arguments))
+        return None, [(None, x) for x in results], None
+
+
+def _zeros(type: types.ShapedArray) -> Any:
+    if type.dtype is types.KEY_DTYPE:
+        return types.KeyArray(xp.zeros((*type.shape, 2), "uint32"))
+    return xp.zeros(type.shape, type.dtype)
 
 
 class primitives:
@@ -88,7 +151,7 @@ class dispatch:
 
 class _Registry:
     def __contains__(self, cls: type) -> bool:
-        return tree.is_node(cls)
+        return tree.is_node(cls) and cls is not types.KeyArray
 
 
 class tree_util:

@@ -9,12 +9,11 @@ class Row(NamedTuple):
     # Each is a module or a "module:class", and offers its `__all__`, or else all its public names.
     # The first that has a name gives it.
     sources: tuple[str, ...] = ()
-    # Its functions take and return arrays, which are narrowed as those of `npujit.numpy` are.
-    has_array_functions: bool = False
+    wrapper: str | None = None  # The function of `wrapping.py` that its functions go through.
 
 
 def _arrays(*sources: str) -> Row:
-    return Row(sources, has_array_functions=True)
+    return Row(sources, "of_arrays")
 
 
 def _plain(*sources: str) -> Row:
@@ -30,9 +29,13 @@ MODULES = {
     "jax.dtypes": _plain("npujit.jax.types:dtypes"),
     "jax.errors": _plain("npujit.jax.types:errors"),
     "jax.experimental": _plain(),
+    "jax.experimental.ode": _arrays("npujit.jax.ode"),
     "jax.flatten_util": _plain("npujit.jax.utilities:flatten_util"),
     "jax.debug": _plain("npujit.debug"),
-    "jax.lax": _arrays("npujit.lax", "npujit.jax.internals:primitives"),
+    "jax.image": _arrays("npujit.jax.image"),
+    "jax.lax": _arrays(
+        "npujit.jax.internals:loops", "npujit.lax", "npujit.jax.internals:primitives"
+    ),
     "jax.lax.linalg": _arrays("npujit.jax.lax_linalg"),
     "jax.nn": _arrays("npujit.jax.nn", "npujit.nn"),
     "jax.nn.initializers": _plain("npujit.nn.initializers"),
@@ -41,7 +44,7 @@ MODULES = {
     "jax.numpy.linalg": _arrays("npujit.numpy.linalg"),
     "jax.ops": _arrays("npujit.jax.utilities:ops"),
     "jax.profiler": _plain("npujit.jax.utilities:profiler"),
-    "jax.random": _arrays("npujit.jax.random", "npujit.random"),
+    "jax.random": Row(("npujit.jax.random", "npujit.random"), "of_draws"),
     "jax.scipy": _plain(),
     "jax.scipy.linalg": _arrays("npujit.numpy.linalg.scipy"),
     "jax.scipy.integrate": _arrays("npujit.jax.scipy:integrate"),
@@ -53,10 +56,10 @@ MODULES = {
     "jax.scipy.stats": _plain(),
     "jax.experimental.mesh_utils": _plain("npujit.jax.meshes"),
     "jax.experimental.shard_map": _plain("npujit.transforms.spmd"),
-    "jax.sharding": _plain("npujit.sharding"),
+    "jax.sharding": _plain("npujit.sharding", "npujit.jax.internals:sharding"),
     "jax.stages": _internal("stages"),
-    "jax.tree": _plain("npujit.tree"),
-    "jax.tree_util": _plain("npujit.tree_util"),
+    "jax.tree": Row(("npujit.tree",), "of_trees"),
+    "jax.tree_util": Row(("npujit.tree_util",), "of_trees"),
     "jax.typing": _plain("npujit.jax.types:typing"),
     "jax.version": _plain("npujit.jax.api"),
     # Equinox and Flax import these.
@@ -69,19 +72,20 @@ MODULES = {
     "jax._src.state.types": _plain(),
     "jax._src.traceback_util": _internal("tracebacks"),
     "jax._src.tree_util": _internal("tree_util"),
+    "jax.api_util": _internal("partial_eval"),
     "jax.core": _internal("core"),
     "jax.custom_derivatives": _internal("custom_derivatives", "primitives"),
     "jax.experimental.hijax": _internal("hijax"),
     "jax.experimental.layout": _plain(),
     "jax.extend": _plain(),
     "jax.extend.core": _internal("core"),
-    "jax.extend.linear_util": _plain(),
+    "jax.extend.linear_util": _internal("partial_eval"),
     "jax.extend.source_info_util": _internal("tracebacks"),
     "jax.interpreters": _plain(),
     "jax.interpreters.ad": _internal("rules"),
     "jax.interpreters.batching": _internal("rules"),
     "jax.interpreters.mlir": _internal("rules"),
-    "jax.interpreters.partial_eval": _plain(),
+    "jax.interpreters.partial_eval": _internal("partial_eval"),
 }
 _DISTRIBUTIONS = (
     "bernoulli", "beta", "binom", "cauchy", "chi2", "dirichlet", "expon", "gamma", "laplace",
@@ -89,6 +93,16 @@ _DISTRIBUTIONS = (
 )  # fmt: skip
 MODULES |= {
     f"jax.scipy.stats.{name}": _arrays(f"npujit.jax.stats:{name}") for name in _DISTRIBUTIONS
+}
+
+# For what is missing, the nearest thing, where no similar name would lead to it.
+INSTEAD = {
+    "jax.example_libraries": "Optax for its optimisers, and Flax or Equinox for stax",
+    "jax.experimental.io_callback": "jax.debug.callback, which returns nothing",
+    "jax.experimental.sparse": "jax.ops.segment_sum",
+    "jax.pure_callback": "jax.debug.callback, which returns nothing",
+    "jax.scipy.optimize": "optax.lbfgs",
+    "jax.test_util": "numpy.testing",
 }
 
 # Libraries name these as they are imported. Each is a class that refuses to be called.
@@ -102,7 +116,6 @@ NAMES_ONLY = {
     "jax.experimental.hijax": ("AbstractValue", "MutableHiType"),
     "jax.experimental.layout": ("Format",),
     "jax.extend.core": ("ClosedJaxpr", "Effect", "Jaxpr", "mapped_aval", "unmapped_aval"),
-    "jax.interpreters.partial_eval": ("PartialVal",),
     "jax.sharding": ("AbstractMesh", "Sharding"),
     "jax.stages": ("Traced",),
 }

@@ -23,7 +23,7 @@ from numpy import (
 from npujit import numpy as xp
 from npujit import tree
 from npujit.jax.types import Array as ndarray
-from npujit.jax.types import dtypes
+from npujit.jax.types import KeyArray, dtypes
 from npujit.numpy import out_of_range
 from npujit.numpy.special import i0
 from npujit.numpy.taking import open_grid
@@ -35,13 +35,27 @@ from npujit.transforms import vmap
 
 __all__ = [
     "apply_along_axis", "apply_over_axes", "array_equiv", "array_repr", "array_str", "bartlett",
-    "blackman", "complexfloating", "diag_indices", "diag_indices_from",
-    "fill_diagonal", "float_", "frombuffer", "fromfunction",
-    "get_printoptions", "hamming", "hanning", "histogram2d", "histogram_bin_edges", "i0",
-    "issubdtype", "iterable", "kaiser", "load", "mgrid", "ndarray", "ogrid", "piecewise", "polyadd",
-    "polyder", "polyfit", "polyint", "polymul", "polysub", "printoptions", "put", "put_along_axis",
-    "save", "savez", "set_printoptions", "tril_indices", "triu_indices", "vectorize",
+    "blackman", "complexfloating", "diag_indices", "diag_indices_from", "fill_diagonal", "float_",
+    "frombuffer", "fromfunction", "get_printoptions", "hamming", "hanning", "histogram2d",
+    "histogram_bin_edges", "i0", "issubdtype", "iterable", "kaiser", "load", "mgrid", "ndarray",
+    "ndim", "ogrid", "piecewise", "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub",
+    "printoptions", "put", "put_along_axis", "result_type", "save", "savez", "set_printoptions",
+    "shape", "tril_indices", "triu_indices", "vectorize",
 ]  # fmt: skip
+
+
+def shape(a: Any) -> tuple[int, ...]:
+    return a.shape if hasattr(a, "shape") else xp.shape(a)
+
+
+def ndim(a: Any) -> int:
+    return len(shape(a))
+
+
+def result_type(*args: Any) -> Any:
+    is_key = len(args) == 1 and isinstance(args[0], KeyArray)
+    return args[0].dtype if is_key else xp.result_type(*args)
+
 
 float_, issubdtype = xp.float64, dtypes.issubdtype
 

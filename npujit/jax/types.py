@@ -92,6 +92,9 @@ class KeyArray:
     def block_until_ready(self) -> KeyArray:
         return KeyArray(self.words.block_until_ready())
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.words, dtype, copy=copy)
+
     def __jax_array__(self) -> Any:
         """Array functions get the words, which still serve as keys."""
         return self.words
@@ -109,7 +112,7 @@ class ShapedArray:
     shape: tuple[int, ...]
     dtype: Any
     weak_type: bool = False
-    sharding = UNSHARDED
+    sharding: Any = UNSHARDED
 
     @property
     def ndim(self) -> int:

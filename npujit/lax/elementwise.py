@@ -28,8 +28,7 @@ from npujit.transforms.functions import signature_of, with_weakness
 __all__ = [
     "RoundingMethod", "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh",
     "bitcast_convert_type", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cbrt",
-    "ceil", "clamp", "clz",
-    "complex", "conj", "convert_element_type", "cos", "cosh", "div",
+    "ceil", "clamp", "clz", "complex", "conj", "convert_element_type", "cos", "cosh", "div",
     "dtype", "eq", "erf", "exp", "exp2", "expm1", "floor", "ge", "gt", "imag", "integer_pow",
     "is_finite", "le", "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg",
     "nextafter", "population_count", "pow", "real", "reciprocal", "rem", "round", "rsqrt", "select",

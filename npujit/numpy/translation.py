@@ -29,7 +29,7 @@ class _Unsharded:
     """The sharding in an array's type. No type is split over a mesh here, so there is only one."""
 
     mesh = types.SimpleNamespace(
-        axis_names=(), explicit_axes=(), are_all_axes_explicit=False, empty=True
+        axis_names=(), axis_sizes=(), explicit_axes=(), are_all_axes_explicit=False, empty=True
     )
     spec = ()
 

@@ -44,11 +44,11 @@ def operand(x: Any) -> Operand:
         return Tracer(x.owner, x.node) if isinstance(x, Tracer) and x.is_weak else x
     if type(x) is Size:
         return bind(ops.size, value=x)
+    if hasattr(type(x), "__jax_array__"):
+        return operand(x.__jax_array__())
     if holds_tracer(x):
         stacked: Tensor = FUNCTIONS["stack"](x)
         return stacked
-    if hasattr(type(x), "__jax_array__"):
-        return operand(x.__jax_array__())
     if type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.isMaskedArray(x):
         raise ArgumentTypeError("A masked array would lose its mask. Use x.filled() and x.mask.")
     array = np.asarray(x)
@@ -79,7 +79,7 @@ def holds_tracer(x: Any) -> bool:
     """A `Size` counts as one, since it becomes one as an operand."""
     if isinstance(x, list | tuple):
         return any(map(holds_tracer, x))
-    return isinstance(x, Tracer | Size)
+    return isinstance(x, Tracer | Size) or hasattr(type(x), "__jax_array__")
 
 
 def traced_on_sizes(name: str, *operands: Any, **options: Any) -> Any:

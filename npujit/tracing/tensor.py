@@ -253,7 +253,7 @@ class Tensor:
     argmax, argmin, argsort = map(_method, ["argmax", "argmin", "argsort"])
     argpartition, searchsorted = map(_method, ["argpartition", "searchsorted"])
     clip, round, conj, conjugate = map(_method, ["clip", "round", "conjugate", "conjugate"])
-    dot, diagonal, trace = map(_method, ["dot", "diagonal", "trace"])
+    dot, diagonal, trace, ptp = map(_method, ["dot", "diagonal", "trace", "ptp"])
 
     @property
     def T(self) -> Tensor:

@@ -29,6 +29,7 @@ from npujit.runtime.base.errors import (
 from npujit.runtime.base.sizes import is_symbolic
 from npujit.tracing import trace_context
 from npujit.tracing.numpy_table import FUNCTIONS
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 from npujit.tracing.trace_context import active_trace
 from npujit.tracing.views import History, Step, View
@@ -328,6 +329,12 @@ class Tracer(Tensor):
         special = sys.modules.get("scipy.special._ufuncs")
         if method == "__call__" and getattr(special, ufunc.__name__, None) is ufunc:
             return FUNCTIONS["scipy.special"](ufunc, *args, **kwargs)
+        if (
+            in_force().is_jax
+            and isinstance(args[0], np.ndarray)
+            and args[0] is kwargs.get("out", [None])[0]
+        ):
+            del kwargs["out"]  # In JAX, `ndarray += x` binds the name to a new array.
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return _call_implementation(name, args, kwargs)
 

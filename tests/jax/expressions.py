@@ -53,7 +53,8 @@ NUMPY = [
     *_each(
         "jnp.F(v), jnp.F(j)",
         """abs arcsinh arctan cbrt ceil cos cosh deg2rad exp exp2 expm1 floor isfinite isnan
-        negative rint round sign signbit sin sinc sinh square tan tanh trunc i0 nan_to_num logical_not""",
+        negative rint round sign signbit sin sinc sinh square tan tanh trunc i0 nan_to_num
+        logical_not""",
     ),
     *_each("jnp.F(u)", "arccos arcsin arctanh log log10 log1p log2 reciprocal sqrt frexp modf"),
     *_each(
@@ -213,6 +214,7 @@ SCIPY = [
     *_each(
         "ndimage.map_coordinates(x, [v * 3, p * 2], 1, 'F')", "constant nearest wrap mirror reflect"
     ),
+    *_each("jax.image.resize(t, (2, 3, 7, 3), 'F')", "nearest bilinear cubic lanczos3"),
     *_lines("""
 special.gammasgn(v * 3) ; special.polygamma(j, p) ; special.zeta(p + 1, u)
 special.multigammaln(p + 2, 3) ; special.logsumexp(x, 1, y, True, True) ; special.softmax(x)
@@ -257,7 +259,9 @@ jax.grad(lambda a: random.beta(key, a, 2).sum())(p)
 ]
 
 TRANSFORMS = _lines("""
-jax.grad(lambda a: jax.checkpoint(lambda b, n: jnp.sin(b * a) ** n, static_argnums=1)(v, 2).sum())(p)
+jax.grad(lambda a: jax.remat(lambda b, n: jnp.sin(b * a) ** n, static_argnums=1)(v, 2).sum())(p)
+jax.tree.map(lambda k, a: random.normal(k, a.shape), [*random.split(key)], [v, x])
+jax.vmap(random.normal)(jnp.array([*random.split(key)]))
 jax.hessian(lambda a: lax.scan(jax.remat(lambda c, r: (jnp.sin(c * r * a), None)), a, v)[0])(u[0])
 jax.jvp(jax.checkpoint(jnp.tanh), (v,), (p,))
 jax.linearize(lambda a, b: a * jnp.sin(b), v, p)[1](u, v)

@@ -181,6 +181,7 @@ class _Linen(linen.Module):
         h = linen.Conv(4, (2,))(x[..., None]) + linen.Embed(3, 4)(LABELS)[:, None]
         h = linen.BatchNorm(use_running_average=not is_training)(linen.avg_pool(h, (2,)))
         h = linen.LayerNorm()(h + linen.MultiHeadDotProductAttention(2)(h))
+        h = linen.RNN(linen.GRUCell(4))(linen.remat(linen.Dense)(4)(h))
         h = linen.Dropout(0.2, deterministic=not is_training)(linen.gelu(h))
         return linen.Dense(3)(h.reshape(len(x), -1))
 

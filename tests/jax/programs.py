@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
+from jax.experimental.ode import odeint
 from jax.scipy import linalg, special, stats
 
 
@@ -173,6 +174,20 @@ def elimination():
     _, (c, d) = lax.scan(forward, (0.0, 0.0), matrix[0])
     solution = lax.scan(lambda x, row: (row[1] - row[0] * x,) * 2, 0.0, (c, d), reverse=True)[1]
     return jax.jit(lambda a: lax.fori_loop(0, 5, eliminate, a))(matrix), solution
+
+
+def predators_and_prey():
+    def slope(y, t, rates):
+        return {
+            "prey": y["prey"] * (rates[0] - y["hunters"]),
+            "hunters": y["hunters"] * (y["prey"] - death * t),
+        }
+
+    def misfit(prey, times, rates):
+        return jnp.sum(odeint(slope, {"prey": prey, "hunters": 0.5}, times, rates)["prey"] ** 2)
+
+    death = jnp.array(0.8)
+    return jax.value_and_grad(misfit, (0, 1, 2))(1.0, jnp.linspace(0, 2, 4), jnp.ones(2))
 
 
 def spectral_waves():

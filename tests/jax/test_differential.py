@@ -13,7 +13,10 @@ pytestmark = pytest.mark.slow
 
 SCRIPT = str(pathlib.Path(__file__).with_name("evaluate.py"))
 # XLA's optimiser would take most of the time, and changes no result by more than a rounding.
-QUICK_XLA = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+QUICK_XLA = {
+    "JAX_PLATFORMS": "cpu",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
+}
 TOLERANCES = {
     "float64": 1e-11,
     "float32": 3e-5,
