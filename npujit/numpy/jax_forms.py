@@ -28,13 +28,11 @@ from npujit.tracing.promotion import (
     as_float,
     cast,
     is_weak,
-    kind_of,
     operand,
     promoted,
     result_dtype,
 )
 from npujit.tracing.tensor import Tensor
-from npujit.tracing.trace_context import active_trace
 
 _Form = Callable[..., Any]
 
@@ -107,15 +105,6 @@ def _einsum(
         return numpys(*given, **kwargs)
 
     return with_precision(product, operands[places], precision, preferred_element_type)
-
-
-@_form("absolute", "fabs")
-def _absolute(numpys: _Form, x: Any, /) -> Any:
-    """JAX's slope at 0 is 1."""
-    trace = active_trace.get()
-    if not (trace and trace.derivatives and isinstance(x, Tensor) and kind_of(x) == "f"):
-        return numpys(x)
-    return where(x == 0, x + 0.0, numpys(x))
 
 
 @_form("cumsum", "cumprod")

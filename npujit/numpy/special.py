@@ -277,7 +277,7 @@ def entr(x: Tensor) -> Tensor:
 
 @_special("RelEntr")
 def rel_entr(p: Tensor, q: Tensor) -> Tensor:
-    is_inside = ~((p <= 0) | (q <= 0))
+    is_inside = ((p > 0) & (q > 0)) | (p != p) | (q != q)
     inside = xlogy(where(is_inside, p, 1), where(is_inside, p, 1) / where(is_inside, q, 1))
     return where(is_inside, inside, where((p == 0) & (q >= 0), 0, math.inf))
 

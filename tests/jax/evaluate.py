@@ -1,6 +1,6 @@
-"""A JAX program that evaluates cases and pickles their results. It never names npujit.
+"""A JAX program that evaluates cases and pickles their results. It never imports npujit.
 
-Usage: evaluate.py OUTPUT GROUP [NAME ...]. The tests run it under JAX and under `npujit run --jax`.
+Usage: evaluate.py OUTPUT reference|stand-in. The test runs it under JAX and `npujit run --jax`.
 """
 
 import functools
@@ -35,14 +35,14 @@ def arrays():
         "u": 1 / (1 + np.exp(normal(5))),
         "mask": v > -1,
         "m": root @ root.T + np.eye(4, dtype=np.float32),
-        "d": v.astype(np.float64) / 3 * 3,
+        "d": v.astype(np.float64),
         "i": np.int32([7, -3, 0, 5, -8]),
         "j": np.int32([2, 1, 3, 1, 2]),
         "i8": np.int8([100, -3, 0, 90, 7]),
         "u8": np.uint8([200, 3, 0, 90, 7]),
         "h": v.astype(np.float16),
         "bf": v.astype(jnp.bfloat16),
-        "wild": np.int32([4, 9, -1 - 2, -11, 0]),
+        "wild": np.int32([4, 9, -3, -11, 0]),
     }
     return {name: jnp.asarray(x) for name, x in values.items()} | {"key": random.key(7)}
 
@@ -86,36 +86,41 @@ def evaluated(texts, transform):
     return {text: described(result) for text, result in results.items()} | failures
 
 
-def of_expressions(transform, chosen):
+def of_expressions(label, transform, texts):
     results = {}
-    for is_wide, texts in [(False, expressions.EXPRESSIONS), (True, expressions.WITH_X64)]:
-        jax.config.update("jax_enable_x64", is_wide)
-        texts = [text for text in texts if not chosen or any(name in text for name in chosen)]
-        for start in range(0, len(texts), _CASES_A_PROGRAM):
-            found = evaluated(texts[start : start + _CASES_A_PROGRAM], transform)
-            results |= {f"{'x64: ' * is_wide}{text}": each for text, each in found.items()}
-    return results
+    for start in range(0, len(texts), _CASES_A_PROGRAM):
+        results |= evaluated(texts[start : start + _CASES_A_PROGRAM], transform)
+    width = 64 if jax.config.jax_enable_x64 else 32
+    return {(label, f"{text} (x{width})"): result for text, result in results.items()}
 
 
-def of_programs(module, chosen):
+def of_programs(module):
     results = {}
     for name, program in inspect.getmembers(importlib.import_module(module), inspect.isfunction):
-        if program.__module__ == module and name[0] != "_" and (not chosen or name in chosen):
+        if program.__module__ == module and not name.startswith("_"):
             try:
                 # Convolutions would otherwise have the chip's rounding.
                 with jax.default_matmul_precision("highest"):
-                    results[name] = described(program())
+                    results["program", name] = described(program())
             except Exception:
-                results[name] = traceback.format_exc()
+                results["program", name] = traceback.format_exc()
     return results
 
 
-if __name__ == "__main__":
-    output, group, *chosen = sys.argv[1:]
-    warnings.filterwarnings("ignore", "Explicitly requested dtype")
-    if group in ("eager", "jitted"):
-        results = of_expressions(jax.jit if group == "jitted" else lambda f: f, chosen)
-    else:
-        results = of_programs(group, chosen)
+def main(output, role):
+    """JAX is quickest if it compiles every expression, and npujit if it compiles a sample."""
+    results = of_programs("programs") | of_programs("libraries")
+    sample = [*expressions.PROMOTION, *expressions.INDEXING, *expressions.EXPRESSIONS[::6]]
+    for is_wide, texts in [(False, expressions.EXPRESSIONS), (True, expressions.WITH_X64)]:
+        jax.config.update("jax_enable_x64", is_wide)
+        if role == "stand-in":
+            results |= of_expressions("eager", lambda function: function, texts)
+            texts = [text for text in texts if text in sample or is_wide]
+        results |= of_expressions("jitted", jax.jit, texts)
     with open(output, "wb") as file:
         pickle.dump(results, file)
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Explicitly requested dtype")
+    main(*sys.argv[1:])

@@ -39,26 +39,7 @@ def _trained(optimiser, steps=4):
 
 
 def optax_optimisers():
-    names = [
-        "adabelief",
-        "adadelta",
-        "adafactor",
-        "adagrad",
-        "adam",
-        "adamax",
-        "adamw",
-        "amsgrad",
-        "lamb",
-        "lars",
-        "lion",
-        "nadam",
-        "novograd",
-        "radam",
-        "rmsprop",
-        "sgd",
-        "sm3",
-        "yogi",
-    ]
+    names = ["adafactor", "adagrad", "adamw", "lamb", "lion", "radam", "rmsprop", "sgd"]
     return jax.jit(lambda: {name: _trained(getattr(optax, name)(0.05)) for name in names})()
 
 

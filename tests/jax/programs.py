@@ -187,7 +187,7 @@ def predators_and_prey():
         return jnp.sum(odeint(slope, {"prey": prey, "hunters": 0.5}, times, rates)["prey"] ** 2)
 
     death = jnp.array(0.8)
-    return jax.value_and_grad(misfit, (0, 1, 2))(1.0, jnp.linspace(0, 2, 4), jnp.ones(2))
+    return jax.value_and_grad(misfit, (0, 1, 2))(jnp.ones(()), jnp.linspace(0, 2, 4), jnp.ones(2))
 
 
 def spectral_waves():

@@ -1,5 +1,6 @@
 """Runs the same code under JAX and under its stand-in, and compares dtypes and values."""
 
+import concurrent.futures
 import os
 import pathlib
 import pickle
@@ -12,6 +13,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 SCRIPT = str(pathlib.Path(__file__).with_name("evaluate.py"))
+STAND_IN = ["-m", "npujit", "run", "--jax"]
 # XLA's optimiser would take most of the time, and changes no result by more than a rounding.
 QUICK_XLA = {
     "JAX_PLATFORMS": "cpu",
@@ -26,14 +28,7 @@ TOLERANCES = {
 }
 
 
-def results(runner, group, folder):
-    output = folder / "results.pickle"
-    line = [sys.executable, *runner, SCRIPT, str(output), group]
-    subprocess.run(line, check=True, timeout=1200, env=os.environ | QUICK_XLA)
-    return pickle.loads(output.read_bytes())
-
-
-def difference(got, want, slack=1):
+def difference(got, want, slack):
     """Returns what is wrong with one case, or None."""
     if isinstance(got, str) or isinstance(want, str):
         return f"JAX raised {want}" if isinstance(want, str) else got
@@ -48,20 +43,19 @@ def difference(got, want, slack=1):
     return None
 
 
-def assert_agree(got, want, slack=1):
-    assert got.keys() == want.keys()
-    found = {name: difference(got[name], want[name], slack) for name in want}
-    assert not [f"{name}: {text}" for name, text in found.items() if text]
+def test_the_stand_in_agrees_with_jax(tmp_path):
+    def results(role, runner):
+        line = [sys.executable, *runner, SCRIPT, str(tmp_path / role), role]
+        subprocess.run(line, check=True, timeout=1200, env=os.environ | QUICK_XLA)
+        return pickle.loads((tmp_path / role).read_bytes())
 
-
-def test_expressions_agree_eagerly_and_jitted(tmp_path):
-    want = results([], "jitted", tmp_path)
-    for group in ("eager", "jitted"):
-        assert_agree(results(["-m", "npujit", "run", "--jax"], group, tmp_path), want)
-
-
-@pytest.mark.parametrize("group", ["programs", "libraries"])
-def test_programs_agree(group, tmp_path):
-    """Their many steps add up roundings, and so they get more slack."""
-    got = results(["-m", "npujit", "run", "--jax"], group, tmp_path)
-    assert_agree(got, results([], group, tmp_path), slack=10)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        reference, got = pool.map(results, ["reference", "stand-in"], [[], STAND_IN])
+    want = {case: result for (_, case), result in reference.items()}
+    assert {case for _, case in got} == want.keys()
+    problems = []
+    for (label, case), result in got.items():
+        slack = 10 if label == "program" else 1  # Many steps add up their roundings.
+        if problem := difference(result, want[case], slack):
+            problems.append(f"{label} {case}: {problem}")
+    assert not problems, "\n".join(problems)

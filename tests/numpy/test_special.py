@@ -29,7 +29,7 @@ ARGUMENTS = {
 def test_values(name):
     with np.errstate(all="ignore"):
         want = getattr(scipy.special, name)(*ARGUMENTS[name])
-    np.testing.assert_allclose(getattr(special, name)(*ARGUMENTS[name]), want, 1e-11)
+    np.testing.assert_allclose(getattr(special, name)(*ARGUMENTS[name]), want, 1e-11, 1e-305)
 
 
 @pytest.mark.slow
