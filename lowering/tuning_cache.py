@@ -126,6 +126,7 @@ def _decode(content: Any) -> Entry:
             "jobs": list(jobs),
         }:
             allowed = knobs.GEMM, knobs.NEST, knobs.GRAPH
+            values = {name: value for name, value in values.items() if name not in knobs.RETIRED}
             for name, value in values.items():
                 if type(value) is not int or not any(value in t.get(name, ()) for t in allowed):
                     raise ValueError(f"{name!r:.40} cannot be {value!r:.40}")

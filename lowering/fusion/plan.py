@@ -104,7 +104,7 @@ def plan(graph: Graph, knobs: Knobs) -> Plan:
 
 class _Planner:
     def __init__(self, graph: Graph, knobs: Knobs) -> None:
-        self._knobs, self._most_nodes = knobs, knobs.get("kernel_nodes", _MOST_NODES)
+        self._fuses_epilogues = bool(knobs.get("fuses_epilogues", 1))
         self.plan = Plan(set(), {}, _literals(graph))
         self._demands: dict[Node, dict[_Demand, None]] = collections.defaultdict(dict)
         self._expression_cost = _expression_costs(graph)
@@ -162,14 +162,11 @@ class _Planner:
         demand = demands[0]
         is_once = len(demands) == 1 and sizes.at_most(demand.evaluations, node.type.size)
         if node.op.kind is Kind.CONTRACTION:
-            is_free_to = self._knobs.get("fuses_epilogues", 1) == 1 and demand.group.product is None
+            is_free_to = self._fuses_epilogues and demand.group.product is None
             return is_once and is_free_to and demand.visits_in_order(node)
         if node.op.kind is Kind.REDUCTION:
             return is_once and _can_hold_reduction(demand)
-        return is_once or (
-            self._expression_cost[node] <= self._knobs.get("repeat_cost", _CHEAP)
-            and len(demands) <= _MOST_DEMANDS
-        )
+        return is_once or (self._expression_cost[node] <= _CHEAP and len(demands) <= _MOST_DEMANDS)
 
     def _is_too_late(self, node: Node, demand: _Demand) -> bool:
         """Says whether computing the node there would force an update to copy its array."""
@@ -192,16 +189,12 @@ class _Planner:
         group = demand.group
         index_atoms = sum(coordinate.atom_count for coordinate in demand.point)
         slack += len(group.piece.moves) // 4
-        is_large = group.nodes >= slack * self._most_nodes or group.cost >= slack * _MOST_COST
+        is_large = group.nodes >= slack * _MOST_NODES or group.cost >= slack * _MOST_COST
         return is_large or index_atoms > _MOST_INDEX_ATOMS
 
     def _host(self, node: Node, demands: list[_Demand]) -> _Demand | None:
         """The first kernel that reads the node can store it too, and spare a pass over memory."""
-        if (
-            node.op.kind is not Kind.ELEMENTWISE
-            or not demands
-            or not self._knobs.get("stores_siblings", 1)
-        ):
+        if node.op.kind is not Kind.ELEMENTWISE or not demands:
             return None
         first = min(demands, key=lambda demand: demand.group.order)
         is_alone = sum(demand.group is first.group for demand in demands) == 1

@@ -94,8 +94,7 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
     batches, rows, depth, columns = gemm.extents
     itemsize = max(gemm.product.dtype.itemsize, 4)
     panel = cpu.panel_width(itemsize)
-    tile_rows = knobs.get("tile_rows", _tile_rows(rows, cpu))
-    tile_rows = min(tile_rows, sizes.highest(rows), cpu.family.tile_rows)
+    tile_rows = min(_tile_rows(rows, cpu), sizes.highest(rows))
     left, depth_run = _left_packing(gemm, tile_rows)
     has_few_rows = sizes.at_most(rows, 2 * cpu.family.tile_rows)
     right, is_panels = _right_packing(gemm, panel, has_few_rows=has_few_rows)
@@ -137,7 +136,7 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
     is_shallow = sizes.at_most(depth, min(block_depth, _SHALLOW))
     is_worth_its_code = sizes.hint(products) >= _CHUNK_PRODUCTS or not is_shared
 
-    unroll = knobs.get("unroll", 1 if sizes.hint(products) < _FEWEST_UNROLLED and is_shared else 4)
+    unroll = 1 if sizes.hint(products) < _FEWEST_UNROLLED and is_shared else 4
     return GemmSchedule(
         left=left,
         right=right,

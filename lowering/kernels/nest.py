@@ -47,7 +47,7 @@ def work(nest: Nest) -> int:
 
 def build(nest: Nest, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> ir.Function:
     is_small = nest.is_rare or (is_shared and sizes.hint(work(nest)) < _LEAST_UNROLLED)
-    map_vectors = knobs.get("map_vectors", 1 if is_small else _MAP_VECTORS)
+    map_vectors = 1 if is_small else _MAP_VECTORS
     spans = _spans(nest)
     if spans and _can_vectorise(nest, spans[-1]):
         column_reductions = [e for e in _reductions(nest) if spans[-1].variables[-1] in e.variables]

@@ -68,13 +68,15 @@ def tile_attention(graph: Graph, cpu: Cpu, knobs: Knobs, untiled: Container[str]
 def _region(last: Node, cpu: Cpu) -> _Region | None:
     """Matches the attention that ends in the product `last`, if tiling it would pay."""
     weights, values = last.args
-    is_large = sizes.hint(weights.type.nbytes) > cpu.family.l2_bytes
+    batches = math.prod(values.shape[:-2])
+    # With enough heads for threads to share, tiling gains a fifth even on scores that fit in L2.
+    l2_share = 4 if sizes.hint(batches) >= _FEWEST_BATCHES else 1
+    is_large = sizes.hint(weights.type.nbytes) > cpu.family.l2_bytes // l2_share
     outgrows_result = sizes.hint(weights.type.size) > sizes.hint(last.type.size)
     # Scores that grow with the square of a run-time length are tiled whatever that is.
     is_unbounded = all(map(sizes.is_symbolic, weights.shape[-2:]))
     if not (is_unbounded or (is_large and outgrows_result)) or values.op is ops.constant:
         return None
-    batches = math.prod(values.shape[:-2])
     region = _Region(set(), last, batches, math.prod(weights.shape[:-1]) // batches)
     seen: set[Node] = set()
 

@@ -32,6 +32,11 @@ def test_format_version_1_opens(tmp_path, entry_file, encoding, newline):
     assert not TuningCache(tmp_path, cpus.named("x86-64"))
 
 
+def test_a_retired_knob_does_not_cost_an_entry_its_others(tmp_path, entry_file):
+    entry_file.write_text(GOOD.replace('"attention_rows"', '"kernel_nodes": 16, "attention_rows"'))
+    assert TuningCache(tmp_path, CPU)["program_0"].knobs == {("attention_rows", 64)}
+
+
 @pytest.mark.parametrize(
     "text, cause",
     [

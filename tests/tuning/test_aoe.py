@@ -14,6 +14,7 @@ from npujit.cli import main
 from npujit.device_context.ascend import op_tuning
 from npujit.dispatch import aoe
 from npujit.errors import FileError
+from npujit.lowering.kernels.formula import Gemm
 from npujit.lowering.program.steps import Launch
 from npujit.lowering.tuning import search, timing
 from tests.convolutions import ran
@@ -194,6 +195,33 @@ def test_the_real_clock_finds_the_candidate_that_is_faster(monkeypatch, args):
     outcome = search.search(graph, options, inputs, "1", 1000, 0, lambda _: None)
     assert outcome.kept == ["graph: fuses_epilogues=0"]
     assert outcome.after_ms < 50 <= outcome.before_ms
+
+
+@pytest.mark.parametrize("cost, kept", [(50, ["MatMul_1: chunks=4"]), (99, []), (200, [])])
+def test_each_kernel_is_judged_by_its_own_stamps(monkeypatch, args, cost, kept):
+    """With the knob, the first product takes `cost` percent of its time and the second twice."""
+    run, clock = timing.Candidate._run, [0.0]
+
+    def stamped(self, stamps):
+        run(self, None)
+        lowering = self.lowering
+        for first, (launch, number) in zip(
+            (True, False), lowering.records.step_numbers.items(), strict=True
+        ):
+            is_tuned = lowering.kernel_key(launch) in lowering.choices.kernels
+            milliseconds = (cost if first else 200) if is_tuned else 100
+            clock[0] += milliseconds / 1e3
+            if stamps:
+                stamps.totals[number, 1] += milliseconds * 10**6
+
+    monkeypatch.setattr(timing.Candidate, "_run", stamped)
+    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(search, "_TABLES", {Gemm: {"chunks": (4,)}})
+    traced = npujit.jit(lambda x, w: (dense(x, w), x[:20] @ w)).trace(*args)
+    _, graph, inputs, options, *_ = traced
+    outcome = search.search(graph, options, inputs, "2", 1000, 0, lambda _: None)
+    assert (outcome.candidates, outcome.kept) == (1, kept)
+    assert outcome.after_ms == pytest.approx(150 if kept else 200)
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
