@@ -83,7 +83,7 @@ def test_readme_commands_mend_a_model(readers_folder, monkeypatch):
     text_folder("all-MiniLM-L6-v2")
     (readers_folder / "reviews.csv").write_text("review_id,body\n007,good day\n")
     results = [CliRunner().invoke(main, command, catch_exceptions=False) for command in commands]
-    assert [result.exit_code for result in results] == [1, 0, 0, 0]  # the unmended model fails
+    assert [result.exit_code for result in results] == [1, 0, 0, 0, 0]  # it fails until mended
     np.testing.assert_array_equal(np.load("out/y.npy"), np.ones((5, 3)))
     assert pq.read_table("vectors.parquet")["review_id"].to_pylist() == ["007"]
 
