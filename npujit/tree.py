@@ -154,7 +154,7 @@ class TreeDef(NamedTuple):
         return 1 + sum(child.num_nodes for child in self.children)
 
     def node_data(self) -> tuple[type, Any] | None:
-        return self.container and (self.container, self.data)
+        return None if self.container is None else (self.container, self.data)
 
     def compose(self, inner: TreeDef) -> TreeDef:
         """Returns this structure with `inner` in place of each leaf."""

@@ -8,13 +8,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import npujit
 from npujit import transforms, tree
 from npujit.dispatch.jit import Jitted
+from npujit.dispatch.jit import jit as own_jit
 from npujit.jax.config import config, default_matmul_precision, enable_x64, without_effect
 from npujit.jax.types import Array, float0, typeof
+from npujit.runtime import devices as own_devices
 from npujit.runtime.devices import Device
+from npujit.runtime.stream import synchronize
 from npujit.tracing.arguments import choice
+from npujit.tracing.trace_context import scope
 from npujit.transforms.checkpointing import closure_convert
 
 __all__ = [
@@ -31,7 +34,7 @@ __version_info__ = (0, 10, 2)  # the release of JAX whose interface is followed
 __version__ = ".".join(map(str, __version_info__))
 
 jacobian = transforms.jacrev
-effects_barrier = npujit.synchronize
+effects_barrier = synchronize
 checking_leaks = check_tracer_leaks = log_compiles = without_effect
 numpy_dtype_promotion = numpy_rank_promotion = without_effect
 # What depends on constants alone has a value that Python can read, in any trace.
@@ -58,7 +61,7 @@ def jit(
     choice("jit", "in_shardings", tree.leaves(in_shardings) or None, [None])
     choice("jit", "out_shardings", tree.leaves(out_shardings) or None, [None])
     choice("jit", "compiler_options", compiler_options or None, [None])
-    decorate = npujit.jit(
+    decorate = own_jit(
         static_argnums=() if static_argnums is None else static_argnums,
         static_argnames=static_argnames or (),
         donate_argnums=() if donate_argnums is None else donate_argnums,
@@ -182,7 +185,7 @@ def custom_gradient(fun: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:
-    return npujit.scope(name or fun.__name__)(fun)
+    return scope(name or fun.__name__)(fun)
 
 
 def make_jaxpr(fun: Callable[..., Any], static_argnums: Any = ()) -> Callable[..., str]:
@@ -192,7 +195,7 @@ def make_jaxpr(fun: Callable[..., Any], static_argnums: Any = ()) -> Callable[..
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    return npujit.devices(backend or default_backend())
+    return own_devices.devices(backend or default_backend())
 
 
 def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
@@ -207,11 +210,11 @@ local_device_count = device_count
 
 
 def default_backend() -> str:
-    return npujit.default_device().kind
+    return own_devices.default_device().kind
 
 
 def default_device(device: Any) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if device is None else npujit.on_device(device)
+    return contextlib.nullcontext() if device is None else own_devices.on_device(device)
 
 
 def process_count(backend: str | None = None) -> int:

@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import npujit
 from npujit.runtime.base.errors import ArgumentError
 from npujit.tracing import semantics, trace_context
+from npujit.tracing.nans import debug_nans
 from npujit.tracing.semantics import in_force
 
 # These steer XLA's own back ends, caches, logs and stricter checks. No result depends on them.
@@ -66,7 +66,7 @@ class _Config:
     def _debug_nans(self, is_on: bool) -> None:
         self._debugging.close()
         if is_on:
-            self._debugging.enter_context(npujit.debug_nans())
+            self._debugging.enter_context(debug_nans())
 
     def update(self, name: str, val: Any) -> None:
         if name in _FIXED and val != _FIXED[name]:

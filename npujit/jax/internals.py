@@ -99,7 +99,7 @@ class partial_eval:
             result = function(*structure.unflatten(leaves))
             results, result_structure = of_trees(tree.flatten)(result)
             returned.append(result_structure)
-            return results
+            return [*results]
 
         return flat, lambda: returned[0]
 

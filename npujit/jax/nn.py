@@ -130,4 +130,4 @@ def standardize(
         variance = average(xp.square(x - mean))
     elif variance is None:
         variance = xp.maximum(average(xp.square(x)) - xp.square(mean), 0)
-    return (x - mean) * lax.rsqrt(variance + epsilon)
+    return xp.subtract(x, mean) * lax.rsqrt(variance + epsilon)

@@ -64,7 +64,7 @@ def _as_arrays(made: Any) -> Any:
     return tree.map(lambda x: xp.asarray(x) if isinstance(x, np.ndarray) else x, made)
 
 
-def _from_host(make: Callable[..., Any]) -> Callable[..., Any]:
+def _from_host(make: Any) -> Callable[..., Any]:
     """Wraps a function of NumPy's that makes constants, and takes no array."""
     return functools.wraps(make)(lambda *args, **kwargs: _as_arrays(make(*args, **kwargs)))
 
@@ -203,7 +203,7 @@ def histogram2d(
     weights: Any = None,
     density: bool | None = None,
 ) -> tuple[Tensor, ...]:
-    each_bins = bins if np.iterable(bins) and len(bins) == 2 else (bins, bins)
+    each_bins = bins if isinstance(bins, Sequence) and len(bins) == 2 else (bins, bins)
     edges = [*map(histogram_bin_edges, (x, y), each_bins, range or (None, None))]
     places = tuple(
         xp.where(values == own[-1], own.size - 1, xp.searchsorted(own, values, "right"))
@@ -211,8 +211,8 @@ def histogram2d(
     )
     amounts = xp.asarray(1 if weights is None else weights)
     with_outliers = xp.zeros([own.size + 1 for own in edges], amounts.dtype).at[places].add(amounts)
-    totals = with_outliers[1:-1, 1:-1]
-    return totals / totals.sum() / xp.outer(*map(xp.diff, edges)) if density else totals, *edges
+    totals, areas = with_outliers[1:-1, 1:-1], xp.outer(xp.diff(edges[0]), xp.diff(edges[1]))
+    return totals / totals.sum() / areas if density else totals, *edges
 
 
 def polyadd(a1: Any, a2: Any) -> Tensor:
@@ -225,7 +225,8 @@ def polysub(a1: Any, a2: Any) -> Tensor:
 
 
 def polymul(a1: Any, a2: Any) -> Tensor:
-    return xp.convolve(*map(as_float, promoted(a1, a2)))
+    first, second = map(as_float, promoted(a1, a2))
+    return xp.convolve(first, second)
 
 
 def polyder(p: Any, m: int = 1) -> Tensor:
@@ -237,7 +238,7 @@ def polyint(p: Any, m: int = 1, k: Any = 0) -> Tensor:
     p, constants = xp.asarray(as_float(p)), xp.broadcast_to(k, (m,))
     for constant in constants:
         p = xp.append(p / xp.arange(len(p), 0, -1), constant)
-    return p
+    return xp.asarray(p)
 
 
 def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Tensor:

@@ -95,7 +95,7 @@ def odeint(
             ys = solve(y0, times, values)
             return ys, (ys, times, values)
 
-        solve.defvjp(forward, lambda saved, cotangents: _adjoint(slope, *saved, cotangents, limits))
+        solve.defvjp(forward, lambda saved, cotangents: _adjoint(slope, saved, cotangents, limits))
         return solve(y0, times, (*args, *captured))
 
     def as_floats(values: Any) -> Any:
@@ -105,9 +105,10 @@ def odeint(
 
 
 def _adjoint(
-    slope: Callable[..., Any], ys: Any, times: Tensor, values: Any, cotangents: Any, limits: Any
+    slope: Callable[..., Any], saved: Any, cotangents: Any, limits: Any
 ) -> tuple[Any, Tensor, Any]:
     """Returns the cotangents of the first state, the times and the other values."""
+    ys, times, values = saved
 
     def backwards(state: Any, negated_time: Tensor) -> Any:
         y, adjoint, _, _ = state

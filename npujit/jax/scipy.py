@@ -53,8 +53,10 @@ def _convolve(in1: Any, in2: Any, mode: str, precision: Any) -> Tensor:
         raise ShapeError(f"convolve needs arrays of one rank, and got {x.shape} and {w.shape}.")
     if mode == "valid" and x.size < w.size:
         x, w = w, x
-    before = {"full": lambda n: n - 1, "same": lambda n: n // 2, "valid": lambda n: 0}[mode]
-    padding = [(before(n), n - 1 - before(n) if mode == "same" else before(n)) for n in w.shape]
+    padding = [
+        {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]
+        for n in w.shape
+    ]
     # These are filters and stencils, whose users expect no rounding of the operands.
     precision = lax.Precision.HIGHEST if precision is None else precision
     flipped = xp.flip(w)[None, None]

@@ -8,11 +8,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import npujit
 from npujit import mstx, tree
 from npujit import numpy as xp
 from npujit.numpy import out_of_range
 from npujit.runtime.base import dtypes
+from npujit.runtime.profiler.profile import profile
 from npujit.tracing.tensor import Tensor
 
 
@@ -68,7 +68,7 @@ _profiling = contextlib.ExitStack()
 class profiler:
     @staticmethod
     def trace(log_dir: Any) -> Any:
-        return npujit.profile(os.fspath(log_dir))
+        return profile(os.fspath(log_dir))
 
     @staticmethod
     def start_trace(log_dir: Any) -> None:

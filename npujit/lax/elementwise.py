@@ -143,7 +143,7 @@ def clz(x: Any) -> Tensor:
     width, smeared = 8 * x.itemsize, _unsigned(x)
     for doubling in range(width.bit_length() - 1):
         smeared = smeared | smeared >> 2**doubling
-    return width - population_count(smeared).astype(x.dtype)
+    return xp.subtract(width, population_count(smeared).astype(x.dtype))
 
 
 def complex(x: Any, y: Any) -> Tensor:
@@ -160,7 +160,7 @@ def bitcast_convert_type(operand: Any, new_dtype: Any) -> Tensor:
     x, dtype = xp.asarray(operand), dtypes.canonical(new_dtype)
     if dtype.itemsize > x.itemsize:
         return xp.squeeze(x.view(dtype), -1)
-    return x.view(dtype) if dtype.itemsize == x.itemsize else x[..., None].view(dtype)
+    return (x if dtype.itemsize == x.itemsize else xp.expand_dims(x, -1)).view(dtype)
 
 
 def dtype(x: Any) -> dtypes.DType:

@@ -57,7 +57,7 @@ _Numbers = GatherDimensionNumbers | ScatterDimensionNumbers
 
 class _Windows(NamedTuple):
     order: list[int]  # the operand's axes, with the indexed ones first
-    index: tuple[Any, ...]  # into the operand in that order
+    items: tuple[Any, ...]  # They index the operand in that order.
     batch: Shape
 
 

@@ -77,7 +77,7 @@ def dot(
     *,
     dimension_numbers: Any = None,
 ) -> Tensor:
-    numbers = dimension_numbers or (([xp.ndim(lhs) - 1], [0]), ([], []))
+    numbers: Any = dimension_numbers or (([xp.ndim(lhs) - 1], [0]), ([], []))
     return dot_general(lhs, rhs, numbers, precision, preferred_element_type)
 
 

@@ -109,7 +109,7 @@ def _looping(name: str, formula: Callable[..., Tensor], *operands: Any) -> Tenso
 
     @function.defjvp
     def rule(primals: Any, tangents: Any) -> tuple[Tensor, Any]:
-        parts = (_partial(formula, *primals, n) * t for n, t in enumerate(*tangents))
+        parts = (_partial(formula, primals[0], n) * t for n, t in enumerate(tangents[0]))
         return formula(*primals[0]), sum(parts)
 
     arrays = special.floats(name, *operands)

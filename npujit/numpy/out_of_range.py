@@ -99,7 +99,7 @@ def _default_fill(dtype: DType) -> Any:
 def get(x: Any, index: Any, mode: Any = None, fill_value: Any = None, wraps: bool = True) -> Tensor:
     x = tensor(operand(x))
     index, is_valid = _clamped(index, x.shape, wraps)
-    picked = x[index]
+    picked: Tensor = x[index]
     trace, name = active_trace.get(), checked_mode(mode)
     if is_valid is not None and name == "fill":
         filling = cast(_default_fill(x.dtype) if fill_value is None else fill_value, x.dtype)

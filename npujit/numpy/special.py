@@ -62,7 +62,10 @@ def _constant(x: Tensor) -> Tensor:
 
 def _polynomial(x: Tensor, coefficients: list[float]) -> Any:
     """The coefficients start with the constant term."""
-    return functools.reduce(lambda total, term: total * x + term, coefficients[::-1])
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
 
 
 def erf(x: Any) -> Tensor:

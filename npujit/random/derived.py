@@ -62,7 +62,7 @@ def multivariate_normal(
         values, vectors = xp.linalg.eigh(cov) if method == "eigh" else xp.linalg.svd(cov)[1::-1]
         factor = vectors * xp.sqrt(values)[..., None, :]
     noise = normal(key, (*shape, mean.shape[-1]), mean.dtype if dtype is None else dtype)
-    return xp.einsum("...ij,...j->...i", factor, noise) + mean
+    return xp.add(xp.einsum("...ij,...j->...i", factor, noise), mean)
 
 
 def orthogonal(
@@ -137,13 +137,13 @@ def pareto(key: Any, b: Any, shape: Any = None, dtype: Any = None) -> Tensor:
 
 def rayleigh(key: Any, scale: Any, shape: Any = None, dtype: Any = None) -> Tensor:
     (scale,) = _parameters("rayleigh", shape, dtype, scale=scale)
-    return xp.sqrt(-2 * xp.log(uniform(key, scale.shape, scale.dtype))) * scale
+    return xp.multiply(xp.sqrt(-2 * xp.log(uniform(key, scale.shape, scale.dtype))), scale)
 
 
 def weibull_min(
     key: Any, scale: Any, concentration: Any, shape: Any = (), dtype: Any = None
 ) -> Tensor:
-    return xp.power(exponential(key, shape, dtype), 1 / concentration) * scale
+    return xp.multiply(xp.power(exponential(key, shape, dtype), 1 / concentration), scale)
 
 
 def wald(key: Any, mean: Any, shape: Any = None, dtype: Any = None) -> Tensor:

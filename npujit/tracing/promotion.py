@@ -241,10 +241,12 @@ def _cast_as_jax(x: Any, dtype: DType) -> Operand:
     else:
         x = operand(x)
     if x.dtype == dtype:
-        return x
+        unchanged: Operand = x
+        return unchanged
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         with np.errstate(over="ignore"):
-            return x.astype(dtype) if isinstance(x, np.ndarray) else bind(ops.cast, x, dtype=dtype)
+            is_on_host = isinstance(x, np.ndarray)
+            return np.asarray(x, dtype) if is_on_host else bind(ops.cast, x, dtype=dtype)
 
     def saturated(x: Tensor) -> Tensor:
         lowest, highest = dtypes.extremes(dtype)
