@@ -18,8 +18,9 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from typing import Any
 
 from npujit.runtime import devices
 from npujit.runtime.base import clock, environment, locks
@@ -263,6 +264,12 @@ class Stream:
         if failure not in self._failures and len(self._failures) < _MOST_FAILURES:
             self._failures.append(failure)
             _unread_failures.setdefault(failure, self)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls a function as in a `with` block, whose exit Ctrl-C could cut short."""
+        context = copy_context()
+        context.run(self.__enter__)
+        return context.run(function, *args)
 
     def __enter__(self) -> Stream:
         _entered.set((*entered_streams(), self))

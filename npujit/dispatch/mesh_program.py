@@ -133,6 +133,7 @@ class MeshProgram:
         given = [_Value([owners.get(id(x), x)]) for x in inputs]
         with Ranks() as ranks:
             results = _Walk(self, ranks, [device]).evaluate(self._graph, given)
+            ranks.wait()
         wholes = [result.parts[0] for result in results]
         for whole in wholes:
             transfer.block_until_ready(whole.parts if isinstance(whole, ShardedArray) else whole)

@@ -60,7 +60,7 @@ _idle = _IdleStreams()
 
 
 class Ranks:
-    """Leaving its `with` block waits for every device, and raises the first failure."""
+    """An error in its `with` block stops every device, and gives way to the first failure."""
 
     def __init__(self) -> None:
         self._streams: dict[Device, _RankStream] = {}
@@ -77,11 +77,13 @@ class Ranks:
     def launch(self, program: Program, inputs: Sequence[Array], device: Device) -> Sequence[Array]:
         """Queues a program on the device's stream, behind the work that makes its inputs."""
         self._stop_if_failed()
-        with self.stream(device):
-            outputs: Sequence[Array] = program.launch(
-                (*(x.buffer for x in inputs),), inputs, device
-            )
+        buffers = tuple(x.buffer for x in inputs)
+        outputs: Sequence[Array] = self.stream(device).call(program.launch, buffers, inputs, device)
         return outputs
+
+    def wait(self) -> None:
+        for stream in self._streams.values():
+            stream.synchronize()
 
     def fail(self, error: Exception, device: Device) -> None:
         if not isinstance(error, CancelledError):
@@ -111,12 +113,6 @@ class Ranks:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
-        try:
-            if error is None:
-                for stream in self._streams.values():
-                    stream.synchronize()
-        except BaseException as raised:
-            error = raised
         if error is not None:
             self._abandon()
         for stream in self._streams.values():
@@ -130,8 +126,6 @@ class Ranks:
             if isinstance(failure, NpujitError) and device.describe() not in failure.args[0]:
                 failure.args = (f"On {device.describe()}: {failure.args[0]}", *failure.args[1:])
             raise failure from None
-        if error is not None:
-            raise error
 
     def _abandon(self) -> None:
         """Stops all devices, and takes their failures, which nobody else is to meet later."""

@@ -348,25 +348,24 @@ class _Run:
         return [*map(self._array, segment.operands)]
 
     def _launch(self, program: Program, inputs: Sequence[Any], device: Device) -> Sequence[Array]:
-        with self._stage_stream(device):
-            if self._plans.split:
-                inputs = [
-                    x if type(x) is not Array else transfer.device_put(x, device) for x in inputs
-                ]
-            buffers = tuple(x.buffer if type(x) is Array else x for x in inputs)
-            arrays = [*self._arrays, *(x for x in inputs if type(x) is Array)]
-            outputs: Sequence[Array] = program.launch(buffers, arrays, device)
+        if self._plans.split:
+            inputs = [self._moved(x, device) if type(x) is Array else x for x in inputs]
+        buffers = tuple(x.buffer if type(x) is Array else x for x in inputs)
+        arrays = [*self._arrays, *(x for x in inputs if type(x) is Array)]
+        outputs: Sequence[Array] = self._in_stage(device, program.launch, buffers, arrays, device)
         return outputs
 
-    def _stage_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
+    def _in_stage(self, device: Device, function: Callable[..., Any], *args: Any) -> Any:
         """A queued call of a split model has a stream for each stage, so that calls overlap."""
         is_queued = self._plans.split and entered_streams()
-        return self._plans.streams[device] if is_queued else contextlib.nullcontext()
+        return self._plans.streams[device].call(function, *args) if is_queued else function(*args)
+
+    def _moved(self, x: Array, device: Device) -> Any:
+        return self._in_stage(device, transfer.device_put, x, device)
 
     def _delivered(self, results: list[Array]) -> list[Array]:
         """A split model's results are on its last device. The caller's stream waits for them."""
-        with self._stage_stream(last := self._plans.split[-1]):
-            results = [transfer.device_put(x, last) for x in results]
+        results = [self._moved(x, self._plans.split[-1]) for x in results]
         for stream in entered_streams()[-1:]:
             stream.submit(lambda: None, [task for x in results if (task := x.producer)])
         return results

@@ -22,7 +22,7 @@ from npujit.dispatch.arguments import Call
 from npujit.dispatch.statics import with_statics
 from npujit.dispatch.traces import Conditions, Reading, Traced
 from npujit.dispatch.write_back import Assigned, WriteBack
-from npujit.lowering.ir import meshes, specialising
+from npujit.lowering.ir import specialising
 from npujit.lowering.ir.fingerprint import fingerprint
 from npujit.lowering.ir.graph import Graph
 from npujit.lowering.ir.stops import Action, Stop
@@ -119,7 +119,9 @@ class Tracing:
             functools.partial(_epilogue, run.write_back, run.effects) if has_epilogue else None,
         )
         reading = reading._replace(values=tuple(guards.values), inputs=())
-        if has_mesh := meshes.has_mesh(graph):
+        if has_mesh := any(node.op.name == "shard_map" for node in graph.walk()):
+            from npujit.lowering.ir import meshes  # A function for one device never imports it.
+
             graph = meshes.without_marks(graph)
             if run.stops or not keeps_meshes:
                 graph, has_mesh = meshes.unrolled(graph), False

@@ -1,8 +1,8 @@
 """Sharded arrays, failures, bad input, and what the tools see of a call on a mesh."""
 
-import _thread
 import json
-import threading
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ import npujit.numpy as xp
 from npujit import NamedSharding, P, errors, lax
 from npujit.runtime import timeout
 from tests.runtime.helpers import rows
+from tests.support import ROOT
 
 X = np.arange(4 * 1024, dtype=np.float32).reshape(4, 1024)
 
@@ -101,17 +102,32 @@ def test_a_timeout_ends_the_call(mesh, monkeypatch, where):
     np.testing.assert_array_equal(total(mesh)(X), 2 * X.sum(0, keepdims=True))
 
 
-@pytest.mark.parametrize("where", ENDLESS)
-def test_ctrl_c_ends_the_call(mesh, where):
-    function = npujit.shard_map(ENDLESS[where], mesh, P("i"), P())
+INTERRUPTED = """
+import signal
+import numpy as np
+import npujit
+from npujit import P
+from tests.meshes.test_devices import ENDLESS, X, total
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+mesh = npujit.make_mesh((4,), ("i",))
+summed = total(mesh)
+for body in ENDLESS.values():
+    function = npujit.shard_map(body, mesh, P("i"), P())
     function.prepare(X)
-    timer = threading.Timer(0.3, _thread.interrupt_main)
-    with pytest.raises(KeyboardInterrupt):
-        timer.start()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
         function(X)
-    timer.join()
-    npujit.synchronize()
-    np.testing.assert_array_equal(total(mesh)(X), 2 * X.sum(0, keepdims=True))
+    except KeyboardInterrupt:
+        npujit.synchronize()
+        print(np.array_equal(summed(X), 2 * X.sum(0, keepdims=True)))
+"""
+
+
+def test_ctrl_c_ends_the_call_and_the_devices_work_afterwards():
+    command = [sys.executable, "-c", INTERRUPTED]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert result.stdout.split() == ["True", "True"], result.stderr
 
 
 def test_ranks_that_disagree_at_a_branch_with_a_collective_are_refused(mesh):
@@ -242,3 +258,20 @@ def test_captured_parts_dynamic_shapes_and_compiled_calls(mesh):
     for found in (captured(), captured(), dynamic(parts), dynamic(X), compiled(parts)):
         np.testing.assert_array_equal(found, wanted)
     np.testing.assert_array_equal(dynamic(np.tile(X, (2, 1))).sum(0), 2 * wanted[0])
+
+
+def test_the_report_follows_collectives_through_a_gradient_and_a_loop(mesh):
+    def body(w, x):
+        def step(w, _):
+            return w - npujit.grad(lambda w: lax.pmean(xp.tanh(w * x).mean(), "i"))(w), None
+
+        return lax.all_gather(lax.scan(step, w, length=2)[0], "i")
+
+    function = npujit.shard_map(body, mesh, (P(), P("i")), P())
+    x = np.sin(X[:, :8])
+    report = npujit.precision_report(function, x[0], x, policy="force_fp16")
+    with npujit.precision("force_fp16"):
+        found = np.asarray(function(x[0], x))
+    wanted = np.asarray(function(x[0], x))
+    error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+    assert report.error == pytest.approx(error, rel=0.5)

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -55,6 +57,7 @@ def test_the_stages_give_the_results_of_one_device(path, x, policy):
 def test_a_model_too_large_for_one_device_runs_on_three(path, x, monkeypatch):
     wanted, _ = npujit.load(path, device="cpu")(x)
     npujit.clear_caches()
+    gc.collect()  # What earlier tests have left must not make room later.
     for device in npujit.devices()[5:]:
         limit = device.memory_stats()["bytes_in_use"] + 5 * BLOCK_BYTES
         monkeypatch.setattr(device.memory, "limit", limit)
