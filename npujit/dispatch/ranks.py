@@ -120,7 +120,7 @@ class Ranks:
         _idle.by_device.update(self._streams)
 
         if isinstance(error, KeyboardInterrupt):
-            error.add_note(f"The call was stopped on {_listed([*self._streams])}.")
+            error.add_note(f"The call was stopped on {_listed([*self._streams]) or 'the host'}.")
         elif self._failures:
             failure, device = self._failures[0]
             if isinstance(failure, NpujitError) and device.describe() not in failure.args[0]:
