@@ -15,8 +15,12 @@ from tools.onnx_models import model_path
 CASES = [
     ("minilm", (8, 128)),
     ("minilm", (1, 16)),
+    ("minilm", (1, 512)),
     ("resnet-50", (1,)),
     ("resnet-50", (8,)),
+    ("mobilenet-v2", (1,)),
+    ("vit-base", (1,)),
+    ("distilgpt2", (1, 8)),
     ("distilgpt2", (1, 128)),
 ]
 FLOAT32 = npujit.Policy(conv_allow_hf32=False)
@@ -65,7 +69,7 @@ def run() -> Iterator[Row]:
             "OpenVINO": _peers.with_openvino(path, **feeds),
         }
         seconds = race(_peers.check_agreement({"npujit": under(FLOAT32), **peers}), rounds=7)
-        yield against(label(name, shape), "ONNX Runtime", seconds, 1.15)
+        yield against(label(name, shape), "ONNX Runtime", seconds, 1.2)
         ratios.append(min(seconds[peer] for peer in peers) / seconds["npujit"])
 
         seconds = race(
@@ -75,9 +79,9 @@ def run() -> Iterator[Row]:
         yield Row(
             f"{label(name, shape)}: slowest mode / float32",
             slowest,
-            at_most=1.25,
+            at_most=1 / 0.95,
             detail=describe(seconds),
         )
     yield Row(
-        "Models, geometric mean: faster peer / npujit", statistics.geometric_mean(ratios), 1.1
+        "Models, geometric mean: faster peer / npujit", statistics.geometric_mean(ratios), 1.3
     )

@@ -18,7 +18,7 @@ import platformdirs
 
 
 class Export(NamedTuple):
-    repository: str
+    repository: str | None  # With None, the weights are random, which serves for timing.
     model_class: str  # of transformers
     legacy_opset: int | None = None  # for PyTorch's TorchScript exporter, which spells more out
     has_cache: bool = (
@@ -33,6 +33,8 @@ DOWNLOADS = {
 }
 EXPORTS = {
     "resnet-50": Export("microsoft/resnet-50", "ResNetForImageClassification"),
+    "mobilenet-v2": Export(None, "MobileNetV2ForImageClassification", legacy_opset=17),
+    "vit-base": Export("google/vit-base-patch16-224", "ViTForImageClassification", legacy_opset=17),
     "distilgpt2": Export("distilbert/distilgpt2", "GPT2LMHeadModel"),
     "distilgpt2-legacy": Export("distilbert/distilgpt2", "GPT2LMHeadModel", legacy_opset=14),
     "t5-small": Export("google-t5/t5-small", "T5EncoderModel"),
@@ -60,9 +62,13 @@ def _export(export: Export, path: Path) -> None:
     import torch
     import transformers
 
-    model = getattr(transformers, export.model_class).from_pretrained(
-        export.repository, dtype=torch.float32
-    )
+    model_class = getattr(transformers, export.model_class)
+    if export.repository:
+        model = model_class.from_pretrained(export.repository, dtype=torch.float32)
+    else:
+        torch.manual_seed(0)
+        model = model_class(model_class.config_class())
+        model(torch.randn(2, 3, 224, 224))  # The batch norms learn to keep values near 1.
     model.config.use_cache = False
     for part in model.children():  # T5's encoder keeps a configuration of its own
         getattr(part, "config", model.config).use_cache = False
