@@ -23,7 +23,8 @@ from npujit.saved import graphs, primitives, values
 LEFT_OUT = ("parameter", "constant", "power", "check", "real", "imag", "make_complex")
 OPS = [getattr(ops, name) for name in primitives.PRIMITIVES if name not in LEFT_OUT]
 OPS = [op for op in OPS if op.kind not in (Kind.CONTROL, Kind.ROUTINE)]
-ADDRESSING = [op for op in OPS if op.kind is not Kind.ELEMENTWISE]  # these compute addresses
+# These compute addresses. A size is one number, and has none.
+ADDRESSING = [op for op in OPS if op.kind is not Kind.ELEMENTWISE and op is not ops.size]
 OPS += ADDRESSING * 4
 TOLERANCES = {"bfloat16": 2**-6, "float16": 2**-9, "float32": 1e-5, "float64": 1e-12}
 OBJECTIONS = (NpujitError, ArithmeticError, LookupError, TypeError, ValueError)
@@ -125,7 +126,7 @@ def test_a_verified_graph_keeps_to_its_buffers_and_computes_what_it_says(seeds):
             if want.size > 1:
                 compared.add(node.op)
     if chosen == range(usual):  # other seeds may miss an op by chance
-        assert not set(ADDRESSING) - compared
+        assert set(ADDRESSING) - compared == set()
 
 
 def assert_same(got, want, label):

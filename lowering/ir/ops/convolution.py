@@ -74,7 +74,8 @@ def _with_zeros(x: NDArray, geometry: Geometry) -> tuple[NDArray, Geometry]:
 
 def _op(name: str, op_type: str, roles: str) -> Op:
     def infer(a: TensorType, b: TensorType, geometry: Geometry, groups: int) -> TensorType:
-        require(len(a.shape) == len(b.shape) == 2 + len(geometry), name, "equal ranks", a, b)
+        has_ranks = len(a.shape) == len(b.shape) == 2 + len(geometry) > 2
+        require(has_ranks, name, "equal ranks, with a spatial axis", a, b)
         counts = _counts(roles, (a.shape, b.shape), groups)
         *operands, result = (TensorType(_shape(r, counts, geometry), a.dtype) for r in roles)
         fits = operands == [a, b] and all(count > 0 for count in geometry.outputs)
