@@ -14,9 +14,11 @@ from npujit.lowering.llvm.writer import Vec, Writer, element_type, vector_type
 from npujit.lowering.loops.ir import Microkernel
 from npujit.runtime.base.dtypes import INT64
 
-# These parameters follow the pointers. `ir.MultiplyTile` says what they mean.
-_NUMBERS = ("runs", "steps", "left_run_stride", "sum_stride", "depth_block")
-_NUMBERS += ("streams", "stream_bytes", "step_bytes")
+# These parameters follow the pointers. `ir.MultiplyTile` and `ir.Streams` say what they mean.
+_NUMBERS = (
+    *("runs", "steps", "left_run_stride", "sum_stride", "depth_block"),
+    *("streams", "stream_bytes", "step_bytes"),
+)
 
 
 def symbol(tile: Microkernel) -> str:
