@@ -51,7 +51,7 @@ class _Level:
 
 class _Mask(NamedTuple):
     is_active: Vec
-    count: Vec
+    active_lanes: Vec
 
 
 class _Emitter:
@@ -129,7 +129,7 @@ class _Emitter:
             case "bitcast":
                 return args[0].view(dtype)
             case "checked_index":
-                return self._checked_index(*args, **let.attrs)
+                return self._checked_index(args[0], args[1], **let.attrs)
             case "checked_condition":
                 return self._checked_condition(args[0], **let.attrs)
         return arithmetic.FUNCTIONS[let.op](*args, **let.attrs)
@@ -374,7 +374,7 @@ class _Emitter:
         match _lane_stride(index):
             case (first, 1) if mask:
                 address = self._address(pointer, first)
-                self._check_access(pointer, address, mask.count)
+                self._check_access(pointer, address, mask.active_lanes)
                 value = _masked_load(address, dtype, mask.is_active)
             case (first, 0 | 1):
                 value = load(self._address(pointer, first), lanes)
@@ -404,7 +404,7 @@ class _Emitter:
         match _lane_stride(index):
             case (first, 1) if mask:
                 address = self._address(pointer, first)
-                self._check_access(pointer, address, mask.count)
+                self._check_access(pointer, address, mask.active_lanes)
                 _masked_store(address, value, mask.is_active)
             case (first, 0 | 1):
                 store(value, self._address(pointer, first))
