@@ -157,7 +157,9 @@ class Code:
         self._statements.append(ir.If(condition, statements))
 
     def masked(self, first: Index, lanes: int, extent: int, body: Callable[[], _Result]) -> _Result:
-        """Runs `body` on the lanes from `first` that lie below `extent`."""
+        """Runs `body` on the lanes from `first` that lie below `extent`. The first one does."""
+        if lanes == 1:
+            return body()
         active = self.minimum(first * -1 + extent, lanes)
         self.is_masked = True
         statements, result = self._nested(body)

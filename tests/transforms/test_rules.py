@@ -88,6 +88,7 @@ CASES = [
     *(
         case(op, shape, axes=axes)
         for op in COMBINER
+        if op not in ops.SEARCHES  # Only a pass makes those, after all transforms.
         for shape, axes in [
             ((2, 3, 4), (0, 2)),
             ((3, 2), (1,)),
