@@ -18,7 +18,7 @@ from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, DType
 
 _STAGES = 3  # of one pass over memory. More vectors would not fit in AVX2's registers.
-_VECTORS = 2**_STAGES
+_VECTORS = 1 << _STAGES
 _TILE_BYTES = 2**14  # Within a tile, all passes run from L1.
 _CHEAP_SHUFFLE_BYTES = 16  # AVX2 shuffles two vectors quickly only within parts of this size.
 _ANY_COUNT = 2**56

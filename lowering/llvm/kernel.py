@@ -33,9 +33,12 @@ class KernelText(NamedTuple):
         return f"define void @{symbol}{self.unnamed}"
 
 
-def to_llvm(function: ir.Function, cpu: Cpu, *, is_checked: bool = False) -> KernelText:
+def to_llvm(
+    function: ir.Function, cpu: Cpu, *, is_checked: bool = False, needs_speed: bool = True
+) -> KernelText:
     """A checked kernel takes three pointers for each argument: itself, and its buffer's ends."""
     emitter = _Emitter(function, cpu, is_checked)
+    emitter.may_widen = needs_speed
     text = emitter.out.module(emitter.define(_PARAMETERS))
     microkernels = tuple(dict.fromkeys(emitter.microkernels))
     return KernelText(text, microkernels, emitter.can_fail, emitter.out.permutes_lanes)
@@ -60,6 +63,7 @@ class _Emitter:
     ) -> None:
         """For an inner kernel, `sites` has the outer argument that each of its own lies in."""
         self._sites = sites
+        self.may_widen = True  # Widening lanes takes shuffles, which only LLVM's optimiser may see.
         self._mask: _Mask | None = None
         self._body, self._is_checked = function.body, is_checked
         self.out = out = Writer(cpu)
@@ -417,7 +421,8 @@ class _Emitter:
     def _masks_odd_lanes(self, lanes: int) -> bool:
         """LLVM would piece 14 lanes together from 8, 4 and 2. AVX-512 has cheap masks instead."""
         cpu = self.out.cpu
-        return cpu.has("avx512bw") and lanes > 4 and (lanes % cpu.lanes(4)).bit_count() > 1
+        is_odd = lanes > 4 and (lanes % cpu.lanes(4)).bit_count() > 1
+        return is_odd and self.may_widen and cpu.has("avx512bw")
 
     def _check_access(self, pointer: ir.Pointer, address: str, lanes: Vec | int) -> None:
         """In a checked kernel, reports an access outside its buffer and ends the chunk."""

@@ -67,7 +67,7 @@ def kernel_modules(
 @functools.lru_cache(maxsize=512)
 def _module(work: Work, cpu: Cpu, is_checked: bool, needs_speed: bool, knobs: Knobs) -> Module:
     function = templates.build(work, cpu, knobs)
-    code = kernel.to_llvm(function, cpu, is_checked=is_checked)
+    code = kernel.to_llvm(function, cpu, is_checked=is_checked, needs_speed=needs_speed)
     # At level 0, LLVM's x86 back end meets shuffles unsimplified, and aborts the process where two
     # of them repeat one lane of the same load.
     is_optimised = needs_speed or code.permutes_lanes

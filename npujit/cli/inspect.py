@@ -61,6 +61,11 @@ def _draw(model: Model, inputs: Sequence[str], path: str) -> dict[str, tuple[int
     if inputs:
         model = model.feeding(names_in(model.inputs, inputs))
         arrays = trial_batch(model.definition, inputs, None)
+    elif shaping := sorted(model.definition.source.static_inputs):
+        raise NpujitError(
+            f"The inputs {', '.join(shaping)} decide shapes, so they cannot be made up. "
+            "Give their values with --input."
+        )
     else:
         arrays = _stand_ins.small_inputs(model.definition)
     shapes = {input.name: array.shape for input, array in zip(model.inputs, arrays, strict=True)}

@@ -116,7 +116,8 @@ def is_inexact(dtype: DType) -> bool:
 
 def real_of(dtype: DType) -> DType:
     """Returns the dtype of a complex number's parts. Any other dtype is its own."""
-    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
+    parts: dict[DType, DType] = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+    return parts.get(dtype, dtype)
 
 
 def complex_of(dtype: DType) -> DType:

@@ -44,7 +44,7 @@ def test_a_summary_names_its_chip_and_toolchain(command):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_bad_value_is_refused_with_the_choices(command):
     status = 2 if command == "report" else 1  # For a report, 1 means that the model fails.
-    assert "atc, none" in run(f"{COMMANDS[command]} --toolchain atk", status=status)
+    assert "atc, torch_npu, none" in run(f"{COMMANDS[command]} --toolchain atk", status=status)
 
 
 def test_each_flag_sets_its_field_and_a_saved_model_keeps_them_all():

@@ -204,7 +204,7 @@ def test_the_profile_tells_the_stages_apart(monkeypatch, tmp_path):
     monkeypatch.setenv("NPUJIT_CACHE_DIR", str(tmp_path / "cache"))
     save_csv(["good", "day", "bad"])
     run(f"{JOB} --profile prof")
-    (folder,) = pathlib.Path("prof").glob("**/ASCEND_PROFILER_OUTPUT")
+    folder = pathlib.Path("prof/ASCEND_PROFILER_OUTPUT")
     ranges, kernels = (
         [*csv.DictReader((folder / name).read_text().splitlines())]
         for name in ("msprof_tx.csv", "kernel_details.csv")

@@ -125,8 +125,19 @@ def test_a_saved_policy_opens_no_other_file(field, tmp_path):
         npujit.load(rewritten(FIXTURES / "spelled-v2.npum", tmp_path / "m", change))
 
 
+def test_the_fixture_of_routines_opens_whole():
+    """It holds a Cholesky factor, a triangular and a general solve, a QR and an FFT."""
+    a = np.array([[2.0, 1, 0], [1, -3, 1], [4, 1, 5]])
+    results = npujit.load(samples.FIXTURES / "routines-v2.npum")(a)
+    lower = np.linalg.cholesky(a @ a.T + np.eye(3))
+    solved = np.linalg.solve(lower, a)
+    wanted = solved, solved, abs(np.linalg.qr(a)[1]), np.fft.fft(a) * (1 + 2j)
+    for got, want in zip(results, wanted, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12)
+
+
 def test_the_fixture_holds_every_attribute_of_the_format():
-    paths = TRACED, samples.FIXTURES / "checks-v2.npum"
+    paths = TRACED, samples.FIXTURES / "checks-v2.npum", samples.FIXTURES / "routines-v2.npum"
     text = "".join(zipfile.ZipFile(path).read("graphs.json").decode() for path in paths)
     assert {name for names in primitives.PRIMITIVES.values() for name in names} == {
         name for name in [*primitives.ATTRIBUTES, "value", "body", "condition", "branches"]

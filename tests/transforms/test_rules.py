@@ -25,6 +25,7 @@ LOWERING_ONLY = {
     ops.loop,
     ops.parallel_map,
     ops.sort,
+    ops.term,
     *ops.SEARCHES,
     ops.saturate,
     ops.materialise,
@@ -186,6 +187,8 @@ def test_no_rule_lacks_a_case():
     tested = {case.op for case in CASES + WITHOUT_DERIVATIVE}
     tested |= {op for op in PRIMITIVES if op.kind is Kind.ROUTINE}  # See tests/linalg.
     tested |= {ops.real, ops.imag, ops.make_complex}
+    tested |= {ops.all_reduce, ops.reduce_scatter, ops.all_gather}  # See tests/meshes.
+    tested |= {ops.all_to_all, ops.permute, ops.vary}
     assert all("conv" in op.name for op in {*VJP, *BATCHING} - tested)  # those have their own file
 
 
