@@ -13,7 +13,7 @@ import sys
 
 import numpy as np
 
-from benchmarks._first_call import _peak_mib, _session
+from benchmarks._first_call import peak_mib, session
 
 _BATCH = 32
 
@@ -37,7 +37,7 @@ def embed(folder: str, table: str, output: str, order: str) -> None:
     tokenizer.enable_truncation(512)
     tokens = [each.ids for each in tokenizer.encode_batch([row["body"] for row in rows])]
     positions = np.argsort([*map(len, tokens)]) if order == "sorted" else np.arange(len(rows))
-    session = _session(f"{folder}/onnx/model.onnx")
+    peer = session(f"{folder}/onnx/model.onnx")
     vectors = np.empty((len(rows), 384), np.float32)
     for start in range(0, len(rows), _BATCH):
         batch = positions[start : start + _BATCH]
@@ -46,7 +46,7 @@ def embed(folder: str, table: str, output: str, order: str) -> None:
             padded[: len(tokens[n])] = tokens[n]
         mask = (ids != 0).astype(np.int64)
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        (states,) = session.run(None, feeds)
+        (states,) = peer.run(None, feeds)
         sums = (mask[:, None].astype(np.float32) @ states)[:, 0]
         vectors[batch] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
     ids = [row["review_id"] for row in rows]
@@ -68,12 +68,12 @@ def classify(folder: str, photos: str, output: str) -> None:
         crop = np.asarray(image.crop((left, top, left + 224, top + 224)), np.float32)
         return ((crop / 255 - mean) / deviation).transpose(2, 0, 1)
 
-    session = _session(f"{folder}/model.onnx")
+    peer = session(f"{folder}/model.onnx")
     paths = sorted(pathlib.Path(photos).iterdir())
     with open(output, "w") as file:
         for start in range(0, len(paths), _BATCH):
             batch = paths[start : start + _BATCH]
-            (logits,) = session.run(None, {"pixel_values": np.stack([*map(pixels, batch)])})
+            (logits,) = peer.run(None, {"pixel_values": np.stack([*map(pixels, batch)])})
             for path, row in zip(batch, np.exp(logits - logits.max(1, keepdims=True)), strict=True):
                 best = np.argsort(-row)[:5]
                 names, scores = [labels[str(n)] for n in best], (row[best] / row.sum()).tolist()
@@ -83,4 +83,4 @@ def classify(folder: str, photos: str, output: str) -> None:
 if __name__ == "__main__":
     job, *arguments = sys.argv[1:]
     globals()[job](*arguments)
-    print(_peak_mib())
+    print(peak_mib())

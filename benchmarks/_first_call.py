@@ -90,7 +90,7 @@ def _call_mlp(jit: Callable[..., Any], numpy: Any) -> None:
     np.asarray(jit(mlp)(np.ones((32, _WIDTH), np.float32), weights))
 
 
-def _peak_mib() -> float:
+def peak_mib() -> float:
     """It is not `ru_maxrss`, which a new process inherits from the one that started it."""
     with open("/proc/self/status") as status:
         (line,) = (line for line in status if line.startswith("VmHWM:"))
@@ -100,4 +100,4 @@ def _peak_mib() -> float:
 if __name__ == "__main__":
     job, *arguments = sys.argv[1:]
     globals()[job](*arguments)
-    print(_peak_mib())
+    print(peak_mib())

@@ -7,7 +7,7 @@ import pytest
 
 import npujit
 from npujit import nn
-from npujit.lowering.ir import interpreter, ops
+from npujit.lowering.ir import collectives, interpreter, ops
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.indexed import COMBINERS
 from npujit.lowering.ir.ops.reductions import COMBINER
@@ -187,8 +187,9 @@ def test_no_rule_lacks_a_case():
     tested = {case.op for case in CASES + WITHOUT_DERIVATIVE}
     tested |= {op for op in PRIMITIVES if op.kind is Kind.ROUTINE}  # See tests/linalg.
     tested |= {ops.real, ops.imag, ops.make_complex}
-    tested |= {ops.all_reduce, ops.reduce_scatter, ops.all_gather}  # See tests/meshes.
-    tested |= {ops.all_to_all, ops.permute, ops.vary}
+    tested |= {collectives.all_reduce, collectives.reduce_scatter}  # See tests/meshes.
+    tested |= {collectives.all_gather, collectives.all_to_all}
+    tested |= {collectives.permute, collectives.vary}
     assert all("conv" in op.name for op in {*VJP, *BATCHING} - tested)  # those have their own file
 
 
