@@ -33,6 +33,7 @@ _ROWS_AHEAD = 16  # while packing; it gains 1 to 6%
 # Over fewer depths, a call and its arguments would cost more than 1% of the tile's time.
 _SHALLOWEST_CALL = 128
 _FEWEST_STREAMS = 8  # of all strips together; with AVX2, 4 and 16 were slower for few rows
+_RUN_TIME_STREAMS = 4  # of an inlined tile; with few strips, a part of the block goes unasked
 _HEIGHT_STEP = 2  # Each height is a microkernel to compile.
 
 
@@ -358,11 +359,9 @@ class _Writer:
         (pointer, start), streams, stream_bytes, step_bytes = self._streams(scope, tile)
         slot, itemsize = self.code.pointers.index(pointer), pointer.dtype.itemsize
         start += number * (step_bytes // itemsize)
-
-        def ask(stream: Index, _: Values) -> None:
+        # A loop here would make LLVM spill the sums.
+        for stream in range(_RUN_TIME_STREAMS if sizes.is_symbolic(streams) else streams):
             self.code.prefetch(slot, start + stream * (stream_bytes // itemsize), 1)
-
-        self.code.loop(ZERO, ZERO + streams, ask)
 
     def _over_depth(
         self, depths: Block, accumulate: Callable[[Index, int, Values], Values], sums: Values
