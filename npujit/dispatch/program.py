@@ -36,13 +36,14 @@ _Inline = tuple[Callable[..., int | None], tuple[Callable[[], NDArray], ...]]
 class Program:
     def __init__(self, name: str, compilation: Compilation) -> None:
         artifact, result_structure, conditions = compilation
+        # This may run LLVM, so it comes before linking gives LLVM's pages back.
+        self._launch = leaves.load().launch
         self.name, self.executable = name, Executable(artifact)
         self.was_compiled = artifact.was_compiled
         self.watch, self._check_inputs, self.causes, weak_results, self._epilogue = conditions
         self._guards = tuple(dict.fromkeys([*self.causes, *artifact.guards]))
         self._details: dict[str, float] = {}
         self._nest = nesting(result_structure, weak_results)
-        self._launch = leaves.load().launch
         self._inline: dict[Device, _Inline] = {}
 
     @classmethod
