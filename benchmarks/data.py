@@ -1,7 +1,6 @@
 """`npujit infer` on a table of texts and on a folder of photographs, as whole processes.
 
-The peers are the scripts that a user would write for ONNX Runtime. The first round fills the
-caches, and is not counted.
+The peers are the scripts that a user would write for ONNX Runtime.
 """
 
 from __future__ import annotations

@@ -42,9 +42,7 @@ Store: TypeAlias = resuming.OutputFolder | publishing.Publication
 @click.option("--overwrite", is_flag=True, help="Write to a folder that holds other results.")
 @click.option("--device", metavar="0,1,2", help="Visible indices, or cpu or gpu. By default all.")
 @_flags.split_option
-@_flags.batch_size_option(
-    f"By default {USUAL_BATCH_SIZE} or the nearest that the model takes, and 1 if its rows mix."
-)
+@_flags.batch_size_option(f"By default {USUAL_BATCH_SIZE} or the nearest that the model takes.")
 @_flags.input_shape_option
 @_flags.policy_options
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")

@@ -185,9 +185,9 @@ def traced(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) ->
     mixing = _dependence(model, arrays, axes, layout, size, rows)
     unsplittable = _unsplittable(layout, job) if size > 1 else None
     is_whole_data = size == job.count and not takes_one
-    avoids_mixing = bool(mixing) and job.batch_size in (None, 1) and not is_whole_data
+    avoids_mixing = bool(mixing) and job.batch_size == 1 and not is_whole_data
     if not takes_one and (unsplittable or avoids_mixing):
-        raise _needs_batch_of_one(size, unsplittable, mixing, job)
+        raise _needs_batch_of_one(size, unsplittable, mixing)
     is_alone = takes_one and bool(size == 1 or unsplittable or avoids_mixing)
 
     warning = None
@@ -276,22 +276,18 @@ def _warning_of_lone_samples(mixing: str, layout: BatchLayout, job: Job) -> str 
     """A total for each sample needs no warning, since its shape shows what it is."""
     if job.batch_size == 1 or not any(output.axes for output in layout.outputs):
         return None
-    advice = "" if job.batch_size else " Give a batch size to let them meet, which is faster."
-    return f"The rows of a batch are not independent: {mixing}. So each sample runs alone.{advice}"
+    return f"The rows of a batch are not independent: {mixing}. So each sample runs alone."
 
 
-def _needs_batch_of_one(
-    size: int, unsplittable: str | None, mixing: str | None, job: Job
-) -> ShapeError:
+def _needs_batch_of_one(size: int, unsplittable: str | None, mixing: str | None) -> ShapeError:
     if unsplittable:
         return ShapeError(
             f"The samples would have to run one at a time, since {unsplittable}, but the model "
             f"takes batches of {size}. Export it for a batch of 1, or call it directly."
         )
-    given = "A batch size of 1 was given, but the" if job.batch_size else "The"
     return ShapeError(
-        f"{given} model takes batches of {size}, whose rows are not independent: {mixing}. Export "
-        f"the model for a batch of 1, or give a batch size of {size} to let the samples meet."
+        f"A batch size of 1 was given, but the model takes batches of {size}, whose rows are not "
+        f"independent: {mixing}. Export the model for a batch of 1, or leave the batch size out."
     )
 
 

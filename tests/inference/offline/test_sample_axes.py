@@ -213,21 +213,21 @@ def test_an_entry_for_each_pair_of_samples_is_refused():
     ],
     ids=["mean", "size", "fixed_size", "position"],
 )
-def test_by_default_no_result_depends_on_its_batch(function):
+def test_a_batch_whose_rows_mix_gives_the_models_result_on_those_samples(function):
     x = wave(5, 3)
     alone = np.concatenate([function(row[None]) for row in x])
     for given in (x, iter(x)):
-        with pytest.warns(errors.NpujitWarning, match="each sample runs alone"):
-            assert_all_close(infer(function, given), [alone])
+        assert_all_close(infer(function, given, batch_size=1), [alone])
+    assert_all_close(infer(function, x), [np.asarray(function(x))])
     with pytest.warns(errors.NpujitWarning, match="depends on the others"):
         (y,) = infer(function, x, batch_size=3)
     assert_all_close([y[:3]], [np.asarray(function(x[:3]))])
 
 
-def test_a_fixed_batch_whose_rows_mix_has_to_be_asked_for():
+def test_a_fixed_batch_whose_rows_mix_cannot_keep_samples_apart():
     proto = onnx_model("m (float[4, 3] x) => (float[4, 3] y) { y = Softmax<axis = 0>(x) }")
-    with pytest.raises(errors.ShapeError, match="give a batch size of 4"):
-        infer(proto, wave(8, 3))
+    with pytest.raises(errors.ShapeError, match="Export the model for a batch of 1"):
+        infer(proto, wave(8, 3), batch_size=1)
     assert_all_close(infer(proto, wave(4, 3)), expected(proto, x=wave(4, 3)))
 
 
