@@ -222,4 +222,7 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tens
 @implements()
 def ix_(*args: Any) -> tuple[Tensor, ...]:
     vectors = (x.nonzero()[0] if x.dtype == BOOL else x for x in map(asarray, args))
-    return meshgrid(*vectors, sparse=True, indexing="ij")
+    axes = range(len(args))
+    return tuple(
+        x.reshape([x.size if axis == own else 1 for axis in axes]) for own, x in enumerate(vectors)
+    )

@@ -101,9 +101,10 @@ def trim_zeros(filt: Any, trim: str = "fb") -> Tensor:
     if filt.ndim != 1:
         raise ShapeError(f"Under jit, trim_zeros takes a vector, not shape {filt.shape}.")
     marks = (filt != 0).astype(INT64)
-    follows = cumsum(marks) > 0 if "f" in trim.lower() else True
-    precedes = cumsum(marks[::-1])[::-1] > 0 if "b" in trim.lower() else True
-    return filt[follows & precedes]  # type: ignore[no-any-return]
+    # The result is a slice, so that it is a view as NumPy's is.
+    leading = _counted(cumsum(marks) == 0)[1] if "f" in trim.lower() else 0
+    trailing = _counted(cumsum(marks[::-1]) == 0)[1] if "b" in trim.lower() else 0
+    return filt[leading : filt.size - trailing]  # type: ignore[no-any-return]
 
 
 @_sized_by_data

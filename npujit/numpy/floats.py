@@ -126,7 +126,7 @@ def nan_to_num(
     if kind_of(x) == "c":
         return partwise(lambda part: nan_to_num(part, True, nan, posinf, neginf), x)
     if kind_of(x) != "f":
-        return tensor(x)
+        return tensor(x).copy()
     largest = dtypes.largest_finite(x.dtype)
     stand_ins = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
 

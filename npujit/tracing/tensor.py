@@ -30,7 +30,8 @@ _SHARING = frozenset([
     "flat", "flip", "fliplr", "flipud", "getitem", "hsplit", "imag", "linalg.diagonal",
     "lib.stride_tricks.sliding_window_view", "matrix_transpose", "moveaxis", "operator.augmented",
     "ravel", "real", "reshape", "rollaxis", "rot90", "split", "squeeze", "swapaxes", "to_device",
-    "transpose", "unstack", "view", "vsplit",
+    "transpose", "trim_zeros", "unstack", "view", "vsplit",
+    "diff", "ix_", "linalg.matrix_power", "nan_to_num",  # These share for some arguments only.
     "copy", "full_like", "ones_like", "zeros_like",  # These note a layout, on a copy of their own.
 ])  # fmt: skip
 

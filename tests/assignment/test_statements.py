@@ -47,6 +47,11 @@ def assert_as_numpy(body, make=M.copy):
         "z = x * 1j; z.real[0] = 2; part = z.imag; z[1] = 3j; return z, part",
         "x.view(np.int64)[0] = 0; n = xp.zeros(4, int); n[:] = x[2] / 2; n[0] += 1.5; return n",
         "y = (x.T * 2).reshape(-1); y[0] = 1; z = x.T.copy(); z.ravel()[1] = 0; return y, z",
+        "np.diff(x, 0)[0] = 1; np.diff(x)[1] = 2; np.linalg.matrix_power(x[:, :3], 1)[2] = 3",
+        "e = np.linalg.matrix_power(x[:, :3], 0); e[0] = 4; return e",
+        "np.nan_to_num(x, False)[0] = 5; np.nan_to_num(x)[1] = 6",
+        "n = x[0].astype(int); np.nan_to_num(n)[0] = 6; np.ix_(n, n)[0][1] = 7; return n",
+        "np.trim_zeros(x[1])[0] = 8",
         "s = x.sum(); s += 1; h = x * 2; h += s; h[0] = 0; return h",
         "ys = [+x, xp.array(x), x.astype(float), x.copy(), np.roll(x, 0), np.floor(x)]; "
         "for y in [*ys, *np.meshgrid(x[0], x[1])]:;  y[0] = 77",

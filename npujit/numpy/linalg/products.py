@@ -24,7 +24,7 @@ def matrix_power(a: Any, n: int) -> Tensor:
     if n < 0:
         base, n = inv(base), -n
     if n == 0:
-        return broadcast_to(eye(base.shape[-1], dtype=base.dtype), base.shape)
+        return broadcast_to(eye(base.shape[-1], dtype=base.dtype), base.shape).copy()
     result = base
     for bit in f"{n:b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
