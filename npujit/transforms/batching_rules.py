@@ -115,7 +115,7 @@ def _matmul(a: Mapped, b: Mapped) -> Tensor:
     return reshape(product, (a.size, *a.shape[:-1], columns))
 
 
-BATCHING |= {op: functools.partial(_reduction, op) for op in COMBINER}
+BATCHING |= {op: functools.partial(_reduction, op) for op in COMBINER if op not in ops.SEARCHES}
 BATCHING |= {
     op: functools.partial(_along_axis, op) for op in (ops.windows, ops.concatenate, ops.cumulative)
 }

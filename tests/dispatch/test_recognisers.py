@@ -93,6 +93,7 @@ def test_cached_calls_keep_no_references(size):
     placed = npujit.device_put(host)
 
     def counts_after_calls():
+        gc.collect()
         for _ in range(20):
             total, _ = pick(host, placed, 1)
             with pytest.raises(IndexError, match=f"index {size} is out of bounds"):
@@ -100,8 +101,6 @@ def test_cached_calls_keep_no_references(size):
         watched = host, placed, placed.buffer, placed.device, total, total.buffer
         return [*map(sys.getrefcount, watched), placed.device.memory_stats()["bytes_in_use"]]
 
-    counts_after_calls()
-    gc.collect()
-    before = counts_after_calls()
-    gc.collect()
-    assert counts_after_calls() == before
+    # An earlier test's thread may end and let go of the device once. A fault shows in each round.
+    rounds = [counts_after_calls() for _ in range(4)]
+    assert rounds[2] in (rounds[1], rounds[3])
