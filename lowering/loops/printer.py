@@ -8,12 +8,16 @@ import numpy as np
 
 from npujit.lowering.loops import ir
 from npujit.runtime.base import dtypes
+from npujit.runtime.base.sizes import polynomials
 
 
 def to_text(name: str, function: ir.Function) -> str:
     pointers = ", ".join(f"{p.name}: {dtypes.info(p.dtype).short}*" for p in function.pointers)
-    header = f"kernel {name}({pointers}) for chunk in parallel({function.chunk.extent}):"
-    return "\n".join([header, *_lines(function.body, "  ")]) + "\n"
+    with polynomials.abbreviating() as definitions:
+        header = f"kernel {name}({pointers}) for chunk in parallel({function.chunk.extent}):"
+        body = [*_lines(function.body, "  ")]
+    sizes = [f"  {size} = {text}" for size, text in definitions.items()]
+    return "\n".join([header, *sizes, *body]) + "\n"
 
 
 def _typed(value: ir.Value) -> str:

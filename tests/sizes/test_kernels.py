@@ -146,3 +146,11 @@ def test_sizes_of_zero_and_one(rng):
         args = arrays_for(["b, p, 8", "b, n, 8"], values, rng)
         assert_same(function(*args), step(*args))
     assert function.cache_info().misses == 12
+
+
+def test_the_loops_stage_names_its_long_sizes():
+    product = npujit.jit(lambda x, w: x @ w, dynamic_shapes=("b, n, _", None))
+    x, w = np.ones((4, 50, 384), np.float32), np.ones((384, 384), np.float32)
+    lines = product.lower(x, w).as_text("loops").splitlines()
+    assert lines[1].startswith("  size_")
+    assert max(map(len, lines)) < 3000

@@ -7,6 +7,8 @@ looks at the sizes of a call, so every answer holds for all of them and may be c
 from __future__ import annotations
 
 import collections
+import contextlib
+import contextvars
 import functools
 import math
 import operator
@@ -25,11 +27,34 @@ _SAMPLES = (0, 1, 5, 30, 203, 4099, 10**6, 0, 10, 94, 10**6)
 _LARGEST_KEPT_BOUND = 2**20
 
 _remembered = functools.lru_cache(maxsize=2**14)
+_definitions: contextvars.ContextVar[dict[str, str] | None]
+_definitions = contextvars.ContextVar("definitions", default=None)
 
 
 def _short(key: str) -> str:
     """Nested atoms repeat their operands, so their text would grow exponentially."""
     return key if len(key) <= 64 else f"#{xxhash.xxh3_128_hexdigest(key.encode())}"
+
+
+@contextlib.contextmanager
+def abbreviating() -> Iterator[dict[str, str]]:
+    """Within it, a long atom prints as a name. It yields the text of each, by that name."""
+    definitions: dict[str, str] = {}
+    token = _definitions.set(definitions)
+    try:
+        yield definitions
+    finally:
+        _definitions.reset(token)
+
+
+def _printed(atom: Atom, text: Callable[[], str]) -> str:
+    definitions = _definitions.get()
+    if definitions is None or not atom.key.startswith("#"):
+        return text()
+    name = f"size_{atom.key[1:7]}"
+    if name not in definitions:
+        definitions[name] = text()
+    return name
 
 
 class _ByKey:
@@ -96,7 +121,8 @@ class Quotient(Atom):
         self.samples = [a // max(b, 1) for a, b in pairs]
 
     def __str__(self) -> str:
-        return "({} // {})".format(*(operand.bracketed() for operand in self.operands))
+        dividend, divisor = self.operands
+        return _printed(self, lambda: f"({dividend.bracketed()} // {divisor.bracketed()})")
 
 
 class Minimum(Atom):
@@ -108,7 +134,7 @@ class Minimum(Atom):
         self.samples = [*map(min, first.samples(), second.samples())]
 
     def __str__(self) -> str:
-        return "min({}, {})".format(*self.operands)
+        return _printed(self, lambda: "min({}, {})".format(*self.operands))
 
 
 Monomial: TypeAlias = tuple[Atom, ...]  # Its atoms are sorted, and a power repeats one.
