@@ -58,11 +58,17 @@ def check_agreement(contestants: dict[str, Call]) -> dict[str, Call]:
     return contestants
 
 
-def with_openvino(model: str, **feeds: np.ndarray) -> Call:
+def openvino_has_bfloat16() -> bool:
+    import openvino
+
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def with_openvino(model: str, precision: str = "f32", **feeds: np.ndarray) -> Call:
     """Install it with `--no-deps`, which leaves out its telemetry package."""
     import openvino
 
-    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": precision}
     core = openvino.Core()
     graph = core.read_model(model)
     graph.reshape({name: array.shape for name, array in feeds.items()})

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import npujit
 from benchmarks import _peers
-from benchmarks._harness import Row, against, describe, race
+from benchmarks._harness import Row, against, describe, mean_against, race
 from examples import embed_sentences
 from tools.onnx_models import model_path
 
@@ -52,7 +52,7 @@ def _traced_encoder() -> Row:
 
 def run() -> Iterator[Row]:
     yield _traced_encoder()
-    ratios = []
+    ratios, bfloat16_races = [], []
     for name, shape in CASES:
         path = str(model_path(name))
         model = npujit.load(path)
@@ -82,6 +82,16 @@ def run() -> Iterator[Row]:
             at_most=1 / 0.95,
             detail=describe(seconds),
         )
+
+        if _peers.openvino_has_bfloat16():  # Each rounds at places of its own.
+            contestants = {
+                "npujit": under(REDUCED["mixed_bfloat16"]),
+                "OpenVINO": _peers.with_openvino(path, "bf16", **feeds),
+            }
+            bfloat16_races.append(race(contestants, rounds=5))
+            yield against(f"{label(name, shape)} in bfloat16", "OpenVINO", bfloat16_races[-1], 1.0)
     yield Row(
         "Models, geometric mean: faster peer / npujit", statistics.geometric_mean(ratios), 1.3
     )
+    if bfloat16_races:
+        yield mean_against("Models in bfloat16", "OpenVINO", bfloat16_races, 1.0)

@@ -26,13 +26,14 @@ from npujit.lowering.llvm import entry, modules
 from npujit.lowering.loops import printer as loop_printer
 from npujit.lowering.loops.code import ScratchOverflow
 from npujit.lowering.options import Options
-from npujit.lowering.passes import atc, matmuls
+from npujit.lowering.passes import atc, bfloat16, matmuls
 from npujit.lowering.passes.attention import tile_attention
 from npujit.lowering.passes.carries import lighten_carries
 from npujit.lowering.passes.collectives import expand_collectives
 from npujit.lowering.passes.complex import split_complex
 from npujit.lowering.passes.convolution import expand_convolutions
 from npujit.lowering.passes.convolution.choice import NeedsTiming
+from npujit.lowering.passes.convolution.padding import absorb_padding
 from npujit.lowering.passes.dead_results import drop_dead_results
 from npujit.lowering.passes.fold import fold_constants
 from npujit.lowering.passes.inline import inline_named_ops
@@ -113,6 +114,14 @@ def _narrow_products(graph: Graph, context: Context) -> Graph:
     return narrow_products(graph, lambda: _fastest_dot(context.cpu))
 
 
+def _pair_bfloat16(graph: Graph, context: Context) -> Graph:
+    if not bfloat16.is_faster_on(context.cpu):
+        return graph
+    is_right = functools.partial(_gives_known_answer, cpu=context.cpu)
+    is_method_free = context.options.conv_algorithms.fprop == "normal"
+    return bfloat16.pair_products(graph, is_right, convolutions=is_method_free)
+
+
 # The graph passes, in the order in which they run. `lower(...).as_text(name)` prints the graph
 # after any of them, and the tests verify the graph after each.
 PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
@@ -135,6 +144,8 @@ PASSES: dict[str, Callable[[Graph, Context], Graph]] = {
     "narrow_products": _narrow_products,
     "simplify": lambda graph, _: simplify(graph),
     "move_invariants": lambda graph, context: move_invariants(graph, context.cpu),
+    "absorb_padding": lambda graph, _: absorb_padding(graph),
+    "pair_bfloat16": _pair_bfloat16,
     "expand_convolutions": _expand_convolutions,
     "tile_attention": lambda graph, c: tile_attention(graph, c.cpu, c.knobs, c.untiled),
     "shorten_sorts": lambda graph, _: shorten_sorts(graph),
@@ -360,18 +371,20 @@ def _prepared(
 
 
 @functools.cache
+def _gives_known_answer(dot: Dot, cpu: Cpu) -> bool:
+    """Hosts and their emulators differ, so an instruction is tried before its first use."""
+    if not cpu.runs_here():
+        return True
+    graph, inputs, answer = dots.known_answer(dot)
+    with sizes.recording(None):
+        run, (result,) = _prepared(graph, inputs, cpu)
+    run()
+    return np.array_equal(result, answer)
+
+
 def _fastest_dot(cpu: Cpu) -> Dot:
-    """Hosts and their emulators differ, so an instruction must first give a known answer."""
-
-    def is_right(dot: Dot) -> bool:
-        graph, inputs, answer = dots.known_answer(dot)
-        with sizes.recording(None):
-            run, (result,) = _prepared(graph, inputs, cpu)
-        run()
-        return np.array_equal(result, answer)
-
     *faster, plain = dots.available(cpu)
-    return next((dot for dot in faster if not cpu.runs_here() or is_right(dot)), plain)
+    return next((dot for dot in faster if _gives_known_answer(dot, cpu)), plain)
 
 
 def _seconds(graph: Graph, cpu: Cpu) -> float:

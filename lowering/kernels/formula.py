@@ -183,6 +183,11 @@ class Gemm:
     def extents(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in (self.batch, self.row, self.depth, self.column))
 
+    @property
+    def needs_microkernel(self) -> bool:
+        """Only a microkernel checks the operands of a dot that flushes, and so may use it."""
+        return self.dot is not None and self.dot.flushes
+
 
 @dataclass(frozen=True)
 class Sort:

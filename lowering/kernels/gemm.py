@@ -55,7 +55,7 @@ class _Tile(NamedTuple):
 class _Writer:
     def __init__(self, gemm: Gemm, cpu: Cpu, schedule: GemmSchedule) -> None:
         self.gemm, self.cpu, self.schedule = gemm, cpu, schedule
-        self.dtype = gemm.product.dtype
+        self.dtype, operands = gemm.product.dtype, gemm.left.dtype
         blocks = schedule.block_batches, schedule.block_rows, schedule.block_columns
         self.shape = [variable.extent for variable in (gemm.batch, gemm.row, gemm.column)]
         counts = [*map(sizes.ceil_divide, self.shape, blocks)]
@@ -70,9 +70,9 @@ class _Writer:
         sum_rows = schedule.block_rows if self.depth_blocks != 1 else schedule.tile_rows
         self.sums = code.scratch("sums", self.dtype, sizes.highest(sum_rows) * self.sum_pitch)
         if schedule.left is not Packing.NONE:
-            self.strips = code.scratch("strips", self.dtype, schedule.group_rows * self.left_pitch)
+            self.strips = code.scratch("strips", operands, schedule.group_rows * self.left_pitch)
         if schedule.right is not Packing.NONE:
-            self.panels = code.scratch("panels", self.dtype, schedule.block_depth * widest)
+            self.panels = code.scratch("panels", operands, schedule.block_depth * widest)
 
     def write(self) -> ir.Function:
         gemm, operands = self.gemm, [self.gemm.left, self.gemm.right]
@@ -203,7 +203,7 @@ class _Writer:
             or not (self.gemm.dot or self.dtype in (FLOAT32, FLOAT64))
             or tile.width != schedule.panel_columns
             or sizes.is_symbolic(extent)
-            or min(extent, depths.size) < _SHALLOWEST_CALL
+            or (min(extent, depths.size) < _SHALLOWEST_CALL and not self.gemm.needs_microkernel)
             or run % unroll
             or not _is_in_memory(self.gemm.left, schedule.left)
             or not _is_in_memory(self.gemm.right, schedule.right)
@@ -276,7 +276,7 @@ class _Writer:
         widths = {start: stop - start for start, stop in itertools.pairwise([*starts, width])}
         vectors = [column + start + lane(count).index for start, count in widths.items()]
 
-        attrs: dict[str, Any] = {"dot": gemm.dot} if gemm.dot else {}
+        attrs: dict[str, Any] = {"dot": gemm.dot.without_flushing} if gemm.dot else {}
         multiply_add = functools.partial(code.apply, "multiply_add", **attrs)
 
         def left(row: Index, depth: Index) -> ir.Value:

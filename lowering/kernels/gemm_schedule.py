@@ -133,7 +133,7 @@ def choose(gemm: Gemm, cpu: Cpu, knobs: Knobs, *, is_shared: bool) -> GemmSchedu
         )
 
     is_light = sum(expr.cost for expr in walk(gemm.epilogue.expressions)) <= _LIGHT_EPILOGUE
-    is_shallow = sizes.at_most(depth, min(block_depth, _SHALLOW))
+    is_shallow = sizes.at_most(depth, min(block_depth, _SHALLOW)) and not gemm.needs_microkernel
     is_worth_its_code = sizes.hint(products) >= _CHUNK_PRODUCTS or not is_shared
 
     unroll = 1 if sizes.hint(products) < _FEWEST_UNROLLED and is_shared else 4

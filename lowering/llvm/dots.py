@@ -8,11 +8,14 @@ import operator
 from npujit.lowering.ir.ops.narrow import Dot
 from npujit.lowering.llvm.conversions import cast
 from npujit.lowering.llvm.writer import Vec, element_type, vector_type
-from npujit.runtime.base.dtypes import INT32, DType
+from npujit.runtime.base.dtypes import FLOAT32, INT32, DType
 
 
 def add_dot(left: Vec, right: Vec, sums: Vec, dot: Dot) -> Vec:
     """An intrinsic takes whole registers, so wider vectors are cut up and others filled up."""
+    if not dot.intrinsic and dot.sums == FLOAT32:
+        (left_low, left_high), (right_low, right_high) = _halves(left), _halves(right)
+        return left_low.mul_add(right_low, left_high.mul_add(right_high, sums))  # x86's order
     if not dot.intrinsic:
         return sums + _plain(left, right, dot)
     parts = []
@@ -24,7 +27,7 @@ def add_dot(left: Vec, right: Vec, sums: Vec, dot: Dot) -> Vec:
 
 
 def _intrinsic(left: Vec, right: Vec, sums: Vec, dot: Dot) -> Vec:
-    operands = f"{_codes(left, dot.left)}, {_codes(right, dot.right)}"
+    operands = f"{_operand(left, dot.left)}, {_operand(right, dot.right)}"
     if dot.accumulates:
         return sums.like(f"call {sums.type} @llvm.{dot.intrinsic}({sums}, {operands})")
     return sums + sums.like(f"call {sums.type} @llvm.{dot.intrinsic}({operands})")
@@ -37,10 +40,23 @@ def _plain(left: Vec, right: Vec, dot: Dot) -> Vec:
     return functools.reduce(operator.add, (products.pick(products, term) for term in terms))
 
 
+def _halves(words: Vec) -> tuple[Vec, Vec]:
+    """Returns the two bfloat16 numbers of each word as float32."""
+    return (words << 16).view(FLOAT32), (words & 0xFFFF0000).view(FLOAT32)
+
+
 def _codes(words: Vec, dtype: DType) -> Vec:
     lanes = words.lanes * INT32.itemsize // dtype.itemsize
     type = vector_type(element_type(dtype), lanes)
     return words.writer.vec(f"bitcast {words} to {type}", dtype, lanes)
+
+
+def _operand(words: Vec, dtype: DType) -> str:
+    codes = _codes(words, dtype)
+    if dtype.name != "bfloat16":
+        return str(codes)
+    type = vector_type("bfloat", codes.lanes)  # All other code holds these numbers as bits.
+    return f"{type} {words.writer.let(f'bitcast {codes} to {type}')}"
 
 
 def _register(x: Vec, first: int, lanes: int) -> Vec:

@@ -62,12 +62,13 @@ def known_answer(dot: Dot) -> tuple[Graph, list[NDArray], NDArray]:
     """Returns a small product, its operands and its result. It meets each pair of extreme codes."""
 
     def operand(dtype: DType, shape: Shape) -> NDArray:
-        lowest, highest = (-128, 255) if dtype == _INT16 else map(int, dtypes.extremes(dtype))
+        lowest, highest = map(int, dtypes.extremes(dtype)) if dtype.itemsize == 1 else (-128, 255)
         codes = np.arange(math.prod(shape) * dot.depths).reshape(shape[0], -1) * 37 % 251 + lowest
         codes[0], codes[1] = lowest, highest
         return codes.astype(dtype).view(INT32)
 
-    inputs = [operand(dot.left, (3, 2)), operand(dot.right, (16, 2)).T.copy()]
+    columns = 4 * dot.lanes if dot.flushes else 16  # A microkernel takes a whole panel.
+    inputs = [operand(dot.left, (3, 2)), operand(dot.right, (columns, 2)).T.copy()]
     build = Builder()
     left, right = (build.parameter(TensorType(x.shape, INT32)) for x in inputs)
     graph = build.finish([build(narrow.dot_matmul, left, right, dot=dot)])

@@ -134,9 +134,10 @@ def test_a_convolution_pads_with_its_zero_point(
 
 def test_an_instruction_with_a_wrong_answer_gives_way(monkeypatch):
     monkeypatch.setattr(dot_code, "_intrinsic", lambda left, right, sums, dot: sums + left)
+    monkeypatch.setattr(pipeline, "_gives_known_answer", pipeline._gives_known_answer.__wrapped__)
     modules.forget()
     try:
-        assert pipeline._fastest_dot.__wrapped__(cpus.selected()) is dots.PLAIN
+        assert pipeline._fastest_dot(cpus.selected()) is dots.PLAIN
     finally:
         modules.forget()
 
