@@ -421,6 +421,8 @@ def test_16_bit_weights_and_activations_are_stored_narrow(policy, stored, rng):
 
     x = normal(rng, 40, 64)
     *_, one, two = jitted(function, **policy).lower(x).kernels
-    assert [str(type).partition("[")[0] for type in (*one.outputs, *two.inputs)] == [stored] * 3
+    (written,), (read, panels) = one.outputs, two.inputs
+    assert [str(type).partition("[")[0] for type in (written, read)] == [stored] * 2
+    assert panels.nbytes < second.nbytes  # Some hosts hold pairs of weights as words.
     assert sum(type.nbytes for type in one.inputs) < x.nbytes + first.nbytes
     assert 1e-5 < relative_error(run(function, x, **policy), run(function, x)) < 1e-2
