@@ -65,6 +65,10 @@ def test_importing_npujit_does_not_import_onnx():
     run_python("import sys, npujit, npujit.importers.onnx.graph; assert 'onnx' not in sys.modules")
 
 
+def test_the_op_tables_import_no_transform():
+    run_python("import sys, npujit.importers.onnx.ops; assert 'npujit.lax' not in sys.modules")
+
+
 def test_inputs_and_outputs(layer):
     graph = OnnxGraph.load(layer)
     assert graph.inputs == [("x", ("batch", 4, 10), np.float32)]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npujit import random, tree
+from npujit import tree
 from npujit.importers import limits, nodes
 from npujit.importers.onnx.ops import vendor_op_type
 from npujit.importers.onnx.structure import Body, Expansion, Node
@@ -165,6 +165,8 @@ class Importer:
                 "every call and for every sample. Call the model outside the traced function, or "
                 "export it with the random numbers as an input."
             )
+        from npujit import random  # It is slow to load, and few models draw.
+
         entropy, call = self._draw
         if seed is None:
             self._unseeded_nodes += 1

@@ -3,7 +3,8 @@
 Importing a module enters its rules in the registry. An op type goes into `rule_for`, and its rule
 comes out.
 
-Rules import `npujit.lax` where they use it, since it is slow to load and most models never need it.
+Rules import `npujit.lax` and `npujit.random` where they use them, since those are slow to load and
+most models never need them.
 """
 
 # ruff: noqa: F401
