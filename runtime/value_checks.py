@@ -96,6 +96,11 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
         "The eigenvalues or the SVD did not converge, since the matrix holds NaN or an infinity. "
         "Replace those with np.nan_to_num.",
     ),
+    "CheckRanks": (
+        ArgumentError,
+        "EI0005: devices take different ways at a loop or a branch that holds a collective, where "
+        "chips would wait for ever. Reduce its condition with lax.pmax first.",
+    ),
 }
 
 NAMES = tuple(_FAILURES)  # A kernel reports a failure by its position here.

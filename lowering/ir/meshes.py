@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,17 +48,32 @@ class Layout(NamedTuple):
             index = index * size + rank // stride % size
         return index
 
-    def groups(self, collective: Node) -> list[list[int]]:
-        """Returns the ranks of each group that takes part in a collective."""
-        axes = collective.attrs["axes"]
+    def _lines(self, axes: Sequence[str]) -> NDArray:
+        """Returns a row for each set of ranks that differ only along these axes."""
         others = [name for name in self.names if name not in axes]
         order = [self.names.index(name) for name in (*others, *axes)]
         grid = np.array(self.ranks).reshape(self.sizes).transpose(order)
-        lines = grid.reshape(-1, self.size_of(axes))
+        return grid.reshape(-1, self.size_of(axes))
+
+    def groups(self, collective: Node) -> list[list[int]]:
+        """Returns the ranks of each group that takes part in a collective."""
+        lines = self._lines(collective.attrs["axes"])
         if subgroups := collective.attrs.get("subgroups"):
             lines = lines[:, np.array(subgroups)]
         groups: list[list[int]] = lines.reshape(-1, collective.attrs["size"]).tolist()
         return groups
+
+    def teams(self, control: Node) -> Iterator[tuple[Layout, list[int]]]:
+        """Yields the ranks that must take one way through a loop or a branch, and their mesh.
+
+        Ranks that meet in none of its collectives are free to differ, as pipeline stages do.
+        """
+        inside = [node for body in control.bodies() for node in body.walk()]
+        used = [node.attrs["axes"] for node in inside if node.op in collectives.EXCHANGES]
+        axes = self.in_order(axes_of(tuple(used)))
+        sizes = tuple(self.size_of([name]) for name in axes)
+        for ranks in self._lines(axes).tolist():
+            yield Layout(axes, sizes), ranks
 
     def block_of(self, rank: int, spec: Spec) -> tuple[int, ...]:
         """Returns which part of each of an array's axes a rank has."""
@@ -144,7 +159,7 @@ def _on_each_rank(
 ) -> list[Sequence[Node]]:
     """Each value has a node for every rank. Ranks with the same operands share one."""
     values = dict(zip(body.inputs, inputs, strict=True))
-    widened: dict[Node, list[list[Node]]] = {}
+    widened: dict[Node, list[Sequence[Node]]] = {}
     for node in body.nodes[len(inputs) :]:
         build.origin = node.origin
         if node.op is ops.result and node.args[0] in widened:
@@ -156,7 +171,11 @@ def _on_each_rank(
                 results.update(zip(group, collectives.exchange(build, node, parts), strict=True))
             values[node] = [results[rank] for rank in mesh.ranks]
         elif collectives.communicates(node):
-            widened[node] = _for_all_ranks(build, node, mesh, [values[arg] for arg in node.args])
+            by_rank: dict[int, Sequence[Node]] = {}
+            for team, ranks in mesh.teams(node):
+                own = [[values[arg][rank] for rank in ranks] for arg in node.args]
+                by_rank.update(zip(ranks, _for_all_ranks(build, node, team, own), strict=True))
+            widened[node] = [*zip(*(by_rank[rank] for rank in mesh.ranks), strict=True)]
             values[node] = widened[node][0]
         else:
             operands = [tuple(values[arg][rank] for arg in node.args) for rank in mesh.ranks]
@@ -168,26 +187,37 @@ def _on_each_rank(
 def _for_all_ranks(
     build: Builder, node: Node, mesh: Layout, operands: Sequence[Sequence[Node]]
 ) -> list[list[Node]]:
-    """Builds one loop or branch with the values of all ranks. The first rank steers it."""
+    """Builds one loop or branch with the values of all ranks. Returns each rank's results."""
     count = len(mesh.ranks)
 
-    def widened(body: Graph, ranks: int = count) -> Graph:
+    def widened(body: Graph, steers: bool = False) -> Graph:
         inner = Builder()
         inputs = [[inner.parameter(type) for _ in mesh.ranks] for type in body.input_types]
         outputs = _on_each_rank(inner, body, mesh, inputs)
-        return inner.finish([x for parts in outputs for x in parts[:ranks]])
+        if steers:
+            inner.origin = node.origin
+            return inner.finish([_agreed(inner, outputs[0])])
+        return inner.finish([*itertools.chain(*outputs)])
 
     attrs = dict(node.attrs)
     args = [*itertools.chain(*operands)]
     if node.op is ops.switch:
         attrs["branches"] = tuple(map(widened, attrs["branches"]))
-        args = [args[0], *args[count:]]
+        args = [_agreed(build, args[:count]), *args[count:]]
     else:
         attrs["body"] = widened(attrs["body"])
         attrs["fixed"] *= count
         if node.op is ops.scan:
             attrs["carried"] *= count
         else:
-            attrs["condition"] = widened(attrs["condition"], ranks=1)
+            attrs["condition"] = widened(attrs["condition"], steers=True)
     results = build.results(build(node.op, *args, **attrs))
-    return [results[start : start + count] for start in range(0, len(results), count)]
+    return [results[rank::count] for rank in mesh.ranks]
+
+
+def _agreed(build: Builder, choices: Sequence[Node]) -> Node:
+    """Returns the way that all ranks take. The program stops if they differ."""
+    choice, *others = dict.fromkeys(choices)
+    for other in others:
+        choice = build(ops.check, choice, build(ops.equal, choice, other), failure="CheckRanks")
+    return choice

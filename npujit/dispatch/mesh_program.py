@@ -237,7 +237,18 @@ class _Walk:
             return self._shard_map(operands, **node.attrs)
         if node.op in collectives.EXCHANGES:
             return [self._collective(node, operands[0].parts)]
+        if self._mesh is None:
+            return self._control(node, operands)
 
+        by_rank: dict[int, list[Any]] = {}
+        for team, ranks in self._mesh.teams(node):
+            walk = _Walk(self._program, self._ranks, [self._devices[rank] for rank in ranks], team)
+            own = [_Value([x.parts[rank] for rank in ranks]) for x in operands]
+            results = walk._control(node, own)
+            by_rank |= {rank: [x.parts[n] for x in results] for n, rank in enumerate(ranks)}
+        return [*map(_Value, zip(*(by_rank[rank] for rank in self._mesh.ranks), strict=True))]
+
+    def _control(self, node: Node, operands: Sequence[_Value]) -> list[_Value]:
         def evaluate(body: Graph, inputs: Sequence[_Value]) -> list[_Value]:
             self._ranks.check_time(node.origin.name, self._devices)
             return self.evaluate(body, inputs)

@@ -205,3 +205,29 @@ def test_index_groups_meet_apart():
     for mapped in (on_mesh(body), npujit.pmap(body, "i")):
         np.testing.assert_allclose(mapped(X), reference(X), rtol=1e-6)
         np.testing.assert_allclose(gradient(mapped), gradient(reference), rtol=1e-4, atol=1e-5)
+
+
+def test_ranks_that_never_meet_take_their_own_ways():
+    def body(x):
+        stage = lax.axis_index("stage")
+        x = lax.cond(stage == 1, lambda x: x + lax.psum(x, "i"), lambda x: -x, x)
+        return lax.fori_loop(0, stage, lambda _, x: lax.ppermute(x, "i", [(0, 1), (1, 0)]) + 1, x)
+
+    mesh = npujit.make_mesh((2, 3), ("i", "stage"))
+    mapped = npujit.shard_map(body, mesh, P("i", "stage"), P("i", "stage"))
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    for found in (mapped(x), *npujit.export(mapped, x)(x)):
+        np.testing.assert_array_equal(found, [[0, 10, 0], [-3, 7, -3]])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: lax.cond(x.sum() > 1, lambda x: lax.psum(x, "i"), lambda x: x, x),
+        lambda x: lax.while_loop(lambda x: x.sum() < 3, lambda x: x + lax.pmean(x, "i"), x),
+    ],
+)
+def test_an_export_refuses_ranks_that_disagree(body):
+    x = np.arange(4, dtype=np.float32)
+    with pytest.raises(errors.NpujitError, match="EI0005"):
+        npujit.export(npujit.pmap(body, "i"), x)(x)
