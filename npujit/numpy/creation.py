@@ -23,7 +23,7 @@ from npujit.tracing.bind import bind
 from npujit.tracing.promotion import cast, concrete, holds_tracer, kind_of, operand, result_dtype
 from npujit.tracing.tensor import Tensor, implements
 from npujit.tracing.trace import Tracer
-from npujit.tracing.trace_context import active_trace
+from npujit.tracing.trace_context import active_trace, types_ranks
 
 __all__ = [
     "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "copy", "empty", "empty_like",
@@ -111,6 +111,9 @@ def full_like(
     a = operand(a)
     dtype, device = a.dtype if dtype is None else dtype, device_of(a) if device is None else device
     filled = full(a.shape if shape is None else shape, fill_value, dtype, device=device)
+    if types_ranks.get() and isinstance(a, Tracer):
+        # As in JAX, it is each rank's own if `a` is. Reading none of `a`'s elements says so.
+        filled = where(a.ravel()[:0].any(), filled, filled)
     return _laid_out(filled, a)
 
 

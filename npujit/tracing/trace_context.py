@@ -35,6 +35,9 @@ ranges: ContextVar[tuple[Any, ...]] = ContextVar("npujit_ranges", default=())
 records_lines = ContextVar("npujit_records_lines", default=True)
 STACKS: tuple[ContextVar[Any], ...] = (scopes, precision_blocks, ranges)
 
+# True in a `shard_map` where a value's type says whether the ranks share it, which gradients follow.
+types_ranks = ContextVar("npujit_types_ranks", default=False)
+
 is_jit_disabled = ContextVar("npujit_disabled", default=False)
 
 

@@ -25,7 +25,7 @@ from npujit.tracing import promotion
 from npujit.tracing.arguments import integer
 from npujit.tracing.bind import tensor
 from npujit.tracing.tensor import Signature, Tensor
-from npujit.transforms import side_effects
+from npujit.transforms import named_axes, side_effects
 from npujit.transforms.functions import (
     TracedFunction,
     describe,
@@ -138,14 +138,18 @@ def _trace_body(
     init: Any,
     rows: Sequence[Signature],
     row_structure: tree.TreeDef,
-    scanned: Sequence[Any] = (None,),
+    scanned: Sequence[Any] = (),
 ) -> _Loop:
-    """Traces it again while Python numbers in the carry take on the types that it returns."""
+    """Traces it again while the carry takes on the types that it returns.
+
+    A Python number takes a dtype. In a `shard_map`, a shared value may become each rank's own.
+    """
     leaves, signatures, structure = flatten(init, f"The carry of {op}")
     arguments = tree.tuple_of(structure, row_structure)
+    carry, scanned = leaves, scanned or [None] * len(rows)
     while True:
         with draws.refused(name_of(body), body):
-            traced = trace_tree(body, [*signatures, *rows], arguments, like=[*leaves, *scanned])
+            traced = trace_tree(body, [*signatures, *rows], arguments, like=[*carry, *scanned])
         if not traced.is_pair():
             raise ArgumentTypeError(
                 f"The body of {op} must return a pair (carry, y), and {name_of(body)}() returns "
@@ -161,9 +165,10 @@ def _trace_body(
                 f"{describe(returned, results)}. Start from a value of the type that the body "
                 "returns, or convert what it returns."
             )
-        if both == signatures:
+        grown = named_axes.settled(carry, traced.graph, [*scanned, *traced.captured])
+        if both == signatures and not grown:
             return _Loop(traced, converted(leaves, signatures), signatures, structure, leaves)
-        signatures = both
+        signatures, carry = both, grown or carry
 
 
 def _length(scanned: Sequence[Tensor], length: int | None) -> int:

@@ -78,8 +78,14 @@ def _open_binders() -> list[Binder]:
     return [binder for binder in reversed(binders) if binder.trace in traces]
 
 
-def binding(binder: Binder) -> contextlib.AbstractContextManager[None]:
-    return trace_context.pushed(_binders, binder)
+@contextlib.contextmanager
+def binding(binder: Binder) -> Iterator[None]:
+    token = trace_context.types_ranks.set(binder.has_types or trace_context.types_ranks.get())
+    try:
+        with trace_context.pushed(_binders, binder):
+            yield
+    finally:
+        trace_context.types_ranks.reset(token)
 
 
 def binder_of(name: Any, op: str) -> Binder:
@@ -100,6 +106,24 @@ def start_like(parameters: Sequence[Any], values: Sequence[Any]) -> None:
     """The parameters of a loop, a branch or a vmap vary as the values that they start from."""
     if (mesh := open_mesh()) and mesh.has_types:
         mesh.note(parameters, [*map(mesh.axes_of, values)])
+
+
+def settled(carry: Sequence[Any], step: Graph, others: Sequence[Any]) -> list[Any] | None:
+    """Returns values that vary as a loop's carry does after a step, or None if it gains no axis.
+
+    `step` takes the carry and then `others`.
+    """
+    if not (mesh := open_mesh()) or not mesh.has_types:
+        return None
+    before = [*map(mesh.axes_of, [*carry, *others])]
+    after = Variation().of_outputs(step, before)
+    gains = [new - old for old, new in zip(before[: len(carry)], after, strict=False)]
+    if not any(gains):
+        return None
+    return [
+        mesh.apply(collectives.vary, x, mesh.layout.in_order(axes)) if axes else x
+        for x, axes in zip(carry, gains, strict=True)
+    ]
 
 
 def for_gradient(graph: Graph, inputs: Sequence[Tensor]) -> Graph:

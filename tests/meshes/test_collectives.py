@@ -231,3 +231,19 @@ def test_an_export_refuses_ranks_that_disagree(body):
     x = np.arange(4, dtype=np.float32)
     with pytest.raises(errors.NpujitError, match="EI0005"):
         npujit.export(npujit.pmap(body, "i"), x)(x)
+
+
+def descend(z, x):
+    return z + x - 0.1 * npujit.grad(lambda z: ((z * x) ** 2).sum())(z)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: descend(xp.ones_like(x), x),
+        lambda x: descend(xp.full_like(x[0], 2, np.int32, shape=x.shape).astype(x.dtype), x),
+        lambda x: lax.fori_loop(0, 3, lambda _, z: descend(z, x), xp.ones(x.shape, x.dtype)),
+    ],
+)
+def test_the_gradient_for_a_ranks_own_value_is_not_summed(body):
+    np.testing.assert_allclose(on_mesh(body)(X), npujit.vmap(body)(X), atol=1e-5)
