@@ -17,6 +17,7 @@ import numpy as np
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder
 from npujit.lowering.ir.graph import Graph, Kind, Node, Op
+from npujit.lowering.ir.ops.requirements import require
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.base.errors import ConcretizationError
@@ -63,6 +64,11 @@ def _same_type(x: TensorType, *_: TensorType, **attrs: Any) -> TensorType:
     return x
 
 
+def _combined_type(*parts: TensorType, **attrs: Any) -> TensorType:
+    require(len(set(parts)) == 1, "combine_ranks", "operands of one type", parts)
+    return parts[0]
+
+
 def _gathered_type(x: TensorType, *_: TensorType, **attrs: Any) -> TensorType:
     return TensorType((attrs["size"], *x.shape), x.dtype)
 
@@ -88,7 +94,9 @@ EXCHANGES = (all_reduce, reduce_scatter, all_gather, all_to_all, permute)
 # sees a difference, since it sums over the ranks there.
 vary = Op("vary", Kind.COLLECTIVE, "Identity", _same_type, lambda x, *_, **attrs: x)
 # The arithmetic of a reduction, with one operand for each rank. It rounds after every step.
-combine_ranks = Op("combine_ranks", Kind.COLLECTIVE, "HcomAllReduce", _same_type, _combine_ranks)
+combine_ranks = Op(
+    "combine_ranks", Kind.COLLECTIVE, "HcomAllReduce", _combined_type, _combine_ranks
+)
 
 
 def communicates(node: Node) -> bool:

@@ -16,12 +16,14 @@ from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
 from npujit.saved import domains, migrations, values
 from npujit.saved.domains import Axes, Domain
-from npujit.saved.primitives import ATTRIBUTES, PRIMITIVES, SIZE_VALUE, TYPE
+from npujit.saved.primitives import ATTRIBUTES, OF_MESHES, PRIMITIVES, SIZE_VALUE, TYPE
 from npujit.saved.values import COUNT, LIST, POLICY, TEXT, Codec, require
 
 MOST_NODES = 1_000_000  # in all graphs and their bodies
 DEEPEST_NESTING = 64
 
+_OPS = {name: getattr(ops, name) for name in PRIMITIVES}
+_OPS |= {name: op for name, (op, _) in OF_MESHES.items()}
 _TABLES = ("policies", "ranges", "origins", "graphs")
 _TYPES = values.sequence(TYPE)
 _RANGE = values.record(mstx.annotation, message=TEXT, domain=TEXT)
@@ -101,6 +103,8 @@ class _Document:
     def _codecs(self, op: str) -> dict[str, Codec]:
         if op == ops.size.name:
             return {"value": SIZE_VALUE}
+        if op in OF_MESHES:
+            return OF_MESHES[op][1]
         return {name: self._attributes[name] for name in PRIMITIVES[op]}
 
     def _name_of(self, constant: Constant) -> str:
@@ -126,7 +130,7 @@ class _Document:
 
     def _encode_node(self, node: Node, positions: Mapping[Node, int]) -> dict[str, Any]:
         self._count_node()
-        if node.op.name not in PRIMITIVES:
+        if node.op.name not in _OPS:
             raise UnsupportedError(f"{node.origin.name} ({node.op}) cannot be saved.")
         codecs = self._codecs(node.op.name).items()
         return {
@@ -151,12 +155,12 @@ class _Document:
         self._count_node()
         keys = ("op", "args", "attributes", "types", "origin")
         name, args, attributes, types, origin = values.members(value, keys)
-        if TEXT.decode(name) not in PRIMITIVES:
+        if TEXT.decode(name) not in _OPS:
             raise ModelError(f"the op {name!r:.40} is unknown. A newer npujit may have it.")
         codecs = self._codecs(name)
         found = zip(codecs, values.members(attributes, codecs), strict=True)
         attrs = {key: codecs[key].decode(member) for key, member in found}
-        op, types = getattr(ops, name), _TYPES.decode(types)
+        op, types = _OPS[name], _TYPES.decode(types)
         if op is ops.parameter:
             require(len(types) == 1, "one type for a parameter", types)
             attrs = {"type": types[0]}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from npujit.lowering.ir import ops
+from npujit.lowering.ir import collectives, ops
 from npujit.lowering.ir.graph import Kind, Op
 from npujit.lowering.ir.ops.geometry import Axis, Geometry
 from npujit.runtime import value_checks
@@ -108,4 +108,10 @@ PRIMITIVES: dict[str, tuple[str, ...]] = {
     "while_loop": ("condition", "body", "fixed"),
     "scan": ("body", "fixed", "carried", "length", "reverse"),
     "result": ("position",),
+}
+
+# What the collectives of an exported `shard_map` leave: a reduction, and the copy of a `ppermute`.
+OF_MESHES: dict[str, tuple[Op, dict[str, Codec]]] = {
+    "combine_ranks": (collectives.combine_ranks, {"combine": values.one_of(["sum", "max", "min"])}),
+    "materialise": (ops.materialise, {}),
 }

@@ -35,7 +35,7 @@ ranges: ContextVar[tuple[Any, ...]] = ContextVar("npujit_ranges", default=())
 records_lines = ContextVar("npujit_records_lines", default=True)
 STACKS: tuple[ContextVar[Any], ...] = (scopes, precision_blocks, ranges)
 
-# True in a `shard_map` where a value's type says whether the ranks share it, which gradients follow.
+# True in a `shard_map` whose types say which values the ranks share. Gradients follow those.
 types_ranks = ContextVar("npujit_types_ranks", default=False)
 
 is_jit_disabled = ContextVar("npujit_disabled", default=False)
