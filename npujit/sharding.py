@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import dataclasses
 import enum
 import math
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,7 @@ __all__ = [
     "NamedSharding",
     "P",
     "PartitionSpec",
+    "Sharding",
     "SingleDeviceSharding",
     "make_mesh",
     "set_mesh",
@@ -55,7 +57,9 @@ class Mesh:
         axis_types: Sequence[AxisType] | None = None,
     ) -> None:
         grid = np.array(devices, dtype=object)
-        names = (axis_names,) if isinstance(axis_names, str) else tuple(axis_names)
+        names = tuple(axis_names) if isinstance(axis_names, tuple | list) else (axis_names,)
+        if not all(isinstance(name, str) for name in names):
+            raise ArgumentTypeError(f"The names of a mesh's axes are strings, not {axis_names!r}.")
         if len(set(names)) != len(names) or len(names) != grid.ndim:
             raise ArgumentError(
                 f"axis_names={names} must have a name of its own for each axis of a mesh of shape "
@@ -149,6 +153,11 @@ class PartitionSpec:
     def axes(self) -> Spec:
         return tuple(x if isinstance(x, tuple) else () if x is None else (str(x),) for x in self)
 
+    def on_current_mesh(self) -> NamedSharding:
+        if (mesh := current_mesh()) is None:
+            raise ArgumentError(f"{self} needs a mesh. Pass a NamedSharding, or call set_mesh.")
+        return NamedSharding(mesh, self)
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self._entries)
 
@@ -159,10 +168,14 @@ class PartitionSpec:
         return self._entries[index]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PartitionSpec) and self.axes() == other.axes()
+        return isinstance(other, PartitionSpec) and self._cuts() == other._cuts()
 
     def __hash__(self) -> int:
-        return hash(self.axes())
+        return hash(self._cuts())
+
+    def _cuts(self) -> tuple[tuple[int, tuple[str, ...]], ...]:
+        """Returns the axes that are cut, since a None at the end of a spec says nothing."""
+        return tuple((axis, names) for axis, names in enumerate(self.axes()) if names)
 
     def __repr__(self) -> str:
         return f"P({', '.join(map(repr, self))})"
@@ -207,8 +220,30 @@ def dividing(spec: PartitionSpec, mesh: Mesh, shape: Shape, argument: str, what:
     return found
 
 
+class Shard(NamedTuple):
+    device: Device
+    index: tuple[slice, ...]  # type: ignore[assignment]  # JAX has this name.
+    data: Any
+
+
+class Sharding(abc.ABC):
+    """This says which part of an array each of some devices has."""
+
+    @abc.abstractmethod
+    def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
+        """Returns the index of each device's part."""
+
+    def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
+        shape = (len(self.device_set) * len(other.device_set),) * ndim  # Both can cut it.
+        return self.devices_indices_map(shape) == other.devices_indices_map(shape)
+
+    @property
+    @abc.abstractmethod
+    def device_set(self) -> set[Device]: ...
+
+
 @dataclasses.dataclass(frozen=True)
-class SingleDeviceSharding:
+class SingleDeviceSharding(Sharding):
     """A plain array has this. `device_put` takes it for its device."""
 
     device: Device
@@ -222,10 +257,13 @@ class SingleDeviceSharding:
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
         return tuple(global_shape)
 
+    def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
+        return {self.device: (slice(None),) * len(global_shape)}
+
 
 @dataclasses.dataclass(frozen=True)
-class NamedSharding:
-    """This says which part of an array each device of a mesh has."""
+class NamedSharding(Sharding):
+    """This cuts an array over a mesh."""
 
     mesh: Mesh
     spec: PartitionSpec
@@ -252,3 +290,8 @@ class NamedSharding:
 
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
         return self.mesh.layout.part_shape(tuple(global_shape), self.cuts(tuple(global_shape)))
+
+    def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
+        cuts, part = self.cuts(tuple(global_shape)), self.shard_shape(global_shape)
+        ranks = enumerate(self.mesh.flat)
+        return {device: self.mesh.layout.slices_of(rank, cuts, part) for rank, device in ranks}

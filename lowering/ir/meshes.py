@@ -79,6 +79,11 @@ class Layout(NamedTuple):
         """Returns which part of each of an array's axes a rank has."""
         return tuple(self.index_of(rank, axes) for axes in spec)
 
+    def slices_of(self, rank: int, spec: Spec, part: Shape) -> tuple[slice, ...]:
+        """Returns where a rank's part lies in the whole array."""
+        rows = zip(self.block_of(rank, spec), part, spec, strict=True)
+        return tuple(slice(at * n, (at + 1) * n) if axes else slice(None) for at, n, axes in rows)
+
     def part_shape(self, whole: Shape, spec: Spec) -> Shape:
         return tuple(n // self.size_of(axes) for n, axes in zip(whole, spec, strict=True))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,8 @@ from npujit.lowering.ir.meshes import Layout, Spec
 from npujit.runtime import devices
 from npujit.runtime.base.dtypes import NDArray, TensorType
 from npujit.runtime.devices import Device
-from npujit.sharding import Mesh, NamedSharding, P
+from npujit.sharding import Mesh, NamedSharding, P, Shard
 from npujit.tracing.array import Array
-
-
-class Shard(NamedTuple):
-    device: Device
-    index: tuple[slice, ...]  # type: ignore[assignment]  # JAX has this name.
-    data: Array
 
 
 class ShardedArray(Array):
@@ -61,7 +55,7 @@ class ShardedArray(Array):
     @property
     def addressable_shards(self) -> list[Shard]:
         return [
-            Shard(part.device, _index(self.layout, rank, self.cuts, part.shape), part)
+            Shard(part.device, self.layout.slices_of(rank, self.cuts, part.shape), part)
             for rank, part in enumerate(self.parts)
         ]
 
@@ -98,11 +92,6 @@ def mesh_of(layout: Layout) -> Mesh:
     return Mesh(grid.reshape(layout.sizes), layout.names)
 
 
-def _index(layout: Layout, rank: int, cuts: Spec, part: Sequence[int]) -> tuple[slice, ...]:
-    rows = zip(layout.block_of(rank, cuts), part, cuts, strict=True)
-    return tuple(slice(at * n, (at + 1) * n) if axes else slice(None) for at, n, axes in rows)
-
-
 def shared(array: Array, device: Device) -> Array:
     """Returns the same values as an array of `device`, with no copy."""
     if array.device is device:
@@ -126,7 +115,7 @@ def distributed(x: Any, layout: Layout, cuts: Spec) -> ShardedArray:
     parts = []
     for rank, device in enumerate(targets):
         if (block := layout.block_of(rank, cuts)) not in copies:
-            part = np.asarray(values[_index(layout, rank, cuts, shape)])
+            part = np.asarray(values[layout.slices_of(rank, cuts, shape)])
             copies[block] = Array(device.memory.copy_of(part), device)
         parts.append(shared(copies[block], device))
     return ShardedArray(parts, layout, cuts)

@@ -44,6 +44,8 @@ def device_put(tree: Any, device: Any = None) -> Any:
     """
     if active_trace.get() is not None:  # a program runs on one device
         return tree
+    if hasattr(device, "on_current_mesh"):
+        device = device.on_current_mesh()
     if hasattr(device, "mesh"):
         return trees.map(lambda leaf: _cut(leaf, device), tree)
     places, structure = trees.flatten(device, lambda place: place is None)

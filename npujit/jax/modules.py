@@ -97,9 +97,11 @@ MODULES |= {
 
 # For what is missing, the nearest thing, where no similar name would lead to it.
 INSTEAD = {
+    "jax.debug.visualize_array_sharding": "an array's addressable_shards",
     "jax.example_libraries": "Optax for its optimisers, and Flax or Equinox for stax",
     "jax.experimental.io_callback": "jax.debug.callback, which returns nothing",
     "jax.experimental.sparse": "jax.ops.segment_sum",
+    "jax.lax.with_sharding_constraint": "jax.shard_map, since nothing is partitioned automatically",
     "jax.pure_callback": "jax.debug.callback, which returns nothing",
     "jax.scipy.optimize": "optax.lbfgs",
     "jax.test_util": "numpy.testing",
@@ -116,6 +118,6 @@ NAMES_ONLY = {
     "jax.experimental.hijax": ("AbstractValue", "MutableHiType"),
     "jax.experimental.layout": ("Format",),
     "jax.extend.core": ("ClosedJaxpr", "Effect", "Jaxpr", "mapped_aval", "unmapped_aval"),
-    "jax.sharding": ("AbstractMesh", "Sharding"),
+    "jax.sharding": ("AbstractMesh",),
     "jax.stages": ("Traced",),
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -34,6 +35,7 @@ __all__ = [
     "pshuffle",
     "psum",
     "psum_scatter",
+    "pswapaxes",
     "pvary",
 ]
 
@@ -59,6 +61,15 @@ def _names(axis_name: Any) -> list[str]:
     return [*axis_name] if isinstance(axis_name, tuple | list) else [axis_name]
 
 
+def _rank_lists(op: str, argument: str, lists: Any) -> tuple[tuple[int, ...], ...]:
+    try:
+        return tuple(tuple(map(operator.index, each)) for each in lists)
+    except TypeError:
+        raise ArgumentError(
+            f"{op}: {argument} holds sequences of ranks, as Python integers, not {lists!r}."
+        ) from None
+
+
 def _groups(op: str, axis_name: AxisName, index_groups: IndexGroups = None) -> list[_Group]:
     """Returns a group for each transform that has bound some of the names."""
     names = _names(axis_name)
@@ -72,7 +83,7 @@ def _groups(op: str, axis_name: AxisName, index_groups: IndexGroups = None) -> l
         return groups
     if len(groups) != 1 or not groups[0].binder.layout.devices:
         raise UnsupportedError(f"{op}: axis_index_groups needs the axes of a shard_map or a pmap.")
-    subgroups, count = tuple(tuple(map(int, each)) for each in index_groups), groups[0].size
+    subgroups, count = _rank_lists(op, "axis_index_groups", index_groups), groups[0].size
     if sorted(itertools.chain(*subgroups)) != [*range(count)] or len({*map(len, subgroups)}) > 1:
         raise ArgumentError(
             f"{op}: axis_index_groups={index_groups} must have each of the {count} ranks once, in "
@@ -106,7 +117,9 @@ def axis_size(axis_name: AxisName) -> int:
 
 def axis_index(axis_name: AxisName) -> Tensor:
     """Returns this rank's position along one axis or several, as an int32."""
-    first, *others = _names(axis_name)
+    if not (names := _names(axis_name)):
+        raise ArgumentError("axis_index: axis_name has no name. Give at least one.")
+    first, *others = names
     index = binder_of(first, "axis_index").indices[first].copy()
     for name in others:
         index = index * axis_size(name) + axis_index(name)
@@ -249,6 +262,13 @@ def all_to_all(
     return _map(exchanged, x)
 
 
+def pswapaxes(
+    x: Any, axis_name: AxisName, axis: int, *, axis_index_groups: IndexGroups = None
+) -> Any:
+    """Swaps the axis of the ranks with `axis`, which has the same length."""
+    return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
+
+
 def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> Any:
     """Sends `x` along pairs of (source, target). A rank that is no target gets zeros."""
     group = _one_group("ppermute", axis_name)
@@ -257,10 +277,9 @@ def ppermute(x: Any, axis_name: AxisName, perm: Sequence[tuple[int, int]]) -> An
         group._replace(axes=group.binder.layout.in_order(frozenset(group.axes))),
         group.size,
     )
-    try:
-        pairs = tuple((int(source), int(target)) for source, target in perm)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"ppermute: perm lists (source, target), not {perm!r}.") from None
+    pairs = _rank_lists("ppermute", "perm", perm)
+    if any(len(pair) != 2 for pair in pairs):
+        raise ArgumentError(f"ppermute: perm lists (source, target), not {[*pairs]}.")
     if not all(-size <= rank < size for pair in pairs for rank in pair):
         raise ArgumentError(f"ppermute: perm={[*pairs]} must have ranks from 0 to {size - 1}.")
     pairs = tuple((source % size, target % size) for source, target in pairs)

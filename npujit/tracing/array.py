@@ -75,6 +75,16 @@ class Array(Tensor):
 
         return SingleDeviceSharding(self.device)
 
+    @property
+    def addressable_shards(self) -> list[Any]:
+        from npujit.sharding import Shard
+
+        return [Shard(self.device, (slice(None),) * self.ndim, self)]
+
+    def addressable_data(self, index: int) -> Array:
+        data: Array = self.addressable_shards[index].data
+        return data
+
     def block_until_ready(self) -> Array:
         """Waits for the work that computes this array, and raises its failure."""
         if producer := self.producer:

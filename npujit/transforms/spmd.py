@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from npujit.runtime.base.errors import (
 from npujit.runtime.devices import DeviceLike
 from npujit.sharding import Mesh, P
 from npujit.tracing import trace_context
+from npujit.tracing.arguments import normalise_axis
 from npujit.tracing.bind import bind_many, tensor
 from npujit.tracing.tensor import Tensor
 from npujit.transforms import named_axes, side_effects
@@ -63,47 +64,67 @@ def shard_map(
     in_specs: Any = None,
     out_specs: Any = None,
     *,
+    axis_names: Set[str] = frozenset(),
     check_vma: bool = True,
     check_rep: bool = True,
 ) -> Any:
     """Runs `f` on each device of `mesh`, on that device's part of the arguments.
 
-    `in_specs` says how the arguments are cut, and `out_specs` how the results join. With
+    `in_specs` says how the arguments are cut, and `out_specs` how the results join. An argument
+    whose spec is None goes whole to each device, and is static if it holds no array. With
     `check_vma=False`, which older JAX calls `check_rep`, a result is trusted to be replicated.
     """
     checks = check_vma and check_rep
     if f is None:
-        specs = {"in_specs": in_specs, "out_specs": out_specs}
+        specs = {"in_specs": in_specs, "out_specs": out_specs, "axis_names": axis_names}
         return functools.partial(shard_map, mesh=mesh, check_vma=checks, **specs)
     require_callable("shard_map", f)
     in_specs = tuple(in_specs) if isinstance(in_specs, list) else in_specs
     if mesh is not None:
-        _check_specs(mesh, in_specs, out_specs)
+        _check_specs(mesh, in_specs, out_specs, axis_names)
+    by_argument = in_specs if isinstance(in_specs, tuple) else ()
+    unmapped = [n for n, spec in enumerate(by_argument) if spec is None]
 
-    def on(chosen: Mesh) -> Callable[..., Any]:
+    @functools.cache
+    def on(chosen: Mesh, static: tuple[int, ...]) -> Callable[..., Any]:
         @functools.wraps(f, updated=())
         def mapped(*args: Any) -> Any:
-            run = functools.partial(_record, f, chosen, in_specs, out_specs, checks)
-            return staged("shard_map", run, *args)
+            @functools.wraps(f, updated=())
+            def one(*parts: Any) -> Any:
+                return f(*(args[n] if n in static else x for n, x in enumerate(parts)))
 
-        return jit(mapped)
+            run = functools.partial(_record, one, chosen, in_specs, out_specs, checks)
+            others = [None if n in static else x for n, x in enumerate(args)]
+            return staged("shard_map", run, *others)
 
-    if mesh is not None:
-        return on(mesh)
-    on_mesh = functools.cache(on)
+        return jit(mapped, static_argnums=static)
+
+    if mesh is not None and not unmapped:
+        return on(mesh, ())
 
     @functools.wraps(f, updated=())
-    def with_current_mesh(*args: Any) -> Any:
-        _check_specs(current := sharding.current_mesh(), in_specs, out_specs)
-        return on_mesh(current)(*args)
+    def for_this_call(*args: Any) -> Any:
+        _check_specs(chosen := mesh or sharding.current_mesh(), in_specs, out_specs, axis_names)
+        static = tuple(n for n, x in enumerate(args) if n in unmapped and _is_static(x))
+        return on(chosen, static)(*args)
 
-    return with_current_mesh
+    return for_this_call
+
+
+def _is_static(argument: Any) -> bool:
+    has_array = any(isinstance(leaf, Tensor | np.ndarray) for leaf in tree.leaves(argument))
+    return not has_array and isinstance(argument, Hashable)
 
 
 @at_users_line()
-def _check_specs(mesh: Any, in_specs: Any, out_specs: Any) -> None:
+def _check_specs(mesh: Any, in_specs: Any, out_specs: Any, axis_names: Set[str]) -> None:
     if not isinstance(mesh, Mesh):
         raise ArgumentTypeError(f"shard_map's mesh comes from make_mesh or Mesh, and is {mesh!r}.")
+    if axis_names and {*axis_names} != {*mesh.axis_names}:
+        raise UnsupportedError(
+            f"shard_map's axis_names={axis_names} must name all the axes of {mesh}, since nothing "
+            "is partitioned automatically. Leave it out."
+        )
     for argument, specs in (("in_specs", in_specs), ("out_specs", out_specs)):
         for spec in [specs] if specs is None else tree.leaves(specs):
             sharding.check_names(spec, mesh, f"shard_map's {argument}")
@@ -260,6 +281,8 @@ def pmap(
     static = static_broadcasted_argnums
     static = (static,) if isinstance(static, int) else tuple(static)
 
+    if any(number < 0 for number in static):
+        raise ArgumentError(f"pmap's static_broadcasted_argnums count from 0, unlike {static}.")
     if any(axis < 0 for axis in tree.leaves(out_axes)):
         raise ArgumentError(f"pmap's out_axes count from the first axis, unlike {out_axes}.")
 
@@ -271,8 +294,10 @@ def pmap(
         arrays = flatten(leaves, "The arguments of pmap").leaves
         axes = for_each_leaf("pmap: in_axes", in_axes, args, "the arguments")
         axes += [0] * (len(leaves) - len(axes))
-        places = {n: in_axis(arrays[n], axis) for n, axis in enumerate(axes) if axis is not None}
-        size = batch_size([arrays[n] for n in places], [*places.values()], axis_size)
+        places = {
+            n: in_axis("pmap", arrays[n], axis) for n, axis in enumerate(axes) if axis is not None
+        }
+        size = batch_size("pmap", [arrays[n] for n in places], [*places.values()], axis_size)
 
         def one(*parts: Tensor) -> Any:
             given = [*parts]
@@ -292,6 +317,11 @@ def pmap(
 
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        if max(static, default=-1) >= len(args):
+            raise ArgumentError(
+                f"pmap has static_broadcasted_argnums={static}, and {name_of(fun)}() got only "
+                f"{len(args)} positional arguments. Pass the static ones by position."
+            )
         fixed = {n: args[n] for n in static}
         others = tuple(None if n in fixed else x for n, x in enumerate(args))
         return staged("pmap", functools.partial(run, fixed), others, kwargs)
@@ -300,7 +330,10 @@ def pmap(
 
 
 def _with_rank_axis(x: Tensor, axis: int | None) -> Tensor:
-    return x if axis is None else reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    if axis is None:
+        return x
+    axis = normalise_axis("pmap's out_axes", axis, x.ndim + 1)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 def _line_of(size: int, name: str, devices: Sequence[DeviceLike] | None) -> Mesh:

@@ -49,25 +49,32 @@ def for_each_leaf(name: str, axes: Any, values: Any, of_what: str) -> list[Any]:
     return [axis for axis, part in zip(entries, subtrees, strict=True) for _ in tree.leaves(part)]
 
 
-def batch_size(arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | None) -> int:
+def batch_size(
+    transform: str, arrays: Sequence[Tensor], axes: Sequence[int], axis_size: int | None
+) -> int:
     found = [x.shape[axis] for x, axis in zip(arrays, axes, strict=True)]
     found += [] if axis_size is None else [axis_size]
     if not found:
-        raise ArgumentError("vmap needs an array to map over, or axis_size. All in_axes are None.")
+        raise ArgumentError(
+            f"{transform} needs an array to map over, or axis_size. All in_axes are None."
+        )
     if any(size != found[0] for size in found):
         parts = [f"axis {axis} of {x.type}" for x, axis in zip(arrays, axes, strict=True)]
         parts += [] if axis_size is None else [f"axis_size={axis_size}"]
         raise ShapeError(
-            f"vmap needs mapped axes of one length, and got {', '.join(dict.fromkeys(parts))}. "
+            f"{transform} needs mapped axes of one length, and got "
+            f"{', '.join(dict.fromkeys(parts))}. "
             "Give in_axes None for an argument that all examples share."
         )
     return found[0]
 
 
-def in_axis(x: Tensor, axis: int) -> int:
+def in_axis(transform: str, x: Tensor, axis: int) -> int:
     if not x.shape:
-        raise ShapeError(f"vmap cannot map over the scalar {x.type}. Give in_axes None for it.")
-    return normalise_axis("vmap's in_axes", axis, x.ndim)
+        raise ShapeError(
+            f"{transform} cannot map over the scalar {x.type}. Give in_axes None for it."
+        )
+    return normalise_axis(f"{transform}'s in_axes", axis, x.ndim)
 
 
 def _placed(result: Mapped, axis: int | None) -> Tensor:
@@ -133,8 +140,8 @@ def vmap(
     def run(leaves: list[Any], axes: list[int | None], structure: tree.TreeDef, mapped: Any) -> Any:
         arrays = originals = flatten(mapped, "Mapped arguments").leaves
         mapped_axes = [axis for axis in axes if axis is not None]
-        numbers = [in_axis(x, axis) for x, axis in zip(arrays, mapped_axes, strict=True)]
-        size = batch_size(arrays, numbers, axis_size)
+        numbers = [in_axis("vmap", x, axis) for x, axis in zip(arrays, mapped_axes, strict=True)]
+        size = batch_size("vmap", arrays, numbers, axis_size)
         arrays = [move_axis(x, axis, 0) for x, axis in zip(arrays, numbers, strict=True)]
 
         if axis_name is not None:

@@ -25,6 +25,7 @@ CASES = {
     "all_gather": (lambda x: lax.all_gather(x, "i", axis=1), lambda x: for_all(x.swapaxes(0, 1))),
     "psum_scatter": (lambda x: lax.psum_scatter(x, "i", tiled=True), lambda x: x.sum(0)[:, None]),
     "all_to_all": (lambda x: lax.all_to_all(x, "i", 0, 1), lambda x: x.transpose(1, 2, 0)),
+    "pswapaxes": (lambda x: lax.pswapaxes(x, "i", 0), lambda x: x.swapaxes(0, 1)),
     "ppermute": (lambda x: lax.ppermute(x, "i", SHIFT), lambda x: np.r_[0 * x[:1], x[:-1]]),
     "axis_index": (lambda x: x * lax.axis_index("i"), lambda x: x * np.arange(4)[:, None, None]),
 }

@@ -10,6 +10,7 @@ import pytest
 import npujit
 import npujit.numpy as xp
 from npujit import NamedSharding, P, errors, lax
+from npujit.jax import meshes
 from npujit.runtime import timeout
 from tests.runtime.helpers import rows
 from tests.support import ROOT
@@ -151,11 +152,53 @@ def test_ranks_that_disagree_at_a_branch_with_a_collective_are_refused(mesh):
         (lambda x: lax.psum(x, "j"), P(), P(), X, "axis_name has 'j'.* one of: 'i'"),
         (lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)]), P(), P(), X, "perm=.* the target 1"),
         (lambda x: lax.psum_scatter(x, "i"), P("i"), P(), X, "scatter_dimension=0"),
+        (lambda x: lax.ppermute(x, "i", [(0, 1.5)]), P(), P(), X, "perm holds .* integers"),
+        (lambda x: lax.psum(x, "i", axis_index_groups=[0, 1]), P(), P(), X, "groups holds"),
+        (lambda x: lax.axis_index(()), P(), P(), X, "axis_name has"),
     ],
 )
 def test_bad_input_names_the_argument(mesh, body, in_specs, out_specs, x, message):
     with pytest.raises(ValueError, match=message):
         npujit.shard_map(body, mesh, in_specs, out_specs)(x)
+
+
+@pytest.mark.parametrize(
+    ("options", "args", "message"),
+    [
+        ({"static_broadcasted_argnums": 1}, [X], "got only 1 positional"),
+        ({"static_broadcasted_argnums": -1}, [X, 1], "count from 0"),
+        ({"out_axes": 3}, [X], "pmap's out_axes"),
+        ({"axis_name": 0}, [X], "are strings"),
+        ({}, [X, X[:2]], "pmap needs mapped axes of one length"),
+    ],
+)
+def test_bad_input_to_pmap(options, args, message):
+    with pytest.raises(errors.NpujitError, match=message):
+        npujit.pmap(lambda x, y=0: x, **options)(*args)
+
+
+def test_an_argument_without_a_spec_is_static_unless_it_is_an_array(mesh):
+    def body(x, width, row):
+        return x[:, :width] + row[:width]
+
+    mapped = npujit.shard_map(body, mesh, (P("i"), None, None), P("i"), axis_names={"i"})
+    for width in (2, 3):
+        np.testing.assert_array_equal(mapped(X, width, X[1]), body(X, width, X[1]))
+
+
+def test_an_array_is_built_from_its_parts(mesh):
+    with npujit.set_mesh(mesh):
+        x = npujit.device_put(X, P("i", None))
+    wanted = NamedSharding(mesh, P("i", None))
+    assert x.sharding == wanted
+    assert not wanted.is_equivalent_to(NamedSharding(mesh, P(None, "i")), 2)
+    parts = [x.addressable_data(rank) for rank in (3, 1, 0, 2)]
+    for built in (
+        meshes.make_array_from_callback(X.shape, wanted, X.__getitem__),
+        meshes.make_array_from_single_device_arrays(X.shape, wanted, parts),
+    ):
+        assert built.sharding.is_equivalent_to(wanted, 2)
+        np.testing.assert_array_equal(built, X)
 
 
 def test_more_devices_than_there_are():
@@ -203,6 +246,19 @@ def test_the_report_blames_a_collective_and_its_fix_keeps_it(mesh):
 def test_an_export_computes_what_the_mesh_does(mesh):
     (found,) = npujit.export(total(mesh), X)(X)
     np.testing.assert_array_equal(found, 2 * X.sum(0, keepdims=True))
+
+
+def reduced_and_sent(x):
+    return lax.ppermute(lax.psum(x, "i") - lax.pmax(x, "i"), "i", [(0, 1), (2, 3)])
+
+
+def test_a_saved_export_keeps_hccls_arithmetic(tmp_path):
+    """In float16, (2048 + 1) + (1 + 1) is 2050."""
+    x = np.array([2048, 1, 1, 1], np.float32)
+    exported = npujit.export(npujit.pmap(reduced_and_sent, "i"), x, policy="force_fp16")
+    exported.save(tmp_path / "m.npum")
+    for path in (tmp_path / "m.npum", ROOT / "tests/inference/fixtures/mesh-v2.npum"):
+        np.testing.assert_array_equal(npujit.load(path)(x), [[0, 2, 0, 2]])
 
 
 def test_check_counts_one_device_and_the_collectives_time(mesh):
