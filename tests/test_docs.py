@@ -20,13 +20,12 @@ _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _TOKENS = "ids = mask = np.ones((2, 4), np.int64)"
 # What a page's snippets leave to the reader, besides the files of the `readers_folder`.
 STAND_INS = {
-    "devices.md": "f = g = npujit.jit(np.tanh); x = np.ones(4)",
+    "devices.md": "g = npujit.jit(np.tanh)",
     "inference.md": _TOKENS,
     "models.md": f"{_TOKENS}; encode = np.multiply; images = np.ones((1, 3, 4, 4), np.float32)",
-    "onnx.md": f"{_TOKENS}; import onnx",
+    "onnx.md": _TOKENS,
     "precision.md": "from npujit import Policy",
-    "profiling.md": "from npujit import mstx; model = npujit.jit(np.tanh); f = np.matmul\n"
-    "x = w = np.ones((4, 4), np.float32)",
+    "profiling.md": "f = np.matmul; w = np.ones((4, 4), np.float32)",
 }
 MODELS = {
     "m.onnx": """(float[N, 3] x) => (float[N, 3] y) {
