@@ -7,6 +7,7 @@ passes through it.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -18,6 +19,7 @@ from npujit.lowering.ir.collectives import (
     all_gather,
     all_reduce,
     all_to_all,
+    combine_ranks,
     permute,
     reduce_scatter,
     vary,
@@ -67,6 +69,14 @@ def _permute(g: Tensor, *operands: Tensor, pairs: Any, **group: Any) -> list[Ten
     return [bind(permute, g, *operands[2:], pairs=backwards, **group)]
 
 
+def _combine_ranks(g: Tensor, y: Tensor, *parts: Tensor, combine: str) -> list[Tensor]:
+    if combine == "sum":
+        return [g] * len(parts)
+    are_extreme = [cast(x == y, g.dtype) for x in parts]
+    ties = functools.reduce(operator.add, are_extreme)
+    return [each * g / where(ties == 0, 1, ties) for each in are_extreme]
+
+
 VJP |= {
     all_reduce: _all_reduce,
     vary: _by(all_reduce, combine="sum"),
@@ -74,6 +84,9 @@ VJP |= {
     reduce_scatter: _by(all_gather),
     all_to_all: _by(all_to_all),
     permute: _permute,
+    # An exported mesh has these two in place of its collectives.
+    combine_ranks: _combine_ranks,
+    ops.materialise: lambda g, y, x: [g],
 }
 
 
@@ -116,6 +129,13 @@ def _batch(op: Op, x: Mapped, *index: Mapped, **attrs: Any) -> Tensor:
 
 
 BATCHING |= {op: functools.partial(_batch, op) for op in (*collectives.EXCHANGES, vary)}
+
+
+def _batch_combine_ranks(*parts: Mapped, **attrs: Any) -> Tensor:
+    return bind(combine_ranks, *(x.spread() for x in parts), **attrs)
+
+
+BATCHING[combine_ranks] = _batch_combine_ranks
 
 
 def _batch_shard_map(node: Node, operands: Sequence[Mapped], results: Mask) -> Sequence[Tensor]:

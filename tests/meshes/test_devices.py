@@ -261,6 +261,13 @@ def test_a_saved_export_keeps_hccls_arithmetic(tmp_path):
         np.testing.assert_array_equal(npujit.load(path)(x), [[0, 2, 0, 2]])
 
 
+def test_an_export_has_the_gradients_of_its_mesh():
+    mapped, x = npujit.pmap(reduced_and_sent, "i"), np.array([[3, 1, 3, 2], [1, 5, 2, 0]], "f")
+    exported = npujit.export(mapped, x[0])
+    found = npujit.vmap(npujit.grad(lambda x: exported(x)[0].sum()))(x)
+    np.testing.assert_array_equal(found, [[1, 2, 1, 2], [2, 0, 2, 2]])
+
+
 def test_check_counts_one_device_and_the_collectives_time(mesh):
     rows_of_64_mib = npujit.ShapeDtypeStruct((4, 2**24), np.float32)
     checked = npujit.check(total(mesh), rows_of_64_mib)

@@ -189,7 +189,7 @@ def test_no_rule_lacks_a_case():
     tested |= {ops.real, ops.imag, ops.make_complex}
     tested |= {collectives.all_reduce, collectives.reduce_scatter}  # See tests/meshes.
     tested |= {collectives.all_gather, collectives.all_to_all}
-    tested |= {collectives.permute, collectives.vary}
+    tested |= {collectives.permute, collectives.vary, collectives.combine_ranks, ops.materialise}
     assert all("conv" in op.name for op in {*VJP, *BATCHING} - tested)  # those have their own file
 
 
