@@ -1,5 +1,7 @@
 """`np.linalg` gives NumPy's and SciPy's values and errors, batched and with derivatives."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -239,3 +241,13 @@ def test_infer_may_pad_a_batch_of_matrices(rng):
 
     p = positive(rng, 5, 3, 3)
     assert_close(npujit.infer(npujit.export(function, p[:2]), p, batch_size=2), function(p))
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (2, 3), (3, 2)])
+def test_tiny_matrices_have_lapacks_pivots(shape, rng):
+    """Small integers give ties, zero pivots and singular matrices."""
+    a = rng.choice([-2.0, -1.0, 0.0, 1.0, 2.0], (200, *shape))
+    a = a * 1j if shape == (3, 2) else a
+    with warnings.catch_warnings(action="ignore", category=scipy.linalg.LinAlgWarning):
+        want = [np.stack(each) for each in zip(*map(scipy.linalg.lu_factor, a), strict=True)]
+    assert_close(npujit.jit(xs.lu_factor)(a), want)

@@ -13,6 +13,7 @@ from npujit.lowering.passes.terms import Term, apply, concatenate, repeat, where
 from npujit.runtime.base.dtypes import INT64
 
 _NARROWEST_PANEL = 64
+_LARGEST_UNROLLED = 3
 _MOST_PANELS = 8  # Each has shapes of its own, and so kernels to compile.
 
 
@@ -76,6 +77,8 @@ def lu_solve(a: Term, factors: Term, b: Term, transposed: bool) -> Term:
 def lu(a: Term, width: int | None = None) -> tuple[Term, Term, Term]:
     """Factors the first panel, and then what is left of the matrix."""
     _, m, n = a.shape
+    if max(m, n) <= _LARGEST_UNROLLED:
+        return _unrolled_lu(a)
     width = min(m, n, width or panels(min(m, n))[0][1])
     multipliers, upper, swaps, places = _lu_panel(a, width)
     each = places.positions(0)
@@ -95,6 +98,39 @@ def lu(a: Term, width: int | None = None) -> tuple[Term, Term, Term]:
     return factors, swaps, concatenate([order[:, :width], below], 1)
 
 
+def _unrolled_lu(a: Term) -> tuple[Term, Term, Term]:
+    """Each element is a vector over the batch, so all the work is elementwise and fuses."""
+    batch, m, n = a.shape
+    numbers = [a.full((batch, 1, 1), i, INT64) for i in range(m)]
+    # A row carries its number behind its elements.
+    rows = [[*(a[:, i : i + 1, j : j + 1] for j in range(n)), numbers[i]] for i in range(m)]
+    swaps = []
+    for j in range(min(m, n)):
+        place, top = numbers[j], rows[j]
+        for i in range(j + 1, m):
+            is_larger = _pivot_size(rows[i][j]) > _pivot_size(rows[j][j])
+            place, rows[j] = where(is_larger, i, place), _row_where(is_larger, rows[i], rows[j])
+        swaps.append(place)
+        divisor = where(rows[j][j].equals(0), 1, rows[j][j])
+        for i in range(j + 1, m):
+            row = rows[i] = _row_where(place.equals(i), top, rows[i])
+            row[j] = row[j] / divisor
+            row[j + 1 : n] = [row[k] - row[j] * rows[j][k] for k in range(j + 1, n)]
+    factors = concatenate([concatenate(row[:n], 2) for row in rows], 1)
+    order = concatenate([row[n] for row in rows], 2)
+    return factors, concatenate(swaps, 2)[:, 0], order[:, 0]
+
+
+def _row_where(condition: Term, yes: list[Term], no: list[Term]) -> list[Term]:
+    return [where(condition, x, y) for x, y in zip(yes, no, strict=True)]
+
+
+def _pivot_size(x: Term) -> Term:
+    """The measure is LAPACK's. NaN counts as the largest, so that it spreads."""
+    size = abs(x.real) + abs(x.imag) if x.is_complex else abs(x)
+    return where(size.equals(size), size, math.inf)
+
+
 def _lu_panel(a: Term, width: int) -> tuple[Term, Term, Term, Term]:
     """Crout's order finds a column of L and a row of U at each step, and updates nothing else.
 
@@ -105,8 +141,7 @@ def _lu_panel(a: Term, width: int) -> tuple[Term, Term, Term, Term]:
 
     def step(j: Term, lower: Term, upper: Term, swaps: Term, places: Term) -> list[Term]:
         column = (columns.at(1, j) - upper.at(2, j).mT @ lower).stored()
-        size = abs(column.real) + abs(column.imag) if a.is_complex else abs(column)
-        size = where(places >= j, where(size.equals(size), size, math.inf), -1)
+        size = where(places >= j, _pivot_size(column), -1)
         keys = where(size.equals(size.max(2)), places * 2**32 + places.positions(2), 2**62)
         key = keys.reduce(ops.reduce_min, 2).stored()
         place, row = apply(ops.right_shift, key, key.full(key.shape, 32)), key & 2**32 - 1
