@@ -51,7 +51,7 @@ MODULES = {
     "jax.scipy.ndimage": _arrays("npujit.jax.scipy:ndimage"),
     "jax.scipy.signal": _arrays("npujit.jax.scipy:signal"),
     "jax.scipy.sparse": _plain(),
-    "jax.scipy.sparse.linalg": _plain("npujit.jax.scipy:sparse_linalg"),
+    "jax.scipy.sparse.linalg": _plain("npujit.jax.iterative"),
     "jax.scipy.special": _arrays("npujit.jax.scipy:special", "npujit.numpy.special"),
     "jax.scipy.stats": _plain(),
     "jax.experimental.mesh_utils": _plain("npujit.jax.meshes"),

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from npujit import lax, tree
+from npujit import lax
 from npujit import numpy as xp
 from npujit.jax import nn
 from npujit.numpy.special import gammaln
@@ -18,8 +18,6 @@ from npujit.runtime.base.errors import ShapeError
 from npujit.tracing.arguments import choice
 from npujit.tracing.promotion import as_float, promoted
 from npujit.tracing.tensor import Tensor
-from npujit.transforms import custom_vjp, vjp
-from npujit.transforms.checkpointing import closure_convert
 
 
 class special:
@@ -146,80 +144,3 @@ class ndimage:
                 value = xp.where(is_inside, value, xp.asarray(cval, x.dtype))
             total = total + math.prod(weights) * value
         return (lax.round(total) if dtypes.is_integer(x.dtype) else total).astype(x.dtype)
-
-
-def _dot(a: Any, b: Any) -> Any:
-    return sum(xp.real(xp.vdot(*pair)) for pair in zip(tree.leaves(a), tree.leaves(b), strict=True))
-
-
-def _plus(a: Any, factor: Any, b: Any) -> Any:
-    return tree.map(lambda x, y: x + factor * y, a, b)
-
-
-def _conjugate_gradients(
-    apply: Callable[..., Any], precondition: Callable[..., Any], b: Any, x0: Any, limits: Any
-) -> Any:
-    tol, atol, steps = limits
-    enough = xp.maximum(tol**2 * _dot(b, b), atol**2)
-
-    def goes_on(state: Any) -> Any:
-        _, residual, _, _, count = state
-        return (_dot(residual, residual) > enough) & (count < steps)
-
-    def step(state: Any) -> Any:
-        x, residual, direction, size, count = state
-        image = apply(direction)
-        length = size / _dot(direction, image)
-        residual = _plus(residual, -length, image)
-        descent = precondition(residual)
-        new_size = _dot(residual, descent)
-        new_direction = _plus(descent, new_size / size, direction)
-        return _plus(x, length, direction), residual, new_direction, new_size, count + 1
-
-    residual = _plus(b, -1, apply(x0))
-    descent = precondition(residual)
-    return lax.while_loop(goes_on, step, (x0, residual, descent, _dot(residual, descent), 0))[0]
-
-
-class sparse_linalg:
-    @staticmethod
-    def cg(
-        A: Any,
-        b: Any,
-        x0: Any = None,
-        *,
-        tol: float = 1e-5,
-        atol: float = 0.0,
-        maxiter: int | None = None,
-        M: Any = None,
-    ) -> tuple[Any, None]:
-        """Solves a symmetric positive-definite system. Its gradient takes one more solve."""
-        b = tree.map(xp.asarray, b)
-        zeros = tree.map(xp.zeros_like, b)
-        limits = tol, atol, 10 * sum(x.size for x in tree.leaves(b)) if maxiter is None else maxiter
-        operator = A if callable(A) else functools.partial(xp.matmul, A)
-        inverse = M if callable(M) else lambda x: x if M is None else xp.matmul(M, x)
-        apply, captured = closure_convert(operator, b)
-
-        def solved(b: Any, start: Any, captured: Any) -> Any:
-            def product(x: Any) -> Any:
-                return apply(x, *captured)
-
-            def precondition(x: Any) -> Any:
-                return lax.stop_gradient(inverse(x))
-
-            return _conjugate_gradients(product, precondition, b, start, limits)
-
-        def forward(b: Any, start: Any, captured: Any) -> Any:
-            x = solve(b, start, captured)
-            return x, (x, captured)
-
-        def backward(saved: Any, cotangent: Any) -> Any:
-            x, captured = saved
-            adjoint = solve(cotangent, zeros, captured)
-            pullback = vjp(lambda values: apply(x, *values), captured)[1]
-            return adjoint, None, *pullback(tree.map(xp.negative, adjoint))
-
-        solve = custom_vjp(solved)
-        solve.defvjp(forward, backward)
-        return solve(b, zeros if x0 is None else tree.map(xp.asarray, x0), captured), None

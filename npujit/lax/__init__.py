@@ -4,6 +4,7 @@
 from npujit.lax import (
     elementwise,
     gathering,
+    implicit,
     parallel,
     products,
     reductions,
@@ -14,6 +15,7 @@ from npujit.lax import (
 )
 from npujit.lax.elementwise import *
 from npujit.lax.gathering import *
+from npujit.lax.implicit import *
 from npujit.lax.parallel import *
 from npujit.lax.products import *
 from npujit.lax.reductions import *
@@ -28,6 +30,7 @@ from npujit.transforms.loops import fori_loop, scan, while_loop
 __all__ = ["Precision", "cond", "fori_loop", "scan", "switch", "while_loop"]
 __all__ += elementwise.__all__
 __all__ += gathering.__all__
+__all__ += implicit.__all__
 __all__ += parallel.__all__
 __all__ += products.__all__
 __all__ += reductions.__all__

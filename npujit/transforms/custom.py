@@ -13,6 +13,7 @@ from itertools import compress
 from typing import Any
 
 from npujit import tree
+from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph
 from npujit.runtime.base.errors import (
     ArgumentError,
@@ -20,7 +21,7 @@ from npujit.runtime.base.errors import (
     ShapeError,
     UnsupportedError,
 )
-from npujit.tracing.bind import bind_many
+from npujit.tracing.bind import bind, bind_many
 from npujit.tracing.tensor import Operand, Tensor
 from npujit.tracing.trace_context import active_trace
 from npujit.transforms import side_effects
@@ -71,6 +72,29 @@ def without_derivative(
         backward=trace(lambda *_: [], [x.type for x in results]).graph,
         refusal=refusal,
     )
+
+
+def with_transpose(linear: Callable[..., Any], transpose: Callable[..., Any], x: Any) -> Any:
+    """Returns `linear(x)`, which has the types of `x`, for use in a backward rule.
+
+    Forward mode transposes that rule, and then uses `transpose` and not the ops of `linear`.
+    """
+    leaves, structure = tree.flatten(x)
+    results = tree.leaves(linear(structure.unflatten(bind(ops.stop_gradient, y) for y in leaves)))
+    backward, residuals = trace(
+        lambda *cotangents: tree.leaves(transpose(structure.unflatten(cotangents))),
+        [y.type for y in results],
+    )
+    marked = bind_many(
+        custom_gradient,
+        *(*results, *leaves, *residuals),
+        results=len(results),
+        arguments=len(leaves),
+        closed_over=0,
+        backward=backward,
+        refusal=_CLOSED_OVER,
+    )
+    return structure.unflatten(marked)
 
 
 class _Custom:

@@ -105,7 +105,8 @@ def _transposed(step: Step, pull_back: PullBack, tangents: Sequence[Tensor]) -> 
         parts = zip(pull_back(cotangents), tangents, strict=True)
         return [zeros(x.type) if part is None else added(None, part, x.type) for part, x in parts]
 
-    return apply_transposed(linear, [*compress(step.node.types, step.useful)], tangents)
+    types = [*compress(step.node.types, step.useful)]
+    return apply_transposed(linear, types, tangents, keeps_rules=step.node.op is custom_gradient)
 
 
 def _named(step: Step, both: Sequence[Tensor]) -> list[Tensor]:

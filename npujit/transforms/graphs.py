@@ -36,8 +36,9 @@ def current_trace() -> Trace:
     return trace
 
 
-def trace(function: Function, types: Iterable[TensorType]) -> Traced:
-    return trace_function(function, [*map(Signature, types)], current_trace().function_name)
+def trace(function: Function, types: Iterable[TensorType], derivatives: int = 0) -> Traced:
+    name = current_trace().function_name
+    return trace_function(function, [*map(Signature, types)], name, derivatives=derivatives)
 
 
 def steps(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:

@@ -75,10 +75,17 @@ def split(graph: Graph, varied: Mask, useful: Mask, totals: int = 0) -> Split:
 
 
 def apply_transposed(
-    linear: Function, types: Sequence[TensorType], cotangents: Sequence[Tensor]
+    linear: Function,
+    types: Sequence[TensorType],
+    cotangents: Sequence[Tensor],
+    *,
+    keeps_rules: bool = False,
 ) -> list[Tensor]:
-    """Applies the transpose of a linear function of `types`. That is its vjp at any point."""
-    graph, captured = trace(linear, types)
+    """Applies the transpose of a linear function of `types`. That is its vjp at any point.
+
+    With `keeps_rules`, it follows the custom rules in the graphs that `linear` replays.
+    """
+    graph, captured = trace(linear, types, derivatives=int(keeps_rules))
     varied = [True] * len(types) + [False] * len(captured)
     forward, backward = split(graph, varied, [True] * len(cotangents))
     residuals = replay(forward, [*map(zeros, types), *captured])[len(cotangents) :]
