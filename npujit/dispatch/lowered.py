@@ -80,6 +80,8 @@ class Compiled(Staged):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         program = self._program
+        if self._call.static and self._call.semantics.is_jax:
+            args, kwargs = self._with_static(args, kwargs)
         if matched := self._recognise(args, kwargs):
             buffers, arrays, home = matched
             device = self._pinned or unpinned_device(home)
@@ -90,6 +92,15 @@ class Compiled(Staged):
             device = choose_device(self._pinned, arrays)
             program = self._admit(call, device)
         return program.launch(buffers, arrays, device)
+
+    def _with_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """JAX's callers leave out the static arguments, which this puts back."""
+        static, whole = self._call.static, [*args]
+        places = sorted(place for place in static if isinstance(place, int))
+        if len(args) + len(places) == len(self._call.structure.children[0].children):
+            for place in places:
+                whole.insert(place, static[place])
+        return (*whole,), {name: x for name, x in static.items() if isinstance(name, str)} | kwargs
 
     def _admit(self, call: Call, device: Device) -> AnyProgram:
         """Returns the program at the call's sizes, ready to launch on the device."""

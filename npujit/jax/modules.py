@@ -49,7 +49,9 @@ MODULES = {
     "jax.scipy.linalg": _arrays("npujit.numpy.linalg.scipy"),
     "jax.scipy.integrate": _arrays("npujit.jax.scipy:integrate"),
     "jax.scipy.ndimage": _arrays("npujit.jax.scipy:ndimage"),
-    "jax.scipy.signal": _arrays("npujit.jax.scipy:signal"),
+    "jax.scipy.signal": _arrays("npujit.jax.scipy:signal", "npujit.jax.spectral:signal"),
+    "jax.scipy.fft": _arrays("npujit.jax.spectral:fft"),
+    "jax.scipy.optimize": _arrays("npujit.jax.optimize"),
     "jax.scipy.sparse": _plain(),
     "jax.scipy.sparse.linalg": _plain("npujit.jax.iterative"),
     "jax.scipy.special": _arrays("npujit.jax.scipy:special", "npujit.numpy.special"),
@@ -58,6 +60,7 @@ MODULES = {
     "jax.experimental.shard_map": _plain("npujit.transforms.spmd"),
     "jax.sharding": _plain("npujit.sharding", "npujit.jax.internals:sharding"),
     "jax.stages": _internal("stages"),
+    "jax.test_util": _plain("npujit.jax.gradient_checks"),
     "jax.tree": Row(("npujit.tree",), "of_trees"),
     "jax.tree_util": Row(("npujit.tree_util",), "of_trees"),
     "jax.typing": _plain("npujit.jax.types:typing"),
@@ -103,8 +106,6 @@ INSTEAD = {
     "jax.experimental.sparse": "jax.ops.segment_sum",
     "jax.lax.with_sharding_constraint": "jax.shard_map, since nothing is partitioned automatically",
     "jax.pure_callback": "jax.debug.callback, which returns nothing",
-    "jax.scipy.optimize": "optax.lbfgs",
-    "jax.test_util": "numpy.testing",
 }
 
 # Libraries name these as they are imported. Each is a class that refuses to be called.

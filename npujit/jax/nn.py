@@ -70,7 +70,9 @@ def logmeanexp(x: Any, axis: Any = None, where: Any = None, keepdims: bool = Fal
 
 def log1mexp(x: Any) -> Tensor:
     x = _float(x)
-    return xp.where(x < math.log(2), xp.log(-xp.expm1(-x)), xp.log1p(-xp.exp(-x)))
+    is_small = x < math.log(2)
+    large = xp.where(is_small, 1, x)  # An infinite slope on the unused side would give NaN.
+    return xp.where(is_small, xp.log(-xp.expm1(-x)), xp.log1p(-xp.exp(-large)))
 
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Tensor:

@@ -38,9 +38,9 @@ __all__ = [
     "blackman", "complexfloating", "diag_indices", "diag_indices_from", "fill_diagonal", "float_",
     "frombuffer", "fromfunction", "get_printoptions", "hamming", "hanning", "histogram2d",
     "histogram_bin_edges", "i0", "issubdtype", "iterable", "kaiser", "load", "mgrid", "ndarray",
-    "ndim", "ogrid", "piecewise", "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub",
+    "ndim", "ogrid", "piecewise", "polyadd", "polyder", "polyint", "polymul", "polysub",
     "printoptions", "put", "put_along_axis", "result_type", "save", "savez", "set_printoptions",
-    "shape", "tril_indices", "triu_indices", "vectorize",
+    "shape", "tril_indices", "tril_indices_from", "triu_indices", "triu_indices_from", "vectorize",
 ]  # fmt: skip
 
 
@@ -75,6 +75,7 @@ frombuffer, tril_indices, triu_indices = map(
     _from_host, [np.frombuffer, np.tril_indices, np.triu_indices]
 )
 diag_indices, diag_indices_from = map(_from_host, [xp.diag_indices, xp.diag_indices_from])
+tril_indices_from, triu_indices_from = map(_from_host, [xp.tril_indices_from, xp.triu_indices_from])
 
 
 class _Grid:
@@ -239,14 +240,3 @@ def polyint(p: Any, m: int = 1, k: Any = 0) -> Tensor:
     for constant in constants:
         p = xp.append(p / xp.arange(len(p), 0, -1), constant)
     return xp.asarray(p)
-
-
-def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Tensor:
-    """The columns of the Vandermonde matrix are scaled to one length, for its condition's sake."""
-    x, y = map(as_float, promoted(x, y))
-    rcond = x.size * float(xp.finfo(x.dtype).eps) if rcond is None else rcond
-    weights = xp.ones_like(x) if w is None else xp.asarray(w)
-    powers = xp.vander(x, deg + 1) * weights[:, None]
-    lengths = xp.sqrt(xp.square(powers).sum(0))
-    solution: Tensor = xp.linalg.lstsq(powers / lengths, (y.T * weights).T, rcond)[0]
-    return (solution.T / lengths).T

@@ -10,7 +10,7 @@ from typing import Any
 
 from npujit import lax
 from npujit import numpy as xp
-from npujit.jax import nn
+from npujit.jax import nn, spectral
 from npujit.numpy.special import gammaln
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import INT32
@@ -69,13 +69,11 @@ class signal:
     def convolve(
         in1: Any, in2: Any, mode: str = "full", method: str = "auto", precision: Any = None
     ) -> Tensor:
-        """Every method gives the same sums, so they are always taken directly."""
+        """As in JAX, "auto" takes the sums directly."""
         choice("convolve", "method", method, ["auto", "direct", "fft"])
+        if method == "fft":
+            return spectral.signal.fftconvolve(in1, in2, mode)
         return _convolve(in1, in2, mode, precision)
-
-    @staticmethod
-    def fftconvolve(in1: Any, in2: Any, mode: str = "full") -> Tensor:
-        return _convolve(in1, in2, mode, None)
 
     @staticmethod
     def correlate(

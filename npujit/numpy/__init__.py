@@ -24,6 +24,7 @@ from npujit.numpy.datatypes import *
 from npujit.numpy.diagonals import *
 from npujit.numpy.dynamic import *
 from npujit.numpy.elementwise import *
+from npujit.numpy.fitting import *
 from npujit.numpy.floats import *
 from npujit.numpy.hifloat8 import *
 from npujit.numpy.histograms import *

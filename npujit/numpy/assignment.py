@@ -14,6 +14,7 @@ import numpy as np
 
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Node
+from npujit.numpy import out_of_range
 from npujit.numpy.creation import counting
 from npujit.numpy.datatypes import can_cast
 from npujit.numpy.selection import where as select
@@ -244,9 +245,12 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 
 @_registered("assignment.at")
-def _at(name: str, a: Any, indices: Any, b: Any = None) -> None:
+def _at(name: str, a: Any, indices: Any, b: Any = None, *, inplace: bool) -> Any:
     if name not in _AT_METHODS:
         raise UnsupportedError(
             f"np.{name}.at cannot be compiled. The `at` of {', '.join(_AT_METHODS)} can."
         )
+    if not inplace:
+        return out_of_range.update(tensor(operand(a)), indices, _AT_METHODS[name], b, mode=None)
     _update(_writeable(a, f"np.{name}.at"), indices, _AT_METHODS[name], b)
+    return None

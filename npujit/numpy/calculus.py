@@ -64,8 +64,11 @@ def interp(
         knots = concatenate([knots[-1:] - period, knots, knots[:1] + period])
         values = pad(values, 1, "wrap")
     low = maximum(searchsorted(knots, points, "right") - 1, 0)
+    # The last knot takes the slope of the segment before it, which only its gradient shows.
     high = minimum(low + 1, knots.size - 1)
-    slope = (values[high] - values[low]) / where(high == low, 1, knots[high] - knots[low])
+    before = maximum(high - 1, 0)
+    width = knots[high] - knots[before]
+    slope = (values[high] - values[before]) / where(width == 0, 1, width)
     is_undefined = (points == knots[low]) & ~isfinite(slope)  # 0 * inf would hide the knot's value
     line = where(is_undefined, values[low], slope * (points - knots[low]) + values[low])
     line = where(points < knots[0], values[0] if left is None else left, line)

@@ -141,6 +141,25 @@ def _histogram(numpys: _Form, *args: Any, **kwargs: Any) -> Any:
     return counts.astype(result_dtype(counts, edges)), edges
 
 
+@_form("interp")
+def _interp(
+    numpys: _Form, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    """An end that is "extrapolate" continues the line through the last two points."""
+    points, knots, values = map(asarray, (x, xp, fp))
+
+    def beyond(end: Any, last: int, before: int) -> Any:
+        if not isinstance(end, str):
+            return end
+        choice("interp", "left and right", end, ["extrapolate"])
+        width = knots[last] - knots[before % len(knots)]
+        rise = values[last] - values[before % len(knots)]
+        slope = where(width == 0, 0, rise / where(width == 0, 1, width))
+        return values[last] + slope * (points - knots[last])
+
+    return numpys(x, xp, fp, beyond(left, 0, 1), beyond(right, -1, -2), period)
+
+
 @_form("unravel_index")
 def _unravel_index(numpys: _Form, indices: Any, shape: Any) -> Any:
     size = math.prod(integers("unravel_index", "each length", shape))
@@ -215,6 +234,22 @@ def _extract(
     return _filled(asarray(arr).ravel()[_positions(mask, size, 0)[0]], mask.sum(), fill_value)
 
 
+@_form("compress")
+def _compress(
+    numpys: _Form,
+    condition: Any,
+    a: Any,
+    axis: int | None = None,
+    *,
+    size: Any = None,
+    fill_value: Any = 0,
+) -> Any:
+    if size is None:
+        return numpys(condition, a, axis)
+    mask, (x, axis) = asarray(condition, BOOL), flattened_unless_given("compress", a, axis)
+    return _filled(x.take(_positions(mask, size, 0)[0], axis), mask.sum(), fill_value, axis)
+
+
 @_form("unique")
 def _unique(
     numpys: _Form,
@@ -247,6 +282,12 @@ def _unique(
         each for each, is_asked in zip((firsts, inverse, counts), asked, strict=True) if is_asked
     ]
     return (values, *others) if others else values
+
+
+@_form("union1d")
+def _union1d(numpys: _Form, ar1: Any, ar2: Any, *, size: Any = None, fill_value: Any = None) -> Any:
+    both = FUNCTIONS["concatenate"]([ar1, ar2], None)
+    return JAX_FORMS["unique"](both, size=size, fill_value=fill_value)
 
 
 @_form("array", "asarray")

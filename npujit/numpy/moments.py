@@ -125,6 +125,8 @@ def cov(
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
     *,
     dtype: Any = None,
 ) -> Tensor:
@@ -133,9 +135,24 @@ def cov(
         raise ShapeError(f"cov takes vectors and matrices, not shapes {[x.shape for x in given]}.")
     rows = vstack([x if rowvar else x.T for x in given])
     rows = rows.astype(result_dtype(rows, in_force().default(float)) if dtype is None else dtype)
-    centred = rows - mean(rows, 1, keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return squeeze(centred @ conjugated(centred).T / sizes.maximum(freedom, 0))
+    ddof = int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred = rows - mean(rows, 1, keepdims=True)
+        return squeeze(centred @ conjugated(centred).T / sizes.maximum(rows.shape[1] - ddof, 0))
+    counts, trust = (_weights_of(rows, each) for each in (fweights, aweights))
+    weights = counts * trust
+    centred = rows - (rows @ weights / weights.sum())[:, None]
+    freedom = weights.sum() - ddof * (weights @ trust) / weights.sum()
+    return squeeze(centred @ conjugated(centred * weights).T / maximum(freedom, 0))
+
+
+def _weights_of(rows: Tensor, weights: Any) -> Tensor:
+    if weights is None:
+        return full_like(rows[0].real, 1)
+    given = array(weights, rows.real.dtype)
+    if given.shape != rows.shape[1:]:
+        raise ShapeError(f"cov needs {rows.shape[1]} weights, and got shape {given.shape}.")
+    return given
 
 
 @implements()

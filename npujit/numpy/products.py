@@ -9,10 +9,10 @@ import numpy as np
 
 from npujit.lowering.ir import ops
 from npujit.numpy.complex_numbers import conjugated
-from npujit.numpy.creation import array
+from npujit.numpy.creation import array, zeros_like
 from npujit.numpy.datatypes import astype
 from npujit.numpy.elementwise import multiply
-from npujit.numpy.joining import stack
+from npujit.numpy.joining import concatenate, stack
 from npujit.numpy.shapes import expand_dims, moveaxis, ndim, ravel, with_axes
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.errors import ShapeError
@@ -133,6 +133,9 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     u, v = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
-    if (len(u), len(v)) != (3, 3):
-        raise ShapeError(f"cross takes vectors of length 3, not of {len(u)} and {len(v)}.")
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ShapeError(f"cross takes vectors of length 2 or 3, not of {len(u)} and {len(v)}.")
+    if len(u) == len(v) == 2:
+        return u[0] * v[1] - u[1] * v[0]
+    u, v = (x if len(x) == 3 else concatenate([x, zeros_like(x[:1])]) for x in (u, v))
     return stack([u[n - 2] * v[n - 1] - u[n - 1] * v[n - 2] for n in range(3)], axisc)

@@ -82,8 +82,9 @@ class Ufunc:
         a, b = operand(a), operand(b)
         return self(a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
 
-    def at(self, *args: Any) -> None:
-        FUNCTIONS["assignment.at"](self.__name__, *args)
+    def at(self, a: Any, *args: Any, inplace: bool = True) -> Any:
+        """With JAX's `inplace=False`, it leaves `a` as it is and returns a new array."""
+        return FUNCTIONS["assignment.at"](self.__name__, a, *args, inplace=inplace)
 
     def __reduce__(self) -> str:
         return self.__name__

@@ -172,3 +172,11 @@ def test_a_donated_argument_must_exist_and_stays_valid():
     assert npujit.device_get({"x": x})["x"].tolist() == [0, 1, 2, 3]
     with pytest.raises(ArgumentError, match="not among the parameters"):
         npujit.jit(lambda x: x, donate_argnames="y")
+
+
+def test_a_compiled_function_is_called_without_its_static_arguments():
+    function = npujit.jit(lambda x, n, y, m: x * n + y * m, static_argnums=1, static_argnames="m")
+    with npujit.semantics("jax"):
+        compiled = function.lower(VALUES, 2, VALUES, m=3).compile()
+        assert compiled(VALUES, VALUES).tolist() == [0, 5, 10, 15]
+        assert compiled(VALUES, 2, VALUES, m=3).tolist() == [0, 5, 10, 15]

@@ -1,3 +1,6 @@
+import pytest
+
+from npujit import numpy as xp
 from tests.numpy.expressions import check, each
 
 
@@ -37,3 +40,10 @@ from tests.numpy.expressions import check, each
 """)
 def test_like_numpy(expression):
     check(expression)
+
+
+def test_a_vector_in_the_plane_has_a_third_component_of_zero():
+    assert xp.cross([[1, 2], [3, 1]], [3, 4]).tolist() == [-2, 9]
+    assert xp.cross([1, 2], [3, 4, 5]).tolist() == [10, -5, -2]
+    with pytest.raises(ValueError, match="length 3"):
+        xp.linalg.cross([1, 2], [3, 4])

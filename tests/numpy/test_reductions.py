@@ -100,6 +100,7 @@ def test_axes_dtypes_and_nan(name):
     xp.isin(i, k), xp.isin(left, [0, np.nan], invert=True)
     xp.interp(m, xp.sort(v), w), xp.interp(left, [0, 1, 1, 3], [1, 2, 5, 0], -1, 9)
     xp.interp(m * 4, v, w, period=3)
+    xp.cov(m, aweights=v * v), xp.cov(m, ddof=2, fweights=np.arange(len(w)), aweights=abs(w))
     xp.gradient(m), xp.gradient(i, 2, axis=1, edge_order=2)
     xp.gradient(d, xp.cumsum(abs(d[0])), axis=1, edge_order=2)
     xp.trapezoid(m), xp.trapezoid(m, v), xp.trapezoid(m, d, axis=0)

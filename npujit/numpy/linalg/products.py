@@ -9,7 +9,7 @@ from typing import Any
 from npujit.numpy import diagonals, products
 from npujit.numpy.diagonals import eye
 from npujit.numpy.linalg.solving import inv
-from npujit.numpy.shapes import broadcast_to, ndim, shape, with_axes
+from npujit.numpy.shapes import broadcast_to, moveaxis, ndim, shape, with_axes
 from npujit.numpy.summation import einsum
 from npujit.runtime.base.errors import ArgumentError, ShapeError
 from npujit.tracing.arguments import integer
@@ -60,4 +60,6 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
 
 @implements("linalg.cross")
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
+    if any(moveaxis(x, axis, 0).shape[0] != 3 for x in (x1, x2)):
+        raise ShapeError(f"linalg.cross takes vectors of length 3 along axis {axis}.")
     return products.cross(x1, x2, axis=axis)

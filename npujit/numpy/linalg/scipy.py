@@ -7,6 +7,7 @@ is not finite gives NaN.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from npujit.lowering.ir import ops
@@ -18,7 +19,7 @@ from npujit.numpy.floats import ceil
 from npujit.numpy.joining import concatenate
 from npujit.numpy.linalg import factorisations, solving
 from npujit.numpy.linalg.matrices import adjoint, identity, matrices
-from npujit.numpy.linalg.solving import solved, unless_singular
+from npujit.numpy.linalg.solving import unless_singular
 from npujit.numpy.padding import pad
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import atleast_1d, atleast_2d, broadcast_to, shape, sliding_window_view
@@ -28,6 +29,7 @@ from npujit.runtime.base.dtypes import INT32, INT64
 from npujit.tracing.arguments import choice
 from npujit.tracing.bind import bind, bind_many, named_op
 from npujit.tracing.promotion import promoted
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 
 __all__ = [
@@ -52,6 +54,13 @@ def _substituted(a: Tensor, b: Tensor, lower: bool, unit: bool = False) -> Tenso
     return bind(ops.triangular_solve, a, b, lower=bool(lower), unit=bool(unit))
 
 
+def _solved(op_type: str, solver: Callable[..., Tensor], a: Tensor, b: Any) -> Tensor:
+    """In JAX's forms of these solvers, a `b` with one axis fewer is a batch of vectors."""
+    if in_force().is_jax and len(shape(b)) == a.ndim - 1 and shape(b)[-1] == a.shape[-1]:
+        return solving.solved(op_type, solver, a, asarray(b)[..., None])[..., 0]
+    return solving.solved(op_type, solver, a, b)
+
+
 def solve_triangular(
     a: Any,
     b: Any,
@@ -66,7 +75,7 @@ def solve_triangular(
         x = _substituted(a, b, bool(lower) != is_flipped, unit_diagonal)
         return x if unit_diagonal else unless_singular(x, a)
 
-    return solved("MatrixTriangularSolve", solver, matrices("solve_triangular", a, square=True), b)
+    return _solved("MatrixTriangularSolve", solver, matrices("solve_triangular", a, square=True), b)
 
 
 def cholesky(
@@ -90,7 +99,7 @@ def cho_solve(
         c = c if lower else adjoint(c)
         return _substituted(adjoint(c), _substituted(c, b, lower=True), lower=False)
 
-    return solved("CholeskySolve", solver, matrices("cho_solve", factor, square=True), b)
+    return _solved("CholeskySolve", solver, matrices("cho_solve", factor, square=True), b)
 
 
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Tensor, ...]:
@@ -151,7 +160,7 @@ def lu_solve(
         x = _substituted(factors, halfway, lower=False, unit=is_flipped)
         return solving.in_order(x, argsort(order)) if is_flipped else x
 
-    return solved("LuSolve", solver, matrices("lu_solve", factors, square=True), b)
+    return _solved("LuSolve", solver, matrices("lu_solve", factors, square=True), b)
 
 
 def solve(
