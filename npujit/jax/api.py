@@ -12,6 +12,7 @@ from npujit import transforms, tree
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.jit import jit as own_jit
 from npujit.jax.config import config, default_matmul_precision, enable_x64, without_effect
+from npujit.jax.keys import mapping_keys
 from npujit.jax.types import Array, float0, typeof
 from npujit.runtime import devices as own_devices
 from npujit.runtime.devices import Device
@@ -80,7 +81,12 @@ def vmap(
     spmd_axis_name: None = None,
 ) -> Callable[..., Any]:
     choice("vmap", "spmd_axis_name", spmd_axis_name, [None])
-    return transforms.vmap(fun, in_axes, out_axes, axis_name, axis_size=axis_size)
+
+    def transform(function: Callable[..., Any]) -> Callable[..., Any]:
+        return transforms.vmap(function, in_axes, out_axes, axis_name, axis_size=axis_size)
+
+    is_from_end = any(type(axis) is int and axis < 0 for axis in tree.leaves((in_axes, out_axes)))
+    return mapping_keys(transform, fun) if is_from_end else transform(fun)
 
 
 class checkpoint_policies:

@@ -16,6 +16,10 @@ def _arrays(*sources: str) -> Row:
     return Row(sources, "of_arrays")
 
 
+def _arrays_or_keys(*sources: str) -> Row:
+    return Row(sources, "of_arrays_or_keys")
+
+
 def _plain(*sources: str) -> Row:
     return Row(sources)
 
@@ -33,13 +37,13 @@ MODULES = {
     "jax.flatten_util": _plain("npujit.jax.utilities:flatten_util"),
     "jax.debug": _plain("npujit.debug"),
     "jax.image": _arrays("npujit.jax.image"),
-    "jax.lax": _arrays(
+    "jax.lax": _arrays_or_keys(
         "npujit.jax.internals:loops", "npujit.lax", "npujit.jax.internals:primitives"
     ),
     "jax.lax.linalg": _arrays("npujit.jax.lax_linalg"),
     "jax.nn": _arrays("npujit.jax.nn", "npujit.nn"),
     "jax.nn.initializers": _plain("npujit.nn.initializers"),
-    "jax.numpy": _arrays("npujit.jax.numpy", "npujit.numpy"),
+    "jax.numpy": _arrays_or_keys("npujit.jax.numpy", "npujit.numpy"),
     "jax.numpy.fft": _arrays("npujit.numpy.fft"),
     "jax.numpy.linalg": _arrays("npujit.numpy.linalg"),
     "jax.ops": _arrays("npujit.jax.utilities:ops"),

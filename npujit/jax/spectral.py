@@ -16,7 +16,7 @@ from npujit.tracing.tensor import Tensor
 
 def _quick_length(n: int) -> int:
     """Returns a length of at least `n` that has small factors alone."""
-    return min(odd * 2 ** (math.ceil(n / odd) - 1).bit_length() for odd in (1, 3, 5))
+    return min(odd << (math.ceil(n / odd) - 1).bit_length() for odd in (1, 3, 5))
 
 
 class signal:

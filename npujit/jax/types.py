@@ -13,6 +13,7 @@ import numpy as np
 from npujit import errors as own_errors
 from npujit import numpy as xp
 from npujit import tree
+from npujit.numpy import out_of_range
 from npujit.numpy.translation import UNSHARDED
 from npujit.tracing import promotion
 from npujit.tracing.semantics import in_force
@@ -71,8 +72,15 @@ class KeyArray:
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, index: Any) -> KeyArray:
-        items = index if isinstance(index, tuple) else (index,)
-        return KeyArray(self.words[(*items, slice(None))])
+        return KeyArray(out_of_range.get(self.words, _of_words(index)))
+
+    @property
+    def at(self) -> _KeyPlace:
+        return _KeyPlace(self.words)
+
+    @property
+    def T(self) -> KeyArray:
+        return KeyArray(self.words.transpose(*reversed(range(self.ndim)), self.ndim))
 
     def __eq__(self, other: object) -> Any:
         return isinstance(other, KeyArray) and (self.words == other.words).all(-1)
@@ -96,11 +104,27 @@ class KeyArray:
         return np.asarray(self.words, dtype, copy=copy)
 
     def __jax_array__(self) -> Any:
-        """Array functions get the words, which still serve as keys."""
+        """Array functions that `keys.py` does not list get the words, which still serve as keys."""
         return self.words
 
     def __repr__(self) -> str:
         return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{self.words}"
+
+
+def _of_words(index: Any) -> tuple[Any, ...]:
+    return (*(index if isinstance(index, tuple) else [index]), slice(None))
+
+
+@dataclasses.dataclass(frozen=True)
+class _KeyPlace:
+    words: Any
+    index: Any = ()
+
+    def __getitem__(self, index: Any) -> _KeyPlace:
+        return _KeyPlace(self.words, _of_words(index))
+
+    def set(self, keys: KeyArray, *, mode: Any = None) -> KeyArray:
+        return KeyArray(out_of_range.update(self.words, self.index, "set", keys.words, mode))
 
 
 Array.register(Tensor)

@@ -11,6 +11,7 @@ import numpy as np
 
 from npujit import tree
 from npujit.dispatch.jit import jit
+from npujit.jax import keys
 from npujit.jax.types import KeyArray
 from npujit.lowering.precision.policy import Policy
 from npujit.numpy.translation import as_jax_would
@@ -37,6 +38,11 @@ def of_arrays(function: _Function) -> _Function:
         return as_jax_would(function.__name__, function, args, kwargs)
 
     return translated
+
+
+def of_arrays_or_keys(function: _Function) -> _Function:
+    narrowing = of_arrays(function)
+    return keys.moving_keys(narrowing) if function.__name__ in keys.MOVING else narrowing
 
 
 def of_trees(function: _Function) -> _Function:

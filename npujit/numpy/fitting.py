@@ -45,7 +45,7 @@ def polyfit(
     solution, residuals, rank, values = lstsq(powers, (y.T * weights).T, rcond)
     coefficients = (solution.T / lengths).T
     if full:
-        return coefficients, residuals, rank, values, rcond
+        return coefficients, residuals, rank, values, asarray(rcond, x.real.dtype)
     if not cov:
         return coefficients
     unscaled = inv(powers.T @ powers) / (lengths[:, None] * lengths)

@@ -38,7 +38,7 @@ UNSHARDED = _Unsharded()
 
 # These modules only pass the call of an operator or a method on.
 _FORWARDING = frozenset([
-    "npujit.numpy.operators", "npujit.numpy.scalar_types", "npujit.numpy.ufuncs",
+    "npujit.jax.keys", "npujit.numpy.operators", "npujit.numpy.scalar_types", "npujit.numpy.ufuncs",
     "npujit.tracing.array", "npujit.tracing.tensor", "npujit.tracing.trace", __name__,
 ])  # fmt: skip
 # These call an array function only if a user gave it to them, as in `vmap(argmax)`.

@@ -240,6 +240,9 @@ RANDOM = [
     *_each("random.F(key, p)", "gamma loggamma chisquare t pareto rayleigh wald lognormal"),
     *_lines("""
 random.key_data(random.split(key, (2, 3))[1].reshape(3, 1)) ; random.PRNGKey(-3)
+random.key_data(jnp.where(mask[:2], random.split(key), random.split(key)[::-1]))
+random.key_data(jnp.roll(jnp.stack([random.split(key, 3)] * 2, -1), 1).at[0, 1].set(key).T[j])
+random.key_data(jax.vmap(random.split, -1, -1)(random.split(key, (2,))))
 random.PRNGKey(i[0]) ; random.fold_in(random.PRNGKey(1), j[0])
 random.key_data(random.fold_in(key, 7)) ; key == key ; jax.vmap(random.normal)(random.split(key, 3))
 random.uniform(key, (5,), minval=v, maxval=v + p) ; random.uniform(key, (9,), jnp.bfloat16)
