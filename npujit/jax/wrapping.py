@@ -23,6 +23,7 @@ from npujit.tracing.trace_context import active_trace
 
 _Function = Callable[..., Any]
 
+_MOST_SHAPES = 256  # For so many, each distribution keeps a program in memory.
 _TRACED_INTEGERS = ("minval", "maxval")  # Any other integer may decide a shape.
 
 
@@ -75,7 +76,11 @@ def of_draws(function: _Function) -> _Function:
         return translated(**dict(static), **traced)
 
     draw.__name__ = function.__name__
-    compiled = jit(draw, static_argnums=0, policy=Policy())
+
+    @functools.lru_cache(_MOST_SHAPES)
+    def compiled(options: str) -> _Function:
+        """One function for all shapes would warn of recompiles, which no user could avoid."""
+        return jit(draw, static_argnums=0, policy=Policy())
 
     @functools.wraps(function)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -87,7 +92,7 @@ def of_draws(function: _Function) -> _Function:
         is_plain = all(
             isinstance(x, int | str | type | np.dtype) or callable(x) for x in tree.leaves(static)
         )
-        return compiled(static, traced) if is_plain else translated(*args, **kwargs)
+        return compiled(str(static))(static, traced) if is_plain else translated(*args, **kwargs)
 
     return wrapped
 

@@ -114,6 +114,17 @@ def _running(numpys: _Form, a: Any, axis: Any = None, dtype: Any = None, out: No
     return numpys(a, axis, a.dtype if dtype is None and a.dtype != BOOL else dtype, out)
 
 
+@_form("nanargmax", "nanargmin")
+def _nan_position(
+    numpys: _Form, a: Any, axis: Any = None, out: None = None, keepdims: Any = False
+) -> Any:
+    """A slice that is all NaN has the position -1."""
+    x = asarray(a)
+    is_all_nan = (x != x).all(axis, keepdims=True)
+    found = where(is_all_nan, -1, numpys(where(is_all_nan, 0, x), axis, keepdims=True))
+    return found if keepdims else found.squeeze(axis)
+
+
 @_form("bincount")
 def _bincount(
     numpys: _Form, x: Any, weights: Any = None, minlength: int = 0, *, length: int | None = None

@@ -224,10 +224,10 @@ stats.poisson.cdf(j, p) ; stats.bernoulli.pmf(mask, u) ; stats.binom.pmf(j, 4, u
 stats.dirichlet.logpdf(nn.softmax(v), p) ; stats.multivariate_normal.logpdf(x, y[0], m)
 signal.convolve(v[:2], p, "valid") ; ndimage.map_coordinates(i, [v * 2], 0)
 integrate.trapezoid(v, u) ; cg(m, x[0], tol=1e-7)[0]
-jnp.cross(x[:, :2], y[:, :2]) ; jnp.union1d(i, j, size=9) ; jnp.compress(mask, i, size=6)
+jnp.cross(x[:, :2], y[:, :2]) ; jnp.union1d(i, j, size=9) ; jnp.compress(v > 0, i, size=5)
 jnp.interp(v * 3, jnp.sort(v), p, "extrapolate", "extrapolate") ; jnp.triu_indices_from(m)
 jnp.add.at(v, wild, 1, inplace=False) ; signal.fftconvolve(x, y[:, :2], "same", axes=1)
-jax.grad(nn.log1mexp)(p[0] * 1e-9)
+jax.grad(nn.log1mexp)(p[0] * 1e-9) ; jnp.nanargmax(x.at[1].set(jnp.nan), 1)
 jax.grad(lambda a, b: cg(lambda z: a @ z, b, tol=1e-7)[0].sum(), (0, 1))(m, x[0])
 """),
 ]

@@ -1,11 +1,13 @@
-"""Functions that move elements keep the two words of a typed key together."""
+"""The two words of a typed key move together, and draws outside `jit` are quiet."""
+
+import warnings
 
 import numpy as np
 import pytest
 
 import npujit
 from npujit import numpy as xp
-from npujit.jax import api, keys
+from npujit.jax import api, keys, wrapping
 from npujit.jax.types import KeyArray
 
 WORDS = np.arange(12, dtype=np.uint32).reshape(3, 2, 2)
@@ -35,3 +37,12 @@ def test_the_last_axis_of_vmap_is_the_last_of_the_keys():
     with npujit.semantics("jax"):
         moved = api.vmap(lambda x: x[::-1], -1, -1)(KeyArray(xp.asarray(WORDS)))
     np.testing.assert_array_equal(moved.words, WORDS[::-1])
+
+
+def test_draws_of_many_shapes_do_not_warn_of_recompiles():
+    @wrapping.of_draws
+    def filled(value, shape):
+        return xp.full(shape, value)
+
+    with warnings.catch_warnings(action="error"):
+        assert [filled(1.5, (n,)).sum() for n in range(11)] == [1.5 * n for n in range(11)]
