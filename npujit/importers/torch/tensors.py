@@ -73,10 +73,11 @@ def snapshot(tensor: torch.Tensor) -> NDArray:
     """Returns the values that a weight has now. A later step of training does not reach them.
 
     The two share their memory until torch writes to the weight, and torch then copies it. Memory
-    that torch does not own, such as a mapped file's, is copied here.
+    that torch does not own alone, such as a mapped file's or what NumPy has seen, is copied here.
     """
     tensor = _readable(tensor)
-    if tensor.is_contiguous() and not _address(tensor) % _ALIGNMENT:
+    is_owned = tensor.untyped_storage().resizable()
+    if is_owned and tensor.is_contiguous() and not _address(tensor) % _ALIGNMENT:
         try:
             return as_array(torch._lazy_clone(tensor))
         except RuntimeError:
