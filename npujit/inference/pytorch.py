@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from npujit import settings
 from npujit.data import model_folder
 from npujit.dispatch.dynamic_shapes import DynamicShapes, fitted
@@ -19,11 +21,14 @@ from npujit.dispatch.jit import Jitted
 from npujit.inference.definition import Definition, merged
 from npujit.inference.model import Model
 from npujit.lowering.precision.policy import Overlay, Policy
+from npujit.runtime.base.dtypes import is_float
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from npujit.tracing.trace_context import precision_blocks
 
 if TYPE_CHECKING:
     from npujit.importers.torch.calling import FlatModule
+
+_MOST_NAMES = 5  # An error lists this many attributes.
 
 
 def from_torch(
@@ -108,12 +113,38 @@ def captured(flat: FlatModule, *, for_atc: bool) -> Definition:
     from npujit.importers.torch import exporting, to_onnx
     from npujit.inference import parsing
 
-    if not for_atc:
-        return Definition(*exporting.from_module(flat))
-    if any(each.training for each in flat.modules()):
-        exporting.from_module(flat)  # It refuses the module if the mode matters.
-    export = to_onnx.OnnxExport(flat)
-    return dataclasses.replace(parsing.from_onnx(export.file), export=export)
+    if for_atc:
+        if any(each.training for each in flat.modules()):
+            exporting.from_module(flat)  # It refuses the module if the mode matters.
+        export = to_onnx.OnnxExport(flat)
+        definition = dataclasses.replace(parsing.from_onnx(export.file), export=export)
+    else:
+        definition = Definition(*exporting.from_module(flat))
+    if (changed := flat.last_call.changed) and _remembers_calls(flat):
+        raise UnsupportedError(
+            f"A call changes {', '.join(changed[:_MOST_NAMES])}, so that the next gives another "
+            "result, and a Model keeps no state. Pass the state in and return it, or use "
+            'torch.compile(module, backend="npujit").'
+        )
+    return definition
+
+
+def _remembers_calls(flat: FlatModule) -> bool:
+    """Tells state from a cache or a log, which a call changes too, by running two calls."""
+    from npujit.importers.torch import exporting, tensors
+
+    twice = exporting.called_twice(flat)
+    if twice.graph.is_random:
+        return False
+    arrays = [*map(tensors.as_array, flat.examples)]
+    noise = np.random.default_rng(0).random  # An example of zeros may leave the state as it was.
+    inputs = [(x + noise(x.shape)).astype(x.dtype) if is_float(x.dtype) else x for x in arrays]
+    outputs = [np.asarray(y, np.float64) for y in Model(Definition(*twice))(*inputs)]
+    count = len(outputs) // 2
+    return not all(
+        first.shape == second.shape and np.allclose(first, second, equal_nan=True)
+        for first, second in zip(outputs[:count], outputs[count:], strict=False)
+    )
 
 
 def backend(graph_module: Any, example_inputs: Sequence[Any], **options: Any) -> Any:

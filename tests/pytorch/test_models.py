@@ -46,6 +46,14 @@ def test_sizes_that_take_another_branch_are_refused():
         model(torch.ones(6), torch.ones(12))
 
 
+def test_a_branch_that_only_a_size_of_one_takes_is_refused():
+    module = Function(lambda x: x - x.mean() if x.shape[0] > 1 else x)
+    model = npujit.from_torch(module, torch.ones(4), dynamic_shapes="n")
+    np.testing.assert_array_equal(model(torch.ones(2))[0], [0, 0])
+    with pytest.raises(ShapeError, match="exported for sizes where n > 1"):
+        model(torch.ones(1))
+
+
 def test_an_exported_program_keeps_its_ranges_and_derived_sizes():
     module, n = Function(lambda x, y: {"sum": x + y[::2]}), Dim("n", min=3, max=8)
     examples, shapes = (torch.ones(4), torch.ones(8)), (({0: n}, {0: 2 * n}),)
@@ -98,6 +106,44 @@ def test_weights_are_read_in_place_and_later_training_does_not_reach_them():
     assert_close(model(x), expected)
 
 
+def test_a_write_through_an_earlier_numpy_view_does_not_reach_the_weights():
+    module, x = nn.Linear(64, 64), torch.randn(3, 64)
+    expected, view = module(x), module.weight.detach().numpy()
+    model = npujit.from_torch(module, x)
+    view *= 2
+    assert_close(model(x), expected)
+
+
+class Keeper(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+        self.step, self.kept, self.count = step, None, 0
+
+    def forward(self, x):
+        self.step(self, x)
+        return x * self.count + self.total + (0 if self.kept is None else self.kept)
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("total", lambda m, x: setattr(m, "total", m.total + x)),
+        ("count", lambda m, x: setattr(m, "count", m.count + 1)),
+        ("kept", lambda m, x: setattr(m, "kept", x if m.kept is None else m.kept * x)),
+    ],
+)
+def test_state_in_attributes_is_refused(name, step):
+    with pytest.raises(UnsupportedError, match=f"changes {name}, .* keeps no state"):
+        npujit.from_torch(Keeper(step), torch.zeros(3))
+
+
+def test_a_cache_in_an_attribute_is_taken():
+    module = Keeper(lambda m, x: setattr(m, "kept", torch.arange(3) if m.kept is None else m.kept))
+    x = torch.ones(3)
+    np.testing.assert_array_equal(npujit.from_torch(module, x)(x)[0], [0, 1, 2])
+
+
 def test_a_saved_model_opens_and_infers_without_torch(tmp_path):
     module, x = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.LayerNorm(8)), torch.randn(5, 4)
     model = npujit.from_torch(module, x, dynamic_shapes=({0: Dim("rows")},))
@@ -142,6 +188,11 @@ def test_training_mode_is_refused_where_it_matters(layer):
         npujit.from_torch(module, x)
     assert module.training
     assert_close(npujit.from_torch(module.eval(), x)(x), module(x))
+
+
+def test_dropout_between_recurrent_layers_is_refused_in_training_mode():
+    with pytest.raises(UnsupportedError, match="training mode, where gru draws"):
+        npujit.from_torch(nn.GRU(3, 3, 2, dropout=0.5), torch.ones(2, 3))
 
 
 def test_bad_arguments_are_named(tmp_path):

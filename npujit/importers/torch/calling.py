@@ -17,7 +17,7 @@ import torch
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
-from npujit.importers.torch import tensors
+from npujit.importers.torch import tensors, watching
 from npujit.importers.torch.reading import WRAPPED
 from npujit.runtime.base.errors import ArgumentError, ArgumentTypeError, ModelError
 
@@ -45,7 +45,7 @@ class FlatModule(torch.nn.Module):
         self._positions = [n for n, x in enumerate(self._leaves) if isinstance(x, torch.Tensor)]
         self.input_names = [leaf_name(paths[n][0]) for n in self._positions]
         # A call fills this in. torch.export would undo a change to a plain attribute.
-        self.last_call = types.SimpleNamespace(output_names=[])
+        self.last_call = types.SimpleNamespace(output_names=[], changed=[], conditions=[])
         if not self._positions:
             raise ArgumentError(
                 f"{type(self.module).__name__} needs example inputs to be captured. Pass the "
@@ -73,10 +73,26 @@ class FlatModule(torch.nn.Module):
         leaves = [given.get(n, leaf) for n, leaf in enumerate(self._leaves)]
         arguments = [*pytree.tree_unflatten(leaves, self._structure).items()]
         args = [value for _, value in arguments[: self._positional_count]]
-        result = self.module(*args, **dict(arguments[self._positional_count :]))
+        with (
+            watching.changed_attributes(self.module) as self.last_call.changed,
+            watching.branches_taken(inputs) as self.last_call.conditions,
+        ):
+            result = self.module(*args, **dict(arguments[self._positional_count :]))
         outputs = dict(_named_tensors(result, ()))
         self.last_call.output_names = [*outputs]
         return tuple(outputs.values())
+
+
+class CalledTwice(torch.nn.Module):
+    """Returns the outputs of one call, and then those of the next with the same inputs."""
+
+    def __init__(self, flat: FlatModule) -> None:
+        super().__init__()
+        self.flat = flat
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        first = [y.clone() for y in self.flat(*(x.clone() for x in inputs))]
+        return *first, *self.flat(*inputs)
 
 
 def leaf_name(path: Sequence[Any]) -> str:

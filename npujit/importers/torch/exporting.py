@@ -19,7 +19,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from npujit.importers.torch import autocast, decompositions, tensors
-from npujit.importers.torch.calling import FlatModule, leaf_name
+from npujit.importers.torch.calling import CalledTwice, FlatModule, leaf_name
 from npujit.importers.torch.expressions import Expressions, expression_of
 from npujit.importers.torch.graph import AtenGraph
 from npujit.importers.torch.program import Program, names_in
@@ -37,6 +37,7 @@ _ADVICE = {
     "": "Check that the module runs on these arguments in plain PyTorch. If it does, "
     'torch.compile(module, backend="npujit") takes code that torch.export does not.',
 }
+_RNNS = ("gru.input", "lstm.input", "rnn_relu.input", "rnn_tanh.input")
 _TRAINING = (
     "Call module.eval() first. To train it, or to keep its state, use "
     'torch.compile(module, backend="npujit").'
@@ -56,10 +57,20 @@ def exported_program(flat: FlatModule) -> ExportedProgram:
 
 def from_module(flat: FlatModule) -> Captured:
     exported = exported_program(flat)
-    captured = _captured(exported, flat.input_names, flat.last_call.output_names, flat.axis_names)
+    call = flat.last_call
+    captured = _captured(
+        exported, flat.input_names, call.output_names, flat.axis_names, call.conditions
+    )
     if captured.graph.is_random:
         _refuse_if_training(flat.module, captured.graph.program)
     return captured
+
+
+def called_twice(flat: FlatModule) -> Captured:
+    """Captures two calls in a row, at the examples' sizes."""
+    with explained("torch.export"), torch.no_grad():
+        exported = torch.export.export(CalledTwice(flat), flat.examples)
+    return from_exported(exported)
 
 
 def from_exported(exported: ExportedProgram) -> Captured:
@@ -75,6 +86,8 @@ def explained(tool: str, input_names: Sequence[str] = ()) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch warns itself.
+            # `watching` finds these attributes too, and those that matter are refused.
+            warnings.filterwarnings("ignore", ".* assigned during export", UserWarning)
             yield
     except NpujitError:
         raise
@@ -93,7 +106,10 @@ def _captured(
     input_names: Sequence[str] | None,
     output_names: Sequence[str],
     axis_names: Sequence[Sequence[str | None]] | None,
+    branches: Sequence[Any] = (),
 ) -> Captured:
+    """`branches` has conditions on sizes that the module's Python has found to hold."""
+    _refuse_dropout_in_rnns(exported)
     with explained("torch.export"), autocast.around(exported.graph):
         exported = exported.run_decompositions(dict(decompositions.for_export()))
     signature = exported.graph_signature
@@ -112,7 +128,7 @@ def _captured(
     names = input_names or [node.name for node in inputs]
     expressions = Expressions(inputs)
     dimensions = _Dimensions(inputs, names, axis_names)
-    _require_exported_sizes(exported, expressions, dimensions)
+    _require_exported_sizes(exported, expressions, dimensions, branches)
     weights = _weights(exported, specs)
     reader = Reader()
     program = reader.read(exported.graph_module, inputs, [x for _, x in outputs], expressions)
@@ -162,6 +178,18 @@ def _refuse_mutated_state(exported: ExportedProgram) -> None:
         )
 
 
+def _refuse_dropout_in_rnns(exported: ExportedProgram) -> None:
+    """torch's decompositions of these ops leave their dropout out."""
+    for node in exported.graph.nodes:
+        if decompositions.target_of(node.target) in _RNNS:
+            layers, dropout, is_training = node.args[4:7]
+            if is_training and dropout and layers != 1:
+                raise UnsupportedError(
+                    f"The module is in training mode, where {node.name} draws random numbers. "
+                    f"{_TRAINING}"
+                )
+
+
 def _refuse_if_training(module: torch.nn.Module, program: Program) -> None:
     """A module that draws random numbers in eval mode too is taken as it is."""
     training = {name for name, each in module.named_modules() if each.training}
@@ -205,14 +233,17 @@ class _Dimensions:
 
 
 def _require_exported_sizes(
-    exported: ExportedProgram, expressions: Expressions, dimensions: _Dimensions
+    exported: ExportedProgram,
+    expressions: Expressions,
+    dimensions: _Dimensions,
+    branches: Sequence[Any],
 ) -> None:
     """The program is only right for sizes that take the branches which the examples took."""
 
     def message(condition: str) -> str:
         return (
             f"The module was exported for sizes where {condition}, and these inputs have others. "
-            "Export it again with examples like them."
+            "Export it again with examples like them, and leave an axis of size 1 static."
         )
 
     for size, name, axis in expressions.sizes:
@@ -226,7 +257,7 @@ def _require_exported_sizes(
             conditions += [sympy.Ge(size, bounds.lower)] if bounds.lower > 2 else []
             conditions += [sympy.Le(size, bounds.upper)] if bounds.upper.is_Integer else []
     if shape_env := _shape_env(exported):
-        conditions += [shape_env.replace(guard.expr) for guard in shape_env.guards]
+        conditions += map(shape_env.replace, [*(each.expr for each in shape_env.guards), *branches])
     for condition in dict.fromkeys(conditions):
         if condition.free_symbols and condition.free_symbols <= symbols:
             expressions.require(condition, message(dimensions.text(condition)))

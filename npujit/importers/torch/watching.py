@@ -1,0 +1,75 @@
+"""Watches a module's Python while torch traces it, for what torch leaves out of the graph.
+
+torch drops what a call stores in attributes, and takes each size that varies for 2 or more.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.utils import _pytree as pytree
+
+# Where these branch on a size of 1, they take a short cut to the same result.
+_TRUSTED_PACKAGES = ("torch", "transformers")
+# These hold no state: a module's own tables, and the list that an RNN makes of its parameters.
+_STATELESS = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
+
+
+@contextlib.contextmanager
+def changed_attributes(module: torch.nn.Module) -> Iterator[list[str]]:
+    """Gives a list, which in the end names the attributes that were set or added to."""
+    changed: list[str] = []
+    before = _attributes(module)
+    yield changed
+    for name, leaves in _attributes(module).items():
+        if [*map(id, leaves)] != [*map(id, before.get(name, ()))]:
+            changed.append(name)
+
+
+def _attributes(module: torch.nn.Module) -> dict[str, list[Any]]:
+    return {
+        f"{path}.{name}".lstrip("."): pytree.tree_leaves(value)
+        for path, each in module.named_modules()
+        for name, value in (*vars(each).items(), *each.named_buffers(recurse=False))
+        if name not in _STATELESS
+    }
+
+
+@contextlib.contextmanager
+def branches_taken(inputs: Sequence[torch.Tensor]) -> Iterator[list[Any]]:
+    """Gives a list, which collects each condition on sizes that Python has found to hold."""
+    conditions: list[Any] = []
+    sizes = (size for x in inputs for size in x.shape if isinstance(size, torch.SymInt))
+    shape_env: Any = next((size.node.shape_env for size in sizes), None)
+    if shape_env is None:
+        yield conditions
+        return
+    evaluate = shape_env.evaluate_sym_node
+
+    def noted(node: Any, *args: Any, **kwargs: Any) -> Any:
+        answer = evaluate(node, *args, **kwargs)
+        if node.is_bool() and _is_asked_by_user():
+            conditions.append(node.expr if answer else sympy.Not(node.expr))
+        return answer
+
+    shape_env.evaluate_sym_node = noted
+    try:
+        yield conditions
+    finally:
+        del shape_env.evaluate_sym_node
+
+
+def _is_asked_by_user() -> bool:
+    """Says whether an `if` or the like asks, and from outside the trusted packages."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not torch.SymBool.__bool__.__code__:
+        frame = frame.f_back
+    asker = frame and frame.f_back
+    if asker is None:
+        return False
+    return asker.f_globals.get("__name__", "").partition(".")[0] not in _TRUSTED_PACKAGES
