@@ -193,7 +193,18 @@ def digamma(x: Tensor) -> Tensor:
 
 @_special("Zeta")
 def zeta(x: Tensor, q: Tensor) -> Tensor:
-    """Hurwitz's zeta function for `x > 1`, by the formula of Euler and Maclaurin."""
+    """Hurwitz's zeta function for `x > 1`. A negative `q` needs a whole `x`."""
+    is_negative = q < 0
+    start = where(is_negative, q % 1, q)
+    # The terms at q, q + 1 and so on up to zero mirror a stretch of the series on the other side.
+    near, far = where(is_negative, 1 - start, 1), where(is_negative, 1 - q, 1)
+    sign = _constant(where(is_negative, -1.0, 1.0) ** x)
+    mirrored = sign * (_zeta_series(x, near) - _zeta_series(x, far))
+    return _zeta_series(x, start) + where(is_negative, mirrored, 0)
+
+
+def _zeta_series(x: Tensor, q: Tensor) -> Tensor:
+    """Sums it for `q > 0`, by the formula of Euler and Maclaurin."""
     large = q + _SHIFT
     total = large / (x - 1) + 0.5
     factor = x / large

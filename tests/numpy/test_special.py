@@ -32,6 +32,11 @@ def test_values(name):
     np.testing.assert_allclose(getattr(special, name)(*ARGUMENTS[name]), want, 1e-11, 1e-305)
 
 
+def test_polygamma_of_negative_numbers():
+    n, x = np.arange(1, 5)[:, None], np.array([-0.3, -2.75, -8.9, -10.2, -41.6])
+    np.testing.assert_allclose(special.polygamma(n, x), scipy.special.polygamma(n, x), 1e-11)
+
+
 @pytest.mark.slow
 def test_incomplete_functions():
     a, x = POSITIVE[:, None], np.r_[POSITIVE[:50], 0, np.inf, np.nan]
