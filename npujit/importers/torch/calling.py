@@ -35,6 +35,11 @@ class FlatModule(torch.nn.Module):
         parse_axes: AxisParser,
     ) -> None:
         super().__init__()
+        if isinstance(module, torch.jit.ScriptModule):
+            raise ArgumentTypeError(
+                "torch.export cannot capture TorchScript. Pass the module that it was made from, "
+                "or an ONNX export of it."
+            )
         self.training = module.training
         self.add_module(WRAPPED, getattr(module, "_orig_mod", module))  # torch.compile wraps it.
         self._positional_count = len(args)

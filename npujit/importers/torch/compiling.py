@@ -7,6 +7,7 @@ inputs include the parameters, so that it sees every change to them.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 import torch._functorch.config
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import default_partition
 
 from npujit import numpy as xp
 from npujit.importers.torch import autocast, decompositions, fast_paths, reading, tensors
@@ -51,7 +53,10 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], jit: Jit) -> 
         return _boxed(run)
 
     backend = aot_autograd(
-        fw_compiler=forward, bw_compiler=backward, decompositions=decompositions.for_autograd()
+        fw_compiler=forward,
+        bw_compiler=backward,
+        partition_fn=_partitioned,
+        decompositions=decompositions.for_autograd(),
     )
     fast_paths.spell_out(module)
     with (
@@ -59,6 +64,25 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], jit: Jit) -> 
         torch._functorch.config.patch(backward_pass_autocast="off"),
     ):
         return backend(module, examples)
+
+
+def _partitioned(joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
+    """Splits the passes. A checkpoint saves its random numbers, since torch's seed is not ours."""
+    for node in joint.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            results = (user for user in node.users if user.target is operator.getitem)
+            for each in (node, *results):
+                each.meta.pop("recompute", None)
+    return default_partition(joint, *args, **options)
+
+
+def _drop_linalg_checks(graph: fx.Graph) -> None:
+    """The rules make these checks themselves. Each takes a token, and hands it on."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        token, effect = node.args[:2]
+        if effect is torch.ops.aten._linalg_check_errors.default:
+            for result in node.users:
+                result.replace_all_uses_with(token)
 
 
 def _boxed(function: Any) -> Any:
@@ -74,6 +98,7 @@ class _Pass:
     """
 
     def __init__(self, module: fx.GraphModule, jit: Jit, name: str) -> None:
+        _drop_linalg_checks(module.graph)
         self._placeholders = reading.placeholders(module)
         output: Any = module.graph.output_node()
         self._results: Sequence[Any] = output.args[0]

@@ -44,7 +44,7 @@ def _attributes(module: torch.nn.Module) -> dict[str, list[Any]]:
 def branches_taken(inputs: Sequence[torch.Tensor]) -> Iterator[list[Any]]:
     """Gives a list, which collects each condition on sizes that Python has found to hold."""
     conditions: list[Any] = []
-    sizes = (size for x in inputs for size in x.shape if isinstance(size, torch.SymInt))
+    sizes: Any = (size for x in inputs for size in x.shape if isinstance(size, torch.SymInt))
     shape_env: Any = next((size.node.shape_env for size in sizes), None)
     if shape_env is None:
         yield conditions
