@@ -184,6 +184,15 @@ x * x.sum().item(); x + x.t().stride(1) + x[1].storage_offset() + x.numel()
 torch.cond(x.sum() > 0, lambda a: a.sin(), lambda a: a * 2, (x,))
 torch.while_loop(lambda n, a: n < 3, lambda n, a: (n + 1, a * 2), (i[0, 1].clone(), x))
 """
+BEYOND_CORE = """
+x.erfc(); (0.9 / p).erfinv(); x.lgamma(); x.digamma(); x.i0(); x.round(decimals=1); x.nextafter(y)
+x.median(); x.median(1); odd.median(); odd.nanmedian(0); x.kthvalue(2, 0, True); x.logcumsumexp(1)
+torch.isin(i, u[0, :2]); torch.searchsorted(x.sort()[0], y, right=True); i.unique(return_counts=True)
+i[0].bincount(minlength=2); x.take(-i); x.put(u[0], v[:3], True); x.index_reduce(0, u[0], y, "amax")
+F.bilinear(x, y, t.mT @ t); torch.addbmm(s, t, t.mT); F.rrelu(x); x.gather(1, i[0, :0]); e.histc(2)
+x[:, :3].inverse(); x[:, :3].det(); x[:, :3].slogdet(); torch.linalg.solve(x[:, :3], v[:3])
+torch.linalg.cholesky(x @ x.T); F.interpolate(image, scale_factor=1.05, mode="bilinear")
+"""
 
 FAMILIES = {
     "arithmetic": (ARITHMETIC, "float32 float16 int32 uint8"),
@@ -197,6 +206,7 @@ FAMILIES = {
     "attention": (ATTENTION, "float32 float16"),
     "windows": (WINDOWS, "float32 float16"),
     "wide": (WIDE, "float32"),
+    "beyond core": (BEYOND_CORE, "float32"),
 }
 
 

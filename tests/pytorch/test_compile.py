@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import npujit
 from npujit.importers.torch import tensors
@@ -160,6 +161,27 @@ def test_dropout_follows_torchs_seed_and_its_gradient_has_the_same_mask():
         draws.append(compiled(x))
     assert [torch.equal(draws[0], each) for each in draws] == [True, False, True]
     assert torch.equal(*torch.autograd.grad(draws[0].sum(), x), draws[0])
+
+
+def test_a_checkpoint_has_the_same_dropout_in_both_passes():
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x) * x, x, use_reentrant=False)
+
+    x = torch.ones(64, requires_grad=True)
+    y = torch.compile(function, backend="npujit")(x)
+    assert y.unique().tolist() == [0, 2]
+    assert_close(torch.autograd.grad(y.sum(), x), 2 * y)
+
+
+def test_gradients_of_ops_beyond_core_aten():
+    def function(x, y):
+        parts = [torch.cdist(x, y, p) for p in (1, 2, torch.inf)]
+        parts += [F.pad(x, (1, 2), "replicate"), x.masked_scatter(x > 0, y), (x @ x.T).inverse()]
+        return sum(part.sin().sum() for part in parts)
+
+    inputs = torch.randn(2, 4, requires_grad=True), torch.randn(3, 4, requires_grad=True)
+    actual = torch.autograd.grad(torch.compile(function, backend="npujit")(*inputs), inputs)
+    assert_close(actual, torch.autograd.grad(function(*inputs), inputs))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool])

@@ -162,16 +162,18 @@ np.testing.assert_allclose(y, data["y"], atol=1e-5)
 
 class Odd(nn.Module):
     def forward(self, x):
-        return torch.lgamma(x) + torch.fft.rfft(x).abs().sum()
+        return torch.matrix_exp(x) + torch.fft.rfft(x).abs().sum()
 
 
 def test_unsupported_ops_are_listed_at_once_with_module_and_line():
     with pytest.raises(UnsupportedError) as caught:
-        npujit.from_torch(nn.Sequential(Odd(), Function(lambda x: x.digamma())), torch.ones(4))
+        npujit.from_torch(
+            nn.Sequential(Odd(), Function(lambda x: torch.polar(x, x))), torch.ones(4, 4)
+        )
     line = Odd.forward.__code__.co_firstlineno + 1
-    assert f"aten.lgamma at 0 ({__file__}:{line}): return torch.lgamma(x)" in str(caught.value)
+    assert f"aten.matrix_exp at 0 ({__file__}:{line}): return torch.matrix_exp" in str(caught.value)
     assert "aten.fft_rfft" in str(caught.value)
-    assert "aten.digamma at 1 (" in str(caught.value)
+    assert "aten.polar at 1 (" in str(caught.value)
 
 
 def test_a_failed_export_gives_torchs_reason_and_a_way_out():
@@ -195,10 +197,13 @@ def test_dropout_between_recurrent_layers_is_refused_in_training_mode():
         npujit.from_torch(nn.GRU(3, 3, 2, dropout=0.5), torch.ones(2, 3))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_bad_arguments_are_named(tmp_path):
     module, x = nn.Linear(3, 3), torch.ones(2, 3)
     with pytest.raises(ArgumentTypeError, match=r"nn\.Module or an ExportedProgram"):
         npujit.from_torch(torch.relu, x)
+    with pytest.raises(ArgumentTypeError, match="TorchScript"):
+        npujit.from_torch(torch.jit.trace(module, x), x)
     with pytest.raises(ArgumentError, match="needs example inputs"):
         npujit.from_torch(module)
     with pytest.raises(ArgumentError, match="the arguments are: input"):

@@ -68,6 +68,28 @@ def test_random_ops_have_their_distributions_and_differ_from_call_to_call():
     assert not np.array_equal(uniform, model(x)[0])
 
 
+def test_samples_follow_their_parameters():
+    def draw(p):
+        return (
+            torch.multinomial(p, 4000, replacement=True),
+            torch.multinomial(p.expand(4000, 3), 1),
+            torch.normal(p[2].expand(4000), 0.1),
+            torch.randint_like(p.expand(1000, 3), 1, 3),
+        )
+
+    p = torch.tensor([1.0, 0, 3])
+    means = [np.mean(each) for each in npujit.from_torch(Function(draw).eval(), p)(p)]
+    np.testing.assert_allclose(means, [1.5, 1.5, 3, 1.5], atol=0.13)  # That is over 9 sigma.
+
+
+@pytest.mark.parametrize("call", ["F.embedding(i, x)", "F.cross_entropy(x, i)"])
+def test_a_negative_index_is_an_error_where_it_is_one_in_torch(call):
+    x, i = torch.ones(2, 3), torch.tensor([0, -1])
+    module = Function(lambda x, i: eval(call, cases.NAMES | {"x": x, "i": i}))
+    with pytest.raises(IndexError, match="out of bounds"):
+        np.asarray(npujit.from_torch(module, x, i)(x, i)[0])
+
+
 def test_a_decomposed_op_is_one_op_and_rounds_once():
     x = torch.linspace(-4, 4, 64)
     model = npujit.from_torch(torch.nn.Softplus(), x, policy="force_fp16")

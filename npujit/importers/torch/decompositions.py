@@ -13,6 +13,8 @@ from torch._ops import OpOverload
 from npujit.importers.torch.ops import RULES
 
 _Table = dict[Any, Callable[..., Any]]
+# Their decompositions write in place, and export then fails before it can name the op.
+_UNUSABLE = ("complex", "polar")
 
 
 def target_of(op: Any) -> str:
@@ -31,7 +33,8 @@ def _without_rules(usual: Mapping[Any, Callable[..., Any]]) -> _Table:
         for op, function in torch._decomp.decomposition_table.items()
         if isinstance(op, OpOverload) and op.namespace == "aten" and not op._schema.is_mutable
     }
-    return {op: each for op, each in {**others, **usual}.items() if target_of(op) not in RULES}
+    whole = {*RULES, *_UNUSABLE}
+    return {op: each for op, each in {**others, **usual}.items() if target_of(op) not in whole}
 
 
 @functools.cache

@@ -45,7 +45,15 @@ _STORAGE = {
 }
 # These read how a tensor lies in memory, which only torch's own metadata can tell.
 _LAYOUT_QUERIES = ("sym_stride.int", "sym_storage_offset", "sym_is_contiguous")
-_SIZED_BY_DATA = ("_local_scalar_dense", "masked_select", "nonzero", "repeat_interleave.Tensor")
+_SIZED_BY_DATA = (
+    "_local_scalar_dense",
+    "_unique2",
+    "unique_dim",
+    "bincount",
+    "masked_select",
+    "nonzero",
+    "repeat_interleave.Tensor",
+)
 _STRIDED = ("as_strided", "as_strided_scatter")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in [^\n]*\n? *([^\n]*)')
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<eval")

@@ -8,6 +8,7 @@ from npujit.importers.torch.ops import (
     elementwise,
     indexing,
     layers,
+    linalg,
     numbers,
     random,
     reductions,

@@ -17,6 +17,7 @@ from npujit.importers.torch.ops.registry import (
     widened,
 )
 from npujit.lowering.ir import ops
+from npujit.numpy import special
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import BOOL, DType
 from npujit.tracing.bind import bind
@@ -29,16 +30,28 @@ sinh sqrt tan tanh atan2 fmax fmin hypot logaddexp maximum minimum
 _OF_TENSORS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(xp, name) for name in _SPELLED_ALIKE.split()},
     "bitwise_not": xp.invert,
+    "digamma": special.digamma,
     "erf": nn.erf,
+    "erfc": special.erfc,
+    "erfinv": special.erfinv,
     "hardsigmoid": nn.hard_sigmoid,
     "hardswish": nn.hard_swish,
+    "i0": special.i0,
     "leaky_relu": nn.leaky_relu,
+    "lgamma": special.gammaln,
     "mish": nn.mish,
     "neg": xp.negative,
     "relu": nn.relu,
+    "round.decimals": xp.round,
     "rsqrt": lambda x: 1 / xp.sqrt(x),
     "sigmoid": nn.sigmoid,
     "silu": nn.silu,
+    "special_erfcx": special.erfcx,
+    "special_i0e": special.i0e,
+    "special_i1": special.i1,
+    "special_i1e": special.i1e,
+    "special_log_ndtr": special.log_ndtr,
+    "special_ndtri": special.ndtri,
 }
 # Either operand of these may be a number.
 _BINARY: dict[str, Callable[..., Tensor]] = {
@@ -87,6 +100,8 @@ for _name, _function in _ROUNDINGS.items():
     exact_op(_name)(_rounding(_function))
 for _name in _PREDICATES.split():
     exact_op(_name)(getattr(xp, _name))
+exact_op("nextafter")(xp.nextafter)
+promoting_op("polygamma")(special.polygamma)
 promoting_op("remainder.Scalar_Tensor")(_binary(xp.remainder))
 promoting_op("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar")(_binary(xp.left_shift))
 promoting_op("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar")(

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from npujit import numpy as xp
+from npujit.importers.torch.ops.numbers import item
 from npujit.importers.torch.ops.registry import axis_of, converted, exact_op, op
-from npujit.numpy.taking import open_grid
+from npujit.numpy.shapes import along
+from npujit.numpy.taking import open_grid, unwrapped
 from npujit.runtime.base import dtypes, sizes
-from npujit.runtime.base.dtypes import BOOL, INT64
+from npujit.runtime.base.dtypes import BOOL, INT64, Shape
 from npujit.tracing.tensor import Tensor
 
 _Indices = Sequence[Tensor | None]
@@ -22,12 +25,22 @@ _BAG_MEAN, _BAG_MAX = 1, 2
 
 @exact_op("embedding")
 def embedding(weight: Tensor, indices: Tensor, *for_training: Any) -> Tensor:
-    return weight[indices]
+    return weight[unwrapped(indices, weight.shape[0])]
+
+
+@exact_op("take")
+def take(x: Tensor, indices: Tensor) -> Tensor:
+    return x.ravel()[indices]
+
+
+@op("put")
+def put(x: Tensor, indices: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    return index_put(x.ravel(), [indices.ravel()], source.ravel(), accumulate).reshape(x.shape)
 
 
 @exact_op("index_select")
 def index_select(x: Tensor, dim: int, indices: Tensor) -> Tensor:
-    return xp.take(x, indices.reshape(-1), dim) if x.ndim else x
+    return xp.take(x, unwrapped(indices.reshape(-1), x.shape[dim]), dim) if x.ndim else x
 
 
 def _as_index(indices: _Indices) -> tuple[Any, ...]:
@@ -100,8 +113,17 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return xp.where(mask, _in_turn(source.ravel(), mask, 0), x)
 
 
-def _along_axis(indices: Tensor, dim: int) -> tuple[Tensor, ...]:
-    indices = xp.atleast_1d(indices)
+@exact_op("masked_scatter_backward")
+def masked_scatter_backward(gradient: Tensor, mask: Tensor, shape: Shape) -> Tensor:
+    marks, count = xp.broadcast_to(mask, gradient.shape).ravel(), math.prod(shape)
+    places = xp.where(marks, xp.cumsum(marks) - 1, count)  # The false ones go to a spare place.
+    placed: Tensor = xp.zeros(count + 1, gradient.dtype).at[places].set(gradient.ravel())
+    return placed[:count].reshape(shape)
+
+
+def _along_axis(x: Tensor, indices: Tensor, dim: int) -> tuple[Tensor, ...]:
+    """Unlike in `x[indices]`, a negative index is out of bounds."""
+    indices = unwrapped(xp.atleast_1d(indices), xp.atleast_1d(x).shape[dim])
     grid = open_grid(indices.shape)
     grid[axis_of(indices, dim)] = indices
     return tuple(grid)
@@ -109,7 +131,9 @@ def _along_axis(indices: Tensor, dim: int) -> tuple[Tensor, ...]:
 
 @exact_op("gather")
 def gather(x: Tensor, dim: int, indices: Tensor, sparse_grad: bool) -> Tensor:
-    return xp.reshape(xp.atleast_1d(x)[_along_axis(indices, dim)], indices.shape)
+    if sizes.same(indices.size, 0):  # Empty indices may have any rank.
+        return xp.zeros(indices.shape, x.dtype)
+    return xp.reshape(xp.atleast_1d(x)[_along_axis(x, indices, dim)], indices.shape)
 
 
 @op("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
@@ -121,7 +145,9 @@ def scatter(
     reduction: str | None = None,
     include_self: bool = True,
 ) -> Tensor:
-    index = _along_axis(indices, dim)
+    if sizes.same(indices.size, 0):  # Empty indices may have any rank.
+        return x
+    index = _along_axis(x, indices, dim)
     target, updates = xp.atleast_1d(x), converted(source, x.dtype)
     if updates.ndim:  # Only the part that the indices cover is used.
         updates = updates[*map(slice, xp.atleast_1d(indices).shape)]
@@ -147,6 +173,13 @@ def scatter_add(x: Tensor, dim: int, indices: Tensor, source: Tensor) -> Tensor:
     return scatter(x, dim, indices, source, "sum")
 
 
+@op("index_reduce")
+def index_reduce(x: Tensor, dim: int, indices: Tensor, source: Tensor, *options: Any) -> Tensor:
+    source = xp.atleast_1d(source)
+    spread = xp.broadcast_to(along(indices.ravel(), axis_of(x, dim), source.ndim), source.shape)
+    return scatter(x, dim, spread, source, *options)
+
+
 @op("_embedding_bag _embedding_bag_forward_only")
 def embedding_bag(
     weight: Tensor,
@@ -163,7 +196,8 @@ def embedding_bag(
     count = offsets.shape[0] - include_last_offset
     bags = xp.searchsorted(offsets, xp.arange(indices.shape[0]), side="right") - 1
     bags = xp.where(indices == padding_index, count, bags)  # One more bag takes what is left out.
-    rows = weight[indices] if sample_weights is None else weight[indices] * sample_weights[:, None]
+    rows = embedding(weight, indices)
+    rows = rows if sample_weights is None else rows * sample_weights[:, None]
     lengths = xp.zeros((count + 1, 1), weight.dtype).at[bags].add(1)
     shape = count + 1, weight.shape[1]
     if mode == _BAG_MAX:
@@ -173,6 +207,40 @@ def embedding_bag(
     return (totals / xp.maximum(lengths, 1) if mode == _BAG_MEAN else totals)[:count]
 
 
-@exact_op("bucketize.Tensor")
-def bucketize(x: Tensor, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
+@exact_op("searchsorted.Tensor searchsorted.Scalar")
+def search_sorted(
+    table: Tensor, x: Any, out_int32: bool, right: bool, side: str | None, sorter: Tensor | None
+) -> Any:
+    """A table of several axes has a sorted row for each row of `x`."""
+    from npujit.transforms import vmap  # It is slow to load, and most models never need it.
+
+    search: Any = functools.partial(xp.searchsorted, side="right" if right else side or "left")
+    for _ in range(table.ndim - 1):
+        search = vmap(search)
+    return search(table if sorter is None else xp.take_along_axis(table, sorter, -1), x)
+
+
+@exact_op("bucketize.Tensor bucketize.Scalar")
+def bucketize(x: Any, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
     return xp.searchsorted(boundaries, x, side="right" if right else "left")
+
+
+@exact_op("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")
+def is_in(x: Any, table: Any, assume_unique: bool, invert: bool) -> Tensor:
+    return xp.isin(x, table, invert=invert)
+
+
+@exact_op("_unique2")
+def unique(x: Tensor, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Any:
+    return unique_along(x, None, is_sorted, with_inverse, with_counts)
+
+
+@exact_op("unique_dim")
+def unique_along(x: Tensor, dim: int | None, *options: bool) -> Any:
+    return xp.unique(x, return_inverse=True, return_counts=True, axis=dim, equal_nan=False)
+
+
+@op("bincount")
+def bincount(x: Tensor, weights: Tensor | None, least_length: int) -> Tensor:
+    length = item(xp.maximum(xp.max(x.astype(INT64), initial=-1) + 1, least_length))
+    return xp.bincount(x, weights, length=length)

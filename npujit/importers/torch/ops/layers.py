@@ -39,6 +39,22 @@ def add_product(x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tenso
     return y if beta == 0 else y + scaled(x, beta)
 
 
+@op("addbmm")
+def add_products(x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+    depth = b.shape[0] * b.shape[1]
+    rows = xp.moveaxis(a, 0, 1).reshape(a.shape[1], depth)
+    return add_product(x, rows, b.reshape(depth, b.shape[2]), beta, alpha)
+
+
+@op("_trilinear")
+def trilinear(a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tensor:
+    """Each operand gets its new axes, and their product is summed. `bilinear` calls it."""
+    *added, summed, _ = axes
+    every = range(a.ndim + len(added[0]))
+    kept = [[axis for axis in every if axis not in each] for each in (*added, summed)]
+    return xp.einsum(a, kept[0], b, kept[1], c, kept[2], kept[3])
+
+
 @op("_grouped_mm transformers.grouped_mm_fallback")
 def grouped_matmul(x: Tensor, weights: Tensor, ends: Tensor | None, bias: Any = None) -> Tensor:
     """Multiplies each run of rows by its expert's matrix. `ends` says where the runs end.

@@ -49,6 +49,30 @@ def randint(*args: Any, key: Tensor) -> Any:
     return _random().randint(key, shape, low, high)
 
 
+@_random_op("randint_like randint_like.low_dtype")
+def randint_like(x: Tensor, *bounds: int, key: Tensor) -> Any:
+    return randint(*bounds, x.shape, key=key)
+
+
+@_random_op("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor normal.float_float")
+def normal_around(
+    mean: Any, deviation: Any, shape: Shape = (), *, dtype: DType, key: Tensor
+) -> Any:
+    shape = xp.broadcast_shapes(xp.shape(mean), xp.shape(deviation), shape)
+    return randn(shape, dtype=dtype, key=key) * deviation + mean
+
+
+@_random_op("multinomial")
+def multinomial(weights: Tensor, count: int, replacement: bool, *, key: Tensor) -> Tensor:
+    """Adding Gumbel noise to the logarithms puts the categories in the order of their draws."""
+    logits = xp.log(weights)
+    if replacement:
+        noise = _random().gumbel(key, (*logits.shape[:-1], count, logits.shape[-1]))
+        return xp.argmax(logits[..., None, :] + noise, -1)
+    noise = _random().gumbel(key, logits.shape)
+    return xp.argsort(logits + noise, -1, descending=True)[..., :count]
+
+
 @_random_op("randperm")
 def permutation(count: int, *, key: Tensor) -> Any:
     return _random().permutation(key, count)
@@ -65,3 +89,12 @@ def dropout(x: Tensor, p: float, train: bool | None, key: Tensor | None = None) 
         return x, xp.ones(x.shape, BOOL)
     is_kept = bernoulli(x, 1 - p, key=key)
     return x * is_kept * (0 if p == 1 else 1 / (1 - p)), is_kept
+
+
+@op("rrelu_with_noise_functional", draws=lambda args: bool(args[4]))
+def random_leaky_relu(
+    x: Tensor, noise: Tensor, low: float, high: float, training: bool, key: Tensor | None = None
+) -> Sequence[Tensor]:
+    slopes = (low + high) / 2 if key is None else uniform(x, low, high, dtype=x.dtype, key=key)
+    factors = xp.where(x > 0, xp.ones_like(x), slopes)
+    return x * factors, factors

@@ -61,6 +61,7 @@ exact_op("max.dim")(_with_position(xp.max, xp.argmax))
 exact_op("min.dim")(_with_position(xp.min, xp.argmin))
 promoting_op("cumsum")(_running(xp.cumsum))
 promoting_op("cumprod")(_running(xp.cumprod))
+promoting_op("logcumsumexp _logcumsumexp")(_running(xp.logaddexp.accumulate))
 
 
 def _running_extreme(extreme: Any, x: Tensor, dim: int) -> Sequence[Tensor]:
@@ -81,6 +82,8 @@ exact_op("cummin")(functools.partial(_running_extreme, xp.minimum))
 def histogram(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     """Equal bounds stand for the data's own. What lies outside them is not counted."""
     x = x.ravel() if dtypes.is_float(x.dtype) else x.ravel().astype(dtypes.FLOAT64)
+    if sizes.same(x.size, 0):
+        return xp.zeros(bins)
     if low == high:
         margin = (xp.min(x) == xp.max(x)).astype(x.dtype)
         low, high = xp.min(x) - margin, xp.max(x) + margin
@@ -119,6 +122,15 @@ def distances(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tenso
     return norm(a[..., :, None, :] - b[..., None, :, :], p, -1)
 
 
+@op("_cdist_backward")
+def distances_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, found: Tensor) -> Tensor:
+    """A coordinate in which two points agree gets no gradient."""
+    offsets, found = a[..., :, None, :] - b[..., None, :, :], found[..., None]
+    slopes = abs(offsets) == found if math.isinf(p) else (abs(offsets) / found) ** (p - 1)
+    terms = xp.where((offsets == 0) | (p == 0), 0, xp.sign(offsets) * slopes)
+    return xp.sum(gradient[..., None] * terms, -2)
+
+
 @op("_pdist_forward")
 def pairwise_distances(x: Tensor, p: float) -> Tensor:
     first, second = np.triu_indices(len(x), 1)
@@ -145,3 +157,35 @@ def top_k(x: Tensor, k: int, dim: int, largest: bool, is_sorted: bool = True) ->
     if not sizes.same(k, x.shape[axis]):
         indices = sliced(indices, axis, 0, k)
     return xp.take_along_axis(x, indices, axis), indices
+
+
+def _ranked(x: Tensor, rank: Any, dim: int, keepdim: bool) -> Sequence[Tensor]:
+    """Returns the element that has this place in sorted order, and its index."""
+    if not x.ndim:
+        return x, xp.asarray(0)
+    axis = axis_of(x, dim)
+    ranks = xp.broadcast_to(rank, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    indices = xp.take_along_axis(xp.argsort(x, axis), ranks, axis)
+    found = xp.take_along_axis(x, indices, axis), indices
+    return found if keepdim else [xp.squeeze(each, axis) for each in found]
+
+
+@exact_op("kthvalue")
+def kth_value(x: Tensor, k: int, dim: int, keepdim: bool) -> Sequence[Tensor]:
+    return _ranked(x, k - 1, dim, keepdim)
+
+
+def _median(
+    x: Tensor, dim: int | None = None, keepdim: bool = False, *, skips_nan: bool
+) -> Sequence[Tensor]:
+    """Of two middle elements it is the lower. NaNs sort last, so their first follows the others."""
+    if dim is None or not x.ndim:
+        x, dim, keepdim = x.ravel(), 0, False
+    numbers = xp.sum(~xp.isnan(x), dim, keepdims=True)
+    middle = xp.maximum(numbers - 1, 0) // 2
+    rank = middle if skips_nan else xp.where(numbers < x.shape[dim], numbers, middle)
+    return _ranked(x, rank, dim, keepdim)
+
+
+exact_op("median median.dim")(functools.partial(_median, skips_nan=False))
+exact_op("nanmedian nanmedian.dim")(functools.partial(_median, skips_nan=True))

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from npujit import numpy as xp
-from npujit.importers.torch.ops.registry import axis_of, converted, exact_op
+from npujit.importers.torch.ops.elementwise import pulled_back
+from npujit.importers.torch.ops.registry import axis_of, converted, exact_op, op
 from npujit.numpy.creation import counting
 from npujit.numpy.taking import open_grid
 from npujit.runtime.base import dtypes, sizes
@@ -207,3 +208,8 @@ def reflection_pad(x: Tensor, amounts: Sequence[int]) -> Tensor:
 @exact_op("replication_pad1d replication_pad2d replication_pad3d")
 def replication_pad(x: Tensor, amounts: Sequence[int]) -> Tensor:
     return _padded(x, amounts, "edge")
+
+
+@op("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def replication_pad_backward(gradient: Tensor, x: Tensor, amounts: Sequence[int]) -> Tensor:
+    return pulled_back(lambda x: replication_pad(x, amounts), [x], gradient)[0]

@@ -210,6 +210,8 @@ def _interpolated(
 ) -> Tensor:
     y = x if dtypes.is_float(x.dtype) else x.astype(FLOAT32)
     for axis, length, factor in _resized_axes(x, shape, factors):
+        if cubic is None and not antialias and sizes.same(length, x.shape[axis]):
+            continue  # PyTorch copies such an axis, even for a factor such as 1.05.
         step = _step(x, axis, length, factor)
         numbers = np.arange(int(length), dtype=step.dtype)
         if align_corners:
