@@ -159,6 +159,9 @@ npujit.vmap(lambda r: [f(r, "a") for f in (lax.psum, lax.pmean, lax.pmax)], axis
 npujit.vmap(lambda r: (lax.pmin(r, "a"), lax.all_gather(r, "a")), axis_name="a")(image)
 npujit.vmap(lambda r: lax.psum_scatter(lax.all_to_all(r, "a", 0, 0), "a"), axis_name="a")(image)
 npujit.vmap(lambda r: r * lax.axis_index("a") / lax.axis_size("a"), axis_name="a")(image)
+npujit.vmap(lambda r: lax.pswapaxes(r, "a", 0), axis_name="a")(image)
+lax.custom_linear_solve(lambda y: 2 * y, v, lambda _, y: y / 2, symmetric=True)
+lax.custom_root(lambda y: 2 * y - v, v, lambda _, y: v / 2, lambda _, y: y / 2)
 npujit.vmap(lambda r: lax.pshuffle(r, "a", [1, 0]), axis_name="a")(image)
 npujit.vmap(lambda r: lax.ppermute(r, "a", [(0, 1)]), axis_name="a")(image)
 npujit.vmap(lambda r: lax.pvary(r, "a") + lax.pcast(r, "a", to="varying"), axis_name="a")(image)
@@ -177,6 +180,7 @@ npujit.value_and_grad(lambda a, k: a.sum() / k)(x, n) ; npujit.vjp(xp.diff, v)[1
 
 # These need a size's value, so a guard fixes it.
 FIXING = _lines("""
+xp.polyfit(v, v * v, 1)
 x + weights(99)[:n] ; n.bit_length() ; x / np.prod(x.shape).astype(np.float32) ; [1] * n
 len(x) ; x * math.sqrt(n) ; x * float(n) ; x[:, : int(n * 0.8)] ; sum(x) ; xp.split(v, n)
 xp.unstack(x) ; sum(v[k] for k in range(n)) ; x * {22: 1}.get(n, 2) ; np.arange(n)
