@@ -19,6 +19,8 @@ _NUMBER_BYTES = 32  # In a Python list.
 # A batch ends at this many tokens of padding, which is about what one more batch costs. In MiniLM
 # that was measured as 20 tokens on one core, and more cores gain less on small batches.
 _MOST_PADDING = 48
+# More tokens run no faster. Only a long job would gather so many, and take more memory for them.
+_MOST_TOKENS = 1024
 
 
 def windows(samples: Iterable[Sample], first: int, largest: int) -> Iterator[list[Sample]]:
@@ -61,7 +63,8 @@ def batches(
         for position in sorted(positions, key=lambda each: -shapes[each][1]):
             length = shapes[position][1]
             padding += longest - length
-            if batch and (len(batch) == size or (padding > _MOST_PADDING and not fills)):
+            ends_early = padding > _MOST_PADDING or (len(batch) + 1) * longest > _MOST_TOKENS
+            if batch and (len(batch) == size or (ends_early and not fills)):
                 yield batch
                 batch = []
             if not batch:

@@ -16,6 +16,12 @@ def test_batches_hold_each_sample_once_with_little_padding(seed):
     assert sum(len(batch) * lengths[batch].max() for batch in batches) < 1.15 * lengths.sum()
 
 
+def test_long_texts_make_smaller_batches_unless_the_size_is_fixed():
+    shapes = dict.fromkeys(range(9), ("", 250))
+    assert [*map(len, grouping.batches(shapes, 8, False))] == [4, 4, 1]
+    assert [*map(len, grouping.batches(shapes, 8, True))] == [8, 1]
+
+
 def test_windows_double_and_end_early_on_large_samples(monkeypatch):
     def sizes(text):
         return [*map(len, grouping.windows([Sample("", {"body": text})] * 25, 2, 8))]

@@ -19,6 +19,7 @@ from npujit.inference.offline.feed import Feed
 from npujit.inference.offline.runner import Choice, Runner
 from npujit.inference.offline.summary import Tally
 from npujit.inference.offline.windows import Results, Window, WindowRunner
+from npujit.runtime import memory
 from npujit.runtime.base.dtypes import NDArray
 from npujit.runtime.base.errors import NpujitError, warn
 
@@ -74,6 +75,8 @@ def run(
         tally.rejected += len(rejects)
         tally.texts_cut += results.texts_cut
         advance(len(samples))
+        # Batches differ in size, so the holes that they leave in each thread's heap would add up.
+        memory.release_free_heap()
 
     def finish_all_but(count: int) -> None:
         while len(in_flight) > count:
