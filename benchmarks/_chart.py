@@ -10,7 +10,8 @@ from benchmarks._harness import Row
 _HEADLINES = re.compile(
     r"(GEMM, geometric mean|GEMM 1x768x3072|Dense .*|Row kernels, .*|Attention, length 512|"
     r"MLP.*784.*|call on 8 elements, device arrays|First call .*|"
-    r"minilm 8x128|resnet-50 1|distilgpt2 1x128): .* / npujit"
+    r"MiniLM start, .*|Models.*, geometric mean|minilm 8x128|resnet-50 1|distilgpt2 1x128)"
+    r": .* / npujit"
 )
 
 

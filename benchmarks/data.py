@@ -64,7 +64,8 @@ def _texts(scratch: pathlib.Path) -> Iterator[Row]:
     )
     yield Row(f"{name}: largest difference", float(np.abs(found - expected).max()), at_most=1e-4)
 
-    small, large = processes["npujit"], _process(ours(10 * TEXTS), scratch)
+    # It too starts warm. A rare size would otherwise add the compiler's memory, once.
+    small, large = processes["npujit"], _race({"npujit": ours(10 * TEXTS)}, scratch)["npujit"]
     detail = f"{small.seconds:.2f} s, {large.seconds:.2f} s"
     yield Row("infer, ten times the texts: time", large.seconds / small.seconds, None, 11, detail)
     detail = f"{small.peak_mib:.0f} MiB, {large.peak_mib:.0f} MiB"
