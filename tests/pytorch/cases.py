@@ -155,6 +155,7 @@ F.avg_pool3d(volume, 2, 1, 1); F.adaptive_avg_pool3d(volume, (2, 3, 4)); torch.c
 torch.cdist(x, y, 1); torch.cdist(x, y, inf); torch.pdist(x); torch.pdist(x, 0.5)
 F.interpolate(image, scale_factor=2); F.interpolate(image, (5, 11)); F.interpolate(line, 4)
 F.interpolate(image, scale_factor=(1.1, 0.7)); F.interpolate(volume, scale_factor=1.5)
+F.interpolate(image, scale_factor=(1.05, 2.1)); F.interpolate(line, scale_factor=1.05)
 F.interpolate(image, (5, 11), mode="nearest-exact"); F.interpolate(line, 20, mode="linear")
 F.interpolate(image, (5, 11), mode="bilinear"); F.interpolate(image, scale_factor=1.7, mode="bilinear")
 F.interpolate(image, (1, 9), mode="bilinear", align_corners=True)

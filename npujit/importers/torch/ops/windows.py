@@ -20,6 +20,7 @@ from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import FLOAT32, FLOAT64, INT64, Shape
 from npujit.tracing.tensor import Tensor
 
+_SMALL_IMAGE = 128  # The height and the width of the result, added.
 _CUBIC, _ANTIALIASED_CUBIC = -0.75, -0.5
 
 
@@ -187,12 +188,18 @@ def _step(x: Tensor, axis: int, length: int, factor: float | None) -> Any:
 def _nearest(
     x: Tensor, shape: Shape | None, factors: Sequence[float] | None, *, shift: float
 ) -> Tensor:
-    for axis, length, factor in _resized_axes(x, shape, factors):
+    axes = [*_resized_axes(x, shape, factors)]
+
+    def overlooks_factor() -> bool:
+        """torch's kernel for small images does, on an axis that keeps or doubles its length."""
+        return len(axes) == 2 and not shift and sum(each[1] for each in axes) <= _SMALL_IMAGE
+
+    for axis, length, factor in axes:
         old = x.shape[axis]
         times = sizes.exact_quotient(length, old)
-        if times and factor in (None, times):
+        if times and (factor in (None, times) or (times <= 2 and overlooks_factor())):
             x = xp.repeat(x, times, axis)  # This is a view, so it needs no table.
-        elif length != old or shift:
+        else:
             step = _step(x, axis, length, factor)
             places = (np.arange(int(length), dtype=step.dtype) + shift) * step
             x = xp.take(x, np.minimum(places.astype(INT64), int(old) - 1), axis)
