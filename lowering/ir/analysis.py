@@ -19,6 +19,10 @@ from npujit.runtime.base import locks
 if TYPE_CHECKING:
     import networkx
 
+# networkx compiles each function at its first call, under a lock of its own. A child that was
+# forked meanwhile would wait for that lock for ever, so we call networkx only under this one.
+networkx_lock = locks.held_across_fork()
+
 
 class Analysis:
     """The data flow of a graph and of the bodies in it. No edge leads into or out of a body."""
@@ -31,7 +35,8 @@ class Analysis:
         """There is one edge for each operand, so `x * x` has two."""
         import networkx
 
-        flow: networkx.MultiDiGraph[Node] = networkx.MultiDiGraph()
+        with networkx_lock:
+            flow: networkx.MultiDiGraph[Node] = networkx.MultiDiGraph()
         flow.add_nodes_from(self._graph.walk())
         for node in list(flow):
             for position, operand in enumerate(node.args):
@@ -51,7 +56,8 @@ class Analysis:
         """Returns `nodes` and all that is computed from any of them."""
         import networkx
 
-        return set(chain.from_iterable(networkx.bfs_layers(self._flow, list(nodes))))
+        with networkx_lock:
+            return set(chain.from_iterable(networkx.bfs_layers(self._flow, list(nodes))))
 
     def ancestors(self, nodes: Iterable[Node], stopping_at: Collection[Node] = ()) -> set[Node]:
         """Returns `nodes` and all that they are computed from.
@@ -60,14 +66,16 @@ class Analysis:
         """
         import networkx
 
-        backwards = self._flow.reverse(copy=False)
-        hidden_edges = backwards.out_edges(stopping_at, keys=True)
-        searched = networkx.restricted_view(backwards, [], hidden_edges)
-        return set(chain.from_iterable(networkx.bfs_layers(searched, list(nodes))))
+        with networkx_lock:
+            backwards = self._flow.reverse(copy=False)
+            hidden_edges = backwards.out_edges(stopping_at, keys=True)
+            searched = networkx.restricted_view(backwards, [], hidden_edges)
+            return set(chain.from_iterable(networkx.bfs_layers(searched, list(nodes))))
 
     def cut(self, part: Collection[Node]) -> set[Node]:
         """Returns the nodes of `part` whose values leave it, for another node or as outputs."""
         import networkx
 
-        read_outside = {source for source, _ in networkx.edge_boundary(self._flow, part)}
+        with networkx_lock:
+            read_outside = {source for source, _ in networkx.edge_boundary(self._flow, part)}
         return read_outside | self._outputs.intersection(part)

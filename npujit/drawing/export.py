@@ -11,6 +11,7 @@ from typing import Any
 
 import networkx
 
+from npujit.lowering.ir.analysis import networkx_lock
 from npujit.lowering.ir.graph import Graph, Precision
 from npujit.runtime.base import dtypes, sizes
 
@@ -21,7 +22,8 @@ _BREAKS_DOT = re.compile(r'^<(?=.*>$)|^"(?=.*"$)|\\(?="|$)')
 def to_networkx(graph: Graph) -> networkx.DiGraph[int]:
     """Nodes are positions in `graph.nodes`. `args` has the operands' order, which edges cannot."""
     positions = {node: position for position, node in enumerate(graph.nodes)}
-    exported = _OpGraph()
+    with networkx_lock:
+        exported = _OpGraph()
     for node, position in positions.items():
         is_value = len(node.types) == 1
         shapes = sizes.map_sizes(tuple(type.shape for type in node.types), _spelled)

@@ -70,3 +70,43 @@ def test_a_child_forked_during_another_threads_first_import(module):
             os._exit(not use())
         assert os.waitpid(child, 0)[1] == 0
     """)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "lowered.graph",
+        "Analysis(graph).users(last)",
+        "analysis.descendants([last])",
+        "analysis.ancestors([last])",
+        "analysis.cut([last])",
+    ],
+)
+def test_a_child_forked_while_networkx_compiles_a_function_for_another_thread(use):
+    run_python(f"""
+        import faulthandler, os, threading, time
+        import numpy as np, npujit
+        from networkx.utils import argmap
+        from npujit.lowering.ir.analysis import Analysis
+
+        lowered = npujit.jit(np.exp).lower(1.0)
+        graph = lowered._lowering.assigned
+        last, analysis = graph.outputs[0], Analysis(graph)
+        if {use!r}.startswith("analysis"):
+            analysis.users(last)
+        compile, may_fork = argmap.compile, threading.Event()
+
+        def compile_slowly(*arguments):
+            may_fork.set()
+            time.sleep(0.1)
+            return compile(*arguments)
+
+        argmap.compile = compile_slowly
+        threading.Thread(target=lambda: ({use}, may_fork.set())).start()
+        may_fork.wait()
+        if (child := os.fork()) == 0:
+            faulthandler.dump_traceback_later(10, exit=True)
+            {use}
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
