@@ -35,6 +35,7 @@ from npujit.transforms.functions import (
 from npujit.transforms.graphs import replay
 from npujit.transforms.primitives import cast, full, zeros
 from npujit.transforms.staging import staged
+from npujit.transforms.variation import Axes
 
 Argnums: TypeAlias = int | Sequence[int]
 
@@ -44,6 +45,8 @@ class Space(NamedTuple):
 
     structure: tree.TreeDef
     signatures: tuple[Signature, ...]
+    # In a `shard_map`, a derivative is each rank's own along the axes that its leaf is.
+    axes: tuple[Axes, ...] = ()
 
     @property
     def floats(self) -> list[bool]:
@@ -55,6 +58,8 @@ class Space(NamedTuple):
     def build(self, derivatives: Sequence[Tensor]) -> Any:
         given, pairs = iter(derivatives), zip(self.signatures, self.floats, strict=True)
         leaves = [next(given) if is_float else zeros(s.type) for s, is_float in pairs]
+        if self.axes:
+            leaves = [*map(named_axes.varying_along, leaves, self.axes)]
         return self.structure.unflatten(with_weakness(leaves, self.signatures))
 
     def read(self, values: Any, what: str) -> list[Tensor]:
@@ -105,8 +110,10 @@ def _problem(fun: Callable[..., Any], primals: Flat, has_aux: bool) -> _Problem:
                 f"returned {traced.describe()}."
             )
         main = main.children[0]
-    domain = Space(structure, tuple(signatures))
-    outputs = Space(main, tuple(traced.signatures[: main.num_leaves]))
+    input_axes, output_axes = named_axes.axes_of_ends(graph, [*leaves, *traced.captured])
+    domain = Space(structure, tuple(signatures), tuple(input_axes[: len(leaves)]))
+    count = main.num_leaves
+    outputs = Space(main, tuple(traced.signatures[:count]), tuple(output_axes[:count]))
     inputs = [x.__copy__() for x in (*leaves, *traced.captured)]
     if traced.side_effects:
         traced.side_effects.apply(leaves)

@@ -120,10 +120,7 @@ def settled(carry: Sequence[Any], step: Graph, others: Sequence[Any]) -> list[An
     gains = [new - old for old, new in zip(before[: len(carry)], after, strict=False)]
     if not any(gains):
         return None
-    return [
-        mesh.apply(collectives.vary, x, mesh.layout.in_order(axes)) if axes else x
-        for x, axes in zip(carry, gains, strict=True)
-    ]
+    return [*map(varying_along, carry, gains)]
 
 
 def for_gradient(graph: Graph, inputs: Sequence[Tensor]) -> Graph:
@@ -131,6 +128,21 @@ def for_gradient(graph: Graph, inputs: Sequence[Tensor]) -> Graph:
     if (mesh := open_mesh()) and mesh.has_types:
         return made_explicit(graph, mesh.layout, [*map(mesh.axes_of, inputs)])
     return graph
+
+
+def axes_of_ends(graph: Graph, inputs: Sequence[Tensor]) -> tuple[list[Axes], list[Axes]]:
+    """Returns the axes along which a graph's inputs vary, and those of its outputs."""
+    if not (mesh := open_mesh()) or not mesh.has_types:
+        return [], []
+    given = [*map(mesh.axes_of, inputs)]
+    return given, Variation().of_outputs(graph, given)
+
+
+def varying_along(x: Tensor, axes: Axes) -> Tensor:
+    """Returns `x` as each rank's own along `axes`."""
+    if axes and (mesh := open_mesh()) and (missing := mesh.layout.in_order(axes - mesh.axes_of(x))):
+        return mesh.apply(collectives.vary, x, missing)
+    return x
 
 
 def is_same_for_all(graph: Graph, name: str, mapped: int) -> list[bool]:

@@ -234,6 +234,10 @@ def test_an_export_refuses_ranks_that_disagree(body):
         npujit.export(npujit.pmap(body, "i"), x)(x)
 
 
+def gradient_at(x, point):
+    return npujit.grad(lambda z: (z * x).sum())(point)
+
+
 def descend(z, x):
     return z + x - 0.1 * npujit.grad(lambda z: ((z * x) ** 2).sum())(z)
 
@@ -244,6 +248,10 @@ def descend(z, x):
         lambda x: descend(xp.ones_like(x), x),
         lambda x: descend(xp.full_like(x[0], 2, np.int32, shape=x.shape).astype(x.dtype), x),
         lambda x: lax.fori_loop(0, 3, lambda _, z: descend(z, x), xp.ones(x.shape, x.dtype)),
+        lambda x: descend(npujit.grad(lambda z: 2 * z.sum())(x), x),
+        lambda x: gradient_at(x, npujit.grad(lambda z: xp.floor(z).sum())(x)),
+        lambda x: gradient_at(x, npujit.grad(lambda unused, z: z.sum())(x, x)),
+        lambda x: gradient_at(x, npujit.jvp(lax.stop_gradient, (x,), (x,))[1]),
     ],
 )
 def test_the_gradient_for_a_ranks_own_value_is_not_summed(body):
