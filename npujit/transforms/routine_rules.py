@@ -14,7 +14,7 @@ from typing import Any
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Op
 from npujit.numpy.linalg.matrices import adjoint, diagonal, hermitian
-from npujit.numpy.linalg.solving import in_order
+from npujit.numpy.linalg.solving import cofactors, in_order
 from npujit.runtime.base.errors import UnsupportedError
 from npujit.tracing.bind import bind, named_op
 from npujit.tracing.tensor import Tensor
@@ -80,9 +80,14 @@ BATCHING |= {
 }
 
 
-def _cholesky(t: Tensor, lower: Tensor) -> list[Tensor]:
-    inner = _over_upper(_solve(lower, hermitian(t), lower=True), adjoint(lower))
+def _cholesky_of_whole(t: Tensor, lower: Tensor) -> list[Tensor]:
+    """The tangent is taken to be Hermitian, so both of its triangles are read."""
+    inner = _over_upper(_solve(lower, t, lower=True), adjoint(lower))
     return [lower @ where(_below(t) > 0, inner, where(_below(t) == 0, inner / 2, 0))]
+
+
+def _cholesky(t: Tensor, lower: Tensor) -> list[Tensor]:
+    return _cholesky_of_whole(hermitian(t), lower)
 
 
 def _lu(t: Tensor, lu: Tensor, swaps: Tensor, order: Tensor) -> list[Tensor]:
@@ -168,4 +173,17 @@ def _pinv_gradient(g: Tensor, p: Tensor, a: Tensor) -> Tensor:
     return total(adjoint(parts - ph @ g @ ph).mT, range(p.ndim - a.ndim))
 
 
-NAMED_VJP["Pinv"] = lambda g, p, a, rcond: [named_op("PinvGrad", _pinv_gradient, g, p, a), None]
+def _det_gradient(g: Tensor, a: Tensor) -> Tensor:
+    return g[..., None, None] * cofactors(a)
+
+
+def _cholesky_gradient(g: Tensor, lower: Tensor) -> Tensor:
+    linear = functools.partial(_cholesky_of_whole, lower=lower)
+    return apply_transposed(linear, [lower.type], [g])[0]
+
+
+NAMED_VJP |= {
+    "CholeskyOfWhole": lambda g, lower, a: [named_op("CholeskyGrad", _cholesky_gradient, g, lower)],
+    "MatrixDeterminant": lambda g, y, a: [named_op("MatrixDeterminantGrad", _det_gradient, g, a)],
+    "Pinv": lambda g, p, a, rcond: [named_op("PinvGrad", _pinv_gradient, g, p, a), None],
+}

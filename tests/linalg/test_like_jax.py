@@ -9,7 +9,7 @@ import npujit
 from npujit import numpy as xp
 from npujit.jax import lax_linalg
 from npujit.numpy.linalg import scipy as xs
-from tests.linalg.common import adjoint, assert_close, draw, positive
+from tests.linalg.common import assert_close, draw, positive
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,10 @@ pytestmark = pytest.mark.slow
 DIFFERENTIABLE = """
 L.cholesky(p) ; L.cholesky(p, upper=True) ; L.eigvalsh(p) ; L.solve(p, b)
 L.slogdet(p, method="lu")[1] ; L.det(p[1:, 1:] / 4) ; L.pinv(b) ; L.qr(b) ; L.svdvals(b)
-L.lstsq(b, p[0])[:2] ; S.cho_solve(S.cho_factor(p + adjoint(p)), b) ; S.lu(p) ; xp.fft.irfft(b, 5)
+L.lstsq(b, p[0])[:2] ; S.cho_solve(S.cho_factor(p), b) ; S.lu(p) ; xp.fft.irfft(b, 5)
+S.cholesky(p, lower=True) ; S.solve(p.real, b, assume_a="pos") ; L.det(p / 4)
+L.cholesky(p, upper=True, symmetrize_input=False)
+abs(X.eigh(p + main.lax.stop_gradient(p.conj().T), symmetrize_input=False)[0])
 xp.fft.fft2(b, norm="ortho") ; xp.sqrt(b + 2j) * abs(b) ; xp.angle(b * 1j)
 X.triangular_solve(p, b.T, lower=True, conjugate_a=True)
 X.tridiagonal_solve(p[0].at[0].set(0), p[1], p[2].at[3].set(0), b)
@@ -36,7 +39,7 @@ def expressions(text):
 
 def evaluate(text, library, p, b, *, differentiate):
     def function(p, b):
-        names = {**vars(library), "L": library.xp.linalg, "adjoint": adjoint, "p": p, "b": b}
+        names = {**vars(library), "L": library.xp.linalg, "p": p, "b": b}
         return eval(text, names)
 
     def loss(p, b):

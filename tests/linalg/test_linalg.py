@@ -117,6 +117,17 @@ def test_derivatives_at_singular_matrices_and_repeated_values(rng):
         npujit.grad(lambda a: xp.linalg.svd(a).U.sum())(draw(rng, 3, 2))
 
 
+@pytest.mark.parametrize(("n", "factor"), [(1, 1), (2, 1), (3, 1j), (4, 1), (5, 1 + 1j)])
+def test_the_gradient_of_a_determinant_is_its_cofactors_at_any_rank(n, factor, rng):
+    a = rng.choice([-1.0, 0.0, 0.0, 2.0], (100, n, n))
+    a = np.concatenate([a, [np.eye(n, k=1), np.zeros((n, n))]]) * factor
+    want = np.zeros_like(a)
+    for i, j in np.ndindex(n, n):
+        want[:, i, j] = (-1) ** (i + j) * np.linalg.det(np.delete(np.delete(a, i, 1), j, 2))
+    gradient = npujit.grad(lambda a: xp.linalg.det(a).sum().real)
+    assert_close((npujit.jit(gradient) if n == 4 else gradient)(a), want)
+
+
 SIZES = [
     ("float32", 5),
     pytest.param("float64", 70, marks=slow),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 from npujit.lowering.ir import ops
@@ -11,6 +12,7 @@ from npujit.numpy.joining import concatenate
 from npujit.numpy.linalg import matrices as checks
 from npujit.numpy.linalg.matrices import adjoint, diagonal, guarded, is_finite, matrices
 from npujit.numpy.padding import pad
+from npujit.numpy.selection import where
 from npujit.tracing.arguments import choice
 from npujit.tracing.bind import bind, bind_many, named_op
 from npujit.tracing.semantics import in_force
@@ -38,13 +40,19 @@ def _symmetrizes(symmetrize_input: bool | None) -> bool:
     return in_force().is_jax if symmetrize_input is None else symmetrize_input
 
 
+def _triangular_root(a: Tensor) -> Tensor:
+    """JAX reads one triangle of the matrix, but both of its tangent. That rule has its own name."""
+    factor = functools.partial(bind, ops.cholesky)
+    return named_op("CholeskyOfWhole", factor, a) if in_force().is_jax else factor(a)
+
+
 @implements("linalg.cholesky")
 def cholesky(a: Any, /, *, upper: bool = False, symmetrize_input: bool | None = None) -> Tensor:
     def body(a: Tensor) -> Tensor:
         a = adjoint(a) if upper else a
         if _symmetrizes(symmetrize_input):
             a = checks.hermitian(a, symmetrize=True)
-        lower = bind(ops.cholesky, a)
+        lower = _triangular_root(a)
         lower = guarded(lower, isfinite(diagonal(lower)).all(-1), "CheckPositiveDefinite")
         lower = tril(lower) if in_force().is_jax else lower
         return adjoint(lower) if upper else lower
@@ -75,8 +83,12 @@ def eigh(a: Any, UPLO: str | None = "L", symmetrize_input: bool | None = None) -
     choice("eigh", "UPLO", triangle, ["L", "U", None])
 
     def body(a: Tensor) -> tuple[Tensor, ...]:
-        a = checks.hermitian(a, lower=triangle != "U", symmetrize=_symmetrizes(symmetrize_input))
-        return _of_finite(a, bind_many(ops.eigh, a))
+        symmetrizes = _symmetrizes(symmetrize_input)
+        whole = checks.hermitian(a, lower=triangle != "U", symmetrize=symmetrizes)
+        if in_force().is_jax and not symmetrizes:  # JAX still reads both triangles of the tangent.
+            change = where(isfinite(a), a - bind(ops.stop_gradient, a), 0)
+            whole = bind(ops.stop_gradient, whole) + change
+        return _of_finite(whole, bind_many(ops.eigh, whole))
 
     return EighResult(*named_op("SelfAdjointEig", body, matrices("eigh", a, square=True)))
 

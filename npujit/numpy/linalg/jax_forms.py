@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from npujit.numpy.linalg import norms, solving
+from npujit.numpy.linalg import factorisations, norms, solving
+from npujit.numpy.linalg.matrices import adjoint
 from npujit.numpy.shapes import shape
 from npujit.numpy.translation import JAX_FORMS
 from npujit.tracing.arguments import choice
 from npujit.tracing.tensor import Tensor
+
+
+def _cholesky(a: Any, *, upper: bool = False, symmetrize_input: bool = True) -> Tensor:
+    """It is the lower triangle that is read, even for the upper factor."""
+    lower = factorisations.cholesky(a, symmetrize_input=symmetrize_input)
+    return adjoint(lower) if upper else lower
 
 
 def _matrix_rank(M: Any, rtol: Any = None, *, hermitian: bool = False, tol: Any = None) -> Tensor:
@@ -29,6 +36,7 @@ def _slogdet(a: Any, *, method: str | None = None) -> Any:
 
 
 JAX_FORMS |= {
+    "linalg.cholesky": _cholesky,
     "linalg.matrix_rank": _matrix_rank,
     "linalg.lstsq": _lstsq,
     "linalg.slogdet": _slogdet,

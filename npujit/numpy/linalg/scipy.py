@@ -6,6 +6,7 @@ is not finite gives NaN.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from npujit.numpy.elementwise import exp2, log2
 from npujit.numpy.floats import ceil
 from npujit.numpy.joining import concatenate
 from npujit.numpy.linalg import factorisations, solving
-from npujit.numpy.linalg.matrices import adjoint, identity, matrices
+from npujit.numpy.linalg.matrices import adjoint, diagonal, identity, matrices
 from npujit.numpy.linalg.solving import unless_singular
 from npujit.numpy.padding import pad
 from npujit.numpy.selection import where
@@ -163,6 +164,15 @@ def lu_solve(
     return _solved("LuSolve", solver, matrices("lu_solve", factors, square=True), b)
 
 
+def _solved_by_cholesky(a: Tensor, b: Tensor, lower: bool) -> Tensor:
+    """The factor is scaled into LU's, for the derivative of a general solve, which JAX gives."""
+    fixed = bind(ops.stop_gradient, a)
+    root = cholesky(fixed if lower else adjoint(fixed), lower=True)
+    scales = diagonal(root)
+    factors = tril(root / scales[..., None, :], -1) + scales[..., None] * adjoint(root)
+    return bind(ops.lu_solve, a, factors, b, transposed=False)
+
+
 def solve(
     a: Any,
     b: Any,
@@ -173,6 +183,9 @@ def solve(
     assume_a: str = "gen",
 ) -> Tensor:
     choice("solve", "assume_a", assume_a, ["gen", "sym", "her", "pos"])
+    if assume_a == "pos" and in_force().is_jax:
+        solver = functools.partial(_solved_by_cholesky, lower=lower)
+        return _solved("CholeskySolve", solver, matrices("solve", a, square=True), b)
     if assume_a == "pos":
         return cho_solve(cho_factor(a, lower), b)
     return solving.solve(a, b)  # As in JAX, a symmetric matrix must be given whole.

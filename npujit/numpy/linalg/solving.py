@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from npujit.lowering.ir import ops
 from npujit.numpy.complex_numbers import direction, squared_magnitude
 from npujit.numpy.creation import arange, asarray, zeros
+from npujit.numpy.cumulative import cumulative_prod
 from npujit.numpy.elementwise import log
+from npujit.numpy.joining import roll
 from npujit.numpy.linalg.factorisations import svd
 from npujit.numpy.linalg.matrices import (
     MatrixShapeError,
@@ -21,8 +23,10 @@ from npujit.numpy.linalg.matrices import (
     matrices,
 )
 from npujit.numpy.linalg.matrices import hermitian as as_hermitian
+from npujit.numpy.products import cross
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import broadcast_to, moveaxis
+from npujit.numpy.sorting import argsort
 from npujit.numpy.taking import take_along_axis
 from npujit.runtime.base.errors import ArgumentError
 from npujit.tracing.bind import bind, bind_many, named_op, tensor
@@ -116,6 +120,32 @@ def det(a: Any) -> Tensor:
     if in_force().is_jax and x.shape[-1] in (2, 3):  # JAX's formula is exact on small integers.
         return named_op("MatrixDeterminant", _by_cofactors, x)
     return named_op("MatrixDeterminant", lambda a: _pivots(a).prod(-1) + 0, x)  # never -0.0
+
+
+def _triangle_adjugate(upper: Tensor) -> Tensor:
+    """This is back substitution times the determinant, arranged so that no pivot divides."""
+    pivots, places = diagonal(upper), arange(upper.shape[-1])
+    before = cumulative_prod(pivots, axis=-1, include_initial=True)[..., :-1]
+    after = cumulative_prod(pivots[..., ::-1], axis=-1, include_initial=True)[..., -2::-1]
+    later = where(places > places[:, None], pivots[..., None, :], 1)
+    between = cumulative_prod(later, axis=-1, include_initial=True)[..., :-1]
+    ones = broadcast_to(identity(upper), upper.shape)
+    minors = bind(ops.triangular_solve, upper * between, ones, lower=False, unit=True)
+    return before[..., None] * minors * after[..., None, :]
+
+
+def cofactors(a: Tensor) -> Tensor:
+    """Returns the gradient of the determinant, which a singular matrix has too."""
+    places = arange(a.shape[-1])
+    if a.shape[-1] == 2:
+        return where(places == places[:, None], a, -a)[..., ::-1, ::-1]
+    if a.shape[-1] == 3:
+        return cross(roll(a, -1, -2), roll(a, -2, -2))
+    factors, swaps, order = bind_many(ops.lu, a)
+    of_upper = _triangle_adjugate(factors).mT
+    of_ordered = bind(ops.triangular_solve, factors.mT, of_upper, lower=False, unit=True)
+    is_odd = (swaps != places).sum(-1) % 2 == 1
+    return in_order(where(is_odd[..., None, None], -of_ordered, of_ordered), argsort(order))
 
 
 @implements("linalg.slogdet")
