@@ -27,6 +27,11 @@ def _over(x: Tensor, y: Tensor) -> Tensor:
     return xp.where(y == 0, 0, x / xp.where(y == 0, 1, y))
 
 
+def _tolerated(b: Tensor, tol: float, atol: float) -> Tensor:
+    """Returns the squared norm of a residual that is small enough."""
+    return xp.maximum(tol**2 * _squared_norm(b), atol**2)
+
+
 def _iterated(step: _Function, state: tuple[Any, ...], enough: Tensor, most_steps: int) -> Any:
     """The state starts with the solution and its residual."""
 
@@ -70,12 +75,18 @@ def _stabilised_biconjugate_gradients(A: _Function, M: _Function, b: Tensor, x: 
     return step, (x, shadow, shadow, xp.vdot(shadow, shadow))
 
 
-def _minimal_residuals(restart: int, A: _Function, M: _Function, b: Tensor, x: Tensor) -> Any:
-    """Each step builds a Krylov basis by Arnoldi's method, and takes the best point of its span."""
+def _minimal_residuals(
+    restart: int, tolerances: tuple[float, float], A: _Function, M: _Function, b: Tensor, x: Tensor
+) -> Any:
+    """Each step builds a Krylov basis by Arnoldi's method, and takes the best point of its span.
+
+    The basis stops growing once that point is within `tolerances`. The unit vector `normal` tells:
+    it is orthogonal to Hessenberg's columns, so its first entry is what is left of the residual.
+    """
     count = min(restart, b.size)
 
-    def extended(number: Tensor, state: Any) -> Any:
-        basis, hessenberg = state
+    def extended(state: Any) -> Any:
+        number, basis, hessenberg, normal = state
         image = M(A(basis[number]))
         rest, column = image, xp.zeros(count + 1, b.dtype)
         for _ in range(2):  # The second pass takes out what rounding left of the first.
@@ -85,15 +96,24 @@ def _minimal_residuals(restart: int, A: _Function, M: _Function, b: Tensor, x: T
         is_noise = length <= xp.finfo(b.dtype).eps * xp.linalg.norm(image)
         length = xp.where(is_noise, 0, length)
         basis = basis.at[number + 1].set(_over(rest, length))
-        return basis, hessenberg.at[:, number].set(column.at[number + 1].set(length))
+        hessenberg = hessenberg.at[:, number].set(column.at[number + 1].set(length))
+        normal = (normal * length).at[number + 1].set(-(normal @ column))
+        return number + 1, basis, hessenberg, _over(normal, xp.linalg.norm(normal))
 
     def step(x: Tensor, residual: Tensor) -> Any:
+        share = xp.sqrt(_tolerated(b, *tolerances) / _squared_norm(residual))
+
+        def goes_on(state: Any) -> Any:
+            number, _, _, normal = state
+            return (number < count) & (abs(normal[0]) > share)
+
         residual = M(residual)
         length = xp.linalg.norm(residual)
         basis = xp.zeros((count + 1, b.size), b.dtype).at[0].set(residual / length)
-        start = basis, xp.zeros((count + 1, count), b.dtype)
-        basis, hessenberg = lax.fori_loop(0, count, extended, start)
-        # Once the span holds the solution, the later columns are empty and must get no weight.
+        normal = xp.zeros(count + 1, b.dtype).at[0].set(1)
+        start = 0, basis, xp.zeros((count + 1, count), b.dtype), normal
+        _, basis, hessenberg, _ = lax.while_loop(goes_on, extended, start)
+        # The columns that the loop did not reach are empty, and must get no weight.
         is_empty = (hessenberg == 0).all(0)
         q, r = xp.linalg.qr(hessenberg + xp.eye(count + 1, count, -1, dtype=b.dtype) * is_empty)
         x = x + solve_triangular(r, q[0].conj() * length) @ basis[:-1]
@@ -117,7 +137,7 @@ def _solved(
 
     def solve(product: _Function, b: Tensor, start: Any, precondition: _Function) -> Any:
         step, state = method(product, precondition, b, xp.zeros_like(b) if start is None else start)
-        enough = xp.maximum(tol**2 * _squared_norm(b), atol**2)
+        enough = _tolerated(b, tol, atol)
         return _iterated(step, state, enough, 10 * b.size if maxiter is None else maxiter)
 
     precondition = on_vectors((lambda x: x) if M is None else M)
@@ -175,8 +195,9 @@ def gmres(
     M: Any = None,
     solve_method: str = "batched",
 ) -> tuple[Any, Tensor]:
-    """`maxiter` counts restarts. Both methods find the same point, so one of them serves."""
+    """`maxiter` counts restarts. "batched" finishes each, and "incremental" stops within one."""
     choice("gmres", "solve_method", solve_method, ["batched", "incremental"])
-    method = functools.partial(_minimal_residuals, restart)
+    within_restart = (tol, atol) if solve_method == "incremental" else (0.0, 0.0)
+    method = functools.partial(_minimal_residuals, restart, within_restart)
     x, _ = _solved(method, A, b, x0, M, (tol, atol, maxiter))
     return x, xp.where(xp.isnan(flatten_util.ravel_pytree(x)[0]).any(), -1, 0)

@@ -36,6 +36,19 @@ def test_a_solver_stops_at_an_exact_solution(name):
     assert_close(x["u"], np.full((2, 2), 0.5))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_incremental_gmres_stops_within_a_restart(dtype, rng):
+    a, b = draw(rng, 12, 12, dtype=dtype) + 12 * np.eye(12), draw(rng, 12, dtype=dtype)
+    krylov = np.stack([np.linalg.matrix_power(a / 12, n) @ b for n in range(8)], 1)
+    bests = [
+        span @ np.linalg.lstsq(a @ span, b)[0] for span in (krylov[:, :n] for n in range(1, 9))
+    ]
+    first = next(x for x in bests if np.linalg.norm(b - a @ x) <= 0.01 * np.linalg.norm(b))
+    for method, want in {"incremental": first, "batched": np.linalg.solve(a, b)}.items():
+        with npujit.disable_jit():
+            assert_close(iterative.gmres(a, b, tol=0.01, solve_method=method)[0], want, ulps=1e4)
+
+
 def test_a_derivative_needs_the_transposed_solve():
     def halved(b):
         return lax.custom_linear_solve(lambda x: 2 * x, b, lambda _, y: y / 2)
