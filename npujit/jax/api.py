@@ -11,7 +11,15 @@ from typing import Any
 from npujit import transforms, tree
 from npujit.dispatch.jit import Jitted
 from npujit.dispatch.jit import jit as own_jit
-from npujit.jax.config import config, default_matmul_precision, enable_x64, without_effect
+from npujit.jax.config import (
+    check_tracer_leaks,
+    config,
+    default_matmul_precision,
+    enable_x64,
+    log_compiles,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
+)
 from npujit.jax.keys import mapping_keys
 from npujit.jax.types import Array, float0, typeof
 from npujit.runtime import devices as own_devices
@@ -36,8 +44,7 @@ __version__ = ".".join(map(str, __version_info__))
 
 jacobian = transforms.jacrev
 effects_barrier = synchronize
-checking_leaks = check_tracer_leaks = log_compiles = without_effect
-numpy_dtype_promotion = numpy_rank_promotion = without_effect
+checking_leaks = check_tracer_leaks
 # What depends on constants alone has a value that Python can read, in any trace.
 ensure_compile_time_eval = contextlib.nullcontext
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from npujit.numpy.scalar_types import ScalarType
+from npujit.numpy.strictness import check_promotion
 from npujit.tracing import lattice, promotion
 from npujit.tracing.bind import tensor
 from npujit.tracing.numpy_table import FUNCTIONS
@@ -76,6 +77,7 @@ def _is_called_by_user() -> bool:
 def _translated(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if not _is_called_by_user():
         return function(*args, **kwargs)
+    check_promotion(name, args)
     return as_jax_would(name, JAX_FORMS.get(name, function), args, kwargs)
 
 

@@ -28,6 +28,9 @@ class Semantics:
     is_jax: bool
     # The `precision=` of the products that name none, as `jax.default_matmul_precision` sets it.
     precision: str | None = None
+    # JAX's options of these names, which `numpy/strictness.py` holds users' calls to.
+    rank_promotion: str = "allow"
+    dtype_promotion: str = "standard"
 
     def narrowed(self, dtype: DType) -> DType:
         """Returns the dtype that users get in place of `dtype`."""
