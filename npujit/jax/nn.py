@@ -15,8 +15,8 @@ from npujit.tracing.tensor import Tensor
 
 __all__ = [
     "celu", "gelu", "hard_silu", "hard_tanh", "identity", "log1mexp", "log_softmax", "logmeanexp",
-    "logsumexp", "one_hot", "soft_sign", "softmax", "sparse_plus", "sparse_sigmoid", "squareplus",
-    "standardize",
+    "logsumexp", "one_hot", "relu6", "soft_sign", "softmax", "sparse_plus", "sparse_sigmoid",
+    "squareplus", "standardize",
 ]  # fmt: skip
 
 hard_silu = nn.hard_swish
@@ -91,7 +91,11 @@ def celu(x: Any, alpha: Any = 1.0) -> Tensor:
 
 def hard_tanh(x: Any) -> Tensor:
     x = xp.asarray(x)
-    return xp.where(abs(x) > 1, xp.sign(x), x)
+    return xp.where((x > 1) | (x < -1), xp.sign(x), x)
+
+
+def relu6(x: Any) -> Tensor:
+    return nn.relu6(_float(x))
 
 
 def soft_sign(x: Any) -> Tensor:

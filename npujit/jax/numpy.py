@@ -193,7 +193,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False, *, inplace: bool = True)
 
 
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
-    return xp.histogram(a, bins, range)[1]
+    return xp.asarray(as_float(xp.histogram(a, bins, range)[1]))
 
 
 def histogram2d(
@@ -222,7 +222,8 @@ def polyadd(a1: Any, a2: Any) -> Tensor:
 
 
 def polysub(a1: Any, a2: Any) -> Tensor:
-    return polyadd(a1, xp.negative(a2))
+    first, second = promoted(a1, a2)
+    return polyadd(first, xp.negative(second))
 
 
 def polymul(a1: Any, a2: Any) -> Tensor:

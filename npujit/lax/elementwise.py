@@ -38,7 +38,7 @@ __all__ = [
 
 
 abs, neg, sign, square, reciprocal = xp.absolute, xp.negative, xp.sign, xp.square, xp.reciprocal
-add, sub, mul, rem, pow = xp.add, xp.subtract, xp.multiply, xp.fmod, xp.power
+add, sub, mul, pow = xp.add, xp.subtract, xp.multiply, xp.power
 max, min, floor, ceil, nextafter = xp.maximum, xp.minimum, xp.floor, xp.ceil, xp.nextafter
 exp, exp2, expm1, log, log1p = xp.exp, xp.exp2, xp.expm1, xp.log, xp.log1p
 sqrt, cbrt, erf, logistic = xp.sqrt, xp.cbrt, activations.erf, activations.sigmoid
@@ -46,7 +46,7 @@ sin, cos, tan, sinh, cosh, tanh = xp.sin, xp.cos, xp.tan, xp.sinh, xp.cosh, xp.t
 asin, acos, atan, atan2 = xp.asin, xp.acos, xp.atan, xp.atan2
 asinh, acosh, atanh, is_finite = xp.asinh, xp.acosh, xp.atanh, xp.isfinite
 eq, ne, lt, le = xp.equal, xp.not_equal, xp.less, xp.less_equal
-gt, ge, real, imag, conj = xp.greater, xp.greater_equal, xp.real, xp.imag, xp.conj
+gt, ge, real, imag = xp.greater, xp.greater_equal, xp.real, xp.imag
 bitwise_and, bitwise_or, bitwise_xor = xp.bitwise_and, xp.bitwise_or, xp.bitwise_xor
 bitwise_not, shift_left = xp.invert, xp.left_shift
 
@@ -96,10 +96,24 @@ def select_n(which: Any, *cases: Any) -> Tensor:
 
 
 def div(x: Any, y: Any) -> Tensor:
-    """Integers are divided towards zero, as in C."""
+    """Integers are divided towards zero, as in C. One over zero has all bits set, as in XLA."""
     if not dtypes.is_integer(promotion.result_dtype(x, y)):
         return _weak_like(xp.divide(x, y), x, y)
-    return _weak_like(xp.subtract(x, xp.fmod(x, y)) // y, x, y)
+    quotient = xp.subtract(x, xp.fmod(x, y)) // y
+    return _weak_like(xp.where(xp.equal(y, 0), ~xp.zeros_like(quotient), quotient), x, y)
+
+
+def rem(x: Any, y: Any) -> Tensor:
+    """The result has the sign of `x`. Over zero, an integer remains whole."""
+    remainder = xp.fmod(x, y)
+    if dtypes.is_integer(remainder.dtype):
+        remainder = xp.where(xp.equal(y, 0), promotion.cast(x, remainder.dtype), remainder)
+    return _weak_like(remainder, x, y)
+
+
+def conj(x: Any) -> Tensor:
+    """The result is complex, even for a real `x`."""
+    return _weak_like(xp.conj(xp.asarray(x, promotion.result_dtype(x, 1j))), x)
 
 
 def integer_pow(x: Any, y: int) -> Tensor:

@@ -21,17 +21,19 @@ from npujit.numpy.selection import where
 from npujit.numpy.shapes import along, flattened_unless_given, moveaxis
 from npujit.numpy.sorting import searchsorted
 from npujit.numpy.translation import JAX_FORMS
-from npujit.runtime.base.dtypes import BOOL, INT64
+from npujit.runtime.base.dtypes import BOOL, INT64, computed_in, is_float
 from npujit.tracing.arguments import choice, integer, integers
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import (
     as_float,
     cast,
     is_weak,
+    kind_of,
     operand,
     promoted,
     result_dtype,
 )
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 
 _Form = Callable[..., Any]
@@ -61,7 +63,6 @@ for _name, _hints in {
     "digitize": {"method"},
     "isin": {"assume_unique", "method"},
     "meshgrid": {"copy"},
-    "polyval": {"unroll"},
     "searchsorted": {"method"},
 }.items():
     _form(_name)(functools.partial(_drop_hints, _hints))
@@ -107,11 +108,86 @@ def _einsum(
     return with_precision(product, operands[places], precision, preferred_element_type)
 
 
-@_form("cumsum", "cumprod")
-def _running(numpys: _Form, a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+@_form("floor_divide")
+def _floor_divide(numpys: _Form, x1: Any, x2: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """XLA's integer over zero has all bits set. Rounding down takes 1 more off a signed one."""
+    quotient = numpys(x1, x2, *args, **kwargs)
+    if kind_of(quotient) not in "iu" or (type(x2) is int and x2 != 0):
+        return quotient
+    dividend, divisor = (asarray(x, quotient.dtype) for x in (x1, x2))
+    all_bits = ~zeros((), quotient.dtype)
+    is_rounded = (dividend != 0) & (kind_of(quotient) == "i")
+    return where(divisor == 0, all_bits - is_rounded, quotient)
+
+
+@_form("divmod")
+def _divmod(numpys: _Form, x1: Any, x2: Any, /) -> Any:
+    return JAX_FORMS["floor_divide"](x1, x2), FUNCTIONS["remainder"](x1, x2)
+
+
+@_form("reciprocal")
+def _reciprocal(numpys: _Form, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return numpys(as_float(x), *args, **kwargs)
+
+
+@_form("conjugate")
+def _conjugate(numpys: _Form, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return asarray(x) if operand(x).dtype == BOOL else numpys(x, *args, **kwargs)
+
+
+@_form("ldexp")
+def _ldexp(numpys: _Form, x1: Any, x2: Any, /) -> Any:
+    return numpys(as_float(x1), x2)
+
+
+@_form("polyval")
+def _polyval(numpys: _Form, p: Any, x: Any, *, unroll: int = 16) -> Any:
+    """`unroll` chooses among ways to compute one result."""
+    return numpys(*promoted(p, x))
+
+
+@_form("append", "kron", "outer")
+def _of_two_arrays(numpys: _Form, *args: Any, **kwargs: Any) -> Any:
+    """A weak operand takes the dtype of the other."""
+    has_weak = any(map(is_weak, args[:2]))
+    return numpys(*(promoted(*args[:2]) if has_weak else args[:2]), *args[2:], **kwargs)
+
+
+@_form("cov", "corrcoef", "geomspace")
+def _in_operands_dtype(numpys: _Form, *args: Any, **kwargs: Any) -> Any:
+    """Short floats do not widen."""
+    result = numpys(*args, **kwargs)
+    arrays = [x for x in (*args[:2], kwargs.get("y")) if x is not None]
+    if "dtype" in kwargs or len(args) > 4 or not arrays or not is_float(result_dtype(*arrays)):
+        return result
+    return result.astype(result_dtype(*arrays))
+
+
+@_form("vander")
+def _vander(numpys: _Form, x: Any, *args: Any, **kwargs: Any) -> Any:
+    return numpys(x, *args, **kwargs).astype(_running_dtype(x))
+
+
+@_form("fft.hfft", "fft.irfft", "fft.irfft2", "fft.irfftn")
+def _real_transform(numpys: _Form, a: Any, *args: Any, **kwargs: Any) -> Any:
+    a = as_float(a)
+    return numpys(cast(a, computed_in(a.dtype)), *args, **kwargs)
+
+
+def _running_dtype(a: Any) -> Any:
     """Short integers do not widen."""
-    a = operand(a)
-    return numpys(a, axis, a.dtype if dtype is None and a.dtype != BOOL else dtype, out)
+    dtype = operand(a).dtype
+    return in_force().default(int) if dtype == BOOL else dtype
+
+
+@_form("cumsum", "cumprod", "nancumsum", "nancumprod")
+def _running(numpys: _Form, a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+    return numpys(a, axis, _running_dtype(a) if dtype is None else dtype, out)
+
+
+@_form("cumulative_prod")
+def _cumulative_prod(numpys: _Form, x: Any, /, *, dtype: Any = None, **kwargs: Any) -> Any:
+    return numpys(x, dtype=_running_dtype(x) if dtype is None else dtype, **kwargs)
 
 
 @_form("nanargmax", "nanargmin")
@@ -147,8 +223,9 @@ def _like(numpys: _Form, a: Any, *args: Any, **kwargs: Any) -> Any:
 
 @_form("histogram")
 def _histogram(numpys: _Form, *args: Any, **kwargs: Any) -> Any:
-    """The counts are floats."""
+    """The counts and the edges are floats."""
     counts, edges = numpys(*args, **kwargs)
+    edges = asarray(as_float(edges))
     return counts.astype(result_dtype(counts, edges)), edges
 
 

@@ -239,7 +239,10 @@ def take(
         taken: Tensor = FUNCTIONS["take"](a, indices, axis, out, mode)
         return taken
     array, axis = flattened_unless_given("take", a, axis)
-    return get(array, (*[slice(None)] * axis, operand(indices)), mode or "fill", fill_value)
+    positions = operand(indices)
+    if positions.dtype == dtypes.BOOL:  # They are the numbers 0 and 1 here, and no mask.
+        positions = positions.astype(dtypes.INT32)
+    return get(array, (*[slice(None)] * axis, positions), mode or "fill", fill_value)
 
 
 def take_along_axis(

@@ -89,6 +89,8 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
 @implements()
 def lexsort(keys: Any, axis: int = -1) -> Tensor:
     first, *others = keys
+    if operand(first).ndim == 0:  # The keys describe one element.
+        return argsort(first)[0]
     order = argsort(first, axis)
     for key in others:
         order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)

@@ -7,6 +7,7 @@ stands, so each branch gets an argument that is harmless where the other branch 
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from npujit.numpy.floats import floor, rint
 from npujit.numpy.normal_tail import mills_ratio
 from npujit.numpy.selection import where
 from npujit.runtime.base.dtypes import FLOAT64
+from npujit.runtime.base.errors import DTypeError
 from npujit.tracing import promotion
 from npujit.tracing.bind import bind, named_op, tensor
 from npujit.tracing.tensor import Tensor
@@ -44,6 +46,11 @@ def floats(name: str, *operands: Any) -> list[Tensor]:
 
 def in_float64(op_type: str, formula: _Formula, *operands: Any) -> Tensor:
     def body(*arrays: Tensor) -> Tensor:
+        if promotion.kind_of(arrays[0]) == "c":
+            raise DTypeError(
+                f"{op_type} takes only real numbers here, not {arrays[0].dtype}. Pass x.real, or "
+                "compute it with SciPy outside the traced function."
+            )
         return formula(*(x.astype(FLOAT64) for x in arrays)).astype(arrays[0].dtype)
 
     return named_op(op_type, body, *floats(op_type, *operands))
@@ -51,7 +58,13 @@ def in_float64(op_type: str, formula: _Formula, *operands: Any) -> Tensor:
 
 def _special(op_type: str) -> Callable[[_Formula], _Formula]:
     def define(formula: _Formula) -> _Formula:
-        return functools.wraps(formula)(lambda *operands: in_float64(op_type, formula, *operands))
+        signature = inspect.signature(formula)
+
+        @functools.wraps(formula)
+        def function(*args: Any, **kwargs: Any) -> Tensor:
+            return in_float64(op_type, formula, *signature.bind(*args, **kwargs).args)
+
+        return function
 
     return define
 

@@ -46,21 +46,35 @@ _FORWARDING = frozenset([
 _HIGHER_ORDER = ("npujit.dispatch", "npujit.transforms", "npujit.tree")
 
 _ALL, _FIRST = slice(None), slice(1)
+_KEEP_WEAKNESS = """
+array asarray bessel_i0e bessel_i1e block broadcast_to clz copy cummax cummin diag diff digamma entr
+erf erfc erfinv expand_dims expit factorial fft.fftshift fft.ifftshift flip fliplr flipud full_like
+gammaln getitem glu gradient hard_tanh i0 i0e i1 i1e imag log1mexp log_sigmoid mish moveaxis
+ones_like pad population_count ravel real relu repeat reshape roll round sigmoid silu soft_sign
+softplus sort squeeze swapaxes take tile transpose unstack zeros_like
+"""
+_PROMOTE_ALL = """
+betainc betaln clamp clip dot igamma igammac kl_div matmul outer polygamma rel_entr
+shift_right_arithmetic shift_right_logical squareplus xlog1py xlogy zeta
+"""
+# Each of their results is weak if its own argument is.
+_ONE_FOR_EACH = ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "meshgrid")
 # The result is weak if these positional arguments promote to a weak type. So is that of a ufunc.
 _DECIDE_WEAKNESS = {
-    **dict.fromkeys(["clip", "dot", "matmul", "outer"], _ALL),
+    **dict.fromkeys([*_KEEP_WEAKNESS.split(), *_ONE_FOR_EACH], _FIRST),
+    **dict.fromkeys(_PROMOTE_ALL.split(), _ALL),
+    **dict.fromkeys(["append", "inner", "kron", "vdot"], slice(2)),
     **dict.fromkeys(["full", "where"], slice(1, 3)),
-    **dict.fromkeys(
-        [
-            "array", "asarray", "atleast_1d", "broadcast_to", "copy", "expand_dims", "flip",
-            "full_like", "getitem", "moveaxis", "ones_like", "ravel", "real",
-            "repeat", "reshape", "roll", "round", "squeeze", "swapaxes", "tile", "transpose",
-            "zeros_like",
-        ],
-        _FIRST,
-    ),
-}  # fmt: skip
-_JOINING = ("concatenate", "hstack", "stack", "vstack")  # Their first argument lists the arrays.
+    "select_n": slice(1, None),
+    **dict.fromkeys(["bitwise_count", "frexp", "log10", "log2"], slice(0)),  # These never are.
+}
+# JAX writes these with Python's floats, so they make an integer array weak too.
+_WITH_PYTHON_FLOATS = (
+    "celu", "elu", "hard_sigmoid", "hard_swish", "leaky_relu", "relu6", "selu", "sparse_plus",
+    "sparse_sigmoid",
+)  # fmt: skip
+# Their first argument lists the arrays.
+_JOINING = ("column_stack", "concatenate", "dstack", "hstack", "stack", "vstack")
 # These ask about dtypes, wide ones too, and make no array.
 _DTYPE_QUERIES = ("can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "promote_types")
 
@@ -93,8 +107,16 @@ def as_jax_would(
     args = [*map(_narrowed_dtype, args)]
     kwargs = {key: _narrowed_dtype(x) for key, x in kwargs.items() if not _is_unset(key, x)}
     result = narrowed(function(*args, **kwargs))
-    is_weak = isinstance(result, Tensor) and _is_result_weak(name, result, args, kwargs)
-    return promotion.weakened(result) if is_weak else result
+
+    def marked(part: Any, sources: Sequence[Any]) -> Any:
+        is_weak = isinstance(part, Tensor) and _is_result_weak(name, part, sources, kwargs)
+        return promotion.weakened(part) if is_weak else part
+
+    if type(result) not in (tuple, list):
+        return marked(result, args)
+    if name in _ONE_FOR_EACH:
+        return type(result)(marked(part, [x]) for part, x in zip(result, args, strict=True))
+    return type(result)(marked(part, args) for part in result)
 
 
 def _is_unset(keyword: str, value: Any) -> bool:
@@ -137,6 +159,8 @@ def _is_result_weak(name: str, result: Tensor, args: Sequence[Any], kwargs: Any)
     deciding = args[_DECIDE_WEAKNESS.get(name, _ALL if is_ufunc else slice(0))]
     if name in _JOINING and args and isinstance(args[0], list | tuple):
         deciding = args[0]
+    if name in _WITH_PYTHON_FLOATS:
+        deciding = [*args[_FIRST], 1.0] if args else []
     if not any(map(promotion.is_weak, deciding)) or promotion.kind_of(result) == "b":
         return False
     if any(map(_is_dtype, [*args, kwargs.get("dtype")])):

@@ -32,6 +32,12 @@ abs(-i * 0.5) ; lax.scan(lambda c, a: (c + a, c), 0.0, h)
 lax.fori_loop(0, 3, lambda k, c: c + k, 0) ; lax.cond(mask[0], lambda: 1.0, lambda: v[0])
 jax.jit(lambda a: a * 2)(1.5) ; jax.grad(jnp.sin)(1.0) ; jax.vmap(jnp.argmax)(x)
 jax.tree.map(jnp.argsort, [v]) ; lax.map(jnp.argmin, x) ; v.sort()
+i // 0 ; i % 0 ; j // i ; 7 // i ; u8[::-1] // u8 ; divmod(i, i) ; lax.div(j, i) ; lax.rem(j, i)
+jnp.reciprocal(j) ; jnp.append(h, 1.5) ; jnp.kron(i8, 2) ; jnp.polyval(h, 0.5) ; jnp.conj(mask)
+jnp.corrcoef(h, h[::-1]) ; jnp.nancumsum(i8) ; jnp.cumulative_prod(u8) ; jnp.vander(i8, 2)
+jnp.ldexp(i8, 2) ; jnp.histogram(v, jnp.arange(3)) ; jnp.fft.irfft(h) ; lax.conj(v) ; nn.relu6(i)
+jnp.take(v, mask) ; jnp.polysub(i8, u8) ; h * nn.sigmoid(0.5) ; h * special.gammaln(2.5)
+h * jnp.log2(3.0) ; jnp.broadcast_arrays(v, 2.0) ; jnp.modf(2.5) ; jnp.identity(2) ; jnp.lexsort(i)
 """)
 
 INDEXING = _lines("""

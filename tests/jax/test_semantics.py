@@ -21,6 +21,17 @@ def picked(x, index):
     return x[index], x.at[index].set(-1), (x * 1e10).astype(np.int32)
 
 
+def test_an_integer_over_zero_is_what_xla_gives():
+    def divided(x, y):
+        return x // y, x % y, lax.div(x, y), lax.rem(x, y), x.astype("uint8") // y.astype("uint8")
+
+    x, y = np.int32([7, 0, -7, -7]), np.int32([0, 0, 0, 2])
+    want = [[-2, -1, -2, -4], [0, 0, 0, 1], [-1, -1, -1, -3], [7, 0, -7, -1], [255, 255, 255, 124]]
+    with npujit.semantics("jax"):
+        np.testing.assert_array_equal(npujit.jit(divided)(x, y), want)
+    np.testing.assert_array_equal(npujit.jit(divided)(x, y)[0], [0, 0, 0, -4])
+
+
 def test_one_function_has_a_program_for_each_semantics():
     function = npujit.jit(scaled)
     for _ in range(3):  # The third round takes the quick path.

@@ -44,3 +44,8 @@ def test_incomplete_functions():
     np.testing.assert_allclose(lax.igammac(a, x), scipy.special.gammaincc(a, x), 1e-9, 1e-300)
     b, u = a[::-1], np.r_[UNIT[:50], 0, 1]
     np.testing.assert_allclose(lax.betainc(a, b, u), scipy.special.betainc(a, b, u), 1e-9, 1e-200)
+
+
+def test_a_complex_argument_is_refused_and_not_cut_to_its_real_part():
+    with pytest.raises(TypeError, match="only real numbers"):
+        special.gamma(np.complex64([0.5 + 1j]))
