@@ -19,6 +19,7 @@ from npujit.numpy.taking import open_grid
 from npujit.runtime.base.dtypes import INT64, Shape
 from npujit.tracing.arguments import choice
 from npujit.tracing.promotion import as_float, checked, kind_of, operand, result_dtype
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor, implements
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
@@ -31,6 +32,8 @@ _METHODS: dict[str, Callable[[Tensor], Tensor]] = {
     "higher": ceil,
     "nearest": rint,
 }
+# Halfway between two values, NumPy takes the even position, and JAX the lower one.
+_JAX_METHODS = _METHODS | {"nearest": lambda position: ceil(position - 0.5)}
 _INTERPOLATING = ("linear", "midpoint")
 
 
@@ -82,10 +85,11 @@ def _quantile(op: str, whole: int, skips_nan: bool) -> Callable[..., Tensor]:
         keepdims: bool = False,
     ) -> Tensor:
         choice(op, "method", method, _METHODS)
-        ranked = _Ranked.of(op, a, axis, skips_nan)
+        is_jax = in_force().is_jax
+        ranked = _Ranked.of(op, as_float(a) if is_jax else a, axis, skips_nan)
         share = _share(q, whole)
         share = share.reshape(share.shape + (1,) * ranked.counts.ndim)
-        position = _METHODS[method]((ranked.counts - 1) * share)
+        position = (_JAX_METHODS if is_jax else _METHODS)[method]((ranked.counts - 1) * share)
         result = ranked.at(floor(position))
         if method in _INTERPOLATING:
             dtype = result_dtype(as_float(result), q)
@@ -102,7 +106,9 @@ def _share(q: Any, whole: int) -> Tensor:
 
 
 def _between(low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
-    """From the nearer end, so that both ends are exact."""
+    """From the nearer end, so that both ends are exact. JAX's form keeps an infinite end."""
+    if in_force().is_jax:
+        return low * (1 - weight) + high * weight
     gap = high - low
     return where(weight < 0.5, low + gap * weight, high - gap * (1 - weight))
 

@@ -253,8 +253,14 @@ class Tensor:
     mean, var, std, cumsum, cumprod = map(_method, ["mean", "var", "std", "cumsum", "cumprod"])
     argmax, argmin, argsort = map(_method, ["argmax", "argmin", "argsort"])
     argpartition, searchsorted = map(_method, ["argpartition", "searchsorted"])
-    clip, round, conj, conjugate = map(_method, ["clip", "round", "conjugate", "conjugate"])
+    clip, round = map(_method, ["clip", "round"])
     dot, diagonal, trace, ptp = map(_method, ["dot", "diagonal", "trace", "ptp"])
+
+    def conjugate(self) -> Tensor:
+        """Unlike the ufunc, NumPy's method gives a real array itself, and no copy."""
+        return cast(Tensor, FUNCTIONS["conjugate"](self)) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     @property
     def T(self) -> Tensor:

@@ -52,6 +52,7 @@ def assert_as_numpy(body, make=M.copy):
         "np.nan_to_num(x, False)[0] = 5; np.nan_to_num(x)[1] = 6",
         "n = x[0].astype(int); np.nan_to_num(n)[0] = 6; np.ix_(n, n)[0][1] = 7; return n",
         "np.trim_zeros(x[1])[0] = 8",
+        "x.conj()[0] = 8; np.conj(x)[1] = 9",
         "s = x.sum(); s += 1; h = x * 2; h += s; h[0] = 0; return h",
         "ys = [+x, xp.array(x), x.astype(float), x.copy(), np.roll(x, 0), np.floor(x)]; "
         "for y in [*ys, *np.meshgrid(x[0], x[1])]:;  y[0] = 77",

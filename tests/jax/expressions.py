@@ -105,7 +105,8 @@ jnp.fill_diagonal(x, 0, inplace=False) ; jnp.polyder(v) ; jnp.polyint(v) ; jnp.p
 jnp.linalg.norm(x) ; jnp.linalg.norm(i) ; jnp.linalg.solve(m, x.T) ; jnp.linalg.cholesky(m)
 jnp.fft.rfft(v) ; jnp.linalg.eigvalsh(m) ; jnp.linalg.slogdet(m) ; jnp.sum(x, where=x > 0)
 jnp.sort(v, descending=True) ; jnp.mean(bf) ; jnp.var(x, 0, ddof=1) ; jnp.vander(v, 3)
-jnp.insert(v, 1, 2) ; jnp.block([[m, x.T]])
+jnp.insert(v, 1, 2) ; jnp.block([[m, x.T]]) ; jnp.quantile(i, 0.375, method="nearest")
+jnp.quantile(v.at[0].set(jnp.inf), 0.9)
 """),
 ]
 

@@ -18,6 +18,7 @@ DIFFERENTIABLE = """
 L.cholesky(p) ; L.cholesky(p, upper=True) ; L.eigvalsh(p) ; L.solve(p, b)
 L.slogdet(p, method="lu")[1] ; L.det(p[1:, 1:] / 4) ; L.pinv(b) ; L.qr(b) ; L.svdvals(b)
 L.lstsq(b, p[0])[:2] ; S.cho_solve(S.cho_factor(p), b) ; S.lu(p) ; xp.fft.irfft(b, 5)
+L.pinv(p, hermitian=True) ; L.svd(p, compute_uv=False, hermitian=True)
 S.cholesky(p, lower=True) ; S.solve(p.real, b, assume_a="pos") ; L.det(p / 4)
 L.cholesky(p, upper=True, symmetrize_input=False)
 abs(X.eigh(p + main.lax.stop_gradient(p.conj().T), symmetrize_input=False)[0])

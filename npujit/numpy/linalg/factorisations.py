@@ -111,7 +111,7 @@ def svd(
     m, n = x.shape[-2:]
 
     def body(a: Tensor) -> tuple[Tensor, ...]:
-        a = checks.hermitian(a) if hermitian else a
+        a = checks.hermitian(a, symmetrize=in_force().is_jax) if hermitian else a
         is_complete = bool(full_matrices and compute_uv and m != n)
         u, s, vh = bind_many(ops.svd, a if m >= n else a.mT, complete=is_complete)
         return _of_finite(a, [u, s, vh] if m >= n else [vh.mT, s, u.mT])

@@ -185,7 +185,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
     elif cutoff is None:
         cutoff = _usual_cutoff(x) if rtol is None or epsilon(x) > _NUMPYS_CUTOFF else _NUMPYS_CUTOFF
     if hermitian:
-        x = as_hermitian(x)
+        x = as_hermitian(x, symmetrize=in_force().is_jax)
     return _pseudo_inverse(x, asarray(cutoff, x.real.dtype))
 
 
