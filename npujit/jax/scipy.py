@@ -36,7 +36,8 @@ class special:
 
     @staticmethod
     def multigammaln(a: Any, d: int) -> Tensor:
-        terms = gammaln(xp.expand_dims(as_float(a), -1) - xp.arange(d) / 2)
+        points = xp.expand_dims(as_float(a), -1)
+        terms = gammaln(points - xp.arange(d, dtype=points.dtype) / 2)
         return terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
 
 

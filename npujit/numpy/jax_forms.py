@@ -21,7 +21,8 @@ from npujit.numpy.selection import where
 from npujit.numpy.shapes import along, flattened_unless_given, moveaxis
 from npujit.numpy.sorting import searchsorted
 from npujit.numpy.translation import JAX_FORMS
-from npujit.runtime.base.dtypes import BOOL, INT64, computed_in, is_float
+from npujit.runtime.base.dtypes import BOOL, INT32, INT64, computed_in
+from npujit.tracing import lattice
 from npujit.tracing.arguments import choice, integer, integers
 from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import (
@@ -60,10 +61,8 @@ def _drop_hints(hints: set[str], numpys: _Form, /, *args: Any, **kwargs: Any) ->
 # These keywords choose among ways to compute one result.
 for _name, _hints in {
     "delete": {"assume_unique_indices"},
-    "digitize": {"method"},
     "isin": {"assume_unique", "method"},
     "meshgrid": {"copy"},
-    "searchsorted": {"method"},
 }.items():
     _form(_name)(functools.partial(_drop_hints, _hints))
 
@@ -106,6 +105,12 @@ def _einsum(
         return numpys(*given, **kwargs)
 
     return with_precision(product, operands[places], precision, preferred_element_type)
+
+
+@_form("argpartition", "digitize", "searchsorted")
+def _short_positions(numpys: _Form, *args: Any, method: Any = None, **kwargs: Any) -> Any:
+    """These are int32 even with 64 bits. `method` chooses among ways to compute one result."""
+    return numpys(*args, **kwargs).astype(INT32)
 
 
 @_form("floor_divide")
@@ -153,14 +158,17 @@ def _of_two_arrays(numpys: _Form, *args: Any, **kwargs: Any) -> Any:
     return numpys(*(promoted(*args[:2]) if has_weak else args[:2]), *args[2:], **kwargs)
 
 
+def _float_dtype(*arrays: Any) -> Any:
+    """Short floats do not widen."""
+    return lattice.inexact(result_dtype(*arrays), in_force())
+
+
 @_form("cov", "corrcoef", "geomspace")
 def _in_operands_dtype(numpys: _Form, *args: Any, **kwargs: Any) -> Any:
-    """Short floats do not widen."""
     result = numpys(*args, **kwargs)
     arrays = [x for x in (*args[:2], kwargs.get("y")) if x is not None]
-    if "dtype" in kwargs or len(args) > 4 or not arrays or not is_float(result_dtype(*arrays)):
-        return result
-    return result.astype(result_dtype(*arrays))
+    has_dtype = "dtype" in kwargs or (numpys.__name__ == "geomspace" and len(args) > 4)
+    return result if has_dtype or not arrays else result.astype(_float_dtype(*arrays))
 
 
 @_form("vander")
@@ -245,7 +253,8 @@ def _interp(
         slope = where(width == 0, 0, rise / where(width == 0, 1, width))
         return values[last] + slope * (points - knots[last])
 
-    return numpys(x, xp, fp, beyond(left, 0, 1), beyond(right, -1, -2), period)
+    result = numpys(x, xp, fp, beyond(left, 0, 1), beyond(right, -1, -2), period)
+    return result.astype(_float_dtype(x, xp, fp))
 
 
 @_form("unravel_index")

@@ -301,5 +301,6 @@ random.randint(key, (9,), 0, 1000) ; random.PRNGKey(-3) ; random.permutation(key
 random.gamma(key, p) ; random.bernoulli(key, 0.3, (9,)) ; random.categorical(key, x)
 nn.one_hot(j, 3) ; nn.initializers.he_normal()(key, (2, 3)) ; special.gammaln(d)
 special.erfc(d * 4) ; special.ndtri(nn.sigmoid(d * 9)) ; special.gammainc(abs(d) * 9, 7)
-special.i0(d * 20)
+special.i0(d * 20) ; jnp.interp(v, jnp.sort(u), p) ; jnp.searchsorted(jnp.sort(u), v) ; jnp.cov(i)
+special.multigammaln(p + 2, 2)
 """)

@@ -9,6 +9,7 @@ from npujit.numpy.linalg.matrices import adjoint
 from npujit.numpy.shapes import shape
 from npujit.numpy.translation import JAX_FORMS
 from npujit.tracing.arguments import choice
+from npujit.tracing.semantics import in_force
 from npujit.tracing.tensor import Tensor
 
 
@@ -26,6 +27,7 @@ def _matrix_rank(M: Any, rtol: Any = None, *, hermitian: bool = False, tol: Any 
 def _lstsq(a: Any, b: Any, rcond: Any = None, *, numpy_resid: bool = False) -> tuple[Tensor, ...]:
     solution, residuals, rank, values = solving.lstsq(a, b, rcond)
     m, n = shape(a)[-2:]
+    rank = rank.astype(in_force().default(int))
     return solution, residuals[:0] if numpy_resid and m <= n else residuals, rank, values
 
 
