@@ -105,6 +105,11 @@ def _pivots(a: Tensor) -> Tensor:
     return where(swaps == arange(a.shape[-1]), diagonal(factors), -diagonal(factors))
 
 
+def _has_formula(a: Tensor) -> bool:
+    """JAX does not factor these sizes, and its formula is exact on small integers."""
+    return in_force().is_jax and a.shape[-1] in (2, 3)
+
+
 def _by_cofactors(a: Tensor) -> Tensor:
     if a.shape[-1] == 2:
         return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
@@ -117,7 +122,7 @@ def _by_cofactors(a: Tensor) -> Tensor:
 @implements("linalg.det")
 def det(a: Any) -> Tensor:
     x = matrices("det", a, square=True)
-    if in_force().is_jax and x.shape[-1] in (2, 3):  # JAX's formula is exact on small integers.
+    if _has_formula(x):
         return named_op("MatrixDeterminant", _by_cofactors, x)
     return named_op("MatrixDeterminant", lambda a: _pivots(a).prod(-1) + 0, x)  # never -0.0
 
@@ -137,9 +142,9 @@ def _triangle_adjugate(upper: Tensor) -> Tensor:
 def cofactors(a: Tensor) -> Tensor:
     """Returns the gradient of the determinant, which a singular matrix has too."""
     places = arange(a.shape[-1])
-    if a.shape[-1] == 2:
+    if _has_formula(a) and a.shape[-1] == 2:
         return where(places == places[:, None], a, -a)[..., ::-1, ::-1]
-    if a.shape[-1] == 3:
+    if _has_formula(a):
         return cross(roll(a, -1, -2), roll(a, -2, -2))
     factors, swaps, order = bind_many(ops.lu, a)
     of_upper = _triangle_adjugate(factors).mT
