@@ -101,6 +101,19 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
         "EI0005: devices take different ways at a loop or a branch that holds a collective, where "
         "chips would wait for ever. Reduce its condition with lax.pmax first.",
     ),
+    "CheckZeroDivisor": (
+        ArgumentError,
+        "{op} divides an integer by zero, which is an error in PyTorch. Clamp the divisor, or make "
+        "it a float.",
+    ),
+    "CheckClass": (
+        ArgumentError,
+        "{op} got a class that is negative, or not below num_classes. Clamp it, or add classes.",
+    ),
+    "CheckAssertion": (
+        ArgumentError,
+        "The data fails a check in {op}. Run the module in PyTorch on these inputs for its message.",
+    ),
 }
 
 NAMES = tuple(_FAILURES)  # A kernel reports a failure by its position here.

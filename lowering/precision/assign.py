@@ -185,7 +185,7 @@ def as_decided(build: Builder, node: Node, inputs: list[Node], decision: Decisio
         for dtype in (node.dtype,) if decision.dtype is None else (decision.dtype, node.dtype):
             x = formats.converted(build, x, dtype, saturates=decision.saturates)
         return [x]
-    if node.op is ops.bitcast:
+    if node.op in (ops.bitcast, ops.check):
         return [build.like(node, node.args)]
     if node.op in TRANSPARENT:
         return [build.like(node, inputs)]

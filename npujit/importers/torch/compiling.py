@@ -85,6 +85,15 @@ def _drop_linalg_checks(graph: fx.Graph) -> None:
                 result.replace_all_uses_with(token)
 
 
+def _taken_checks(graph: fx.Graph) -> list[tuple[Any, tuple[Any, ...]]]:
+    """Removes the assertions on data, and returns them. torch then raises its own errors."""
+    nodes = reading.data_checks(graph)
+    checks = [(node.target, node.args) for node in nodes]
+    for node in nodes:
+        graph.erase_node(node)
+    return checks
+
+
 def _boxed(function: Any) -> Any:
     """AOTAutograd passes such a function its arguments as one list."""
     function._boxed_call = True
@@ -102,7 +111,8 @@ class _Pass:
         self._placeholders = reading.placeholders(module)
         output: Any = module.graph.output_node()
         self._results: Sequence[Any] = output.args[0]
-        self._computed = _computed_nodes(self._results)
+        self._checks = _taken_checks(module.graph)
+        self._computed = _computed_nodes([*self._results, *(args[0] for _, args in self._checks)])
         self._orders = [_stored_order(node.meta["val"]) for node in self._computed]
         self._inputs = [node for node in self._placeholders if node.users]
         reader = reading.Reader()
@@ -125,6 +135,8 @@ class _Pass:
         args.clear()  # The saved activations are freed as soon as this pass ends.
         if self._computed:
             values.update(zip(self._computed, self._run(values), strict=True))
+        for check, operands in self._checks:
+            check(*_evaluated(operands, values))
         return [_evaluated(result, values) for result in self._results]
 
     def _run(self, values: dict[fx.Node, Any]) -> list[torch.Tensor]:

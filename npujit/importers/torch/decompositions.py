@@ -15,6 +15,7 @@ from npujit.importers.torch.ops import RULES
 _Table = dict[Any, Callable[..., Any]]
 # Their decompositions write in place, and export then fails before it can name the op.
 _UNUSABLE = ("complex", "polar")
+_ASSERT = torch.ops.aten._assert_async
 
 
 def target_of(op: Any) -> str:
@@ -33,6 +34,8 @@ def _without_rules(usual: Mapping[Any, Callable[..., Any]]) -> _Table:
         for op, function in torch._decomp.decomposition_table.items()
         if isinstance(op, OpOverload) and op.namespace == "aten" and not op._schema.is_mutable
     }
+    # torch would drop an assertion that has no message, as if it were dead code.
+    others[_ASSERT.default] = lambda holds: _ASSERT.msg(holds, "An assertion failed.")
     whole = {*RULES, *_UNUSABLE}
     return {op: each for op, each in {**others, **usual}.items() if target_of(op) not in whole}
 

@@ -19,7 +19,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 
 from npujit.importers import limits
 from npujit.importers.torch import tensors
@@ -54,6 +54,7 @@ _SIZED_BY_DATA = (
     "nonzero",
     "repeat_interleave.Tensor",
 )
+_ASSERTIONS = ("_assert_async", "_assert_async.msg", "_assert_scalar")
 _STRIDED = ("as_strided", "as_strided_scatter")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in [^\n]*\n? *([^\n]*)')
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<eval")
@@ -96,13 +97,19 @@ class Reader:
         outputs: Sequence[Any],
         expressions: Expressions,
     ) -> Program:
-        live = _live(module.graph, outputs)
+        checks = data_checks(module.graph)
+        live = _live(module.graph, [*outputs, *(check.args[0] for check in checks)])
         called = (node for node in module.graph.nodes if node.op == "call_function")
         nodes = [node for node in called if node in live and node.target is not operator.getitem]
         limits.NODES.check(len(nodes))
         groups = [[*group] for _, group in itertools.groupby(nodes, _group_key)]
         calls = [self._calls(module, group, live, expressions) for group in groups]
         results = self._argument(module, outputs)
+        is_tensor = [isinstance(_example_value(x), torch.Tensor) for x in outputs]
+        for check in checks:
+            call, results = self._checking(module, check, results, is_tensor)
+            groups.append([check])
+            calls.append([call])
 
         # Going backwards, each step learns which of its results are read after it.
         read_later = set(names_in(results))
@@ -113,6 +120,16 @@ class Reader:
         steps = map(self._step, groups, calls, reversed(kept))
         names = tuple(node.name for node in inputs)
         return Program(names, (expressions.step(), *steps), results)
+
+    def _checking(
+        self, module: fx.GraphModule, check: fx.Node, outputs: Sequence[Any], is_tensor: list[bool]
+    ) -> tuple[Call, tuple[Any, ...]]:
+        """Returns a call that passes the tensors among the outputs on, and the new outputs."""
+        names = {n: _result_name(check, n) for n in range(len(outputs)) if is_tensor[n]}
+        holds, message = self._argument(module, (*check.args, "")[:2])
+        args = holds, message, *(outputs[n] for n in names)
+        call = Call("npujit.check_data", args, (*names.values(),), (None,) * len(names))
+        return call, tuple(Ref(names[n]) if n in names else x for n, x in enumerate(outputs))
 
     def _step(self, nodes: list[fx.Node], calls: list[Call], outputs: tuple[str, ...]) -> Step:
         source = _source_of(nodes[0])
@@ -228,14 +245,26 @@ def _hint(number: Any) -> int:
     return int(number.node.shape_env.optimization_hint(number.node.expr, fallback=2))
 
 
+def data_checks(graph: fx.Graph) -> list[fx.Node]:
+    """Returns the assertions on values, and on the numbers and sizes that are read from them."""
+    checks = (node for node in graph.nodes if target_of(node.target) in _ASSERTIONS)
+    return [node for node in checks if not _checks_sizes(node)]
+
+
+def _checks_sizes(node: fx.Node) -> bool:
+    """A condition that torch has found true, and so has no symbols, may still be made of data."""
+    if target_of(node.target) != "_assert_scalar":
+        return False
+    holds = _example_value(node.args[0])
+    return bool(free_symbols(holds)) and not free_unbacked_symbols(holds)
+
+
 def _live(graph: fx.Graph, outputs: Sequence[Any]) -> set[fx.Node]:
     """Returns the nodes that the outputs depend on, and the checks of sizes that are no data."""
     live = {x for x in outputs if isinstance(x, fx.Node)}
     for node in reversed(graph.nodes):
-        if target_of(node.target) == "_assert_scalar":
-            conditions = [each.meta.get("val") for each in node.all_input_nodes]
-            if conditions and not free_unbacked_symbols(conditions):
-                live.add(node)
+        if _checks_sizes(node):
+            live.add(node)
         if node in live:
             live.update(node.all_input_nodes)
     return live
@@ -357,8 +386,12 @@ def _on_memory(node: fx.Node, args: list[Any], sizes: Expressions) -> list[Any]:
     return [owner, *middle, offset, order]
 
 
+def _example_value(argument: Any) -> Any:
+    return argument.meta.get("val") if isinstance(argument, fx.Node) else argument
+
+
 def _example(argument: Any) -> Any:
-    value = argument.meta["val"] if isinstance(argument, fx.Node) else argument
+    value = _example_value(argument)
     stand_ins = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
     return stand_ins.get(type(value), value)
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from npujit import nn
 from npujit import numpy as xp
 from npujit.importers import arithmetic
 from npujit.importers.torch.ops.registry import (
     Operands,
+    checked,
     converted,
     exact_op,
     op,
@@ -59,9 +62,7 @@ _BINARY: dict[str, Callable[..., Tensor]] = {
     "bitwise_or": xp.bitwise_or,
     "bitwise_xor": xp.bitwise_xor,
     "copysign": xp.copysign,
-    "fmod": xp.fmod,
     "mul": xp.multiply,
-    "remainder": xp.remainder,
     "__lshift__": xp.left_shift,
     "__rshift__": xp.right_shift,
 }
@@ -102,7 +103,6 @@ for _name in _PREDICATES.split():
     exact_op(_name)(getattr(xp, _name))
 exact_op("nextafter")(xp.nextafter)
 promoting_op("polygamma")(special.polygamma)
-promoting_op("remainder.Scalar_Tensor")(_binary(xp.remainder))
 promoting_op("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar")(_binary(xp.left_shift))
 promoting_op("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar")(
     _binary(xp.right_shift)
@@ -126,9 +126,27 @@ def subtract(a: Any, b: Any, alpha: Any, *, dtype: DType) -> Tensor:
     return xp.subtract(a, scaled(b, alpha))
 
 
+def _divisor(x: Any, dtype: DType) -> Any:
+    """NumPy gives 0 where an integer is divided by zero, and PyTorch raises an error."""
+    (x,) = _operands(dtype, x)
+    if dtypes.is_float(dtype) or (isinstance(x, np.ndarray) and x != 0):
+        return x
+    return checked(x, x != 0, "CheckZeroDivisor")
+
+
+@promoting_op("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+def remainder(a: Any, b: Any, *, dtype: DType) -> Tensor:
+    return xp.remainder(*_operands(dtype, a, _divisor(b, dtype)))
+
+
+@promoting_op("fmod.Tensor fmod.Scalar")
+def truncated_remainder(a: Any, b: Any, *, dtype: DType) -> Tensor:
+    return xp.fmod(*_operands(dtype, a, _divisor(b, dtype)))
+
+
 @promoting_op("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def divide(a: Any, b: Any, rounding_mode: str | None = None, *, dtype: DType) -> Tensor:
-    a, b = _operands(dtype, a, b)
+    a, b = _operands(dtype, a, _divisor(b, dtype))
     if rounding_mode == "floor":
         return xp.floor_divide(a, b)
     if not dtypes.is_float(dtype):

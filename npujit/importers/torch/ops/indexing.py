@@ -9,7 +9,7 @@ from typing import Any
 
 from npujit import numpy as xp
 from npujit.importers.torch.ops.numbers import item
-from npujit.importers.torch.ops.registry import axis_of, converted, exact_op, op
+from npujit.importers.torch.ops.registry import axis_of, checked, converted, exact_op, op
 from npujit.numpy.shapes import along
 from npujit.numpy.taking import open_grid, unwrapped
 from npujit.runtime.base import dtypes, sizes
@@ -26,6 +26,12 @@ _BAG_MEAN, _BAG_MAX = 1, 2
 @exact_op("embedding")
 def embedding(weight: Tensor, indices: Tensor, *for_training: Any) -> Tensor:
     return weight[unwrapped(indices, weight.shape[0])]
+
+
+@exact_op("one_hot")
+def one_hot(classes: Tensor, count: int) -> Tensor:
+    classes = checked(classes, (classes >= 0) & (classes < count), "CheckClass")
+    return xp.equal(classes[..., None], xp.arange(count))
 
 
 @exact_op("take")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npujit import numpy as xp
-from npujit.importers.torch.ops.registry import exact_op
+from npujit.importers.torch.ops.registry import checked, exact_op
 from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ShapeError
@@ -78,6 +78,15 @@ def check_sizes(holds: Any, message: str) -> tuple[()]:
     if not holds:
         raise ShapeError(message)
     return ()
+
+
+@exact_op("npujit.check_data")
+def check_data(holds: Any, message: str, *outputs: Tensor) -> Sequence[Tensor]:
+    """Only what is read is computed, so a program's outputs pass through each check of its data."""
+    if isinstance(holds, Tensor):
+        return [checked(x, xp.all(holds)) for x in outputs]
+    check_sizes(holds, message)
+    return outputs
 
 
 _Subprogram = Callable[..., Sequence[Any]]

@@ -18,10 +18,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from npujit import numpy as xp
+from npujit.lowering.ir import ops
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import FLOAT32, DType
 from npujit.tracing import promotion
-from npujit.tracing.bind import tensor
+from npujit.tracing.bind import bind, tensor
 from npujit.tracing.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -106,6 +108,11 @@ def converted(x: Any, dtype: DType) -> Any:
         with np.errstate(all="ignore"):
             return np.asarray(x).astype(dtype)
     return promotion.cast(promotion.operand(x), dtype)
+
+
+def checked(x: Any, is_valid: Any, failure: str = "CheckAssertion") -> Tensor:
+    """Each element has a condition of its own, so that the samples of a batch stay independent."""
+    return bind(ops.check, x, xp.broadcast_to(is_valid, x.shape), failure=failure)
 
 
 def axis_of(x: Any, dim: int) -> int:
