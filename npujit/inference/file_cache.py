@@ -143,6 +143,10 @@ class _CachedSource:
     def constants(self) -> Mapping[str, NDArray | Constant]:
         return self._source.constants
 
+    @property
+    def layouts(self) -> Any:
+        return self._source.layouts  # type: ignore[attr-defined]  # Only PyTorch's have them.
+
     def ops(self) -> Iterator[Origin]:
         return self._source.ops()
 

@@ -86,6 +86,8 @@ def as_arrays(
     inputs = definition.inputs
     if kwargs or len(args) != len(inputs):
         args = in_order(inputs, args, kwargs)
+    if definition.source.kind == "aten" and any(hasattr(x, "storage_offset") for x in args):
+        definition.source.layouts.check(args)  # type: ignore[attr-defined]
     arrays = [*map(_as_array, inputs, args)]
     for input, array in zip(inputs, arrays, strict=True):
         if array.dtype != input.dtype:

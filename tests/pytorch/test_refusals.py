@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import npujit
-from npujit.errors import ArgumentError
+from npujit.errors import ArgumentError, UnsupportedError
 from tests.pytorch.support import Function, assert_close, tensors_of
 
 pytestmark = pytest.mark.slow
@@ -60,3 +60,46 @@ def test_a_check_of_the_data_rounds_nothing():
     x = torch.tensor([1.0001, 1e6])
     function = after(lambda x: torch._assert_async(x.all(), "Zero!"))
     assert_close(imported(function, x, policy="force_fp16")(x), x, 0)
+
+
+def test_as_strided_refuses_inputs_whose_memory_it_would_read_otherwise(tmp_path):
+    def function(x, y):
+        return x.as_strided((2, 3), (1, 2)) + (y * 2).as_strided((2, 3), (1, 2))
+
+    x, wide = torch.randn(4, 4), torch.randn(8, 8)
+    npujit.from_torch(Function(function), x, x).save(tmp_path / "m.npum")
+    model, sliced, gapped = npujit.load(tmp_path / "m.npum"), wide.view(-1, 4)[4:8], wide[:4, :4]
+    assert_close(model(sliced, gapped), function(sliced, gapped))
+    for inputs in [(x.t(), x), (gapped, x), (x, x.t())]:
+        with pytest.raises(UnsupportedError, match="an input has the strides"):
+            model(*inputs)
+    for module in (Function(function), torch.export.export(Function(function), (x.t(), -x))):
+        with pytest.raises(UnsupportedError, match="an input has the strides"):
+            npujit.from_torch(module, x.t(), x)
+
+
+@pytest.mark.parametrize("way", [imported, compiled])
+def test_as_strided_with_an_offset_refuses_a_slice(way):
+    def function(x):
+        return x.as_strided((2,), (2,), 1) * 2
+
+    x = torch.arange(8.0)
+    run = way(function, x[:4])
+    assert_close(run(x[:4]), function(x[:4]))
+    with pytest.raises(UnsupportedError, match="a slice of a larger tensor"):
+        run(x[4:])
+
+
+def test_a_seed_or_a_generator_in_forward_is_refused():
+    def seeded(x):
+        with torch.random.fork_rng():
+            torch.manual_seed(7)
+            return x + torch.randn(3)
+
+    x, generator = torch.ones(3), torch.Generator()
+    with pytest.raises(UnsupportedError, match=r"manual_seed\(7\).*buffer"):
+        imported(seeded, x)
+    with pytest.raises(UnsupportedError, match="bernoulli with a generator"):
+        imported(lambda x: torch.bernoulli(x, generator=generator), x)
+    run = compiled(seeded)
+    assert_close(run(x), run(x), 0)

@@ -12,5 +12,6 @@ The others never do, so that a saved model opens without torch:
 
 - `program` defines that plain data, and `stored` writes it as JSON.
 - `importer` applies it to values, with the rules in `ops`.
+- `layouts` refuses inputs whose place in memory would change a result.
 - `graph` is the source of a `Model`.
 """

@@ -50,13 +50,13 @@ class FlatModule(torch.nn.Module):
         self._positions = [n for n, x in enumerate(self._leaves) if isinstance(x, torch.Tensor)]
         self.input_names = [leaf_name(paths[n][0]) for n in self._positions]
         # A call fills this in. torch.export would undo a change to a plain attribute.
-        self.last_call = types.SimpleNamespace(output_names=[], changed=[], conditions=[])
+        self.last_call = types.SimpleNamespace(output_names=[], changed=[], conditions=[], seeds=[])
         if not self._positions:
             raise ArgumentError(
                 f"{type(self.module).__name__} needs example inputs to be captured. Pass the "
                 "tensors of one call after the module."
             )
-        given = [self._leaves[n] for n in self._positions]
+        self.given = given = [self._leaves[n] for n in self._positions]
         self.arrays = [*map(tensors.as_array, given)]
 
         entries = _entries(dynamic_shapes, arguments)
@@ -81,6 +81,7 @@ class FlatModule(torch.nn.Module):
         with (
             watching.changed_attributes(self.module) as self.last_call.changed,
             watching.branches_taken(inputs) as self.last_call.conditions,
+            watching.seeds_set() as self.last_call.seeds,
         ):
             result = self.module(*args, **dict(arguments[self._positional_count :]))
         outputs = dict(_named_tensors(result, ()))

@@ -140,6 +140,8 @@ class _Pass:
         return [_evaluated(result, values) for result in self._results]
 
     def _run(self, values: dict[fx.Node, Any]) -> list[torch.Tensor]:
+        # torch compiles again for other strides, but not for another offset.
+        self._graph.layouts.check_offsets([values[node] for node in self._inputs])
         # A size crosses as the length of an empty array, which makes it a symbol of the program.
         arrays = [
             np.empty((values[node], 0), bool) if is_size else tensors.to_arrays(values[node])

@@ -61,8 +61,14 @@ def from_module(flat: FlatModule) -> Captured:
     captured = _captured(
         exported, flat.input_names, call.output_names, flat.axis_names, call.conditions
     )
+    captured.graph.layouts.check(flat.given)
     if captured.graph.is_random:
         _refuse_if_training(flat.module, captured.graph.program)
+        if call.seeds:
+            raise UnsupportedError(
+                f"The module calls torch.manual_seed({call.seeds[0]}), and npujit cannot draw "
+                "torch's numbers. Draw them in __init__ and keep them in a buffer, or pass them in."
+            )
     return captured
 
 
@@ -135,8 +141,10 @@ def _captured(
 
     read = _names_read(program)
     reader.weights |= {name: tensors.snapshot(x) for name, x in weights.items() if name in read}
+    graph = AtenGraph(program, reader.weights)
+    graph.layouts.check([node.meta["val"] for node in inputs])
     return Captured(
-        AtenGraph(program, reader.weights),
+        graph,
         tuple(map(dimensions.value_info, names, inputs)),
         tuple(dimensions.value_info(name, node) for name, node in outputs),
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 from npujit.importers.torch import stored
 from npujit.importers.torch.importer import Importer, origin_of
+from npujit.importers.torch.layouts import Layouts
 from npujit.importers.torch.program import Program
 from npujit.importers.values import Leaf
 from npujit.lowering.ir.constants import Constant
@@ -36,6 +37,10 @@ class AtenGraph:
     @locks.cached_property
     def constants(self) -> Mapping[str, NDArray | Constant]:
         return {name: _as_value(weight) for name, weight in self._weights.items()}
+
+    @locks.cached_property
+    def layouts(self) -> Layouts:
+        return Layouts(self.program)
 
     @property
     def node_count(self) -> int:

@@ -25,6 +25,7 @@ from npujit.importers import limits
 from npujit.importers.torch import tensors
 from npujit.importers.torch.decompositions import target_of
 from npujit.importers.torch.expressions import Expressions
+from npujit.importers.torch.layouts import STRIDED
 from npujit.importers.torch.ops import RULES
 from npujit.importers.torch.ops.registry import Operands
 from npujit.importers.torch.program import Call, Program, Ref, Step, names_in
@@ -55,7 +56,6 @@ _SIZED_BY_DATA = (
     "repeat_interleave.Tensor",
 )
 _ASSERTIONS = ("_assert_async", "_assert_async.msg", "_assert_scalar")
-_STRIDED = ("as_strided", "as_strided_scatter")
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in [^\n]*\n? *([^\n]*)')
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<eval")
 # Export names what the user called "aten.linear.default", and Dynamo "<built-in function linear>".
@@ -165,10 +165,12 @@ class Reader:
         target, value = target_of(node.target), node.meta.get("val")
         if target in _LAYOUT_QUERIES:
             return Call("python.sym_sum", ((sizes.argument(value),),), (node.name,), (None,))
+        if node.kwargs.get("generator") is not None:
+            raise UnsupportedError(" with a generator, whose numbers only torch can draw")
         if target not in RULES:
             raise UnsupportedError("")
         args = _in_schema_order(node)
-        if target in _STRIDED:
+        if target in STRIDED:
             args = _on_memory(node, args, sizes)
         is_many = isinstance(value, tuple | list)
         values: Sequence[Any] = value if is_many else [value]  # type: ignore[assignment]
@@ -379,11 +381,12 @@ def _on_memory(node: fx.Node, args: list[Any], sizes: Expressions) -> list[Any]:
     if order is None:
         raise UnsupportedError(" of a tensor with gaps in its memory")
     start = sizes.argument(stored.storage_offset())
-    if offset is None:
+    is_absolute = offset is not None
+    if not is_absolute:
         offset = sizes.argument(x.meta["val"].storage_offset() - stored.storage_offset())
     elif start != 0:
         raise UnsupportedError(" with an offset into an input that is a slice")
-    return [owner, *middle, offset, order]
+    return [owner, *middle, offset, order, is_absolute]
 
 
 def _example_value(argument: Any) -> Any:

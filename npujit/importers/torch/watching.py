@@ -1,6 +1,6 @@
 """Watches a module's Python while torch traces it, for what torch leaves out of the graph.
 
-torch drops what a call stores in attributes, and takes each size that varies for 2 or more.
+torch drops seeds and what a call stores in attributes, and takes a size that varies for 2 or more.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import contextlib
 import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -38,6 +39,29 @@ def _attributes(module: torch.nn.Module) -> dict[str, list[Any]]:
         for name, value in (*vars(each).items(), *each.named_buffers(recurse=False))
         if name not in _STATELESS
     }
+
+
+class _WatchedGenerator:
+    """Stands in for torch's default generator, and notes its seeds."""
+
+    def __init__(self, generator: Any) -> None:
+        self._generator = generator
+        self.seeds: list[int] = []
+
+    def manual_seed(self, seed: int) -> Any:
+        self.seeds.append(seed)
+        return self._generator.manual_seed(seed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._generator, name)
+
+
+@contextlib.contextmanager
+def seeds_set() -> Iterator[list[int]]:
+    """Gives a list, which collects what `torch.manual_seed` is called with."""
+    watched = _WatchedGenerator(torch.default_generator)
+    with mock.patch.object(torch.random, "default_generator", watched):
+        yield watched.seeds
 
 
 @contextlib.contextmanager

@@ -168,14 +168,25 @@ def _positions(shape: Shape, strides: Shape, offset: int) -> Tensor:
 
 
 @exact_op("as_strided")
-def as_strided(x: Tensor, shape: Shape, strides: Shape, offset: int, order: Shape) -> Tensor:
-    """The reader passes the tensor that owns the memory, and the `order` of its axes there."""
+def as_strided(
+    x: Tensor, shape: Shape, strides: Shape, offset: int, order: Shape, is_absolute: bool = False
+) -> Tensor:
+    """The reader passes the tensor that owns the memory, and the `order` of its axes there.
+
+    `is_absolute` tells `layouts` that the user gave the offset, from the start of the storage.
+    """
     return xp.transpose(x, order).ravel()[_positions(shape, strides, offset)]
 
 
 @exact_op("as_strided_scatter")
 def as_strided_scatter(
-    x: Tensor, source: Tensor, shape: Shape, strides: Shape, offset: int, order: Shape
+    x: Tensor,
+    source: Tensor,
+    shape: Shape,
+    strides: Shape,
+    offset: int,
+    order: Shape,
+    is_absolute: bool = False,
 ) -> Tensor:
     stored = xp.transpose(x, order)
     updated = stored.ravel().at[_positions(shape, strides, offset)].set(source)
