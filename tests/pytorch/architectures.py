@@ -7,7 +7,7 @@ import transformers
 _LAYERS = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
 _BLOCKS = _LAYERS | {"intermediate_size": 48}
 _TEXT = _BLOCKS | {"vocab_size": 64, "max_position_embeddings": 32}
-_DECODER = _TEXT | {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
+DECODER = _TEXT | {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
 _PATCHES = _BLOCKS | {"image_size": 32, "patch_size": 8}
 _STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
 _BOTH_SIDES = {
@@ -39,10 +39,10 @@ ARCHITECTURES = {
     "deberta": ("DebertaV2Model", _TEXT | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_buckets": 8}, text),
     "t5": ("T5Model", {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4, "vocab_size": 64}, lambda: text() | _answer()),
     "gpt2": ("GPT2LMHeadModel", _LAYERS | _TOKENS | {"vocab_size": 64}, text),
-    "llama": ("LlamaForCausalLM", _DECODER, text),
-    "qwen3": ("Qwen3ForCausalLM", _DECODER, text),
-    "mixtral": ("MixtralForCausalLM", _DECODER | {"num_local_experts": 4}, text),
-    "gemma2": ("Gemma2ForCausalLM", _DECODER | {"sliding_window": 4}, text),
+    "llama": ("LlamaForCausalLM", DECODER, text),
+    "qwen3": ("Qwen3ForCausalLM", DECODER, text),
+    "mixtral": ("MixtralForCausalLM", DECODER | {"num_local_experts": 4}, text),
+    "gemma2": ("Gemma2ForCausalLM", DECODER | {"sliding_window": 4}, text),
     "resnet": ("ResNetForImageClassification", _STAGES | {"embedding_size": 8}, images),
     "convnext": ("ConvNextModel", _STAGES | {"num_stages": 2, "layer_scale_init_value": 0.5}, images),
     "mobilenet": ("MobileNetV1Model", {"depth_multiplier": 0.125, "initializer_range": 0.4}, images),

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 
 import npujit
-from npujit.errors import ArgumentError, UnsupportedError
+from npujit.errors import ArgumentError, ShapeError, UnsupportedError
+from tests.pytorch import architectures
 from tests.pytorch.support import Function, assert_close, tensors_of
 
 pytestmark = pytest.mark.slow
@@ -103,3 +105,30 @@ def test_a_seed_or_a_generator_in_forward_is_refused():
         imported(lambda x: torch.bernoulli(x, generator=generator), x)
     run = compiled(seeded)
     assert_close(run(x), run(x), 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "size", "message"),
+    [
+        (lambda x: x.squeeze(0) / x.squeeze(0).shape[0], 1, "squeeze would remove it"),
+        (lambda x: x[:2].sum(0) / x[:2].shape[0], 1, "slice fits in its axis"),
+        (lambda x: x[1:].sum() + x[1:].shape[0], 0, "slice fits in its axis"),
+        (lambda x: F.instance_norm(x.T[None]), 1, "exported for sizes where"),
+    ],
+)
+def test_small_sizes_that_torch_takes_for_larger_ones_are_refused(function, size, message):
+    run, x = imported(function, torch.ones(4, 3), dynamic_shapes="n, _"), torch.randn(5, 3)
+    assert_close(run(x), function(x))
+    with pytest.raises(ShapeError, match=message):
+        run(x[:size])
+
+
+def test_a_branch_of_transformers_on_a_size_of_one_is_refused():
+    """At a length of 1, its convolutions no longer heed the mask."""
+    config = transformers.Lfm2Config(**architectures.DECODER, layer_types=["conv"], use_cache=False)
+    module = transformers.Lfm2Model(config).eval()
+    model = npujit.from_torch(module, **architectures.text(), dynamic_shapes="b, n")
+    inputs = architectures.text(1, 5)
+    assert_close(model(**inputs), module(**inputs))
+    with pytest.raises(ShapeError, match=r"exported for sizes where Ne\(n, 1\)"):
+        model(**architectures.text(2, 1))

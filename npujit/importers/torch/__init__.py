@@ -6,7 +6,8 @@ These modules import torch, which captures the program and computes nothing:
 - `compiling` serves `torch.compile`, through AOTAutograd.
 - `reading` turns the FX graph of either into a `Program`.
 - `pretrained` builds a module from a Hugging Face folder, and `to_onnx` exports one for ATC.
-- `calling`, `decompositions`, `expressions`, `autocast`, `fast_paths` and `tensors` help those.
+- `calling`, `decompositions`, `expressions`, `autocast`, `fast_paths`, `small_sizes`, `watching`
+  and `tensors` help those.
 
 The others never do, so that a saved model opens without torch:
 

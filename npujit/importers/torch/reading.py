@@ -22,7 +22,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 
 from npujit.importers import limits
-from npujit.importers.torch import tensors
+from npujit.importers.torch import small_sizes, tensors
 from npujit.importers.torch.decompositions import target_of
 from npujit.importers.torch.expressions import Expressions
 from npujit.importers.torch.layouts import STRIDED
@@ -151,6 +151,7 @@ class Reader:
         for node in nodes:
             try:
                 calls.append(self._call(module, node, live, sizes))
+                calls += small_sizes.checks(node, calls[-1])
             except (DTypeError, UnsupportedError) as error:
                 _, written = _called(node) or (None, _name_of(nodes))
                 name = f"aten.{written}" if _is_aten(node) else str(node.target)

@@ -15,8 +15,9 @@ import sympy
 import torch
 from torch.utils import _pytree as pytree
 
-# Where these branch on a size of 1, they take a short cut to the same result.
-_TRUSTED_PACKAGES = ("torch", "transformers")
+# Where these modules branch on a size of 1, they take a short cut to the same result. torch's
+# private ones work out shapes and strides. Its layers, and transformers' models, are not trusted.
+_TRUSTED_MODULES = ("torch._", "torch.fx.", "transformers.integrations.sdpa_attention")
 # These hold no state: a module's own tables, and the list that an RNN makes of its parameters.
 _STATELESS = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
@@ -89,11 +90,11 @@ def branches_taken(inputs: Sequence[torch.Tensor]) -> Iterator[list[Any]]:
 
 
 def _is_asked_by_user() -> bool:
-    """Says whether an `if` or the like asks, and from outside the trusted packages."""
+    """Says whether an `if` or the like asks, and from outside the trusted modules."""
     frame = inspect.currentframe()
     while frame and frame.f_code is not torch.SymBool.__bool__.__code__:
         frame = frame.f_back
     asker = frame and frame.f_back
     if asker is None:
         return False
-    return asker.f_globals.get("__name__", "").partition(".")[0] not in _TRUSTED_PACKAGES
+    return not asker.f_globals.get("__name__", "").startswith(_TRUSTED_MODULES)
