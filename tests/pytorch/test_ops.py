@@ -82,12 +82,22 @@ def test_samples_follow_their_parameters():
     np.testing.assert_allclose(means, [1.5, 1.5, 3, 1.5], atol=0.13)  # That is over 9 sigma.
 
 
-@pytest.mark.parametrize("call", ["F.embedding(i, x)", "F.cross_entropy(x, i)"])
+@pytest.mark.parametrize(
+    "call", ["F.embedding(i, x)", "F.cross_entropy(x, i)", "x.index_add(0, i, x)"]
+)
 def test_a_negative_index_is_an_error_where_it_is_one_in_torch(call):
     x, i = torch.ones(2, 3), torch.tensor([0, -1])
     module = Function(lambda x, i: eval(call, cases.NAMES | {"x": x, "i": i}))
     with pytest.raises(IndexError, match="out of bounds"):
         np.asarray(npujit.from_torch(module, x, i)(x, i)[0])
+
+
+def test_a_resized_image_of_bytes_is_within_one_level_of_torchs():
+    """torch has weights in fixed point. It clips the overshoot of each axis before the next."""
+    module = torch.nn.Upsample((13, 27), mode="bicubic")
+    x = torch.randint(256, (1, 3, 20, 20), dtype=torch.uint8)
+    (y,) = npujit.from_torch(module, x)(x)
+    assert np.abs(np.asarray(y, int) - module(x).numpy()).max() <= 1
 
 
 def test_a_decomposed_op_is_one_op_and_rounds_once():

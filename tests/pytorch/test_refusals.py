@@ -1,5 +1,7 @@
 """Where a captured graph would silently differ from eager PyTorch, there is an error."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -43,6 +45,10 @@ def after(check):
         (imported, lambda i: F.one_hot(i - 1, 2), "one_hot got a class"),
         (imported, lambda i: F.one_hot(2 - i, 2), "one_hot got a class"),
         (compiled, lambda i: F.one_hot(2 - i, 2), "must be smaller than num_classes"),
+        (imported, lambda i: torch.bernoulli(i.clamp(max=1) * 2.0 - 1), "fails a check"),
+        (imported, lambda i: torch.multinomial(i[:1] * 1.0, 1), "fails a check"),
+        (imported, lambda i: i.repeat_interleave(i, output_size=3), "fails a check"),
+        (imported, lambda i: i.index_put((i > 0,), -i), "fails a check"),
         (imported, after(lambda i: torch._assert_async(i.all(), "Zero!")), "fails a check"),
         (compiled, after(lambda i: torch._assert_async(i[0])), "assertion failed"),
         (imported, after(lambda i: torch._check_tensor_all(i > 0)), "fails a check"),
@@ -132,3 +138,19 @@ def test_a_branch_of_transformers_on_a_size_of_one_is_refused():
     assert_close(model(**inputs), module(**inputs))
     with pytest.raises(ShapeError, match=r"exported for sizes where Ne\(n, 1\)"):
         model(**architectures.text(2, 1))
+
+
+def test_the_info_of_a_singular_matrix_does_not_report_success():
+    run = imported(lambda a: torch.linalg.inv_ex(a).info, torch.eye(2))
+    assert run(torch.eye(2)) == [0]
+    with pytest.raises(np.linalg.LinAlgError):
+        run(torch.ones(2, 2))
+
+
+@pytest.mark.parametrize("generator", [random, np.random])
+def test_one_draw_of_pythons_or_numpys_is_not_kept_for_every_call(generator):
+    x = torch.ones(2)
+    generator.seed(0)
+    with pytest.raises(UnsupportedError, match=r"changes the state of .*random"):
+        imported(lambda x: x * generator.random(), x)
+    assert_close(imported(lambda x: x if generator.random() < 2 else -x, x)(x), x)

@@ -381,6 +381,8 @@ def _on_memory(node: fx.Node, args: list[Any], sizes: Expressions) -> list[Any]:
     order = memory_order(stored)
     if order is None:
         raise UnsupportedError(" of a tensor with gaps in its memory")
+    if stored.dtype != x.meta["val"].dtype:
+        raise UnsupportedError(" of a view that has another dtype than its memory")
     start = sizes.argument(stored.storage_offset())
     is_absolute = offset is not None
     if not is_absolute:

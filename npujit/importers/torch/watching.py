@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import pickle
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import sympy
 import torch
 from torch.utils import _pytree as pytree
@@ -24,13 +27,24 @@ _STATELESS = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
 @contextlib.contextmanager
 def changed_attributes(module: torch.nn.Module) -> Iterator[list[str]]:
-    """Gives a list, which in the end names the attributes that were set or added to."""
+    """Gives a list, which in the end names the attributes that were set or added to.
+
+    The global generators of Python and NumPy count too, since a graph would keep one draw.
+    """
     changed: list[str] = []
-    before = _attributes(module)
+    before, states = _attributes(module), _generator_states()
     yield changed
+    changed += [name for name, state in _generator_states().items() if state != states[name]]
     for name, leaves in _attributes(module).items():
         if [*map(id, leaves)] != [*map(id, before.get(name, ()))]:
             changed.append(name)
+
+
+def _generator_states() -> dict[str, Any]:
+    return {
+        "the state of Python's random": random.getstate(),
+        "the state of np.random": pickle.dumps(np.random.get_state()),  # noqa: NPY002
+    }
 
 
 def _attributes(module: torch.nn.Module) -> dict[str, list[Any]]:

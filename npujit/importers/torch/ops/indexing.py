@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from npujit import numpy as xp
+from npujit.importers.torch.ops.elementwise import scaled
 from npujit.importers.torch.ops.numbers import item
 from npujit.importers.torch.ops.registry import axis_of, checked, converted, exact_op, op
 from npujit.numpy.shapes import along
@@ -78,7 +79,8 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 def repeated_positions(counts: Tensor, total: int | None) -> Tensor:
     if total is None:
         return xp.repeat(xp.arange(counts.size), counts)
-    return xp.searchsorted(xp.cumsum(counts), xp.arange(total), side="right")
+    ends = checked(xp.cumsum(counts), (counts >= 0) & (xp.sum(counts) == total))
+    return xp.searchsorted(ends, xp.arange(total), side="right")
 
 
 @op("index_put _unsafe_index_put")
@@ -93,12 +95,28 @@ def index_put(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool) ->
     return updated
 
 
+@op("index_add")
+def index_add(x: Tensor, dim: int, indices: Tensor, source: Tensor, alpha: Any) -> Tensor:
+    return index_copy(x, dim, indices, scaled(source, alpha), accumulate=True)
+
+
+@exact_op("index_copy")
+def index_copy(
+    x: Tensor, dim: int, indices: Tensor, source: Tensor, accumulate: bool = False
+) -> Tensor:
+    """torch's decompositions of these two would let a negative index count from the end."""
+    target, axis = xp.atleast_1d(x), axis_of(x, dim)
+    places = unwrapped(indices.reshape(-1), target.shape[axis])
+    return index_put(target, [*[None] * axis, places], source, accumulate).reshape(x.shape)
+
+
 def _spread(x: Tensor, mask: Tensor, values: Tensor, first_axis: int) -> Tensor:
     """Moves each value to where the mask puts it, so that no size depends on the mask."""
     rank = x.ndim - mask.ndim + 1
     values = values.reshape(((1,) * rank + values.shape)[-rank:])
     if sizes.same(values.shape[first_axis], 1):
         return xp.expand_dims(xp.squeeze(values, first_axis), _axes(first_axis, mask.ndim))
+    mask = checked(mask, xp.sum(mask) == values.shape[first_axis])
     return _in_turn(values, mask, first_axis)
 
 

@@ -11,19 +11,19 @@ from npujit.runtime.base import sizes
 from npujit.tracing.tensor import Tensor
 
 
-def _no_errors(a: Tensor) -> Tensor:
-    """Returns torch's `info`, which has a code for each matrix."""
-    return xp.zeros(a.shape[:-2], int)
+def _with_info(result: Tensor) -> Sequence[Tensor]:
+    """Adds torch's `info`, a 0 for each matrix. It reads the result, so a bad matrix still fails."""
+    return result, xp.minimum(xp.sum(xp.isnan(result), (-2, -1)), 0)
 
 
 @op("linalg_inv_ex")
 def inverse(a: Tensor, check_errors: bool) -> Sequence[Tensor]:
-    return linalg.inv(a), _no_errors(a)
+    return _with_info(linalg.inv(a))
 
 
 @op("linalg_cholesky_ex")
 def cholesky(a: Tensor, upper: bool, check_errors: bool) -> Sequence[Tensor]:
-    return linalg.cholesky(a, upper=upper), _no_errors(a)
+    return _with_info(linalg.cholesky(a, upper=upper))
 
 
 @op("_linalg_det")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from npujit import numpy as xp
-from npujit.importers.torch.ops.registry import op
+from npujit.importers.torch.ops.registry import checked, op
 from npujit.runtime.base.dtypes import BOOL, FLOAT32, DType, Shape
 from npujit.tracing.tensor import Tensor
 
@@ -58,6 +58,8 @@ def randint_like(x: Tensor, *bounds: int, key: Tensor) -> Any:
 def normal_around(
     mean: Any, deviation: Any, shape: Shape = (), *, dtype: DType, key: Tensor
 ) -> Any:
+    if isinstance(deviation, Tensor):
+        deviation = checked(deviation, deviation >= 0)
     shape = xp.broadcast_shapes(xp.shape(mean), xp.shape(deviation), shape)
     return randn(shape, dtype=dtype, key=key) * deviation + mean
 
@@ -65,7 +67,8 @@ def normal_around(
 @_random_op("multinomial")
 def multinomial(weights: Tensor, count: int, replacement: bool, *, key: Tensor) -> Tensor:
     """Adding Gumbel noise to the logarithms puts the categories in the order of their draws."""
-    logits = xp.log(weights)
+    is_valid = xp.isfinite(weights) & (weights >= 0) & xp.any(weights > 0, -1, keepdims=True)
+    logits = xp.log(checked(weights, is_valid))
     if replacement:
         noise = _random().gumbel(key, (*logits.shape[:-1], count, logits.shape[-1]))
         return xp.argmax(logits[..., None, :] + noise, -1)
@@ -80,7 +83,10 @@ def permutation(count: int, *, key: Tensor) -> Any:
 
 @_random_op("bernoulli bernoulli.p bernoulli.Tensor")
 def bernoulli(x: Tensor, p: Any = None, *, key: Tensor) -> Any:
-    return rand(x.shape, dtype=FLOAT32, key=key) < (x if p is None else p)
+    p = x if p is None else p
+    if isinstance(p, Tensor):  # torch has checked a number.
+        p = checked(p, (p >= 0) & (p <= 1))
+    return rand(x.shape, dtype=FLOAT32, key=key) < p
 
 
 @op("native_dropout", draws=lambda args: args[2] is not False)

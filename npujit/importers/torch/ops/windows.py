@@ -215,8 +215,10 @@ def _interpolated(
     cubic: float | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    y = x if dtypes.is_float(x.dtype) else x.astype(FLOAT32)
-    for axis, length, factor in _resized_axes(x, shape, factors):
+    """PyTorch resizes integers from the last axis to the first, and rounds after each."""
+    is_float, axes = dtypes.is_float(x.dtype), [*_resized_axes(x, shape, factors)]
+    y = x if is_float else x.astype(FLOAT32)
+    for axis, length, factor in axes if is_float else reversed(axes):
         if cubic is None and not antialias and sizes.same(length, x.shape[axis]):
             continue  # PyTorch copies such an axis, even for a factor such as 1.05.
         step = _step(x, axis, length, factor)
@@ -232,7 +234,8 @@ def _interpolated(
             antialias_scale=1 / max(float(step), 1) if antialias else 1,
             excludes_outside=antialias,
         )
-    return y if dtypes.is_float(x.dtype) else xp.clip(xp.rint(y), *dtypes.extremes(x.dtype))
+        y = y if is_float else xp.clip(xp.floor(y + 0.5), *dtypes.extremes(x.dtype))
+    return y
 
 
 for _rank in (1, 2, 3):
