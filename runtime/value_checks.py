@@ -112,7 +112,7 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
     ),
     "CheckAssertion": (
         ArgumentError,
-        "The data fails a check in {op}. Run the module in PyTorch on these inputs for its message.",
+        "The data fails a check in {op}. For PyTorch's message, run the module on these inputs.",
     ),
 }
 

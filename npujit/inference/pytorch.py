@@ -139,7 +139,7 @@ def _remembers_calls(flat: FlatModule) -> bool:
     arrays = [*map(tensors.as_array, flat.examples)]
     noise = np.random.default_rng(0).random  # An example of zeros may leave the state as it was.
     inputs = [(x + noise(x.shape)).astype(x.dtype) if is_float(x.dtype) else x for x in arrays]
-    outputs = [np.asarray(y, np.float64) for y in Model(Definition(*twice))(*inputs)]
+    outputs = [np.asarray(y, np.complex128) for y in Model(Definition(*twice))(*inputs)]
     count = len(outputs) // 2
     return not all(
         first.shape == second.shape and np.allclose(first, second, equal_nan=True)

@@ -195,6 +195,20 @@ x[:, :3].inverse(); x[:, :3].det(); x[:, :3].slogdet(); torch.linalg.solve(x[:, 
 torch.linalg.cholesky(x @ x.T); F.interpolate(image, scale_factor=1.05, mode="bilinear")
 """
 
+COMPLEX = """
+torch.view_as_real(torch.view_as_complex(w) * torch.polar(w[..., 0], w[..., 1]).conj())
+(1j * x).exp().angle(); odd.angle(); (torch.complex(x, y) / torch.complex(p, v)).conj().imag
+torch.complex(x, y) @ torch.complex(y, x).mH; torch.complex(p, y).log().sum(0); (x + 2j).abs()
+torch.fft.irfft(torch.fft.rfft(x, 8) * torch.fft.rfft(v, 8), 7); torch.fft.ifft(x, 8, norm="ortho")
+torch.stft(line[0], 8, 2, window=torch.hann_window(8), return_complex=True)
+"""
+# The signs of singular vectors and eigenvectors are free, so these cases do not depend on them.
+FACTORISATIONS = """
+torch.linalg.qr(x.T); torch.linalg.svdvals(x); torch.linalg.svd(x, False).Vh.abs()
+torch.linalg.eigh(x[:, :3], "U").eigenvectors.abs(); torch.linalg.eigvalsh(x[:, :3])
+torch.linalg.solve_triangular(p[:, :3], y.T, upper=True, left=False)
+"""
+
 FAMILIES = {
     "arithmetic": (ARITHMETIC, "float32 float16 int32 uint8"),
     "functions": (FUNCTIONS, "float32 bfloat16 float64"),
@@ -208,6 +222,8 @@ FAMILIES = {
     "windows": (WINDOWS, "float32 float16"),
     "wide": (WIDE, "float32"),
     "beyond core": (BEYOND_CORE, "float32"),
+    "complex": (COMPLEX, "float32"),
+    "factorisations": (FACTORISATIONS, "float64"),
 }
 
 

@@ -29,5 +29,6 @@ def assert_close(actual, expected, tolerance=1e-4, label=""):
         if found.dtype.kind in "biu":
             np.testing.assert_array_equal(found, wanted, err_msg=label)
         else:
-            found, wanted = found.astype(np.float64), wanted.astype(np.float64)
+            wide = np.complex128 if found.dtype.kind == "c" else np.float64
+            found, wanted = found.astype(wide), wanted.astype(wide)
             np.testing.assert_allclose(found, wanted, tolerance, tolerance, err_msg=label)

@@ -162,18 +162,18 @@ np.testing.assert_allclose(y, data["y"], atol=1e-5)
 
 class Odd(nn.Module):
     def forward(self, x):
-        return torch.matrix_exp(x) + torch.fft.rfft(x).abs().sum()
+        return torch.matrix_exp(x) + torch.fft.rfft(x).tanh().abs().sum()
 
 
 def test_unsupported_ops_are_listed_at_once_with_module_and_line():
     with pytest.raises(UnsupportedError) as caught:
         npujit.from_torch(
-            nn.Sequential(Odd(), Function(lambda x: torch.polar(x, x))), torch.ones(4, 4)
+            nn.Sequential(Odd(), Function(lambda x: x.mode().values)), torch.ones(4, 4)
         )
     line = Odd.forward.__code__.co_firstlineno + 1
     assert f"aten.matrix_exp at 0 ({__file__}:{line}): return torch.matrix_exp" in str(caught.value)
-    assert "aten.fft_rfft" in str(caught.value)
-    assert "aten.polar at 1 (" in str(caught.value)
+    assert "aten.tanh on complex numbers" in str(caught.value)
+    assert "aten.mode at 1 (" in str(caught.value)
 
 
 def test_a_failed_export_gives_torchs_reason_and_a_way_out():

@@ -41,10 +41,9 @@ def test_every_core_op_has_a_rule_or_a_decomposition():
     core = [op for op in found if torch.Tag.core in op.tags]
     assert len(core) > 180
     left = {decompositions.target_of(op) for op in core if op not in decompositions.for_export()}
-    complex_numbers = {"_fft_c2r", "_fft_r2c"}
     in_place = {"atan2.out", "resize_"}  # torch.export replaces these with their plain forms.
     read_from_metadata = {"sym_is_contiguous", "sym_storage_offset", "sym_stride.int"}
-    assert left - RULES.keys() <= complex_numbers | in_place | read_from_metadata
+    assert left - RULES.keys() <= in_place | read_from_metadata
 
 
 def test_random_ops_have_their_distributions_and_differ_from_call_to_call():

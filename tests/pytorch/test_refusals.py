@@ -133,9 +133,10 @@ def test_a_branch_of_transformers_on_a_size_of_one_is_refused():
     """At a length of 1, its convolutions no longer heed the mask."""
     config = transformers.Lfm2Config(**architectures.DECODER, layer_types=["conv"], use_cache=False)
     module = transformers.Lfm2Model(config).eval()
-    model = npujit.from_torch(module, **architectures.text(), dynamic_shapes="b, n")
-    inputs = architectures.text(1, 5)
-    assert_close(model(**inputs), module(**inputs))
+    for names in (["input_ids"], ["input_ids", "attention_mask"]):
+        inputs = {name: architectures.text(1, 5)[name] for name in names}
+        model = npujit.from_torch(module, **inputs, dynamic_shapes="b, n")
+        assert_close(model(**inputs), module(**inputs))  # A batch of 1 takes no such branch.
     with pytest.raises(ShapeError, match=r"exported for sizes where Ne\(n, 1\)"):
         model(**architectures.text(2, 1))
 

@@ -13,8 +13,6 @@ from torch._ops import OpOverload
 from npujit.importers.torch.ops import RULES
 
 _Table = dict[Any, Callable[..., Any]]
-# Their decompositions write in place, and export then fails before it can name the op.
-_UNUSABLE = ("complex", "polar")
 _ASSERT = torch.ops.aten._assert_async
 
 
@@ -36,8 +34,7 @@ def _without_rules(usual: Mapping[Any, Callable[..., Any]]) -> _Table:
     }
     # torch would drop an assertion that has no message, as if it were dead code.
     others[_ASSERT.default] = lambda holds: _ASSERT.msg(holds, "An assertion failed.")
-    whole = {*RULES, *_UNUSABLE}
-    return {op: each for op, each in {**others, **usual}.items() if target_of(op) not in whole}
+    return {op: each for op, each in {**others, **usual}.items() if target_of(op) not in RULES}
 
 
 @functools.cache

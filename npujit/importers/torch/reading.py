@@ -27,10 +27,11 @@ from npujit.importers.torch.decompositions import target_of
 from npujit.importers.torch.expressions import Expressions
 from npujit.importers.torch.layouts import STRIDED
 from npujit.importers.torch.ops import RULES
+from npujit.importers.torch.ops.complex_numbers import TAKING_COMPLEX
 from npujit.importers.torch.ops.registry import Operands
 from npujit.importers.torch.program import Call, Program, Ref, Step, names_in
 from npujit.lowering.precision import torch_npu
-from npujit.runtime.base.dtypes import NDArray
+from npujit.runtime.base.dtypes import NDArray, is_complex
 from npujit.runtime.base.errors import DTypeError, Source, UnsupportedError
 
 # These arguments say how a result is stored. Its dtype is read from the result itself.
@@ -182,16 +183,18 @@ class Reader:
         compared = None
         if RULES[target].operands is Operands.COMPARED:
             compared = _dtype(torch.result_type(*map(_example, args)))
-        for operand in node.all_input_nodes:
-            _dtype_of_value(operand.meta.get("val"))
+        given = [_dtype_of_value(operand.meta.get("val")) for operand in node.all_input_nodes]
         dtypes = tuple(map(_dtype_of_value, values))
+        has_complex = any(each is not None and is_complex(each) for each in (*given, *dtypes))
+        if has_complex and target not in TAKING_COMPLEX:
+            raise UnsupportedError(" on complex numbers")
         arguments = self._argument(module, args)
         if target == "_assert_scalar":
             return Call(target, arguments, ())
         return Call(target, arguments, tuple(results), dtypes, compared)
 
     def _argument(self, module: fx.GraphModule, x: Any) -> Any:
-        if type(x) is Ref or x is None or isinstance(x, bool | int | float | str):
+        if type(x) is Ref or x is None or isinstance(x, bool | int | float | complex | str):
             return x
         if isinstance(x, tuple | list):
             return tuple(self._argument(module, item) for item in x)

@@ -20,8 +20,8 @@ def _encode_argument(x: Any) -> Any:
         return {"value": x.name}
     if type(x) is Program:
         return {"program": _PROGRAM.encode(x)}
-    if type(x) is float:
-        return {"float": repr(x)}
+    if type(x) in (float, complex):
+        return {type(x).__name__: repr(x)}
     return [*map(_encode_argument, x)] if type(x) is tuple else x
 
 
@@ -66,6 +66,7 @@ _TAGGED: dict[str, Any] = {
     "value": lambda name: Ref(TEXT.decode(name)),
     "program": _PROGRAM.decode,
     "float": lambda text: float(TEXT.decode(text)),
+    "complex": lambda text: complex(TEXT.decode(text)),
 }
 
 

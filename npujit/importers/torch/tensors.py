@@ -12,15 +12,13 @@ import torch
 
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType, NDArray
-from npujit.runtime.base.errors import ArgumentError, DTypeError
+from npujit.runtime.base.errors import ArgumentError
 
 _ALIGNMENT = 64  # Kernels read a weight in whole cache lines.
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
-    """Raises a `DTypeError` for one that the rules do not take."""
-    if dtype.is_complex:
-        raise DTypeError(f"npujit takes PyTorch's real dtypes, and not {dtype}.")
+    """Raises a `DTypeError` for one that npujit does not have."""
     return dtypes.canonical(str(dtype).removeprefix("torch."))
 
 
@@ -30,7 +28,7 @@ def _readable(tensor: torch.Tensor) -> torch.Tensor:
             f"npujit reads dense tensors on the CPU, and got a {tensor.layout} one on "
             f"{tensor.device}. Convert the module and its inputs with .cpu() or .to_dense()."
         )
-    return tensor.detach().resolve_neg()
+    return tensor.detach().resolve_conj().resolve_neg()
 
 
 def _address(tensor: Any) -> int:
@@ -49,7 +47,7 @@ class _Memory:
             "data": (_address(tensor), True),
             "shape": tuple(tensor.shape),
             "strides": tuple(stride * width for stride in tensor.stride()),
-            "typestr": f"<u{width}",
+            "typestr": f"|V{width}",
         }
 
 

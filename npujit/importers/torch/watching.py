@@ -18,9 +18,13 @@ import sympy
 import torch
 from torch.utils import _pytree as pytree
 
-# Where these modules branch on a size of 1, they take a short cut to the same result. torch's
-# private ones work out shapes and strides. Its layers, and transformers' models, are not trusted.
-_TRUSTED_MODULES = ("torch._", "torch.fx.", "transformers.integrations.sdpa_attention")
+# Where functions whose full names start so branch on a size of 1, both ways give the same result.
+_TRUSTED = (
+    "torch._",  # These work out shapes and strides, as do the next.
+    "torch.fx.",
+    "transformers.integrations.sdpa_attention.",  # It chooses among kernels.
+    "transformers.masking_utils._preprocess_mask_arguments",  # It skips a needless `expand`.
+)
 # These hold no state: a module's own tables, and the list that an RNN makes of its parameters.
 _STATELESS = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
@@ -43,7 +47,7 @@ def changed_attributes(module: torch.nn.Module) -> Iterator[list[str]]:
 def _generator_states() -> dict[str, Any]:
     return {
         "the state of Python's random": random.getstate(),
-        "the state of np.random": pickle.dumps(np.random.get_state()),  # noqa: NPY002
+        "the state of np.random": pickle.dumps(np.random.get_state()),
     }
 
 
@@ -104,11 +108,11 @@ def branches_taken(inputs: Sequence[torch.Tensor]) -> Iterator[list[Any]]:
 
 
 def _is_asked_by_user() -> bool:
-    """Says whether an `if` or the like asks, and from outside the trusted modules."""
+    """Says whether an `if` or the like asks, and from outside the trusted functions."""
     frame = inspect.currentframe()
     while frame and frame.f_code is not torch.SymBool.__bool__.__code__:
         frame = frame.f_back
     asker = frame and frame.f_back
     if asker is None:
         return False
-    return not asker.f_globals.get("__name__", "").startswith(_TRUSTED_MODULES)
+    return not f"{asker.f_globals.get('__name__')}.{asker.f_code.co_name}".startswith(_TRUSTED)

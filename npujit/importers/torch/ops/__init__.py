@@ -5,6 +5,7 @@ Importing a module enters its rules in `RULES`. torch decomposes an op that has 
 
 # ruff: noqa: F401
 from npujit.importers.torch.ops import (
+    complex_numbers,
     elementwise,
     indexing,
     layers,

@@ -27,7 +27,7 @@ from npujit.tracing.bind import bind
 from npujit.tracing.tensor import Tensor
 
 _SPELLED_ALIKE = """
-abs acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 log log10 log1p log2 reciprocal sin
+acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 log log10 log1p log2 reciprocal sin
 sinh sqrt tan tanh atan2 fmax fmin hypot logaddexp maximum minimum
 """
 _OF_TENSORS: dict[str, Callable[..., Tensor]] = {
@@ -129,7 +129,7 @@ def subtract(a: Any, b: Any, alpha: Any, *, dtype: DType) -> Tensor:
 def _divisor(x: Any, dtype: DType) -> Any:
     """NumPy gives 0 where an integer is divided by zero, and PyTorch raises an error."""
     (x,) = _operands(dtype, x)
-    if dtypes.is_float(dtype) or (isinstance(x, np.ndarray) and x != 0):
+    if dtypes.is_inexact(dtype) or (isinstance(x, np.ndarray) and x != 0):
         return x
     return checked(x, x != 0, "CheckZeroDivisor")
 
@@ -149,7 +149,7 @@ def divide(a: Any, b: Any, rounding_mode: str | None = None, *, dtype: DType) ->
     a, b = _operands(dtype, a, _divisor(b, dtype))
     if rounding_mode == "floor":
         return xp.floor_divide(a, b)
-    if not dtypes.is_float(dtype):
+    if not dtypes.is_inexact(dtype):
         return arithmetic.truncated_quotient(a, b)
     return xp.trunc(xp.divide(a, b)) if rounding_mode else xp.divide(a, b)
 

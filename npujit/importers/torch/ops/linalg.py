@@ -1,4 +1,4 @@
-"""The rules for inverses, determinants and linear systems. A singular matrix is an error."""
+"""The rules for factorisations, inverses and linear systems. A singular matrix is an error."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from npujit.tracing.tensor import Tensor
 
 
 def _with_info(result: Tensor) -> Sequence[Tensor]:
-    """Adds torch's `info`, a 0 for each matrix. It reads the result, so a bad matrix still fails."""
+    """Adds torch's `info`, a 0 for each matrix. It reads the result, so a bad matrix fails."""
     return result, xp.minimum(xp.sum(xp.isnan(result), (-2, -1)), 0)
 
 
@@ -41,3 +41,27 @@ def solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> Tensor:
     if b.ndim == 1 or sizes.same(b.shape, a.shape[:-1]):  # It is a batch of vectors.
         return linalg.solve(a, b[..., None])[..., 0]
     return linalg.solve(a, b) if left else linalg.solve(a.mT, b.mT).mT
+
+
+@op("linalg_solve_triangular")
+def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, is_unit: bool) -> Tensor:
+    if left:
+        return linalg.solve_triangular(a, b, lower=not upper, unit_diagonal=is_unit)
+    return solve_triangular(a.mT, b.mT, not upper, True, is_unit).mT
+
+
+@op("linalg_qr")
+def qr(a: Tensor, mode: str) -> Sequence[Tensor]:
+    """With the mode "r", torch leaves Q empty."""
+    return (xp.zeros(0), linalg.qr(a, mode)) if mode == "r" else linalg.qr(a, mode)
+
+
+@op("_linalg_eigh")
+def eigh(a: Tensor, triangle: str, with_vectors: bool) -> Sequence[Tensor]:
+    return linalg.eigh(a, triangle)
+
+
+@op("_linalg_svd")
+def svd(a: Tensor, is_full: bool, with_vectors: bool, driver: str | None) -> Sequence[Tensor]:
+    factors: Sequence[Tensor] = linalg.svd(a, is_full and with_vectors)
+    return factors

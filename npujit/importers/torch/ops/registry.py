@@ -104,7 +104,7 @@ def widened(dtype: DType) -> DType:
 
 def converted(x: Any, dtype: DType) -> Any:
     """Casts a tensor or a number as PyTorch does, where an integer that does not fit wraps."""
-    if type(x) in (bool, int, float):
+    if type(x) in (bool, int, float, complex):
         with np.errstate(all="ignore"):
             return np.asarray(x).astype(dtype)
     return promotion.cast(promotion.operand(x), dtype)
