@@ -192,6 +192,7 @@ torch.isin(i, u[0, :2]); torch.searchsorted(x.sort()[0], y, right=True); i.uniqu
 i[0].bincount(minlength=2); x.take(-i); x.put(u[0], v[:3], True); x.index_reduce(0, u[0], y, "amax")
 F.bilinear(x, y, t.mT @ t); torch.addbmm(s, t, t.mT); F.rrelu(x); x.gather(1, i[0, :0]); e.histc(2)
 x[:, :3].inverse(); x[:, :3].det(); x[:, :3].slogdet(); torch.linalg.solve(x[:, :3], v[:3])
+i.unique_consecutive(return_inverse=True, return_counts=True); (i > 0).unique_consecutive(dim=1)
 torch.linalg.cholesky(x @ x.T); F.interpolate(image, scale_factor=1.05, mode="bilinear")
 """
 

@@ -35,6 +35,12 @@ def after(check):
     return function
 
 
+def some_of_the_first(x):
+    found = x[:1].nonzero()
+    torch._check(found.shape[0] > 0)
+    return found
+
+
 @pytest.mark.parametrize(
     ("way", "function", "message"),
     [
@@ -51,6 +57,7 @@ def after(check):
         (imported, lambda i: i.index_put((i > 0,), -i), "fails a check"),
         (imported, after(lambda i: torch._assert_async(i.all(), "Zero!")), "fails a check"),
         (compiled, after(lambda i: torch._assert_async(i[0])), "assertion failed"),
+        (imported, some_of_the_first, "fails a check"),
         (imported, after(lambda i: torch._check_tensor_all(i > 0)), "fails a check"),
     ],
 )
@@ -62,6 +69,17 @@ def test_values_that_eager_mode_refuses_are_refused(way, function, message):
         function(bad)
     with pytest.raises((ArgumentError, RuntimeError), match=message):
         run(bad)
+
+
+@pytest.mark.filterwarnings("error:The rows of a batch")
+@pytest.mark.parametrize(
+    "check",
+    [lambda x: torch._check_tensor_all(x > 0), lambda x: torch._check(x.unique().numel() == 1)],
+)
+def test_a_check_of_the_data_leaves_the_samples_of_a_batch_apart(check):
+    x = torch.ones(5, 3)
+    model = npujit.from_torch(Function(after(check)), x, dynamic_shapes="b, _")
+    assert_close(npujit.infer(model, x.numpy(), batch_size=2), x)
 
 
 def test_a_check_of_the_data_rounds_nothing():
@@ -155,3 +173,14 @@ def test_one_draw_of_pythons_or_numpys_is_not_kept_for_every_call(generator):
     with pytest.raises(UnsupportedError, match=r"changes the state of .*random"):
         imported(lambda x: x * generator.random(), x)
     assert_close(imported(lambda x: x if generator.random() < 2 else -x, x)(x), x)
+
+
+def test_a_check_of_a_count_against_the_batch_takes_a_batch_of_one():
+    def function(x):
+        torch._check(x[x > 0].shape[0] >= x.shape[0])
+        return x * 2
+
+    run = imported(function, torch.ones(3), dynamic_shapes="n")
+    assert_close(run(torch.ones(1)), torch.full([1], 2.0))
+    with pytest.raises(ArgumentError, match="fails a check"):
+        run(torch.tensor([1.0, 0]))

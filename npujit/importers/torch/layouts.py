@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from npujit.importers.torch.program import Program
+from npujit.importers.torch.program import Program, names_in
 from npujit.runtime.base.errors import UnsupportedError
 
 STRIDED = ("as_strided", "as_strided_scatter")
@@ -22,8 +22,9 @@ class Layouts:
         steps = [step for step in program.walk() if step.aten in STRIDED]
         calls = [call for step in steps for call in step.calls if call.target in STRIDED]
         self._source = steps[0].source if steps else None
-        self._read = {call.args[0].name for call in calls}
-        self._read_at_offset = {call.args[0].name for call in calls if call.args[-1] is True}
+        self._read = {*names_in(tuple(call.args[:1] for call in calls))}
+        at_offset = (call for call in calls if call.args[-1] is True)  # This is `is_absolute`.
+        self._read_at_offset = {*names_in(tuple(call.args[:1] for call in at_offset))}
 
     def check(self, inputs: Sequence[Any]) -> None:
         """An op's result inherits the order of its operands' axes, so that counts for any input."""

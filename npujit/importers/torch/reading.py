@@ -50,6 +50,7 @@ _LAYOUT_QUERIES = ("sym_stride.int", "sym_storage_offset", "sym_is_contiguous")
 _SIZED_BY_DATA = (
     "_local_scalar_dense",
     "_unique2",
+    "unique_consecutive",
     "unique_dim",
     "bincount",
     "masked_select",
@@ -98,7 +99,7 @@ class Reader:
         outputs: Sequence[Any],
         expressions: Expressions,
     ) -> Program:
-        checks = data_checks(module.graph)
+        checks = small_sizes.without_derived_bounds(data_checks(module.graph))
         live = _live(module.graph, [*outputs, *(check.args[0] for check in checks)])
         called = (node for node in module.graph.nodes if node.op == "call_function")
         nodes = [node for node in called if node in live and node.target is not operator.getitem]
@@ -127,8 +128,7 @@ class Reader:
     ) -> tuple[Call, tuple[Any, ...]]:
         """Returns a call that passes the tensors among the outputs on, and the new outputs."""
         names = {n: _result_name(check, n) for n in range(len(outputs)) if is_tensor[n]}
-        holds, message = self._argument(module, (*check.args, "")[:2])
-        args = holds, message, *(outputs[n] for n in names)
+        args = self._argument(module, check.args[0]), *(outputs[n] for n in names)
         call = Call("npujit.check_data", args, (*names.values(),), (None,) * len(names))
         return call, tuple(Ref(names[n]) if n in names else x for n, x in enumerate(outputs))
 

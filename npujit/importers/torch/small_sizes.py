@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import sympy
+import torch
 from torch import fx
 
 from npujit.importers.torch.expressions import expression_of
@@ -36,6 +38,18 @@ def checks(node: fx.Node, call: Call) -> list[Call]:
         if (dropped := _length(node.args[0], dim) - length).is_number and dropped:
             return _required(call.args[0], dim, "ge", int(dropped), _CUT_SHORT)
     return []
+
+
+def without_derived_bounds(assertions: list[fx.Node]) -> list[fx.Node]:
+    """From `count >= batch`, torch derives `count >= 2`, which would refuse a batch of 1."""
+    values = (getattr(node.args[0], "meta", {}).get("val") for node in assertions)
+    conditions = [expression_of(x if isinstance(x, torch.SymBool) else True) for x in values]
+    related = {x for each in conditions if len(each.free_symbols) > 1 for x in each.free_symbols}
+    return [
+        node
+        for node, each in zip(assertions, conditions, strict=True)
+        if not (isinstance(each, sympy.Ge) and each.lhs in related and each.rhs.is_number)
+    ]
 
 
 def _varies(node: fx.Node, dim: int) -> bool:

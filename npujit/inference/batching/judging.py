@@ -14,6 +14,9 @@ from npujit.inference.batching.layout import Arguments, BatchLayout, OutputRows
 from npujit.inference.batching.row_tracking import RowFlow
 from npujit.inference.batching.symbolic import Symbolic
 from npujit.inference.definition import Definition
+from npujit.lowering.ir import ops
+from npujit.lowering.ir.builder import Builder, rewrite
+from npujit.lowering.ir.graph import Node
 from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import Shape
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
@@ -25,7 +28,14 @@ _FROM_DATA = "a size in the model depends on its data"
 
 def _track(definition: Definition, arguments: Arguments, size: int) -> RowFlow:
     graph = inputs.traced(definition, [argument.at_size(size) for argument in arguments])
+    if definition.source.kind == "aten":
+        graph = rewrite(graph, _without_assertion, ops.check)
     return row_tracking.track(graph, [argument.axis for argument in arguments], size)
+
+
+def _without_assertion(check: Node, _: Builder) -> Node | None:
+    """An assertion may read every row, but it changes the result of none."""
+    return check.args[0] if check.attrs["failure"] == "CheckAssertion" else None
 
 
 def _symbolic(definition: Definition, arguments: Arguments, size: int | None) -> Symbolic | None:

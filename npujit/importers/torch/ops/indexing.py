@@ -264,6 +264,19 @@ def unique_along(x: Tensor, dim: int | None, *options: bool) -> Any:
     return xp.unique(x, return_inverse=True, return_counts=True, axis=dim, equal_nan=False)
 
 
+@exact_op("unique_consecutive")
+def runs(x: Tensor, with_inverse: bool, with_counts: bool, dim: int | None) -> Sequence[Tensor]:
+    """Returns the first item of each run of equal ones, the run of each item, and their lengths."""
+    items = x.ravel() if dim is None else xp.moveaxis(x, dim, 0)
+    differs = xp.any(items != xp.roll(items, 1, 0), tuple(range(1, items.ndim)))
+    is_first = differs | (xp.arange(items.shape[0]) == 0)
+    (starts,) = xp.nonzero(is_first)
+    numbers, lengths = xp.cumsum(is_first) - 1, xp.diff(starts, append=items.shape[0])
+    if dim is None:
+        return items[starts], numbers.reshape(x.shape), lengths
+    return xp.take(x, starts, dim), numbers, lengths
+
+
 @op("bincount")
 def bincount(x: Tensor, weights: Tensor | None, least_length: int) -> Tensor:
     length = item(xp.maximum(xp.max(x.astype(INT64), initial=-1) + 1, least_length))

@@ -13,6 +13,7 @@ from typing import Any
 
 from npujit import numpy as xp
 from npujit.importers.torch.ops.registry import checked, exact_op
+from npujit.runtime import value_checks
 from npujit.runtime.base import dtypes, sizes
 from npujit.runtime.base.dtypes import TensorType
 from npujit.runtime.base.errors import ShapeError
@@ -81,12 +82,14 @@ def check_sizes(holds: Any, message: str) -> tuple[()]:
 
 
 @exact_op("npujit.check_data")
-def check_data(holds: Any, message: str, *outputs: Tensor) -> Sequence[Tensor]:
-    """Only what is read is computed, so a program's outputs pass through each check of its data."""
-    if isinstance(holds, Tensor):
-        return [checked(x, xp.all(holds)) for x in outputs]
-    check_sizes(holds, message)
-    return outputs
+def check_data(holds: Any, *outputs: Tensor) -> Sequence[Tensor]:
+    """Only what is read is computed, so a program's outputs pass through each check of its data.
+
+    A condition on a size may be false only for the trace's guess, so it too waits for the run.
+    """
+    if holds is False and all(sizes.same(x.size, 0) for x in outputs):  # Nothing would be run.
+        raise value_checks.error("CheckAssertion")
+    return outputs if holds is True else [checked(x, xp.all(holds)) for x in outputs]
 
 
 _Subprogram = Callable[..., Sequence[Any]]
