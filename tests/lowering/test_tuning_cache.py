@@ -44,7 +44,7 @@ def test_a_retired_knob_does_not_cost_an_entry_its_others(tmp_path, entry_file):
         (GOOD.replace("64", "-64"), "'attention_rows' cannot be -64"),
         (GOOD.replace('version": 1', 'version": 2'), "newer"),
         (GOOD.replace('"winograd"', "[]"), "laid out"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "while decoding a JSON array"),
     ],
     ids=range(5),
 )

@@ -55,7 +55,7 @@ def test_every_float_ufunc_at_special_values(name):
     xp.clip(m, -0.5, 0.5), xp.clip(m, None, v), xp.clip(m, min=0), m.clip(max=0), xp.clip(m, 1, 0)
     xp.clip(u8, -5, 300), xp.clip(i, 0.5, 2), xp.clip(left, right, 1), xp.clip(h, -1, 1)
     xp.where(b, m, v), xp.where(i, 1, 0.5), xp.where(b, i8, u8), xp.where(left, 1, 2)
-    xp.select([m > 1, m > 0], [m, v], -1), xp.select([b], [u8], -1), xp.where(b, u8, -1)
+    xp.select([m > 1, m > 0], [m, v], -1), xp.select([b], [u8], -1)
     xp.clip(m, None, None), xp.clip(b, False, b[0]), xp.clip(n, 0, 1)
     xp.nan_to_num(left), xp.nan_to_num(left, nan=1, posinf=2, neginf=3), xp.nan_to_num(i)
     xp.isclose(left, right), xp.isclose(left, right, equal_nan=True), xp.isclose(i, 1, atol=1)
@@ -69,6 +69,16 @@ def test_every_float_ufunc_at_special_values(name):
 """)
 def test_like_numpy(expression):
     check(expression)
+
+
+def test_where_wraps_a_python_int_that_does_not_fit():
+    """NumPy 2.4 does too, but 2.6 refuses it, so the installed one is no reference."""
+
+    def masked(x):
+        return xp.where(x > 1, x, -1)
+
+    for function in (masked, npujit.jit(masked)):
+        np.testing.assert_array_equal(function(np.uint8([1, 2])), np.uint8([255, 2]), strict=True)
 
 
 @each("""

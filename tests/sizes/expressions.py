@@ -111,6 +111,7 @@ lax.dynamic_update_slice_in_dim(x, x[:, :2], i[1], 1) ; lax.dynamic_update_index
 lax.associative_scan(xp.add, x, axis=1) ; lax.associative_scan(xp.maximum, x, reverse=True)
 lax.cumsum(x, 1, True) ; lax.cumprod(x) ; lax.cummax(x) ; lax.cummin(x, 1) ; lax.cumlogsumexp(x)
 lax.select_n(i % 2, v, -v) ; lax.div(i, n // 3) ; lax.integer_pow(x, 3) ; lax.round(x) ; lax.clz(i)
+lax.rem(i, n // 3) ; lax.conj(x)
 lax.shift_right_arithmetic(i, 1) ; lax.shift_right_logical(i, 1) ; lax.population_count(i)
 lax.erf(x) ; lax.logistic(x) ; lax.convert_element_type(x, lax.dtype(i)) ; lax.iota(np.int32, n)
 lax.bitcast_convert_type(i, np.uint8) ; lax.broadcasted_iota(np.int32, (b, n), 1)
