@@ -36,7 +36,7 @@ def assert_same(got, want, tolerance=2e-5):
         if b.dtype.kind in "biu":
             np.testing.assert_array_equal(a, b)
         else:
-            a, b = a.astype(float), b.astype(float)
+            a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
             scale = np.abs(b[np.isfinite(b)]).max(initial=0)
             np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale)
 

@@ -290,8 +290,9 @@ def test_ties_zeros_and_overflow(function, x, gradient):
 
 
 def test_each_override_is_among_the_layers():
-    # ExactGelu is the body of Gelu, and tests/linalg checks the gradient of Pinv.
-    assert set(NAMED_VJP) <= {*LAYERS, "ExactGelu", "Pinv"}
+    checked_in_linalg = ["CholeskyOfWhole", "MatrixDeterminant", "Pinv"]  # by tests/linalg
+    # ExactGelu is the body of Gelu.
+    assert set(NAMED_VJP) <= {*LAYERS, "ExactGelu", *checked_in_linalg}
 
 
 def test_an_onnx_op_that_shares_a_layers_op_type_keeps_its_own_gradient():
