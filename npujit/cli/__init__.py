@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
+import gc
 import importlib
 import io
 import pkgutil
@@ -47,6 +49,10 @@ class _Commands(click.Group):
         # A name that the encoding lacks is printed as escapes. The output of `run` is the script's.
         if name != "run" and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        if name != "run":
+            # Python looks for cycles several times as it ends, which takes a tenth of a short
+            # command. Only a user's script could have one with something left to finalise.
+            atexit.register(gc.freeze)
         is_gate = name in ("check", "report")
         statuses = _failures.as_no_verdict(flags) if is_gate else contextlib.nullcontext()
         with statuses, _failures.as_messages(), warnings.catch_warnings():
