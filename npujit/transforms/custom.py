@@ -46,6 +46,10 @@ _CLOSED_OVER = (
     "A function with a custom derivative is differentiated with respect to a value that it closes "
     "over, which its rule does not cover. Pass that value as an argument."
 )
+_NOT_LINEAR = (
+    "A custom_jvp's rule must be linear in its tangents, and this one applies {op} to them. To "
+    "change a gradient in other ways, such as by clipping it, use custom_vjp."
+)
 # `export` sets it to a list. That gets an item whenever a rule is left out of the graph.
 dropped_rules: ContextVar[list[bool] | None] = ContextVar("npujit_dropped_rules", default=None)
 
@@ -218,7 +222,7 @@ class custom_jvp(_Custom):
 
             types = [x.type for x in compress(inputs.leaves, domain.floats)]
             cotangents = [*compress(outputs.leaves, image.floats)]
-            return domain.build(apply_transposed(linear, types, cotangents))
+            return domain.build(apply_transposed(linear, types, cotangents, refusal=_NOT_LINEAR))
 
         fwd.__name__ = name_of(self.fun)
         self._rule = fwd, bwd

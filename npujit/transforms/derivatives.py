@@ -33,11 +33,13 @@ from npujit.transforms.functions import (
     with_weakness,
 )
 from npujit.transforms.graphs import replay
+from npujit.transforms.linearity import require_linear
 from npujit.transforms.primitives import cast, full, zeros
 from npujit.transforms.staging import staged
 from npujit.transforms.variation import Axes
 
 Argnums: TypeAlias = int | Sequence[int]
+_NOT_LINEAR = "linear_transpose needs a linear function, and this one applies {op}. Use vjp."
 
 
 class Space(NamedTuple):
@@ -142,16 +144,20 @@ class Pullback:
         return self.domain.build(replay(self.backward, [*given, *residuals]))
 
 
+def _pulled_back(problem: _Problem) -> tuple[Any, Pullback]:
+    split = reverse.split(problem.traced.graph, problem.varied, problem.useful)
+    outputs, count = replay(split.forward, problem.inputs), len(problem.useful)
+    pullback = Pullback(outputs[count:], split.backward, problem.domain, problem.image)
+    return problem.result(outputs[:count]), pullback
+
+
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """Returns `(fun(*primals), pullback)`, or with `has_aux`, `(result, pullback, aux)`."""
     require_callable("vjp", fun)
 
     def run(*primals: Any) -> tuple[Any, ...]:
         problem = _problem(fun, flatten(primals, "Differentiated arguments"), has_aux)
-        split = reverse.split(problem.traced.graph, problem.varied, problem.useful)
-        outputs, count = replay(split.forward, problem.inputs), len(problem.useful)
-        pullback = Pullback(outputs[count:], split.backward, problem.domain, problem.image)
-        result = problem.result(outputs[:count])
+        result, pullback = _pulled_back(problem)
         return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
     return staged("vjp", run, *primals)
@@ -225,12 +231,18 @@ class Pushforward:
 
 def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[[Any], Any]:
     """Returns the transpose of a linear function. Only the types of `primals` are used."""
+    require_callable("linear_transpose", fun)
 
     def at_origin(x: Any) -> Any:
         is_typed = hasattr(x, "shape") and hasattr(x, "dtype")
         return np.zeros(x.shape, x.dtype) if is_typed else type(x)(0)
 
-    transposed: Pullback = vjp(fun, *tree.map(at_origin, primals))[1]
+    def run(*origin: Any) -> Pullback:
+        problem = _problem(fun, flatten(origin, "Transposed arguments"), has_aux=False)
+        require_linear(problem.traced.graph, problem.varied, _NOT_LINEAR)
+        return _pulled_back(problem)[1]
+
+    transposed: Pullback = staged("linear_transpose", run, *tree.map(at_origin, primals))
     return transposed
 
 

@@ -29,6 +29,10 @@ from npujit.transforms.rules import JVP, added
 
 _Item = TypeVar("_Item")
 _Pushed = tuple[Sequence[Tensor], Sequence[Tensor]]  # results, and the useful ones' tangents
+_NOT_LINEAR = (
+    "Forward mode transposes a custom_vjp's backward rule, and this one is not linear in its "
+    "cotangent, since it applies {op}. Use grad, vjp or jacrev, or give the function a custom_jvp."
+)
 
 
 def interleave(primals: Iterable[_Item], tangents: Iterable[_Item], mask: Mask) -> list[_Item]:
@@ -106,7 +110,9 @@ def _transposed(step: Step, pull_back: PullBack, tangents: Sequence[Tensor]) -> 
         return [zeros(x.type) if part is None else added(None, part, x.type) for part, x in parts]
 
     types = [*compress(step.node.types, step.useful)]
-    return apply_transposed(linear, types, tangents, keeps_rules=step.node.op is custom_gradient)
+    if step.node.op is custom_gradient:
+        return apply_transposed(linear, types, tangents, keeps_rules=True, refusal=_NOT_LINEAR)
+    return apply_transposed(linear, types, tangents)
 
 
 def _named(step: Step, both: Sequence[Tensor]) -> list[Tensor]:

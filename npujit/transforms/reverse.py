@@ -14,6 +14,7 @@ from npujit.tracing.bind import as_part_of
 from npujit.tracing.tensor import Tensor
 from npujit.transforms.dependence import Step, activity
 from npujit.transforms.graphs import Function, Mask, custom_gradient, repeat, replay, trace
+from npujit.transforms.linearity import require_linear
 from npujit.transforms.nesting import bind_named
 from npujit.transforms.primitives import zeros
 from npujit.transforms.rules import NAMED_VJP, VJP, Cotangent, added
@@ -80,13 +81,17 @@ def apply_transposed(
     cotangents: Sequence[Tensor],
     *,
     keeps_rules: bool = False,
+    refusal: str | None = None,
 ) -> list[Tensor]:
     """Applies the transpose of a linear function of `types`. That is its vjp at any point.
 
-    With `keeps_rules`, it follows the custom rules in the graphs that `linear` replays.
+    With `keeps_rules`, it follows the custom rules in the graphs that `linear` replays. A function
+    of the user's comes with a `refusal`, which is raised if it is not linear.
     """
     graph, captured = trace(linear, types, derivatives=int(keeps_rules))
     varied = [True] * len(types) + [False] * len(captured)
+    if refusal:
+        require_linear(graph, varied, refusal)
     forward, backward = split(graph, varied, [True] * len(cotangents))
     residuals = replay(forward, [*map(zeros, types), *captured])[len(cotangents) :]
     return replay(backward, [*cotangents, *residuals])
