@@ -1,5 +1,6 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -91,3 +92,19 @@ def test_stop_gradient_does_not_hand_back_a_numpy_array():
     x[:] = 7
     assert isinstance(stopped, npujit.Array)
     np.testing.assert_array_equal(stopped, [0, 1, 2])
+
+
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2])
+def test_reduce_precision_is_a_cast_without_subnormal_numbers(narrow, rng):
+    info = ml_dtypes.finfo(narrow)
+    x = (rng.integers(-4096, 4096, 2000) * 2.0 ** rng.integers(-12, 8, 2000)).astype(np.float32)
+    x[:4] = np.inf, np.nan, 0.0, 2.0**-20
+    with np.errstate(over="ignore"):
+        want = np.where(abs(x) < float(info.tiny), 0, x).astype(narrow).astype(np.float32)
+
+    def reduced(x):
+        return lax.reduce_precision(x, info.nexp, info.nmant)
+
+    np.testing.assert_array_equal(jit(reduced)(x), want)
+    np.testing.assert_array_equal(npujit.vjp(reduced, x)[1](x)[0], want)
+    np.testing.assert_array_equal(npujit.jvp(reduced, (x,), (x,))[1], want)

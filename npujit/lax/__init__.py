@@ -8,6 +8,7 @@ from npujit.lax import (
     parallel,
     products,
     reductions,
+    rounding,
     scans,
     shapes,
     slicing,
@@ -19,6 +20,7 @@ from npujit.lax.implicit import *
 from npujit.lax.parallel import *
 from npujit.lax.products import *
 from npujit.lax.reductions import *
+from npujit.lax.rounding import *
 from npujit.lax.scans import *
 from npujit.lax.shapes import *
 from npujit.lax.slicing import *
@@ -34,6 +36,7 @@ __all__ += implicit.__all__
 __all__ += parallel.__all__
 __all__ += products.__all__
 __all__ += reductions.__all__
+__all__ += rounding.__all__
 __all__ += scans.__all__
 __all__ += shapes.__all__
 __all__ += slicing.__all__

@@ -31,9 +31,10 @@ __all__ = [
     "ceil", "clamp", "clz", "complex", "conj", "convert_element_type", "cos", "cosh", "div",
     "dtype", "eq", "erf", "exp", "exp2", "expm1", "floor", "ge", "gt", "imag", "integer_pow",
     "is_finite", "le", "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg",
-    "nextafter", "population_count", "pow", "real", "reciprocal", "rem", "round", "rsqrt", "select",
-    "select_n", "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "sin",
-    "sinh", "sqrt", "square", "stop_gradient", "sub", "tan", "tanh",
+    "nextafter", "optimization_barrier", "population_count", "pow", "real", "reciprocal", "rem",
+    "round", "rsqrt", "select", "select_n", "shift_left", "shift_right_arithmetic",
+    "shift_right_logical", "sign", "sin", "sinh", "sqrt", "square", "stop_gradient", "sub", "tan",
+    "tanh",
 ]  # fmt: skip
 
 
@@ -67,6 +68,11 @@ def stop_gradient(x: Any) -> Any:
         return with_weakness([bind(ops.stop_gradient, leaf)], [signature_of(leaf, "x")])[0]
 
     return tree.map(stopped, x)
+
+
+def optimization_barrier(operand: Any, /) -> Any:
+    """Returns the same pytree. No pass here reorders arithmetic, so none has to be stopped."""
+    return tree.map(xp.asarray, operand)
 
 
 def select(pred: Any, on_true: Any, on_false: Any) -> Tensor:

@@ -5,6 +5,7 @@ Operands in any layout come in, and go out to `matmul` and to the channels-first
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +25,8 @@ from npujit.tracing.tensor import Operand, Tensor
 
 __all__ = [
     "ConvDimensionNumbers", "batch_matmul", "conv", "conv_dimension_numbers",
-    "conv_general_dilated", "conv_transpose", "conv_with_general_padding", "dot", "dot_general",
+    "conv_general_dilated", "conv_general_dilated_patches", "conv_transpose",
+    "conv_with_general_padding", "dot", "dot_general",
 ]  # fmt: skip
 
 
@@ -156,6 +158,36 @@ def conv_general_dilated(
     parts = [with_precision(convolved, pair, precision, preferred_element_type) for pair in groups]
     y = parts[0] if len(parts) == 1 else xp.concatenate(parts, 1)
     return xp.moveaxis(y, range(y.ndim), numbers.out_spec)
+
+
+def conv_general_dilated_patches(
+    lhs: Any,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Any,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Tensor:
+    """Gives each window as channels, with the taps of one input channel together."""
+    x, taps = xp.asarray(lhs), math.prod(filter_shape)
+    numbers = conv_dimension_numbers(x.shape, (1, 1, *filter_shape), dimension_numbers)
+    channels = x.shape[numbers.lhs_spec[1]]
+    picks = xp.tile(xp.eye(taps, dtype=x.dtype), (channels, 1))
+    return conv_general_dilated(
+        x,
+        picks.reshape(channels * taps, 1, *filter_shape),
+        window_strides,
+        padding,
+        lhs_dilation,
+        rhs_dilation,
+        numbers._replace(rhs_spec=range(x.ndim)),
+        feature_group_count=channels,
+        precision=precision or "highest",  # It only moves values, which HF32 would round.
+        preferred_element_type=preferred_element_type,
+    )
 
 
 def conv(

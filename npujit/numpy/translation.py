@@ -50,8 +50,8 @@ _KEEP_WEAKNESS = """
 array asarray bessel_i0e bessel_i1e block broadcast_to clz copy cummax cummin diag diff digamma entr
 erf erfc erfinv expand_dims expit factorial fft.fftshift fft.ifftshift flip fliplr flipud full_like
 gammaln getitem glu gradient hard_tanh i0 i0e i1 i1e imag log1mexp log_sigmoid mish moveaxis
-ones_like pad population_count ravel real relu repeat reshape roll round sigmoid silu soft_sign
-softplus sort squeeze swapaxes take tile transpose unstack zeros_like
+ones_like pad population_count ravel real reduce_precision relu repeat reshape roll round sigmoid
+silu soft_sign softplus sort squeeze swapaxes take tile transpose unstack zeros_like
 """
 _PROMOTE_ALL = """
 betainc betaln clamp clip dot igamma igammac kl_div matmul outer polygamma rel_entr

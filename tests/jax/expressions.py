@@ -144,6 +144,11 @@ LAX = [
 lax.scatter_add(v, wild[:3, None], x, lax.ScatterDimensionNumbers((1,), (), (0,)), mode="clip")
 lax.scatter_add(v, wild[:, None], t[0, :, :2, 0], lax.ScatterDimensionNumbers((1,), (), (0,)))
 lax.round(i / 2) ; lax.round(i / 2, lax.RoundingMethod.TO_NEAREST_EVEN) ; lax.integer_pow(v, -2)
+lax.reduce_precision(x, 5, 2) ; lax.reduce_precision(bf, 4, 0) ; lax.reduce_precision(2.3, 8, 1)
+jax.grad(lambda x: (lax.reduce_precision(x, 8, 1) * y).sum())(x)
+lax.optimization_barrier((x, 1.0))
+lax.conv_general_dilated_patches(t, (2, 3), (1, 2), "SAME", rhs_dilation=(2, 1))
+lax.conv_general_dilated_patches(t, (3, 2), (2, 1), "VALID", None, None, ("NHWC", "WHIO", "NCHW"))
 lax.select(mask, v, p) ; lax.select_n(j % 3, v, p, u) ; lax.clamp(0.0, v, 1.0) ; lax.rsqrt(2.0) * h
 lax.convert_element_type(v * 99, jnp.int8) ; lax.bitcast_convert_type(v, jnp.uint8)
 lax.bitcast_convert_type(h[:4].reshape(2, 2), jnp.int32) ; lax.betainc(p, p[::-1], u)
