@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from npujit.numpy.comparisons import equal
 from npujit.numpy.creation import asarray, linspace, zeros
 from npujit.numpy.cumulative import diff
@@ -11,10 +13,11 @@ from npujit.numpy.selection import where
 from npujit.numpy.shapes import ndim, ravel, shape
 from npujit.numpy.sorting import searchsorted
 from npujit.numpy.taking import unwrapped
-from npujit.runtime.base.dtypes import FLOAT64, Shape
+from npujit.runtime.base.dtypes import FLOAT64, INT64, Shape
 from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from npujit.tracing.arguments import integer
-from npujit.tracing.promotion import as_float, cast, concrete, kind_of, operand, result_dtype
+from npujit.tracing.promotion import as_float, cast, kind_of, operand, result_dtype
+from npujit.tracing.size_reads import read_or_concrete
 from npujit.tracing.tensor import Operand, Tensor, implements
 from npujit.tracing.trace import Tracer
 
@@ -31,10 +34,12 @@ def bincount(
         raise DTypeError(f"bincount takes a vector of integers, not {values.dtype} {values.shape}.")
     if length is not None:
         minlength = length
-    elif not (isinstance(values, Tracer) and minlength):
+    elif not isinstance(values, Tracer):
+        minlength = max(minlength, int(np.asarray(values).max()) + 1 if values.size else 0)
+    elif not minlength and values.size:
+        needed: Any = values.astype(INT64).max(initial=0) + 1
         use = "bincount, whose length depends on the data,"
-        known = concrete(values, use, "Pass the number of bins as minlength=.")
-        minlength = max(minlength, int(known.max()) + 1 if known.size else 0)
+        minlength = read_or_concrete(needed, use, "Pass the number of bins as minlength=.")
     amounts = _amounts("bincount", weights, values.shape)
     amounts = amounts if weights is None else cast(amounts, FLOAT64)
     totals: Tensor = zeros(minlength, amounts.dtype).at[unwrapped(values, minlength)].add(amounts)

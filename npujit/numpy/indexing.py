@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npujit.lowering.ir import ops
+from npujit.numpy.selection import where
 from npujit.numpy.shapes import broadcast_to, moveaxis, reshape, transpose
 from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL, INT64, Shape
@@ -25,7 +26,7 @@ from npujit.tracing.promotion import (
     kind_of,
     operand,
 )
-from npujit.tracing.size_reads import must_be_read
+from npujit.tracing.size_reads import must_be_read, read_or_concrete
 from npujit.tracing.tensor import Operand, Tensor, implements, is_numeric
 from npujit.tracing.trace import Tracer, as_view
 from npujit.tracing.views import Step
@@ -89,14 +90,31 @@ def _axes_used(item: Any) -> int:
     return item.ndim if isinstance(item, np.ndarray | Tensor) and item.dtype == BOOL else 1
 
 
+def _is_traced_bound(x: Any) -> bool:
+    return must_be_read(x) and not x.shape and kind_of(x) in "iu"
+
+
+def _read_bound(x: Tracer, length: int, step: int | None, guess: int) -> int:
+    """No symbol is negative, so the program counts a bound from the start before it is read."""
+    bound = tensor(cast(x, INT64))
+    if step is None or step > 0:
+        bound = where(bound < 0, bound + length, bound).clip(0, length)
+    assert isinstance(bound, Tracer)
+    return read_or_concrete(bound, "A slice", _SLICE_WAY_OUT, guess)
+
+
 def _taken(item: slice, length: int) -> range:
     def bound(x: Any) -> int | None:
         x = concrete(x, "A slice", _SLICE_WAY_OUT) if isinstance(x, Tracer) else x
         return None if x is None else integer("slice", "each bound", x)
 
-    start, stop, step = map(bound, (item.start, item.stop, item.step))
+    step = bound(item.step)
     if step == 0:
         raise ArgumentError("A slice's step cannot be zero.")
+    start, stop = (
+        _read_bound(x, length, step, guess) if _is_traced_bound(x) else bound(x)
+        for x, guess in [(item.start, 2), (item.stop, length)]
+    )
     taken = sizes.sliced(sizes.span(length), slice(start, stop, step))
     if not isinstance(taken, range):
         return taken

@@ -21,12 +21,13 @@ from npujit.numpy.shapes import (
     sliced,
 )
 from npujit.runtime.base import dtypes
-from npujit.runtime.base.dtypes import INT64, Shape
+from npujit.runtime.base.dtypes import BOOL, INT64, Shape
 from npujit.runtime.base.errors import DTypeError, IndexingError, ShapeError
 from npujit.runtime.base.sizes import Size, is_symbolic, span
 from npujit.tracing.arguments import choice, integer, normalise_shape
 from npujit.tracing.bind import tensor
 from npujit.tracing.promotion import broadcast_together, cast, concrete, kind_of, operand, promoted
+from npujit.tracing.size_reads import must_be_read
 from npujit.tracing.tensor import Operand, Tensor, implements
 
 __all__ = [
@@ -110,6 +111,9 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
     array, axis = flattened_unless_given("delete", arr, axis)
     if (place := _one_place(obj, array.shape[axis], last=array.shape[axis] - 1)) is not None:
         return concatenate([sliced(array, axis, 0, place), sliced(array, axis, place + 1)], axis)
+    if must_be_read(obj):
+        is_deleted = zeros(array.shape[axis], BOOL).at[obj].set(True)
+        return compress(~is_deleted, array, axis)
     return take(
         array, np.delete(np.arange(array.shape[axis]), _fixed_positions("delete", obj)), axis
     )

@@ -34,6 +34,8 @@ _FEWEST_GUESSES = 32  # A Python loop that goes on for as long as its guesses sa
 _MOST_GUESSING_ELEMENTS = 1024
 _MOST_GUESSING_NODES = 64
 _MOST_COMPARED_DEPTH = 6
+# A loop over a sparse matrix's rows took 1 s to compile with 80 traced bounds, and 6 s with 320.
+_MOST_INTEGERS = 256
 
 
 class TraceEnded(BaseException):
@@ -54,6 +56,7 @@ class Reads:
         self.outputs: list[Operand] = []
         self.states: list[Node] = []
         self.earlier: dict[Hashable, list[int]] = {}  # Exporters count one mask many times over.
+        self.integers = 0  # So many stops `read_or_concrete` has added.
         self.root: Trace
         self.unrolls = unrolls
         self.count = given  # So many symbols there are by now.
@@ -198,6 +201,19 @@ def read(x: Tracer, guess: int = USUAL_GUESS) -> list[int]:
         reads.add_stop(Action.READ, [x], op_name=x.node.origin.name)
         reads.earlier[key] = [*map(reads.next_size, guesses)]
     return reads.earlier[key]
+
+
+def read_or_concrete(x: Tracer, use: str, way_out: str, guess: int = USUAL_GUESS) -> int:
+    """Returns one integer. Where the program cannot stop to read it, the error has `way_out`."""
+    if (reads := active.get()) and must_be_read(x):
+        if reads.integers == _MOST_INTEGERS:
+            _refuse(x, f"A call waits for at most {_MOST_INTEGERS} slice bounds and bin counts")
+        with contextlib.suppress(ConcretizationError):
+            stops = len(reads.stops)
+            (value,) = read(x, guess)
+            reads.integers += len(reads.stops) - stops
+            return value
+    return int(x.concrete(use, way_out))
 
 
 def _computation(node: Node, depth: int) -> Hashable:

@@ -25,6 +25,11 @@ FUNCTIONS = {
     "intersect1d": lambda x: np.intersect1d(x[0], x[1]),
     "repeat": lambda x: np.repeat(x, np.maximum(x[:, 0], 0).astype(int), 0),
     "repeat all": lambda x: np.repeat(x, (x > 0).sum()),
+    "bincount": lambda x: np.bincount(x[x > 0].astype(int)),
+    "delete a mask": lambda x: np.delete(x, x[0] > 0, 1),
+    "delete positions": lambda x: np.delete(x, np.where(x[:, 0] > 0)[0], 0),
+    "delete one": lambda x: np.delete(x, x.argmax()),
+    "crop": lambda x: x[x[:, 0].argmax() : (x[:, 1] > 0).sum(), -(x[0] > 0).sum() :],
     "two in a row": lambda x: np.unique(x[x > 0]) + 1,
 }
 
@@ -41,6 +46,38 @@ def test_numpys_result_at_every_count(rng, function):
     jitted = npujit.jit(function)
     for x in samples(rng):
         assert_same(jitted(x), function(x))
+
+
+def assigned_through_slices(x, i, j):
+    y = x.copy()
+    tail = y[j:]
+    y[i:j] += 1
+    tail[::2] = 0
+    return y, y[i:j], x[i:j:-2]
+
+
+@pytest.mark.parametrize("axes", [None, "n"])
+def test_traced_slice_bounds_may_be_negative_or_past_the_end(axes):
+    jitted = npujit.jit(assigned_through_slices, dynamic_shapes=(axes, None, None))
+    x = np.arange(6.0)
+    for i, j in [(2, 5), (5, 2), (0, 1), (-4, -1), (-1, -9), (-9, 9), (9, 0)]:
+        assert_same(jitted(x, i, j), assigned_through_slices(x, i, j))
+
+
+def test_a_slice_that_moves_compiles_nothing():
+    function = npujit.jit(lambda x, i: x[i : i + 3] * x[-i:].sum())
+    x = np.arange(20.0)
+    for i in range(3, 15):
+        assert_same(function(x, i), x[i : i + 3] * x[-i:].sum())
+    assert function.cache_info().misses == 1
+
+
+def test_too_many_traced_slice_bounds_are_refused(monkeypatch):
+    monkeypatch.setattr("npujit.tracing.size_reads._MOST_INTEGERS", 4)
+    function = npujit.jit(lambda x, ends: sum(x[:end].sum() for end in ends))
+    assert function(np.ones(9), np.array([2, 3, 4])) == 9
+    with pytest.raises(errors.ConcretizationError, match="at most 4 slice bounds"):
+        function(np.ones(9), np.arange(2, 8))
 
 
 def test_new_counts_and_lengths_compile_nothing(rng):
