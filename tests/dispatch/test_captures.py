@@ -64,6 +64,8 @@ class Scaler:
 doubled = npujit.custom_vjp(lambda x: x)
 doubled.defvjp(lambda x: (x, None), lambda _, g: (g * RATE,))
 
+vectorized = np.vectorize(scaled)
+
 ROUTES = {
     "global": scaled,
     "helper": lambda x: scaled(x),
@@ -78,6 +80,7 @@ ROUTES = {
     "loop": lambda x: lax.fori_loop(0, 2, lambda _, y: scaled(y), x),
     "custom rule": npujit.grad(lambda x: doubled(x).sum()),
     "import": by_import,
+    "np.vectorize": lambda x: x * vectorized(np.ones(2)),
     "globals()": lambda x: x * globals()["RATE"],
 }
 
@@ -163,6 +166,29 @@ def test_a_mapping_that_computes_its_items_and_a_proxy_cause_no_recompile():
 
     table, proxy = Doubling(w=X), weakref.proxy(X)
     follows(lambda x: x * table["w"] * len(proxy), lambda: table.update(w=3 * X))
+
+
+def test_a_view_of_a_dict():
+    rates = {"first": 1.0}
+    values = rates.values()
+    follows(lambda x: x * sum(values), lambda: rates.update(first=2.0))
+
+
+def test_the_entries_of_an_array_of_objects():
+    weights = np.array([np.ones(2), np.ones(3)], object)
+    follows(lambda x: x * weights[0], lambda: weights[0].fill(2))
+
+
+@pytest.mark.parametrize("mask", [np.ma.nomask, [False, False]])
+def test_the_mask_of_an_array(mask):
+    weights = np.ma.array([1.0, 2.0], mask=mask)
+    follows(lambda x: x * weights.filled(0), lambda: weights.__setitem__(0, np.ma.masked))
+
+
+def test_the_coefficients_of_a_polynomial():
+    old, new = np.poly1d([1.0, 2.0]), np.polynomial.Polynomial([1.0, 2.0])
+    follows(lambda x: x * old(2), lambda: old.__setitem__(0, 5))
+    follows(lambda x: x * new(2), lambda: new.coef.fill(5))
 
 
 def test_helpers_and_defaults():

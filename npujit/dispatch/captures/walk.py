@@ -34,6 +34,11 @@ MOST_ENTRIES = 4096  # a longer container of arrays or objects is watched by a s
 _MOST_SINGLE_ENTRIES = 32  # a longer one of plain values is compared with a copy, in one step
 
 _CONTAINERS = (dict, list, tuple, set, collections.deque)
+_DICT_VIEWS = tuple(
+    type(view)
+    for mapping in ({}, collections.OrderedDict[str, str]())
+    for view in (mapping.keys(), mapping.values(), mapping.items())
+)
 # Special methods run without being named. These ones do not run in a trace of an existing object.
 _IDLE_METHODS = frozenset(
     ["__init__", "__new__", "__post_init__", "__del__", "__repr__", "__str__", "__eq__", "__hash__"]
@@ -164,7 +169,11 @@ class Walk:
             self._add(place, "bytes({parent})", None, bytes(value), place.name)
         elif _is_generator(kind):
             self.generators[place.name] = value
-        elif not issubclass(kind, Tensor | np.ndarray):
+        elif kind in _DICT_VIEWS:
+            self._add(place, KEYS, None, [*value], place.name)
+        elif issubclass(kind, np.ndarray):
+            self._expand_array(place)
+        elif not issubclass(kind, Tensor):
             self._expand_object(place)
 
     def _expand_function(self, place: Place) -> None:
@@ -246,6 +255,20 @@ class Walk:
                     self._seen[id(each), name] = owner
                     self._add_stored(owner, name, name)
 
+    def _expand_array(self, place: Place) -> None:
+        """A snapshot covers its own memory. This adds what it refers to, such as a mask."""
+        array = place.value
+        if type(array) is not np.ndarray and attributes.has_dictionary(array):
+            for name, value in sorted(vars(array).items()):
+                if isinstance(value, np.ndarray | np.generic):
+                    self._add_stored(place, name)
+        elif array.dtype == object:
+            is_long = array.size > MOST_ENTRIES
+            for position in snapshots.sample(array.size) if is_long else range(array.size):
+                if not is_plain(entry := array.item(position)):
+                    name = f"{place.name}.flat[{position}]"
+                    self._add(place, "{parent}.item({key})", position, entry, name)
+
     def _expand_object(self, place: Place) -> None:
         value, kind = place.value, type(place.value)
         package, stored = package_of(kind.__module__), attributes.stored_names(value)
@@ -264,6 +287,9 @@ class Walk:
         is_read_unseen = (
             Author.LIBRARY in authors or issubclass(kind, Mapping | Sequence) or tree.is_node(kind)
         )
+        if package == "numpy" and callable(value):  # a polynomial, or a vectorized function
+            is_read_unseen = True
+            stored = {name for name in stored if not attributes.is_special(name)}
         names = sorted(stored) if is_read_unseen else self._named(stored, also=_WRAPPED)
         for name in names:
             used_as = ANY_KEY if is_read_unseen else name
