@@ -19,6 +19,7 @@ from npujit.runtime.base.errors import (
     ArgumentError,
     ArgumentTypeError,
     ConcretizationError,
+    IndexingError,
     ShapeError,
 )
 from npujit.tracing import promotion
@@ -256,7 +257,14 @@ def fori_loop(
         first, end = (one_integer(bound, "A bound of fori_loop") for bound in (lower, upper))
         first = cast(first, promotion.result_dtype(lower, upper))
         index = Signature(first.type, promotion.is_weak(lower) and promotion.is_weak(upper))
-        loop = _trace_body("fori_loop", body, value, [index], tree.LEAF)
+        try:
+            loop = _trace_body("fori_loop", body, value, [index], tree.LEAF)
+        except IndexingError:
+            # A loop over an empty axis takes no step, and so reads nothing out of bounds.
+            are_known = all(isinstance(x, int | sizes.Size) for x in (lower, upper))
+            if not (are_known and lower >= upper):
+                raise
+            loop = _trace_body("fori_loop", lambda x, _: (x, None), value, [index], tree.LEAF)
         start = [*loop.start, first]
 
         def step(*state: Tensor) -> list[Tensor]:

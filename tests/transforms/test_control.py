@@ -55,6 +55,17 @@ def test_loops_of_no_steps_run_nothing():
     assert_close(jit(f)(np.ones(2), 9), ((1.0, np.zeros(0)), 1.0, 5))
 
 
+def test_a_loop_of_no_steps_may_index_an_empty_axis():
+    def running_sum(x):
+        return lax.fori_loop(1, x.shape[0], lambda i, y: y.at[i].add(y[i - 1]), x)
+
+    function = jit(running_sum, dynamic_shapes="n")
+    for length in (3, 0, 1):
+        np.testing.assert_array_equal(function(np.ones(length)), np.ones(length).cumsum())
+    with pytest.raises(IndexError, match="empty axis"):
+        jit(lambda x: lax.fori_loop(0, 1, lambda i, total: total + x[i], 0.0))(np.ones(0))
+
+
 def test_while_and_fori_loops_with_run_time_bounds():
     @jit
     def f(n):
