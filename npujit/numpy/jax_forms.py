@@ -130,6 +130,17 @@ def _divmod(numpys: _Form, x1: Any, x2: Any, /) -> Any:
     return JAX_FORMS["floor_divide"](x1, x2), FUNCTIONS["remainder"](x1, x2)
 
 
+@_form("clip")
+def _clip(numpys: _Form, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A Python integer wraps into the array's dtype, where NumPy ignores one that is beyond it."""
+
+    def wrapped(bound: Any) -> Any:
+        is_integer = is_weak(bound) and kind_of(bound) == "i"
+        return cast(bound, result_dtype(a, bound)) if is_integer else bound
+
+    return numpys(a, *map(wrapped, args), **{name: wrapped(x) for name, x in kwargs.items()})
+
+
 @_form("reciprocal")
 def _reciprocal(numpys: _Form, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return numpys(as_float(x), *args, **kwargs)

@@ -34,7 +34,10 @@ def _average(x: Operand, axes: Shape, keepdims: bool, where: Any, ddof: Any = 0)
             count = reductions.count_nonzero(broadcast_to(where, x.shape), axes, keepdims=keepdims)
         freedom = count - ddof
         freedom = maximum(freedom, 0) if isinstance(freedom, Tensor) else sizes.maximum(freedom, 0)
-        return (total / cast(freedom, as_float(total).dtype)).astype(x.dtype)
+        divisor = cast(freedom, as_float(total).dtype)
+        if in_force().is_jax and not (type(ddof) is int and ddof == 0):
+            divisor = selection.where(divisor > 0, divisor, math.nan)  # NumPy may give infinity.
+        return (total / divisor).astype(x.dtype)
 
     return named_op("ReduceMean", body, x)
 

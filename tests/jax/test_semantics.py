@@ -191,3 +191,25 @@ def test_a_compiled_function_is_called_without_its_static_arguments():
         compiled = function.lower(VALUES, 2, VALUES, m=3).compile()
         assert compiled(VALUES, VALUES).tolist() == [0, 5, 10, 15]
         assert compiled(VALUES, 2, VALUES, m=3).tolist() == [0, 5, 10, 15]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "want"),
+    [((0, 256), [0, 0, 0]), ((300, 400), [44, 100, 144]), ((9, 99), [9, 99, 99])],
+)
+def test_clip_wraps_a_python_integer_into_the_arrays_dtype(bounds, want):
+    pixels = np.uint8([0, 100, 255])
+    with npujit.semantics("jax"):
+        traced = npujit.jit(lambda x, low, high: x.clip(low, max=high))(pixels, *bounds)
+        for got in (traced, xp.clip(pixels, *bounds)):
+            np.testing.assert_array_equal(got, np.uint8(want), strict=True)
+
+
+def test_a_variance_with_no_degree_of_freedom_is_nan():
+    @npujit.jit
+    def spreads(x):
+        return x.var(ddof=4), x.std(ddof=7), x.var(ddof=2, where=x > 1), x.var(ddof=3)
+
+    assert np.array(spreads(VALUES)).tolist() == [np.inf, np.inf, np.inf, 5]
+    with npujit.semantics("jax"):
+        np.testing.assert_array_equal(spreads(VALUES), [np.nan, np.nan, np.nan, 5])
