@@ -155,6 +155,10 @@ def _check_is_array_like(leaf: Any) -> None:
         raise leaf.leak_error()
     if isinstance(leaf, np.ndarray) and np.ma.isMaskedArray(leaf):
         raise ArgumentTypeError("A masked array would lose its mask. Pass x.filled() and x.mask.")
+    if isinstance(leaf, np.matrix):
+        raise ArgumentTypeError(
+            "An np.matrix would lose its own meaning of * and **. Pass np.asarray(x), and use @."
+        )
     if not hasattr(leaf, "__array__") and not isinstance(leaf, int | float | complex):
         raise ArgumentTypeError(
             f"Expected arrays, numbers and pytrees of them, not {leaf!r:.40} "

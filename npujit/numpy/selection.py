@@ -16,6 +16,7 @@ from npujit.tracing.numpy_table import FUNCTIONS
 from npujit.tracing.promotion import (
     broadcast_together,
     cast,
+    checked,
     is_weak,
     kind_of,
     operand,
@@ -93,4 +94,5 @@ def _reachable(op: Op, bound: Any, dtype: DType) -> Any:
     if not isinstance(bound, Tensor):
         return maximum(bound, lowest) if op is ops.maximum else minimum(bound, highest)
     end = lowest if op is ops.maximum else min(highest, dtypes.extremes(INT64)[1])
-    return cast(bind(op, *promoted(bound, end)), dtype)
+    limit = bind(op, *promoted(bound, end))
+    return cast(checked(limit, (limit >= lowest) & (limit <= highest), "CheckIntegerFits"), dtype)

@@ -51,6 +51,10 @@ def operand(x: Any) -> Operand:
         return stacked
     if type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.isMaskedArray(x):
         raise ArgumentTypeError("A masked array would lose its mask. Use x.filled() and x.mask.")
+    if isinstance(x, np.matrix):
+        raise ArgumentTypeError(
+            "An np.matrix would lose its own meaning of * and **. Use np.asarray(x), and @."
+        )
     array = np.asarray(x)
     if array.dtype.kind in "OU" and not isinstance(x, np.ndarray):
         raise ArgumentTypeError(f"Expected an array or a number, and got {x!r:.60}.")

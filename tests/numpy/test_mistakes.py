@@ -80,6 +80,10 @@ MISTAKES = [
     (lambda x: x * 1j // 2, TypeError, "complex"),
     (lambda x: np.add(x, None), TypeError, "got None"),
     (lambda x: x + np.ma.array([1, 2, 3]), TypeError, "lose its mask"),
+    (lambda x: x * np.ones((3, 3)).view(np.matrix), TypeError, r"np.matrix.*np.asarray\(x\)"),
+    (lambda x: np.histogram(x, range=(1, 0)), ValueError, "lower end first"),
+    (lambda x: np.histogram(x, range=(0, np.inf)), ValueError, "range must be finite"),
+    (lambda x: np.histogram(x, [0, 2, 1]), ValueError, "never decreases"),
     (lambda x: x.astype("float33"), TypeError, "not a dtype"),
     (lambda x: x.astype(int, casting="safe"), TypeError, "does not allow"),
     (lambda x: x.astype("u1") + 256, OverflowError, "256 is out of bounds for uint8"),
@@ -97,3 +101,11 @@ def test_mistake(function, kind, message):
     assert isinstance(caught.value, npujit.errors.NpujitError)
     assert caught.value.source.file == __file__
     assert caught.value.source.line in {line for *_, line in function.__code__.co_lines()}
+
+
+def test_an_np_matrix_argument_is_refused_also_after_an_array():
+    square = npujit.jit(lambda x: x * x)
+    for _ in range(3):
+        square(np.ones((2, 2)))
+    with pytest.raises(TypeError, match=r"np\.matrix"):
+        square(np.ones((2, 2)).view(np.matrix))

@@ -74,3 +74,11 @@ def test_a_gradient_fails_where_its_function_does():
     assert slope(np.array(0.6)) == 4
     with pytest.raises(ArgumentError, match="quantile must be between"):
         slope(np.array(1.5))
+
+
+@pytest.mark.parametrize("bounds", [(300, 400), (-9, -3)])
+def test_a_clip_bound_that_would_apply_and_does_not_fit_never_wraps(bounds):
+    pixels, clip = np.uint8([0, 100, 255]), npujit.jit(np.clip)
+    assert clip(pixels, -5, 300).tolist() == [0, 100, 255]
+    with pytest.raises(OverflowError, match="out of bounds"):
+        clip(pixels, *bounds).tolist()
