@@ -36,7 +36,7 @@ _MOST_SINGLE_ENTRIES = 32  # a longer one of plain values is compared with a cop
 _CONTAINERS = (dict, list, tuple, set, collections.deque)
 _DICT_VIEWS = tuple(
     type(view)
-    for mapping in ({}, collections.OrderedDict[str, str]())
+    for mapping in (dict[str, str](), collections.OrderedDict[str, str]())
     for view in (mapping.keys(), mapping.values(), mapping.items())
 )
 # Special methods run without being named. These ones do not run in a trace of an existing object.
