@@ -101,6 +101,15 @@ _FAILURES: dict[str, tuple[type[NpujitError], str]] = {
         "EI0005: devices take different ways at a loop or a branch that holds a collective, where "
         "chips would wait for ever. Reduce its condition with lax.pmax first.",
     ),
+    "CheckHistogramRange": (
+        ArgumentError,
+        "A histogram's range must be finite, with the lower end first. If the data has inf or NaN, "
+        "pass range=.",
+    ),
+    "CheckHistogramEdges": (
+        ArgumentError,
+        "A histogram's edges must be a vector that never decreases. Sort them.",
+    ),
     "CheckZeroDivisor": (
         ArgumentError,
         "{op} divides an integer by zero, which is an error in PyTorch. Clamp the divisor, or make "

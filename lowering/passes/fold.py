@@ -20,6 +20,7 @@ from npujit.lowering.precision import constants
 from npujit.lowering.precision.decide import FOLDED, TRANSPARENT
 from npujit.runtime.base import sizes
 from npujit.runtime.base.dtypes import BOOL
+from npujit.runtime.base.errors import NpujitError
 
 _MOST_GROWTH = 2**16  # elements that a folded result may have where its operands have fewer
 _MOST_ARITHMETIC = 2**22  # elements; past this, only views and roundings fold
@@ -85,9 +86,13 @@ def fold(node: Node, build: Builder) -> Node | None:
         return None
     if not all(map(_is_known, node.args)) or _is_symbolic(node):
         return None
-    if may_fold(node.primitives()) and _pays_to_fold(node):
+    if not (may_fold(node.primitives()) and _pays_to_fold(node)):
+        return None
+    try:
         return build(ops.constant, value=constant_value(node))
-    return None
+    except NpujitError as error:  # A check of constants has failed.
+        error.source = error.source or node.origin.source
+        raise
 
 
 def _pays_to_fold(node: Node) -> bool:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from npujit.numpy.comparisons import equal
+from npujit.numpy.comparisons import equal, isfinite, less_equal
 from npujit.numpy.creation import asarray, linspace, zeros
 from npujit.numpy.cumulative import diff
 from npujit.numpy.selection import where
 from npujit.numpy.shapes import ndim, ravel, shape
 from npujit.numpy.sorting import searchsorted
 from npujit.numpy.taking import unwrapped
-from npujit.runtime.base.dtypes import FLOAT64, INT64, NDArray, Shape
+from npujit.runtime.base.dtypes import FLOAT64, INT64, Shape
 from npujit.runtime.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from npujit.tracing.arguments import integer
-from npujit.tracing.promotion import as_float, cast, holds_tracer, kind_of, operand, result_dtype
+from npujit.tracing.promotion import as_float, cast, checked, kind_of, operand, result_dtype
 from npujit.tracing.semantics import in_force
 from npujit.tracing.size_reads import read_or_concrete
 from npujit.tracing.tensor import Operand, Tensor, implements
@@ -68,10 +67,9 @@ def _amounts(op: str, weights: Any, expected: Shape) -> Operand:
     return operand(1 if weights is None else weights)
 
 
-def _breaks(given: Any, rule: Callable[[NDArray], Any]) -> bool:
-    """Says whether values that are known by now break a rule of NumPy's. JAX has no such rules."""
-    is_known = not (isinstance(given, Tracer) or holds_tracer(given))
-    return is_known and not in_force().is_jax and not rule(np.asarray(given))
+def _as_numpy_checks(x: Tensor, is_valid: Tensor, failure: str) -> Tensor:
+    """JAX takes any edges."""
+    return x if in_force().is_jax else checked(x, is_valid, failure)
 
 
 def _edges(samples: Tensor, bins: Any, span: Any) -> Tensor:
@@ -80,16 +78,17 @@ def _edges(samples: Tensor, bins: Any, span: Any) -> Tensor:
             f"histogram: with bins={bins!r} the shape depends on the data. Pass a number, or edges."
         )
     if ndim(bins) > 0:
-        if _breaks(bins, lambda edges: edges.ndim == 1 and not (edges[:-1] > edges[1:]).any()):
-            raise ArgumentError("histogram: the bins' edges must be a vector that never decreases.")
-        return asarray(bins)
+        edges = asarray(bins)
+        if edges.ndim > 1:
+            raise ShapeError(f"histogram: the bins' edges must be a vector, not {edges.shape}.")
+        return _as_numpy_checks(edges, ~(edges[:-1] > edges[1:]).any(), "CheckHistogramEdges")
     if (count := integer("histogram", "bins", bins)) < 1:
         raise ArgumentError(f"histogram: bins must be positive, not {count}.")
     if span is None:
         span = (samples.min(), samples.max()) if samples.size else (0, 1)
-    elif _breaks(span, lambda ends: np.isfinite(ends).all() and ends[0] <= ends[1]):
-        raise ArgumentError(f"histogram: range must be finite, with the lower end first: {span}.")
     low, high = span
     margin = equal(low, high).astype(result_dtype(low, high, 0.5)) / 2
     dtype = result_dtype(low, high, as_float(samples))
+    is_valid = isfinite(low) & isfinite(high) & less_equal(low, high)
+    margin = _as_numpy_checks(margin, is_valid, "CheckHistogramRange")
     return asarray(linspace(low - margin, high + margin, count + 1), dtype)

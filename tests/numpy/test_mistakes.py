@@ -83,6 +83,8 @@ MISTAKES = [
     (lambda x: x * np.ones((3, 3)).view(np.matrix), TypeError, r"np.matrix.*np.asarray\(x\)"),
     (lambda x: np.histogram(x, range=(1, 0)), ValueError, "lower end first"),
     (lambda x: np.histogram(x, range=(0, np.inf)), ValueError, "range must be finite"),
+    (lambda x: np.histogram(x * np.nan)[0], ValueError, "data has inf or NaN"),
+    (lambda x: np.histogram(x, x.max() - np.arange(3))[0], ValueError, "Sort them"),
     (lambda x: np.histogram(x, [0, 2, 1]), ValueError, "never decreases"),
     (lambda x: x.astype("float33"), TypeError, "not a dtype"),
     (lambda x: x.astype(int, casting="safe"), TypeError, "does not allow"),
