@@ -184,3 +184,19 @@ def test_a_check_of_a_count_against_the_batch_takes_a_batch_of_one():
     assert_close(run(torch.ones(1)), torch.full([1], 2.0))
     with pytest.raises(ArgumentError, match="fails a check"):
         run(torch.tensor([1.0, 0]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * int(x.shape[0] > 1),
+        lambda x: torch._check(x.shape[0] >= 2) or x * 2,
+        lambda x: torch.atleast_1d(x[:, :1].squeeze()),
+        lambda x: (y := x[:, :1].squeeze().exp()) * y.ndim,
+    ],
+)
+def test_a_lone_row_is_refused_where_python_would_notice_it(function):
+    run, x = imported(function, torch.ones(4, 3), dynamic_shapes="n, _"), torch.randn(5, 3)
+    assert_close(run(x), function(x))
+    with pytest.raises(ShapeError):
+        run(x[:1])

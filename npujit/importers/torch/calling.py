@@ -50,7 +50,9 @@ class FlatModule(torch.nn.Module):
         self._positions = [n for n, x in enumerate(self._leaves) if isinstance(x, torch.Tensor)]
         self.input_names = [leaf_name(paths[n][0]) for n in self._positions]
         # A call fills this in. torch.export would undo a change to a plain attribute.
-        self.last_call = types.SimpleNamespace(output_names=[], changed=[], conditions=[], seeds=[])
+        self.last_call = types.SimpleNamespace(
+            output_names=[], changed=[], conditions=[], seeds=[], squeezes=watching.Squeezes()
+        )
         if not self._positions:
             raise ArgumentError(
                 f"{type(self.module).__name__} needs example inputs to be captured. Pass the "
@@ -65,6 +67,7 @@ class FlatModule(torch.nn.Module):
             for n, name, x in zip(self._positions, self.input_names, given, strict=True)
         ]
         self.axis_names = [[*map(_name_of_axis, each)] for each in axes]
+        self.declares_bounds = not all(isinstance(x, str | None) for each in axes for x in each)
         self.examples = tuple(map(_example, given, axes))
         dims = tuple([*map(_as_dim, each)] for each in axes)
         self.dynamic_shapes = None if dynamic_shapes is None else (dims,)
@@ -82,6 +85,7 @@ class FlatModule(torch.nn.Module):
             watching.changed_attributes(self.module) as self.last_call.changed,
             watching.branches_taken(inputs) as self.last_call.conditions,
             watching.seeds_set() as self.last_call.seeds,
+            watching.Squeezes() as self.last_call.squeezes,
         ):
             result = self.module(*args, **dict(arguments[self._positional_count :]))
         outputs = dict(_named_tensors(result, ()))

@@ -18,7 +18,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from npujit.importers.torch import autocast, decompositions, tensors
+from npujit.importers.torch import autocast, decompositions, small_sizes, tensors
 from npujit.importers.torch.calling import CalledTwice, FlatModule, leaf_name
 from npujit.importers.torch.expressions import Expressions, expression_of
 from npujit.importers.torch.graph import AtenGraph
@@ -50,6 +50,14 @@ class Captured(NamedTuple):
     outputs: tuple[ValueInfo, ...]
 
 
+class _Watched(NamedTuple):
+    """This is known of a module whose Python was watched, and not of an `ExportedProgram`."""
+
+    branches: Sequence[Any]  # These conditions on sizes held where it asked.
+    only_returns_squeezes: bool
+    declares_bounds: bool
+
+
 def exported_program(flat: FlatModule) -> ExportedProgram:
     with explained("torch.export", flat.input_names), torch.no_grad():
         return torch.export.export(flat, flat.examples, dynamic_shapes=flat.dynamic_shapes)
@@ -58,9 +66,8 @@ def exported_program(flat: FlatModule) -> ExportedProgram:
 def from_module(flat: FlatModule) -> Captured:
     exported = exported_program(flat)
     call = flat.last_call
-    captured = _captured(
-        exported, flat.input_names, call.output_names, flat.axis_names, call.conditions
-    )
+    watched = _Watched(call.conditions, call.squeezes.are_only_returned, flat.declares_bounds)
+    captured = _captured(exported, flat.input_names, call.output_names, flat.axis_names, watched)
     captured.graph.layouts.check(flat.given)
     if captured.graph.is_random:
         _refuse_if_training(flat.module, captured.graph.program)
@@ -112,9 +119,8 @@ def _captured(
     input_names: Sequence[str] | None,
     output_names: Sequence[str],
     axis_names: Sequence[Sequence[str | None]] | None,
-    branches: Sequence[Any] = (),
+    watched: _Watched | None = None,
 ) -> Captured:
-    """`branches` has conditions on sizes that the module's Python has found to hold."""
     _refuse_dropout_in_rnns(exported)
     with explained("torch.export"), autocast.around(exported.graph):
         exported = exported.run_decompositions(dict(decompositions.for_export()))
@@ -134,9 +140,10 @@ def _captured(
     names = input_names or [node.name for node in inputs]
     expressions = Expressions(inputs)
     dimensions = _Dimensions(inputs, names, axis_names)
-    _require_exported_sizes(exported, expressions, dimensions, branches)
+    _require_exported_sizes(exported, expressions, dimensions, watched)
     weights = _weights(exported, specs)
-    reader = Reader()
+    has_bodies = any(exported.graph_module.children())  # Those of `torch.cond` are not watched.
+    reader = Reader(checks_squeezes=has_bodies or not (watched and watched.only_returns_squeezes))
     program = reader.read(exported.graph_module, inputs, [x for _, x in outputs], expressions)
 
     read = _names_read(program)
@@ -244,7 +251,7 @@ def _require_exported_sizes(
     exported: ExportedProgram,
     expressions: Expressions,
     dimensions: _Dimensions,
-    branches: Sequence[Any],
+    watched: _Watched | None,
 ) -> None:
     """The program is only right for sizes that take the branches which the examples took."""
 
@@ -258,14 +265,21 @@ def _require_exported_sizes(
         condition = f"{dimensions.input_names[name]}.shape[{axis}] is {dimensions.text(size)}"
         expressions.require_size(size, name, axis, message(condition))
     symbols = {symbol for size, _, _ in expressions.sizes for symbol in size.free_symbols}
+    # From `n == past + new`, torch derives `n >= 4`. The guards below say what really has to hold.
+    needs_lower_bounds = watched is None or watched.declares_bounds
     conditions = []
     for size, bounds in exported.range_constraints.items():
         if size in symbols:
             # torch takes every size for 2 or more, and itself lets 0 and 1 pass.
-            conditions += [sympy.Ge(size, bounds.lower)] if bounds.lower > 2 else []
+            if needs_lower_bounds and bounds.lower > 2:
+                conditions.append(sympy.Ge(size, bounds.lower))
             conditions += [sympy.Le(size, bounds.upper)] if bounds.upper.is_Integer else []
     if shape_env := _shape_env(exported):
-        conditions += map(shape_env.replace, [*(each.expr for each in shape_env.guards), *branches])
+        guards = [shape_env.replace(each.expr) for each in shape_env.guards]
+        if watched:
+            guards = [each for each in guards if not small_sizes.only_excludes_one(each)]
+            guards += map(shape_env.replace, watched.branches)
+        conditions += guards
     for condition in dict.fromkeys(conditions):
         if condition.free_symbols and condition.free_symbols <= symbols:
             expressions.require(condition, message(dimensions.text(condition)))

@@ -69,8 +69,9 @@ WRAPPED = "wrapped_by_npujit"  # `exporting` holds the user's module under this 
 class Reader:
     """Reads one graph, with those of its branches and loops, and keeps the tensors in them."""
 
-    def __init__(self) -> None:
+    def __init__(self, checks_squeezes: bool = True) -> None:
         self.weights: dict[str, NDArray] = {}
+        self._checks_squeezes = checks_squeezes
         self._name_counts: collections.Counter[str] = collections.Counter()
         self._unsupported: dict[str, list[Source | None]] = collections.defaultdict(list)
         # With this variable, torch_npu runs the kernel that heeds `approximate`.
@@ -152,7 +153,7 @@ class Reader:
         for node in nodes:
             try:
                 calls.append(self._call(module, node, live, sizes))
-                calls += small_sizes.checks(node, calls[-1])
+                calls += small_sizes.checks(node, calls[-1], self._checks_squeezes)
             except (DTypeError, UnsupportedError) as error:
                 _, written = _called(node) or (None, _name_of(nodes))
                 name = f"aten.{written}" if _is_aten(node) else str(node.target)

@@ -26,8 +26,8 @@ _CUT_SHORT = (
 )
 
 
-def checks(node: fx.Node, call: Call) -> list[Call]:
-    if call.target in ("squeeze.dim", "squeeze.dims"):
+def checks(node: fx.Node, call: Call, checks_squeezes: bool) -> list[Call]:
+    if call.target in ("squeeze.dim", "squeeze.dims") and checks_squeezes:
         x, dims = call.args
         varying = [dim for dim in (dims if type(dims) is tuple else [dims]) if _varies(node, dim)]
         return [each for dim in varying for each in _required(x, dim, "ne", 1, _SQUEEZED)]
@@ -50,6 +50,15 @@ def without_derived_bounds(assertions: list[fx.Node]) -> list[fx.Node]:
         for node, each in zip(assertions, conditions, strict=True)
         if not (isinstance(each, sympy.Ge) and each.lhs in related and each.rhs.is_number)
     ]
+
+
+def only_excludes_one(guard: Any) -> bool:
+    """Says whether a guard is like `n - 1 != 1` or `b * n >= 2`.
+
+    torch asks those to work out strides, and of a plain size it takes them for granted.
+    """
+    is_two_or_more = isinstance(guard, sympy.Ge) and guard.rhs == 2
+    return is_two_or_more or (isinstance(guard, sympy.Ne) and guard.rhs == 1)
 
 
 def _varies(node: fx.Node, dim: int) -> bool:

@@ -16,6 +16,7 @@ from unittest import mock
 import numpy as np
 import sympy
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 # Where functions whose full names start so branch on a size of 1, both ways give the same result.
@@ -25,6 +26,15 @@ _TRUSTED = (
     "transformers.integrations.sdpa_attention.",  # It chooses among kernels.
     "transformers.masking_utils._preprocess_mask_arguments",  # It skips a needless `expand`.
 )
+# Python decides a condition through these: in an `if`, in `int()` or in a check.
+_DECIDING = {
+    torch.SymBool.__bool__.__code__,
+    torch.SymBool.__int__.__code__,
+    torch._check.__code__,
+}
+# On one tensor, these do the same whatever axes it has.
+_ELEMENTWISE = """abs add clamp clip clone contiguous cpu detach div double exp expm1 float half log
+log1p mul neg pow relu round sigmoid softplus sqrt sub tanh to __rsub__ __pow__"""
 # These hold no state: a module's own tables, and the list that an RNN makes of its parameters.
 _STATELESS = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
@@ -110,9 +120,40 @@ def branches_taken(inputs: Sequence[torch.Tensor]) -> Iterator[list[Any]]:
 def _is_asked_by_user() -> bool:
     """Says whether an `if` or the like asks, and from outside the trusted functions."""
     frame = inspect.currentframe()
-    while frame and frame.f_code is not torch.SymBool.__bool__.__code__:
+    while frame and frame.f_code not in _DECIDING:
         frame = frame.f_back
-    asker = frame and frame.f_back
-    if asker is None:
+    while frame and frame.f_code in _DECIDING:
+        frame = frame.f_back
+    if frame is None:
         return False
-    return not f"{asker.f_globals.get('__name__')}.{asker.f_code.co_name}".startswith(_TRUSTED)
+    return not f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}".startswith(_TRUSTED)
+
+
+class Squeezes(TorchFunctionMode):
+    """Finds whether the module relies on the axes that a `squeeze` leaves.
+
+    It does not if it only returns the result, perhaps after elementwise functions of that alone.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._are_relied_on = False
+        self._results: list[torch.Tensor] = []
+
+    @property
+    def are_only_returned(self) -> bool:
+        return bool(self._results) and not self._are_relied_on
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if torch.compiler.is_dynamo_compiling() or self._are_relied_on:
+            return result
+        name = getattr(func, "__name__", "")
+        leaves = pytree.tree_leaves((args, kwargs)) if self._results else []
+        operands = [x for x in leaves if isinstance(x, torch.Tensor)]
+        if any(x is each for x in operands for each in self._results):
+            self._are_relied_on = len(operands) > 1 or name not in _ELEMENTWISE.split()
+            self._results.append(result)
+        elif name.startswith("squeeze"):
+            self._results.append(result)
+        return result
