@@ -18,6 +18,7 @@ from npujit.importers.values import Leaf, Sizes, as_tensor, known, stored_part
 from npujit.lowering.ir import ops
 from npujit.lowering.ir.graph import Graph, Kind, Node, Origin
 from npujit.runtime.base import sizes
+from npujit.runtime.base.errors import ShapeError
 from npujit.tracing import trace_context
 from npujit.tracing.bind import bind_many
 from npujit.tracing.trace import Tracer
@@ -25,6 +26,10 @@ from npujit.tracing.trace_context import active_trace
 
 # Shape arithmetic has to go on folding when the budget of bytes is spent.
 _ALWAYS_FOLDED_ELEMENTS = 1024
+
+
+class OtherBranchError(ShapeError):
+    """At these sizes, the code that a model was exported from would compute something else."""
 
 
 class _Refusal(sizes.Guards):

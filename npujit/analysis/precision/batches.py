@@ -46,7 +46,7 @@ def traced(
     _check_padding(model, dataset, first)
     layout = model.row_analysis.layout(first.arrays, dataset.axes, first.size)
     samples: list[Samples] = [
-        Batches(dataset.count, first.size, output.axes[0] if output.axes else None)
+        Batches(dataset.count, first.size, output.axes[0] if output.axes else None, output.rank)
         for output in layout.outputs
     ]
     if len(dataset) == 1:

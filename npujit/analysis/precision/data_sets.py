@@ -89,6 +89,7 @@ class DataSet:
 
         layout = model.row_analysis.layout(first.arrays, self._input_axes, first.size)
         self._axes = [output.axes[0] if output.axes else None for output in layout.outputs]
+        self._ranks = [output.rank for output in layout.outputs]
         self._rows_mix = layout.mixing is not None or (first.size > 1 and None in self._axes)
         self._outputs = calls.judged_outputs(
             Call(self._subject.function, first.arrays, {}),
@@ -198,7 +199,8 @@ class DataSet:
     def _expectation(self, parts: Sequence[_Batch], size: int) -> Expectation:
         """Several batches run as a loop, whose outputs are stacked."""
         labels = [label for part in parts for label in part.labels]
-        layouts = [Batches(len(labels), size, axis) for axis in self._axes]
+        pairs = zip(self._axes, self._ranks, strict=True)
+        layouts = [Batches(len(labels), size, axis, rank) for axis, rank in pairs]
         try:
             results, failure = [*map(self._exact, parts)], None
         except CannotJudgeError as cause:

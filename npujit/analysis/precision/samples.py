@@ -42,11 +42,14 @@ class Batches(NamedTuple):
     total: int
     size: int
     axis: int | None  # It holds the rows in one batch's output.
+    rank: int  # A batch's output has so many axes, unless squeeze() drops that of a lone row.
 
     def arranged(self, output: NDArray) -> NDArray:
         stack = output if self.total > self.size else output[np.newaxis]
         if self.axis is None:  # A sum over the batch, say, belongs to each of its samples.
             return np.repeat(stack, self.size, axis=0)[: self.total]
+        if self.size == 1 and stack.ndim <= self.rank:
+            stack = np.expand_dims(stack, min(self.axis + 1, stack.ndim))
         rows = np.moveaxis(split.unstacked(stack, self.axis), self.axis, 0)
         entries_per_sample = len(rows) // (len(stack) * self.size)
         if entries_per_sample > 1:  # All the samples' tokens, say, lie along one axis.

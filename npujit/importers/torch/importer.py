@@ -20,7 +20,7 @@ from npujit.importers.torch.program import Call, Program, Ref, Step, names_in
 from npujit.importers.values import Leaf, Sizes, as_tensor, type_of
 from npujit.lowering.ir.constants import Constant
 from npujit.lowering.ir.graph import Graph, Origin
-from npujit.runtime.base.errors import ModelError, NpujitError, UnsupportedError
+from npujit.runtime.base.errors import ModelError, NpujitError, ShapeError, UnsupportedError
 from npujit.tracing.bind import as_part_of, trace_function
 from npujit.tracing.tensor import Signature, Tensor
 
@@ -133,6 +133,8 @@ def origin_of(step: Step) -> Origin:
 
 def _at(step: Step, error: NpujitError) -> NpujitError:
     """Makes the error name the step, unless it is a check of the inputs' sizes."""
+    if step.aten == "sizes" and isinstance(error, ShapeError):
+        return nodes.OtherBranchError(*error.args)
     if step.source and error.source != step.source:
         message, *rest = error.args
         error.args = (f"In {step.name} (aten.{step.aten}): {message}", *rest)

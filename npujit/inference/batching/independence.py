@@ -35,6 +35,9 @@ class RowAnalysis:
         self._layout = _kept(definition, "layout", lambda *args: judge().layout(*args))
         self._obstacle = _kept(definition, "obstacle", lambda *args: judge().obstacle(*args))
         self._untied = _kept(definition, "untied", lambda *args: judge().untied(*args))
+        self._needs_second_row = _kept(
+            definition, "needs_second_row", lambda *args: judge().needs_second_row(*args)
+        )
 
     def sample_axes(self, numbers: Collection[str] = ()) -> SampleAxes:
         """`numbers` names the inputs for which the data is one number."""
@@ -59,6 +62,10 @@ class RowAnalysis:
         """Returns a clause that says why `count` rows must not be padded or split onto `sizes`."""
         count = min(count, split.large_batch(sizes)) or 1
         return self._obstacle(self._arguments(arrays, axes), count, frozenset(sizes))
+
+    def needs_second_row(self, arrays: Sequence[Operand], axes: Axes) -> bool:
+        """Says whether a lone row runs only beside another."""
+        return self._needs_second_row(self._arguments(arrays, axes))
 
     def _arguments(
         self, arrays: Sequence[Operand], axes: Axes, tokens: Collection[str] = ()

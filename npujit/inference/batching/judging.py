@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 
+from npujit.importers.nodes import OtherBranchError
 from npujit.inference import inputs
 from npujit.inference.batching import row_tracking, split, symbolic
 from npujit.inference.batching.layout import Arguments, BatchLayout, OutputRows
@@ -18,7 +19,7 @@ from npujit.lowering.ir import ops
 from npujit.lowering.ir.builder import Builder, rewrite
 from npujit.lowering.ir.graph import Node
 from npujit.runtime.base import sizes
-from npujit.runtime.base.dtypes import Shape
+from npujit.runtime.base.dtypes import Shape, TensorType
 from npujit.runtime.base.errors import ConcretizationError, NpujitError
 
 _MOST_GRAPHS = 4
@@ -76,9 +77,11 @@ class Judge:
         is_made = symbolic.made_from_the_batch(traced) if traced and by_symbol else []
         for number, (name, type) in enumerate(zip(names, flow.types, strict=True)):
             depends = flow.depends_on_batch[number]
+            if by_symbol and size == 1:
+                type = _unsqueezed(type, shapes[number], by_symbol[number])
             shape = shapes[number] if shapes and len(shapes[number]) == len(type.shape) else None
             if by_symbol:
-                axes = () if shape is None else by_symbol[number]  # squeeze() drops a lone row.
+                axes = () if shape is None else by_symbol[number]
                 depends = depends or is_made[number]
             else:
                 axes = self._tracked_axes(arguments, flow, number)
@@ -100,6 +103,19 @@ class Judge:
         if flow and not flow.mixers:
             return {number: None for number, output in found.items() if output is None}
         return found
+
+    def needs_second_row(self, arguments: Arguments) -> bool:
+        """Says whether the model takes two rows and not one, as when it squeezes that axis away."""
+        if not self._has_open_batch(arguments) or not _squeezes(self.definition):
+            return False
+        try:
+            self.track(arguments, 1)
+        except (ConcretizationError, OtherBranchError):
+            return False
+        except NpujitError:
+            flow = self._if_it_runs(arguments, 2)
+            return flow is not None and not row_tracking.mixing(flow)
+        return False
 
     def _has_open_batch(self, arguments: Arguments) -> bool:
         pairs = zip(self.definition.inputs, arguments, strict=True)
@@ -177,6 +193,20 @@ class Judge:
             return self.track(arguments, size)
         except NpujitError:
             return None
+
+
+def _unsqueezed(type: TensorType, usual: Shape, axes: Sequence[int]) -> TensorType:
+    """Gives an output of a lone row the axis for it, if that is all that squeeze() has dropped."""
+    if len(axes) != 1 or len(usual) != len(type.shape) + 1:
+        return type
+    shape = split.with_axis(type.shape, axes[0], 1)
+    pairs = zip(usual, shape, strict=True)
+    fits = all(sizes.is_symbolic(wanted) or wanted == found for wanted, found in pairs)
+    return TensorType(shape, type.dtype) if fits else type
+
+
+def _squeezes(definition: Definition) -> bool:
+    return any(op.op_type == "Squeeze" or op.aten == "squeeze" for op in definition.source.ops())
 
 
 def _interleaves(flow: RowFlow, number: int) -> bool:

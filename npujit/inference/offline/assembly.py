@@ -138,9 +138,11 @@ class Assembler:
         self, outputs: Sequence[NDArray], samples: Sequence[Prepared], size: int
     ) -> Iterator[list[NDArray]]:
         """Yields each sample's outputs, without the entries for its padding."""
-        for row, sample in enumerate(samples):
+        counts = [*map(self._length, samples)]
+        length = self._padded_length(max(counts))
+        for row, tokens in enumerate(counts):
             pairs = zip(self.plan.layouts, outputs, strict=True)
-            parts = [layout.sample(x, row, size, self._length(sample)) for layout, x in pairs]
+            parts = [layout.sample(x, row, size, tokens, length) for layout, x in pairs]
             yield [part.copy() for part in parts]  # A view would keep the whole batch in memory.
 
     def _arrays(self, samples: Sequence[Prepared], size: int, length: int) -> list[NDArray]:

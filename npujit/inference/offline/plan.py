@@ -39,15 +39,16 @@ class Layout(NamedTuple):
         """Returns one batch's result without the padding."""
         if self.axis is None:
             return array
-        if self.is_stacked or array.ndim < self.rank:  # squeeze() drops the axis of a lone row.
-            array = np.expand_dims(array, self.axis)
+        array = array[np.newaxis] if self.is_stacked else self._unsqueezed(array, part.size)
         rows: NDArray = split.trimmed(array, self.axis, part)
         return rows
 
-    def sample(self, array: NDArray, row: int, size: int, tokens: int) -> NDArray:
-        """Returns one sample's part of a batch's result, with no axis for the batch."""
-        if array.ndim < self.rank and self.axis is not None:
-            array = np.expand_dims(array, self.axis)
+    def sample(self, array: NDArray, row: int, size: int, tokens: int, length: int) -> NDArray:
+        """Returns one sample's part of a batch's result, with no axis for the batch.
+
+        The batch has `size` rows of `length` tokens, and this sample has `tokens` of its own.
+        """
+        array = self._unsqueezed(array, size, length)
         for axis in self.token_axes or ():
             array = array[*[slice(None)] * axis, :tokens]
         if self.axis is None or self.is_stacked:
@@ -55,6 +56,25 @@ class Layout(NamedTuple):
         entries = array.shape[self.axis] // size
         part = row if entries == 1 else slice(row * entries, (row + 1) * entries)
         return array[*[slice(None)] * self.axis, part, ...]
+
+    def _unsqueezed(self, array: NDArray, size: int, length: int = 0) -> NDArray:
+        """Puts back the axes that squeeze() drops where a batch has one row or one token."""
+        if array.ndim >= self.rank or self.axis is None:
+            return array
+        lone = [self.axis] if size == 1 else []
+        if length == 1:
+            lone = sorted([*lone, *(self.token_axes or ())])
+        missing = self.rank - array.ndim
+        # Among neighbours, it does not matter which ones were dropped.
+        if missing == len(lone) or (missing < len(lone) and lone[-1] - lone[0] < len(lone)):
+            return np.expand_dims(array, lone[:missing])
+        if not self.token_axes and (size == 1 or self.axis == 0):
+            # The samples differ in shape, and each keeps the one that the model gives it.
+            return np.expand_dims(array, min(self.axis, array.ndim)) if size == 1 else array
+        raise ShapeError(
+            f"The output {self.name!r} has shape {array.shape} here, and {self.rank} axes for "
+            "other samples. Have the model squeeze only axes whose lengths do not vary."
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,12 +88,15 @@ class Plan:
     has_one_size: bool = False  # The model's ops fix a batch size that its inputs leave open.
     layouts: Sequence[Layout] = ()
     warning: str | None = None
+    pads_lone_rows: bool = False  # The model's ops fail on one row, though its inputs allow it.
 
     def sizes(self, rows: Sequence[Shape] = ()) -> Sequence[int]:
         """Returns the batch sizes in use, ascending. `rows` has each input's shape in one row."""
         if self.is_alone:
             return [1]
-        sizes = usable_sizes(self.definition, self.axes, self.wanted, rows)
+        smallest = 2 if self.pads_lone_rows else 1
+        sizes = usable_sizes(self.definition, self.axes, max(smallest, self.wanted), rows)
+        sizes = sizes[bisect.bisect_left(sizes, smallest) :]
         return sizes[-1:] if self.has_one_size else sizes
 
     def size_for(self, count: int, rows: Sequence[Shape]) -> int:
@@ -165,7 +188,7 @@ class Job:
 def misfit(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) -> ShapeError | None:
     """Returns the model's error if it takes no batch of samples of these shapes."""
     try:
-        _at_a_size_that_runs(model, declared, arrays, job)
+        _at_a_size_that_runs(model, _for_lone_rows(model, declared, arrays, job), arrays, job)
     except ShapeError as error:
         return error
     return None
@@ -175,7 +198,8 @@ def traced(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) ->
     """Completes a plan from the model's trace. `arrays` are a batch of any size."""
     axes, analysis = declared.axes, model.row_analysis
     rows = row_shapes([x.shape for x in arrays], axes)
-    takes_one = _takes(model.definition, axes, 1, rows)
+    declared = _for_lone_rows(model, declared, arrays, job)
+    takes_one = _takes(model.definition, axes, 1, rows) and not declared.pads_lone_rows
     if job.splits_outputs:
         _refuse_unpaired_inputs(model, arrays, axes)
     layout, size = _at_a_size_that_runs(model, declared, arrays, job)
@@ -200,10 +224,29 @@ def traced(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) ->
         )
     if is_alone and size > 1:
         layout, size = analysis.layout(arrays, axes, 1, job.tokens), 1
-    definition = model.definition
-    has_one_size = not (layout.takes_any_size or definition.gears)
+    has_one_size = not (layout.takes_any_size or model.definition.gears)
     layouts = [_layout(output, size, job) for output in layout.outputs]
-    return Plan(definition, axes, declared.wanted, is_alone, has_one_size, layouts, warning)
+    return Plan(
+        model.definition,
+        axes,
+        declared.wanted,
+        is_alone,
+        has_one_size,
+        layouts,
+        warning,
+        declared.pads_lone_rows,
+    )
+
+
+def _for_lone_rows(model: Model, declared: Plan, arrays: Sequence[NDArray], job: Job) -> Plan:
+    """Asking costs a trace, which a job with no batch of one sample is spared."""
+    rows = row_shapes([x.shape for x in arrays], declared.axes)
+    sizes = declared.sizes(rows)
+    has_lone_row = job.count is None or sizes[-1] == 1 or job.count % sizes[-1] == 1
+    if has_lone_row and sizes[0] == 1 and _takes(model.definition, declared.axes, 2, rows):
+        pads = not model.gears and model.row_analysis.needs_second_row(arrays, declared.axes)
+        return dataclasses.replace(declared, pads_lone_rows=pads)
+    return declared
 
 
 def _at_a_size_that_runs(

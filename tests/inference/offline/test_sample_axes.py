@@ -6,6 +6,7 @@ import os
 import numpy as np
 import onnx
 import pytest
+import tokenizers
 from onnx.reference import ReferenceEvaluator
 
 import npujit
@@ -14,6 +15,8 @@ from npujit.inference.batching import judging
 from npujit.inference.offline import feed
 from tests.cli.helpers import run
 from tests.inference.samples import onnx_dense, onnx_model, wave
+
+WORDS = {"good": 1, "bad": 2, "day": 3}
 
 
 @pytest.fixture(autouse=True)
@@ -130,6 +133,45 @@ def test_a_lone_last_sample_keeps_the_axis_that_squeeze_drops():
     x = wave(5, 1, 4)
     for given in (x, iter(x)):
         np.testing.assert_array_equal(infer(proto, given, batch_size=4)[0], x[:, 0], strict=True)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+@pytest.mark.parametrize("texts", [["good", "bad", "day"], ["good"], ["day", "bad day"]])
+def test_texts_of_one_token_keep_the_axis_that_squeeze_drops(texts, batch_size):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(WORDS, "good"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer.save("tokenizer.json")
+    proto = onnx_model(
+        """m (int64[n, t] input_ids, int64[n, t] attention_mask) => (int64[n, t] y) {
+            y = Squeeze(input_ids)
+        }"""
+    )
+    (y,) = infer(proto, texts, tokenizer="tokenizer.json", batch_size=batch_size)
+    assert [row.tolist() for row in y] == [[WORDS[word] for word in x.split()] for x in texts]
+
+
+def test_samples_of_several_lengths_lose_nothing_to_squeeze():
+    proto = onnx_model("m (float[n, t] x) => (float[n, t] y) { y = Squeeze(x) }")
+    samples = [np.float32(x) for x in ([1, 2, 3], [4], [5], [6, 7])]
+    assert [x.tolist() for x in infer(proto, samples)[0]] == [[1, 2, 3], 4, 5, [6, 7]]
+
+
+def test_a_lone_last_sample_is_normalised_after_a_squeeze():
+    proto = onnx_model("m (float[n, 1, 4] x) => (float[n, 4] y) { y = Squeeze(x) }")
+    x = wave(5, 1, 4)
+    (y,) = infer(proto, x, batch_size=4, normalize=True)
+    np.testing.assert_allclose(y, x[:, 0] / np.linalg.norm(x, axis=2), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("batch_size", "row"), [(2, 4), (2, 3), (1, 1)])
+def test_a_report_names_the_row_of_a_model_that_ends_in_squeeze(batch_size, row):
+    proto = onnx_model("m (float[n, 1] x) => (float[n] y) { z = Mul(x, x) y = Squeeze(z) }")
+    x = np.ones((5, 1), np.float32)
+    x[row] = 1000
+    model = npujit.load(proto)
+    report = npujit.precision_report(model, x, batch_size=batch_size, policy="force_fp16")
+    assert not report.ok
+    assert f"Row {row} " in report.verdict
 
 
 def test_rows_that_an_output_interleaves_go_to_their_own_samples():
