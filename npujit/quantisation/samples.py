@@ -103,9 +103,13 @@ class Stream:
 
     def _without_filling(self, batch: NamedBatch) -> Sequence[NDArray]:
         """The copies of its last sample that fill a batch would count in the histograms."""
-        shared, count = self._fed.recipe.shared, len(batch.names)
-        pairs = zip(self.model.inputs, batch.arrays, strict=True)
-        arrays = [x if input.name in shared else x[:count] for input, x in pairs]
+        axes, count = self._fed.axes, len(batch.names)
+        if count == batch.size:
+            return batch.arrays
+        if count == 1 and self.model.row_analysis.needs_second_row(batch.arrays, axes):
+            return batch.arrays
+        pairs = zip(batch.arrays, axes, strict=True)
+        arrays = [x if axis is None else x.take(range(count), axis) for x, axis in pairs]
         return arrays if _takes(self.model, arrays) else batch.arrays
 
     def study(self, quantised: Model, criteria: Criteria) -> Study:

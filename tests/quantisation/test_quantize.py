@@ -362,3 +362,14 @@ def test_the_command(x, with_outlier, tmp_path, monkeypatch):
     assert "the layer 'first' has no range" in run("-o q.npujit").output
     assert "is the model" in run("--scheme w8a16 -o m.onnx").output
     assert onnx.load("m.onnx") == with_outlier
+
+
+def test_calibration_sees_every_step_of_a_time_first_input(rng):
+    proto = onnx_model(
+        "(float[T, batch, 32] x) => (float[T, batch, 32] y) { y = MatMul(x, w) }",
+        w=weight(rng, 32, 32),
+    )
+    model, x = npujit.load(proto), rng.standard_normal((9, 4, 32), np.float32)
+    x[-1] *= 20
+    (y,), (exact,) = npujit.quantize(model, x, batch_size=2)(x), model(x)
+    assert np.linalg.norm(y - exact) < 0.2 * np.linalg.norm(exact)
