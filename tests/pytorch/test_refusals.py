@@ -135,6 +135,7 @@ def test_a_seed_or_a_generator_in_forward_is_refused():
     ("function", "size", "message"),
     [
         (lambda x: x.squeeze(0) / x.squeeze(0).shape[0], 1, "squeeze would remove it"),
+        (lambda x: x[1:].squeeze(0).sum(0), 2, "squeeze would remove it"),
         (lambda x: x[:2].sum(0) / x[:2].shape[0], 1, "slice fits in its axis"),
         (lambda x: x[1:].sum() + x[1:].shape[0], 0, "slice fits in its axis"),
         (lambda x: F.instance_norm(x.T[None]), 1, "exported for sizes where"),
