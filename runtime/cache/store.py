@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from npujit.runtime.base import environment, files
+from npujit.runtime.base import environment, files, locks
 from npujit.runtime.base.errors import warn
 from npujit.runtime.cache import hashing
 
@@ -28,6 +28,9 @@ _SHARE_AFTER_EVICTION = 0.9
 # This file grows by one byte for each block that is written. Appending is atomic, so its size is
 # a running total that every process can keep.
 _TALLY = ".tally"
+# A scan can miss an entry that is being renamed, and two at once can lose a count. So a process's
+# threads take turns at those steps. Between processes, the next eviction corrects such an error.
+_counting = locks.held_across_fork()
 
 
 class Entry(NamedTuple):
@@ -118,13 +121,16 @@ class Store:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not is_private(folder):
                 return False
-            with files.replacing(folder / name, is_durable=False) as file:
+            with contextlib.ExitStack() as publishing:
+                file = publishing.enter_context(files.replacing(folder / name, is_durable=False))
                 # It has its full size from the start, so that other writers' scans count it.
                 file.truncate(len(content) + CHECKSUM_BYTES)
                 self._make_room(blocks, limit // _BLOCK_BYTES)
                 for start in range(0, len(content), bytes_per_write):
                     file.write(content[start : start + bytes_per_write])
                 file.write(checksum(name, digest or hashing.of_bytes(content)))
+                with _counting:
+                    publishing.close()
         except OSError:
             return False
         return True
@@ -150,7 +156,7 @@ class Store:
         (self.folder / _TALLY).unlink(missing_ok=True)
 
     def _make_room(self, blocks: int, most_blocks: int) -> None:
-        with (self.folder / _TALLY).open("ab", buffering=0) as tally:
+        with _counting, (self.folder / _TALLY).open("ab", buffering=0) as tally:
             is_new = tally.tell() == 0  # The folder may then hold entries that nobody counted.
             tally.write(bytes(blocks))
             counted = tally.tell()

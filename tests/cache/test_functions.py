@@ -69,6 +69,7 @@ def test_op_names_and_precision_blocks_are_part_of_the_key():
 
 
 def test_the_policy_the_chip_and_the_cpu_are_part_of_the_key(lowerings, monkeypatch):
+    monkeypatch.delenv("NPUJIT_CPU", raising=False)
     assert run(np.exp, B).max() > 1e5
     assert run(np.exp, B, policy="force_fp16").max() == np.inf
     monkeypatch.setenv("NPUJIT_SOC", "Ascend310P3")
