@@ -28,13 +28,10 @@ def for_arguments(
     module: Any, args: Sequence[Any], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> tuple[Model, Sequence[NDArray]]:
     """Returns the model, and the arguments as its inputs."""
-    import torch
+    if not hasattr(module, "forward"):  # It is an ExportedProgram.
+        from npujit.importers.torch.tensors import arrays_among
 
-    if not isinstance(module, torch.nn.Module):  # It is an ExportedProgram.
-        from npujit.importers.torch.tensors import as_array
-
-        given = torch.utils._pytree.tree_leaves((args, kwargs))
-        arrays = [as_array(x) if torch.is_tensor(x) else x for x in given if hasattr(x, "shape")]
+        arrays = arrays_among((args, kwargs))
         return pytorch.from_torch(module, dynamic_shapes=dynamic_shapes), arrays
     arrays = pytorch.flattened(module, args, kwargs, None).arrays
     return _captured(module, args, kwargs, dynamic_shapes, 1), arrays

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from npujit.runtime.base import dtypes
 from npujit.runtime.base.dtypes import DType, NDArray
@@ -86,3 +87,9 @@ def snapshot(tensor: torch.Tensor) -> NDArray:
 def to_arrays(value: Any) -> Any:
     """Returns a tensor as an array, and anything else as it is."""
     return as_array(value) if isinstance(value, torch.Tensor) else value
+
+
+def arrays_among(arguments: Any) -> list[NDArray]:
+    """Returns the tensors and arrays in a pytree of torch's, in order, as arrays."""
+    leaves = pytree.tree_leaves(arguments)
+    return [as_array(x) if torch.is_tensor(x) else x for x in leaves if hasattr(x, "shape")]
